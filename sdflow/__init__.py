@@ -1,0 +1,1 @@
+"""A dataflow compiler for NumPy programs."""
