@@ -1,0 +1,93 @@
+"""What code generation hands to the runtime. `headers/runtime.h` is the C++ side of the same contract.
+
+Every target gets one host function:
+
+    extern "C" int sdflow_entry(void** tensors, int64_t* symbols, sdflow_runtime* rt);
+
+It returns 0, a negative status of `runtime.h`, or n for `Module.failures[n - 1]`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from sdflow.errors import Location
+
+HEADERS = Path(__file__).parent / "headers"
+ENTRY = "sdflow_entry"
+
+Routine = Literal["copy", "matmul", "cholesky", "solve", "inv", "sort", "argsort"]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """An `extern "C" __global__` function. Its blocks, shared memory and arguments are given at each launch."""
+
+    name: str
+    threads: int
+    cluster: int = 1
+    element_id: int = 0
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Operand:
+    """The fixed part of an external's operand. Its address, shape and strides come in an `sdflow_view`."""
+
+    dtype: np.dtype[Any]
+    on_device: bool = False
+
+
+@dataclass(frozen=True)
+class External:
+    """A call of a library routine with NumPy's meaning, on views of any strides. The last operand is the output.
+
+    copy(source, out)               equal shapes and dtypes; either side may be on the device
+    matmul(a, b, out)               as np.matmul: vectors, matrices or stacks of them
+    cholesky(a, out), inv(a, out)   as in np.linalg, on the last two axes
+    solve(a, b, out)                as np.linalg.solve
+    sort(x, out), argsort(x, out)   stable, along `axis`
+    """
+
+    routine: Routine
+    operands: tuple[Operand, ...]
+    axis: int = -1
+    element_id: int = 0
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error that the program may raise. `{0}` and `{1}` in the message stand for the values given to `fail`."""
+
+    exception: str
+    message: str
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Module:
+    """Generated code, and what the runtime must know to build and call it.
+
+    `tensors` names the slots of the entry's first parameter: every argument and result, once each. The caller
+    allocates results, except those in `resizable`, for which the entry stores a `Buffer::detach()`ed pointer.
+    `symbols` names the slots of the second: the caller fills in those that the arguments bind, and the entry
+    stores those that the shapes and strides of resizable results need.
+    The `*_lines` give the id of the graph element behind each line of source, or 0.
+    """
+
+    name: str
+    host_source: str
+    tensors: tuple[str, ...]
+    symbols: tuple[str, ...]
+    resizable: tuple[str, ...] = ()
+    device_source: str = ""
+    kernels: tuple[Kernel, ...] = ()
+    externals: tuple[External, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    host_lines: tuple[int, ...] = ()
+    device_lines: tuple[int, ...] = ()

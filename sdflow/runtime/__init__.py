@@ -1,0 +1,1 @@
+"""Running graphs: the cache, argument binding, and the CPU, CUDA, emulator and interpreter targets."""
