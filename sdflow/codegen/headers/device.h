@@ -1,0 +1,110 @@
+// All that kernels need of the GPU itself. emulator.h has the same functions for the CPU.
+#ifndef SDFLOW_DEVICE_H
+#define SDFLOW_DEVICE_H
+
+#include "scalar.h"
+
+#define SD_DEVICE __device__ __forceinline__
+
+namespace sd {
+
+SD_DEVICE char* shared_memory() {
+    extern __shared__ __align__(16) char sdflow_shared[];
+    return sdflow_shared;
+}
+
+// ---- Barriers. `line` is for the emulator, which reports threads that wait at different places. ----
+
+SD_DEVICE void warp_barrier(unsigned lanes, int /* line */) { __syncwarp(lanes); }
+SD_DEVICE void block_barrier(int /* line */) { __syncthreads(); }
+
+// The number must be a constant, or the block would reserve all 16 barriers and few blocks would fit at once.
+template <int Number, int Threads> SD_DEVICE void named_barrier(int /* line */) {
+    asm volatile("bar.sync %0, %1;" ::"n"(Number), "n"(Threads) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+SD_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+SD_DEVICE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+SD_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
+
+// The same place in the shared memory of another block of the cluster.
+template <class T> SD_DEVICE T* in_block(T* address, int block) {
+    T* mapped;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(address), "r"(block));
+    return mapped;
+}
+#endif
+
+// ---- Shuffles of any type, within groups of `Width` neighbouring lanes ----
+
+template <class T, class Move> SD_DEVICE T move_words(T value, Move move) {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (unsigned& word : words) word = move(word);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+
+template <int Width, class T> SD_DEVICE T shuffle(unsigned lanes, T value, int source) {
+    return move_words(value, [=](unsigned word) { return __shfl_sync(lanes, word, source, Width); });
+}
+
+// A lane with no neighbour that far up gets its own value.
+template <int Width, class T> SD_DEVICE T shuffle_down(unsigned lanes, T value, int distance) {
+    return move_words(value, [=](unsigned word) { return __shfl_down_sync(lanes, word, distance, Width); });
+}
+
+// ---- Accesses of 2, 4, 8 or 16 bytes at once ----
+
+template <int Bytes>
+using word = choose<Bytes == 16, uint4, choose<Bytes == 8, uint2, choose<Bytes == 4, uint32_t, uint16_t>>>;
+
+template <int Bytes> SD_DEVICE void load_aligned(void* registers, const void* address) {
+    const word<Bytes> value = *static_cast<const word<Bytes>*>(address);
+    memcpy(registers, &value, Bytes);
+}
+
+template <int Bytes> SD_DEVICE void store_aligned(void* address, const void* registers) {
+    word<Bytes> value;
+    memcpy(&value, registers, Bytes);
+    *static_cast<word<Bytes>*>(address) = value;
+}
+
+// ---- Atomics ----
+
+// Marks the moment at which an update that is not atomic could be lost.
+SD_DEVICE void interleave() {}
+SD_DEVICE void fence() { __threadfence(); }
+
+// CUDA has its 64-bit atomics for `long long`, which int64_t may not be.
+template <class T> using atomic_word = choose<sizeof(T) == 8, unsigned long long, unsigned>;
+template <class T> using atomic_integer = choose<is_signed<T>, choose<sizeof(T) == 8, long long, int>, atomic_word<T>>;
+
+template <class T> SD_DEVICE T compare_and_swap(T* address, T expected, T value) {
+    return atomicCAS(reinterpret_cast<atomic_word<T>*>(address), expected, value);
+}
+
+SD_DEVICE void atomic_add(float* address, float value) { atomicAdd(address, value); }
+SD_DEVICE void atomic_add(double* address, double value) { atomicAdd(address, value); }
+
+#define SD_ATOMIC(name, native, as) \
+    template <class T> SD_DEVICE void name(T* address, T value) { native(reinterpret_cast<as<T>*>(address), as<T>(value)); }
+SD_ATOMIC(atomic_add, atomicAdd, atomic_word)
+SD_ATOMIC(atomic_minimum, atomicMin, atomic_integer)
+SD_ATOMIC(atomic_maximum, atomicMax, atomic_integer)
+SD_ATOMIC(atomic_bitwise_and, atomicAnd, atomic_word)
+SD_ATOMIC(atomic_bitwise_or, atomicOr, atomic_word)
+SD_ATOMIC(atomic_bitwise_xor, atomicXor, atomic_word)
+
+// Counts up to `last`, then back to zero. It publishes the block's earlier writes, and sees those of earlier takers.
+SD_DEVICE unsigned take_ticket(unsigned* counter, unsigned last) {
+    unsigned ticket;
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(ticket) : "l"(counter), "r"(last) : "memory");
+    return ticket;
+}
+
+}  // namespace sd
+
+#endif

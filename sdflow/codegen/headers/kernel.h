@@ -1,0 +1,307 @@
+// What generated kernels are made of: teams of threads, their reductions, wide accesses and atomic updates.
+//
+// An `Op` is a combiner: a struct with `Value`, `identity()`, `is_identity(a)` and `combine(a, b)`.
+// Every function that takes a team must be called by all of its threads. Each combines in a fixed order.
+#ifndef SDFLOW_KERNEL_H
+#define SDFLOW_KERNEL_H
+
+#ifdef __CUDACC__
+#include "device.h"
+#define SD_LINE 0
+#else
+#include "emulator.h"
+#define SD_LINE __builtin_LINE()
+#endif
+
+namespace sd {
+
+constexpr int WARP = 32;
+
+template <class T> SD_DEVICE T* shared_at(int offset) { return reinterpret_cast<T*>(shared_memory() + offset); }
+
+// The layout of sdflow_fault in runtime.h.
+struct Fault {
+    int64_t number, values[2];
+};
+
+SD_DEVICE void fail(Fault* fault, int number, int64_t first = 0, int64_t second = 0) {
+    if (compare_and_swap<int64_t>(&fault->number, 0, number) == 0) fault->values[0] = first, fault->values[1] = second;
+}
+
+// ---- Teams: neighbouring threads that run one iteration of a map together ----
+
+// A power of two of lanes, up to a warp.
+template <int Size> struct Lanes {
+    static constexpr int size = Size;
+    SD_DEVICE int rank() const { return threadIdx.x % Size; }
+    SD_DEVICE unsigned lanes() const { return ~0u >> (WARP - Size) << (threadIdx.x & (WARP - Size)); }
+    SD_DEVICE void sync(int line = SD_LINE) const { if (Size > 1) warp_barrier(lanes(), line); }
+};
+
+// Whole warps. A block has `Count` such teams, with a hardware barrier each.
+template <int Size, int FirstBarrier, int Count> struct Warps {
+    static constexpr int size = Size;
+    int ordinal, position;
+    SD_DEVICE int rank() const { return position; }
+
+    template <int Candidate = 0> SD_DEVICE void sync(int line = SD_LINE) const {
+        if constexpr (Candidate + 1 < Count)
+            if (ordinal != Candidate) return sync<Candidate + 1>(line);
+        named_barrier<FirstBarrier + Candidate, Size>(line);
+    }
+};
+
+template <int Size> struct Block {
+    static constexpr int size = Size;
+    SD_DEVICE int rank() const { return threadIdx.x; }
+    SD_DEVICE void sync(int line = SD_LINE) const { block_barrier(line); }
+};
+
+// ---- Wide accesses ----
+
+// Copies `Count` elements, `Width` at a time. The address in memory must be aligned to that many.
+template <int Count, int Width, class T> SD_DEVICE void load(T* registers, const T* address) {
+#pragma unroll
+    for (int at = 0; at < Count; at += Width) load_aligned<Width * sizeof(T)>(registers + at, address + at);
+}
+
+template <int Count, int Width, class T> SD_DEVICE void store(T* address, const T* registers) {
+#pragma unroll
+    for (int at = 0; at < Count; at += Width) store_aligned<Width * sizeof(T)>(address + at, registers + at);
+}
+
+// ---- Updates ----
+
+template <class T> SD_DEVICE bool same_bits(T a, T b) {
+    if constexpr (is_complex<T>) return same_bits(a.re, b.re) && same_bits(a.im, b.im);
+    else if constexpr (is_narrow<T>) return a.bits == b.bits;
+    else if constexpr (is_float<T>) {
+        using Bits = choose<sizeof(T) == 4, uint32_t, uint64_t>;
+        return bit_cast<Bits>(a) == bit_cast<Bits>(b);
+    } else return a == b;
+}
+
+template <class Op, int Count> SD_DEVICE void clear(typename Op::Value* values) {
+#pragma unroll
+    for (int at = 0; at < Count; at++) values[at] = Op::identity();
+}
+
+template <class Op, class Team, class T> SD_DEVICE void clear(Team team, T* shared, int count) {
+    for (int at = team.rank(); at < count; at += Team::size) shared[at] = Op::identity();
+    team.sync();
+}
+
+// For an element in memory that no other thread updates.
+template <class Op, class T> SD_DEVICE void update(T& element, T value) {
+    const T old = element;
+    interleave();
+    element = Op::combine(old, value);
+}
+
+template <class Op, class T> SD_DEVICE void update_within_word(T* element, T value) {
+    using Word = choose<sizeof(T) == 8, uint64_t, uint32_t>;
+    const int offset = reinterpret_cast<uint64_t>(element) % sizeof(Word), shift = 8 * offset;
+    const Word others = ~(~Word(0) >> 8 * (sizeof(Word) - sizeof(T)) << shift);
+    Word* word = reinterpret_cast<Word*>(reinterpret_cast<char*>(element) - offset);
+    for (Word seen = *const_cast<volatile Word*>(word);;) {
+        Word bits = seen >> shift;
+        T old;
+        SD_LIBM(memcpy)(&old, &bits, sizeof(T));
+        const T combined = Op::combine(old, value);
+        SD_LIBM(memcpy)(&bits, &combined, sizeof(T));
+        const Word expected = seen, wanted = (seen & others) | (bits << shift & ~others);
+        interleave();
+        if (wanted == expected || (seen = compare_and_swap(word, expected, wanted)) == expected) return;
+    }
+}
+
+constexpr int LOCKS = 1021;
+template <class T> __device__ uint32_t locks[LOCKS];
+
+template <class Op, class T> SD_DEVICE void update_under_lock(T* element, T value) {
+    uint32_t* lock = &locks<T>[reinterpret_cast<uint64_t>(element) / sizeof(T) % LOCKS];
+    for (bool done = false; !done; interleave())
+        if (compare_and_swap(lock, 0u, 1u) == 0) {
+            fence();
+            update<Op>(*element, value);
+            fence();
+            compare_and_swap(lock, 1u, 0u);
+            done = true;
+        }
+}
+
+// The base of a combiner that has no atomic instruction of its own.
+template <class Op, class T> struct Combiner {
+    using Value = T;
+
+    static SD_DEVICE void atomic(T* element, T value) {
+        if constexpr (sizeof(T) == alignof(T)) update_within_word<Op>(element, value);
+        else update_under_lock<Op>(element, value);
+    }
+};
+
+// ---- Reductions ----
+
+// The total of `Width` neighbouring lanes, in the first of them.
+template <class Op, int Width, class T> SD_DEVICE T total_of_lanes(unsigned lanes, T value) {
+#pragma unroll
+    for (int distance = Width / 2; distance > 0; distance /= 2)
+        value = Op::combine(value, shuffle_down<Width>(lanes, value, distance));
+    return value;
+}
+
+// Leaves the team's total of each value in every thread. A broadcast, unlike a butterfly, gives all the same bits.
+// A team of several warps needs room for `Count` values a warp of the block in `shared`.
+template <class Op, int Count, class Team, class T> SD_DEVICE void all_reduce(Team team, T* values, T* shared = nullptr) {
+    constexpr int warps = Team::size / WARP, width = Team::size < WARP ? Team::size : WARP;
+    const unsigned lanes = Lanes<width>().lanes();
+#pragma unroll
+    for (int at = 0; at < Count; at++) {
+        const T total = total_of_lanes<Op, width>(lanes, values[at]);
+        if constexpr (warps <= 1) values[at] = width > 1 ? shuffle<width>(lanes, total, 0) : total;
+        else if (threadIdx.x % WARP == 0) shared[threadIdx.x / WARP * Count + at] = total;
+    }
+    if constexpr (warps > 1) {
+        team.sync();
+        const T* of_warps = shared + (threadIdx.x - team.rank()) / WARP * Count;
+        const int lane = threadIdx.x % WARP;
+        constexpr int span = warps <= 8 ? 8 : warps <= 16 ? 16 : 32;
+#pragma unroll
+        for (int at = 0; at < Count; at++) {
+            if constexpr (warps <= 4) {
+                values[at] = of_warps[at];
+#pragma unroll
+                for (int warp = 1; warp < warps; warp++) values[at] = Op::combine(values[at], of_warps[warp * Count + at]);
+            } else {
+                const T mine = lane < warps ? of_warps[lane * Count + at] : Op::identity();
+                values[at] = shuffle<WARP>(lanes, total_of_lanes<Op, span>(lanes, mine), 0);
+            }
+        }
+    }
+}
+
+// Combines the rows of a table in shared memory, which the team has just filled, into its first row.
+template <class Op, int Rows, int Columns, class Team, class T> SD_DEVICE void fold_rows(Team team, T* table) {
+    team.sync();
+    if constexpr (Rows > 1) {
+        constexpr int most = Team::size / Columns > 1 ? Team::size / Columns : 1;
+        constexpr int left = Rows <= 16 ? 1 : (Rows + 7) / 8 < most ? (Rows + 7) / 8 : most;
+        for (int at = team.rank(); at < left * Columns; at += Team::size) {
+            T total = table[at];
+#pragma unroll 16
+            for (int row = left; row < Rows; row += left)
+                if (row * Columns + at < Rows * Columns) total = Op::combine(total, table[row * Columns + at]);
+            table[at] = total;
+        }
+        fold_rows<Op, left, Columns>(team, table);
+    }
+}
+
+// Whether this block is the last of `blocks` to get here. If so, it sees all that the others wrote before.
+template <class Team> SD_DEVICE bool finishes_last(Team block, unsigned* counter, int64_t blocks, bool* shared) {
+    block.sync();
+    if (block.rank() == 0) *shared = take_ticket(counter, blocks - 1) == blocks - 1;
+    block.sync();
+    return *shared;
+}
+
+// The total of every `step`th value, with several loads in flight.
+template <class Op, class T> SD_DEVICE T total_of(const T* values, int64_t first, int64_t end, int step) {
+    constexpr int batch = sizeof(T) <= 8 ? 8 : 4;
+    T total = Op::identity();
+    for (int64_t at = first; at < end; at += batch * step) {
+        T loaded[batch];
+#pragma unroll
+        for (int k = 0; k < batch; k++) loaded[k] = at + k * step < end ? values[at + k * step] : Op::identity();
+#pragma unroll
+        for (int k = 0; k < batch; k++) total = Op::combine(total, loaded[k]);
+    }
+    return total;
+}
+
+// Gives every thread the totals of `rows` partial results of `Count` values each.
+template <class Op, int Count, class Team, class T>
+SD_DEVICE void gather_to_registers(Team block, T* totals, const T* partials, int64_t rows, T* shared) {
+#pragma unroll
+    for (int at = 0; at < Count; at++)
+        totals[at] = total_of<Op>(partials + at, block.rank() * Count, rows * Count, Team::size * Count);
+    all_reduce<Op, Count>(block, totals, shared);
+}
+
+// The same into shared memory, which needs room for one value a thread if that is more than `Count`.
+template <class Op, int Count, class Team, class T>
+SD_DEVICE void gather_to_shared(Team block, T* totals, const T* partials, int64_t rows) {
+    constexpr int groups = Team::size / Count > 1 ? Team::size / Count : 1;
+    for (int at = block.rank(); at < groups * Count; at += Team::size)
+        totals[at] = total_of<Op>(partials, at, rows * Count, groups * Count);
+    fold_rows<Op, groups, Count>(block, totals);
+}
+
+// Updates `*element` with each lane's value, by one atomic operation for each run of lanes with the same element.
+template <class Op, int Size, class T> SD_DEVICE void update_by_runs(Lanes<Size> team, T* element, T value) {
+    const int lane = team.rank();
+    const uint64_t key = reinterpret_cast<uint64_t>(element);
+    const bool first = shuffle<Size>(team.lanes(), key, lane + Size - 1) != key || lane == 0;
+    bool closed = shuffle_down<Size>(team.lanes(), first, 1) || lane == Size - 1;  // `value` reaches the run's end
+#pragma unroll
+    for (int distance = 1; distance < Size; distance *= 2) {
+        const T further = shuffle_down<Size>(team.lanes(), value, distance);
+        const bool further_closed = shuffle_down<Size>(team.lanes(), closed, distance);
+        if (!closed) value = Op::combine(value, further), closed = further_closed;
+    }
+    if (first && element) Op::atomic(element, value);
+}
+
+#if !defined(__CUDACC__) || __CUDA_ARCH__ >= 900
+// The blocks of a cluster. None may touch another's shared memory before it knows that the other has started.
+template <int Blocks> struct Cluster {
+    bool started = false;
+
+    SD_DEVICE Cluster() { cluster_arrive_relaxed(); }
+    SD_DEVICE ~Cluster() { await_start(); }
+    SD_DEVICE int rank() const { return blockIdx.x % Blocks; }
+
+    SD_DEVICE void await_start() {
+        if (!started) cluster_wait();
+        started = true;
+    }
+
+    SD_DEVICE void sync() {
+        await_start();
+        cluster_arrive();
+        cluster_wait();
+    }
+
+    // Every thread has its block's values, and gets the cluster's totals. `shared` holds `Count` values a block.
+    template <class Op, int Count, class T> SD_DEVICE void all_reduce(T* values, T* shared) {
+        await_start();
+        if (threadIdx.x < Blocks) {
+            T* theirs = in_block(shared, threadIdx.x) + rank() * Count;
+#pragma unroll
+            for (int at = 0; at < Count; at++) theirs[at] = values[at];
+        }
+        sync();
+#pragma unroll
+        for (int at = 0; at < Count; at++) {
+            values[at] = shared[at];
+#pragma unroll
+            for (int block = 1; block < Blocks; block++) values[at] = Op::combine(values[at], shared[block * Count + at]);
+        }
+    }
+
+    // The same for values in shared memory. Each block totals a part of them, and tells the others.
+    template <class Op, class Team, class T> SD_DEVICE void all_reduce(Team, T* shared, int count) {
+        sync();
+        for (int at = rank() * Team::size + threadIdx.x; at < count; at += Blocks * Team::size) {
+            T total = *in_block(shared + at, 0);
+            for (int block = 1; block < Blocks; block++) total = Op::combine(total, *in_block(shared + at, block));
+            for (int block = 0; block < Blocks; block++) *in_block(shared + at, block) = total;
+        }
+        sync();
+    }
+};
+#endif
+
+}  // namespace sd
+
+#endif
