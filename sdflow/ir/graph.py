@@ -1,0 +1,158 @@
+"""The graph: a whole program with its interface, its assumptions and its history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from sdflow.ir.control import Nest
+from sdflow.ir.device import Device
+from sdflow.ir.element import Element, cached_on_contents
+from sdflow.ir.journal import Change, Journal
+from sdflow.ir.names import Namer, declared_names
+from sdflow.ir.rewriting import duplicate
+from sdflow.symbolic import Condition
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """An integer that the caller supplies. `hint` is an example for planning, and never part of a proof."""
+
+    hint: int | None = None
+    nonnegative: bool = True
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """The first element of an argument lies at a multiple of `bytes`. Other tensors in memory are aligned to 64."""
+
+    tensor: str
+    bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.tensor} is aligned to {self.bytes} bytes"
+
+
+Assumption: TypeAlias = Condition | Aligned
+
+
+@dataclass(frozen=True)
+class Result:
+    """A tensor to return: as an array, or, if it is 0-d, as a NumPy scalar or a Python number."""
+
+    tensor: str
+    kind: Literal["array", "scalar", "python"] = "array"
+
+
+Results: TypeAlias = Result | tuple["Results", ...] | None
+
+
+@dataclass(frozen=True)
+class Record:
+    """One applied transformation, as plain data. In `site`, an int is an element's id and a str a name."""
+
+    transformation: str
+    parameters: Mapping[str, Any]
+    site: Any
+    summary: str = ""
+    created: tuple[int, ...] = ()
+
+
+class Graph(Nest):
+    """`arguments` names tensors and symbols in the order of a call; other symbols come by name or from shapes.
+
+    An argument that is written overlaps no argument, itself included. That and `assumptions` are checked at each call.
+    `sources` holds the text of the user's files by bare name, and `notes` whatever the editor keeps.
+    """
+
+    name: str = "graph"
+    arguments: tuple[str, ...] = ()
+    results: Results = None
+    symbols: Mapping[str, Symbol] = field(default_factory=dict)
+    assumptions: tuple[Assumption, ...] = ()
+    history: tuple[Record, ...] = ()
+    device: Device = Device()
+    sources: Mapping[str, str] = field(default_factory=dict)
+    notes: Mapping[str, str] = field(default_factory=dict)
+    next_id: int = 1
+
+    def __post_init__(self) -> None:
+        """Take in the body. Elements that come with an id, as from a file, keep it."""
+        elements = list(self.walk())
+        next_id = max(self.next_id, *(element.id + 1 for element in elements))
+        for element in elements:
+            if not element.id:
+                element.__dict__["id"], next_id = next_id, next_id + 1
+            element.__dict__["graph"] = self
+            element._cache.clear()
+        self.__dict__.update(next_id=next_id, _journal=Journal())
+
+    @property
+    def journal(self) -> Journal:
+        journal: Journal = self.__dict__["_journal"]
+        return journal
+
+    def enrol(self, newcomers: Iterable[Element]) -> None:
+        """Give ids to new elements, and to the new ones below them."""
+        pending, next_id = list(newcomers)[::-1], self.next_id
+        while pending:
+            element = pending.pop()
+            self.journal.record(Change(element, "graph", None, self))
+            element.__dict__.update(graph=self, id=next_id)
+            next_id += 1
+            pending += [child for child in element.children() if child.graph is not self][::-1]
+        if next_id != self.next_id:
+            self.next_id = next_id
+
+    def find(self, element_id: int) -> Element | None:
+        return self._by_id().get(element_id)
+
+    @cached_on_contents
+    def _by_id(self) -> dict[int, Element]:
+        return {element.id: element for element in self.walk()}
+
+    @property
+    def result_tensors(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(result.tensor for result in flatten_results(self.results)))
+
+    @property
+    def interface(self) -> frozenset[str]:
+        """The tensors that the caller sees."""
+        return frozenset(name for name in self.arguments + self.result_tensors if name in self.tensors)
+
+    @property
+    def hints(self) -> dict[str, int]:
+        return {name: symbol.hint for name, symbol in self.symbols.items() if symbol.hint is not None}
+
+    def assume(self, *assumptions: Assumption) -> None:
+        new = tuple(assumption for assumption in dict.fromkeys(assumptions) if assumption not in self.assumptions)
+        if new:
+            self.assumptions += new
+
+    def namer(self) -> Namer:
+        """A source of names that nothing in the graph has yet. Take one for each rewrite."""
+        return Namer(declared_names(self).union(self.symbols))
+
+    def copy(self) -> Graph:
+        """An equal graph with the same ids and history, and nothing to undo."""
+        return duplicate(self, keep_ids=True)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
+        return self.copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_journal": Journal()}
+
+    def __str__(self) -> str:
+        from sdflow.ir.text import text
+
+        return text(self)
+
+
+def flatten_results(results: Results) -> Iterator[Result]:
+    if isinstance(results, Result):
+        yield results
+    elif results is not None:
+        for member in results:
+            yield from flatten_results(member)

@@ -1,0 +1,69 @@
+"""Reduce: combine an array along some of its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from sdflow.ir.combiner import Combiner
+from sdflow.ir.dtypes import INT64
+from sdflow.ir.indices import Axis, Fuse
+from sdflow.ir.nodes import LibraryNode, Operand
+from sdflow.ir.scalar import Load, Scalar, scalar
+from sdflow.symbolic import ZERO, Expr, Range, product
+
+if TYPE_CHECKING:
+    from sdflow.ir.builder import Builder
+
+
+class Reduce(LibraryNode):
+    """`out` has the other axes of `x`, in order. A combiner's `index` counts through `axes`, the last fastest.
+
+    `initial` is a state that enters once. Without it or an identity, there must be at least one input.
+    """
+
+    INPUTS = ("x",)
+
+    combiner: Combiner
+    axes: tuple[int, ...]
+    initial: Scalar | None = None
+
+    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        x = operands["x"]
+        if len(set(self.axes)) != len(self.axes) or not all(0 <= axis < x.ndim for axis in self.axes):
+            raise ValueError(f"the axes {self.axes} are not distinct axes of an array of {x.ndim} dimensions")
+        if self.initial is not None and (self.initial.dtype != self.combiner.dtype or self.initial.loads):
+            raise ValueError(f"initial must be a {self.combiner.dtype} that reads no tensor")
+        for wanted, port in ((self.combiner.input_dtype, "x"), (self.combiner.result_dtype, "out")):
+            if wanted != operands[port].dtype and (wanted.names or operands[port].dtype.names):
+                raise ValueError(f"{port} must be {wanted}")
+        return {"out": tuple(extent for axis, extent in enumerate(x.shape) if axis not in self.axes)}
+
+    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
+        x, out = operands["x"], operands["out"]
+        extents = [x.shape[axis] for axis in self.axes]
+        with build.over(out.shape) as kept:
+            state = build.register("acc", self.combiner.dtype, self.initial or self.combiner.identity)
+            if self.combiner.reorderable:
+                with build.over(extents, "k") as reduced:
+                    build.assign(state, self._input(x, kept, reduced), self.combiner)
+            else:
+                self._fold_in_order(build, state, x, kept)
+            build.assign(out[kept], self.combiner.finished(state))
+
+    def _fold_in_order(self, build: Builder, state: Load, x: Operand, kept: Sequence[Expr]) -> None:
+        axes = tuple(Axis("k", Range.of(x.shape[axis])) for axis in self.axes)
+        needs_seed = self.initial is None and self.combiner.identity is None
+        if needs_seed:
+            build.assign(state, self._input(x, kept, [ZERO] * len(axes)))
+        with build.loop(k=Range.of(int(needs_seed), product(axis.length for axis in axes))) as position:
+            reduced = Fuse(axes, str(position)).values
+            build.assign(state, self.combiner.combined(state, self._input(x, kept, reduced)))
+
+    def _input(self, x: Operand, kept: Sequence[Expr], reduced: Sequence[Expr]) -> Scalar:
+        others = iter(kept)
+        position = tuple(reduced[self.axes.index(a)] if a in self.axes else next(others) for a in range(x.ndim))
+        flat = ZERO
+        for axis, index in zip(self.axes, reduced, strict=True):
+            flat = flat * x.shape[axis] + index
+        return self.combiner.lifted(x[position], scalar(flat, INT64))

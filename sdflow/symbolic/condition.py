@@ -1,0 +1,62 @@
+"""Statements about integers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from sdflow.symbolic.expr import Expr, ExprLike, expr
+
+_TESTS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`value` compared with zero."""
+
+    value: Expr
+    relation: Literal[">=", "==", "!="]
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return self.value.symbols
+
+    def holds(self, values: Mapping[str, int]) -> bool:
+        return bool(_TESTS[self.relation](self.value.evaluate(values), 0))
+
+    def substitute(self, values: Mapping[str, ExprLike]) -> Condition:
+        return Condition(self.value.substitute(values), self.relation)
+
+    def negated(self) -> Condition:
+        if self.relation == ">=":
+            return Condition(-self.value - 1, ">=")
+        return Condition(self.value, "!=" if self.relation == "==" else "==")
+
+    def __str__(self) -> str:
+        left = Expr({atoms: factor for atoms, factor in self.value.terms if factor > 0})
+        right = left - self.value
+        if left.is_constant and not right.is_constant:
+            return f"{right} {self.relation.replace('>', '<')} {left}"
+        return f"{left} {self.relation} {right}"
+
+
+def at_least(left: ExprLike, right: ExprLike) -> Condition:
+    return Condition(expr(left) - right, ">=")
+
+
+def at_most(left: ExprLike, right: ExprLike) -> Condition:
+    return at_least(right, left)
+
+
+def less(left: ExprLike, right: ExprLike) -> Condition:
+    return at_least(right, expr(left) + 1)
+
+
+def equal(left: ExprLike, right: ExprLike) -> Condition:
+    return Condition(expr(left) - right, "==")
+
+
+def unequal(left: ExprLike, right: ExprLike) -> Condition:
+    return Condition(expr(left) - right, "!=")
