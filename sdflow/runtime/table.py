@@ -1,0 +1,191 @@
+"""The Python side of `runtime.h`: the table that generated code calls, and the loaded entry that takes it."""
+
+from __future__ import annotations
+
+import builtins
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from ctypes import POINTER, c_int, c_int64, c_void_p
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NoReturn
+
+import numpy as np
+
+from sdflow.codegen.abi import ENTRY, External, Module
+from sdflow.errors import describe
+from sdflow.runtime import toolchain
+from sdflow.runtime.arrays import Array, DeviceArray, host_view
+
+OK, FAILED, NO_MEMORY = 0, -1, -2
+FAULT_BYTES = 24
+_POOL_SLOTS = 15
+_MOST_POOLED_BYTES = 1 << 30
+
+
+class Direction(IntEnum):
+    TO_DEVICE = 0
+    TO_HOST = 1
+    ON_DEVICE = 2
+
+
+class Server:
+    """What stands behind the table. This one serves programs that stay on the host."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+
+    def call(self, external: External, operands: Sequence[Array]) -> None:
+        from sdflow.runtime.routines import run_on_host
+
+        run_on_host(external, operands)
+
+
+class _View(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("rank", c_int64), ("shape", POINTER(c_int64)), ("strides", POINTER(c_int64)))
+
+
+class _Pool(ctypes.Structure):
+    _fields_ = (("room", c_int64), ("blocks", c_void_p * _POOL_SLOTS))
+
+
+class Table(ctypes.Structure):
+    """`sdflow_runtime`."""
+
+    _fields_ = (
+        ("functions", c_void_p * 7),
+        ("pool", c_void_p),
+        ("server", ctypes.py_object),
+        ("fault", c_int64 * 3),
+    )
+
+
+def _pool() -> int:
+    """The process's pool of host blocks. It is never freed, since arrays that outlive this module return to it."""
+    libc = ctypes.CDLL(None)
+    libc.calloc.restype = c_void_p
+    address: int = libc.calloc(1, ctypes.sizeof(_Pool))
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    _Pool.from_address(address).room = min(_MOST_POOLED_BYTES, memory // 16)
+    return address
+
+
+POOL = _pool()
+
+# Exceptions cannot cross generated code. They wait here, under the address of their call's table.
+_raised: dict[int, BaseException] = {}
+
+
+def _served(result: Any, *parameters: Any) -> Callable[[Callable[..., int | None]], Any]:
+    """Makes a C function of one that takes a server. What it raises becomes a null pointer or FAILED."""
+
+    def decorate(function: Callable[..., int | None]) -> Any:
+        def guarded(table: int, *arguments: object) -> int | None:
+            try:
+                return function(Table.from_address(table).server, *arguments) or OK
+            except BaseException as error:
+                _raised.setdefault(table, error)
+                return FAILED if result is c_int else None
+
+        return ctypes.CFUNCTYPE(result, c_void_p, *parameters)(guarded)
+
+    return decorate
+
+
+@_served(c_int, c_int, POINTER(_View))
+def _call(server: Server, number: int, views: Any) -> None:
+    external = server.module.externals[number]
+    operands: list[Array] = []
+    for position, operand in enumerate(external.operands):
+        view = views[position]
+        strides = tuple(stride * operand.dtype.itemsize for stride in view.strides[: view.rank])
+        make = DeviceArray if operand.on_device else host_view
+        operands.append(make(view.data or 0, operand.dtype, tuple(view.shape[: view.rank]), strides))
+    server.call(external, operands)
+
+
+_FUNCTIONS = (
+    _served(c_void_p, c_int64)(lambda server, size: server.allocate(size)),
+    _served(None, c_void_p)(lambda server, address: server.release(address)),
+    _served(c_void_p, c_int64)(lambda server, size: server.zeroed(size)),
+    _served(c_void_p)(lambda server: server.device_fault()),
+    _served(c_int, c_void_p, c_void_p, c_int64, c_int)(
+        lambda server, to, source, size, direction: size and server.copy(to, source, size, Direction(direction))
+    ),
+    _served(c_int, c_int, c_int64, c_int64, c_void_p, c_int64)(
+        lambda server, kernel, blocks, shared, packed, size: server.launch(
+            kernel, blocks, shared, ctypes.string_at(packed, size)
+        )
+    ),
+    _call,
+)
+_ADDRESSES = (c_void_p * 7)(*(ctypes.cast(function, c_void_p) for function in _FUNCTIONS))
+
+
+def table_for(server: Server) -> Table:
+    return Table(_ADDRESSES, POOL, server)
+
+
+def failure_of(module: Module, number: int, values: Sequence[int]) -> Exception:
+    """The exception that a positive status stands for."""
+    failure = module.failures[number - 1]
+    message = failure.message.replace("{0}", str(values[0])).replace("{1}", str(values[1]))
+    kind = getattr(builtins, failure.exception, None) or getattr(np.linalg, failure.exception, None)
+    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+        kind = RuntimeError
+    error: Exception = kind(describe(message, failure.location))
+    return error
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A module's host function, built and loaded."""
+
+    module: Module
+    library: ctypes.CDLL
+    function: Any
+
+    @classmethod
+    def load(cls, module: Module) -> Entry:
+        library = toolchain.load(module.host_source)
+        _survive_fork(library)
+        return cls(module, library, ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)((ENTRY, library)))
+
+    def __call__(self, server: Server, tensors: Sequence[int], symbols: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Runs it without the GIL, and returns the slots as it left them."""
+        table = table_for(server)
+        tensor_slots = (ctypes.c_uint64 * len(tensors))(*tensors)
+        symbol_slots = (c_int64 * len(symbols))(*symbols)
+        status = self.function(tensor_slots, symbol_slots, ctypes.addressof(table))
+        if status or ctypes.addressof(table) in _raised:
+            self.fail(status, ctypes.addressof(table))
+        return tensor_slots[:], symbol_slots[:]
+
+    def fail(self, status: int, table: int) -> NoReturn:
+        """Raises what a call ended with, given the address of its table."""
+        if table in _raised:
+            raise _raised.pop(table)
+        if status > 0:
+            raise failure_of(self.module, status, Table.from_address(table).fault[1:])
+        raise MemoryError(f"{self.module.name} cannot allocate a temporary array: there is not enough memory.")
+
+
+def release_block(address: int) -> None:
+    """Frees a host block that an entry detached. Its header holds what malloc gave."""
+    if address:
+        ctypes.CDLL(None).free(c_void_p.from_address(address - 16))
+
+
+_paused_at_fork: set[int | None] = set()
+
+
+def _survive_fork(library: ctypes.CDLL) -> None:
+    """A child of a process with GNU OpenMP's threads waits for them for ever, so they are stopped before a fork."""
+    pause = getattr(library, "omp_pause_resource_all", None)
+    if pause is None or hasattr(library, "__kmpc_fork_call"):  # LLVM's OpenMP looks after itself
+        return
+    address = ctypes.cast(pause, c_void_p).value
+    if address not in _paused_at_fork:
+        _paused_at_fork.add(address)
+        os.register_at_fork(before=lambda: pause(2))  # omp_pause_hard
