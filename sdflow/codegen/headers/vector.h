@@ -1,0 +1,356 @@
+// Vectors of any power-of-two length on the compiler's vector extensions, with the operations of scalar.h.
+// The few x86 instructions that the extensions cannot express are inline assembly, which g++ and clang++ share.
+#ifndef SDFLOW_VECTOR_H
+#define SDFLOW_VECTOR_H
+#include "scalar.h"
+
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+#define SD_AVX512 1
+#define SD_WIDEST 64
+#elif defined(__AVX2__)
+#define SD_AVX2 1
+#define SD_WIDEST 32
+#else
+#define SD_WIDEST 16
+#endif
+
+#define SD_UNROLL _Pragma("GCC unroll 64")
+#define SD_LAMBDA __attribute__((always_inline))
+#define SD_LIKELY(condition) __builtin_expect(condition, 1)
+#define SD_VEC template <class T, int N> SD_INLINE
+#define SD_MASK template <int B, int N> SD_INLINE
+
+namespace sd {
+
+// ---- Types ----
+
+template <class T, int N> struct extension { typedef T type __attribute__((vector_size(N * sizeof(T)))); };
+template <class T, int N> using raw = typename extension<choose<is_narrow<T>, uint16_t, T>, N>::type;
+template <int B> using int_of = choose<B == 1, int8_t, choose<B == 2, int16_t, choose<B == 4, int32_t, int64_t>>>;
+template <int B> using uint_of = choose<B == 1, uint8_t, choose<B == 2, uint16_t, choose<B == 4, uint32_t, uint64_t>>>;
+template <class T, int N> constexpr bool fills_register = sizeof(T) * N >= 16 && sizeof(T) * N <= SD_WIDEST;
+
+// A vector of bools. Each lane has B bytes, all ones or all zeros, as a comparison of B-byte values leaves it.
+template <int B, int N> struct mask {
+    raw<int_of<B>, N> v;
+
+    mask() = default;
+    SD_INLINE explicit mask(raw<int_of<B>, N> bits) : v(bits) {}
+    SD_INLINE mask(bool all) : v(raw<int_of<B>, N>{} - int_of<B>(all)) {}
+    template <int C> SD_INLINE mask(mask<C, N> other) : v(__builtin_convertvector(other.v, raw<int_of<B>, N>)) {}
+    SD_INLINE bool operator[](int lane) const { return v[lane]; }
+    SD_INLINE void set(int lane, bool value) { v[lane] = -value; }
+    SD_INLINE mask operator!() const { return mask(~v); }
+    SD_INLINE mask operator&(mask other) const { return mask(v & other.v); }
+    SD_INLINE mask operator|(mask other) const { return mask(v | other.v); }
+    SD_INLINE mask operator^(mask other) const { return mask(v ^ other.v); }
+};
+
+template <class T, int N> struct vec {
+    using Raw = raw<T, N>;
+    using Lane = choose<is_narrow<T>, uint16_t, T>;
+    using Wrapping = raw<choose<is_float<T>, T, uint_of<sizeof(T)>>, N>;
+    using Mask = mask<sizeof(T), N>;
+    Raw v;
+
+    vec() = default;
+    SD_INLINE explicit vec(Raw lanes) : v(lanes) {}
+    SD_INLINE vec(T all) : v(bit_cast<Lane>(all) - Raw{}) {}
+    SD_INLINE T operator[](int lane) const { return bit_cast<T>(Lane(v[lane])); }
+    SD_INLINE void set(int lane, T value) { v[lane] = bit_cast<Lane>(value); }
+    SD_INLINE vec operator-() const { return vec(Raw(-Wrapping(v))); }
+    SD_INLINE vec operator<<(int bits) const { return vec(Raw(Wrapping(v) << bits)); }
+    SD_INLINE vec operator>>(int bits) const { return vec(v >> bits); }
+#define SD_VEC_OPERATOR(name, op) \
+    friend SD_INLINE vec operator op(vec a, vec b) { return vec(Raw(Wrapping(a.v) op Wrapping(b.v))); }
+#define SD_VEC_COMPARISON(name, op) \
+    friend SD_INLINE Mask operator op(vec a, vec b) { return Mask(raw<int_of<sizeof(T)>, N>(a.v op b.v)); }
+#define SD_BITWISE(define) define(bitwise_and, &) define(bitwise_or, |) define(bitwise_xor, ^)
+    SD_ARITHMETIC(SD_VEC_OPERATOR)
+    SD_BITWISE(SD_VEC_OPERATOR)
+    SD_COMPARISONS(SD_VEC_COMPARISON)
+};
+
+template <class T, int N> using lanes_of = choose<same<T, bool>, mask<1, N>, vec<T, N>>;
+template <class T, int N> using bits_of = vec<int_of<sizeof(T)>, N>;
+template <class T> using given = typename choice<true, T, T>::type;  // A parameter that is converted, not deduced.
+
+template <class To, class T, int N> SD_INLINE vec<To, N> reinterpret(vec<T, N> a) { return vec<To, N>(raw<To, N>(a.v)); }
+SD_VEC bits_of<T, N> bits(vec<T, N> a) { return reinterpret<int_of<sizeof(T)>>(a); }
+
+// ---- Making vectors ----
+
+template <int N, class T> SD_INLINE lanes_of<T, N> splat(T value) { return value; }
+
+// The first `count` lanes from a function of the lane's number, and zeros.
+template <int N, class Function> SD_INLINE auto collect(Function value_of) {
+    lanes_of<decltype(value_of(0)), N> result{};
+    SD_UNROLL for (int lane = 0; lane < N; ++lane) result.set(lane, value_of(lane));
+    return result;
+}
+
+template <int N, class Function> SD_INLINE auto collect(Function value_of, int count) {
+    using T = decltype(value_of(0));
+    T values[N] = {};
+    for (int lane = 0; lane < count && lane < N; ++lane) values[lane] = value_of(lane);
+    return collect<N>([&](int lane) SD_LAMBDA { return values[lane]; });
+}
+
+template <class T, int N> SD_INLINE vec<T, N> iota() { return collect<N>([](int lane) SD_LAMBDA { return T(lane); }); }
+
+template <int B, int N, class T> SD_INLINE vec<T, N> where(mask<B, N> condition, vec<T, N> a, given<vec<T, N>> b) {
+    return vec<T, N>(mask<sizeof(T), N>(condition).v ? a.v : b.v);
+}
+
+template <int C, int B, int N> SD_INLINE mask<B, N> where(mask<C, N> condition, mask<B, N> a, given<mask<B, N>> b) {
+    return (a & condition) | (b & !condition);
+}
+
+// True in the first `count` lanes.
+template <int N> SD_INLINE auto first(int count) {
+    using Counter = int_of<N <= SD_WIDEST / 8 ? 8 : N <= SD_WIDEST / 4 ? 4 : N <= SD_WIDEST / 2 ? 2 : 1>;
+    return iota<Counter, N>() < Counter(min(count, N));
+}
+
+// Lane i is lane `from[i]` of a and b laid end to end.
+SD_VEC vec<T, N> permute(vec<T, N> a, vec<T, N> b, bits_of<T, N> from) {
+#ifdef __clang__
+    return collect<N>([&](int lane) SD_LAMBDA { return from[lane] & N ? b[from[lane] & (N - 1)] : a[from[lane]]; });
+#else
+    return vec<T, N>(__builtin_shuffle(a.v, b.v, from.v));
+#endif
+}
+
+// Each lane changes place with the one whose number differs in the bit `distance`.
+SD_VEC vec<T, N> exchange(vec<T, N> a, int distance) {
+    return permute(a, a, iota<int_of<sizeof(T)>, N>() ^ int_of<sizeof(T)>(distance));
+}
+
+SD_MASK mask<B, N> exchange(mask<B, N> a, int distance) { return mask<B, N>(exchange(vec<int_of<B>, N>(a.v), distance).v); }
+
+template <class T, int N> struct halves { vec<T, N / 2> low, high; };
+SD_VEC halves<T, N> split(vec<T, N> a) { return bit_cast<halves<T, N>>(a); }
+SD_VEC vec<T, 2 * N> join(vec<T, N> low, vec<T, N> high) { return bit_cast<vec<T, 2 * N>>(halves<T, 2 * N>{low, high}); }
+
+SD_MASK bool any(mask<B, N> a) {
+    if constexpr (B * N <= 8) {
+        return bit_cast<uint_of<B * N>>(a) != 0;
+    } else if constexpr (N == 2) {
+        return a.v[0] | a.v[1];
+    } else {
+        auto [low, high] = split(vec<int_of<B>, N>(a.v));
+        return any(mask<B, N / 2>((low | high).v));
+    }
+}
+
+// ---- Conversions ----
+
+template <class To, class T, int N> SD_INLINE vec<To, N> convert(vec<T, N> a) {
+    return vec<To, N>(__builtin_convertvector(a.v, raw<To, N>));
+}
+
+template <int N> SD_INLINE vec<float, N> widen(vec<bfloat16, N> a) { return reinterpret<float>(convert<uint32_t>(a) << 16); }
+
+template <int N> SD_INLINE vec<float, N> widen(vec<float16, N> a) {
+    vec<float, N> wide;
+#ifdef __F16C__
+    if constexpr (N >= 8 && fills_register<float, N>) asm("vcvtph2ps %1, %0" : "=v"(wide.v) : "v"(a.v));
+    else if constexpr (N < 8) wide = split(widen(join(a, a))).low;
+    else wide = join(widen(split(a).low), widen(split(a).high));
+#elif defined(__aarch64__)
+    wide.v = __builtin_convertvector(raw<__fp16, N>(a.v), raw<float, N>);
+#else
+    wide = collect<N>([&](int lane) SD_LAMBDA { return widen(a[lane]); });
+#endif
+    return wide;
+}
+
+template <int N> SD_INLINE vec<bfloat16, N> to_bfloat16(vec<float, N> a) {
+    auto all = reinterpret<uint32_t>(a);
+    return convert<bfloat16>(where(a != a, all | 0x400000u, all + 0x7fffu + (all >> 16 & 1)) >> 16);
+}
+
+template <int N> SD_INLINE vec<float16, N> to_float16(vec<float, N> a) {
+    vec<float16, N> half;
+#ifdef __F16C__
+    if constexpr (N >= 8 && fills_register<float, N>) asm("vcvtps2ph $0, %1, %0" : "=v"(half.v) : "v"(a.v));
+    else if constexpr (N < 8) half = split(to_float16(join(a, a))).low;
+    else half = join(to_float16(split(a).low), to_float16(split(a).high));
+#elif defined(__aarch64__)
+    half.v = raw<float16, N>(__builtin_convertvector(a.v, raw<__fp16, N>));
+#else
+    half = collect<N>([&](int lane) SD_LAMBDA { return to_float16(a[lane]); });
+#endif
+    return half;
+}
+
+template <class To, class T, int N> SD_INLINE auto cast(vec<T, N> a) {
+    if constexpr (same<To, T>) return a;
+    else if constexpr (is_narrow<T>) return cast<To>(widen(a));
+    else if constexpr (same<To, bool>) return a != T(0);
+    else if constexpr ((same<T, double> && same<To, float16>) || (is_float<T> && same<To, uint64_t>))
+        return collect<N>([&](int lane) SD_LAMBDA { return cast<To>(a[lane]); });
+    else if constexpr (same<To, float16>) return to_float16(cast<float>(a));
+    else if constexpr (same<To, bfloat16>) return to_bfloat16(cast<float>(a));
+    else if constexpr (is_float<T> && same<To, uint32_t>) return convert<To>(convert<int64_t>(a));
+    else if constexpr (is_float<T> ? sizeof(To) < 4 : is_float<To> && sizeof(T) < 4) return convert<To>(convert<int32_t>(a));
+    else return convert<To>(a);
+}
+
+template <class To, int B, int N> SD_INLINE vec<To, N> cast(mask<B, N> a) {
+    return where(a, vec<To, N>(cast<To>(true)), cast<To>(false));
+}
+
+// ---- Memory. With a count, only that many lanes (at least one) are touched, and the others load as zeros. ----
+
+template <int N, class T> SD_INLINE vec<T, N> load(const T* from) {
+    vec<T, N> a;
+    __builtin_memcpy(&a.v, from, sizeof a);
+    return a;
+}
+
+SD_VEC void store(T* to, vec<T, N> a) { __builtin_memcpy(to, &a.v, sizeof a); }
+
+#ifdef SD_AVX512
+template <class T, int N> SD_INLINE uint64_t first_bytes(int count) { return __builtin_ia32_bzhi_di(~0ull, min(count, N) * sizeof(T)); }
+#endif
+
+template <int N, class T> SD_INLINE vec<T, N> load(const T* from, int count) {
+    if (__builtin_constant_p(count) && count >= N) return load<N>(from);
+    vec<T, N> a;
+#if defined(SD_AVX512)
+    if constexpr (fills_register<T, N>) {
+        auto& memory = *reinterpret_cast<const char(*)[sizeof a]>(from);
+        asm("vmovdqu8 %1, %0%{%2%}%{z%}" : "=v"(a.v) : "m"(memory), "Yk"(first_bytes<T, N>(count)));
+        return a;
+    }
+    if constexpr (sizeof a < 16) return split(load<2 * N>(from, min(count, N))).low;
+#elif defined(SD_AVX2)
+    if constexpr (fills_register<T, N> && sizeof(T) >= 4) {
+        auto& memory = *reinterpret_cast<const char(*)[sizeof a]>(from);
+        asm("vmaskmovps %1, %2, %0" : "=x"(a.v) : "m"(memory), "x"(mask<sizeof(T), N>(first<N>(count)).v));
+        return a;
+    }
+#endif
+    return collect<N>([&](int lane) SD_LAMBDA { return from[lane]; }, count);
+}
+
+SD_VEC void store(T* to, vec<T, N> a, int count) {
+    if (__builtin_constant_p(count) && count >= N) return store(to, a);
+#if defined(SD_AVX512)
+    if constexpr (fills_register<T, N>) {
+        auto& memory = *reinterpret_cast<char(*)[sizeof a]>(to);
+        asm("vmovdqu8 %1, %0%{%2%}" : "+m"(memory) : "v"(a.v), "Yk"(first_bytes<T, N>(count)));
+        return;
+    }
+#endif
+    for (int lane = 0; lane < count && lane < N; ++lane) to[lane] = a[lane];
+}
+
+// A bool in memory is a byte, and any byte but zero is true.
+template <int N, class... Count> SD_INLINE mask<1, N> load_bools(const bool* from, Count... count) {
+    return load<N>(reinterpret_cast<const int8_t*>(from), count...) != 0;
+}
+
+template <int B, int N, class... Count> SD_INLINE void store(bool* to, mask<B, N> a, Count... count) {
+    store(reinterpret_cast<int8_t*>(to), -vec<int8_t, N>(mask<1, N>(a).v), count...);
+}
+
+// Every Stride-th element, by whole loads and permutations. It reads nothing beyond the first and the last lane.
+template <int N, int Stride, class T> SD_INLINE vec<T, N> load_strided(const T* from) {
+    using Number = int_of<sizeof(T)>;
+    constexpr int step = Stride < 0 ? -Stride : Stride, span = (N - 1) * step + 1, lowest = Stride < 0 ? 1 - span : 0;
+    vec<T, N> a{};
+    SD_UNROLL for (int done = 0; done < span; done += N) {
+        const int start = lowest + min(done, span - N);
+        auto picks = collect<N>([=](int lane) SD_LAMBDA {
+            int offset = lane * Stride - start;
+            return Number(offset >= 0 && offset < N ? N + offset : lane);
+        });
+        a = permute(a, load<N>(from + start), picks);
+    }
+    return a;
+}
+
+template <class T, class Lanes> SD_INLINE void scatter(T* to, int64_t stride, Lanes a, int count) {
+    constexpr int lanes = sizeof a.v / sizeof a.v[0];
+    if (count >= lanes) SD_UNROLL for (int lane = 0; lane < lanes; ++lane) to[lane * stride] = a[lane];
+    else for (int lane = 0; lane < count; ++lane) to[lane * stride] = a[lane];
+}
+
+// Complex numbers are kept as a vector of real parts and a vector of imaginary parts.
+SD_VEC void store(complex_of<T>* to, complex_of<vec<T, N>> z, int count = N) {
+    auto lane = iota<int_of<sizeof(T)>, N>();
+    auto picks = (lane >> 1) + (lane & 1) * N;
+    store(&to->re, permute(z.re, z.im, picks), 2 * count);
+    if (count > N / 2) store(&to[N / 2].re, permute(z.re, z.im, picks + N / 2), 2 * count - N);
+}
+
+// ---- Operations that are exact ----
+
+#define SD_VEC_BY_OPERATOR(name, op) SD_VEC auto name(vec<T, N> a, vec<T, N> b) { return a op b; }
+SD_ARITHMETIC(SD_VEC_BY_OPERATOR)
+SD_BITWISE(SD_VEC_BY_OPERATOR)
+SD_COMPARISONS(SD_VEC_BY_OPERATOR)
+
+SD_VEC vec<T, N> negative(vec<T, N> a) { return -a; }
+SD_VEC vec<T, N> invert(vec<T, N> a) { return a ^ T(-1); }
+SD_VEC auto isnan(vec<T, N> a) { return a != a; }
+SD_VEC auto signbit(vec<T, N> a) { return bits(a) < 0; }
+SD_VEC vec<T, N> sign(vec<T, N> a) { return where(isnan(a), a, cast<T>(a > T(0)) - cast<T>(a < T(0))); }
+SD_VEC vec<T, N> minimum(vec<T, N> a, vec<T, N> b) { return where(isnan(b), b, where(b < a, b, a)); }
+SD_VEC vec<T, N> maximum(vec<T, N> a, vec<T, N> b) { return where(isnan(b), b, where(b > a, b, a)); }
+SD_VEC vec<T, N> fmin(vec<T, N> a, vec<T, N> b) { return where(isnan(a), b, where(b < a, b, a)); }
+SD_VEC vec<T, N> fmax(vec<T, N> a, vec<T, N> b) { return where(isnan(a), b, where(b > a, b, a)); }
+
+SD_VEC auto is_shift(vec<T, N> a) { return reinterpret<uint_of<sizeof(T)>>(a) < 8 * sizeof(T); }
+
+SD_VEC vec<T, N> left_shift(vec<T, N> a, vec<T, N> by) {
+    using Wrapping = typename vec<T, N>::Wrapping;
+    return where(is_shift(by), vec<T, N>(raw<T, N>(Wrapping(a.v) << Wrapping((by & T(8 * sizeof(T) - 1)).v))), 0);
+}
+
+SD_VEC vec<T, N> right_shift(vec<T, N> a, vec<T, N> by) {
+    vec<T, N> shifted(a.v >> where(is_shift(by), by, T(8 * sizeof(T) - 1)).v);
+    return is_signed<T> ? shifted : where(is_shift(by), shifted, 0);
+}
+
+SD_VEC vec<T, N> copysign(vec<T, N> size, vec<T, N> sign) {
+    auto sign_bit = bits(vec<T, N>(T(-0.0)));
+    return reinterpret<T>((bits(size) & invert(sign_bit)) | (bits(sign) & sign_bit));
+}
+
+SD_VEC vec<T, N> absolute(vec<T, N> a) {
+    if constexpr (is_float<T>) return copysign(a, vec<T, N>(T(0)));
+    else return where(a < T(0), -a, a);
+}
+
+SD_VEC auto isinf(vec<T, N> a) { return absolute(a) == infinity<T>(); }
+SD_VEC auto isfinite(vec<T, N> a) { return absolute(a) < infinity<T>(); }
+
+template <class T> constexpr int mantissa_bits = sizeof(T) == 4 ? 23 : 52;
+
+// Adding 2^mantissa_bits pushes the fraction out of a number.
+SD_VEC vec<T, N> rint(vec<T, N> a) {
+    constexpr T whole = T(int64_t(1) << mantissa_bits<T>);
+    return where(absolute(a) < whole, copysign(absolute(a) + whole - whole, a), a);
+}
+
+SD_VEC vec<T, N> floor(vec<T, N> a) { return where(rint(a) > a, rint(a) - 1, rint(a)); }
+SD_VEC vec<T, N> ceil(vec<T, N> a) { return -floor(-a); }
+SD_VEC vec<T, N> trunc(vec<T, N> a) { return copysign(floor(absolute(a)), a); }
+
+SD_VEC vec<T, N> sqrt(vec<T, N> a) {
+#ifdef __AVX__
+    if constexpr (fills_register<T, N>) {
+        if constexpr (same<T, float>) asm("vsqrtps %0, %0" : "+v"(a.v));
+        else asm("vsqrtpd %0, %0" : "+v"(a.v));
+        return a;
+    }
+#endif
+    return collect<N>([&](int lane) SD_LAMBDA { return sqrt(a[lane]); });
+}
+
+}  // namespace sd
+
+#endif
