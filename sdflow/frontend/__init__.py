@@ -1,0 +1,1 @@
+"""From other notations to graphs."""

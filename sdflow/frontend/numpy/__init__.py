@@ -1,0 +1,1 @@
+"""The NumPy front end: from a Python function to a graph."""

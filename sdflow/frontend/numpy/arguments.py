@@ -1,0 +1,73 @@
+"""What a trace is told about each argument."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sdflow.ir.dtypes import DType, as_dtype
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Memory that overlapping arguments share. The graph takes it in their place, as a vector called `name`."""
+
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """An array. Its sizes become symbols with these values as hints.
+
+    strides  in elements; None means row-major without gaps
+    buffer   set if the array overlaps another argument or itself. It then starts `offset` elements into the
+             buffer, and the graph is good for exactly this shape, these strides and this offset.
+    """
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None = None
+    buffer: Buffer | None = None
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class ScalarSpec:
+    """A number. `weak` marks Python's own, which take the type of the arrays that they meet.
+
+    With an `example` it is an integer that becomes a symbol; without, it becomes a 0-d tensor.
+    """
+
+    dtype: DType
+    weak: bool
+    example: int | None = None
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A value that the graph is specialised to, and does not take: None, a flag, a string, a dtype, a function."""
+
+    value: Any
+
+
+Spec: TypeAlias = ArraySpec | ScalarSpec | Constant | tuple["Spec", ...]
+
+_PYTHON_NUMBERS = {int: np.int64, float: np.float64, complex: np.complex128}
+
+
+def spec_of(value: Any) -> Spec:
+    """The description of a host value that overlaps nothing. A list counts as a tuple."""
+    if isinstance(value, np.ndarray):
+        strides = None if value.flags.c_contiguous else tuple(stride // value.itemsize for stride in value.strides)
+        return ArraySpec(as_dtype(value.dtype), value.shape, strides)
+    if isinstance(value, tuple | list):
+        return tuple(map(spec_of, value))
+    weak = type(value) in _PYTHON_NUMBERS
+    if not weak and (not isinstance(value, np.generic) or value.dtype.kind not in "biufcV"):
+        return Constant(value)
+    dtype = as_dtype(_PYTHON_NUMBERS[type(value)] if weak else value.dtype)
+    is_symbol = dtype.kind in "iu" and dtype != np.uint64
+    return ScalarSpec(dtype, weak, int(value) if is_symbol else None)
