@@ -102,6 +102,23 @@ template <class A, class B> SD_INLINE auto mod(A a, B b) { return a % b + (a % b
 template <class A, class B> SD_INLINE auto min(A a, B b) { return a < b ? +a : +b; }
 template <class A, class B> SD_INLINE auto max(A a, B b) { return a < b ? +b : +a; }
 
+// Makes a negative index count from the end. False if the index is out of bounds, and it is then unchanged.
+template <class Index, class Limit> SD_INLINE bool wrap(Index& index, Limit limit) {
+    if (index >= limit) return false;
+    if (index >= 0) return true;
+    if (index < -limit) return false;
+    index += limit;
+    return true;
+}
+
+// The last of the segments `first` to `stop` that starts at or before a position; `first` if none does.
+template <class Offset>
+SD_INLINE int64_t search(const Offset* offsets, int64_t stride, int64_t first, int64_t stop, int64_t position) {
+    for (int64_t count = stop - first; count > 1; count -= count / 2)
+        if (int64_t(offsets[(first + count / 2) * stride]) <= position) first += count / 2;
+    return first;
+}
+
 // ---- Conversions ----
 
 SD_INLINE float widen(bfloat16 a) { return bit_cast<float>(uint32_t(a.bits) << 16); }

@@ -1,0 +1,41 @@
+"""What the host walk and the kernel emitter share while they write one module."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from sdflow.codegen.abi import External, Failure, Kernel
+from sdflow.codegen.names import Names
+from sdflow.codegen.writer import Writer
+from sdflow.errors import Location
+from sdflow.ir import Binding, Graph, Storage, Tensor
+
+
+@dataclass
+class Context:
+    """`headers` are those that printed scalars need beyond scalar.h. `device` collects the kernels' text."""
+
+    graph: Graph
+    names: Names = field(default_factory=Names)
+    headers: set[str] = field(default_factory=set)
+    device: Writer = field(default_factory=Writer)
+    kernels: list[Kernel] = field(default_factory=list)
+    externals: list[External] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+
+    def failure(self, exception: str, message: str, location: Location | None) -> int:
+        """The number by which code reports this error."""
+        failure = Failure(exception, message, location)
+        if failure not in self.failures:
+            self.failures.append(failure)
+        return self.failures.index(failure) + 1
+
+    def index_failure(self, binding: Binding) -> int:
+        """The error of a checked index. Its values are the index and the limit."""
+        return self.failure("IndexError", "index {0} is out of bounds for an axis with size {1}", binding.location)
+
+    def is_variable(self, tensor: Tensor) -> bool:
+        """Whether host code holds the tensor as a plain variable. Any other tensor is a pointer or an array."""
+        if tensor.shape or tensor.resizable or tensor.storage not in (Storage.HOST, Storage.REGISTER):
+            return False
+        return tensor.name not in self.graph.arguments or tensor.name not in self.graph.body.uses.changes
