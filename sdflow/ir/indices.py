@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import TypeAlias
 
 from sdflow.errors import Location
@@ -75,11 +76,11 @@ class Split:
     def sources(self) -> tuple[str, ...]:
         return self.outer, self.inner
 
-    @property
+    @cached_property
     def position(self) -> Expr:
         return sym(self.outer) * self.factor + sym(self.inner) - self.shift
 
-    @property
+    @cached_property
     def values(self) -> tuple[Expr, ...]:
         return (self.axis.range.at(self.position),)
 
@@ -102,7 +103,7 @@ class Fuse:
     def sources(self) -> tuple[str, ...]:
         return (self.source,)
 
-    @property
+    @cached_property
     def values(self) -> tuple[Expr, ...]:
         values = []
         for at, axis in enumerate(self.axes):

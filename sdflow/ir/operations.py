@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -55,8 +54,10 @@ def _special(name: str) -> Callable[[Any], Any]:
     return function
 
 
-def _where(condition: Any, chosen: Any, other: Any) -> Any:
-    return chosen if condition else other
+def _complex(real: Any, imaginary: Any) -> Any:
+    result = np.empty(np.broadcast(real, imaginary).shape, np.complex128)
+    result.real, result.imag = real, imaginary
+    return result[()]
 
 
 _NUMBERS, _REALS, _INTEGERS, _ALL = "iufc", "iuf", "iu", "biufc"
@@ -100,14 +101,14 @@ _UFUNCS: tuple[tuple[str, str, Literal["same", "bool", "real", "uint8"]], ...] =
     ("signbit", "f", "bool"),
 )
 _OTHERS = (
-    Operation("where", 3, _ALL + "t", "same", _where),
-    Operation("erf", 1, "f", "same", math.erf),
-    Operation("erfc", 1, "f", "same", math.erfc),
+    Operation("where", 3, _ALL + "t", "same", np.where),
+    Operation("erf", 1, "f", "same", _special("erf")),
+    Operation("erfc", 1, "f", "same", _special("erfc")),
     Operation("gamma", 1, "f", "same", _special("gamma")),
     Operation("lgamma", 1, "f", "same", _special("gammaln")),
     Operation("real", 1, "c", "real", np.real),
     Operation("imag", 1, "c", "real", np.imag),
-    Operation("complex", 2, "f", "complex", complex),
+    Operation("complex", 2, "f", "complex", _complex),
 )
 
 OPERATIONS: dict[str, Operation] = {

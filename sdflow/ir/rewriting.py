@@ -34,7 +34,8 @@ def duplicate(element: E, *, keep_ids: bool = False) -> E:
             return value
         if value not in copies:
             properties = {name: copy(member) for name, member in value.properties().items()}
-            copies[value] = type(value)(**properties | {"id": value.id if keep_ids else 0})
+            properties["id"] = value.id if keep_ids else 0
+            copies[value] = type(value)(**properties)
         return copies[value]
 
     result: E = copy(element)

@@ -1,0 +1,1 @@
+"""Speed beside the peers. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,125 @@
+"""The values of symbols and tensors, and of expressions over them.
+
+A symbol holds an int, or an array of ints when many iterations run in step. Tuples are Python tuples.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sdflow.errors import describe
+from sdflow.ir import Binding, Cast, Const, DType, Field, Index, Load, Op, Pack, Port, Scalar
+from sdflow.ir.operations import OPERATIONS
+from sdflow.symbolic import Expr
+
+_ON_ARRAYS = {"floordiv": np.floor_divide, "mod": np.remainder, "min": np.minimum, "max": np.maximum}
+
+
+@dataclass
+class Memory:
+    arrays: dict[str, NDArray[Any]]
+    symbols: dict[str, Any]
+    ports: Mapping[str, Any] = field(default_factory=dict)
+
+    def integer(self, value: Expr) -> Any:
+        result = 0
+        for atoms, factor in value.terms:
+            term: Any = factor
+            for atom in atoms:
+                if isinstance(atom, str):
+                    term = term * self.symbols[atom]
+                else:
+                    part = reduce(_ON_ARRAYS[atom.kind], map(self.integer, atom.args))
+                    term = term * (part if isinstance(part, np.ndarray) else int(part))
+            result = result + term
+        return result
+
+    def value(self, node: Scalar) -> Any:
+        match node:
+            case Load():
+                return self.load(node.tensor, node.indices)
+            case Op(name="where"):
+                return _select(*map(self.value, node.args))
+            case Op():
+                return convert(OPERATIONS[node.name].function(*map(self.value, node.args)), node.dtype)
+            case Const():
+                return node.dtype.type(node.value)
+            case Index():
+                return np.int64(self.integer(node.value))
+            case Cast():
+                return convert(self.value(node.operand), node.dtype)
+            case Pack():
+                return tuple(map(self.value, node.args))
+            case Field():
+                return self.value(node.operand)[node.position]
+            case Port():
+                return self.ports[node.name]
+        raise TypeError(node)
+
+    def combined(self, combine: Scalar, a: Any, b: Any) -> Any:
+        return Memory(self.arrays, self.symbols, {"a": a, "b": b}).value(combine)
+
+    def place(self, tensor: str, indices: tuple[Expr, ...]) -> tuple[Any, ...]:
+        """The checked position of an element: in the IR no index wraps."""
+        position = tuple(map(self.integer, indices))
+        for index, extent in zip(position, self.arrays[tensor].shape, strict=True):
+            if not (0 <= index < extent if isinstance(index, int) else np.all((index >= 0) & (index < extent))):
+                raise IndexError(
+                    f"{tensor}[{', '.join(map(str, indices))}] is outside the shape {self.arrays[tensor].shape}"
+                )
+        return position
+
+    def load(self, tensor: str, indices: tuple[Expr, ...]) -> Any:
+        return read(self.arrays[tensor], self.place(tensor, indices))
+
+    def bind(self, binding: Binding) -> None:
+        value = np.int64(self.value(binding.value))
+        if binding.limit is not None:
+            value, limit = np.broadcast_arrays(value, self.integer(binding.limit))  # type: ignore[assignment]
+            outside = (value < -limit) | (value >= limit)
+            if outside.any():
+                cause = f"index {value[outside][0]} is out of bounds for size {limit[outside][0]}"
+                raise IndexError(describe(cause, binding.location))
+            value = value + limit * (value < 0)
+        self.symbols[binding.name] = value if np.ndim(value) else int(value)
+
+
+def convert(value: Any, dtype: DType) -> Any:
+    if getattr(value, "dtype", None) == dtype:
+        return value
+    array = np.asarray(value)
+    return (array.real if array.dtype.kind == "c" and dtype.kind not in "cb" else array).astype(dtype)[()]
+
+
+def read(array: NDArray[Any], position: tuple[Any, ...]) -> Any:
+    return tuple(read(array[name], position) for name in array.dtype.names) if array.dtype.names else array[position]
+
+
+def write(array: NDArray[Any], position: tuple[Any, ...], value: Any) -> None:
+    if array.dtype.names:
+        for name, member in zip(array.dtype.names, value, strict=True):
+            write(array[name], position, member)
+    else:
+        array[position] = value
+
+
+def uninitialised(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    """Filled so that a read of what nothing wrote shows in the results."""
+    array = np.empty([max(extent, 0) for extent in shape], dtype)
+    for member in [array[name] for name in dtype.names] if dtype.names else [array]:
+        member[...] = (
+            uninitialised((), member.dtype) if member.dtype.names else 0x5A if member.dtype.kind in "biu" else np.nan
+        )
+    return array
+
+
+def _select(condition: Any, chosen: Any, other: Any) -> Any:
+    if isinstance(chosen, tuple):
+        return tuple(_select(condition, *pair) for pair in zip(chosen, other, strict=True))
+    return np.where(condition, chosen, other) if np.ndim(condition) else (chosen if condition else other)

@@ -1,0 +1,31 @@
+import ctypes
+import importlib.util
+import os
+import tempfile
+
+import pytest
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+# Spinning threads starve the other test workers.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+if "SDFLOW_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="sdflow-tests-")
+    os.environ["SDFLOW_CACHE"] = _cache.name
+
+pytest.register_assert_rewrite("tests.support")
+
+
+def why_no_gpu():
+    try:
+        if ctypes.CDLL("libcuda.so.1").cuInit(0) != 0:
+            return "the NVIDIA driver finds no GPU"
+    except OSError:
+        return "there is no NVIDIA driver"
+    return None if importlib.util.find_spec("pycuda") else "the cuda extra is not installed"
+
+
+def pytest_collection_modifyitems(items):
+    marked = [item for item in items if item.get_closest_marker("gpu")]
+    if marked and (reason := why_no_gpu()):
+        for item in marked:
+            item.add_marker(pytest.mark.skip(reason=reason))
