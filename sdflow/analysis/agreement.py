@@ -1,0 +1,63 @@
+"""The quick half of a conflict query: which indices two accesses must share if they touch one element."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence, Set
+
+from sdflow.symbolic import Expr, Func, at_least, less, unequal
+from sdflow.symbolic.estimates import atoms_of, linear_in, of_atom
+from sdflow.symbolic.expr import Atom
+from sdflow.symbolic.facts import Facts
+
+
+def agreeing(values: Iterable[Expr], varying: Set[str], sides: Sequence[Facts]) -> frozenset[str]:
+    """The varying symbols that have one value on both sides, given that each of `values` has."""
+    return _Agreement(varying, sides).solve(values)
+
+
+class _Agreement:
+    def __init__(self, varying: Set[str], sides: Sequence[Facts]) -> None:
+        self.varying, self.sides = varying, sides
+        self.known: dict[Atom, None] = {}
+
+    def solve(self, values: Iterable[Expr]) -> frozenset[str]:
+        pending, count = list(values), -1
+        while pending and count != len(self.known):
+            count = len(self.known)
+            pending = [left for value in pending for left in self._learn(value)]
+        return frozenset(atom for atom in self.known if isinstance(atom, str))
+
+    def _settled(self, atom: Atom) -> bool:
+        return atom in self.known or all(n in self.known or n not in self.varying for n in of_atom(atom).symbols)
+
+    def _learn(self, value: Expr) -> list[Expr]:
+        """Note what follows from a value that agrees, and return what may say more later."""
+        value = Expr({atoms: factor for atoms, factor in value.terms if not all(map(self._settled, atoms))})
+        for atom in atoms_of(value):
+            if self._settled(atom):
+                continue
+            slope, rest = linear_in(value, atom)
+            if all(map(self._settled, atoms_of(slope))) and self._is_digit(slope, rest):
+                self.known[atom] = None
+                return [rest, *self._dividend(atom)]
+        return [value] if value.terms else []
+
+    def _is_digit(self, weight: Expr, rest: Expr) -> bool:
+        """Whether `weight * x + rest` decides x, as a number decides its leading digit."""
+        if rest == 0:
+            return all(facts.suggests(unequal(weight, 0)) for facts in self.sides)
+        return any(
+            all(facts.suggests(at_least(lower, 0)) and facts.suggests(less(lower, base)) for facts in self.sides)
+            for base in (weight, -weight)
+            for lower in (rest, -rest)
+        )
+
+    def _dividend(self, atom: Atom) -> list[Expr]:
+        """A quotient and a remainder together decide what was divided."""
+        if not isinstance(atom, Func) or atom.kind not in ("floordiv", "mod"):
+            return []
+        dividend, divisor = atom.args
+        both = Func("floordiv", atom.args) in self.known and Func("mod", atom.args) in self.known
+        if both and all(map(self._settled, atoms_of(divisor))):
+            return [dividend] if all(facts.suggests(unequal(divisor, 0)) for facts in self.sides) else []
+        return []

@@ -1,0 +1,117 @@
+"""What is known about symbols, and what follows from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence, Set
+from functools import cached_property, lru_cache
+
+from sdflow.symbolic import isl
+from sdflow.symbolic.condition import Condition, at_least, at_most, less
+from sdflow.symbolic.estimates import Estimates, of_atom
+from sdflow.symbolic.expr import ZERO, Atom, Expr, ExprLike, call, expr, product, total
+
+
+class Facts:
+    """Conditions that all hold. Quick estimates are tried first and isl after; what is not proved is unknown.
+
+    List outer symbols before the inner ones that they bound: the estimates are at their best then.
+    """
+
+    def __init__(self, conditions: Iterable[Condition] = ()) -> None:
+        telling = (c for c in conditions if not (c.value.is_constant and c.holds({})))
+        self.conditions = tuple(dict.fromkeys(telling))
+        self._proved: dict[Condition, bool] = dict.fromkeys(self.conditions, True)
+        self._bounds: dict[Expr, tuple[int | None, int | None]] = {}
+
+    def assuming(self, *conditions: Condition) -> Facts:
+        return shared(self.conditions + conditions) if conditions else self
+
+    def without(self, names: Set[str]) -> Facts:
+        """What is left when these symbols change."""
+        if names.isdisjoint(self.symbols):
+            return self
+        return shared(tuple(condition for condition in self.conditions if names.isdisjoint(condition.symbols)))
+
+    @cached_property
+    def symbols(self) -> frozenset[str]:
+        return frozenset().union(*(condition.symbols for condition in self.conditions))
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return Estimates(self.conditions)
+
+    def proves(self, condition: Condition) -> bool:
+        if condition not in self._proved:
+            self._proved[condition] = self.suggests(condition) or self._follows(condition)
+        return self._proved[condition]
+
+    def suggests(self, condition: Condition) -> bool:
+        """A proof by estimates alone: as sound as `proves`, weaker, and quick to fail."""
+        value, nonnegative = condition.value, self.estimates.nonnegative
+        if value.is_constant:
+            return condition.holds({})
+        if condition.relation == "!=":
+            return nonnegative(value - 1) or nonnegative(-value - 1)
+        return nonnegative(value) and (condition.relation == ">=" or nonnegative(-value))
+
+    def _follows(self, condition: Condition) -> bool:
+        if condition.relation == "==":
+            return self.proves(at_least(condition.value, 0)) and self.proves(at_most(condition.value, 0))
+        return not isl.may_hold((*related(self.conditions, condition.symbols), condition.negated()))
+
+    def bounds(self, value: ExprLike) -> tuple[int | None, int | None]:
+        """The least and greatest that a value can be, as far as is known. None means no bound."""
+        value = expr(value)
+        if value not in self._bounds:
+            low, high = self.estimates.interval(value)
+            if low != high:
+                least, most = isl.extremes(related(self.conditions, value.symbols), value)
+                low, high = max(low, low if least is None else least), min(high, high if most is None else most)
+            self._bounds[value] = (None if low == -math.inf else int(low), None if high == math.inf else int(high))
+        return self._bounds[value]
+
+    def simplify(self, value: ExprLike) -> Expr:
+        """An equal expression, without the minima, maxima, divisions and symbols that the facts decide."""
+        value = expr(value)
+        return total(product(map(self._simplify, atoms)) * factor for atoms, factor in value.terms)
+
+    def _simplify(self, atom: Atom) -> Expr:
+        low, high = self.estimates.interval(of_atom(atom))
+        if low == high:
+            return expr(int(low))
+        if isinstance(atom, str):
+            return of_atom(atom)
+        args = [self.simplify(arg) for arg in atom.args]
+        if atom.kind in ("min", "max"):
+            beats = at_most if atom.kind == "min" else at_least
+            for arg in list(args):
+                if any(other is not arg and self.proves(beats(other, arg)) for other in args):
+                    args = [other for other in args if other is not arg]
+        elif self.proves(less(args[0], args[1])) and self.proves(at_least(args[0], 0)):
+            return args[0] if atom.kind == "mod" else ZERO
+        elif args[0] == -1 and self.proves(less(0, args[1])):
+            return args[1] - 1 if atom.kind == "mod" else args[0]
+        elif atom.kind == "mod" and self.proves(Condition(call("mod", args), "==")):
+            return ZERO
+        return call(atom.kind, args)
+
+    def __repr__(self) -> str:
+        return f"Facts({', '.join(map(str, self.conditions))})"
+
+
+@lru_cache(maxsize=4096)
+def shared(conditions: tuple[Condition, ...]) -> Facts:
+    """The same conditions give the same object, so that a proof is done once for all scopes that are alike."""
+    return Facts(conditions)
+
+
+def related(conditions: Sequence[Condition], names: Iterable[str]) -> tuple[Condition, ...]:
+    """The conditions that say something about the names, however indirectly."""
+    reached, count = set(names), -1
+    while count != len(reached):
+        count = len(reached)
+        for condition in reversed(conditions):
+            if not reached.isdisjoint(condition.symbols):
+                reached |= condition.symbols
+    return tuple(condition for condition in conditions if condition.symbols <= reached)
