@@ -38,6 +38,10 @@ class Names:
             self._of_user[name] = self.fresh(name)
         return self._of_user[name]
 
+    def own(self, hint: str) -> str:
+        """An identifier for the generator's own use in many scopes, which no name of the user's can be."""
+        return self[f" {hint}"]
+
     def fresh(self, hint: str) -> str:
         """An identifier that resembles `hint` and is given to nothing else."""
         stem = _plain(hint)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self
@@ -22,6 +22,7 @@ from sdflow.codegen.spelling import (
     integer,
     is_builtin,
     literal,
+    packed,
     prefix,
 )
 from sdflow.codegen.writer import Writer
@@ -48,7 +49,8 @@ class Printer:
     facts: Facts
 
     def inside(self, scope: Nest) -> Self:
-        return replace(self, scope=scope, facts=facts_inside(scope))
+        """For the whole body of a scope, so nothing is known of the symbols that it assigns."""
+        return replace(self, scope=scope, facts=facts_inside(scope).without(scope.body.uses.assigned))
 
     def assuming(self, *conditions: Condition) -> Self:
         return replace(self, facts=self.facts.assuming(*conditions))
@@ -150,7 +152,7 @@ class Printer:
             case Cast():
                 return call(f"sd::cast<{ctype(node.dtype)}>", node.dtype, *operands)
             case Pack():
-                return Code(f"{ctype(node.dtype)}{{{', '.join(map(str, operands))}}}", node.dtype)
+                return packed(ctype(node.dtype), node.dtype, operands)
             case Field():
                 text = f"{operands[0].binding(Tightness.ATOM)}.f{node.position}"
                 return Code(text, node.dtype, is_vector=operands[0].is_vector)
@@ -180,7 +182,7 @@ def _operation(node: Op, operands: Sequence[Code]) -> Code:
 def distinct_nodes(tree: Scalar) -> list[tuple[Scalar, tuple[int, ...]]]:
     """Each different subtree once, with the positions of its operands in the list. The root comes last."""
     nodes: list[tuple[Scalar, tuple[int, ...]]] = []
-    by_value: dict[Hashable, int] = {}
+    by_value: dict[object, int] = {}
     by_identity: dict[int, int] = {}
     pending = [tree]
     while pending:

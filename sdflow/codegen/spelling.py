@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -39,6 +40,8 @@ class Code(Scalar):
     dtype: DType
     tightness: Tightness = Tightness.ATOM
     is_vector: bool = False
+    members: tuple[Code, ...] = ()
+    """The parts, if the text puts a tuple together."""
 
     def __str__(self) -> str:
         return self.text
@@ -63,6 +66,11 @@ def prefix(symbol: str, operand: Code) -> Code:
 def call(function: str, dtype: DType, *operands: Code) -> Code:
     text = f"{function}({', '.join(map(str, operands))})"
     return Code(text, dtype, is_vector=any(operand.is_vector for operand in operands))
+
+
+def packed(type_: str, dtype: DType, members: Sequence[Code]) -> Code:
+    text = f"{type_}{{{', '.join(map(str, members))}}}"
+    return Code(text, dtype, is_vector=members[0].is_vector, members=tuple(members))
 
 
 def ctype(dtype: DType) -> str:

@@ -13,9 +13,14 @@
 
 #ifdef __CUDACC__
 #define SD_LIBM(name) ::name
+#define SD_UNROLL _Pragma("unroll")
 #else
 #define SD_LIBM(name) __builtin_##name
+#define SD_UNROLL _Pragma("GCC unroll 64")
 #endif
+
+#define SD_LIKELY(condition) __builtin_expect(condition, 1)
+#define SD_UNLIKELY(condition) __builtin_expect(condition, 0)
 
 // The same types as <stdint.h> declares, so that both may be seen.
 typedef signed char int8_t;
@@ -117,6 +122,21 @@ SD_INLINE int64_t search(const Offset* offsets, int64_t stride, int64_t first, i
     for (int64_t count = stop - first; count > 1; count -= count / 2)
         if (int64_t(offsets[(first + count / 2) * stride]) <= position) first += count / 2;
     return first;
+}
+
+// Moves `segment` to the one that holds a position, trying the next one before a search. False if none holds it.
+template <class Offset>
+SD_INLINE bool seek(int64_t& segment, const Offset* offsets, int64_t stride, int64_t first, int64_t stop, int64_t position) {
+    for (int tries = 0; tries < 2 && segment < stop; ++tries, ++segment)
+        if (position < int64_t(offsets[(segment + 1) * stride]) && position >= int64_t(offsets[segment * stride])) return true;
+    segment = search(offsets, stride, first, stop, position);
+    return first < stop && int64_t(offsets[segment * stride]) <= position && position < int64_t(offsets[(segment + 1) * stride]);
+}
+
+template <class T> SD_INLINE void swap(T& a, T& b) {
+    T old = a;
+    a = b;
+    b = old;
 }
 
 // ---- Conversions ----

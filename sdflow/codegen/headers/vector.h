@@ -14,9 +14,7 @@
 #define SD_WIDEST 16
 #endif
 
-#define SD_UNROLL _Pragma("GCC unroll 64")
 #define SD_LAMBDA __attribute__((always_inline))
-#define SD_LIKELY(condition) __builtin_expect(condition, 1)
 #define SD_VEC template <class T, int N> SD_INLINE
 #define SD_MASK template <int B, int N> SD_INLINE
 
@@ -71,6 +69,7 @@ template <class T, int N> struct vec {
     SD_COMPARISONS(SD_VEC_COMPARISON)
 };
 
+template <class A, class B, class... More> tuple(A, B, More...) -> tuple<A, B, More...>;
 template <class T, int N> using lanes_of = choose<same<T, bool>, mask<1, N>, vec<T, N>>;
 template <class T, int N> using bits_of = vec<int_of<sizeof(T)>, N>;
 template <class T> using given = typename choice<true, T, T>::type;  // A parameter that is converted, not deduced.
@@ -78,9 +77,15 @@ template <class T> using given = typename choice<true, T, T>::type;  // A parame
 template <class To, class T, int N> SD_INLINE vec<To, N> reinterpret(vec<T, N> a) { return vec<To, N>(raw<To, N>(a.v)); }
 SD_VEC bits_of<T, N> bits(vec<T, N> a) { return reinterpret<int_of<sizeof(T)>>(a); }
 
-// ---- Making vectors ----
+// One accumulator for each register's worth of a vector map.
+template <class T, int Count> struct several {
+    T members[Count];
 
-template <int N, class T> SD_INLINE lanes_of<T, N> splat(T value) { return value; }
+    SD_INLINE several(T all) { SD_UNROLL for (int at = 0; at < Count; ++at) members[at] = all; }
+    SD_INLINE T& operator[](int64_t at) { return members[at]; }
+};
+
+// ---- Making vectors ----
 
 // The first `count` lanes from a function of the lane's number, and zeros.
 template <int N, class Function> SD_INLINE auto collect(Function value_of) {
@@ -270,12 +275,6 @@ template <int N, int Stride, class T> SD_INLINE vec<T, N> load_strided(const T* 
         a = permute(a, load<N>(from + start), picks);
     }
     return a;
-}
-
-template <class T, class Lanes> SD_INLINE void scatter(T* to, int64_t stride, Lanes a, int count) {
-    constexpr int lanes = sizeof a.v / sizeof a.v[0];
-    if (count >= lanes) SD_UNROLL for (int lane = 0; lane < lanes; ++lane) to[lane * stride] = a[lane];
-    else for (int lane = 0; lane < count; ++lane) to[lane * stride] = a[lane];
 }
 
 // Complex numbers are kept as a vector of real parts and a vector of imaginary parts.

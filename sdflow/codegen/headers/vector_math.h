@@ -275,6 +275,11 @@ SD_FUNCTION cos(vec<T, N> x) {
     return SD_EXCEPT(angle.huge, result, cos(a), x, x);
 }
 
+SD_VEC complex_of<vec<T, N>> exp(complex_of<vec<T, N>> z) {
+    vec<T, N> length = exp(z.re), angle = where((z.re == -infinity<T>()) & !isfinite(z.im), vec<T, N>(T(0)), z.im);
+    return {length * cos(angle), where(angle == 0, angle, length * sin(angle))};
+}
+
 SD_FUNCTION tan(vec<T, N> x) {
     quartered<T, N> angle = x;
     vec<T, N> result = where(x == 0, x, angle.sine_after(0) / angle.sine_after(1));

@@ -1,0 +1,1 @@
+"""The host function: C++ with OpenMP and explicit vectors."""

@@ -1,0 +1,286 @@
+"""Keeps updates in registers across the loops that their targets do not depend on, and blocks long sums."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+
+from sdflow.analysis import facts_at
+from sdflow.codegen.cpp.lanes import Lanes, lanes_of
+from sdflow.codegen.cpp.loops import registers
+from sdflow.codegen.cpp.place import Place, Sink
+from sdflow.codegen.cpp.sinks import Accumulator, Direct, assign, compensated_sum, folded, identity_of
+from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, address_of, vector_type
+from sdflow.codegen.indices import guards, resolved
+from sdflow.codegen.printing import Printer
+from sdflow.codegen.spelling import Code, ctype, is_builtin
+from sdflow.ir import (
+    Assign,
+    Combiner,
+    Derivation,
+    DType,
+    Fuse,
+    Loop,
+    Map,
+    Nest,
+    Search,
+    State,
+    StateGraph,
+    Tasklet,
+    cached_on_contents,
+    declared_names,
+)
+from sdflow.ir.dtypes import fields_of, real_part
+from sdflow.symbolic import Expr, sym
+
+# How many values a plain accumulator may take, by the bytes of its floats. The error grows with this number.
+_BLOCK = {2: 64, 4: 64, 8: 512}
+
+
+@cached_on_contents
+def assignments_in(map_: Map) -> list[Assign]:
+    return [step for state in map_.all(State) for step in state.steps() if isinstance(step, Assign)]
+
+
+def updates_in(map_: Map) -> list[Assign]:
+    """The updates, at any depth, of tensors that the map does not own."""
+    return [step for step in assignments_in(map_) if step.target.wcr and step.target.name in map_.uses.updates]
+
+
+def tasklet_of(update: Assign) -> Tasklet:
+    assert update.node is not None
+    return update.node
+
+
+def combiner_of(update: Assign) -> Combiner:
+    """The part of its combiner that an update uses."""
+    combiner = update.target.wcr
+    assert combiner is not None
+    return _without_finish(combiner) if combiner.finish else combiner
+
+
+@cache
+def _without_finish(combiner: Combiner) -> Combiner:
+    return replace(combiner, finish=None)
+
+
+def sink_of(at: Place, update: Assign) -> Sink:
+    return at.sinks.get(tasklet_of(update)) or direct(at.printer, update)
+
+
+def direct(printer: Printer, update: Assign) -> Direct:
+    element = update.element
+    if not printer.context.is_variable(printer.scope.tensor(element.tensor)):
+        return Direct(address_of(printer, element), combiner_of(update))
+    is_vector = isinstance(printer, VectorPrinter) and element.tensor in printer.lanes.variables
+    return Direct(replace(printer.element(element), is_vector=is_vector), combiner_of(update))
+
+
+def can_defer(update: Assign, map_: Map) -> bool:
+    """Whether the update's effect may wait until the map ends, since nothing in the map could see it."""
+    name, combiner = update.target.name, combiner_of(update)
+    others = [step for step in assignments_in(map_) if step is not update and name in step.uses.tensors]
+    if not combiner.reorderable or name in map_.uses.writes:
+        return False
+    if name not in map_.uses.reads:
+        return all(step.target.wcr == update.target.wcr for step in others)
+    # An update that reads its own tensor cannot see other runs of itself: among maps alone, that would be a race.
+    path = _path(update, map_)
+    return not others and all(_only_nests(scope, name) for scope in path)
+
+
+def _only_nests(scope: Nest, tensor: str) -> bool:
+    """Whether a scope is a map that leaves the tensor to the tasklets and maps of its one state."""
+    if not isinstance(scope, Map) or tensor in scope.header_uses.reads or len(scope.body.blocks) != 1:
+        return False
+    state = scope.body.blocks[0]
+    return isinstance(state, State) and sum(tensor in step.uses.tensors for step in state.steps()) == 1
+
+
+def _path(update: Assign, map_: Map) -> list[Nest]:
+    """The scopes from the map down to the update."""
+    scopes = [scope for scope in tasklet_of(update).ancestors() if isinstance(scope, Nest)]
+    return scopes[scopes.index(map_) :: -1]
+
+
+def _derivations(path: Sequence[Nest]) -> list[Derivation]:
+    return [derivation for scope in path if isinstance(scope, Map) for derivation in scope.derived]
+
+
+def _lanes_on(path: Sequence[Nest]) -> Lanes | None:
+    return next((lanes for scope in path if isinstance(scope, Map) and (lanes := lanes_of(scope))), None)
+
+
+def _depends_on_lane_alone(name: str, path: Sequence[Nest], lanes: Lanes) -> bool:
+    """Whether an index, and whether it lies in its range, are the same in each run of the vector map."""
+    derivations, changing = _derivations(path), declared_names(path[0]) - {lanes.axis.name}
+    derivation = next((each for each in derivations if any(axis.name == name for axis in each.axes)), None)
+    if derivation is None or isinstance(derivation, Search):
+        return name not in changing
+    values = [sym(name), *(guard.value for guard in guards(derivation))]
+    values += [sym(symbol) for axis in derivation.axes for symbol in axis.range.symbols]
+    if any(resolved(value, derivations).symbols & changing for value in values):
+        return False
+    wraps_round = isinstance(derivation, Fuse) and name != derivation.axes[0].name
+    return wraps_round or all(_depends_on_lane_alone(source, path, lanes) for source in derivation.sources)
+
+
+def _block_size(combiner: Combiner) -> int | None:
+    """None if the combiner does not gather rounding error."""
+    if combiner.builtin not in ("add", "moments", "online_softmax") or combiner.dtype.kind in "biu":
+        return None
+    return _BLOCK[real_part((fields_of(combiner.dtype) or [combiner.dtype])[0]).itemsize]
+
+
+def _steps(path: Sequence[Nest]) -> float:
+    """A bound on how many values one accumulator takes during one run of the first scope."""
+    steps = 1.0
+    for scope in path:
+        if isinstance(scope, Loop) or not all(body.structured for body in scope.all(StateGraph)):
+            return float("inf")
+        if isinstance(scope, Map):
+            lanes = lanes_of(scope)
+            for axis in scope.params[:-1] if lanes and lanes.groups else scope.params:
+                trips = facts_at(scope).bounds(axis.length)[1]
+                steps *= float("inf") if trips is None else max(trips, 1)
+    return steps
+
+
+def _declare(printer: Printer, accumulator: Accumulator) -> None:
+    name, dtype = accumulator.variable.text, accumulator.variable.dtype
+    printer = VectorPrinter.of(printer, accumulator.lanes) if accumulator.lanes else printer
+    if not isinstance(printer, VectorPrinter):
+        printer.out.line(f"{ctype(dtype)} {name} = {printer.scalar(identity_of(accumulator.combiner))};")
+        return
+    type_ = vector_type(dtype, printer.lanes)
+    type_ = f"sd::several<{type_}, {accumulator.groups}>" if accumulator.groups > 1 else type_
+    printer.out.line(f"{type_} {name} = {printer.vector(identity_of(accumulator.combiner))};")
+
+
+def _variable(at: Place, update: Assign, role: str, dtype: DType, lanes: Lanes | None) -> Code:
+    name = at.context.names.fresh(f"{update.target.name} {role}")
+    return Code(name, dtype, is_vector=bool(lanes) or isinstance(at.printer, VectorPrinter))
+
+
+def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct) -> Accumulator | None:
+    """An accumulator for the whole of the path's first map, if the update can have one and gains by it."""
+    lanes, combiner, changing = _lanes_on(path), sink.combiner, declared_names(path[0])
+    moving = sorted(update.element.symbols & changing)
+    if moving and not (
+        lanes
+        and lanes.groups
+        and lanes.map is not path[0]
+        and not lanes.axis.range.symbols & changing
+        and all(_depends_on_lane_alone(name, path, lanes) for name in moving)
+    ):
+        return None
+    block = _block_size(combiner)
+    long = block is not None and _steps(path) > block
+    if isinstance(sink.target, Code) and not (lanes or long or sink.atomic):
+        return None
+    if long and combiner.builtin == "add" and is_builtin(combiner.dtype):
+        combiner = compensated_sum(combiner.dtype)
+    touched = at.context.names.fresh(f"{update.target.name} touched") if update.target.indices else None
+    variable = _variable(at, update, "total", combiner.dtype, lanes)
+    return Accumulator(variable, combiner, identity_of(sink.combiner), lanes, bool(moving), long, touched)
+
+
+def _block_for(at: Place, update: Assign, path: Sequence[Nest], outer: Accumulator) -> Accumulator:
+    lanes, combiner = _lanes_on(path), combiner_of(update)
+    variable = _variable(at, update, "block", combiner.dtype, lanes)
+    return replace(outer, variable=variable, combiner=combiner, lanes=lanes, long=False)
+
+
+def _long_sums(at: Place, map_: Map) -> Iterator[tuple[Assign, Accumulator, int]]:
+    for update in updates_in(map_):
+        sink = at.sinks.get(tasklet_of(update))
+        if isinstance(sink, Accumulator) and sink.long:
+            yield update, sink, _block_size(combiner_of(update)) or 1
+
+
+@contextmanager
+def accumulating(at: Place, map_: Map) -> Iterator[Place]:
+    """Open accumulators before a map's loops, and empty them after."""
+    opened: list[tuple[Assign, Accumulator, Direct]] = []
+    for update in updates_in(map_) if map_.params else ():
+        sink = sink_of(at, update)
+        if not isinstance(sink, Direct) or not can_defer(update, map_):
+            continue
+        if accumulator := _outermost(at, update, _path(update, map_), sink):
+            _declare(at.printer, accumulator)
+            if accumulator.touched:
+                at.out.line(f"bool {accumulator.touched} = false;")
+            opened.append((update, accumulator, sink))
+    short = [update for update, _, block in _long_sums(at, map_) if 1 < _steps(_path(update, map_)) <= block]
+    inside = replace(at, sinks={**at.sinks, **{tasklet_of(update): accumulator for update, accumulator, _ in opened}})
+    with in_blocks(inside, map_, short) as inside:
+        yield inside
+    for update, accumulator, sink in opened:
+        if accumulator.touched:
+            with at.out.block(f"if ({accumulator.touched})"):
+                _empty(at.printer, accumulator, sink, _path(update, map_))
+        else:
+            _empty(at.printer, accumulator, sink, _path(update, map_))
+
+
+def blocking(at: Place, map_: Map) -> tuple[int, list[Assign]]:
+    """How many trips of the map's last loop make a block, and the long sums that need it cut so."""
+    sums = [(update, block // _steps(_path(update, map_)[1:])) for update, _, block in _long_sums(at, map_)]
+    cut = [(update, int(trips)) for update, trips in sums if trips >= 2]
+    return min((trips for _, trips in cut), default=0), [update for update, _ in cut]
+
+
+@contextmanager
+def in_blocks(at: Place, map_: Map, updates: Sequence[Assign]) -> Iterator[Place]:
+    """Give long sums a plain accumulator for what is written inside, and then add it to their totals."""
+    pairs = []
+    for update in updates:
+        total = at.sinks[tasklet_of(update)]
+        assert isinstance(total, Accumulator)
+        pairs.append((tasklet_of(update), _block_for(at, update, _path(update, map_), total), total))
+        _declare(at.printer, pairs[-1][1])
+    yield replace(at, sinks={**at.sinks, **{tasklet: block for tasklet, block, _ in pairs}})
+    for _, block, total in pairs:
+        if block.lanes is None:
+            total.merge(at.printer, block.variable)
+            continue
+        with _each_group(at.printer, block, 0) as group:
+            total.merge(VectorPrinter.of(at.printer, block.lanes, group), block.part(group))
+
+
+@contextmanager
+def _each_group(printer: Printer, accumulator: Accumulator, first: int) -> Iterator[str]:
+    group = printer.context.names.own("group")
+    if accumulator.groups == first + 1:
+        yield str(first)
+        return
+    with printer.out.block(f"SD_UNROLL for (int {group} = {first}; {group} < {accumulator.groups}; ++{group})"):
+        yield group
+
+
+def _empty(printer: Printer, accumulator: Accumulator, sink: Direct, path: Sequence[Nest]) -> None:
+    lanes, finished = accumulator.lanes, accumulator.combiner.finished
+    if lanes is None:
+        sink.add(printer, finished(accumulator.variable))
+    elif accumulator.apart:
+        assert isinstance(sink.target, Address)
+        sink = replace(sink, target=replace(sink.target, offset=resolved(sink.target.offset, _derivations(path))))
+        for register in registers(printer, lanes, _steady_limits(lanes, path), apart=True):
+            sink.add(register, finished(accumulator.part(register.group)))
+    else:
+        vectors = VectorPrinter.of(printer, lanes)
+        total = vectors.vector(finished(accumulator.part("0")))
+        if accumulator.groups > 1:
+            first, total = total, Code(printer.context.names.fresh("together"), total.dtype, is_vector=True)
+            printer.out.line(f"{vector_type(total.dtype, lanes)} {total} = {first};")
+            with _each_group(printer, accumulator, 1) as group:
+                assign(vectors, total, sink.combiner.combined(total, finished(accumulator.part(group))))
+        sink.add(printer, folded(vectors, sink.combiner, total))
+
+
+def _steady_limits(lanes: Lanes, path: Sequence[Nest]) -> list[Expr]:
+    """The limits on the active lanes that hold all through the first map of the path."""
+    limits = (resolved(limit, _derivations(path)) for _, limit in lanes.limits)
+    return [limit for limit in limits if not limit.symbols & declared_names(path[0])]

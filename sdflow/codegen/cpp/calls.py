@@ -1,0 +1,72 @@
+"""Library nodes that stay whole: copies, and the routines that the runtime provides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import cast, get_args
+
+from sdflow.codegen import abi
+from sdflow.codegen.cpp.place import Place
+from sdflow.errors import Unsupported
+from sdflow.ir import Call, Copy, Operand, Storage
+from sdflow.symbolic import ONE, ZERO, Expr, at_least, is_view_axis, maximum, product
+
+_DIRECTIONS = {(False, True): "SDFLOW_TO_DEVICE", (True, False): "SDFLOW_TO_HOST", (True, True): "SDFLOW_ON_DEVICE"}
+
+
+def call_routine(at: Place, call: Call) -> None:
+    node, by_port = call.node, call.operands()
+    operands = [by_port[port] for port in node.INPUTS + node.OUTPUTS]
+    routine = type(node).__name__.lower()
+    strides = [steps for operand in operands if (steps := _strides(operand)) is not None]
+    if routine not in get_args(abi.Routine) or len(strides) < len(operands):
+        raise Unsupported(
+            f"There is no routine for this {type(node).__name__}.", node.nearest_location, "Apply ExpandLibrary to it."
+        )
+    if isinstance(node, Copy) and all(map(_is_dense, operands, strides)):
+        _copy_bytes(at, *operands)
+        return
+    described = tuple(abi.Operand(operand.dtype, _on_device(operand)) for operand in operands)
+    axis = node.properties().get("axis", -1)
+    at.context.externals.append(abi.External(cast(abi.Routine, routine), described, axis, node.id, node.location))
+    views = ", ".join(_view(at, operand, steps) for operand, steps in zip(operands, strides, strict=True))
+    at.attempt(f"sdflow::call(rt, {len(at.context.externals) - 1}, {views})")
+
+
+def _on_device(operand: Operand) -> bool:
+    return operand.tensor.storage == Storage.GPU_GLOBAL
+
+
+def _strides(operand: Operand) -> list[Expr] | None:
+    """None if the subset is no strided view."""
+    offset = operand.tensor.offset(operand.subset.indices)
+    slopes = [offset.coefficient(f"_{axis}") for axis in range(operand.ndim)]
+    strides = [slope for slope in slopes if slope is not None and not any(map(is_view_axis, slope.symbols))]
+    return strides if len(strides) == operand.ndim else None
+
+
+def _is_dense(operand: Operand, strides: Sequence[Expr]) -> bool:
+    shape = operand.shape
+    return all(shape[axis] == 1 or stride == product(shape[axis + 1 :]) for axis, stride in enumerate(strides))
+
+
+def _extents(at: Place, operand: Operand) -> list[Expr]:
+    return [n if at.printer.facts.proves(at_least(n, 0)) else maximum(n, 0) for n in operand.shape]
+
+
+def _start(at: Place, operand: Operand) -> str:
+    return f"&{at.printer.element(operand[(ZERO,) * operand.ndim])}"
+
+
+def _copy_bytes(at: Place, source: Operand, target: Operand) -> None:
+    size = at.printer.index(product([ONE * source.dtype.itemsize, *_extents(at, source)]))
+    arguments = f"{_start(at, target)}, {_start(at, source)}, {size}"
+    if direction := _DIRECTIONS.get((_on_device(source), _on_device(target))):
+        at.attempt(f"rt->copy(rt, {arguments}, {direction})")
+    else:
+        at.out.line(f"__builtin_memcpy({arguments});")
+
+
+def _view(at: Place, operand: Operand, strides: Sequence[Expr]) -> str:
+    shape, steps = (", ".join(str(at.printer.index(n)) for n in part) for part in (_extents(at, operand), strides))
+    return f"sdflow::View<{operand.ndim}>{{{_start(at, operand)}, {{{shape}}}, {{{steps}}}}}"

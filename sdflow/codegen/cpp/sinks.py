@@ -1,0 +1,125 @@
+"""The ways in which an update's value reaches its target: at once, atomically, or through an accumulator."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+from sdflow.codegen.cpp.lanes import Lanes
+from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, lane_of, vector_type
+from sdflow.codegen.printing import Printer
+from sdflow.codegen.spelling import Code
+from sdflow.ir import Combiner, DType, Port, Scalar, const, op, pack, where
+from sdflow.ir.dtypes import tuple_of
+from sdflow.symbolic import unequal
+
+
+def assign(printer: Printer, variable: Code, value: Scalar) -> None:
+    code = printer.vector(value) if variable.is_vector and isinstance(printer, VectorPrinter) else printer.scalar(value)
+    printer.out.line(f"{variable} = {code};")
+
+
+def identity_of(combiner: Combiner) -> Scalar:
+    assert combiner.identity is not None
+    return combiner.identity
+
+
+def folded(printer: VectorPrinter, combiner: Combiner, vector: Code) -> Code:
+    """All lanes combined into a scalar, by halves."""
+    names, out = printer.context.names, printer.out
+    total, distance = Code(names.fresh("across"), vector.dtype, is_vector=True), names.own("distance")
+    out.line(f"{vector_type(vector.dtype, printer.lanes)} {total} = {vector};")
+    with out.block(f"SD_UNROLL for (int {distance} = {printer.lanes.width // 2}; {distance} > 0; {distance} /= 2)"):
+        assign(printer, total, combiner.combined(total, printer.named(printer.exchanged(total, distance), "other")))
+    return lane_of(total, "0")
+
+
+@dataclass(frozen=True)
+class Direct:
+    """The target itself, which is a variable or lies in memory."""
+
+    target: Code | Address
+    combiner: Combiner
+    atomic: bool = False
+
+    def add(self, printer: Printer, value: Scalar) -> None:
+        if isinstance(self.target, Code) and self.target.is_vector:
+            assign(printer, self.target, self.combiner.combined(self.target, value))
+        elif isinstance(printer, VectorPrinter):
+            self._add_lanes(printer, printer.vector(value))
+        else:
+            self._add_one(printer, value)
+
+    def _add_lanes(self, printer: VectorPrinter, value: Code) -> None:
+        target, combiner = self.target, self.combiner
+        if isinstance(target, Code) or (stride := printer.stride(target)) == 0:
+            if combiner.reorderable:
+                self._add_one(printer, folded(printer, combiner, printer.masked(value, identity_of(combiner))))
+                return
+        elif stride is not None and not self.atomic and printer.facts.proves(unequal(stride, 0)):
+            printer.store(target, printer.vector(combiner.combined(printer.load(target), value)))
+            return
+        value = printer.named(value)
+        with printer.each_lane() as lane:
+            self._add_one(lane, value)
+
+    def _add_one(self, printer: Printer, value: Scalar) -> None:
+        target = self.target if isinstance(self.target, Code) else self.target.code(printer)
+        if not self.atomic:
+            assign(printer, target, self.combiner.combined(target, value))
+            return
+        value, old = printer.named(printer.scalar(value)), Code(printer.context.names.own("old"), target.dtype)
+        with printer.out.block(f"sd::atomically({target}, [&](auto {old})", ");"):
+            printer.out.line(f"return {printer.scalar(self.combiner.combined(old, value))};")
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    """A variable that collects an update's values for the length of a loop.
+
+    combiner  how a value enters; `finish` gives the total back
+    neutral   the value that changes nothing
+    lanes     set if the vector map lies inside that loop, so that there is a vector for each of its registers
+    apart     whether those lanes have different targets
+    long      whether it takes so many values that they should come in blocks, to limit the rounding error
+    touched   a flag to raise, where the target must not be accessed unless the update runs
+    """
+
+    variable: Code
+    combiner: Combiner
+    neutral: Scalar
+    lanes: Lanes | None = None
+    apart: bool = False
+    long: bool = False
+    touched: str | None = None
+
+    @property
+    def groups(self) -> int:
+        return (self.lanes.groups or 1) if self.lanes else 1
+
+    def part(self, group: str) -> Code:
+        return replace(self.variable, text=f"{self.variable}[{group}]") if self.groups > 1 else self.variable
+
+    def add(self, printer: Printer, value: Scalar) -> None:
+        if self.touched:
+            printer.out.line(f"{self.touched} = true;")
+        self.merge(printer, value)
+
+    def merge(self, printer: Printer, value: Scalar) -> None:
+        state = self.variable
+        if self.lanes and isinstance(printer, VectorPrinter):
+            state = self.part(printer.group)
+            if printer.active:
+                value = printer.masked(printer.vector(value), self.neutral)
+        assign(printer, state, self.combiner.combined(state, value))
+
+
+@cache
+def compensated_sum(dtype: DType) -> Combiner:
+    """A sum and what its roundings lost, by Knuth's two-sum. The port `b` is a plain value here, and not a state."""
+    state, value, zero = Port("a", tuple_of(dtype, dtype)), Port("b", dtype), const(0, dtype)
+    high, low = state.field(0), state.field(1)
+    total = high + value
+    taken = total - high
+    combine = pack(total, low + ((high - (total - taken)) + (value - taken)))
+    return Combiner("sum", combine, pack(zero, zero), finish=where(op("isfinite", low), high + low, high))

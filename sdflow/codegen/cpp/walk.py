@@ -1,0 +1,282 @@
+"""The walk over a graph's statements that writes the body of the host function."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from sdflow.analysis import facts_at, schedule_of
+from sdflow.codegen.cpp import memory
+from sdflow.codegen.cpp.accumulators import accumulating, blocking, in_blocks, sink_of
+from sdflow.codegen.cpp.calls import call_routine
+from sdflow.codegen.cpp.lanes import Lanes, lanes_of
+from sdflow.codegen.cpp.loops import clamped, declare_cursors, derived_indices, loop, registers
+from sdflow.codegen.cpp.place import Place
+from sdflow.codegen.cpp.sinks import Accumulator, assign
+from sdflow.codegen.cpp.threads import can_fail, parallel_region
+from sdflow.codegen.cpp.vector_printing import VectorPrinter, address_of
+from sdflow.codegen.printing import Printer
+from sdflow.codegen.spelling import prefix
+from sdflow.errors import Unsupported
+from sdflow.ir import (
+    Allocate,
+    Assign,
+    Axis,
+    Binding,
+    Block,
+    Branch,
+    Break,
+    Call,
+    Continue,
+    Element,
+    Exit,
+    Loop,
+    Map,
+    Nest,
+    Raise,
+    Region,
+    Schedule,
+    Search,
+    State,
+    StateGraph,
+    Statement,
+    Swap,
+)
+from sdflow.symbolic import Condition, Range, minimum, sym
+
+
+def write_scope(at: Place, scope: Nest) -> None:
+    """A scope's tensors and body. `at` is already inside it."""
+    statements = scope.body.statements() if scope.body.structured else ()
+    lifetimes = memory.Lifetimes(at, scope, statements)
+    for position, statement in enumerate(statements):
+        lifetimes.before(position)
+        _statement(at, statement)
+        lifetimes.after(position)
+    if not scope.body.structured:
+        _state_machine(at, scope.body)
+
+
+def declare_symbols(at: Place, names: Collection[str]) -> None:
+    """Symbols that bindings assign. One that differs between lanes is an array."""
+    lanes = at.printer.lanes if isinstance(at.printer, VectorPrinter) else None
+    for name in sorted(names):
+        spelled = at.printer.symbol(name)
+        rest = f"[{lanes.width}]" if lanes and name in lanes.bound else " = 0"
+        at.out.line(f"int64_t {spelled}{rest};")
+
+
+def _body(at: Place, body: StateGraph) -> None:
+    if not body.structured:
+        _state_machine(at, body)
+        return
+    for statement in body.statements():
+        _statement(at, statement)
+
+
+def _statement(at: Place, statement: Statement) -> None:
+    if isinstance(statement, Binding):
+        _bind(at, statement)
+        return
+    element = statement if isinstance(statement, Element) else statement.node
+    with at.out.at(element.id if element else 0):
+        match statement:
+            case Assign():
+                _assign(at, statement)
+            case Call():
+                call_routine(at, statement)
+            case Map():
+                _map(at, statement)
+            case _:
+                _block(at, statement)
+
+
+def _block(at: Place, block: Block) -> None:
+    match block:
+        case State():
+            for step in block.steps():
+                _statement(at, step)
+        case Loop():
+            _loop(at, block)
+        case Branch():
+            _branch(at, block)
+        case Region():
+            label = at.context.names.fresh(f"after {block.name}")
+            with at.out.block():
+                write_scope(replace(at.inside(block), exits={**at.exits, block.name: label}), block)
+            at.out.line(f"{label}:;")
+        case Break() | Continue():
+            at.out.line("break;" if isinstance(block, Break) else "continue;")
+        case Exit():
+            at.out.line(f"goto {at.exits[block.region]};")
+        case Raise():
+            at.out.line(at.failure(at.context.failure(block.error, block.message, block.nearest_location)))
+        case Allocate():
+            memory.allocate(at, block)
+        case Swap():
+            memory.swap(at, block)
+        case _:
+            raise Unsupported(f"There is no code for a {type(block).__name__}.", block.nearest_location)
+
+
+def _assign(at: Place, step: Assign) -> None:
+    printer = at.printer
+    if step.target.wcr:
+        sink_of(at, step).add(printer, step.value)
+    elif not isinstance(printer, VectorPrinter):
+        assign(printer, printer.element(step.element), step.value)
+    elif step.target.name in printer.lanes.variables:
+        assign(printer, printer.scalar(step.element), step.value)
+    else:
+        printer.store(address_of(printer, step.element), printer.vector(step.value))
+
+
+def _bind(at: Place, binding: Binding) -> None:
+    with ExitStack() as blocks:
+        printer = at.printer
+        if isinstance(printer, VectorPrinter) and binding.name in printer.lanes.bound:
+            printer = blocks.enter_context(printer.each_lane())
+        name = printer.symbol(binding.name)
+        at.out.line(f"{name} = {printer.scalar(binding.value)};")
+        if binding.limit is not None:
+            limit = printer.index(binding.limit)
+            failure = at.failure(at.context.index_failure(binding), name, limit)
+            at.out.line(f"if (SD_UNLIKELY(!sd::wrap({name}, {limit}))) {failure}")
+
+
+# ---- Control flow ----
+
+
+def _source_comment(at: Place, scope: Nest) -> None:
+    outer = scope.enclosing(Nest)
+    if scope.location and not (outer and outer.location and outer.location.line == scope.location.line):
+        at.out.comment(f"{scope.location}: {scope.location.text.strip()}".rstrip(": "))
+
+
+def _branch(at: Place, branch: Branch) -> None:
+    with at.out.block(f"if ({at.printer.scalar(branch.condition)})"):
+        _body(at, branch.then)
+    if not branch.otherwise.structured or branch.otherwise.statements():
+        with at.out.block("else"):
+            _body(at, branch.otherwise)
+
+
+def _loop(at: Place, node: Loop) -> None:
+    _source_comment(at, node)
+    if node.axis is None:
+        with at.out.block("while (true)"):
+            if node.condition is not None:
+                at.out.line(f"if ({prefix('!', at.printer.scalar(node.condition))}) break;")
+            write_scope(at.inside(node), node)
+        return
+    with ExitStack() as blocks:
+        values = node.axis.range
+        if changed := sorted(values.symbols & node.body.uses.assigned):
+            blocks.enter_context(at.out.block())
+            copies = {name: f"{name} at start of {node.id}" for name in changed}
+            for name, copy in copies.items():
+                at.out.line(f"const int64_t {at.printer.symbol(copy)} = {at.printer.symbol(name)};")
+            values = values.substitute({name: sym(copy) for name, copy in copies.items()})
+        blocks.enter_context(loop(at.printer, Axis(node.axis.name, values)))
+        write_scope(at.inside(node), node)
+
+
+def _state_machine(at: Place, body: StateGraph) -> None:
+    """Blocks that branch or cycle freely become labels and jumps."""
+    labels = {block: at.context.names.fresh(block.label or "state") for block in body.blocks}
+    end = at.context.names.fresh("end")
+    for block in body.blocks:
+        with at.out.block(f"{labels[block]}:"):
+            _statement(at, block)
+            for transition in body.transitions_from(block):
+                condition = transition.condition
+                with at.out.block("" if condition is None else f"if ({at.printer.scalar(condition)})"):
+                    for binding in transition.assignments:
+                        _bind(at, binding)
+                    at.out.line(f"goto {labels[transition.target]};")
+            at.out.line(f"goto {end};")
+    at.out.line(f"{end}:;")
+
+
+# ---- Maps ----
+
+
+def _map(at: Place, map_: Map) -> None:
+    schedule = schedule_of(map_)
+    at = at.using(replace(at.printer, facts=facts_at(map_)))
+    _source_comment(at, map_)
+    if schedule.on_gpu:
+        from sdflow.codegen.cuda import emit_kernel
+
+        emit_kernel(map_, at.printer)
+        return
+    if schedule == Schedule.MPI_RANK:
+        raise Unsupported("Maps over MPI ranks have no code here.", map_.nearest_location, "Give it another schedule.")
+    with ExitStack() as blocks:
+        pragma = None
+        if any(isinstance(derivation, Search) for derivation in map_.derived):
+            blocks.enter_context(at.out.block())
+        if schedule == Schedule.CPU_THREAD and map_.params and at.escape is None:
+            at, pragma = blocks.enter_context(parallel_region(at, map_))
+        at = memory.with_shared_buffers(at, map_) if map_.params else at
+        at = blocks.enter_context(accumulating(at, map_))
+        declare_cursors(at.printer, map_)
+        if lanes := lanes_of(map_):
+            _vector_loops(at, lanes)
+        elif pragma:
+            _shared_loops(at, map_, pragma)
+        else:
+            _plain_loops(at, map_, unrolled=schedule == Schedule.UNROLLED)
+
+
+def _nested_loops(blocks: ExitStack, printer: Printer, axes: Sequence[Axis], hint: str = "") -> Printer:
+    for axis in axes:
+        printer = blocks.enter_context(loop(printer, axis, hint))
+    return printer
+
+
+def _plain_loops(at: Place, map_: Map, *, unrolled: bool) -> None:
+    axes, settled = (map_.params, []) if unrolled else clamped(at.printer, map_)
+    trips, sums = blocking(at, map_) if axes and not unrolled and not axes[-1].range.descends else (0, [])
+    with ExitStack() as blocks:
+        if not axes:
+            blocks.enter_context(at.out.block())
+        hint = "SD_UNROLL " if unrolled else ""
+        at = at.using(_nested_loops(blocks, at.printer, axes[:-1] if sums else axes, hint))
+        if sums:
+            name, values = axes[-1].name, axes[-1].range
+            block = Axis(f"{name} block", replace(values, step=values.step * trips))
+            at = at.using(blocks.enter_context(loop(at.printer, block)))
+            at = blocks.enter_context(in_blocks(at, map_, sums))
+            inside = Range(block.index, minimum(block.index + block.range.step, values.stop), values.step)
+            at = at.using(blocks.enter_context(loop(at.printer, Axis(name, inside))))
+        _iteration(at, map_, settled)
+
+
+def _shared_loops(at: Place, map_: Map, pragma: str) -> None:
+    at.out.line(pragma)
+    with ExitStack() as blocks:
+        at = at.using(_nested_loops(blocks, at.printer, map_.params))
+        if can_fail(at, map_):
+            blocks.callback(at.out.line, f"{at.escape}:;")
+            blocks.enter_context(at.out.block())
+        _iteration(at, map_, ())
+
+
+def _vector_loops(at: Place, lanes: Lanes) -> None:
+    held = [sink for sink in at.sinks.values() if isinstance(sink, Accumulator) and sink.lanes == lanes]
+    with ExitStack() as blocks:
+        printer = _nested_loops(blocks, at.printer, lanes.map.params[:-1])
+        limits = [limit for _, limit in lanes.limits]
+        for register in registers(printer, lanes, limits, apart=any(sink.apart for sink in held)):
+            _iteration(at.using(register), lanes.map, [guard for guard, _ in lanes.limits])
+
+
+def _iteration(at: Place, map_: Map, settled: Collection[Condition]) -> None:
+    header = replace(at.printer, scope=map_)
+    with derived_indices(header, map_, settled) as header:
+        declare_symbols(at, {binding.name for binding in map_.bindings} | map_.body.uses.assigned)
+        for binding in map_.bindings:
+            _bind(at.using(header), binding)
+        write_scope(at.inside(map_), map_)
