@@ -75,7 +75,7 @@ def _check_header(document: Any, name: str) -> None:
     if not isinstance(document, dict) or document.get("format") != spec.FORMAT_NAME:
         raise FileError(f"{name} is not an sdflow graph.", remedy='A graph file holds "format": "sdflow".')
     version = document.get("version")
-    if type(version) not in (int, float) or version < 1:
+    if not isinstance(version, int | float) or version < 1:
         raise FileError(f"{name}: version: Expected the number of the format.", remedy=_RESTORE)
     if version > spec.FORMAT_VERSION:
         raise FileError(

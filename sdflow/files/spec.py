@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
 from typing import TYPE_CHECKING
 
 from sdflow import ir
 from sdflow.errors import SdflowError, Unsupported
-from sdflow.ir.declarations import declared, properties_of
+from sdflow.ir.declarations import declared, per_class, properties_of
 
 if TYPE_CHECKING:
     from sdflow.symbolic import Expr
@@ -80,7 +79,7 @@ def element_types() -> dict[str, type[ir.Element]]:
     return {name: cls for name, cls in (ir.LIBRARY | own).items() if cls not in _ABSTRACT}
 
 
-@cache
+@per_class
 def references(cls: type[ir.Element]) -> tuple[str, ...]:
     """The properties that point at an element owned by another, and so are written as its id."""
     pointing = (name for name, field in properties_of(cls).items() if declared(field.hint).kind == "element")

@@ -6,14 +6,13 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
 from sdflow.errors import Location, SdflowError
 from sdflow.files import spec
 from sdflow.files.spec import SourceLines, UnknownNode
 from sdflow.ir import Element, Graph, StateGraph
-from sdflow.ir.declarations import PARSERS, properties_of
+from sdflow.ir.declarations import PARSERS, per_class, properties_of
 from sdflow.ir.plain import Encoder
 
 _one_line = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
@@ -55,7 +54,7 @@ def _bare(path: str) -> str:
     return re.split(r"[/\\]", path)[-1]
 
 
-@cache
+@per_class
 def _written(cls: type) -> list[tuple[str, Any]]:
     """Names and defaults in the order of writing: the long parts come last."""
     last = ("location", "tensors", *getattr(cls, "CHILDREN", ()), "history", *spec.TEXTS)

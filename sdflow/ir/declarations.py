@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from sdflow.ir.postfix import parse_dtype
 from sdflow.ir.scalar import Scalar
 from sdflow.ir.tensor import Tensor
 from sdflow.symbolic import Condition, Expr, Range, Subset, parse_condition, parse_expr, parse_range, parse_subset
+
+T = TypeVar("T")
 
 PARSERS: dict[Any, Callable[[str], Any]] = {
     Expr: parse_expr,
@@ -89,7 +91,12 @@ def _declared_class(cls: Any) -> Declared:
     )
 
 
-@cache
+def per_class(function: Callable[[Any], T]) -> Callable[[type], T]:
+    """Keep a function's result for each class."""
+    return cache(function)
+
+
+@per_class
 def properties_of(cls: type) -> Mapping[str, Property]:
     """The fields that a dataclass is made from, in order."""
     hints = typing.get_type_hints(cls, localns={"Tensor": Tensor})  # `Scope` cannot import it

@@ -49,7 +49,7 @@ class WrongKind(Misfit):
 
 
 def refuse(data: Any, expected: str) -> NoReturn:
-    found = {dict: "an object", list: "a list"}.get(type(data)) or repr(data)[:60]
+    found = "an object" if isinstance(data, dict) else "a list" if isinstance(data, list) else repr(data)[:60]
     raise WrongKind(f"Expected {expected}, but found {found}.")
 
 
