@@ -32,7 +32,9 @@ extern "C" __global__ void total(const float* x, int n, float* partials, unsigne
 
 extern "C" __global__ void runs(const int* rows, float* out) {
     const int row = rows[blockIdx.x * 32 + threadIdx.x];
-    sd::update_by_runs<Sum>(sd::Lanes<32>(), row < 0 ? nullptr : out + row, 1.0f);
+    sd::Run<Sum> run;
+    if (row >= 0) run.add(out + row, 1.0f);
+    run.finish(sd::Lanes<32>());
 }
 
 extern "C" __global__ void reverse(float* x, bool wait) {

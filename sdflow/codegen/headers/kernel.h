@@ -70,6 +70,32 @@ template <int Count, int Width, class T> SD_DEVICE void store(T* address, const 
     for (int at = 0; at < Count; at += Width) store_aligned<Width * sizeof(T)>(address + at, registers + at);
 }
 
+// ---- Searches ----
+
+// The segment that holds a position. A thread's positions mostly rise, so it gallops on from the last one found.
+template <class Index, class Offset> struct Segment {
+    Index number = 0;
+    Offset start = 1, end = 0;
+
+    SD_DEVICE bool holds(int64_t position) const { return int64_t(start) <= position && position < int64_t(end); }
+
+    SD_DEVICE bool find(const Offset* offsets, int64_t stride, Index first, Index stop, int64_t position) {
+        const bool known = first <= number && number < stop;
+        if (known && holds(position)) return true;
+        if (first >= stop) return false;
+        if (known && start <= end && int64_t(end) <= position) {
+            first = min(number + 1, stop - 1);
+            Index reach = 1;
+            while (reach < stop - first && int64_t(offsets[(first + reach) * stride]) <= position)
+                first += reach, reach = min(reach, Index(1) << 29) * 2;
+            stop = first + min(reach, stop - first);
+        }
+        number = search(offsets, stride, first, stop, position);
+        start = offsets[number * stride], end = offsets[(number + 1) * stride];
+        return holds(position);
+    }
+};
+
 // ---- Updates ----
 
 template <class T> SD_DEVICE bool same_bits(T a, T b) {
@@ -141,6 +167,31 @@ template <class Op, class T> struct Combiner {
 };
 
 // ---- Reductions ----
+
+// The total of one thread's values. What is constant in them, such as a count, stays constant in a tree.
+template <class Op, int Count, class T> SD_DEVICE T pairwise(const T* values) {
+    if constexpr (Count == 1) return values[0];
+    else return Op::combine(pairwise<Op, Count / 2>(values), pairwise<Op, Count - Count / 2>(values + Count / 2));
+}
+
+// The same for argmax and argmin over evenly rising indices, in three instructions a value.
+template <bool Greatest, int Count, class V> SD_DEVICE tuple<V, int64_t> first_extreme(const tuple<V, int64_t>* pairs) {
+    using Wide = choose<is_narrow<V>, float, V>;
+    Wide values[Count], best;
+#pragma unroll
+    for (int at = 0; at < Count; at++) {
+        values[at] = cast<Wide>(pairs[at].f0);
+        best = at == 0 ? values[0] : Greatest ? maximum(best, values[at]) : minimum(best, values[at]);
+    }
+    int found = Count - 1;
+#pragma unroll
+    for (int at = Count - 2; at >= 0; at--) found = values[at] == best ? at : found;
+    if (__builtin_expect(best != best, false)) {
+#pragma unroll
+        for (int at = Count - 2; at >= 0; at--) found = values[at] != values[at] ? at : found;
+    }
+    return {cast<V>(best), pairs[0].f1 + found * (pairs[1].f1 - pairs[0].f1)};
+}
 
 // The total of `Width` neighbouring lanes, in the first of them.
 template <class Op, int Width, class T> SD_DEVICE T total_of_lanes(unsigned lanes, T value) {
@@ -237,20 +288,35 @@ SD_DEVICE void gather_to_shared(Team block, T* totals, const T* partials, int64_
     fold_rows<Op, groups, Count>(block, totals);
 }
 
-// Updates `*element` with each lane's value, by one atomic operation for each run of lanes with the same element.
-template <class Op, int Size, class T> SD_DEVICE void update_by_runs(Lanes<Size> team, T* element, T value) {
-    const int lane = team.rank();
-    const uint64_t key = reinterpret_cast<uint64_t>(element);
-    const bool first = shuffle<Size>(team.lanes(), key, lane + Size - 1) != key || lane == 0;
-    bool closed = shuffle_down<Size>(team.lanes(), first, 1) || lane == Size - 1;  // `value` reaches the run's end
-#pragma unroll
-    for (int distance = 1; distance < Size; distance *= 2) {
-        const T further = shuffle_down<Size>(team.lanes(), value, distance);
-        const bool further_closed = shuffle_down<Size>(team.lanes(), closed, distance);
-        if (!closed) value = Op::combine(value, further), closed = further_closed;
+// Atomic updates, of which those in a row to the same element become one: first in each thread, then across lanes.
+template <class Op> struct Run {
+    using T = typename Op::Value;
+    T* element = nullptr;
+    T value = Op::identity();
+
+    SD_DEVICE void add(T* next, T more) {
+        if (next == element) {
+            value = Op::combine(value, more);
+            return;
+        }
+        if (element) Op::atomic(element, value);
+        element = next, value = more;
     }
-    if (first && element) Op::atomic(element, value);
-}
+
+    template <int Size> SD_DEVICE void finish(Lanes<Size> team) {
+        const int lane = team.rank();
+        const uint64_t key = reinterpret_cast<uint64_t>(element);
+        const bool first = shuffle<Size>(team.lanes(), key, lane + Size - 1) != key || lane == 0;
+        bool closed = shuffle_down<Size>(team.lanes(), first, 1) || lane == Size - 1;  // `value` reaches the run's end
+#pragma unroll
+        for (int distance = 1; distance < Size; distance *= 2) {
+            const T further = shuffle_down<Size>(team.lanes(), value, distance);
+            const bool further_closed = shuffle_down<Size>(team.lanes(), closed, distance);
+            if (!closed) value = Op::combine(value, further), closed = further_closed;
+        }
+        if (first && element) Op::atomic(element, value);
+    }
+};
 
 #if !defined(__CUDACC__) || __CUDA_ARCH__ >= 900
 // The blocks of a cluster. None may touch another's shared memory before it knows that the other has started.

@@ -1,0 +1,139 @@
+"""What a kernel may not do. Whatever passes here can be emitted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sdflow.analysis.gpu.barriers import is_replicated
+from sdflow.analysis.gpu.layout import Layout, layout
+from sdflow.analysis.gpu.parts import Part
+from sdflow.analysis.gpu.stages import BlockStage
+from sdflow.errors import Refusal
+from sdflow.ir import Allocate, Device, Element, Map, Schedule, StateGraph, Storage, Swap, title
+
+_HARDWARE_BARRIERS = 16
+
+
+def gpu_problems(kernel: Map) -> Iterator[Refusal]:
+    """Why an outermost GPU map cannot become a kernel. Races and the nesting of schedules are checked elsewhere."""
+    foreign = [*_foreign_elements(kernel), *_foreign_tensors(kernel)]
+    yield from foreign
+    if foreign:
+        return
+    plan = layout(kernel)
+    yield from plan.homes.problems
+    if not plan.homes.problems:
+        yield from dict.fromkeys(plan.reductions.problems)
+        yield from _lost_writes(plan)
+    yield from _unbounded_tensors(plan)
+    yield from _unordered_blocks(plan)
+    yield from _device_limits(plan, kernel.graph.device if kernel.graph else Device())
+
+
+def _refusal(element: Element, reason: str, remedy: str) -> Refusal:
+    return Refusal(reason, element.nearest_location, remedy=remedy, element_ids=(element.id,))
+
+
+def _foreign_elements(kernel: Map) -> Iterator[Refusal]:
+    for element in kernel.walk():
+        if isinstance(element, StateGraph) and not element.structured:
+            reason = "The states of a kernel branch or form a cycle, so its barriers cannot be placed."
+            yield _refusal(element, reason, "Raise them to loops and branches first.")
+        elif isinstance(element, Allocate | Swap):
+            yield _refusal(element, f"A kernel cannot run `{title(element)}`.", "Move it out of the map.")
+
+
+def _foreign_tensors(kernel: Map) -> Iterator[Refusal]:
+    """A kernel reaches global memory, and is given the values of the host's scalars."""
+    for name in sorted(kernel.uses.tensors):
+        tensor = kernel.tensor(name)
+        by_value = tensor.ndim == 0 and name not in kernel.uses.changes and tensor.storage != Storage.GPU_SHARED
+        if tensor.storage != Storage.GPU_GLOBAL and not by_value:
+            reason = f"The kernel `{title(kernel)}` cannot reach {name}, a {tensor.storage} tensor from outside it."
+            yield _refusal(kernel, reason, "Store it as gpu_global, as GpuOffload does, or declare it in the map.")
+
+
+def _lost_writes(plan: Layout) -> Iterator[Refusal]:
+    """A plain write changes one copy of a tensor, so it must stand where all copies are written alike."""
+    for use in plan.kernel.accesses:
+        tensor = use.part.tensor(use.tensor)
+        if use.mode != "write" or tensor.storage == Storage.GPU_GLOBAL:
+            continue
+        for part in use.part.up_to(plan.homes.home(use)):
+            if plan.homes.divides_copies(part, tensor):
+                of_threads = part in plan.teams.over_threads
+                yield use.part.refusal(
+                    f"`{title(use.part.statement)}` writes {tensor.name} from one {'thread' if of_threads else 'block'} "
+                    f"of `{title(part.statement)}`, but each has its own {tensor.storage} copy.",
+                    f"Store it as {'gpu_shared' if of_threads else 'gpu_global'}, or name its owner dimensions.",
+                )
+                break
+
+
+def _unbounded_tensors(plan: Layout) -> Iterator[Refusal]:
+    for (owner, name), piece in plan.homes.slices.items():
+        if piece.size is None:
+            yield owner.refusal(
+                f"The size of {name} has no bound that is known when its kernel is launched.",
+                "Give it a shape in the graph's symbols, or keep this map on the host.",
+            )
+
+
+def _unordered_blocks(plan: Layout) -> Iterator[Refusal]:
+    """Several blocks run the code around an inner block map. Only the blocks of a cluster can wait for one another."""
+    teams = plan.teams
+    for axis in teams.over_grid:
+        inner = next((child for child in axis.children if child in teams.over_grid), None)
+        if inner is not None and teams.blocks_of(axis) != 1:
+            yield from _unordered_before(plan, axis, inner)
+    for part in teams.over_threads:
+        replicator = teams.replicator(part)
+        if replicator and not any(map(plan.roles.by_first_block, part.up_to(replicator))):
+            shared = [use.tensor for use in part.accesses if use.mode != "read" and not is_replicated(use, replicator)]
+            if name := next((name for name in shared if any(u.mode == "read" for u in part.accesses_to(name))), None):
+                yield _unordered(part, name, replicator)
+
+
+def _unordered_before(plan: Layout, axis: Part, inner: Part) -> Iterator[Refusal]:
+    before = axis.children[: axis.children.index(inner)]
+    early = [*axis.own_accesses, *(use for part in before for use in part.accesses)]
+    gathered = [s.tensor.name for s in plan.stages(inner) if isinstance(s, BlockStage) and s.finish == "last_block"]
+    for use in early:
+        if use.part.tensor(use.tensor).storage != Storage.GPU_GLOBAL:
+            continue
+        later = [] if use.tensor in gathered else inner.accesses_to(use.tensor)
+        others = [other for other in early if other.tensor == use.tensor and not _same_block(plan, use.part, other.part)]
+        if any("read" != use.mode or "read" != other.mode for other in later + others):
+            yield _unordered(use.part, use.tensor, axis)
+            return
+
+
+def _same_block(plan: Layout, *parts: Part) -> bool:
+    return all(any(map(plan.roles.by_first_block, part.up_to(None)[1:])) for part in parts)
+
+
+def _unordered(part: Part, tensor: str, outer: Part) -> Refusal:
+    return part.refusal(
+        f"Several blocks run each iteration of `{title(outer.statement)}`, and they cannot wait for one another "
+        f"between `{title(part.statement)}` and another use of {tensor}.",
+        "Give the statement a kernel of its own with FissionMap, or do not spread the inner map over blocks.",
+    )
+
+
+def _device_limits(plan: Layout, device: Device) -> Iterator[Refusal]:
+    kernel = plan.kernel
+    least = kernel.facts_outside.bounds(plan.shared_bytes)[0]
+    if least is not None and least > device.shared_bytes_per_block:
+        yield kernel.refusal(
+            f"A block needs {least} bytes of shared memory, but the {device.name} has {device.shared_bytes_per_block}.",
+            "Use smaller tiles, or store a tensor as gpu_global.",
+        )
+    if kernel.schedule == Schedule.GPU_CLUSTER and device.blocks_per_cluster == 1:
+        yield kernel.refusal(f"The {device.name} has no clusters.", "Schedule the map as gpu_block.")
+    for part, first in plan.first_barriers.items():
+        if first + plan.teams.count(part) > _HARDWARE_BARRIERS:
+            yield part.refusal(
+                f"Each of the {plan.teams.count(part)} teams of warps in `{title(part.statement)}` needs a barrier, "
+                f"but the block has only {_HARDWARE_BARRIERS - first} left.",
+                "Give a block fewer iterations of this map, or its inner maps at most 32 threads.",
+            )

@@ -1,0 +1,89 @@
+"""The stages that an update passes through on its way to a tensor.
+
+A stage covers one statement, its root, which only updates the tensor, and always with the same combiner. Inside, the
+updates go to private accumulators that start at the identity. Afterwards these are combined and applied. An accumulator
+that still holds the identity is not applied, so idle threads and skipped iterations never touch the tensor.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from sdflow.analysis.gpu.parts import Part
+from sdflow.ir import Axis, Combiner, Storage, Tensor
+from sdflow.symbolic import Expr
+
+
+@dataclass(frozen=True, eq=False)
+class BlockStage:
+    """Each block has a copy of the tensor, or of the box at `origin`. `copy` gives its shape and storage.
+
+    finish  cluster     the blocks exchange their copies through distributed shared memory
+            last_block  they go to scratch, and the last block to finish combines them
+            atomic      each block applies its own
+    atomic  other blocks or clusters apply theirs to the same elements
+    """
+
+    root: Part
+    tensor: Tensor
+    combiner: Combiner
+    copy: Tensor
+    origin: tuple[Expr, ...] | None
+    finish: Literal["cluster", "last_block", "atomic"]
+    atomic: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.copy.size.offset
+
+    @property
+    def in_registers(self) -> bool:
+        return self.copy.storage == Storage.REGISTER
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """A parameter of a map inside a stage, with `count` values. Without an axis: the unit that runs the map."""
+
+    part: Part
+    axis: Axis | None
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class ThreadStage:
+    """Each thread has accumulators in registers.
+
+    finish  replicas  one for each element of a register tensor, whose every copy then takes the team's totals
+            own       one for each value of `slots`; the thread applies them itself
+            team      likewise, but they are totalled over the team first
+            table     likewise, but through shared memory, over the threads that have the same `kept` coordinates
+            runs      one, for the element last updated; at the end neighbours with the same element total theirs
+
+    `indices` are in the parameters of `kept` and `slots`. `threads` are the thread maps around the updates.
+    """
+
+    root: Part
+    tensor: Tensor
+    combiner: Combiner
+    finish: Literal["replicas", "own", "team", "table", "runs"]
+    size: int = 1
+    indices: tuple[Expr, ...] = ()
+    threads: tuple[Part, ...] = ()
+    slots: tuple[Coordinate, ...] = ()
+    kept: tuple[Coordinate, ...] = ()
+    reduced: tuple[Coordinate, ...] = ()
+    atomic: bool = False
+
+    @property
+    def rows(self) -> int:
+        return math.prod(coordinate.count for coordinate in self.reduced)
+
+    @property
+    def columns(self) -> int:
+        return math.prod(coordinate.count for coordinate in self.kept) * self.size
+
+
+Stage: TypeAlias = BlockStage | ThreadStage

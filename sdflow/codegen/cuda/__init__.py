@@ -1,0 +1,31 @@
+"""CUDA kernels and their launches. `analysis.gpu` decides what a kernel does; this package writes it down."""
+
+from __future__ import annotations
+
+from sdflow.analysis.gpu.layout import layout
+from sdflow.codegen.context import Context
+from sdflow.codegen.cuda.cursor import Cursor
+from sdflow.codegen.cuda.function import Function
+from sdflow.codegen.cuda.statements import write_body
+from sdflow.codegen.printing import Printer
+from sdflow.codegen.writer import Source
+from sdflow.ir import Map
+
+__all__ = ["device_source", "emit_kernel"]
+
+
+def emit_kernel(kernel: Map, host: Printer) -> None:
+    """Add the kernel of an outermost GPU map to the module, and write its launch where `host` stands."""
+    with host.context.device.at(kernel.id):
+        function = Function(layout(kernel), host)
+        with function.definition():
+            write_body(Cursor.at_start(function), [function.layout.kernel])
+    function.launch()
+
+
+def device_source(context: Context) -> Source:
+    """The text of all the module's kernels."""
+    includes = [f'#include "{header}"\n' for header in ("kernel.h", *sorted(context.headers & {"complex.h"}))]
+    kernels = context.device.render()
+    elements = {line + len(includes): element for line, element in kernels.elements.items()}
+    return Source("".join(includes) + kernels.text, elements)

@@ -1,0 +1,49 @@
+"""Combiners as the structs that the reductions of kernel.h take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sdflow.analysis.gpu.reductions import has_atomic
+from sdflow.codegen.printing import Printer
+from sdflow.codegen.spelling import Code, ctype
+from sdflow.codegen.writer import Writer
+from sdflow.ir import Combiner, DType
+from sdflow.ir.dtypes import fields_of
+
+
+class Combiners:
+    """Defines each of a kernel's combiners when it is first named."""
+
+    def __init__(self, printer: Printer, out: Writer) -> None:
+        self._printer = replace(printer, out=out)
+        self._names: dict[Combiner, str] = {}
+
+    def __getitem__(self, combiner: Combiner) -> str:
+        if combiner not in self._names:
+            self._names[combiner] = self._printer.context.names.fresh(combiner.name.title().replace("_", ""))
+            self._define(self._names[combiner], combiner)
+        return self._names[combiner]
+
+    def _define(self, name: str, combiner: Combiner) -> None:
+        printer, out, dtype = self._printer, self._printer.out, combiner.dtype
+        assert combiner.identity is not None
+        same = " && ".join(f"sd::same_bits(a{path}, identity(){path})" for path in _members(dtype))
+        out.line()
+        with out.block(f"struct {name} : sd::Combiner<{name}, {ctype(dtype)}>", ";"):
+            with out.block("static SD_DEVICE Value identity()"):
+                out.line(f"return {printer.scalar(combiner.identity)};")
+            with out.block("static SD_DEVICE Value combine(Value a, Value b)"):
+                out.line(f"return {printer.scalar(combiner.combined(Code('a', dtype), Code('b', dtype)))};")
+            out.line(f"static SD_DEVICE bool is_identity(Value a) {{ return {same}; }}")
+            if has_atomic(combiner):
+                out.line(f"static SD_DEVICE void atomic(Value* a, Value b) {{ sd::atomic_{combiner.operator}(a, b); }}")
+
+
+def _members(dtype: DType) -> Iterator[str]:
+    """The way to each number in a value. Padding between them holds anything."""
+    if not fields_of(dtype):
+        yield ""
+    for position, member in enumerate(fields_of(dtype)):
+        yield from (f".f{position}{path}" for path in _members(member))

@@ -1,0 +1,288 @@
+"""A place in a kernel's text, and all that the names of the graph mean there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sdflow.analysis.gpu.layout import Layout
+from sdflow.analysis.gpu.parts import Part
+from sdflow.codegen.cuda.function import Function
+from sdflow.codegen.cuda.intervals import Interval, interval, stays_narrow
+from sdflow.codegen.printing import Printer
+from sdflow.codegen.spelling import Code, Tightness, ctype
+from sdflow.ir import WARP_SIZE, Aligned, DType, Graph, Load, Storage, Swap, Tensor
+from sdflow.symbolic import ZERO, Condition, Expr, ExprLike, at_least, at_most, expr, sym
+from sdflow.symbolic.expr import Atom
+
+WIDEST_ACCESS = 16
+
+
+@dataclass(frozen=True)
+class Variable:
+    """An integer of the kernel. `values` may be narrower than its type, once a guard has passed."""
+
+    text: str
+    values: Interval
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a tensor's elements are: in the variable `name`, or at an offset from it.
+
+    `storage` is the memory behind it, and `alignment` the bytes that offset zero is aligned to.
+    Updates go through the `sd::Run` named `run`, if there is one.
+    """
+
+    name: str
+    dtype: DType
+    storage: Storage
+    offset: Callable[[tuple[Expr, ...]], Expr] | None = None
+    alignment: int = 1
+    run: str = ""
+
+    @property
+    def pointer(self) -> str:
+        return self.name if self.offset else f"&{self.name}"
+
+    def at(self, position: object) -> str:
+        return f"{self.name}[{position}]" if self.offset else self.name
+
+
+@dataclass(frozen=True)
+class Team:
+    """The threads that run the code here. `rank` counts within it, and `ordinal` among a block's teams."""
+
+    size: int
+    rank: Expr = ZERO
+    ordinal: Expr = ZERO
+    name: str = "sd::Lanes<1>()"
+
+
+@dataclass
+class Label:
+    """The end of a statement, which is written only if something jumps there."""
+
+    hint: str
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Cursor(Printer):
+    """held      the elements that are already in variables
+    diverted  the assignments whose values go to a variable for now
+    labels    where each region ends
+    escape    where a failure jumps: past no barrier at which a thread that did not fail may wait
+    """
+
+    function: Function
+    variables: Mapping[str, Variable]
+    places: Mapping[str, Place]
+    held: Mapping[Load, Code]
+    diverted: Mapping[Part, str]
+    labels: Mapping[object, Label]
+    escape: Label
+    team: Team = Team(1)
+    thread: Expr = ZERO
+    block: Expr = ZERO
+    block_in_launch: Expr = ZERO
+    cluster: str = ""
+    in_first_block: bool = False
+
+    @classmethod
+    def at_start(cls, function: Function) -> Cursor:
+        host, teams = function.host, function.layout.teams
+        out, fresh = host.context.device, host.context.names.fresh
+        here = cls(host.context, out, host.scope, host.facts, function, {}, {}, {}, {}, {}, Label("end"))
+        here = here.placing(dict(_outer_places(function)))
+        here, rank = here.builtin("thread", "threadIdx.x", teams.threads - 1)
+        here, block = here.builtin("block", "blockIdx.x", min(here.interval(function.blocks_a_launch).high, 2**31) - 1)
+        here = replace(here, thread=rank, block=block, block_in_launch=block)
+        if function.first_block:
+            values = Interval(0, here.interval(teams.blocks).high).meet(Interval.of(0, None))
+            name = here.context.names[function.first_block]
+            function.parameter(name, values.ctype, f"{values.ctype}({name})")
+            here = here.knowing(function.first_block, Variable(name, values))
+            here, number = here.let("block", block + sym(function.first_block), values)
+            here = replace(here, block=number)
+        here = here.assuming(at_most(here.block, teams.blocks - 1))
+        if teams.cluster > 1:
+            here = replace(here, cluster=fresh("cluster"))
+            out.line(f"sd::Cluster<{teams.cluster}> {here.cluster};")
+        return here.in_team("all", teams.threads, rank, ZERO, f"sd::Block<{teams.threads}>{{}}")
+
+    @property
+    def layout(self) -> Layout:
+        return self.function.layout
+
+    def fresh(self, hint: str) -> str:
+        return self.context.names.fresh(hint)
+
+    def placing(self, places: Mapping[str, Place]) -> Self:
+        return replace(self, places={**self.places, **places})
+
+    def in_team(self, hint: str, size: int, rank: Expr, ordinal: Expr, value: str = "") -> Self:
+        name = self.fresh(hint)
+        self.out.define(name, f"const auto {name} = {f'sd::Lanes<{size}>{{}}' if size <= WARP_SIZE else value};")
+        return replace(self, team=Team(size, rank, ordinal, name))
+
+    # ---- Integers, in 32 bits wherever that is enough ----
+
+    def values_of(self, name: str) -> Interval:
+        variable = self.variables.get(name)
+        return variable.values if variable else Interval.of(*self.function.host.facts.bounds(sym(name)))
+
+    def interval(self, value: Expr) -> Interval:
+        return interval(value, self.values_of)
+
+    def symbol(self, name: str) -> str:
+        if not name.isidentifier():
+            return name  # a conversion that `polynomial` wrote
+        if name in self.variables:
+            return self.variables[name].text
+        text, kind = self.context.names[name], self.values_of(name).ctype
+        return self.function.parameter(text, kind, f"{kind}({self.function.host.index(sym(name))})")
+
+    def polynomial(self, value: Expr) -> Code:
+        if not stays_narrow(value, self.values_of):
+            value = Expr({tuple(map(self._widened, atoms)): factor for atoms, factor in value.terms})
+        return super().polynomial(value)
+
+    def _widened(self, atom: Atom) -> Atom:
+        if isinstance(atom, str) and not self.values_of(atom).is_narrow:
+            return atom
+        return f"int64_t({super().polynomial(Expr({(atom,): 1}))})"
+
+    def knowing(self, name: str, variable: Variable) -> Self:
+        here = replace(self, variables={**self.variables, name: variable})
+        low, high = variable.values
+        bounds = [at_least(sym(name), low)] * (low > -(2**62)) + [at_most(sym(name), high)] * (high < 2**62)
+        return here.assuming(*bounds)
+
+    def define(self, name: str, value: Expr, values: Interval | None = None) -> Self:
+        """Declares a symbol of the graph. `values` is what else is known of it."""
+        known = self.interval(value).meet(values or Interval.of(None, None))
+        text = self.context.names[name]
+        self.out.define(text, f"const {known.ctype} {text} = {self.index(value)};")
+        return self.knowing(name, Variable(text, known))
+
+    def let(self, hint: str, value: Expr, values: Interval | None = None) -> tuple[Self, Expr]:
+        """A value under a new name, unless it is as short as one."""
+        if value.is_constant or value.name:
+            return self, value
+        name = self.function.namer.fresh(hint)
+        return self.define(name, value, values), sym(name)
+
+    def builtin(self, hint: str, text: str, highest: int) -> tuple[Self, Expr]:
+        if highest <= 0:
+            return self, ZERO
+        name = self.function.namer.fresh(hint)
+        variable = Variable(self.context.names[name], Interval(0, highest))
+        self.out.define(variable.text, f"const int {variable.text} = {text};")
+        return self.knowing(name, variable), sym(name)
+
+    # ---- Control ----
+
+    def holds(self, condition: Condition) -> bool:
+        low, high = self.interval(condition.value)
+        if low == high or (condition.relation == ">=" and (low >= 0 or high < 0)):
+            return Condition(expr(low), condition.relation).holds({})
+        return self.facts.proves(condition)
+
+    def test(self, conditions: Sequence[Condition]) -> str:
+        """The conditions that are not known to hold, as one test; empty if there are none."""
+        open_ = [condition for condition in dict.fromkeys(conditions) if not self.holds(condition)]
+        return " && ".join(str(self.condition(condition)) for condition in open_)
+
+    @contextmanager
+    def when(self, *conditions: Condition) -> Iterator[Self]:
+        if test := self.test(conditions):
+            with self.out.block(f"if ({test})"):
+                yield self.assuming(*conditions)
+        else:
+            yield self
+
+    @contextmanager
+    def counting(
+        self, name: str, start: ExprLike, stop: ExprLike, step: ExprLike = 1, pragma: str = ""
+    ) -> Iterator[Self]:
+        """A loop over a symbol. It descends if the step is a negative constant."""
+        start, stop, step = expr(start), expr(stop), expr(step)
+        descends = step.is_constant and step.offset < 0
+        first, end = self.interval(start), self.interval(stop)
+        values = Interval(min(end.low + 1, first.high), first.high) if descends else Interval(first.low, end.high - 1)
+        values = Interval(values.low, max(values)).meet(Interval.of(None, None))
+        reach = first.hull(end).hull(self.interval(stop + step))
+        text, limit = self.context.names[name], self.index(stop).binding(Tightness.SUM)
+        advance = f"{text}++" if step == 1 else f"{text} += {self.index(step)}"
+        head = f"for ({reach.ctype} {text} = {self.index(start)}; {text} {'>' if descends else '<'} {limit}; {advance})"
+        if pragma:
+            self.out.line(f"#pragma {pragma}")
+        with self.out.block(head):
+            bounds = (at_most(sym(name), start), at_least(sym(name), stop + 1))
+            if not descends:
+                bounds = (at_least(sym(name), start), at_most(sym(name), stop - 1))
+            yield self.knowing(name, Variable(text, values)).assuming(*bounds)
+
+    @contextmanager
+    def over(self, hint: str, start: ExprLike, stop: int, step: int = 1, pragma: str = "") -> Iterator[tuple[Self, Expr]]:
+        """A loop over a new symbol, or just its one trip."""
+        if expr(start) == 0 and stop == 1:
+            yield self, ZERO
+            return
+        name = self.function.namer.fresh(hint)
+        with self.counting(name, start, stop, step, pragma) as inside:
+            yield inside, sym(name)
+
+    @contextmanager
+    def ending_at(self, label: Label) -> Iterator[None]:
+        """Code that a jump to the label leaves. Only then does it need braces."""
+        before = self.out.reserve()
+        yield
+        if label.name:
+            before.line("{")
+            self.out.line(f"}} {label.name}:;")
+
+    def jump(self, label: Label) -> str:
+        label.name = label.name or self.fresh(label.hint)
+        return f"goto {label.name};"
+
+    def fail(self, number: int, *values: object) -> None:
+        self.out.line(f"sd::fail({', '.join(map(str, (self.function.fault(), number, *values)))});")
+        self.out.line(self.jump(self.escape))
+
+    # ---- Elements ----
+
+    def element(self, element: Load) -> Code:
+        return self.held.get(element) or self.stored(element)
+
+    def stored(self, element: Load) -> Code:
+        place = self.places[element.tensor]
+        return Code(place.at(self.index(place.offset(element.indices))) if place.offset else place.name, place.dtype)
+
+
+def _outer_places(function: Function) -> Iterator[tuple[str, Place]]:
+    """The tensors that the kernel is given."""
+    host, layout = function.host, function.layout
+    uses = layout.kernel.uses
+    # Across a barrier, the compiler would keep in a register what it was told no other pointer can change.
+    alone = not (layout.barriers.before or layout.barriers.opening or layout.reductions.stages or layout.reductions.atomic)
+    for tensor in map(host.scope.tensor, sorted(uses.tensors)):
+        name, kind = host.context.names[tensor.name], ctype(tensor.dtype)
+        if tensor.storage != Storage.GPU_GLOBAL:
+            function.parameter(name, f"const {kind}", str(host.element(tensor[()])))
+            yield tensor.name, Place(name, tensor.dtype, Storage.REGISTER)
+            continue
+        written = tensor.name in uses.changes
+        function.parameter(name, f"{'' if written else 'const '}{kind}*{' __restrict__' * (alone or not written)}", name)
+        yield tensor.name, Place(name, tensor.dtype, tensor.storage, tensor.offset, _alignment(tensor, host.context.graph))
+
+
+def _alignment(tensor: Tensor, graph: Graph) -> int:
+    swapped = {name for swap in graph.all(Swap) for name in (swap.first, swap.second)}
+    arguments = [name for name in graph.arguments if name == tensor.name or {name, tensor.name} <= swapped]
+    promises = [assumption for assumption in graph.assumptions if isinstance(assumption, Aligned)]
+    known = (max((a.bytes & -a.bytes for a in promises if a.tensor == name), default=1) for name in arguments)
+    return min(known, default=WIDEST_ACCESS)

@@ -1,0 +1,195 @@
+"""The start of an iteration: its parameters, derived indices, guards, bindings and tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from sdflow.analysis.gpu.parts import Part
+from sdflow.analysis.gpu.storage import Slice
+from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place, Variable
+from sdflow.codegen.cuda.intervals import ANY, Interval
+from sdflow.codegen.indices import guards, within
+from sdflow.codegen.spelling import ctype
+from sdflow.ir import Axis, Binding, Fuse, Index, Map, Nest, Search, Split, Storage
+from sdflow.symbolic import Expr, equal, product, sym
+
+
+def unravel(position: Expr, lengths: Sequence[Expr | int]) -> list[Expr]:
+    """The coordinates of a position, the last one fastest. The first is not wrapped."""
+    quotients = [position // product(lengths[at + 1 :]) for at in range(len(lengths))]
+    return [quotient % lengths[at] if at else quotient for at, quotient in enumerate(quotients)]
+
+
+def in_scope(here: Cursor, part: Part) -> Cursor:
+    assert isinstance(part.statement, Nest)
+    return replace(here, scope=part.statement)
+
+
+def values_in(here: Cursor, axis: Axis) -> Interval:
+    start, stop = here.interval(axis.range.start), here.interval(axis.range.stop)
+    return Interval(stop.low + 1, start.high) if axis.range.descends else Interval(start.low, stop.high - 1)
+
+
+def define_axis(here: Cursor, axis: Axis, value: Expr) -> Cursor:
+    """Declares an index whose value is known to lie in its range."""
+    return here.define(axis.name, value, values_in(here, axis)).assuming(*within(axis.index, axis.range))
+
+
+def at_position(here: Cursor, part: Part, position: Expr) -> Cursor:
+    """Declares the parameters of the iteration with this number."""
+    for axis, coordinate in zip(part.params, unravel(position, part.lengths), strict=True):
+        here = define_axis(here, axis, axis.range.at(coordinate))
+    return here
+
+
+@contextmanager
+def in_order(here: Cursor, part: Part, pragma: str = "") -> Iterator[Cursor]:
+    """A loop for each parameter of a map."""
+    with ExitStack() as loops:
+        for axis in part.params:
+            values = axis.range
+            here = loops.enter_context(here.counting(axis.name, values.start, values.stop, values.step, pragma))
+        if not part.params:
+            loops.enter_context(here.out.block())
+        yield here
+
+
+@contextmanager
+def deriving(here: Cursor, part: Part, *, guarded: bool = True, searching: bool = True) -> Iterator[Cursor]:
+    """Declares a map's derived indices, and skips what follows if one is out of range."""
+    with ExitStack() as blocks:
+        for derivation in part.map.derived:
+            if isinstance(derivation, Search):
+                here = blocks.enter_context(search(here, part, derivation)) if searching else here
+            else:
+                here = derive(blocks.enter_context(here.when(*guards(derivation))) if guarded else here, derivation)
+        yield in_scope(here, part)
+
+
+def derive(here: Cursor, derivation: Split | Fuse) -> Cursor:
+    for axis, value in zip(derivation.axes, derivation.values, strict=True):
+        here = define_axis(here, axis, value)
+        if isinstance(derivation, Split):
+            here = here.assuming(equal(axis.index, value))
+    return here
+
+
+@contextmanager
+def search(here: Cursor, part: Part, derivation: Search) -> Iterator[Cursor]:
+    """A thread starts from the segment that it found last, unless the offsets may have changed since."""
+    offsets, axis = here.places[derivation.offsets], derivation.axis
+    numbers = part.tensor(derivation.offsets).layout[0], axis.range.start, axis.range.stop, sym(derivation.source)
+    found = here.interval(axis.range.start).hull(here.interval(axis.range.stop)).meet(ANY)
+    fixed = part.owner(derivation.offsets) is None and derivation.offsets not in here.layout.kernel.uses.changes
+    segment, name = here.fresh(f"segment_{axis.name}"), here.context.names[axis.name]
+    (here.function.prologue if fixed else here.out).line(f"sd::Segment<{found.ctype}, {ctype(offsets.dtype)}> {segment};")
+    with here.out.block(f"if ({segment}.find({offsets.name}, {', '.join(str(here.index(n)) for n in numbers)}))"):
+        here.out.define(name, f"const {found.ctype} {name} = {segment}.number;")
+        yield here.knowing(axis.name, Variable(name, found)).assuming(*within(axis.index, axis.range))
+
+
+def enter(here: Cursor, part: Part) -> Cursor:
+    """What follows a scope's indices: its bindings, and then its tensors."""
+    here = in_scope(here, part)
+    if isinstance(part.statement, Map):
+        for binding in part.statement.bindings:
+            here = _declare(here, binding.name, [binding])
+            bind(here, binding)
+        later: dict[str, list[Binding]] = {}
+        for binding in _bindings_below(part):
+            later.setdefault(binding.name, []).append(binding)
+        for name, bindings in later.items():
+            if name not in part.statement.indices:
+                here = _declare(here, name, bindings)
+    slices = here.layout.homes.slices
+    return here.placing({tensor.name: _place(here, part, slices[part, tensor.name]) for tensor in part.tensors})
+
+
+# ---- Bindings ----
+
+
+def _bindings_below(part: Part) -> Iterator[Binding]:
+    for child in part.children:
+        if isinstance(child.statement, Binding):
+            yield child.statement
+        elif not isinstance(child.statement, Map):
+            yield from _bindings_below(child)
+
+
+def _declare(here: Cursor, name: str, bindings: list[Binding]) -> Cursor:
+    values = reduce(Interval.hull, (_values(here, binding, name) for binding in bindings))
+    here.out.line(f"{values.ctype} {here.context.names[name]};")
+    return here.knowing(name, Variable(here.context.names[name], values))
+
+
+def _values(here: Cursor, binding: Binding, name: str) -> Interval:
+    def known(value: Expr) -> Interval:
+        unbound = (value.symbols & here.layout.kernel.names) - here.variables.keys()
+        return ANY if unbound or name in value.symbols else here.interval(value).meet(ANY)
+
+    value = binding.value
+    if binding.limit is not None:
+        return Interval(0, max(known(binding.limit).high - 1, 0))
+    if isinstance(value, Index):
+        return known(value.value)
+    limits = np.iinfo(np.uint8 if value.dtype.kind == "b" else value.dtype)
+    values = Interval(limits.min, limits.max) if limits.max < 2**63 else ANY
+    for load in value.loads if value.loads == [value] else ():
+        if (allowed := here.scope.tensor(load.tensor).facts.within if here.scope.owner_of(load.tensor) else None):
+            values = values.meet(known(allowed.start).hull(known(allowed.stop)))
+    return values
+
+
+def bind(here: Cursor, binding: Binding) -> None:
+    name, value = here.symbol(binding.name), here.scalar(binding.value)
+    if binding.limit is None:
+        here.out.line(f"{name} = {value};")
+        return
+    index, limit = here.fresh("index"), here.index(binding.limit)
+    here.out.line(f"{'uint64_t' if value.dtype == np.uint64 else 'int64_t'} {index} = {value};")
+    with here.out.block(f"if (!sd::wrap({index}, int64_t({limit})))"):
+        here.fail(here.context.index_failure(binding), index, limit)
+    here.out.line(f"{name} = {index};")
+
+
+# ---- Tensors ----
+
+
+def _place(here: Cursor, owner: Part, piece: Slice) -> Place:
+    tensor, pitch = piece.tensor, here.layout.pitch(owner, piece.tensor.name)
+    name, kind = here.context.names[tensor.name], ctype(tensor.dtype)
+
+    def offset(indices: tuple[Expr, ...]) -> Expr:
+        return tensor.offset(tuple(indices[axis] for axis in piece.kept))
+
+    if piece.in_registers:
+        here.out.define(name, f"{kind} {name}{f'[{piece.size}]' if tensor.ndim else ''};")
+        return Place(name, tensor.dtype, Storage.REGISTER, offset if tensor.ndim else None)
+    if tensor.storage == Storage.GPU_SHARED:
+        start = here.layout.shared[owner, tensor.name][0] + here.team.ordinal * pitch * tensor.dtype.itemsize
+        address = f"sd::shared_at<{kind}>({here.index(start)})"
+    else:
+        number, count = _slice_number(here, owner, piece)
+        address = f"{here.function.buffer(f'all_{name}', tensor.dtype, count * pitch)} + ({here.index(number * pitch)})"
+    here.out.define(name, f"{kind}* const {name} = {address};")
+    storage = Storage.GPU_SHARED if tensor.storage == Storage.GPU_SHARED else Storage.GPU_GLOBAL
+    return Place(name, tensor.dtype, storage, offset, WIDEST_ACCESS if tensor.ndim else 1)
+
+
+def _slice_number(here: Cursor, owner: Part, piece: Slice) -> tuple[Expr, Expr]:
+    """Which slice in global scratch is this one, and of how many."""
+    teams, function = here.layout.teams, here.function
+    a_block = function.scratch_slices(owner, piece.tensor.name) or 1
+    if piece.tensor.storage != Storage.GPU_GLOBAL:
+        return here.block_in_launch * a_block + here.thread, function.blocks_a_launch * a_block
+    sharing = teams.blocks_of(teams.replicator(owner) or owner)
+    if sharing == 1 or sharing == teams.cluster:
+        block, blocks = here.block_in_launch, function.blocks_a_launch
+    else:
+        block, blocks = here.block, teams.blocks
+    return block // sharing * a_block + here.team.ordinal, blocks // sharing * a_block

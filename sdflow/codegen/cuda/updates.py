@@ -1,0 +1,38 @@
+"""Writes and updates of single elements."""
+
+from __future__ import annotations
+
+from sdflow.analysis.gpu.parts import Part
+from sdflow.codegen.cuda.cursor import Cursor
+from sdflow.codegen.spelling import Code
+from sdflow.ir import Assign, Combiner, Load, Storage
+
+
+def assign(here: Cursor, part: Part, value: Code | None = None) -> None:
+    """An assignment, or the same with another value."""
+    statement = part.statement
+    assert isinstance(statement, Assign)
+    value, combiner = value or here.scalar(statement.value), statement.target.wcr
+    if part in here.diverted:
+        here.out.line(f"{here.diverted[part]} = {value};")
+    elif combiner is None:
+        here.out.line(f"{here.stored(statement.element)} = {value};")
+    else:
+        update(here, statement.element, combiner, value, atomic=part in here.layout.reductions.atomic)
+
+
+def update(here: Cursor, element: Load, combiner: Combiner, value: Code, *, atomic: bool) -> None:
+    place, target = here.places[element.tensor], here.stored(element)
+    in_registers = place.storage == Storage.REGISTER
+    if not combiner.reorderable or (in_registers and combiner.operator):
+        here.out.line(f"{target} = {here.scalar(combiner.combined(target, value))};")
+        return
+    name = here.function.combiners[combiner]
+    if place.run:
+        here.out.line(f"{place.run}.add(&{target}, {value});")
+    elif in_registers:
+        here.out.line(f"{target} = {name}::combine({target}, {value});")
+    elif atomic:
+        here.out.line(f"{name}::atomic(&{target}, {value});")
+    else:
+        here.out.line(f"sd::update<{name}>({target}, {value});")
