@@ -19,10 +19,12 @@ from sdflow.analysis.propagation import box_around, footprint
 from sdflow.analysis.schedules import enclosing_maps, on_gpu, schedule_of
 from sdflow.analysis.touchpoints import Mode, Touchpoint, accesses
 from sdflow.analysis.updates import Lowering, Method, collides, lowering
+from sdflow.analysis.validation import Guard, bounds_guards, nests_in, problems, schedule_problems, validate
 
 __all__ = [
     "ALWAYS",
     "Conflict",
+    "Guard",
     "Lowering",
     "Method",
     "Mode",
@@ -30,6 +32,7 @@ __all__ = [
     "Touchpoint",
     "accesses",
     "as_expr",
+    "bounds_guards",
     "box_around",
     "carried_dependence",
     "collides",
@@ -45,10 +48,14 @@ __all__ = [
     "implied",
     "jumps_out",
     "lowering",
+    "nests_in",
     "on_gpu",
     "overlap",
     "precedes",
     "primed",
+    "problems",
     "race",
     "schedule_of",
+    "schedule_problems",
+    "validate",
 ]

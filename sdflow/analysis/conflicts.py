@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from sdflow.analysis.agreement import agreeing
+from sdflow.analysis.integers import view_conditions
 from sdflow.analysis.knowledge import Knowledge, Lookup, bound_name
 from sdflow.analysis.propagation import varying_symbols
 from sdflow.analysis.touchpoints import Touchpoint
@@ -288,7 +289,8 @@ class _Query:
         """The conditions for a meeting. Unless `whole`, ranges that have no bearing on it are left out."""
         primes = {name: sym(name + "'") for name in apart}
         first, second = (
-            (*side.facts.conditions, *_view(subset)) for side, subset in zip(self.sides, self.subsets, strict=True)
+            (*side.facts.conditions, *view_conditions(subset))
+            for side, subset in zip(self.sides, self.subsets, strict=True)
         )
         known = tuple(dict.fromkeys((*first, *(condition.substitute(primes) for condition in second))))
         goal = (*case, *(equal(a, b.substitute(primes)) for a, b in self._subscripts()))
@@ -308,11 +310,6 @@ class _Query:
         factors = dict.fromkeys(of_atom(atom) for atoms in products for atom in atoms)
         twins = ((factor, factor.substitute(primes)) for factor in factors)
         return tuple(a - b for a, b in twins if a != b and b in factors)[:MAX_SIGNS]
-
-
-def _view(subset: Subset) -> Iterator[Condition]:
-    for axis, extent in enumerate(subset.shape):
-        yield from (less(0, extent), at_least(sym(f"_{axis}"), 0), less(sym(f"_{axis}"), extent))
 
 
 def _axioms(a: Lookup, b: Lookup) -> Iterator[Cases]:

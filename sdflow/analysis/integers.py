@@ -14,6 +14,8 @@ from sdflow.symbolic import (
     ZERO,
     Condition,
     Expr,
+    Range,
+    Subset,
     at_least,
     at_most,
     equal,
@@ -59,6 +61,12 @@ def axis_conditions(axis: Axis) -> tuple[Condition, ...]:
     if step not in (1, -1):
         conditions.append(equal((index - start) % step, 0))
     return tuple(conditions)
+
+
+def view_conditions(subset: Subset) -> tuple[Condition, ...]:
+    """What holds for the axes `_0`, `_1`, ... of a subset."""
+    axes = (Axis(f"_{at}", Range.of(extent)) for at, extent in enumerate(subset.shape))
+    return tuple(condition for axis in axes for condition in axis_conditions(axis))
 
 
 def position(axis: Axis) -> Expr:

@@ -1,0 +1,161 @@
+"""Bounds and shapes: proved, or made into conditions on the graph's symbols that each call checks, or refused."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from sdflow.analysis.context import BEFORE_TESTS, facts_at, knowledge_within
+from sdflow.analysis.integers import margin, view_conditions
+from sdflow.analysis.touchpoints import Touchpoint, accesses, own_accesses
+from sdflow.errors import Location, Refusal
+from sdflow.ir import Allocate, Call, Element, Graph, Loop, Map, Node, Reduce, State, Swap, cached_on_graph, title
+from sdflow.symbolic import Condition, Expr, Subset, at_least, equal, is_view_axis, isl, less, maximum
+from sdflow.symbolic.facts import Facts, related
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on a graph's symbols. A call for which it fails raises `error` before anything runs."""
+
+    condition: Condition
+    error: Literal["IndexError", "ValueError"]
+    message: str
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class _Doubt:
+    """`needed` has to hold wherever `facts` do, and was not proved. `fault` says what it means if it does not."""
+
+    needed: Condition
+    facts: Facts
+    element: Element
+    fault: str
+    error: Literal["IndexError", "ValueError"] = "ValueError"
+    location: Location | None = None
+
+
+_REMEDIES = {
+    "IndexError": "Narrow the range or test the index; an index that comes from data needs a limit on its binding.",
+    "ValueError": "Mend the sizes, or test them first.",
+}
+
+
+def bounds_guards(graph: Graph) -> list[Guard]:
+    """What each call of a valid graph must check, so that no access falls outside its tensor."""
+    return list(_settle(graph)[0])
+
+
+def bounds_problems(graph: Graph) -> list[Refusal]:
+    return list(_settle(graph)[1])
+
+
+@cached_on_graph
+def _settle(graph: Graph) -> tuple[list[Guard], list[Refusal]]:
+    guards: dict[Condition, Guard] = {}
+    problems: dict[tuple[Element, str], Refusal] = {}
+    symbols, given = frozenset(graph.symbols), facts_at(graph)
+    for doubt in (doubt for element in graph.walk() for doubt in _doubts(element)):
+        conditions = _sufficient(doubt.needed, doubt.facts, symbols, given)
+        location = doubt.location or doubt.element.nearest_location
+        if conditions is None and (doubt.element, doubt.fault) not in problems:
+            refusal = Refusal(_explained(doubt), location, None, _REMEDIES[doubt.error], (doubt.element.id,))
+            problems[doubt.element, doubt.fault] = refusal
+        for condition in conditions or ():
+            guards.setdefault(condition, Guard(condition, doubt.error, f"{doubt.fault}.", location))
+    return list(guards.values()), list(problems.values())
+
+
+@lru_cache(maxsize=1024)
+def _sufficient(needed: Condition, facts: Facts, symbols: frozenset[str], given: Facts) -> tuple[Condition, ...] | None:
+    """Conditions on `symbols` that make `needed` hold; None if only never getting there would."""
+    failures = isl.shadow((*facts.conditions, needed.negated()), symbols, given.conditions)
+    if failures is None or not all(failures):
+        return None
+    guards = tuple(_not_all(failure) for failure in failures)
+    return guards if not guards or isl.may_hold((*facts.conditions, *guards)) else None
+
+
+def _not_all(conditions: tuple[Condition, ...]) -> Condition:
+    if len(conditions) == 1:
+        return conditions[0].negated()
+    return at_least(maximum(*(margin(condition.negated()) for condition in conditions)), 0)
+
+
+def _explained(doubt: _Doubt) -> str:
+    conditions = (*related(doubt.facts.conditions, doubt.needed.symbols), doubt.needed.negated())
+    values = isl.example(conditions)
+    if values is None:
+        return f"{doubt.fault}, or at least `{doubt.needed}` cannot be proved."
+    shown = [f"{name} = {value}" for name, value in values.items() if "#" not in name and not is_view_axis(name)]
+    return f"{doubt.fault}{' when ' * bool(shown)}{', '.join(shown)}."
+
+
+def _doubts(element: Element) -> Iterator[_Doubt]:
+    if isinstance(element, State):
+        for step in element.steps():
+            for touch in () if isinstance(step, Map) else accesses(step):
+                yield from _outside(touch)
+            yield from _operand_shapes(step) if isinstance(step, Call) else ()
+    elif isinstance(element, Swap):
+        yield from _swapped_shapes(element)
+    elif isinstance(element, Map) or not isinstance(element, Node | Allocate):
+        for touch in own_accesses(element, element):
+            yield from _outside(touch)
+        yield from _steps(element) if isinstance(element, Map | Loop) else ()
+
+
+def _outside(touch: Touchpoint) -> Iterator[_Doubt]:
+    if not touch.subset.indices:
+        return
+    shape = touch.element.tensor(touch.tensor).shape
+    for needed, facts in _unproved(touch.subset, shape, touch.facts):
+        fault = f"{touch} is out of bounds for the shape ({', '.join(map(str, shape))})"
+        yield _Doubt(needed, facts, touch.element, fault, "IndexError", touch.location)
+
+
+@lru_cache(maxsize=8192)
+def _unproved(subset: Subset, shape: tuple[Expr, ...], facts: Facts) -> tuple[tuple[Condition, Facts], ...]:
+    facts = facts.assuming(*view_conditions(subset))
+    ends = zip(subset.indices, shape, strict=True)
+    needed = (condition for index, extent in ends for condition in (at_least(index, 0), less(index, extent)))
+    return tuple((condition, facts) for condition in needed if not facts.proves(condition))
+
+
+def _require(needed: Condition, facts: Facts, element: Element, fault: str) -> Iterator[_Doubt]:
+    if not facts.proves(needed):
+        yield _Doubt(needed, facts, element, fault)
+
+
+def _steps(scope: Map | Loop) -> Iterator[_Doubt]:
+    for axis in scope.axes if isinstance(scope, Map) else filter(None, [scope.axis]):
+        if not axis.range.step.is_constant:
+            derived = isinstance(scope, Map) and axis not in scope.params
+            facts = knowledge_within(scope, BEFORE_TESTS).facts if derived else facts_at(scope)
+            yield from _require(at_least(axis.range.step, 1), facts, scope, f"The step of {axis} is not positive")
+
+
+def _operand_shapes(call: Call) -> Iterator[_Doubt]:
+    """An extent that is negative is empty, like one that is zero."""
+    node, operands, facts = call.node, call.operands(), facts_at(call.node)
+    for port, shape in node.shapes(operands).items():
+        for wanted, actual in zip(shape, operands[port].shape, strict=True):
+            if wanted != actual and not facts.proves(equal(wanted, actual)):
+                fault = f"The port {port} of `{title(call)}` has an extent of {actual} where {wanted} is needed"
+                yield from _require(equal(maximum(wanted, 0), maximum(actual, 0)), facts, node, fault)
+    if isinstance(node, Reduce) and node.initial is None and node.combiner.identity is None:
+        facts = facts.assuming(*(less(0, extent) for extent in operands["out"].shape))
+        for axis in node.axes:
+            fault = f"The reduction {node.combiner} has no identity, and no input"
+            yield from _require(less(0, operands["x"].shape[axis]), facts, node, fault)
+
+
+def _swapped_shapes(swap: Swap) -> Iterator[_Doubt]:
+    first, second = swap.tensor(swap.first), swap.tensor(swap.second)
+    if not first.resizable:
+        fault = f"{first.name} and {second.name} are swapped, but differ in shape or layout"
+        for a, b in zip(first.shape + first.layout, second.shape + second.layout, strict=True):
+            yield from _require(equal(a, b), facts_at(swap), swap, fault)
