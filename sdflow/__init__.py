@@ -1,1 +1,38 @@
-"""A dataflow compiler for NumPy programs."""
+"""A dataflow compiler for NumPy programs.
+
+Each name is imported when it is first used, so that a script loads only the parts that it needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sdflow.analysis import validate
+    from sdflow.api.compile import Compiled, compile
+    from sdflow.api.files import load, save
+    from sdflow.api.program import Program, program
+    from sdflow.errors import SdflowError
+    from sdflow.ir import Graph
+
+_HOMES = {
+    "sdflow.api.compile": ("Compiled", "compile"),
+    "sdflow.analysis": ("validate",),
+    "sdflow.api.files": ("load", "save"),
+    "sdflow.api.program": ("Program", "program"),
+    "sdflow.errors": ("SdflowError",),
+    "sdflow.ir": ("Graph",),
+}
+
+__all__ = ["Compiled", "Graph", "Program", "SdflowError", "compile", "load", "program", "save", "validate"]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(home), name)
+            return globals()[name]
+    raise AttributeError(f"module 'sdflow' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

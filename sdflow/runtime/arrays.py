@@ -27,6 +27,10 @@ class DeviceArray:
     writable: bool = True
     owner: object = None
 
+    @classmethod
+    def row_major(cls, address: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> DeviceArray:
+        return cls(address, dtype, shape, row_major_strides(shape, dtype.itemsize))
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -59,6 +63,12 @@ def has_strides(array: Array, strides: Sequence[int]) -> bool:
     """Whether `strides` lead to the same elements as the array's own. Axes of extent 1 do not count."""
     pairs = zip(array.shape, array.strides, strides, strict=True)
     return array.size == 0 or all(extent == 1 or own == other for extent, own, other in pairs)
+
+
+def is_dense(array: Array) -> bool:
+    """Whether each byte between the array's ends belongs to just one element."""
+    low, high = span_of(array)
+    return high - low == array.size * array.dtype.itemsize and not overlaps_itself(array)
 
 
 def is_regular(array: Array) -> bool:

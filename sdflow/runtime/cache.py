@@ -20,6 +20,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
+
 from sdflow.errors import SdflowError
 
 DEFAULT_MEGABYTES = 1024
@@ -32,6 +34,17 @@ _TRIM_EVERY_SECONDS = 60
 def digest(*parts: object) -> str:
     """A name for whatever is made from `parts`, which must have a complete and stable repr."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+@functools.cache
+def version() -> str:
+    """It changes whenever one of sdflow's files does, in a checkout as in a release."""
+    stamps = []
+    for place, folders, names in os.walk(Path(__file__).parents[1], followlinks=True):
+        folders[:] = sorted(set(folders) - {"__pycache__", "gui"})
+        statuses = ((name, os.stat(f"{place}/{name}")) for name in sorted(names))
+        stamps += [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
+    return digest(stamps, sys.version, np.__version__)
 
 
 def folder() -> Path:

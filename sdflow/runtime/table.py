@@ -13,13 +13,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from sdflow.codegen.abi import ENTRY, External, Module
+from sdflow.codegen.abi import ENTRY, External, Failure, Module
 from sdflow.errors import describe
 from sdflow.runtime import toolchain
 from sdflow.runtime.arrays import Array, DeviceArray, host_view
 
 OK, FAILED, NO_MEMORY = 0, -1, -2
-FAULT_BYTES = 24
 _POOL_SLOTS = 15
 _MOST_POOLED_BYTES = 1 << 30
 
@@ -127,9 +126,7 @@ def table_for(server: Server) -> Table:
     return Table(_ADDRESSES, POOL, server)
 
 
-def failure_of(module: Module, number: int, values: Sequence[int]) -> Exception:
-    """The exception that a positive status stands for."""
-    failure = module.failures[number - 1]
+def exception_of(failure: Failure, values: Sequence[int] = (0, 0)) -> Exception:
     message = failure.message.replace("{0}", str(values[0])).replace("{1}", str(values[1]))
     kind = getattr(builtins, failure.exception, None) or getattr(np.linalg, failure.exception, None)
     if not (isinstance(kind, type) and issubclass(kind, Exception)):
@@ -167,7 +164,7 @@ class Entry:
         if table in _raised:
             raise _raised.pop(table)
         if status > 0:
-            raise failure_of(self.module, status, Table.from_address(table).fault[1:])
+            raise exception_of(self.module.failures[status - 1], Table.from_address(table).fault[1:])
         raise MemoryError(f"{self.module.name} cannot allocate a temporary array: there is not enough memory.")
 
 

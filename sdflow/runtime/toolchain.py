@@ -24,7 +24,14 @@ from sdflow.runtime import cache
 _MACOS = sys.platform == "darwin"
 
 # Integers wrap, views may pun types, and nothing reads errno or the floating-point flags.
-_SEMANTICS = ("-std=c++17", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math")
+_SEMANTICS = (
+    "-std=c++17",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-ffp-contract=fast",
+)
 _LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti", "-pipe", "-w")
 _FOR_THIS_PROCESSOR = ("-march=native", "-mcpu=native")
 _OPENMP = (

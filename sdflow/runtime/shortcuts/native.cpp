@@ -1,4 +1,4 @@
-// The extension module behind repeated calls on NumPy arrays. shortcuts.py describes its data.
+// The extension module behind repeated calls on NumPy arrays. shortcut.py describes its data.
 #define PY_SSIZE_T_CLEAN
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
@@ -113,9 +113,10 @@ struct Call {
         memcpy(symbols, PyBytes_AS_STRING(fixed), PyBytes_GET_SIZE(fixed));
         for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(free); position++) {
             int overflow;
-            PyObject* pair = item(free, position);
-            symbols[number(pair, 0)] = PyLong_AsLongLongAndOverflow(values[number(pair, 1)], &overflow);
-            if (overflow) return false;
+            PyObject* symbol = item(free, position);
+            int64_t value = PyLong_AsLongLongAndOverflow(values[number(symbol, 1)], &overflow);
+            if (overflow || value < number(symbol, 2) || value > number(symbol, 3)) return false;
+            symbols[number(symbol, 0)] = value;
         }
         return true;
     }
@@ -163,12 +164,11 @@ PyObject* finish(PyObject* shortcut, PyObject* objects) {
     return PyLong_CheckExact(how) ? Py_NewRef(PyList_GET_ITEM(objects, PyLong_AsSsize_t(how))) : PyObject_CallOneArg(how, objects);
 }
 
-PyObject* run(PyObject* shortcut, Call& call) {
+PyObject* run(PyObject* shortcut, Call& call, int64_t* symbols) {
     PyObject *slots = item(shortcut, SLOTS), *extras = item(shortcut, EXTRAS);
     for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(extras); position++)
         call.values[call.count++] = item(extras, position);
-    int64_t symbols[most_symbols];
-    if (!call.fill_symbols(shortcut, symbols) || call.may_overlap(slots)) Py_RETURN_NOTIMPLEMENTED;
+    if (call.may_overlap(slots)) Py_RETURN_NOTIMPLEMENTED;
 
     void* tensors[most_values];
     alignas(16) char scalars[most_values][16];
@@ -195,21 +195,22 @@ PyObject* run(PyObject* shortcut, Call& call) {
     return status ? PyObject_CallFunction(item(shortcut, FAIL), "in", status, &table) : finish(shortcut, objects);
 }
 
-// call(shortcuts, args, kwargs): the result, or NotImplemented where no shortcut applies.
+// call((shortcuts, otherwise), args, kwargs): the result of a shortcut, or else of otherwise(args, kwargs).
 PyObject* call(PyObject*, PyObject* const* arguments, Py_ssize_t) {
     Call call;
     Owned key{call.read(arguments[1], arguments[2])};
     if (!key) return nullptr;
-    Owned candidates{Py_XNewRef(PyDict_GetItem(arguments[0], key))};
+    Owned candidates{Py_XNewRef(PyDict_GetItem(item(arguments[0], 0), key))};
+    int64_t symbols[most_symbols];
     for (Py_ssize_t position = 0; candidates && position < PyTuple_GET_SIZE(candidates.object); position++) {
         PyObject* shortcut = item(candidates, position);
-        if (!call.has_pins_of(shortcut)) continue;
+        if (!call.has_pins_of(shortcut) || !call.fill_symbols(shortcut, symbols)) continue;
         PyObject* is_current = item(shortcut, IS_CURRENT);
         Owned current{is_current == Py_None ? Py_NewRef(Py_True) : PyObject_CallNoArgs(is_current)};
         if (!current) return nullptr;
-        if (current == Py_True) return run(shortcut, call);
+        if (current == Py_True) return run(shortcut, call, symbols);
     }
-    Py_RETURN_NOTIMPLEMENTED;
+    return PyObject_Vectorcall(item(arguments[0], 1), arguments + 1, 2, nullptr);
 }
 
 PyObject* key(PyObject*, PyObject* const* arguments, Py_ssize_t) { return Call().read(arguments[0], arguments[1]); }

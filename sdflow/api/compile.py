@@ -1,0 +1,179 @@
+"""`sdflow.compile`: a graph, as it stands, made callable."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sdflow.codegen.abi import Failure, Module
+from sdflow.errors import MissingDependency, SdflowError
+from sdflow.ir import Device, Graph, Map, Storage
+from sdflow.runtime import cache
+from sdflow.runtime.call import Call, split_options
+from sdflow.runtime.caller import Caller
+from sdflow.runtime.executables import Emulated, Executable, Interpreted, OnDevice, OnHost
+from sdflow.runtime.host import host_device
+from sdflow.runtime.shortcuts import Shortcuts, native
+from sdflow.runtime.signature import Guards, Signature
+
+TARGETS = ("cpu", "cuda", "emulator", "interpreter")
+
+
+def compile(graph: Graph, target: str | None = None) -> Compiled:
+    """Compiles a graph without optimising it. What it leaves unset is filled in on a copy.
+
+    The default target is "cuda" for a graph that is scheduled or stored on a GPU, and otherwise "cpu".
+    """
+    if not isinstance(graph, Graph):
+        raise SdflowError(
+            f"compile takes a graph, not {type(graph).__name__}.", remedy="Use sdflow.program(function).to_graph(...)."
+        )
+    target = checked_target(target or ("cuda" if uses_gpu(graph) else "cpu"))
+    if target == "cpu" and uses_gpu(graph):
+        raise SdflowError(f"{graph.name} is scheduled for a GPU.", remedy='Use target="cuda" or target="emulator".')
+    graph = graph.copy()
+    if target == "cuda":
+        with contextlib.suppress(MissingDependency):  # its source can be read without a GPU
+            graph.device = Caller().gpu().device
+    elif graph.device == Device():
+        graph.device = host_device()
+    guards = checked_guards(graph)
+    if target != "interpreter":
+        from sdflow.transformations.pipeline import fill_defaults
+
+        fill_defaults(graph, target)
+    compiled = Compiled(Build.of(graph, target, guards), functools.partial(Graph.copy, graph))
+    if target != "cuda":
+        compiled.executable(Caller())
+    return compiled
+
+
+def checked_target(target: str) -> str:
+    if target not in TARGETS:
+        raise SdflowError(f"There is no target {target!r}.", remedy=f"Use one of {', '.join(TARGETS)}.")
+    return target
+
+
+def checked_guards(graph: Graph) -> Guards:
+    """Validates a graph, and returns what its sizes must satisfy for its accesses to be in bounds."""
+    from sdflow.analysis import bounds_guards, validate
+
+    validate(graph)
+    return tuple(
+        (guard.condition, Failure(guard.error, guard.message, guard.location)) for guard in bounds_guards(graph)
+    )
+
+
+def uses_gpu(graph: Graph) -> bool:
+    scheduled = any(node.schedule and node.schedule.on_gpu for node in graph.all(Map))
+    return scheduled or any(tensor.storage == Storage.GPU_GLOBAL for tensor in graph.tensors.values())
+
+
+@dataclasses.dataclass(frozen=True)
+class Build:
+    """All that running a graph needs, as plain data. The interpreter has no module."""
+
+    target: str
+    signature: Signature
+    module: Module | None
+
+    @classmethod
+    def of(cls, graph: Graph, target: str, guards: Guards) -> Build:
+        """For a graph that has nothing left to fill in."""
+        if target == "interpreter":
+            return cls(target, Signature.of(graph, guards), None)
+        from sdflow.analysis import validate
+        from sdflow.codegen import emit
+
+        validate(graph)
+        return cls(target, Signature.of(graph, guards), emit(graph))
+
+
+class Compiled:
+    """A compiled graph. It takes arguments by position or name, symbols by name or by shapes, `out=` and `stream=`."""
+
+    def __init__(self, build: Build, make_graph: Callable[[], Graph]) -> None:
+        self.target, self.signature = build.target, build.signature
+        self._build, self._make_graph = build, make_graph
+        self._executable: Executable | None = None
+        self._shortcuts = Shortcuts()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = self._shortcuts.call(args, kwargs)
+        return self._call_in_full(args, kwargs) if result is NotImplemented else result
+
+    def __repr__(self) -> str:
+        return f"<compiled {self.signature.name}({', '.join(self.signature.arguments)}) for {self.target}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._build, functools.partial(Graph.copy, self.graph))
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        """A copy of the graph that the code was made from."""
+        return self._make_graph()
+
+    @property
+    def module(self) -> Module:
+        """The generated code, with its kernels and the graph element behind each line."""
+        if self._build.module is None:
+            raise SdflowError("The interpreter has no generated code.", remedy="Compile for another target.")
+        return self._build.module
+
+    @property
+    def source(self) -> str:
+        """The CUDA of the kernels, if there are any, and then the C++ of the host."""
+        return "\n".join(filter(None, (self.module.device_source, self.module.host_source)))
+
+    @property
+    def source_path(self) -> Path:
+        """A file in the cache that holds `source`."""
+        suffix = ".cu" if self.module.device_source else ".cpp"
+        return cache.text_file(cache.digest(self.source) + suffix, self.source)
+
+    @property
+    def ptx(self) -> str:
+        """The kernels as NVRTC compiles them for the graph's device."""
+        from sdflow.runtime.gpu.cubins import cubin_of
+
+        return cubin_of(self.module.device_source, self.graph.device).ptx if self.module.kernels else ""
+
+    def executable(self, caller: Caller) -> Executable:
+        """Builds and loads the code, once."""
+        if self._executable is None:
+            self._executable = self._load(caller)
+        return self._executable
+
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """A call that is bound and checked, but has not run."""
+        named, out, stream = split_options(kwargs, (*self.signature.arguments, *self.signature.symbols))
+        caller = Caller(stream)
+        values = {name: caller.view(value) for name, value in self.signature.named(args, named).items()}
+        if len({tensor.storage for tensor in self.signature.inputs if tensor.ndim}) == 1:
+            caller.refuse_mixing()
+        binding = self.signature.bind(values)
+        return Call(self.executable(caller), caller, binding, out)
+
+    def _load(self, caller: Caller) -> Executable:
+        if self.target == "interpreter":
+            return Interpreted(self.signature, self._make_graph())
+        if self.target == "emulator":
+            return Emulated(self.signature, self.module)
+        if self.target == "cuda":
+            return OnDevice.for_gpu(self.signature, self.module, caller.gpu().device)
+        native.start()
+        return OnHost(self.signature, self.module)
+
+    def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = self.prepare(args, kwargs)
+        result = call.run()
+        names = (*self.signature.arguments[: len(args)], *kwargs)
+        sources = {
+            name: at for at, name in enumerate(names) if name in call.binding.arrays or name in call.binding.symbols
+        }
+        self._shortcuts.learn(call, args, kwargs, sources)
+        return result

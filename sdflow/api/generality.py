@@ -1,0 +1,75 @@
+"""How much a variant may assume about sizes: everything at first, and less about those that keep changing."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from sdflow.ir import Graph, Scope
+from sdflow.symbolic import Condition, at_least, equal, less, sym
+
+# A general variant serves the values between two of these, so that its plan suits them all.
+_SIZE_CLASSES = (32, 256, 2048, 1 << 14, 1 << 17, 1 << 20, 1 << 23)
+_NUMBER_CLASSES = (256, 1 << 16)
+_WIDE_ACCESS = 8  # elements; rows that are a multiple of it all start as aligned as the first
+_PATIENCE, _MOST_PATIENCE = 3, 12
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The symbols that become constants, and what is assumed of the others."""
+
+    exact: tuple[tuple[str, int], ...]
+    conditions: tuple[Condition, ...] = ()
+
+
+class Generality:
+    """Chooses for the calls of one traced graph, from the sizes that it has had so far."""
+
+    def __init__(self, graph: Graph, wide_accesses: bool) -> None:
+        tensors = [tensor for scope in graph.all(Scope) for tensor in scope.tensors.values()]
+        arguments = [graph.tensors[name] for name in graph.arguments if name in graph.tensors]
+        self._extents = frozenset().union(*(extent.symbols for tensor in tensors for extent in tensor.shape))
+        self._strides = frozenset().union(*(stride.symbols for tensor in arguments for stride in tensor.layout))
+        self._wide_accesses = wide_accesses
+        self._exact: list[dict[str, int]] = []
+        self._families: list[dict[str, int]] = []
+
+    def choose(self, symbols: Mapping[str, int]) -> Choice:
+        fixed = self._fixed(dict(symbols))
+        conditions = [c for name in sorted(symbols) if name not in fixed for c in self._class_of(name, symbols[name])]
+        return Choice(tuple(sorted(fixed.items())), tuple(conditions))
+
+    def size_class(self, symbols: Mapping[str, int]) -> tuple[Condition, ...]:
+        """What all the sizes have in common with those that the same plans suit."""
+        return tuple(c for name in sorted(symbols) for c in self._class_of(name, symbols[name]))
+
+    def _fixed(self, symbols: dict[str, int]) -> dict[str, int]:
+        if symbols in self._exact:
+            return symbols
+        for family in self._families:
+            if family.items() <= symbols.items():
+                return family
+        changes = [frozenset(n for n in symbols if symbols[n] != earlier.get(n)) for earlier in self._exact]
+        for changing in sorted([*changes, frozenset().union(*changes)], key=len):
+            if sum(change <= changing for change in changes) >= self._patience(changing, symbols):
+                self._families.append({name: value for name, value in symbols.items() if name not in changing})
+                return self._families[-1]
+        self._exact.append(symbols)
+        return symbols
+
+    def _patience(self, changing: frozenset[str], symbols: Mapping[str, int]) -> int:
+        """How many exact variants come before a general one. The more sizes are unknown, the slower that is."""
+        sizes = len({symbols[name] for name in changing & self._extents})
+        return max(min(_PATIENCE * sizes**2, _MOST_PATIENCE), 1)
+
+    def _class_of(self, name: str, value: int) -> Iterator[Condition]:
+        bounds = _SIZE_CLASSES if name in self._extents else _NUMBER_CLASSES
+        position = bisect.bisect_right(bounds, value)
+        if position:
+            yield at_least(sym(name), bounds[position - 1])
+        if position < len(bounds):
+            yield less(sym(name), bounds[position])
+        if self._wide_accesses and name in self._strides and value % _WIDE_ACCESS == 0:
+            yield equal(sym(name) % _WIDE_ACCESS, 0)

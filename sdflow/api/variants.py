@@ -1,0 +1,121 @@
+"""The compiled variants of one traced graph, in memory and on disk."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sdflow.api.compile import Build, Compiled, checked_guards
+from sdflow.api.fingerprint import fingerprint
+from sdflow.api.generality import Choice, Generality
+from sdflow.errors import SdflowError
+from sdflow.ir import Aligned, Device, Graph
+from sdflow.runtime import cache
+from sdflow.runtime.arrays import address_of
+from sdflow.runtime.libraries import ALIGNMENT
+from sdflow.runtime.signature import ArgumentError, Binding
+
+GPU_TARGETS = ("cuda", "emulator")
+
+
+def alignments(binding: Binding) -> tuple[Aligned, ...]:
+    """How each array is aligned. A poor alignment is stated too, so that no plan assumes a better one."""
+    arrays = binding.arrays.items()
+    return tuple(Aligned(name, math.gcd(address_of(x) if x.size else 0, ALIGNMENT)) for name, x in arrays if x.ndim)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a traced graph becomes the graph of a variant. `plans` are a tuner's, pickled."""
+
+    target: str
+    device: Device
+    choice: Choice
+    alignments: tuple[Aligned, ...]
+    hints: tuple[tuple[str, int], ...]
+    plans: bytes | None = None
+
+    def specialized(self, traced: Graph) -> Graph:
+        from sdflow.transformations import Specialize
+
+        graph, hints = traced.copy(), dict(self.hints)
+        graph.device = self.device
+        graph.symbols = {n: dataclasses.replace(s, hint=hints.get(n, s.hint)) for n, s in graph.symbols.items()}
+        graph.assume(*self.choice.conditions, *self.alignments)
+        if self.choice.exact:
+            Specialize(dict(self.choice.exact)).apply(graph)
+        return graph
+
+    def optimize(self, specialized: Graph) -> Graph:
+        from sdflow.transformations.pipeline import optimize
+
+        return optimize(specialized, self.target, plans=pickle.loads(self.plans) if self.plans else None)
+
+
+class Variants:
+    def __init__(self, graph: Graph, target: str, device: Device) -> None:
+        self.graph, self.target, self.device = graph, target, device
+        self.name = cache.digest(fingerprint(graph), target, device, cache.version())
+        self._generality = Generality(graph, wide_accesses=target in GPU_TARGETS)
+        self._compiled: dict[object, list[Compiled]] = {}
+
+    def all(self) -> list[Compiled]:
+        return [compiled for group in self._compiled.values() for compiled in group]
+
+    def select(self, binding: Binding) -> tuple[Compiled, Binding]:
+        """A variant for a call, compiled if need be. Plans add assumptions, so one key may have several."""
+        recipe = self.recipe(binding)
+        group = self._compiled.setdefault((recipe.choice, recipe.alignments), [])
+        values: Mapping[str, Any] = {**binding.arrays, **binding.symbols}
+        for compiled in group:
+            try:
+                return compiled, compiled.signature.bind(values)
+            except ArgumentError:
+                continue
+        group.append(self._tuned_or_planned(recipe, binding))
+        return group[-1], group[-1].signature.bind(values)
+
+    def recipe(self, binding: Binding) -> Recipe:
+        choice = Choice(()) if self.target == "interpreter" else self._generality.choose(binding.symbols)
+        aligned = alignments(binding) if self.target in GPU_TARGETS else ()
+        return Recipe(self.target, self.device, choice, aligned, tuple(sorted(binding.symbols.items())))
+
+    def compile(self, recipe: Recipe) -> Compiled:
+        """A warm cache saves optimising and emitting, and the imports that they need."""
+        if self.target == "interpreter":
+            return Compiled(Build.of(self.graph, self.target, checked_guards(self.graph)), self.graph.copy)
+        name = f"{cache.digest(self.name, _stable(recipe))}.build"
+        if stored := cache.read(name):
+            return Compiled(pickle.loads(stored), lambda: recipe.optimize(recipe.specialized(self.graph)))
+        graph = recipe.specialized(self.graph)
+        guards = checked_guards(graph)
+        build = Build.of(recipe.optimize(graph), self.target, guards)
+        cache.write(name, pickle.dumps(build))
+        return Compiled(build, graph.copy)
+
+    def keep_plans(self, binding: Binding, plans: Mapping[int, Any]) -> None:
+        """Makes a tuner's plans those of this device and class of sizes, here and in later processes."""
+        cache.write(self._plans_name(binding), pickle.dumps(dict(plans)))
+        self._compiled.clear()
+
+    def _plans_name(self, binding: Binding) -> str:
+        return f"{cache.digest(self.name, list(map(str, self._generality.size_class(binding.symbols))))}.plans"
+
+    def _tuned_or_planned(self, recipe: Recipe, binding: Binding) -> Compiled:
+        """Plans that were tuned on other sizes of the class may not fit these."""
+        if plans := cache.read(self._plans_name(binding)):
+            try:
+                compiled = self.compile(dataclasses.replace(recipe, plans=plans))
+                compiled.signature.bind({**binding.arrays, **binding.symbols})
+                return compiled
+            except SdflowError:
+                pass
+        return self.compile(recipe)
+
+
+def _stable(recipe: Recipe) -> object:
+    return recipe.choice.exact, list(map(str, recipe.choice.conditions)), recipe.alignments, recipe.hints, recipe.plans

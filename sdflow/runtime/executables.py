@@ -1,0 +1,241 @@
+"""A graph ready to run, on each of the targets."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sdflow.codegen.abi import Module
+from sdflow.ir import Device, Graph, Storage
+from sdflow.runtime.arrays import Array, DeviceArray, HostArray, address_of, host_view
+from sdflow.runtime.gpu.queue import Code, Stream
+from sdflow.runtime.gpu.recording import record
+from sdflow.runtime.gpu.replay import Replay
+from sdflow.runtime.gpu.server import DeviceServer
+from sdflow.runtime.gpu.transfers import download
+from sdflow.runtime.signature import Signature, layout_of
+from sdflow.runtime.staging import Staging
+from sdflow.runtime.table import Entry, Server, release_block
+
+Slots: TypeAlias = Sequence[int | HostArray]
+"""For each tensor of a module, its address; or, for a number passed by value, a 0-d array of its own."""
+
+_MOST_REPLAYS = 256
+
+
+class Executable(ABC):
+    needs_gpu = False
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+
+    def wants_on_device(self, name: str) -> bool:
+        return False
+
+    @abstractmethod
+    def run(
+        self, arrays: Mapping[str, Array], symbols: Mapping[str, int], stream: Stream | None, stack: ExitStack
+    ) -> dict[str, Array]:
+        """Runs on arguments and results that are in place. Returns the resizable results, good while `stack` is."""
+
+
+class Interpreted(Executable):
+    def __init__(self, signature: Signature, graph: Graph) -> None:
+        super().__init__(signature)
+        self.graph = graph
+
+    def run(
+        self, arrays: Mapping[str, Any], symbols: Mapping[str, int], stream: Stream | None, stack: ExitStack
+    ) -> dict[str, Array]:
+        from sdflow.runtime.interpreter import interpret
+
+        results = interpret(
+            self.graph, {tensor.name: arrays[tensor.name] for tensor in self.signature.inputs}, dict(symbols)
+        )
+        for name, result in results.items():
+            if name in arrays and result is not arrays[name]:
+                arrays[name][...] = result
+        return {name: result for name, result in results.items() if name not in arrays}
+
+
+class Generated(Executable):
+    """Generated code, built and loaded."""
+
+    def __init__(self, signature: Signature, module: Module, entry: Entry) -> None:
+        super().__init__(signature)
+        self.module, self.entry = module, entry
+
+    @abstractmethod
+    def runner(self, stream: Stream | None) -> Callable[[Slots, tuple[int, ...]], object]:
+        """The quickest way to run on slots and symbols, where no result is resizable."""
+
+    def takes_by_value(self, name: str) -> bool:
+        """Whether the runner needs a tensor as a 0-d array, and not as an address."""
+        return False
+
+    def symbol_slots(self, symbols: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(symbols.get(name, 0) for name in self.module.symbols)
+
+    def _resized(self, addresses: Sequence[int], symbols: Mapping[str, int], left: Sequence[int]) -> dict[str, Any]:
+        """The resizable results, from the slots as the entry left them."""
+        sizes = {**symbols, **dict(zip(self.module.symbols, left, strict=True))}
+        results = {}
+        for name in self.module.resizable:
+            tensor = self.signature.tensors[name]
+            make = DeviceArray if tensor.storage == Storage.GPU_GLOBAL else host_view
+            results[name] = make(addresses[self.module.tensors.index(name)], tensor.dtype, *layout_of(tensor, sizes))
+        return results
+
+    def _run_entry(
+        self, server: Server, arrays: Mapping[str, Array], symbols: Mapping[str, int], stack: ExitStack
+    ) -> dict[str, Array]:
+        slots = [address_of(arrays[name]) if name in arrays else 0 for name in self.module.tensors]
+        addresses, left = self.entry(server, slots, self.symbol_slots(symbols))
+        for name, address in zip(self.module.tensors, addresses, strict=True):
+            if name in self.module.resizable and self.signature.tensors[name].storage != Storage.GPU_GLOBAL:
+                stack.callback(release_block, address)
+        return self._resized(addresses, symbols, left)
+
+
+class OnHost(Generated):
+    def __init__(self, signature: Signature, module: Module) -> None:
+        super().__init__(signature, module, Entry.load(module))
+        self.server = Server(module)
+
+    def run(
+        self, arrays: Mapping[str, Array], symbols: Mapping[str, int], stream: Stream | None, stack: ExitStack
+    ) -> dict[str, Array]:
+        return self._run_entry(self.server, arrays, symbols, stack)
+
+    def runner(self, stream: Stream | None) -> Callable[[Slots, tuple[int, ...]], object]:
+        return lambda slots, symbols: self.entry(self.server, _addresses(slots), symbols)
+
+
+class OnDevice(Generated):
+    """Its first call with given sizes runs the host code. Where that never looks at data, later ones replay it."""
+
+    needs_gpu = True
+
+    def __init__(self, signature: Signature, module: Module, build_kernels: Callable[[Code], object]) -> None:
+        self.code = Code(module.device_source, module.kernels)
+        entry = _in_background(lambda: Entry.load(module))
+        if module.kernels:
+            build_kernels(self.code)
+        super().__init__(signature, module, entry.result())
+        self._numbers = [slot for slot, name in enumerate(module.tensors) if self.takes_by_value(name)]
+        on_device = sum(map(self.wants_on_device, module.tensors))
+        self._is_recordable = not module.resizable and on_device + len(self._numbers) == len(module.tensors)
+        self._replays: dict[object, Replay | None] = {}
+
+    @classmethod
+    def for_gpu(cls, signature: Signature, module: Module, device: Device) -> OnDevice:
+        from sdflow.runtime.gpu.cubins import cubin_of
+
+        return cls(signature, module, lambda code: cubin_of(code.source, device))
+
+    def wants_on_device(self, name: str) -> bool:
+        return self.signature.tensors[name].storage == Storage.GPU_GLOBAL
+
+    def takes_by_value(self, name: str) -> bool:
+        return not (self.wants_on_device(name) or self.signature.tensors[name].ndim or name in self.signature.written)
+
+    def run(
+        self, arrays: Mapping[str, Array], symbols: Mapping[str, int], stream: Stream | None, stack: ExitStack
+    ) -> dict[str, Array]:
+        assert stream is not None
+        if self._is_recordable:
+            ordered = [arrays[name] for name in self.module.tensors]
+            slots = [array.address if isinstance(array, DeviceArray) else array for array in ordered]
+            self._replay(stream, slots, self.symbol_slots(symbols))
+            return {}
+        server = stack.enter_context(DeviceServer(self.module, self.code, stream))
+        results = self._run_entry(server, arrays, symbols, stack)
+        server.check()
+        return results
+
+    def runner(self, stream: Stream | None) -> Callable[[Slots, tuple[int, ...]], object]:
+        assert stream is not None
+        return functools.partial(self._replay if self._is_recordable else self._serve, stream)
+
+    def _serve(self, stream: Stream, slots: Slots, symbols: tuple[int, ...]) -> None:
+        with DeviceServer(self.module, self.code, stream) as server:
+            self.entry(server, _addresses(slots), symbols)
+            server.check()
+
+    def _replay(self, stream: Stream, slots: Sequence[Any], symbols: tuple[int, ...]) -> None:
+        key = (
+            (stream, symbols, *[slots[slot].tobytes() for slot in self._numbers])
+            if self._numbers
+            else (stream, symbols)
+        )
+        replay = self._replays.get(key) or self._recorded(key, stream, slots, symbols)
+        if replay:
+            replay(slots)
+        else:
+            self._serve(stream, slots, symbols)
+
+    def _recorded(self, key: object, stream: Stream, slots: Slots, symbols: tuple[int, ...]) -> Replay | None:
+        """Sizes and numbers that come only once are not worth a recording."""
+        if key not in self._replays:
+            if len(self._replays) >= _MOST_REPLAYS:
+                self._replays = {}
+            self._replays[key] = None
+            return None
+        numbers = [None if isinstance(slot, int) else slot.ctypes.data for slot in slots]
+        recording = record(self.entry, self.code, numbers, symbols) if self._is_recordable else None
+        if recording is None:
+            self._is_recordable = False
+            return None
+        replay = self._replays[key] = Replay(self.module, recording, stream)
+        return replay
+
+
+class Emulated(Executable):
+    """To its caller it runs on the host. Inside, it copies to and from the emulator's memory as to a GPU's."""
+
+    def __init__(self, signature: Signature, module: Module) -> None:
+        from sdflow.runtime.gpu.emulated import emulated
+
+        super().__init__(signature)
+        self.inner = OnDevice(signature, module, emulated)
+
+    def run(
+        self, arrays: Mapping[str, Array], symbols: Mapping[str, int], stream: Stream | None, stack: ExitStack
+    ) -> dict[str, Array]:
+        from sdflow.runtime.gpu.emulated import emulated_stream
+
+        stream = emulated_stream()
+        staging, placed = Staging(stream, stack), {}
+        for name, array in arrays.items():
+            if name in self.signature.arguments or not self.inner.wants_on_device(name):
+                placed[name] = staging.argument(array, self.inner.wants_on_device(name), name in self.signature.written)
+            else:
+                placed[name] = staging.result(array, layout_of(self.signature.tensors[name], symbols)[1], True)
+        resized = self.inner.run(placed, symbols, stream, stack)
+        staging.finish()
+        return {name: download(stream, x) if isinstance(x, DeviceArray) else x for name, x in resized.items()}
+
+
+def _addresses(slots: Slots) -> list[int]:
+    return [slot.ctypes.data if isinstance(slot, np.ndarray) else slot for slot in slots]
+
+
+def _in_background(load: Callable[[], Entry]) -> Future[Entry]:
+    """An executor would make Ctrl-C wait for the compiler."""
+    future: Future[Entry] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(load())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="sdflow-compile").start()
+    return future

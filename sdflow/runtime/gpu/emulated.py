@@ -1,0 +1,83 @@
+"""The emulator as a stream: its device memory is the host's, and its work is done at once."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+from sdflow.errors import SdflowError
+from sdflow.ir.dtypes import widened
+from sdflow.runtime.arrays import HostArray, host_view
+from sdflow.runtime.emulator import EmulatedModule
+from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Code, Gemm, Launch, Stream
+from sdflow.runtime.table import Direction
+
+# New memory reads as NaN, or as a wild index, and so does a margin on each side that must stay as it is.
+_POISON = 0xFF
+_MARGIN = DEVICE_ALIGNMENT
+
+_modules: weakref.WeakKeyDictionary[Code, EmulatedModule] = weakref.WeakKeyDictionary()
+
+
+def emulated(code: Code) -> EmulatedModule:
+    if code not in _modules:
+        _modules[code] = EmulatedModule(code.source, [kernel.name for kernel in code.kernels])
+    return _modules[code]
+
+
+class EmulatedStream(Stream):
+    def __init__(self) -> None:
+        super().__init__()
+        self.blocks: dict[int, tuple[HostArray, HostArray]] = {}
+
+    def allocate(self, size: int) -> int:
+        memory = np.full(size + 3 * _MARGIN, _POISON, np.uint8)
+        start = _MARGIN + -memory.ctypes.data % DEVICE_ALIGNMENT
+        self.blocks[memory.ctypes.data + start] = memory[:start], memory[start + size :]
+        return memory.ctypes.data + start
+
+    def release(self, address: int) -> None:
+        if any((margin != _POISON).any() for margin in self.blocks.pop(address)):
+            raise SdflowError(
+                "A kernel wrote outside its arrays.", remedy="This is a fault in sdflow: please report it."
+            )
+
+    def zeroed(self, size: int) -> int:
+        address = self.allocate(size)
+        ctypes.memset(address, 0, size)
+        return address
+
+    def copy(self, to: int, source: int, size: int, direction: Direction) -> None:
+        ctypes.memmove(to, source, size)
+
+    def upload(self, to: int, data: bytes) -> None:
+        ctypes.memmove(to, data, len(data))
+
+    def launcher(self, launch: Launch, arguments: ctypes.Array[ctypes.c_char]) -> Callable[[], object]:
+        module, kernel = emulated(launch.code), launch.code.kernels[launch.kernel]
+        shape = launch.blocks, kernel.threads, kernel.cluster, launch.shared_bytes
+        return lambda: module.launch(kernel.name, *shape, arguments.raw)
+
+    def gemm(self, gemm: Gemm, a: int, b: int, c: int, workspace: int) -> None:
+        def stack(which: int, address: int, rows: int, columns: int, transposed: bool) -> HostArray:
+            steps = (gemm.leading[which], 1) if transposed else (1, gemm.leading[which])
+            strides = [step * gemm.dtype.itemsize for step in (gemm.batch_strides[which], *steps)]
+            return host_view(address, gemm.dtype, (gemm.batch, rows, columns), strides)
+
+        left = stack(0, a, gemm.m, gemm.k, gemm.transposed[0]).astype(widened(gemm.dtype))
+        right = stack(1, b, gemm.k, gemm.n, gemm.transposed[1]).astype(widened(gemm.dtype))
+        with np.errstate(all="ignore"):
+            stack(2, c, gemm.m, gemm.n, False)[...] = left @ right
+
+
+@functools.cache
+def emulated_stream() -> EmulatedStream:
+    return EmulatedStream()
+
+
+os.register_at_fork(after_in_child=emulated_stream.cache_clear)

@@ -1,0 +1,131 @@
+"""A queue of device work. The CUDA driver, the emulator and the recorder are its three kinds."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sdflow.codegen.abi import Kernel
+from sdflow.ir.dtypes import DType
+from sdflow.runtime.table import Direction
+
+DEVICE_ALIGNMENT = 256
+GEMM_WORKSPACE_BYTES = 32 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """CUDA source and its kernels. Each kind of queue builds it in its own way."""
+
+    source: str
+    kernels: Sequence[Kernel]
+
+
+class Launch(NamedTuple):
+    code: Code
+    kernel: int
+    blocks: int
+    shared_bytes: int
+
+
+class Gemm(NamedTuple):
+    """The fixed part of `batch` products C = op(A) op(B) of column-major matrices. Each triple is for A, B and C."""
+
+    dtype: DType
+    m: int
+    n: int
+    k: int
+    transposed: tuple[bool, bool]
+    leading: tuple[int, int, int]
+    batch: int
+    batch_strides: tuple[int, int, int]
+
+
+class Queue(ABC):
+    """Its work runs in the order given."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> int: ...
+
+    @abstractmethod
+    def release(self, address: int) -> None: ...
+
+    @abstractmethod
+    def zeroed(self, size: int) -> int:
+        """Allocates memory that holds zeros."""
+
+    @abstractmethod
+    def copy(self, to: int, source: int, size: int, direction: Direction) -> None:
+        """On return, the host's side of the copy is done with."""
+
+    @abstractmethod
+    def launch(self, launch: Launch, arguments: bytes) -> None: ...
+
+    @abstractmethod
+    def gemm(self, gemm: Gemm, a: int, b: int, c: int, workspace: int) -> None: ...
+
+    def is_capturing(self) -> bool:
+        """Whether work goes into a CUDA graph instead of being run."""
+        return False
+
+    def download(self, address: int, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        self.copy(ctypes.addressof(buffer), address, size, Direction.TO_HOST)
+        return buffer.raw
+
+    @contextlib.contextmanager
+    def temporary(self, size: int) -> Iterator[int]:
+        address = self.allocate(max(size, 1))
+        try:
+            yield address
+        finally:
+            self.release(address)
+
+
+class Stream(Queue):
+    """A queue that really runs its work, and keeps scratch memory for replays. Whoever uses that holds `lock`."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.arena = self.arena_bytes = self.zeros = self.zeros_bytes = 0
+
+    @abstractmethod
+    def launcher(self, launch: Launch, arguments: ctypes.Array[ctypes.c_char]) -> Callable[[], object]:
+        """A function that launches with what `arguments` holds at that time."""
+
+    @abstractmethod
+    def upload(self, to: int, data: bytes) -> None: ...
+
+    def launch(self, launch: Launch, arguments: bytes) -> None:
+        self.launcher(launch, ctypes.create_string_buffer(arguments, len(arguments)))()
+
+    def graph(self, enqueue: Callable[[Stream], None]) -> Callable[[], object]:
+        """A function that repeats the work of `enqueue`, if possible at the cost of one launch."""
+        return lambda: enqueue(self)
+
+    def active(self) -> contextlib.AbstractContextManager[object]:
+        """What every use of the stream must be inside."""
+        return contextlib.nullcontext()
+
+    def reserve(self, arena_bytes: int, zeros_bytes: int) -> None:
+        """Makes the scratch memory at least this large."""
+        if arena_bytes > self.arena_bytes or zeros_bytes > self.zeros_bytes:
+            arena_bytes, zeros_bytes = max(arena_bytes, self.arena_bytes), max(zeros_bytes, self.zeros_bytes)
+            self.drop_scratch()
+            self.zeros = self.zeroed(max(zeros_bytes, 1))
+            self.arena = self.allocate(max(arena_bytes, 1))
+            self.arena_bytes, self.zeros_bytes = arena_bytes, zeros_bytes
+
+    def drop_scratch(self) -> None:
+        for address in self.take_scratch():
+            self.release(address)
+
+    def take_scratch(self) -> list[int]:
+        kept = self.arena, self.zeros
+        self.arena = self.arena_bytes = self.zeros = self.zeros_bytes = 0
+        return [address for address in kept if address]

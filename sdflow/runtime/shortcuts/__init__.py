@@ -1,0 +1,64 @@
+"""Repeating a call without binding it again.
+
+A call's values are its arguments by position, then those by keyword. Their names, types and layouts make a key.
+Under it are kept the shortcuts of earlier calls, each with the integers and constants that it is pinned to.
+Calls on NumPy arrays are looked up and run in `native.cpp`, and the others in `portable.py`.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from sdflow.runtime.call import Call
+from sdflow.runtime.executables import OnHost
+from sdflow.runtime.libraries import NUMPY
+from sdflow.runtime.shortcuts import native, portable
+from sdflow.runtime.shortcuts.shortcut import shortcut_of
+
+_MOST_KEYS, _MOST_UNDER_A_KEY = 2048, 16
+
+
+class Shortcuts:
+    """Those of one program or compiled graph. `call(args, kwargs)` gives NotImplemented where none applies."""
+
+    def __init__(self) -> None:
+        self._native: dict[Hashable, tuple[Any, ...]] = {}
+        self._portable: dict[Hashable, tuple[Any, ...]] = {}
+        self._has_run = False
+        self._call_portably = types.MethodType(portable.call, self._portable)
+        self.call: Callable[[tuple[Any, ...], dict[str, Any]], Any] = self._call_portably
+
+    def clear(self) -> None:
+        self._native.clear()
+        self._portable.clear()
+
+    def learn(
+        self,
+        call: Call,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        sources: Mapping[str, int],
+        is_current: Callable[[], bool] | None = None,
+    ) -> None:
+        """Keeps a call that has just run, if it can be repeated. `sources` says which value each graph name took."""
+        is_first, self._has_run = not self._has_run, True
+        is_for_native = isinstance(call.executable, OnHost) and call.caller.library is NUMPY
+        if is_for_native and is_first:  # a first call never waits for the extension
+            return
+        shortcut = shortcut_of(call, args, kwargs, sources, is_current)
+        if shortcut is None:
+            return
+        module = native.module() if is_for_native else None
+        if module and (key := native.key(module, shortcut, args, kwargs)):
+            _insert(self._native, key, native.packed(shortcut, args, kwargs))
+            self.call = types.MethodType(module.call, (self._native, self._call_portably))
+        else:
+            _insert(self._portable, portable.key(shortcut, args, kwargs), portable.Prepared(shortcut, call))
+
+
+def _insert(table: dict[Hashable, tuple[Any, ...]], key: Hashable, shortcut: object) -> None:
+    if len(table) >= _MOST_KEYS:
+        table.clear()
+    table[key] = (shortcut, *table.get(key, ()))[:_MOST_UNDER_A_KEY]
