@@ -110,7 +110,7 @@ def _aligned(size: Expr) -> Expr:
 
 @cached_on_graph
 def layout(kernel: Map) -> Layout:
-    """Team sizes decide the reductions and barriers, and these may ask for other sizes: so it repeats until they fit."""
+    """Team sizes decide the reductions and barriers, which may ask for other sizes: it repeats until they fit."""
     root = Part.around(kernel)
     device = kernel.graph.device if kernel.graph else Device()
     waiting: frozenset[Part] = frozenset()

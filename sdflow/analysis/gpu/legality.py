@@ -9,7 +9,7 @@ from sdflow.analysis.gpu.layout import Layout, layout
 from sdflow.analysis.gpu.parts import Part
 from sdflow.analysis.gpu.stages import BlockStage
 from sdflow.errors import Refusal
-from sdflow.ir import Allocate, Device, Element, Map, Schedule, StateGraph, Storage, Swap, title
+from sdflow.ir import Allocate, Combiner, Device, Edge, Element, Map, Schedule, Scope, StateGraph, Storage, Swap, title
 
 _HARDWARE_BARRIERS = 16
 
@@ -41,6 +41,17 @@ def _foreign_elements(kernel: Map) -> Iterator[Refusal]:
             yield _refusal(element, reason, "Raise them to loops and branches first.")
         elif isinstance(element, Allocate | Swap):
             yield _refusal(element, f"A kernel cannot run `{title(element)}`.", "Move it out of the map.")
+        elif isinstance(element, Edge) and (wcr := element.memlet.wcr) and wcr.reorderable and not _is_closed(wcr):
+            reason = f"The combiner {wcr} uses symbols or tensors, which a GPU's reductions cannot pass to it."
+            yield _refusal(element, reason, "Make them part of its state.")
+        for tensor in element.tensors.values() if isinstance(element, Scope) else ():
+            if tensor.storage == Storage.HOST:
+                reason = f"{tensor.name} is declared in a kernel, but stored on the host."
+                yield _refusal(element, reason, "Store it as register, gpu_shared or gpu_global, as GpuOffload does.")
+
+
+def _is_closed(combiner: Combiner) -> bool:
+    return not any(tree.symbols or tree.loads for tree in (combiner.combine, combiner.identity) if tree)
 
 
 def _foreign_tensors(kernel: Map) -> Iterator[Refusal]:
@@ -62,10 +73,11 @@ def _lost_writes(plan: Layout) -> Iterator[Refusal]:
         for part in use.part.up_to(plan.homes.home(use)):
             if plan.homes.divides_copies(part, tensor):
                 of_threads = part in plan.teams.over_threads
+                unit, wider = ("thread", "gpu_shared") if of_threads else ("block", "gpu_global")
                 yield use.part.refusal(
-                    f"`{title(use.part.statement)}` writes {tensor.name} from one {'thread' if of_threads else 'block'} "
-                    f"of `{title(part.statement)}`, but each has its own {tensor.storage} copy.",
-                    f"Store it as {'gpu_shared' if of_threads else 'gpu_global'}, or name its owner dimensions.",
+                    f"`{title(use.part.statement)}` writes {tensor.name} from one {unit} of `{title(part.statement)}`, "
+                    f"but each has its own {tensor.storage} copy.",
+                    f"Store it as {wider}, or name its owner dimensions.",
                 )
                 break
 
@@ -102,8 +114,10 @@ def _unordered_before(plan: Layout, axis: Part, inner: Part) -> Iterator[Refusal
         if use.part.tensor(use.tensor).storage != Storage.GPU_GLOBAL:
             continue
         later = [] if use.tensor in gathered else inner.accesses_to(use.tensor)
-        others = [other for other in early if other.tensor == use.tensor and not _same_block(plan, use.part, other.part)]
-        if any("read" != use.mode or "read" != other.mode for other in later + others):
+        others = [
+            other for other in early if other.tensor == use.tensor and not _same_block(plan, use.part, other.part)
+        ]
+        if any(use.mode != "read" or other.mode != "read" for other in later + others):
             yield _unordered(use.part, use.tensor, axis)
             return
 

@@ -40,7 +40,7 @@ from sdflow.symbolic.facts import Facts
 
 @dataclass(frozen=True)
 class Use:
-    """One access by `part`. `indices` is None for the offsets that a search reads."""
+    """One access by `part`. `indices` is None for a search's offsets and a library node's operands."""
 
     part: Part
     tensor: str
@@ -140,6 +140,9 @@ class Part:
         uses = [Use(self, load.tensor, load.indices, "read") for value in _values(statement) for load in value.loads]
         if isinstance(statement, Map):
             uses += [Use(self, d.offsets, None, "read") for d in statement.derived if isinstance(d, Search)]
+        elif isinstance(statement, Call):
+            uses += [Use(self, name, None, "read") for name in sorted(statement.uses.reads)]
+            uses += [Use(self, name, None, "write") for name in sorted(statement.uses.changes)]
         elif isinstance(statement, Assign):
             target = statement.target
             uses.append(Use(self, target.name, target.indices, "update" if target.wcr else "write", target.wcr))

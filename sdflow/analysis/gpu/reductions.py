@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from sdflow.analysis.gpu.parts import Part, Use
-from sdflow.analysis.gpu.stages import BlockStage, Coordinate, Stage, ThreadStage
+from sdflow.analysis.gpu.stages import BlockFinish, BlockStage, Coordinate, Stage, ThreadFinish, ThreadStage
 from sdflow.analysis.gpu.storage import Homes
 from sdflow.analysis.gpu.teams import STRIDING_BLOCKS, Teams
 from sdflow.analysis.updates import collides
@@ -70,7 +70,7 @@ class Reductions:
         if combiner is None or size is None or size > most or tensor.owners or tensor.strides is not None:
             self.problems.append(_cannot_combine(root, tensor, "blocks"))
         else:
-            finish = "cluster" if root in self._teams.over_cluster else "last_block"
+            finish: BlockFinish = "cluster" if root in self._teams.over_cluster else "last_block"
             self._add(BlockStage(root, tensor, combiner, tensor, None, finish))
 
     def _global_across_blocks(self, root: Part, tensor: Tensor, uses: list[Use]) -> None:
@@ -171,7 +171,7 @@ class Reductions:
         stored = copied.copy if isinstance(copied, BlockStage) else root.tensor(use.tensor)
         outside = path[: path.index(root) + (root in teams.over_grid and stored.storage == Storage.GPU_GLOBAL)]
         atomic = self._collides(uses, self._sharing(outside, stored)) or not _determined(use, root, named)
-        finish = "own" if not reduced else "table" if kept else "team"
+        finish: ThreadFinish = "own" if not reduced else "table" if kept else "team"
         size = math.prod(coordinate.count for coordinate in slots)
         tensor = root.tensor(use.tensor)
         stage = ThreadStage(root, tensor, use.combiner, finish, size, indices, threads, slots, kept, reduced, atomic)
@@ -282,7 +282,8 @@ def _box(root: Part, tensor: Tensor, uses: Sequence[Use]) -> tuple[tuple[Expr, .
 def _side(root: Part, tensor: Tensor, uses: Sequence[Use], axis: int) -> tuple[Expr, int] | None:
     whole = root.facts_outside.bounds(tensor.shape[axis])[1]
     choices = [] if whole is None else [(ZERO, max(whole, 1))]
-    bases, ends = set(), []
+    bases: set[Expr] = set()
+    ends: list[int | None] = []
     for use in uses:
         index = _indices(use, root)[axis]
         moving = Expr({atoms: factor for atoms, factor in index.terms if Expr({atoms: 1}).symbols & root.names})

@@ -15,6 +15,9 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.ir import Axis, Combiner, Storage, Tensor
 from sdflow.symbolic import Expr
 
+BlockFinish: TypeAlias = Literal["cluster", "last_block", "atomic"]
+ThreadFinish: TypeAlias = Literal["replicas", "own", "team", "table", "runs"]
+
 
 @dataclass(frozen=True, eq=False)
 class BlockStage:
@@ -31,7 +34,7 @@ class BlockStage:
     combiner: Combiner
     copy: Tensor
     origin: tuple[Expr, ...] | None
-    finish: Literal["cluster", "last_block", "atomic"]
+    finish: BlockFinish
     atomic: bool = False
 
     @property
@@ -68,7 +71,7 @@ class ThreadStage:
     root: Part
     tensor: Tensor
     combiner: Combiner
-    finish: Literal["replicas", "own", "team", "table", "runs"]
+    finish: ThreadFinish
     size: int = 1
     indices: tuple[Expr, ...] = ()
     threads: tuple[Part, ...] = ()

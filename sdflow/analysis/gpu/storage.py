@@ -77,10 +77,12 @@ class Homes:
         return tuple(axis for axis in tensor.owners if is_register or axis in (first or ()))
 
     def _weights(self, use: Use, owner: Part, tensor: Tensor) -> dict[int, int] | None:
-        """How many threads apart the neighbours along each owner dimension are; None unless the indices name the unit."""
+        """How many threads apart neighbours are along each owner dimension; None unless the indices name the unit."""
         if use.indices is None:
             return None
-        indices = {axis: use.part.expanded(use.indices[axis], owner) for axis in tensor.owners if tensor.shape[axis] != 1}
+        indices = {
+            axis: use.part.expanded(use.indices[axis], owner) for axis in tensor.owners if tensor.shape[axis] != 1
+        }
         maps = [part for part in use.part.up_to(owner) if self.divides_copies(part, tensor)]
         named = frozenset().union(*(index.symbols for index in indices.values()))
         while maps and maps[-1].trips != 1 and not any(axis.name in named for axis in maps[-1].params):

@@ -54,7 +54,9 @@ class Teams:
 
         self.over_grid = dict(self._grid_axes(grid_strides))
         innermost = list(self.over_grid)[-1]
-        members = list(_outermost(innermost, (Schedule.GPU_BLOCK,))) if innermost.schedule == Schedule.GPU_CLUSTER else []
+        members = (
+            list(_outermost(innermost, (Schedule.GPU_BLOCK,))) if innermost.schedule == Schedule.GPU_CLUSTER else []
+        )
         self.cluster = max((_cluster_size(member, device) for member in members), default=1)
         self.over_cluster = {member: _share(member, self.cluster, 1) for member in members if self.cluster > 1}
 

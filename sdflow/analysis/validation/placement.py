@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sdflow.analysis.gpu import gpu_problems
 from sdflow.analysis.schedules import enclosing_maps, schedule_of
 from sdflow.analysis.touchpoints import Touchpoint, accesses, own_accesses
 from sdflow.analysis.validation.check import problem
@@ -67,7 +68,7 @@ def _parts(element: Element) -> list[Element]:
 
 def _host_code(element: Element) -> Iterator[Refusal]:
     if isinstance(element, Map) and schedule_of(element).on_gpu:
-        yield from ()
+        yield from gpu_problems(element)
     elif not isinstance(element, Map) or _is_exotic(element):
         yield from _host_element(element)
         for part in _parts(element):

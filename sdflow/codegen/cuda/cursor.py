@@ -227,7 +227,9 @@ class Cursor(Printer):
             yield self.knowing(name, Variable(text, values)).assuming(*bounds)
 
     @contextmanager
-    def over(self, hint: str, start: ExprLike, stop: int, step: int = 1, pragma: str = "") -> Iterator[tuple[Self, Expr]]:
+    def over(
+        self, hint: str, start: ExprLike, stop: int, step: int = 1, pragma: str = ""
+    ) -> Iterator[tuple[Self, Expr]]:
         """A loop over a new symbol, or just its one trip."""
         if expr(start) == 0 and stop == 1:
             yield self, ZERO
@@ -268,7 +270,9 @@ def _outer_places(function: Function) -> Iterator[tuple[str, Place]]:
     host, layout = function.host, function.layout
     uses = layout.kernel.uses
     # Across a barrier, the compiler would keep in a register what it was told no other pointer can change.
-    alone = not (layout.barriers.before or layout.barriers.opening or layout.reductions.stages or layout.reductions.atomic)
+    alone = not (
+        layout.barriers.before or layout.barriers.opening or layout.reductions.stages or layout.reductions.atomic
+    )
     for tensor in map(host.scope.tensor, sorted(uses.tensors)):
         name, kind = host.context.names[tensor.name], ctype(tensor.dtype)
         if tensor.storage != Storage.GPU_GLOBAL:
@@ -276,8 +280,13 @@ def _outer_places(function: Function) -> Iterator[tuple[str, Place]]:
             yield tensor.name, Place(name, tensor.dtype, Storage.REGISTER)
             continue
         written = tensor.name in uses.changes
-        function.parameter(name, f"{'' if written else 'const '}{kind}*{' __restrict__' * (alone or not written)}", name)
-        yield tensor.name, Place(name, tensor.dtype, tensor.storage, tensor.offset, _alignment(tensor, host.context.graph))
+        function.parameter(
+            name, f"{'' if written else 'const '}{kind}*{' __restrict__' * (alone or not written)}", name
+        )
+        yield (
+            tensor.name,
+            Place(name, tensor.dtype, tensor.storage, tensor.offset, _alignment(tensor, host.context.graph)),
+        )
 
 
 def _alignment(tensor: Tensor, graph: Graph) -> int:

@@ -32,7 +32,9 @@ class Function:
     def __init__(self, layout: Layout, host: Printer) -> None:
         self.layout, self.host, self.context = layout, host, host.context
         location = layout.kernel.location
-        self.name = self.context.names.fresh(f"{self.context.graph.name}_{f'line{location.line}' if location else 'map'}")
+        self.name = self.context.names.fresh(
+            f"{self.context.graph.name}_{f'line{location.line}' if location else 'map'}"
+        )
         self.namer = self.context.graph.namer()
         self.combiners = Combiners(host, self.context.device.reserve())
         self._parameters: dict[str, _Parameter] = {}
@@ -117,7 +119,11 @@ class Function:
             if self.first_block is None:
                 self._launch(str(host.index(teams.blocks)))
                 return
-            first, blocks, step = host.symbol(self.first_block), host.index(teams.blocks), host.index(self.blocks_at_once)
+            first, blocks, step = (
+                host.symbol(self.first_block),
+                host.index(teams.blocks),
+                host.index(self.blocks_at_once),
+            )
             with host.out.block(f"for (int64_t {first} = 0; {first} < ({blocks}); {first} += {step})"):
                 self._launch(f"sd::min(({blocks}) - {first}, {step})")
 

@@ -87,7 +87,9 @@ def search(here: Cursor, part: Part, derivation: Search) -> Iterator[Cursor]:
     found = here.interval(axis.range.start).hull(here.interval(axis.range.stop)).meet(ANY)
     fixed = part.owner(derivation.offsets) is None and derivation.offsets not in here.layout.kernel.uses.changes
     segment, name = here.fresh(f"segment_{axis.name}"), here.context.names[axis.name]
-    (here.function.prologue if fixed else here.out).line(f"sd::Segment<{found.ctype}, {ctype(offsets.dtype)}> {segment};")
+    (here.function.prologue if fixed else here.out).line(
+        f"sd::Segment<{found.ctype}, {ctype(offsets.dtype)}> {segment};"
+    )
     with here.out.block(f"if ({segment}.find({offsets.name}, {', '.join(str(here.index(n)) for n in numbers)}))"):
         here.out.define(name, f"const {found.ctype} {name} = {segment}.number;")
         yield here.knowing(axis.name, Variable(name, found)).assuming(*within(axis.index, axis.range))
@@ -140,7 +142,7 @@ def _values(here: Cursor, binding: Binding, name: str) -> Interval:
     limits = np.iinfo(np.uint8 if value.dtype.kind == "b" else value.dtype)
     values = Interval(limits.min, limits.max) if limits.max < 2**63 else ANY
     for load in value.loads if value.loads == [value] else ():
-        if (allowed := here.scope.tensor(load.tensor).facts.within if here.scope.owner_of(load.tensor) else None):
+        if allowed := here.scope.tensor(load.tensor).facts.within if here.scope.owner_of(load.tensor) else None:
             values = values.meet(known(allowed.start).hull(known(allowed.stop)))
     return values
 

@@ -106,7 +106,8 @@ def _loop(here: Cursor, part: Part, loop: Loop) -> None:
                 if bound.symbols & part.uses.assigned:  # the range is evaluated once
                     name = here.function.namer.fresh("bound")
                     here, bounds[at] = here.define(name, bound), sym(name)
-            here = blocks.enter_context(here.counting(loop.axis.name, *bounds))
+            start, stop, step = bounds
+            here = blocks.enter_context(here.counting(loop.axis.name, start, stop, step))
         _wait(here, here.layout.barriers.opening.get(part))
         if loop.axis is None and loop.condition is not None:
             here.out.line(f"if ({here.scalar(~loop.condition)}) break;")

@@ -35,14 +35,14 @@ def _is_written_out(here: Cursor, part: Part) -> bool:
     names = {axis.name for axis in part.params}
     for use in part.accesses if part.trips.offset <= _MOST_FORCED_TRIPS else ():
         place = here.places.get(use.tensor) if use.tensor in part.uses.tensors else None
-        if place and place.storage == Storage.REGISTER and place.offset and use.indices is not None:
-            if names & use.part.expanded(place.offset(use.indices), part.parent).symbols:
-                return True
+        offset = place.offset if place and place.storage == Storage.REGISTER else None
+        if offset and use.indices is not None and names & use.part.expanded(offset(use.indices), part.parent).symbols:
+            return True
     return False
 
 
 def pragma(here: Cursor, part: Part) -> str:
-    """How to unroll a map that is no tile. A loop around a tile is left rolled: its schedule said how much to unroll."""
+    """How to unroll a map that is no tile. One around a tile stays rolled: the schedule has said how much."""
     if _is_written_out(here, part):
         return "unroll"
     return "unroll 1" if any(child.schedule in (Schedule.UNROLLED, Schedule.VECTOR) for child in part.children) else ""
@@ -52,7 +52,10 @@ def find(here: Cursor, part: Part) -> Tile | None:
     """The tile that starts at a map, if one thread runs all of it."""
     if here.team.size > 1 or not _is_written_out(here, part) or part.trips == 0 or part.uses.assigned:
         return None
-    if any(map(here.layout.teams.is_parallel, part.walk())) or here.layout.teams.cluster > 1 == here.layout.teams.threads:
+    if (
+        any(map(here.layout.teams.is_parallel, part.walk()))
+        or here.layout.teams.cluster > 1 == here.layout.teams.threads
+    ):
         return None
     nest = [part]
     while nest[-1].schedule != Schedule.VECTOR and len(nest[-1].children) == 1 and not _reads_data(nest[-1]):
@@ -104,7 +107,9 @@ class Tile:
             return
         known = {axis.name for part in self._nest for axis in part.map.axes} - searched
         loads = [load for binding in inner.map.bindings for load in binding.value.loads]
-        loads += [load for part in inner.children if isinstance(part.statement, Assign) for load in part.statement.value.loads]
+        loads += [
+            load for part in inner.children if isinstance(part.statement, Assign) for load in part.statement.value.loads
+        ]
         room = _MOST_EARLY_BYTES
         for load in dict.fromkeys(loads):
             place, varying = here.places.get(load.tensor), load.symbols & self._nest[0].names
@@ -140,11 +145,15 @@ class Tile:
         """The assignments that are their iteration's last use of a tensor in memory, if they can be wide."""
         for part in self._inner.children:
             statement = part.statement
-            if isinstance(statement, Assign) and not statement.target.wcr and statement.target.name in self._inner.uses.writes:
+            if (
+                isinstance(statement, Assign)
+                and not statement.target.wcr
+                and statement.target.name in self._inner.uses.writes
+            ):
                 place, uses = here.places[statement.target.name], self._inner.accesses_to(statement.target.name)
-                if place.storage != Storage.REGISTER and uses[-1].part is part and not self._has_role(here, part):
-                    if (width := lanes.width(place, statement.target.indices)) > 1:
-                        yield part, statement.element, width
+                width = lanes.width(place, statement.target.indices)
+                if width > 1 and uses[-1].part is part and not self._has_role(here, part):
+                    yield part, statement.element, width
 
     def _has_role(self, here: Cursor, part: Part) -> bool:
         return not here.in_first_block and here.layout.roles.by_first_block(part)
@@ -164,7 +173,12 @@ class Tile:
                 continue
             index = statement.value.operands[-1] if isinstance(statement.value, Pack) else None
             ascends = isinstance(index, Index) and (lanes.step(index.value) or 0) > 0
-            if ascends and combiner.builtin in ("argmax", "argmin") and lanes.count > 1 and combiner.dtype[0].kind != "c":
+            if (
+                ascends
+                and combiner.builtin in ("argmax", "argmin")
+                and lanes.count > 1
+                and combiner.dtype[0].kind != "c"
+            ):
                 yield part, f"sd::first_extreme<{str(combiner.builtin == 'argmax').lower()}, {lanes.count}>"
             else:
                 yield part, f"sd::pairwise<{here.function.combiners[combiner]}, {lanes.count}>"
@@ -172,10 +186,10 @@ class Tile:
     # ---- Text ----
 
     def write(self, here: Cursor, write_body: BodyWriter) -> None:
-        """Guards cost little beside wide loads from global memory. Elsewhere one test clears them all."""
+        """One test a chunk costs little. Without chunks, or with many, it pays to clear all guards at once."""
         whole = self._all_pass()
         test = here.test(whole) if whole is not None else None
-        if test and not any(stream.early and stream.width > 1 for stream in self._streams):
+        if test and (self._lanes is None or sum(len(part.params) for part in self._outer) > 1):
             with here.out.block(f"if ({test})"):
                 self._write(here, write_body, guarded=False)
             with here.out.block("else"):
@@ -227,7 +241,9 @@ class Tile:
         return number * self._count * stream.early + lane
 
     def _holding(self, here: Cursor, streams: Sequence[_Stream], number: Expr, lane: Expr) -> Cursor:
-        held = {s.element: Code(f"{s.name}[{here.index(self._slot(s, number, lane))}]", s.element.dtype) for s in streams}
+        held = {
+            s.element: Code(f"{s.name}[{here.index(self._slot(s, number, lane))}]", s.element.dtype) for s in streams
+        }
         return replace(here, held={**here.held, **held})
 
     def _iteration(self, here: Cursor, write_body: BodyWriter) -> None:
@@ -235,7 +251,9 @@ class Tile:
 
     def _load_one(self, here: Cursor, streams: Sequence[_Stream], number: Expr, lane: Expr) -> None:
         for stream in streams:
-            here.out.line(f"{stream.name}[{here.index(self._slot(stream, number, lane))}] = {here.stored(stream.element)};")
+            here.out.line(
+                f"{stream.name}[{here.index(self._slot(stream, number, lane))}] = {here.stored(stream.element)};"
+            )
 
     def _load(self, here: Cursor, streams: Sequence[_Stream], number: Expr, *, guarded: bool) -> None:
         lanes = self._lanes
@@ -281,10 +299,12 @@ class Tile:
         stores, totals = list(self._wide_stores(here, lanes)), list(self._chunk_totals(here, lanes))
         if self._searches:  # it may skip any lane
             stores, totals = [], []
-        arrays = {part: _array_for(here, part, lanes.count) for part, *_ in (*stores, *totals)}
+        arrays = {part: _array_for(here, part, lanes.count) for part in [s[0] for s in stores] + [t[0] for t in totals]}
         with first.each_lane(searching=True) as (lane, position):
             diverted = {part: f"{array}[{lane.index(position)}]" for part, array in arrays.items()}
-            self._iteration(replace(self._holding(lane, self._streams, number, position), diverted=diverted), write_body)
+            self._iteration(
+                replace(self._holding(lane, self._streams, number, position), diverted=diverted), write_body
+            )
         for part, element, width in stores:
             here.out.line(f"sd::store<{lanes.count}, {width}>(&{here.stored(element)}, {arrays[part]});")
         for part, function in totals:
@@ -310,9 +330,12 @@ class Tile:
         with here.out.block(f"if ({test})"):
             whole(first.in_range())
         if not lanes.pass_together:
-            with here.out.block("else"), scopes.in_order(here, self._inner, "unroll") as lane:
-                with scopes.deriving(lane, self._inner, searching=searching) as inside:
-                    partial(inside, lanes.axis.index - lanes.axis.range.start)
+            with (
+                here.out.block("else"),
+                scopes.in_order(here, self._inner, "unroll") as lane,
+                scopes.deriving(lane, self._inner, searching=searching) as inside,
+            ):
+                partial(inside, lanes.axis.index - lanes.axis.range.start)
 
 
 def _array_for(here: Cursor, part: Part, count: int) -> str:

@@ -72,7 +72,12 @@ def sweep(build, n, threads, width, unroll=2, pieces=None, shift=ZERO, block="gp
     """The maps over one row, whose index is j."""
     trips = ceil_div(n + (width - 1 if shift != 0 else 0), threads * width * unroll * (pieces or 1))
     digits = [("k", trips), *[("s", pieces)] * bool(pieces), ("u", unroll), ("t", threads), ("v", width)]
-    levels = [("gpu_thread", "t", threads), ("sequential", "k", trips), ("unrolled", "u", unroll), ("vector", "v", width)]
+    levels = [
+        ("gpu_thread", "t", threads),
+        ("sequential", "k", trips),
+        ("unrolled", "u", unroll),
+        ("vector", "v", width),
+    ]
     with nest(build, [(block, "s", pieces)] * bool(pieces) + levels, splits("j", n, digits, shift)):
         yield sym("j")
 
@@ -88,7 +93,9 @@ def each_row(build, m, rows, outer="gpu_block"):
         yield sym("i")
 
 
-def row_reduction(shape, dtype=np.float32, *, threads, rows=1, pieces=None, outer="gpu_block", symbolic=False, unroll=2):
+def row_reduction(
+    shape, dtype=np.float32, *, threads, rows=1, pieces=None, outer="gpu_block", symbolic=False, unroll=2
+):
     """The sum and the argmax of each row, in one sweep over chunks that start at aligned addresses."""
     build = GraphBuilder("rows")
     m, n = (size(build, name, value, symbolic) for name, value in zip("mn", shape, strict=True))
@@ -169,9 +176,15 @@ def matmul(m, n, k, *, threads=4, micro=4, depth=4):
     def square(*more):
         positions = [Split(axis("d", side), "y", "p", expr(micro)), Split(axis("e", side), "x", "q", expr(micro))]
         derived = [*positions, index("i", m, "d", side), index("j", n, "e", side)]
-        with level(build, "gpu_thread", y=threads, x=threads):
-            with nest(build, [*(level for level, _ in more), ("unrolled", "p", micro), ("vector", "q", micro)], derived + [split for _, split in more]):
-                yield
+        with (
+            level(build, "gpu_thread", y=threads, x=threads),
+            nest(
+                build,
+                [*(level for level, _ in more), ("unrolled", "p", micro), ("vector", "q", micro)],
+                derived + [split for _, split in more],
+            ),
+        ):
+            yield
 
     with level(build, "gpu_block", bi=counts["i"], bj=counts["j"]):
         sums = build.tensor("sums", np.float32, threads, threads, micro, micro, storage="register", owners=(0, 1))
