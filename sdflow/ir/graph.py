@@ -149,6 +149,11 @@ class Graph(Nest):
 
         return text(self)
 
+    def _repr_svg_(self) -> str | None:
+        from sdflow.files.pictures import notebook_svg
+
+        return notebook_svg(self)
+
 
 def flatten_results(results: Results) -> Iterator[Result]:
     if isinstance(results, Result):
