@@ -6,13 +6,17 @@ import dataclasses
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_type_hints
 
 from sdflow.errors import Refusal, Refused, SdflowError
-from sdflow.ir import Element, Graph, Record, reconnect, title
-from sdflow.ir.plain import to_plain
+from sdflow.ir import Graph, Record, reconnect
+from sdflow.ir.journal import Transaction
+from sdflow.ir.plain import from_plain, to_plain
+from sdflow.transformations.sites import as_site, describe_site, elements_of, is_current, site_ids
 
 Site = TypeVar("Site")
 
@@ -31,6 +35,14 @@ class Transformation(ABC, Generic[Site]):
         super().__init_subclass__()
         _CLASSES[cls.__name__] = cls
 
+    def __post_init__(self) -> None:
+        """Parameters may be given as the history writes them: "gpu_block", "N // 2", a list for a tuple."""
+        for name, hint in parameter_types(type(self)).items():
+            try:
+                object.__setattr__(self, name, from_plain(to_plain(getattr(self, name)), hint))
+            except SdflowError as error:
+                raise SdflowError(f"{type(self).__name__}({name}=...): {error.cause}", remedy=error.remedy) from None
+
     @abstractmethod
     def sites(self, graph: Graph) -> Iterable[Site]:
         """Every place of the right structure, legal or not."""
@@ -43,39 +55,54 @@ class Transformation(ABC, Generic[Site]):
     def rewrite(self, graph: Graph, site: Site) -> Any:
         """Change the graph, and return the elements that took the site's place. Call `apply`, not this."""
 
-    def apply(self, graph: Graph, site: Site | None = None) -> Any:
+    def apply(self, graph: Graph, site: object = None) -> Any:
         """Rewrite in place and record the step, or raise Refused and change nothing.
 
-        The site may be left out where there is just one, or just one that is legal.
+        The site may be left out where there is just one, or just one that is legal. An element stands for
+        the one site that starts with it.
         """
-        if site is None:
-            site = self._only_site(graph)
-        refusal = _stale(graph, site) or self.check(graph, site)
-        if refusal:
+        if refusal := is_current(graph, site):
             raise Refused(self._explained(refusal, site))
-        return self._commit(graph, site)
+        chosen = self.default_site(graph) if site is None else self._resolved(graph, site)
+        if refusal := self.check(graph, chosen):
+            raise Refused(self._explained(refusal, chosen))
+        return self._commit(graph, chosen)
 
     def apply_everywhere(self, graph: Graph) -> int:
         """Apply once at each site that the graph has now and that is legal when its turn comes. Returns the count."""
         count = 0
         for site in list(self.sites(graph)):
-            if _stale(graph, site) is None and self.check(graph, site) is None:
+            if is_current(graph, site) is None and self.check(graph, site) is None:
                 self._commit(graph, site)
                 count += 1
         return count
 
+    @contextmanager
+    def tried(self, graph: Graph, site: Site) -> Iterator[Any]:
+        """Rewrite for the length of a `with` block, so that a check can look at the outcome."""
+        with graph.journal.trial() as transaction:
+            yield self._rewrite_and_reconnect(graph, site, transaction)
+
+    def _rewrite_and_reconnect(self, graph: Graph, site: Site, transaction: Transaction) -> Any:
+        start = len(transaction.changes)
+        result = self.rewrite(graph, site)
+        reconnect([change.element for change in transaction.changes[start:]])
+        return result
+
+    def as_recorded(self, graph: Graph) -> Transformation[Site]:
+        """The step that the history keeps: one that does the same here, and the right thing at other sizes."""
+        return self
+
     def _commit(self, graph: Graph, site: Site) -> Any:
         name = type(self).__name__
-        parameters = {field.name: to_plain(getattr(self, field.name)) for field in dataclasses.fields(self)}
-        record = Record(name, parameters, site_ids(site), describe_site(site))
+        record = Record(name, to_plain(self.as_recorded(graph)), site_ids(site), describe_site(site))
         with graph.journal.transaction(name) as transaction:
-            start = len(transaction.changes)
-            result = self.rewrite(graph, site)
-            reconnect([change.element for change in transaction.changes[start:]])
+            result = self._rewrite_and_reconnect(graph, site, transaction)
             graph.history += (replace(record, created=tuple(element.id for element in elements_of(result))),)
         return result
 
-    def _only_site(self, graph: Graph) -> Site:
+    def default_site(self, graph: Graph) -> Site:
+        """The site for a call that gives none."""
         name, sites = type(self).__name__, list(self.sites(graph))
         if not sites:
             raise Refused(
@@ -89,7 +116,17 @@ class Transformation(ABC, Generic[Site]):
             )
         return (legal or sites)[0]
 
-    def _explained(self, refusal: Refusal, site: Site) -> Refusal:
+    def _resolved(self, graph: Graph, given: object) -> Site:
+        site: Site | None = as_site(given, _site_type(type(self)))
+        if site is not None:
+            return site
+        starting = [site for site in self.sites(graph) if next(elements_of(site), None) is given]
+        if len(starting) == 1:
+            return starting[0]
+        reason = f"{describe_site(given)} is not {'one site' if starting else 'a site'} for it."
+        raise Refused(self._explained(Refusal(reason, remedy="Take one of its `sites(graph)`."), given))
+
+    def _explained(self, refusal: Refusal, site: object) -> Refusal:
         name, elements = type(self).__name__, list(elements_of(site))
         return replace(
             refusal,
@@ -103,49 +140,32 @@ class Transformation(ABC, Generic[Site]):
         return (inspect.getdoc(cls) or cls.__name__).splitlines()[0]
 
 
+@cache
+def parameter_types(kind: type) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+
+
+@cache
+def _site_type(kind: type) -> Any:
+    """The type that `check` declares for its site. A class without annotations takes any."""
+    try:
+        return get_type_hints(inspect.getattr_static(kind, "check")).get("site", Any)
+    except NameError:
+        return Any
+
+
+@cache
+def _load_plugins() -> None:
+    for entry_point in entry_points(group="sdflow.transformations"):
+        try:
+            entry_point.load()
+        except Exception as error:
+            cause = f"The plug-in {entry_point.name} ({entry_point.value}) failed to load: {error}"
+            raise SdflowError(cause, remedy="Mend or uninstall it.") from error
+
+
 def catalog() -> dict[str, type[Transformation[Any]]]:
     """Every transformation by name: ours, imported subclasses, and the entry points `sdflow.transformations`."""
-    for entry_point in entry_points(group="sdflow.transformations"):
-        entry_point.load()
+    _load_plugins()
     return {name: cls for name, cls in sorted(_CLASSES.items()) if not inspect.isabstract(cls) and name[0] != "_"}
-
-
-def elements_of(site: object) -> Iterator[Element]:
-    if isinstance(site, Element):
-        yield site
-    elif isinstance(site, tuple | list):
-        for part in site:
-            yield from elements_of(part)
-
-
-def site_ids(site: object) -> Any:
-    """A site as plain data. Replay finds the site of `sites` that gives the same."""
-    if isinstance(site, Element):
-        return site.id
-    return [site_ids(part) for part in site] if isinstance(site, tuple | list) else to_plain(site)
-
-
-def describe_site(site: object) -> str:
-    if isinstance(site, Element):
-        return title(site) + (f" ({site.location})" if site.location else "")
-    if isinstance(site, tuple | list):
-        return "; ".join([*map(describe_site, site[:3]), *([f"{len(site) - 3} more"] if len(site) > 3 else [])])
-    return str(site)
-
-
-def _stale(graph: Graph, site: object) -> Refusal | None:
-    """Refuse a handle that an earlier step has replaced, saying by what."""
-    for element in elements_of(site):
-        if element.graph is not graph:
-            return Refusal(f"{title(element)} is not part of {graph.name}.", remedy="Take the site from this graph.")
-        if not element.attached:
-            step = next((r for r in reversed(graph.history) if _mentions(r.site, element.id)), None)
-            heirs = [title(heir) for heir in map(graph.find, step.created if step else ()) if heir]
-            fate = f"replaced by {'; '.join(heirs)}" if heirs else "removed"
-            by = f" in {step.transformation}" if step else ""
-            return Refusal(f"{title(element)} was {fate}{by}.", element.location, remedy="Select the site again.")
-    return None
-
-
-def _mentions(ids: Any, element_id: int) -> bool:
-    return any(_mentions(part, element_id) for part in ids) if isinstance(ids, list) else bool(ids == element_id)

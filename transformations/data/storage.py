@@ -1,0 +1,53 @@
+"""SetStorage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from sdflow.errors import Refusal
+from sdflow.ir import Graph, Nest, Storage
+from sdflow.transformations.base import Transformation
+from sdflow.transformations.checks import outermost_map, schedules_stay_legal, stays_valid
+from sdflow.transformations.data.declarations import TensorSite, declarations, is_declared, tensor_names
+from sdflow.transformations.data.owners import with_owners
+
+
+@dataclass(frozen=True)
+class SetStorage(Transformation[TensorSite]):
+    """Say where a tensor is kept.
+
+    before: acc: float32[256] register
+    after:  acc: float32[256] gpu_shared
+
+    storage  host, gpu_global, gpu_shared or register
+    owners   the dimensions that the executing GPU unit indexes; derived from the accesses by default
+
+    The site is the tensor's name, or (scope, name). Returns the scopes that declare it.
+    """
+
+    storage: Storage = Storage.REGISTER
+    owners: tuple[int, ...] | None = None
+
+    def sites(self, graph: Graph) -> Iterable[TensorSite]:
+        return tensor_names(graph, lambda tensor: True)
+
+    def check(self, graph: Graph, site: TensorSite) -> Refusal | None:
+        found = declarations(graph, site)
+        for scope, tensor in found:
+            is_in_memory = self.storage in (Storage.HOST, Storage.GPU_GLOBAL)
+            if not is_in_memory and (tensor.resizable or (scope is graph and tensor.name in graph.interface)):
+                return Refusal(f"{tensor.name} has to stay in memory.", remedy="CacheLocally makes a copy on chip.")
+            if not set(self.owners or ()) <= set(range(tensor.ndim)):
+                return Refusal(f"the owners {self.owners} are not all dimensions of {tensor}.")
+        stays_legal = schedules_stay_legal if all(outermost_map(scope) for scope, _ in found) else stays_valid
+        return is_declared(graph, site) or stays_legal(self, graph, site)
+
+    def rewrite(self, graph: Graph, site: TensorSite) -> tuple[Nest, ...]:
+        found = declarations(graph, site)
+        for scope, tensor in found:
+            moved = replace(tensor, storage=self.storage, owners=self.owners or ())
+            scope.declare(moved)
+            if self.owners is None:
+                scope.declare(with_owners(moved, scope))
+        return tuple(scope for scope, _ in found)

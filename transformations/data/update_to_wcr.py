@@ -1,0 +1,65 @@
+"""UpdateToWcr."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from sdflow.errors import Refusal
+from sdflow.ir import Assign, Graph, Op, State, Tasklet
+from sdflow.ir.combiner import REORDERABLE_OPERATIONS, plain
+from sdflow.transformations.base import Transformation
+from sdflow.transformations.checks import schedules_survive
+
+
+@dataclass(frozen=True)
+class UpdateToWcr(Transformation[Tasklet]):
+    """Turn a read, an operation and a write of one element into an update, whose order does not matter.
+
+    before: t[s] = t[s] + v
+    after:  t[s] (add)= v
+
+    Returns the tasklet.
+    """
+
+    def sites(self, graph: Graph) -> Iterable[Tasklet]:
+        steps = (step for state in graph.all(State) for step in state.steps() if isinstance(step, Assign))
+        return [step.node for step in steps if step.node and not step.target.wcr and step.element in step.value.loads]
+
+    def check(self, graph: Graph, site: Tasklet) -> Refusal | None:
+        assign = _assign(site)
+        if as_update(assign) is None:
+            return Refusal(
+                f"`{assign}` does not combine {assign.element} with another value by one associative operation.",
+                remedy="Write it as t[s] = t[s] + v, or with -, *, minimum, maximum or a logical or bitwise operation.",
+            )
+        return schedules_survive(self, graph, site)
+
+    def rewrite(self, graph: Graph, site: Tasklet) -> Tasklet:
+        update = as_update(_assign(site))
+        assert update is not None and isinstance(site.parent, State)
+        site.parent.replace({site: [update]})
+        return site
+
+
+def _assign(tasklet: Tasklet) -> Assign:
+    assert isinstance(tasklet.parent, State)
+    step = tasklet.parent.step_of(tasklet)
+    assert isinstance(step, Assign)
+    return step
+
+
+def as_update(assign: Assign) -> Assign | None:
+    """The same statement with a WCR, if it has the form of one."""
+    value, element = assign.value, assign.element
+    if assign.target.wcr or not isinstance(value, Op) or len(value.args) != 2:
+        return None
+    name, (first, second) = value.name, value.args
+    if name == "subtract" and first == element:
+        name, second = "add", Op("negative", (second,))
+    if name not in REORDERABLE_OPERATIONS or element not in (first, second):
+        return None
+    other = second if first == element else first
+    if element in other.loads:
+        return None
+    return replace(assign, target=replace(assign.target, wcr=plain(name, value.dtype)), value=other)

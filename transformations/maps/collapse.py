@@ -1,0 +1,39 @@
+"""CollapseMaps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sdflow.errors import Refusal
+from sdflow.ir import Graph, Map
+from sdflow.transformations.base import Transformation
+from sdflow.transformations.checks import schedules_survive
+from sdflow.transformations.maps.nesting import NestedMaps, can_renest, nests_perfectly, perfectly_nested_maps, renest
+
+
+@dataclass(frozen=True)
+class CollapseMaps(Transformation[NestedMaps]):
+    """Merge a map with the only map inside it.
+
+    before: map i: map j: body
+    after:  map i, j: body
+
+    Returns the outer map, which keeps its schedule.
+    """
+
+    def sites(self, graph: Graph) -> Iterable[NestedMaps]:
+        return perfectly_nested_maps(graph)
+
+    def check(self, graph: Graph, site: NestedMaps) -> Refusal | None:
+        outer, inner = site
+        return (
+            nests_perfectly(outer, inner)
+            or can_renest(site, [outer.params + inner.params])
+            or schedules_survive(self, graph, site)
+        )
+
+    def rewrite(self, graph: Graph, site: NestedMaps) -> Map:
+        outer, inner = site
+        renest(site, [outer], [outer.params + inner.params])
+        return outer

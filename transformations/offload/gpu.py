@@ -1,0 +1,69 @@
+"""GpuOffload."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+
+from sdflow.analysis import accesses, enclosing_maps, on_gpu
+from sdflow.errors import Refusal
+from sdflow.ir import Exit, Graph, Loop, Map, Storage, Tensor, maps_below, title
+from sdflow.transformations.base import Transformation
+from sdflow.transformations.checks import schedules_stay_legal
+from sdflow.transformations.offload.mirrors import mirror
+from sdflow.transformations.offload.placing import Placement, make_kernel
+
+
+@dataclass(frozen=True)
+class GpuOffload(Transformation[Graph | Map]):
+    """Run a whole graph, or one outermost map, on the GPU.
+
+    before: x: float32[N]; map i: y[i] = 2 * x[i]
+    after:  x: float32[N] gpu_global; map i [gpu_thread]: y[i] = 2 * x[i]
+
+    For a graph, which is the default site, the tensors that kernels use move to the device for good. Conditions fetch
+    the elements that they test, and a loop with no parallel work inside runs on the host or as a single kernel.
+    One map works on copies, which are made outside every loop in which nothing else needs the tensor.
+    """
+
+    def sites(self, graph: Graph) -> Iterable[Graph | Map]:
+        return [graph, *maps_below(graph)]
+
+    def default_site(self, graph: Graph) -> Graph:
+        return graph
+
+    def check(self, graph: Graph, site: Graph | Map) -> Refusal | None:
+        if isinstance(site, Map) and enclosing_maps(site):
+            return Refusal(f"{title(site)} is inside another map.", remedy="Offload the outermost one.")
+        if isinstance(site, Map) and any(map(on_gpu, site.all(Map))):
+            return Refusal(f"{title(site)} runs on the GPU already.")
+        # The schedules that this step chooses fit anywhere; those that were there may not.
+        return schedules_stay_legal(self, graph, site) if any(node.schedule for node in site.all(Map)) else None
+
+    def rewrite(self, graph: Graph, site: Graph | Map) -> None:
+        namer = graph.namer()
+        if isinstance(site, Graph):
+            Placement(graph, namer).apply()
+            return
+        tensors = [site.tensor(name) for name in sorted(site.uses.tensors)]
+        copied = [t for t in tensors if t.storage != Storage.GPU_GLOBAL and (t.ndim or t.name in site.uses.changes)]
+        places = sorted(((_outermost_place(site, tensor), tensor) for tensor in copied), key=lambda pair: pair[0].id)
+        for place, group in groupby(places, key=lambda pair: pair[0]):
+            mirror(site, place, [tensor for _, tensor in group], Storage.GPU_GLOBAL, namer)
+        make_kernel(site)
+
+
+def _outermost_place(kernel: Map, tensor: Tensor) -> Map | Loop:
+    """The outermost loop over which a copy stays good, or else the kernel itself."""
+    place: Map | Loop = kernel
+    owner, is_changed = kernel.owner_of(tensor.name), tensor.name in kernel.uses.changes
+    for loop in kernel.ancestors():
+        if loop is owner:
+            break
+        if isinstance(loop, Loop):
+            others = (t for t in accesses(loop) if t.tensor == tensor.name and kernel not in t.scopes)
+            if loop.all(Exit) or any(is_changed or touch.mode != "read" for touch in others):
+                break
+            place = loop
+    return place

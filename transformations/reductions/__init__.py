@@ -1,0 +1,7 @@
+"""Transformations between library nodes and the maps that compute them, and of reductions."""
+
+from sdflow.transformations.reductions.expand import ExpandLibrary, ExpandReduce
+from sdflow.transformations.reductions.lift import LiftReduce
+from sdflow.transformations.reductions.split import SplitReduction
+
+__all__ = ["ExpandLibrary", "ExpandReduce", "LiftReduce", "SplitReduction"]
