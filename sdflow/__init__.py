@@ -9,21 +9,37 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sdflow.analysis import validate
     from sdflow.api.compile import Compiled, compile
+    from sdflow.api.explain import explain
     from sdflow.api.files import load, save
     from sdflow.api.program import Program, program
+    from sdflow.api.verify import verify
     from sdflow.errors import SdflowError
     from sdflow.ir import Graph
 
 _HOMES = {
     "sdflow.api.compile": ("Compiled", "compile"),
     "sdflow.analysis": ("validate",),
+    "sdflow.api.explain": ("explain",),
+    "sdflow.api.verify": ("verify",),
     "sdflow.api.files": ("load", "save"),
     "sdflow.api.program": ("Program", "program"),
     "sdflow.errors": ("SdflowError",),
     "sdflow.ir": ("Graph",),
 }
 
-__all__ = ["Compiled", "Graph", "Program", "SdflowError", "compile", "load", "program", "save", "validate"]
+__all__ = [
+    "Compiled",
+    "Graph",
+    "Program",
+    "SdflowError",
+    "compile",
+    "explain",
+    "load",
+    "program",
+    "save",
+    "validate",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> Any:

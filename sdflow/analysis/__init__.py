@@ -13,6 +13,7 @@ from sdflow.analysis.conflicts import (
     primed,
 )
 from sdflow.analysis.context import facts_at, facts_inside
+from sdflow.analysis.costs import Cost, cost, value_at
 from sdflow.analysis.dependence import carried_dependence, exposed_symbols, jumps_out, race
 from sdflow.analysis.integers import as_expr, implied
 from sdflow.analysis.propagation import box_around, footprint
@@ -24,6 +25,7 @@ from sdflow.analysis.validation import Guard, bounds_guards, nests_in, problems,
 __all__ = [
     "ALWAYS",
     "Conflict",
+    "Cost",
     "Guard",
     "Lowering",
     "Method",
@@ -38,6 +40,7 @@ __all__ = [
     "collides",
     "commute",
     "conflict",
+    "cost",
     "differ",
     "enclosing_maps",
     "exposed_symbols",
@@ -58,4 +61,5 @@ __all__ = [
     "schedule_of",
     "schedule_problems",
     "validate",
+    "value_at",
 ]

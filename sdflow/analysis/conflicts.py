@@ -9,12 +9,12 @@ from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from sdflow.analysis.agreement import agreeing
-from sdflow.analysis.integers import view_conditions
+from sdflow.analysis.integers import axes_of, view_conditions
 from sdflow.analysis.knowledge import Knowledge, Lookup, bound_name
 from sdflow.analysis.propagation import varying_symbols
 from sdflow.analysis.touchpoints import Touchpoint
 from sdflow.errors import Refusal, Touch, Witness
-from sdflow.ir import Allocate, Axis, Element, Graph, Loop, Map, State, Swap, Transition, cached_on_graph
+from sdflow.ir import Allocate, Element, Graph, Map, State, Swap, Transition, cached_on_graph
 from sdflow.symbolic import (
     Condition,
     Expr,
@@ -162,19 +162,13 @@ def overlap(first: Touchpoint, second: Touchpoint, relation: Relation = ALWAYS) 
 def data_symbols(touch: Touchpoint) -> frozenset[str]:
     """The symbols around an access that come from data read inside its root, or range over such values."""
     inner = varying_symbols(touch.root)
-    axes = [axis for scope in touch.scopes for axis in _axes(scope)]
+    axes = [axis for scope in touch.scopes for axis in axes_of(scope)]
     found = set(inner & (touch.subset.symbols | touch.facts.symbols)) - {axis.name for axis in axes}
     found |= {name for lookup in touch.knowledge.lookups for name in lookup.value.symbols & inner}
     for axis in axes:
         if not found.isdisjoint(axis.range.symbols):
             found.add(axis.name)
     return frozenset(found)
-
-
-def _axes(scope: Element) -> Sequence[Axis]:
-    if isinstance(scope, Loop):
-        return [scope.axis] if scope.axis else []
-    return scope.axes if isinstance(scope, Map) else []
 
 
 def _distinct(touches: Iterable[Touchpoint]) -> Iterable[Touchpoint]:

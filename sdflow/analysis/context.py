@@ -28,7 +28,7 @@ from sdflow.ir import (
     Transition,
     cached_on_graph,
 )
-from sdflow.symbolic import Condition, at_least, sym
+from sdflow.symbolic import ZERO, Condition, at_least, maximum, sym
 from sdflow.symbolic.facts import Facts, shared
 
 BEFORE_TESTS = -1
@@ -122,7 +122,7 @@ class _Flow:
 
     def body(self, body: StateGraph, known: Knowledge) -> Knowledge | None:
         """A block is visited again whenever another way into it leaves less known, until nothing changes."""
-        self.before[body] = known
+        known = self.before[body] = _emptied(body, known)
         if not body.blocks:
             return known
         entries, ends = {body.blocks[0]: known}, {}
@@ -206,6 +206,13 @@ def _meet(paths: Iterable[Knowledge | None], part: Block | StateGraph) -> Knowle
     return reduce(lambda a, b: a.joined(b, part.uses.assigned), reached) if reached else None
 
 
+def _emptied(body: StateGraph, known: Knowledge) -> Knowledge:
+    """The resizable tensors of a scope start without elements."""
+    tensors = body.parent.tensors.values() if isinstance(body.parent, Nest) else ()
+    sizes = {str(extent): ZERO for tensor in tensors if tensor.resizable for extent in tensor.shape}
+    return known.assigning(sizes) if sizes else known
+
+
 def _resized(block: Allocate | Swap, known: Knowledge) -> Knowledge:
     assigned = block.uses.assigned
     if not assigned:
@@ -213,4 +220,5 @@ def _resized(block: Allocate | Swap, known: Knowledge) -> Knowledge:
     if isinstance(block, Swap):
         first, second = block.tensor(block.first).shape, block.tensor(block.second).shape
         return known.substitute(dict(zip(map(str, first + second), second + first, strict=True)))
-    return known.assigning(dict(zip(map(str, block.tensor(block.name).shape), block.shape, strict=True)))
+    extents = (n if known.facts.proves(at_least(n, 0)) else maximum(n, 0) for n in block.shape)
+    return known.assigning(dict(zip(map(str, block.tensor(block.name).shape), extents, strict=True)))

@@ -60,7 +60,7 @@ def carried_dependence(loop: Loop, ignoring: Collection[str] = ()) -> Refusal | 
         return Refusal(f"{reason}: {name} is carried between them.", loop.nearest_location, None, remedy, (loop.id,))
     touches = [touch for touch in _contested(loop) if touch.tensor not in ignoring]
     found = conflict(touches, touches, (follows if loop.axis.range.descends else precedes)([loop.axis.index]))
-    return found and found.refusal(f"{reason} through {found.tensor}.", "Keep the loop.")
+    return found.refusal(f"{reason} through {found.tensor}.", "Keep the loop.") if found else None
 
 
 def _contested(scope: Nest) -> list[Touchpoint]:

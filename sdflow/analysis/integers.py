@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sdflow.ir import Axis, Cast, Const, Derivation, Fuse, Index, Op, Scalar, Split
+from sdflow.ir import Axis, Cast, Const, Derivation, Element, Fuse, Index, Loop, Map, Op, Scalar, Split
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import (
     ZERO,
@@ -61,6 +61,13 @@ def axis_conditions(axis: Axis) -> tuple[Condition, ...]:
     if step not in (1, -1):
         conditions.append(equal((index - start) % step, 0))
     return tuple(conditions)
+
+
+def axes_of(scope: Element) -> tuple[Axis, ...]:
+    """The indices of a map, derived ones included, or that of a loop."""
+    if isinstance(scope, Loop):
+        return (scope.axis,) if scope.axis else ()
+    return scope.axes if isinstance(scope, Map) else ()
 
 
 def view_conditions(subset: Subset) -> tuple[Condition, ...]:

@@ -93,7 +93,8 @@ def extremes(conditions: Sequence[Condition], value: Expr) -> tuple[int | None, 
         function = system.function(value)
         return _integer(solutions.min_val(function)), _integer(solutions.max_val(function))
 
-    return system.ask(both, (None, None))
+    unbounded: tuple[int | None, int | None] = None, None
+    return system.ask(both, unbounded)
 
 
 def _integer(value: Any) -> int | None:

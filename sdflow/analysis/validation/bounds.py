@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Literal
 
 from sdflow.analysis.context import BEFORE_TESTS, facts_at, knowledge_within
-from sdflow.analysis.integers import margin, view_conditions
+from sdflow.analysis.integers import axes_of, margin, view_conditions
 from sdflow.analysis.touchpoints import Touchpoint, accesses, own_accesses
 from sdflow.errors import Location, Refusal
 from sdflow.ir import Allocate, Call, Element, Graph, Loop, Map, Node, Reduce, State, Swap, cached_on_graph, title
@@ -131,7 +131,7 @@ def _require(needed: Condition, facts: Facts, element: Element, fault: str) -> I
 
 
 def _steps(scope: Map | Loop) -> Iterator[_Doubt]:
-    for axis in scope.axes if isinstance(scope, Map) else filter(None, [scope.axis]):
+    for axis in axes_of(scope):
         if not axis.range.step.is_constant:
             derived = isinstance(scope, Map) and axis not in scope.params
             facts = knowledge_within(scope, BEFORE_TESTS).facts if derived else facts_at(scope)

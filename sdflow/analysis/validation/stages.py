@@ -45,7 +45,8 @@ def _problems(graph: Graph) -> tuple[Refusal, ...]:
 
 
 def _check(element: Element, stage: int) -> Iterator[Refusal]:
-    for function in _checks_for(type(element), stage):
+    kind: type = type(element)
+    for function in _checks_for(kind, stage):
         yield from _run(function, element)
 
 

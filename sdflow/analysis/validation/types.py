@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import get_args
 
+from sdflow.analysis.integers import axes_of
 from sdflow.analysis.validation.check import Check, problem
 from sdflow.analysis.validation.structure import map_outside_matches_body
 from sdflow.errors import Refusal, Unsupported
@@ -64,8 +65,8 @@ def _tensor_faults(tensor: Tensor) -> Iterator[str]:
         yield "is larger than any memory"
     if any(extent.is_constant and extent.offset < 0 for extent in tensor.shape):
         yield "has a negative extent"
-    if tensor.owners and tensor.storage != Storage.REGISTER:
-        yield "has owner dimensions, but is not in registers"
+    if tensor.owners and tensor.storage not in (Storage.REGISTER, Storage.GPU_SHARED):
+        yield "has owner dimensions, but is not on chip"
     if len({*tensor.owners}) != len(tensor.owners) or not all(0 <= axis < tensor.ndim for axis in tensor.owners):
         yield f"has no distinct dimensions {tensor.owners}"
     if tensor.resizable and not all(extent.name for extent in tensor.shape):
@@ -220,7 +221,7 @@ def bindings_are_integers(element: Map | Transition) -> Iterator[Refusal]:
 
 
 def ranges_advance(scope: Map | Loop) -> Iterator[Refusal]:
-    for axis in scope.axes if isinstance(scope, Map) else filter(None, [scope.axis]):
+    for axis in axes_of(scope):
         if axis.range.step == 0:
             yield problem(scope, f"The range of {axis.name} has a step of zero.", "Give it another step.")
     for search in scope.derived if isinstance(scope, Map) else ():
