@@ -1,0 +1,9 @@
+"""The GPU planner."""
+
+from sdflow.transformations.plans.gpu.columns import ColumnPlan
+from sdflow.transformations.plans.gpu.elements import ElementPlan
+from sdflow.transformations.plans.gpu.planner import GpuPlan, plan_gpu, plan_space
+from sdflow.transformations.plans.gpu.rows import RowPlan
+from sdflow.transformations.plans.gpu.transposes import TransposePlan
+
+__all__ = ["ColumnPlan", "ElementPlan", "GpuPlan", "RowPlan", "TransposePlan", "plan_gpu", "plan_space"]

@@ -1,0 +1,142 @@
+"""The plan for reductions across the contiguous axis: lanes own neighbouring outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from sdflow.ir import Device, Graph, Map, Schedule, Storage
+from sdflow.transformations.data import SetStorage
+from sdflow.transformations.maps import CollapseMaps, FissionMap, ReorderMaps
+from sdflow.transformations.plans.gpu.lanes import (
+    BLOCK_THREADS,
+    Run,
+    ceiling,
+    chunk_count,
+    inner,
+    outer,
+    power_of_two,
+    run_of,
+    scheduled,
+    to_chunks,
+    unroll_for,
+)
+from sdflow.transformations.plans.shape import Shape, shape_of
+
+_LINE_BYTES = 128
+
+
+@dataclass(frozen=True)
+class ColumnPlan:
+    """A block is `groups` by `rows` by `columns` threads, each with `vector` outputs, on `unroll` rows at a time.
+
+    The `rows` threads share a column's inputs, and so do `blocks` blocks.
+    """
+
+    columns: int = BLOCK_THREADS
+    rows: int = 1
+    groups: int = 1
+    vector: int = 1
+    unroll: int = 1
+    blocks: int = 1
+
+    @classmethod
+    def choose(cls, shape: Shape, device: Device) -> ColumnPlan:
+        sweep = max(shape.sweeps, key=lambda sweep: sweep.work)
+        run = _whole_chunks(shape)
+        lanes, width, inputs = max(chunk_count(shape, run), 1), ceiling(run.length, run.width), sweep.trips
+        unroll, chunk_bytes = unroll_for(sweep, run), run.width * run.itemsize
+        resident = device.multiprocessors * device.threads_per_multiprocessor
+        is_narrow = width * chunk_bytes < _LINE_BYTES
+        sharers = min(resident // lanes, ceiling(inputs, unroll))
+        if is_narrow and inputs > unroll:
+            sharers = max(sharers, min(ceiling(_LINE_BYTES, width * chunk_bytes), ceiling(inputs, unroll)))
+        if sharers <= 1:
+            return cls(BLOCK_THREADS if lanes > resident // 8 else 64, vector=run.width, unroll=unroll)
+        threads = 1024 if lanes <= 64 and sharers * lanes >= resident // 2 else BLOCK_THREADS
+        least = _LINE_BYTES // chunk_bytes
+        columns = width if width <= max(least, 32) else power_of_two(threads / sharers, least=max(least, 16))
+        rows = max(min(threads // columns, sharers), 1)
+        groups = max(min(threads // (columns * rows), lanes // columns), 1)
+        tiles = ceiling(lanes, columns * groups)
+        blocks = max(min(resident // threads // tiles, inputs // (rows * unroll)), 1)
+        return cls(columns, rows, groups, run.width, unroll, blocks)
+
+    def neighbours(self, shape: Shape, device: Device) -> Iterator[ColumnPlan]:
+        yield from (replace(self, unroll=unroll) for unroll in (max(self.unroll // 2, 1), self.unroll * 2))
+        yield from (replace(self, blocks=max(self.blocks * k // 4, 1)) for k in (0, 1, 2, 8, 16))
+        for factor in (0.25, 0.5, 2, 4):
+            rows = max(int(self.rows * factor), 1)
+            yield replace(self, rows=rows, blocks=max(int(self.blocks / factor), 1))
+            if self.groups > 1:
+                yield replace(self, rows=rows, groups=max(int(self.groups / factor), 1))
+            elif self.columns.bit_count() == 1:
+                yield replace(
+                    self,
+                    rows=rows,
+                    columns=max(int(self.columns / factor), 1),
+                    blocks=max(int(self.blocks / factor), 1),
+                )
+
+    def apply(self, graph: Graph, node: Map) -> None:
+        width = min(self.vector, _whole_chunks(shape_of(node)).width)
+        lanes = to_chunks(graph, node, width)
+        columns = inner(graph, node, self.columns)
+        groups = inner(graph, node, self.groups) if self.groups > 1 else None
+        scheduled(graph, node, Schedule.GPU_BLOCK)
+        is_shared = self.rows > 1 or self.blocks > 1
+        levels = [level for level in ((groups, columns, lanes) if is_shared else (lanes,)) if level]
+        if not is_shared:
+            scheduled(graph, columns, Schedule.GPU_THREAD)
+        if not levels:
+            for sweep in shape_of(columns).sweeps:
+                self._split_sweep(graph, sweep)
+            return
+        owner = levels[0].enclosing(Map)
+        assert owner is not None
+        for level in levels[1:]:
+            CollapseMaps().apply(graph, (levels[0], level))
+        for part in _fission_round_sweeps(graph, levels[0]):
+            self._apply_to_part(graph, part, has_lanes=lanes is not None)
+        for tensor in list(owner.tensors) if is_shared else ():
+            SetStorage(Storage.GPU_SHARED).apply(graph, (owner, tensor))
+
+    def _apply_to_part(self, graph: Graph, part: Map, *, has_lanes: bool) -> None:
+        """Order the tile's parameters, and those of the sweep inside if there is one, as threads and memory are."""
+        names = [axis.name for axis in part.params]
+        vector = [(names.pop(), Schedule.VECTOR)] if has_lanes else []
+        threads = [(name, Schedule.GPU_THREAD) for name in names]
+        sweeps = shape_of(part).sweeps
+        blocks, rows, own = self._split_sweep(graph, sweeps[0]) if sweeps else ([], [], [])
+        order = [*blocks, *threads[:-1], *rows, *threads[-1:], *own, *vector]
+        maps = ReorderMaps(tuple(name for name, _ in order)).apply(graph, part)
+        for level, (_, schedule) in zip(maps, order, strict=True):
+            scheduled(graph, level, schedule)
+
+    def _split_sweep(self, graph: Graph, sweep: Shape) -> tuple[list[tuple[str, Schedule]], ...]:
+        """Returns the parameters for blocks, for threads, and for one thread's own inputs."""
+        node, rows, blocks = sweep.map, [], []
+        to_chunks(graph, node, 1)
+        if self.rows > 1:
+            rows, node = [node], outer(graph, node, self.rows, Schedule.GPU_THREAD)
+        is_one_batch = self.blocks == 1 and node.trips.is_constant and node.trips.offset <= self.unroll
+        batch = [] if is_one_batch or self.unroll == 1 else [inner(graph, node, self.unroll, Schedule.UNROLLED)]
+        if self.blocks > 1:
+            blocks, node = [node], outer(graph, node, self.blocks, Schedule.GPU_BLOCK)
+        scheduled(graph, node, Schedule.UNROLLED if is_one_batch else Schedule.SEQUENTIAL)
+        levels = blocks, rows, [node, *batch]
+        return tuple([(m.params[0].name, m.schedule or Schedule.SEQUENTIAL) for m in maps] for maps in levels)
+
+
+def _whole_chunks(shape: Shape) -> Run:
+    """The kept axes' run. Peeling would give each input row other outputs, so the width must suit them all."""
+    runs = (run_of(shape, width) for width in (16, 8, 4, 2, 1))
+    return next(run for run in runs if not run.peel)
+
+
+def _fission_round_sweeps(graph: Graph, node: Map) -> tuple[Map, ...]:
+    statements = node.body.statements()
+    sweeps = [at for at, statement in enumerate(statements) if isinstance(statement, Map)]
+    cuts = sorted({cut for at in sweeps for cut in (at, at + 1)} - {0, len(statements)})
+    parts: tuple[Map, ...] = FissionMap(tuple(cuts)).apply(graph, node) if cuts else (node,)
+    return parts

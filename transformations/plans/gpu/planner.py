@@ -1,0 +1,118 @@
+"""Choose a plan for each kernel, and apply it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from sdflow.analysis import schedule_of
+from sdflow.errors import Refused
+from sdflow.ir import Aligned, Assign, Device, Graph, Map, Schedule, Storage, maps_below, title
+from sdflow.transformations.checks import together
+from sdflow.transformations.data import Assume
+from sdflow.transformations.plans.gpu.columns import ColumnPlan
+from sdflow.transformations.plans.gpu.elements import ElementPlan
+from sdflow.transformations.plans.gpu.kernels import split_at_sweeps
+from sdflow.transformations.plans.gpu.lanes import VECTOR_BYTES
+from sdflow.transformations.plans.gpu.rows import RowPlan
+from sdflow.transformations.plans.gpu.transposes import TransposePlan
+from sdflow.transformations.plans.shape import Shape, shape_of
+
+GpuPlan: TypeAlias = ElementPlan | TransposePlan | RowPlan | ColumnPlan
+
+_SECTOR_BYTES = 32
+_log = logging.getLogger(__name__)
+
+
+def plan_gpu(graph: Graph, device: Device, plans: Mapping[int, GpuPlan] | None = None) -> None:
+    """Schedule every kernel that has no plan yet. `plans` overrides the choice for kernels, by their ordinals."""
+    for ordinal, node in enumerate(_kernels(graph, device)):
+        if plans and ordinal in plans:
+            apply_plan(graph, node, plans[ordinal])
+            continue
+        plan = choose(shape_of(node), device)
+        try:
+            apply_plan(graph, node, plan)
+        except Refused as refused:
+            # The kernel keeps one thread for each iteration, which is always legal.
+            _log.info("%s does not suit %s: %s", plan, title(node), refused)
+
+
+def plan_space(graph: Graph, device: Device) -> dict[int, list[GpuPlan]]:
+    """The plans worth timing for each kernel, the planner's own choice first."""
+    with graph.journal.trial():
+        shapes = enumerate(map(shape_of, _kernels(graph, device)))
+        return {ordinal: list(dict.fromkeys(_candidates(shape, device))) for ordinal, shape in shapes}
+
+
+def choose(shape: Shape, device: Device) -> GpuPlan:
+    if not shape.sweeps:
+        return TransposePlan.choose(shape, device) or ElementPlan.choose(shape, device)
+    return ColumnPlan.choose(shape, device) if _suits_columns(shape) else RowPlan.choose(shape, device)
+
+
+def apply_plan(graph: Graph, node: Map, plan: GpuPlan) -> None:
+    with together(graph):
+        plan.apply(graph, node)
+
+
+def _candidates(shape: Shape, device: Device) -> Iterator[GpuPlan]:
+    chosen = choose(shape, device)
+    yield chosen
+    yield from chosen.neighbours(shape, device)
+    if isinstance(chosen, ColumnPlan):
+        yield RowPlan.choose(shape, device)
+    elif isinstance(chosen, RowPlan) and _can_be_columns(shape):
+        yield ColumnPlan.choose(shape, device)
+
+
+def _kernels(graph: Graph, device: Device) -> list[Map]:
+    """The unplanned kernels, after those that cannot fill the device as they stand are cut into several."""
+    _assume_aligned(graph)
+    for node in _unplanned(graph):
+        shape = shape_of(node)
+        if len(shape.sweeps) < 2:
+            continue
+        plan = choose(shape, device)
+        if isinstance(plan, RowPlan) and plan.keep:
+            continue
+        if isinstance(plan, RowPlan | ColumnPlan) and plan.blocks > 1:
+            split_at_sweeps(graph, node)
+    return _unplanned(graph)
+
+
+def _unplanned(graph: Graph) -> list[Map]:
+    kernels = [node for node in maps_below(graph) if schedule_of(node) == Schedule.GPU_THREAD]
+    return [node for node in kernels if not any(inner.schedule for inner in node.body.all(Map))]
+
+
+def _assume_aligned(graph: Graph) -> None:
+    """Every allocator aligns arrays for vectors. Where a call knows better it has said so, or else it copies."""
+    stated = {assumption.tensor for assumption in graph.assumptions if isinstance(assumption, Aligned)}
+    for name in graph.arguments:
+        tensor = graph.tensors.get(name)
+        if tensor and tensor.shape and tensor.storage == Storage.GPU_GLOBAL and name not in stated:
+            Assume(Aligned(name, VECTOR_BYTES)).apply(graph, graph)
+
+
+def _can_be_columns(shape: Shape) -> bool:
+    body = shape.map.body
+    is_plain = body.structured and all(isinstance(statement, Assign | Map) for statement in body.statements())
+    return is_plain and bool(shape.sizes) and all(sweep.sizes and not sweep.sweeps for sweep in shape.sweeps)
+
+
+def _suits_columns(shape: Shape) -> bool:
+    """Whether less memory is wasted with neighbouring lanes on outputs than on one output's inputs."""
+    kept = [axis for axis, size in shape.sizes.items() if size > 1]
+    reduced = [axis for sweep in shape.sweeps for axis, size in sweep.sizes.items() if size > 1]
+    if not kept or not _can_be_columns(shape):
+        return False
+    across, along = (min((_cost(shape, axis) for axis in axes), default=float("inf")) for axes in (kept, reduced))
+    return across < along
+
+
+def _cost(shape: Shape, axis: str) -> tuple[float, int]:
+    main = shape.main_stream
+    stride = main.strides.get(axis) if main else 0
+    return shape.line_cost(axis, _SECTOR_BYTES), abs(stride or 0)
