@@ -1,7 +1,26 @@
 """Rewrites of a graph that prove their own legality."""
 
+from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
 from sdflow.transformations.base import Transformation, catalog
 from sdflow.transformations.checks import together
+from sdflow.transformations.cleanup import (
+    OpenScope,
+    PropagateScalars,
+    RemoveCommonSubexpressions,
+    RemoveDeadCode,
+    RemoveRedundantCopy,
+    ReuseTemporaries,
+    ShrinkTemporaries,
+)
+from sdflow.transformations.control import (
+    CountLoop,
+    FuseStates,
+    HoistInvariant,
+    LoopToMap,
+    PeelLoop,
+    RaiseControlFlow,
+    UnrollLoop,
+)
 from sdflow.transformations.data import (
     AccumulateLocally,
     Assume,
@@ -11,6 +30,7 @@ from sdflow.transformations.data import (
     Specialize,
     UpdateToWcr,
 )
+from sdflow.transformations.fusion import FuseMaps, InlineProducers, InterchangeReduction
 from sdflow.transformations.maps import (
     BoundMap,
     CollapseMaps,
@@ -40,26 +60,45 @@ __all__ = [
     "CacheLocally",
     "ChangeLayout",
     "CollapseMaps",
+    "CountLoop",
     "ExpandLibrary",
     "ExpandReduce",
     "FissionMap",
     "FlattenMap",
+    "FuseMaps",
+    "FuseStates",
     "GpuOffload",
+    "HoistInvariant",
+    "InlineProducers",
     "InterchangeMaps",
+    "InterchangeReduction",
     "LiftReduce",
+    "LoopToMap",
     "MapToLoop",
+    "OnePassMoments",
+    "OnlineSoftmax",
+    "OpenScope",
+    "PeelLoop",
     "PermuteMap",
+    "PropagateScalars",
+    "RaiseControlFlow",
     "Recipe",
+    "RemoveCommonSubexpressions",
+    "RemoveDeadCode",
+    "RemoveRedundantCopy",
     "ReorderMaps",
+    "ReuseTemporaries",
     "SeparateMap",
     "SetSchedule",
     "SetStorage",
+    "ShrinkTemporaries",
     "Specialize",
     "SplitMap",
     "SplitReduction",
     "TileMap",
     "Transformation",
     "Unroll",
+    "UnrollLoop",
     "UpdateToWcr",
     "Vectorize",
     "catalog",

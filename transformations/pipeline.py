@@ -7,10 +7,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from sdflow.errors import SdflowError
-from sdflow.ir import Copy, Device, Graph, LibraryNode, Map, Storage
-from sdflow.transformations.base import catalog
+from sdflow.ir import Device, Graph, Loop, Map
+from sdflow.transformations.cleanup import (
+    OpenScope,
+    PropagateScalars,
+    RemoveCommonSubexpressions,
+    RemoveDeadCode,
+    RemoveRedundantCopy,
+    ReuseTemporaries,
+)
+from sdflow.transformations.control import CountLoop, HoistInvariant, RaiseControlFlow
+from sdflow.transformations.control.automatic import accumulate_in_registers, parallelize
+from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
+from sdflow.transformations.fusion.automatic import fuse
+from sdflow.transformations.offload import GpuOffload
+from sdflow.transformations.statements import attempt
 
 _ON_GPU = {"cpu": False, "interpreter": False, "cuda": True, "emulator": True}
+
+_WORTH_HOISTING = 4
+"""The cost of a division. The C++ compiler moves cheaper expressions, where that helps."""
 
 
 def optimize(
@@ -20,13 +36,8 @@ def optimize(
 
     `plans` overrides the planner's choice for top-level maps, by their ordinals.
     """
-    on_gpu = _on_gpu(target)
-    if device is not None:
-        graph.device = device
-    _expand(graph)
-    if on_gpu:
-        _offload(graph)
-    kind = "gpu" if on_gpu else "cpu"
+    prepare(graph, target, device)
+    kind = "gpu" if _on_gpu(target) else "cpu"
     try:
         planner = importlib.import_module(f"sdflow.transformations.plans.{kind}")
     except ModuleNotFoundError:
@@ -35,10 +46,40 @@ def optimize(
     return graph
 
 
+def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> Graph:
+    """All of `optimize` but the planning: the graph as a planner gets it."""
+    on_gpu = _on_gpu(target)
+    if device is not None and device != graph.device:
+        graph.device = device
+    simplify(graph)
+    expand(graph, routine_is_faster)
+    _open_scopes(graph)
+    fuse(graph)
+    steps = len(graph.history)
+    parallelize(graph, on_gpu)
+    accumulate_in_registers(graph)
+    if len(graph.history) > steps:
+        fuse(graph)
+    _tidy(graph)
+    if on_gpu:
+        _offload(graph)
+    return graph
+
+
+def simplify(graph: Graph) -> Graph:
+    """Raise control flow, and remove needless scopes, copies, repeats and dead code."""
+    RaiseControlFlow().apply_everywhere(graph)
+    CountLoop().apply_everywhere(graph)
+    _open_scopes(graph)
+    for step in (PropagateScalars(), RemoveDeadCode(), RemoveCommonSubexpressions(), RemoveRedundantCopy()):
+        step.apply_everywhere(graph)
+    return graph
+
+
 def fill_defaults(graph: Graph, target: str = "cpu") -> Graph:
     """Do the least that lets the target emit a graph, in place, and return it."""
     on_gpu = _on_gpu(target)
-    _expand(graph)
+    expand(graph, has_routine)
     if on_gpu:
         _offload(graph)
     return graph
@@ -50,20 +91,28 @@ def _on_gpu(target: str) -> bool:
     return _ON_GPU[target]
 
 
-def _expand(graph: Graph) -> None:
-    step = catalog()["ExpandLibrary"]()
-    while nodes := [node for node in graph.all(LibraryNode) if not _crosses_memories(node)]:
-        for node in nodes:
-            step.apply(graph, node)
+def _open_scopes(graph: Graph) -> None:
+    for site in list(OpenScope().sites(graph)):
+        if site.attached and not (isinstance(site, Map) and _is_whole_reduction(site)):
+            attempt(OpenScope(), graph, site)
 
 
-def _crosses_memories(node: LibraryNode) -> bool:
-    if not isinstance(node, Copy) or node.enclosing(Map):
-        return False
-    operands = node.parent.step_of(node).operands().values()
-    return len({operand.tensor.storage == Storage.GPU_GLOBAL for operand in operands}) > 1
+def _is_whole_reduction(node: Map) -> bool:
+    """Outside other maps, the scope around a sweep and its accumulators makes them one kernel."""
+    return node.enclosing(Map) is None and bool(node.tensors) and all(not t.shape for t in node.tensors.values())
+
+
+def _tidy(graph: Graph) -> None:
+    changes = RemoveCommonSubexpressions().apply_everywhere(graph)
+    for nest in HoistInvariant().sites(graph):
+        if isinstance(nest, Loop) or nest.enclosing(Map):
+            changes += attempt(HoistInvariant(_WORTH_HOISTING), graph, nest)
+    if changes:
+        PropagateScalars().apply_everywhere(graph)
+        RemoveDeadCode().apply_everywhere(graph)
+    ReuseTemporaries().apply_everywhere(graph)
 
 
 def _offload(graph: Graph) -> None:
     if not any(node.schedule and node.schedule.on_gpu for node in graph.all(Map)):
-        catalog()["GpuOffload"]().apply(graph, graph)
+        GpuOffload().apply(graph, graph)

@@ -1,0 +1,19 @@
+"""Rewrites that remove what a graph does not need."""
+
+from sdflow.transformations.cleanup.common_subexpressions import RemoveCommonSubexpressions
+from sdflow.transformations.cleanup.dead_code import RemoveDeadCode
+from sdflow.transformations.cleanup.open_scope import OpenScope
+from sdflow.transformations.cleanup.propagate_scalars import PropagateScalars
+from sdflow.transformations.cleanup.redundant_copies import RemoveRedundantCopy
+from sdflow.transformations.cleanup.reuse_temporaries import ReuseTemporaries
+from sdflow.transformations.cleanup.shrink_temporaries import ShrinkTemporaries
+
+__all__ = [
+    "OpenScope",
+    "PropagateScalars",
+    "RemoveCommonSubexpressions",
+    "RemoveDeadCode",
+    "RemoveRedundantCopy",
+    "ReuseTemporaries",
+    "ShrinkTemporaries",
+]

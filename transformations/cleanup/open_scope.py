@@ -1,0 +1,87 @@
+"""OpenScope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sdflow.errors import Refusal
+from sdflow.ir import Branch, Const, Exit, Graph, Map, Nest, Region, Statement, declared_names, rename, title
+from sdflow.transformations.base import Transformation
+from sdflow.transformations.checks import is_structured
+from sdflow.transformations.statements import body_around, nest_around, replace_statement
+
+Wrapper = Map | Region | Branch
+
+
+@dataclass(frozen=True)
+class OpenScope(Transformation[Wrapper]):
+    """Put the contents of a scope that does nothing itself in its place.
+
+    That is a map without parameters, a region that is never left early, or a branch on a constant.
+
+    before: map i: (map: a; b); c        after: map i: a; b; c
+    """
+
+    def sites(self, graph: Graph) -> Iterator[Wrapper]:
+        for element in reversed(list(graph.walk())):
+            if isinstance(element, Map | Region | Branch) and _is_wrapper(element):
+                yield element
+
+    def check(self, graph: Graph, site: Wrapper) -> Refusal | None:
+        if not _is_wrapper(site) or not body_around(site).structured:
+            return Refusal(f"{title(site)} is not a plain scope in structured control flow.")
+        if isinstance(site, Branch):
+            return None if site.then.structured and site.otherwise.structured else Refusal("an arm is unstructured.")
+        if refusal := is_structured(site):
+            return refusal
+        if isinstance(site, Region) and _early_exits(site):
+            return Refusal(f"{title(site)} is left early.")
+        changing = nest_around(site).body.uses.assigned.union(site.indices)
+        for tensor in site.tensors.values():
+            if not tensor.resizable and tensor.symbols & changing:
+                return Refusal(f"the size of {tensor.name} is not known outside {title(site)}.")
+        return None
+
+    def rewrite(self, graph: Graph, site: Wrapper) -> None:
+        if isinstance(site, Branch):
+            assert isinstance(site.condition, Const)
+            replace_statement(site, (site.then if site.condition.value else site.otherwise).statements())
+            return
+        outer = nest_around(site)
+        _rename_apart(graph, site, outer)
+        statements: list[Statement] = [*(site.bindings if isinstance(site, Map) else ()), *site.body.statements()]
+        if isinstance(site, Region) and statements and _leaves(statements[-1], site):
+            statements.pop()
+        outer.declare(*site.tensors.values())
+        replace_statement(site, statements)
+
+
+def _is_wrapper(element: Wrapper) -> bool:
+    if isinstance(element, Map):
+        return not (element.params or element.derived or element.schedule)
+    return isinstance(element, Region) or isinstance(element.condition, Const)
+
+
+def _leaves(statement: object, region: Region) -> bool:
+    return isinstance(statement, Exit) and statement.region == region.name
+
+
+def _early_exits(region: Region) -> list[Exit]:
+    last = region.body.statements()[-1:]
+    return [jump for jump in region.all(Exit) if _leaves(jump, region) and jump not in last]
+
+
+def _rename_apart(graph: Graph, site: Map | Region, outer: Nest) -> None:
+    """Names that come out of the scope must not be hidden by its siblings' own."""
+    own = {*site.indices, *site.tensors, *(site.body.uses.assigned if isinstance(site, Map) else ())}
+    own.update(*(tensor.symbols for tensor in site.tensors.values() if tensor.resizable))
+    others: set[str] = set()
+    for element in (site, *site.ancestors()):
+        if element is outer:
+            break
+        siblings = (child for child in element.parent.children() if child is not element) if element.parent else ()
+        others.update(*(declared_names(sibling) for sibling in siblings))
+    if clashes := sorted(own & others):
+        namer = graph.namer()
+        rename(site, {name: namer.fresh(name) for name in clashes})

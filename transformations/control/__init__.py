@@ -1,0 +1,11 @@
+"""Rewrites of loops, branches and states."""
+
+from sdflow.transformations.control.count_loop import CountLoop
+from sdflow.transformations.control.fuse_states import FuseStates
+from sdflow.transformations.control.hoist_invariant import HoistInvariant
+from sdflow.transformations.control.loop_to_map import LoopToMap
+from sdflow.transformations.control.peel_loop import PeelLoop
+from sdflow.transformations.control.raise_control_flow import RaiseControlFlow
+from sdflow.transformations.control.unroll_loop import UnrollLoop
+
+__all__ = ["CountLoop", "FuseStates", "HoistInvariant", "LoopToMap", "PeelLoop", "RaiseControlFlow", "UnrollLoop"]

@@ -1,0 +1,132 @@
+"""Choose what to fuse, and apply the steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import permutations
+
+from sdflow.errors import Refused
+from sdflow.ir import Graph, Map, StateGraph, Statement, Tasklet
+from sdflow.transformations.cleanup import PropagateScalars, RemoveDeadCode, ShrinkTemporaries
+from sdflow.transformations.editing import element_of
+from sdflow.transformations.fusion import profit
+from sdflow.transformations.fusion.fuse_maps import FuseMaps, Members
+from sdflow.transformations.fusion.gathering import Gathering
+from sdflow.transformations.fusion.inline_producers import InlineProducers
+from sdflow.transformations.fusion.interchange_reduction import InterchangeReduction, as_reduction
+from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of
+from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
+from sdflow.transformations.statements import attempt, bodies_of, body_around, positions
+
+LOOKAHEAD = 48
+"""How many statements in a row may be passed in search of one more member."""
+
+Pays = Callable[[Group, Member, Match], bool]
+
+
+def fuse(graph: Graph) -> None:
+    """Fuse wherever it pays. Tidying up after one round can open the way for another."""
+    while True:
+        steps = len(graph.history)
+        _fuse_below(graph, graph.body)
+        if len(graph.history) == steps:
+            return
+        PropagateScalars().apply_everywhere(graph)
+        RemoveDeadCode().apply_everywhere(graph)
+
+
+def _fuse_below(graph: Graph, body: StateGraph) -> None:
+    if not body.structured:
+        for node in (inner for block in body.blocks for inner in bodies_of(block)):
+            _fuse_below(graph, node)
+        return
+    if any(isinstance(statement, Map) for statement in body.statements()):
+        _fuse_in(graph, body)
+    for statement in body.statements():
+        for inner in bodies_of(statement):
+            _fuse_below(graph, inner)
+        if isinstance(statement, Map):
+            attempt(ShrinkTemporaries(), graph, statement)
+
+
+def _fuse_in(graph: Graph, body: StateGraph) -> None:
+    """The surest gains come first, since each fusion can rule out others."""
+    _inline(graph, body, profit.is_free_to_inline)
+    _merge(graph, body, profit.is_epilogue)
+    _inline(graph, body, profit.is_worth_recomputing)
+    _merge(graph, body, profit.pays_along_all_axes)
+    _merge(graph, body, profit.pays_along_some_axes, largest=2)
+    if body.enclosing(Map) is None:
+        while any(_share_rows(graph, *pair) for pair in _rows_and_columns(body)):
+            pass
+
+
+def _inline(graph: Graph, body: StateGraph, pays: Callable[[Recipe, Inlining], bool]) -> None:
+    maps = [statement for statement in reversed(body.statements()) if isinstance(statement, Map)]
+    recipes = [r for r in map(recipe_of, maps) if r and r.tensor.name not in graph.interface]
+    if not recipes:
+        return
+    inlining = Inlining(body)
+    for recipe in recipes:
+        if pays(recipe, inlining) and inlining.obstacle(recipe) is None:
+            inlining.accept(recipe)
+    site = tuple(recipe.node for recipe in reversed(inlining.recipes.values()))
+    if site:
+        attempt(InlineProducers(), graph, site)
+
+
+def _merge(graph: Graph, body: StateGraph, pays: Pays, largest: int | None = None) -> None:
+    position = 0
+    while position < len(body.statements()):
+        site = _group_from(body.statements()[position:], pays, largest)
+        if len(site) < 2 or not attempt(FuseMaps(), graph, site):
+            position += 1
+
+
+def _group_from(statements: Sequence[Statement], pays: Pays, largest: int | None) -> Members:
+    first = statements[0]
+    if not isinstance(first, Map):
+        return ()
+    group, gathering, passed = None, Gathering(first), 0
+    touched = set(first.uses.tensors)
+    for statement in statements[1:]:
+        member = element_of(statement)
+        is_candidate = isinstance(member, Map) or (isinstance(member, Tasklet) and not axes_of(first))
+        if is_candidate and not touched.isdisjoint(statement.uses.tensors) and not gathering.blockers(statement):
+            group = group or Group(first)
+            match = group.match(member)
+            if pays(group, member, match):
+                group.add(member, match.shared)
+                gathering.join(statement)
+                touched |= statement.uses.tensors
+                passed = 0
+                if len(group.members) == largest:
+                    break
+                continue
+        gathering.skip(statement)
+        passed += 1
+        if gathering.is_closed or passed > LOOKAHEAD:
+            break
+    return tuple(group.members) if group else ()
+
+
+def _rows_and_columns(body: StateGraph) -> Iterator[tuple[Map, Map]]:
+    maps = [node for node in body.statements() if isinstance(node, Map) and not profit.is_flat(node)]
+    for rows, columns in permutations(maps, 2):
+        reduction = None if rows.uses.reads.isdisjoint(columns.uses.reads) else as_reduction(columns)
+        if reduction:
+            first, second = sorted((rows, columns), key=positions(body).__getitem__)
+            if profit.pays_to_share_rows(rows, columns, axes_of(reduction.sweep), Group(first).match(second)):
+                yield rows, columns
+
+
+def _share_rows(graph: Graph, rows: Map, columns: Map) -> bool:
+    """Turn the reduction along columns inside out and fuse it with the rows, or do neither."""
+    try:
+        with graph.journal.transaction("FuseMaps"):
+            turned = InterchangeReduction().apply(graph, columns)
+            at = positions(body_around(rows))
+            FuseMaps().apply(graph, tuple(sorted((rows, turned), key=at.__getitem__)))
+    except Refused:
+        return False
+    return True

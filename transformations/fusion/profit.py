@@ -1,0 +1,160 @@
+"""When fusion pays. Nothing here bears on whether it is legal."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from sdflow.ir import Axis, Loop, Map, Tasklet, cached_on_contents
+from sdflow.transformations.estimates import arithmetic, estimate
+from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of
+from sdflow.transformations.fusion.recipes import Inlining, Recipe
+from sdflow.transformations.plans.shape import Shape, shape_of
+from sdflow.transformations.statements import body_around, is_confined, user_counts
+
+OPERATIONS_PER_BYTE = 4
+"""How many additions take as long as moving one byte, on a machine that is rather short of arithmetic."""
+
+BYTES_PER_MAP = 4096
+"""What it costs to have one more map at all."""
+
+SIGNIFICANT = 16
+"""Saving less than one part in this many of the traffic is not worth a more complicated map."""
+
+SHORT_SWEEP = 32
+"""So few iterations give no parallelism worth keeping."""
+
+LONGEST_ROW_BYTES = 128 << 10
+"""The totals of a row of columns have to stay on chip."""
+
+FEWEST_ROWS = 256
+"""Fewer rows would not occupy a machine."""
+
+
+def is_free_to_inline(recipe: Recipe, inlining: Inlining) -> bool:
+    """Whether no element would be computed twice."""
+    return _evaluations(recipe, inlining) <= estimate(recipe.tensor.shape, recipe.node)
+
+
+def is_worth_recomputing(recipe: Recipe, inlining: Inlining) -> bool:
+    """Whether computing again takes less time than storing and loading."""
+    size, itemsize = estimate(recipe.tensor.shape, recipe.node), recipe.tensor.dtype.itemsize
+    indices = {axis.name for axis in recipe.axes if axis and axis.length != 1}
+    streamed = {load.tensor: load.dtype.itemsize for load in recipe.inputs if indices <= load.symbols}
+    operations = sum(arithmetic(step.value) for step in recipe.steps) + max(len(recipe.inputs) - 1, 0)
+    # Neighbouring elements come from cache, so a body moves each of its arrays once.
+    passes = len({demand.body for demands in inlining.readers(recipe).values() for demand in demands})
+    inlined = _evaluations(recipe, inlining) * operations / OPERATIONS_PER_BYTE + passes * size * sum(streamed.values())
+    # A store to fresh memory costs twice as much as a load.
+    stored = size * (operations / OPERATIONS_PER_BYTE + sum(streamed.values()) + (2 + passes) * itemsize)
+    return inlined <= stored + BYTES_PER_MAP
+
+
+def _evaluations(recipe: Recipe, inlining: Inlining) -> int:
+    return sum(inlining.runs[demand.body] for demands in inlining.readers(recipe).values() for demand in demands)
+
+
+@cached_on_contents
+def _shape(node: Map) -> Shape:
+    return shape_of(node)
+
+
+@cached_on_contents
+def is_flat(member: Member) -> bool:
+    """Whether an iteration is a fixed amount of work."""
+    return not isinstance(member, Map) or not (member.inner_maps() or member.all(Loop))
+
+
+def _traffic(member: Member) -> dict[str, int]:
+    """The bytes moved for each tensor."""
+    traffic: dict[str, int] = {}
+    for stream in _shape(member).streams if isinstance(member, Map) else ():
+        traffic[stream.tensor] = max(traffic.get(stream.tensor, 0), stream.bytes)
+    return traffic
+
+
+def _share_much(first: Member, second: Member) -> bool:
+    """Whether one pass over what both touch would save a good part of the traffic."""
+    ours, theirs = _traffic(first), _traffic(second)
+    shared = sum(min(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
+    return shared > 0 and shared * SIGNIFICANT >= max(sum(ours.values()), sum(theirs.values()))
+
+
+def _contiguous_axis(node: Map) -> Axis | None:
+    """The parameter along which the heaviest access is densest; None if that is an axis of an inner map."""
+    stream = _shape(node).main_stream
+    sizes = {name: size for shape in _shape(node).walk() for name, size in shape.sizes.items()}
+    strides = {name: abs(s) for name, s in stream.strides.items() if s and sizes.get(name, 2) > 1} if stream else {}
+    name = min(strides, key=strides.__getitem__, default=None)
+    return next((axis for axis in node.params if axis.name == name), None)
+
+
+def is_epilogue(group: Group, member: Member, match: Match) -> bool:
+    """Whether the member does a fixed amount of work on each result of a reduction."""
+    has_sweeps = not all(map(is_flat, group.members))
+    return has_sweeps and match.dependent and is_flat(member) and _covers_both(group, member, match)
+
+
+def pays_along_all_axes(group: Group, member: Member, match: Match) -> bool:
+    if not _covers_both(group, member, match) or not (match.dependent or match.ties):
+        return False
+    heavy = next((other for other in group.members if not is_flat(other)), None)
+    if not group.axes:
+        return heavy is not None and (is_flat(member) or _rereads_to_reduce(heavy, member))
+    if heavy is None or is_flat(member):
+        return True
+    assert isinstance(heavy, Map) and isinstance(member, Map)
+    ours, theirs = _contiguous_axis(heavy), _contiguous_axis(member)
+    ours = next((axis for axis, own in group.members[heavy].items() if own == ours), None)
+    return (match.shared[ours] if ours else None) == theirs
+
+
+def _covers_both(group: Group, member: Member, match: Match) -> bool:
+    return len(match.shared) == len(group.axes) == len(axes_of(member))
+
+
+def _rereads_to_reduce(first: Member, second: Member) -> bool:
+    """Whole-array reductions of the same data can share a sweep, either at once or by an algebraic rewrite."""
+    assert isinstance(second, Map)
+    return all(not sweep.uses.writes for sweep in second.inner_maps()) and _share_much(first, second)
+
+
+def pays_along_some_axes(group: Group, member: Member, match: Match) -> bool:
+    """Whether one of two maps should become a sweep of the other."""
+    (first,) = group.members
+    if isinstance(first, Tasklet) or isinstance(member, Tasklet) or _covers_both(group, member, match):
+        return False
+    if len(match.shared) == len(axes_of(member)):
+        guest, host, tied = first, member, {ours for ours, _ in match.ties}
+    elif len(match.shared) == len(group.axes):
+        guest, host, tied = member, first, {theirs for _, theirs in match.ties}
+    else:
+        return False
+    joins_a_sweep = tied.issuperset(axes_of(guest))
+    if not host.inner_maps():
+        return False
+    if is_flat(guest):
+        return (joins_a_sweep or bool(match.shared)) and _share_much(guest, host)
+    return guest is first and joins_a_sweep and _is_worth_nesting(guest, host)
+
+
+def _is_worth_nesting(inner: Map, outer: Map) -> bool:
+    """A reduction inside another gives up its own parallelism, so the array between them has to be worth it."""
+    body, passed = body_around(inner), inner.uses.changes
+    for name in passed:
+        readers = sum(name in sweep.uses.reads for sweep in outer.inner_maps())
+        if readers != 1 or user_counts(body)[name] != 2 or not is_confined(name, body):
+            return False
+    traffic, shape = _traffic(inner), _shape(inner)
+    is_large = sum(traffic.get(name, 0) for name in passed) * SIGNIFICANT >= sum(traffic.values())
+    return not inner.all(Loop) and (is_large or shape.work <= SHORT_SWEEP * shape.trips)
+
+
+def pays_to_share_rows(rows: Map, columns: Map, reduced: Collection[Axis], match: Match) -> bool:
+    """Whether a reduction along the columns of a matrix should join a map over its rows."""
+    tied = {axis for tie in match.ties if set(tie) & set(reduced) for axis in tie}
+    if not axes_of(rows) or not tied.issuperset((*axes_of(rows), *reduced)):
+        return False
+    if is_flat(rows) or _contiguous_axis(rows) or not _contiguous_axis(columns):
+        return False
+    totals = _shape(columns).trips * sum(columns.tensor(name).dtype.itemsize for name in columns.uses.changes)
+    return totals <= LONGEST_ROW_BYTES and _shape(rows).trips >= FEWEST_ROWS and _share_much(rows, columns)
