@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from sdflow.analysis.gpu.reductions import has_atomic
 from sdflow.codegen.printing import Printer
-from sdflow.codegen.spelling import Code, ctype
+from sdflow.codegen.spelling import Code, call, ctype, infix
 from sdflow.codegen.writer import Writer
-from sdflow.ir import Combiner, DType
-from sdflow.ir.dtypes import fields_of
+from sdflow.ir import Combiner, DType, Op, Scalar
+from sdflow.ir.dtypes import BOOL, fields_of
+
+_LOGIC = {"logical_and": "&", "bitwise_and": "&", "logical_or": "|", "bitwise_or": "|"}
+
+
+@dataclass(frozen=True)
+class Branchless(Printer):
+    """`&&` and `||` would become jumps, at which the threads of a warp part."""
+
+    def node(self, node: Scalar, operands: Sequence[Code]) -> Code:
+        if isinstance(node, Op) and node.name in _LOGIC and operands[0].dtype == BOOL:
+            return call("bool", BOOL, infix(operands[0], _LOGIC[node.name], operands[1], BOOL))
+        return super().node(node, operands)
 
 
 class Combiners:
     """Defines each of a kernel's combiners when it is first named."""
 
     def __init__(self, printer: Printer, out: Writer) -> None:
-        self._printer = replace(printer, out=out)
+        self._printer = Branchless(printer.context, out, printer.scope, printer.facts)
         self._names: dict[Combiner, str] = {}
 
     def __getitem__(self, combiner: Combiner) -> str:

@@ -9,9 +9,10 @@ from typing import Self
 
 from sdflow.analysis.gpu.layout import Layout
 from sdflow.analysis.gpu.parts import Part
+from sdflow.codegen.cpp.memory import span
+from sdflow.codegen.cuda.combiners import Branchless
 from sdflow.codegen.cuda.function import Function
 from sdflow.codegen.cuda.intervals import Interval, interval, stays_narrow
-from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, Tightness, ctype
 from sdflow.ir import WARP_SIZE, Aligned, DType, Graph, Load, Storage, Swap, Tensor
 from sdflow.symbolic import ZERO, Condition, Expr, ExprLike, at_least, at_most, expr, sym
@@ -33,6 +34,7 @@ class Place:
     """Where a tensor's elements are: in the variable `name`, or at an offset from it.
 
     `storage` is the memory behind it, and `alignment` the bytes that offset zero is aligned to.
+    All offsets below `span`, if that is known, may be read.
     Updates go through the `sd::Run` named `run`, if there is one.
     """
 
@@ -41,6 +43,7 @@ class Place:
     storage: Storage
     offset: Callable[[tuple[Expr, ...]], Expr] | None = None
     alignment: int = 1
+    span: Expr | None = None
     run: str = ""
 
     @property
@@ -70,7 +73,7 @@ class Label:
 
 
 @dataclass(frozen=True)
-class Cursor(Printer):
+class Cursor(Branchless):
     """held      the elements that are already in variables
     diverted  the assignments whose values go to a variable for now
     labels    where each region ends
@@ -146,6 +149,8 @@ class Cursor(Printer):
         return self.function.parameter(text, kind, f"{kind}({self.function.host.index(sym(name))})")
 
     def polynomial(self, value: Expr) -> Code:
+        fixed = {name: values.low for name in value.symbols if (values := self.values_of(name)).low == values.high}
+        value = value.substitute(fixed)
         if not stays_narrow(value, self.values_of):
             value = Expr({tuple(map(self._widened, atoms)): factor for atoms, factor in value.terms})
         return super().polynomial(value)
@@ -180,7 +185,7 @@ class Cursor(Printer):
             return self, ZERO
         name = self.function.namer.fresh(hint)
         variable = Variable(self.context.names[name], Interval(0, highest))
-        self.out.define(variable.text, f"const int {variable.text} = {text};")
+        self.out.define(variable.text, f"const int {variable.text} = sd::at_most({text}, {highest});")
         return self.knowing(name, variable), sym(name)
 
     # ---- Control ----
@@ -268,7 +273,7 @@ class Cursor(Printer):
 def _outer_places(function: Function) -> Iterator[tuple[str, Place]]:
     """The tensors that the kernel is given."""
     host, layout = function.host, function.layout
-    uses = layout.kernel.uses
+    uses, graph = layout.kernel.uses, host.context.graph
     # Across a barrier, the compiler would keep in a register what it was told no other pointer can change.
     alone = not (
         layout.barriers.before or layout.barriers.opening or layout.reductions.stages or layout.reductions.atomic
@@ -283,10 +288,9 @@ def _outer_places(function: Function) -> Iterator[tuple[str, Place]]:
         function.parameter(
             name, f"{'' if written else 'const '}{kind}*{' __restrict__' * (alone or not written)}", name
         )
-        yield (
-            tensor.name,
-            Place(name, tensor.dtype, tensor.storage, tensor.offset, _alignment(tensor, host.context.graph)),
-        )
+        rising = all(host.facts.proves(at_least(stride, 0)) for stride in tensor.strides or ())
+        reach = span(tensor) if rising else None
+        yield tensor.name, Place(name, tensor.dtype, tensor.storage, tensor.offset, _alignment(tensor, graph), reach)
 
 
 def _alignment(tensor: Tensor, graph: Graph) -> int:

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 from sdflow.analysis.gpu.parts import Part
-from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place
+from sdflow.codegen.cuda import scopes
+from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place, Variable
 from sdflow.codegen.indices import derivations_in, guards, resolved, simplified
-from sdflow.ir import Derivation, Fuse, Search
-from sdflow.symbolic import ZERO, Condition, Expr, Func, equal, expr, sym, total
+from sdflow.codegen.spelling import Tightness
+from sdflow.ir import Derivation, Fuse, Schedule, Search, Storage
+from sdflow.symbolic import ZERO, Condition, Expr, Func, at_least, equal, expr, sym, total
 from sdflow.symbolic.expr import Atom
 
 
 class Lanes:
     """`steps` says how much each index of the map grows a lane; None where that is irregular."""
 
+    @classmethod
+    def of(cls, here: Cursor, part: Part) -> Lanes | None:
+        """None unless the map is a vector whose guards can be tested for all lanes at once."""
+        if part.schedule != Schedule.VECTOR or len(part.params) != 1 or part.params[0].range.step != 1:
+            return None
+        lanes = cls(here, part)
+        return lanes if all(lanes.step(guard.value) is not None for guard in lanes.guards) else None
+
     def __init__(self, here: Cursor, part: Part) -> None:
-        self._facts = here.facts
+        self.part, self._facts = part, here.facts
         self._derivations = derivations_in(part.map)
         self.axis, self.count = part.params[-1], part.lengths[-1].offset
+        self.position = self.axis.index - self.axis.range.start
         self.steps: dict[str, int | None] = {self.axis.name: self.axis.range.step.constant}
         for derivation in part.map.derived:
             self.steps |= zip((axis.name for axis in derivation.axes), self._steps_of(derivation), strict=True)
@@ -47,13 +60,16 @@ class Lanes:
 
     # ---- Guards, in terms of the first lane ----
 
-    @property
-    def are_regular(self) -> bool:
-        return all(self.step(guard.value) is not None for guard in self.guards)
+    def cuts(self) -> list[tuple[Condition, Condition]]:
+        """For each guard, that some lane passes it, and that every lane does."""
+        reaches = ((guard.value, (self.step(guard.value) or 0) * (self.count - 1)) for guard in self.guards)
+        return [(at_least(value + max(reach, 0), 0), at_least(value + min(reach, 0), 0)) for value, reach in reaches]
+
+    def some_pass(self) -> list[Condition]:
+        return [some for some, _ in self.cuts()]
 
     def all_pass(self) -> list[Condition]:
-        worst = (guard.value + min(self.step(guard.value) or 0, 0) * (self.count - 1) for guard in self.guards)
-        return [Condition(value, ">=") for value in worst]
+        return [every for _, every in self.cuts()]
 
     @property
     def pass_together(self) -> bool:
@@ -66,7 +82,7 @@ class Lanes:
     def width(self, place: Place, indices: tuple[Expr, ...]) -> int:
         """How many neighbouring elements one access can move."""
         itemsize = place.dtype.itemsize
-        if place.offset is None or itemsize & (itemsize - 1):
+        if place.offset is None or place.storage == Storage.REGISTER or itemsize & (itemsize - 1):
             return 1
         offset = place.offset(indices)
         if self.step(simplified(offset, self._derivations)) != 1:
@@ -100,3 +116,55 @@ class Lanes:
         if isinstance(atom, Func) and atom.kind == "mod" and self._is_multiple(atom.args[1], number):
             return self._residue(atom.args[0], number)
         return ZERO if not alone and self._facts.proves(equal(value % number, 0)) else value
+
+
+class FirstLane:
+    """Declares the first lane's indices under other names. At `cursor` the map's own names stand for them."""
+
+    def __init__(self, here: Cursor, lanes: Lanes) -> None:
+        self.lanes, part = lanes, lanes.part
+        self._aliases = {lanes.axis.name: lanes.axis.range.start}
+        for derivation in part.map.derived:
+            values = () if isinstance(derivation, Search) else derivation.values
+            for axis, value in zip(derivation.axes, values, strict=False):
+                if value.symbols & part.names <= self._aliases.keys():
+                    here, self._aliases[axis.name] = here.let(f"first_{axis.name}", value.substitute(self._aliases))
+        self.outside = here
+        self.cursor = self._renamed(here)
+
+    def _renamed(self, here: Cursor) -> Cursor:
+        for name, alias in self._aliases.items():
+            text = here.index(alias).binding(Tightness.ATOM)
+            here = here.knowing(name, Variable(text, here.interval(alias)))
+        return scopes.in_scope(here, self.lanes.part)
+
+    @cached_property
+    def _passed(self) -> Cursor:
+        here, part = self.outside, self.lanes.part
+        for axis in part.map.axes:
+            alias = self._aliases.get(axis.name, ZERO).name
+            if alias in here.variables and not axis.range.symbols & part.names:
+                variable = here.variables[alias]
+                here = here.knowing(alias, Variable(variable.text, variable.values.meet(scopes.values_in(here, axis))))
+        return here
+
+    @cached_property
+    def in_range(self) -> Cursor:
+        """`cursor`, once the guards have passed."""
+        return self._renamed(self._passed)
+
+    @contextmanager
+    def each_lane(self, *, searching: bool) -> Iterator[tuple[Cursor, Expr]]:
+        """The lanes of a chunk that is all in range. Stepping from the first lane's indices saves their divisions."""
+        lanes, part = self.lanes, self.lanes.part
+        with scopes.in_order(self._passed, part, "unroll") as here, ExitStack() as found:
+            for derivation in part.map.derived:
+                steps = [lanes.steps[axis.name] for axis in derivation.axes]
+                if isinstance(derivation, Search):
+                    here = found.enter_context(scopes.search(here, part, derivation)) if searching else here
+                elif None in steps or any(axis.name not in self._aliases for axis in derivation.axes):
+                    here = scopes.derive(here, derivation)
+                else:
+                    for axis, step in zip(derivation.axes, steps, strict=True):
+                        here = scopes.define_axis(here, axis, self._aliases[axis.name] + lanes.position * (step or 0))
+            yield scopes.in_scope(here, part), lanes.position

@@ -5,30 +5,32 @@ A chunk is one run of the vector map. If all its lanes are in range it is moved 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from sdflow.analysis.gpu.parts import Part
-from sdflow.codegen.cuda import scopes
-from sdflow.codegen.cuda.cursor import Cursor, Variable
-from sdflow.codegen.cuda.lanes import Lanes
+from sdflow.codegen.cuda import scopes, traffic
+from sdflow.codegen.cuda.cursor import Cursor
+from sdflow.codegen.cuda.lanes import FirstLane, Lanes
+from sdflow.codegen.cuda.traffic import Stream
 from sdflow.codegen.cuda.updates import assign
-from sdflow.codegen.indices import resolved_guards, within
+from sdflow.codegen.indices import resolved, resolved_guards
 from sdflow.codegen.spelling import Code, ctype
-from sdflow.ir import Assign, Index, Load, Map, Pack, Schedule, Search, Storage
-from sdflow.symbolic import ZERO, Condition, Expr, Range, product, sym
+from sdflow.ir import Map, Schedule, Storage
+from sdflow.symbolic import ZERO, Condition, Expr, product
 
 BodyWriter: TypeAlias = Callable[[Cursor, Sequence[Part]], None]
 
-_MOST_EARLY_BYTES = 512
 _MOST_FORCED_TRIPS = 256
+_MOST_CHUNKS_TOLD_APART = 32
 
 
 def _is_written_out(here: Cursor, part: Part) -> bool:
     """Registers cannot be indexed at run time, so a short map that indexes some is unrolled whatever its schedule."""
-    if not isinstance(part.statement, Map) or not part.params or not part.trips.is_constant:
+    if not isinstance(part.statement, Map) or not part.params or not part.trips.is_constant or part.trips == 0:
         return False
     if part.schedule in (Schedule.UNROLLED, Schedule.VECTOR):
         return True
@@ -49,141 +51,34 @@ def pragma(here: Cursor, part: Part) -> str:
 
 
 def find(here: Cursor, part: Part) -> Tile | None:
-    """The tile that starts at a map, if one thread runs all of it."""
-    if here.team.size > 1 or not _is_written_out(here, part) or part.trips == 0 or part.uses.assigned:
-        return None
-    if (
-        any(map(here.layout.teams.is_parallel, part.walk()))
-        or here.layout.teams.cluster > 1 == here.layout.teams.threads
-    ):
+    """The tile that starts at a map, if one thread runs all of it without waiting for others."""
+    barriers = here.layout.barriers
+    joint = (here.layout.teams.is_parallel(p) or p in barriers.opening for p in part.walk())
+    waits = any(inner in barriers.before for child in part.children for inner in child.walk())
+    if here.team.size > 1 or not _is_written_out(here, part) or any(joint) or waits:
         return None
     nest = [part]
-    while nest[-1].schedule != Schedule.VECTOR and len(nest[-1].children) == 1 and not _reads_data(nest[-1]):
-        inner = nest[-1].children[0]
-        if not _is_written_out(here, inner) or inner.trips == 0 or here.layout.stages(inner) or nest[-1].tensors:
-            break
+    while _is_bare(nest[-1]) and _is_written_out(here, inner := nest[-1].children[0]) and not here.layout.stages(inner):
         nest.append(inner)
     return Tile(here, nest)
 
 
-def _reads_data(part: Part) -> bool:
-    return bool(part.own_accesses or part.map.bindings)
-
-
-@dataclass(frozen=True)
-class _Stream:
-    """An element that each iteration loads into `name`: all before any is used if `early`, else chunk by chunk."""
-
-    element: Load
-    name: str
-    width: int
-    early: bool
+def _is_bare(part: Part) -> bool:
+    """Whether a map holds just one statement, and does nothing itself but arithmetic on indices."""
+    does_more = part.own_accesses or part.map.bindings or part.tensors
+    return len(part.children) == 1 and not does_more and part.schedule != Schedule.VECTOR
 
 
 class Tile:
     def __init__(self, here: Cursor, nest: list[Part]) -> None:
         self._nest, self._inner = nest, nest[-1]
-        self._lanes = Lanes(here, self._inner) if self._is_vector() else None
-        if self._lanes and not self._lanes.are_regular:
-            self._lanes = None
-        self._searches = any(isinstance(derivation, Search) for derivation in self._inner.map.derived)
+        self._lanes = Lanes.of(here, self._inner)
         self._outer = nest[:-1] if self._lanes else nest
         self._count = self._lanes.count if self._lanes else 1
-        self._chunks = product(part.trips for part in self._outer).offset
-        derivations = [derivation for part in nest for derivation in part.map.derived]
-        self._guards = [guard for _, guard in resolved_guards(derivations)]
-        self._streams = list(self._find_streams(here))
-
-    def _is_vector(self) -> bool:
-        inner = self._inner
-        return inner.schedule == Schedule.VECTOR and len(inner.params) == 1 and inner.params[0].range.step == 1
-
-    # ---- What moves ----
-
-    def _find_streams(self, here: Cursor) -> Iterator[_Stream]:
-        inner = self._inner
-        searched = {d.axis.name for d in inner.map.derived if isinstance(d, Search)}
-        if any(searched & d.symbols for d in inner.map.derived if not isinstance(d, Search)):
-            return
-        known = {axis.name for part in self._nest for axis in part.map.axes} - searched
-        loads = [load for binding in inner.map.bindings for load in binding.value.loads]
-        loads += [
-            load for part in inner.children if isinstance(part.statement, Assign) for load in part.statement.value.loads
-        ]
-        room = _MOST_EARLY_BYTES
-        for load in dict.fromkeys(loads):
-            place, varying = here.places.get(load.tensor), load.symbols & self._nest[0].names
-            if load.tensor not in self._nest[0].uses.tensors or not place or place.storage == Storage.REGISTER:
-                continue
-            if not varying or not varying <= known or not self._is_read_first(load):
-                continue
-            if searched and not self._is_always_in_bounds(load):
-                continue
-            width = self._lanes.width(place, load.indices) if self._lanes else 1
-            size = self._chunks * self._count * load.dtype.itemsize
-            early = place.storage == Storage.GPU_GLOBAL and size <= room
-            room -= size * early
-            if early or width > 1:
-                yield _Stream(load, here.fresh(f"{load.tensor}_loaded"), width, early)
-
-    def _is_always_in_bounds(self, load: Load) -> bool:
-        """Whether an element may be loaded even for a position that the search does not find."""
-        searched = {d.axis.name for d in self._inner.map.derived if isinstance(d, Search)}
-        facts, shape = self._inner.facts.without(searched), self._inner.tensor(load.tensor).shape
-        ranges = (within(index, Range.of(extent)) for index, extent in zip(load.indices, shape, strict=True))
-        return all(facts.proves(bound) for bounds in ranges for bound in bounds)
-
-    def _is_read_first(self, load: Load) -> bool:
-        """Whether an iteration reads an element before it writes to that tensor. Other iterations never touch it."""
-        uses = self._inner.accesses_to(load.tensor)
-        changes = [at for at, use in enumerate(uses) if use.mode != "read"]
-        later = uses[changes[0] :] if changes else []
-        in_line = all(use.part.parent is self._inner for use in later)
-        return in_line and all(use.mode == "write" or use.indices != load.indices for use in later)
-
-    def _wide_stores(self, here: Cursor, lanes: Lanes) -> Iterator[tuple[Part, Load, int]]:
-        """The assignments that are their iteration's last use of a tensor in memory, if they can be wide."""
-        for part in self._inner.children:
-            statement = part.statement
-            if (
-                isinstance(statement, Assign)
-                and not statement.target.wcr
-                and statement.target.name in self._inner.uses.writes
-            ):
-                place, uses = here.places[statement.target.name], self._inner.accesses_to(statement.target.name)
-                width = lanes.width(place, statement.target.indices)
-                if width > 1 and uses[-1].part is part and not self._has_role(here, part):
-                    yield part, statement.element, width
-
-    def _has_role(self, here: Cursor, part: Part) -> bool:
-        return not here.in_first_block and here.layout.roles.by_first_block(part)
-
-    def _chunk_totals(self, here: Cursor, lanes: Lanes) -> Iterator[tuple[Part, str]]:
-        """The updates of one tuple by all lanes, with the function that totals a chunk far cheaper than they would."""
-        for part in self._inner.children:
-            statement = part.statement
-            combiner = statement.target.wcr if isinstance(statement, Assign) else None
-            if not isinstance(statement, Assign) or not combiner or not combiner.reorderable or combiner.operator:
-                continue
-            name = statement.target.name
-            same = all(lanes.step(index) == 0 for index in statement.target.indices)
-            if not same or name not in self._inner.uses.updates or len(self._inner.accesses_to(name)) > 1:
-                continue
-            if self._has_role(here, part):
-                continue
-            index = statement.value.operands[-1] if isinstance(statement.value, Pack) else None
-            ascends = isinstance(index, Index) and (lanes.step(index.value) or 0) > 0
-            if (
-                ascends
-                and combiner.builtin in ("argmax", "argmin")
-                and lanes.count > 1
-                and combiner.dtype[0].kind != "c"
-            ):
-                yield part, f"sd::first_extreme<{str(combiner.builtin == 'argmax').lower()}, {lanes.count}>"
-            else:
-                yield part, f"sd::pairwise<{here.function.combiners[combiner]}, {lanes.count}>"
-
-    # ---- Text ----
+        self._derivations = [derivation for part in nest for derivation in part.map.derived]
+        self._streams = list(traffic.streams(here, nest, self._lanes))
+        self._early = [stream for stream in self._streams if stream.early]
+        self._ragged = self._ragged_chunks(here)
 
     def write(self, here: Cursor, write_body: BodyWriter) -> None:
         """One test a chunk costs little. Without chunks, or with many, it pays to clear all guards at once."""
@@ -197,10 +92,12 @@ class Tile:
         else:
             self._write(here, write_body, guarded=test != "")
 
+    # ---- Guards ----
+
     def _all_pass(self) -> list[Condition] | None:
         """The guards at their worst corners of the tile; None if one is not linear."""
         worst = []
-        for guard in self._guards:
+        for _, guard in resolved_guards(self._derivations):
             value = guard.value
             for axis in (axis for part in reversed(self._nest) for axis in part.params):
                 slope = value.coefficient(axis.name)
@@ -211,190 +108,160 @@ class Tile:
             worst.append(Condition(value, ">="))
         return None if any(guard.symbols & self._nest[0].names for guard in worst) else worst
 
+    def _ragged_chunks(self, here: Cursor) -> list[int] | None:
+        """The chunks that an end of a range can cut through; None for all. Only they need code for single lanes."""
+        lanes, axes = self._lanes, [axis for part in self._outer for axis in part.params]
+        if lanes is None or lanes.pass_together:
+            return []
+        counts = [length.offset for part in self._outer for length in part.lengths]
+        if not 1 < product(counts).offset <= _MOST_CHUNKS_TOLD_APART:
+            return None
+        ends = [[resolved(guard.value, self._derivations) for guard in cut] for cut in lanes.cuts()]
+        ragged = []
+        for number, position in enumerate(itertools.product(*map(range, counts))):
+            values = {axis.name: axis.range.at(at) for axis, at in zip(axes, position, strict=True)}
+            values[lanes.axis.name] = lanes.axis.range.start.substitute(values)
+            cuts = ([Condition(value.substitute(values), ">=") for value in end] for end in ends)
+            if not all(here.assuming(some).holds(every) for some, every in cuts):
+                ragged.append(number)
+        return ragged if len(ragged) < product(counts).offset else None
+
+    # ---- Text ----
+
     def _write(self, here: Cursor, write_body: BodyWriter, *, guarded: bool) -> None:
-        early = [stream for stream in self._streams if stream.early]
-        for stream in early:
-            here.out.line(f"{ctype(stream.element.dtype)} {stream.name}[{self._chunks * self._count}];")
-        if early:
+        for stream in self._early:
+            here.out.line(f"{ctype(stream.element.dtype)} {stream.name}[{product(p.trips for p in self._nest)}];")
+        if self._early:
             with self._each_chunk(here, guarded=guarded, searching=False) as (chunk, number):
-                self._load(chunk, early, number, guarded=guarded)
+                self._load(chunk, number, guarded=guarded)
         with self._each_chunk(here, guarded=guarded, searching=True) as (chunk, number):
-            if self._lanes is None:
-                self._iteration(self._holding(chunk, early, number, ZERO), write_body)
-            else:
-                self._compute(chunk, self._lanes, number, write_body, guarded=guarded)
+            self._compute(chunk, number, write_body, guarded=guarded)
 
     @contextmanager
-    def _each_chunk(self, here: Cursor, **how: bool) -> Iterator[tuple[Cursor, Expr]]:
+    def _each_chunk(self, here: Cursor, *, guarded: bool, searching: bool) -> Iterator[tuple[Cursor, Expr]]:
         number = ZERO
         with ExitStack() as loops:
             for part in self._outer:
                 here = loops.enter_context(scopes.in_order(here, part, "unroll"))
-                here = loops.enter_context(scopes.deriving(here, part, **how))
+                here = loops.enter_context(scopes.deriving(here, part, guarded=guarded, searching=searching))
                 for axis, length in zip(part.params, part.lengths, strict=True):
                     number = number * length + (axis.index - axis.range.start) // axis.range.step
             if not self._outer:
                 loops.enter_context(here.out.block())
             yield here, number
 
-    def _slot(self, stream: _Stream, number: Expr, lane: Expr) -> Expr:
-        return number * self._count * stream.early + lane
+    def _slot(self, here: Cursor, stream: Stream, number: Expr, lane: Expr) -> str:
+        return f"{stream.name}[{here.index(number * self._count * stream.early + lane)}]"
 
-    def _holding(self, here: Cursor, streams: Sequence[_Stream], number: Expr, lane: Expr) -> Cursor:
-        held = {
-            s.element: Code(f"{s.name}[{here.index(self._slot(s, number, lane))}]", s.element.dtype) for s in streams
-        }
-        return replace(here, held={**here.held, **held})
-
-    def _iteration(self, here: Cursor, write_body: BodyWriter) -> None:
-        write_body(scopes.enter(here, self._inner), self._inner.bodies[0])
-
-    def _load_one(self, here: Cursor, streams: Sequence[_Stream], number: Expr, lane: Expr) -> None:
-        for stream in streams:
-            here.out.line(
-                f"{stream.name}[{here.index(self._slot(stream, number, lane))}] = {here.stored(stream.element)};"
+    def _load(self, here: Cursor, number: Expr, *, guarded: bool) -> None:
+        if self._lanes is None:
+            self._load_one(here, self._early, number, ZERO)
+            return
+        first, exact = FirstLane(here, self._lanes), self._early
+        if guarded and self._ragged != []:
+            exact = [stream for stream in self._early if not stream.overreads]
+            self._overread(first.cursor, number)
+        if exact:
+            self._by_cases(
+                first,
+                number,
+                lambda: self._load_whole(first, exact, number),
+                lambda lane, position: self._load_one(lane, exact, number, position),
+                guarded=guarded,
+                searching=False,
             )
 
-    def _load(self, here: Cursor, streams: Sequence[_Stream], number: Expr, *, guarded: bool) -> None:
-        lanes = self._lanes
-        if lanes is None:
-            self._load_one(here, streams, number, ZERO)
-            return
-        self._by_cases(
-            here,
-            lanes,
-            lambda first: self._load_whole(first, lanes, streams, number),
-            lambda lane, position: self._load_one(lane, streams, number, position),
-            guarded=guarded,
-            searching=False,
-        )
+    def _overread(self, here: Cursor, number: Expr) -> None:
+        assert self._lanes is not None
+        streams = [stream for stream in self._early if stream.overreads]
+        with here.when(*self._lanes.some_pass() if streams else ()):
+            for stream in streams:
+                place = here.places[stream.element.tensor]
+                assert place.offset is not None and place.span is not None
+                ragged = not here.holds(Condition(place.span % stream.width, "=="))
+                offset, span = here.index(place.offset(stream.element.indices)), here.index(place.span)
+                function = f"sd::load_within<{self._count}, {stream.width}, {str(ragged).lower()}>"
+                here.out.line(f"{function}(&{self._slot(here, stream, number, ZERO)}, {place.name}, {offset}, {span});")
 
-    def _load_whole(self, first: _FirstLane, lanes: Lanes, streams: Sequence[_Stream], number: Expr) -> None:
-        here = first.cursor
+    def _load_one(self, here: Cursor, streams: Sequence[Stream], number: Expr, lane: Expr) -> None:
+        for stream in streams:
+            here.out.line(f"{self._slot(here, stream, number, lane)} = {here.stored(stream.element)};")
+
+    def _load_whole(self, first: FirstLane, streams: Sequence[Stream], number: Expr) -> None:
+        here = first.in_range
         for stream in streams:
             if stream.width > 1:
-                registers = f"&{stream.name}[{here.index(self._slot(stream, number, ZERO))}]"
-                here.out.line(f"sd::load<{lanes.count}, {stream.width}>({registers}, &{here.stored(stream.element)});")
+                operands = f"&{self._slot(here, stream, number, ZERO)}, &{here.stored(stream.element)}"
+                here.out.line(f"sd::load<{self._count}, {stream.width}>({operands});")
         if narrow := [stream for stream in streams if stream.width == 1]:
             with first.each_lane(searching=False) as (lane, position):
                 self._load_one(lane, narrow, number, position)
 
-    def _compute(self, here: Cursor, lanes: Lanes, number: Expr, write_body: BodyWriter, *, guarded: bool) -> None:
-        early = [stream for stream in self._streams if stream.early]
+    def _compute(self, here: Cursor, number: Expr, write_body: BodyWriter, *, guarded: bool) -> None:
+        def iteration(lane: Cursor, position: Expr, streams: Sequence[Stream] = self._early) -> None:
+            held = {s.element: Code(self._slot(lane, s, number, position), s.element.dtype) for s in streams}
+            lane = replace(lane, held={**lane.held, **held})
+            write_body(scopes.enter(lane, self._inner), self._inner.bodies[0])
+
+        if self._lanes is None:
+            iteration(here, ZERO)
+            return
+        first = FirstLane(here, self._lanes)
         self._by_cases(
-            here,
-            lanes,
-            lambda first: self._compute_whole(first, lanes, number, write_body),
-            lambda lane, position: self._iteration(self._holding(lane, early, number, position), write_body),
+            first,
+            number,
+            lambda: self._compute_whole(first, number, lambda lane, at: iteration(lane, at, self._streams)),
+            iteration,
             guarded=guarded,
             searching=True,
         )
 
-    def _compute_whole(self, first: _FirstLane, lanes: Lanes, number: Expr, write_body: BodyWriter) -> None:
-        here = first.cursor
+    def _compute_whole(self, first: FirstLane, number: Expr, iteration: Callable[[Cursor, Expr], None]) -> None:
+        here = first.in_range
         late = [stream for stream in self._streams if not stream.early]
         for stream in late:
-            here.out.line(f"{ctype(stream.element.dtype)} {stream.name}[{lanes.count}];")
-        self._load_whole(first, lanes, late, number)
-        stores, totals = list(self._wide_stores(here, lanes)), list(self._chunk_totals(here, lanes))
-        if self._searches:  # it may skip any lane
-            stores, totals = [], []
-        arrays = {part: _array_for(here, part, lanes.count) for part in [s[0] for s in stores] + [t[0] for t in totals]}
+            here.out.line(f"{ctype(stream.element.dtype)} {stream.name}[{self._count}];")
+        self._load_whole(first, late, number)
+        collected = traffic.collected(here, self._inner, first.lanes)
+        arrays = [(each, here.fresh(f"{each.statement.target.name}_lanes")) for each in collected]
+        for each, array in arrays:
+            here.out.line(f"{ctype(each.statement.value.dtype)} {array}[{self._count}];")
         with first.each_lane(searching=True) as (lane, position):
-            diverted = {part: f"{array}[{lane.index(position)}]" for part, array in arrays.items()}
-            self._iteration(
-                replace(self._holding(lane, self._streams, number, position), diverted=diverted), write_body
-            )
-        for part, element, width in stores:
-            here.out.line(f"sd::store<{lanes.count}, {width}>(&{here.stored(element)}, {arrays[part]});")
-        for part, function in totals:
-            assert isinstance(part.statement, Assign)
-            assign(here, part, Code(f"{function}({arrays[part]})", part.statement.value.dtype))
+            diverted = {each.part: f"{array}[{lane.index(position)}]" for each, array in arrays}
+            iteration(replace(lane, diverted=diverted), position)
+        for each, array in arrays:
+            if each.total:
+                assign(here, each.part, Code(f"{each.total}({array})", each.statement.value.dtype))
+            else:
+                here.out.line(
+                    f"sd::store<{self._count}, {each.width}>(&{here.stored(each.statement.element)}, {array});"
+                )
 
     def _by_cases(
         self,
-        here: Cursor,
-        lanes: Lanes,
-        whole: Callable[[_FirstLane], None],
-        partial: Callable[[Cursor, Expr], None],
+        first: FirstLane,
+        number: Expr,
+        whole: Callable[[], None],
+        single: Callable[[Cursor, Expr], None],
         *,
         guarded: bool,
         searching: bool,
     ) -> None:
-        """One path for a chunk that is all in range, and if need be another for the lanes of one that is not."""
-        first = _FirstLane.of(here, self._inner, lanes)
-        test = first.cursor.test(lanes.all_pass()) if guarded else ""
+        """One path for a chunk that is all in range, and if need be another for the lanes of one that is partly."""
+        here, lanes = first.cursor, first.lanes
+        test = here.test(lanes.all_pass()) if guarded else ""
         if not test:
-            whole(first.in_range())
+            whole()
             return
         with here.out.block(f"if ({test})"):
-            whole(first.in_range())
-        if not lanes.pass_together:
-            with (
-                here.out.block("else"),
-                scopes.in_order(here, self._inner, "unroll") as lane,
-                scopes.deriving(lane, self._inner, searching=searching) as inside,
-            ):
-                partial(inside, lanes.axis.index - lanes.axis.range.start)
-
-
-def _array_for(here: Cursor, part: Part, count: int) -> str:
-    assert isinstance(part.statement, Assign)
-    name = here.fresh(f"{part.statement.target.name}_lanes")
-    here.out.line(f"{ctype(part.statement.value.dtype)} {name}[{count}];")
-    return name
-
-
-@dataclass(frozen=True)
-class _FirstLane:
-    """A cursor at which the indices of a vector map have their first lane's values, under other names."""
-
-    cursor: Cursor
-    outside: Cursor
-    part: Part
-    lanes: Lanes
-    aliases: dict[str, Expr]
-
-    @classmethod
-    def of(cls, here: Cursor, part: Part, lanes: Lanes) -> _FirstLane:
-        values = [(lanes.axis.name, lanes.axis.range.start)]
-        derivations = [derivation for derivation in part.map.derived if not isinstance(derivation, Search)]
-        values += [(axis.name, value) for d in derivations for axis, value in zip(d.axes, d.values, strict=True)]
-        aliases: dict[str, Expr] = {}
-        for name, value in values:
-            if value.symbols & part.names <= aliases.keys():
-                alias = here.function.namer.fresh(f"first_{name}")
-                here, aliases[name] = here.define(alias, value.substitute(aliases)), sym(alias)
-        return cls(here, here, part, lanes, aliases)._renamed(here)
-
-    def _renamed(self, here: Cursor) -> _FirstLane:
-        cursor = here
-        for name, alias in self.aliases.items():
-            cursor = cursor.knowing(name, here.variables[str(alias)])
-        return replace(self, cursor=scopes.in_scope(cursor, self.part), outside=here)
-
-    def in_range(self) -> _FirstLane:
-        """The same, once the guards have passed."""
-        here = self.outside
-        for axis in self.part.map.axes:
-            if axis.name in self.aliases and not axis.range.symbols & self.part.names:
-                alias = str(self.aliases[axis.name])
-                variable = here.variables[alias]
-                here = here.knowing(alias, Variable(variable.text, variable.values.meet(scopes.values_in(here, axis))))
-        return self._renamed(here)
-
-    @contextmanager
-    def each_lane(self, *, searching: bool) -> Iterator[tuple[Cursor, Expr]]:
-        """Regular indices are stepped from the first lane's, which saves their divisions."""
-        position = self.lanes.axis.index - self.lanes.axis.range.start
-        with scopes.in_order(self.outside, self.part, "unroll") as here, ExitStack() as found:
-            for derivation in self.part.map.derived:
-                steps = [self.lanes.steps[axis.name] for axis in derivation.axes]
-                if isinstance(derivation, Search):
-                    here = found.enter_context(scopes.search(here, self.part, derivation)) if searching else here
-                elif None not in steps and all(axis.name in self.aliases for axis in derivation.axes):
-                    for axis, step in zip(derivation.axes, steps, strict=True):
-                        here = scopes.define_axis(here, axis, self.aliases[axis.name] + position * (step or 0))
-                else:
-                    here = scopes.derive(here, derivation)
-            yield scopes.in_scope(here, self.part), position
+            whole()
+        if self._ragged == []:
+            return
+        chunks = " || ".join(f"{here.index(number)} == {chunk}" for chunk in self._ragged or ())
+        test = " && ".join(filter(None, (chunks and f"({chunks})", here.test(lanes.some_pass()))))
+        with (
+            here.out.block(f"else if ({test})" if test else "else"),
+            scopes.in_order(first.outside, self._inner, "unroll") as lane,
+            scopes.deriving(lane, self._inner, searching=searching) as inside,
+        ):
+            single(inside, lanes.position)

@@ -13,6 +13,12 @@ SD_DEVICE char* shared_memory() {
     return sdflow_shared;
 }
 
+// A bound that lets the compiler decide guards.
+SD_DEVICE int at_most(unsigned index, unsigned highest) {
+    __builtin_assume(index <= highest);
+    return index;
+}
+
 // ---- Barriers. `line` is for the emulator, which reports threads that wait at different places. ----
 
 SD_DEVICE void warp_barrier(unsigned lanes, int /* line */) { __syncwarp(lanes); }

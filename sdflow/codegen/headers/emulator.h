@@ -260,6 +260,8 @@ template <class... Parameters> void unpack_and_call(void (*kernel)(Parameters...
 
 inline char* shared_memory() { return emulator::blocks[emulator::current->block].shared; }
 
+inline int at_most(unsigned index, unsigned) { return index; }
+
 inline void warp_barrier(unsigned lanes, int line) {
     emulator::wait(emulator::barrier_of(lanes), __builtin_popcount(lanes), line);
 }

@@ -65,6 +65,29 @@ template <int Count, int Width, class T> SD_DEVICE void load(T* registers, const
     for (int at = 0; at < Count; at += Width) load_aligned<Width * sizeof(T)>(registers + at, address + at);
 }
 
+// The same for a chunk that may reach past a tensor of `span` elements, in part if that is `Ragged`.
+template <int Count, int Width, bool Ragged, class T, class Offset, class Span>
+SD_DEVICE void load_within(T* registers, const T* tensor, Offset offset, Span span) {
+    constexpr int bytes = Width * sizeof(T);
+#pragma unroll
+    for (int at = 0; at < Count; at += Width) {
+        const auto first = offset + at;
+        if (first >= 0 && first <= span - Width) load_aligned<bytes>(registers + at, tensor + first);
+        else if (Ragged && first >= 0 && first < span) {
+            uint64_t words[2] = {};
+#pragma unroll 1
+            for (int last = span - first - 1; last >= 0; last--) {
+                uint64_t bits = 0;
+                const T element = tensor[first + last];
+                SD_LIBM(memcpy)(&bits, &element, sizeof(T));
+                words[1] = words[1] << 4 * sizeof(T) << 4 * sizeof(T) | words[0] >> (64 - 8 * sizeof(T));
+                words[0] = words[0] << 4 * sizeof(T) << 4 * sizeof(T) | bits;
+            }
+            SD_LIBM(memcpy)(registers + at, words, bytes);
+        }
+    }
+}
+
 template <int Count, int Width, class T> SD_DEVICE void store(T* address, const T* registers) {
 #pragma unroll
     for (int at = 0; at < Count; at += Width) store_aligned<Width * sizeof(T)>(address + at, registers + at);
@@ -174,8 +197,9 @@ template <class Op, int Count, class T> SD_DEVICE T pairwise(const T* values) {
     else return Op::combine(pairwise<Op, Count / 2>(values), pairwise<Op, Count - Count / 2>(values + Count / 2));
 }
 
-// The same for argmax and argmin over evenly rising indices, in three instructions a value.
-template <bool Greatest, int Count, class V> SD_DEVICE tuple<V, int64_t> first_extreme(const tuple<V, int64_t>* pairs) {
+// The same for argmax and argmin over indices that rise by `Step`, in three instructions a value.
+template <bool Greatest, int Count, int64_t Step, class V>
+SD_DEVICE tuple<V, int64_t> first_extreme(const tuple<V, int64_t>* pairs) {
     using Wide = choose<is_narrow<V>, float, V>;
     Wide values[Count], best;
 #pragma unroll
@@ -190,7 +214,7 @@ template <bool Greatest, int Count, class V> SD_DEVICE tuple<V, int64_t> first_e
 #pragma unroll
         for (int at = Count - 2; at >= 0; at--) found = values[at] != values[at] ? at : found;
     }
-    return {cast<V>(best), pairs[0].f1 + found * (pairs[1].f1 - pairs[0].f1)};
+    return {cast<V>(best), pairs[0].f1 + found * Step};
 }
 
 // The total of `Width` neighbouring lanes, in the first of them.

@@ -1,0 +1,123 @@
+"""Which loads, stores and updates of a tile are made for many iterations at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sdflow.analysis.gpu.parts import Part
+from sdflow.codegen.cuda.cursor import Cursor
+from sdflow.codegen.cuda.lanes import Lanes
+from sdflow.codegen.indices import within
+from sdflow.ir import Assign, Index, Load, Pack, Raise, Search, Storage
+from sdflow.symbolic import Range, product
+
+_MOST_EARLY_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An element that each iteration loads into the array `name`, `width` lanes at a time.
+
+    early      all of the tile's are loaded before any is used; otherwise those of one chunk are
+    overreads  a chunk that is partly out of range is loaded whole too, as far as it lies in the tensor
+    """
+
+    element: Load
+    name: str
+    width: int
+    early: bool
+    overreads: bool
+
+
+@dataclass(frozen=True)
+class Collected:
+    """An assignment whose lanes first go to an array. `width` is for a store, and `total` a function for an update."""
+
+    part: Part
+    statement: Assign
+    width: int = 1
+    total: str = ""
+
+
+def streams(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> Iterator[Stream]:
+    inner, room = nest[-1], _MOST_EARLY_BYTES
+    for load in _loads(nest):
+        place = here.places[load.tensor]
+        if place.storage == Storage.REGISTER or not _is_read_first(inner, load):
+            continue
+        width = lanes.width(place, load.indices) if lanes else 1
+        size = product(part.trips for part in nest).offset * load.dtype.itemsize
+        early = place.storage == Storage.GPU_GLOBAL and size <= room
+        room -= size * early
+        if early or width > 1:
+            overreads = early and width > 1 and place.span is not None
+            yield Stream(load, here.fresh(f"{load.tensor}_loaded"), width, early, overreads)
+
+
+def collected(here: Cursor, inner: Part, lanes: Lanes) -> Iterator[Collected]:
+    if _searched(inner):  # any lane may be skipped
+        return
+    for part, statement in _assignments(inner):
+        name = statement.target.name
+        uses = inner.accesses_to(name)
+        by_all = here.in_first_block or not here.layout.roles.by_first_block(part)
+        if name not in inner.uses.changes or uses[-1].part is not part or not by_all:
+            continue
+        if statement.target.wcr is None:
+            if (width := lanes.width(here.places[name], statement.target.indices)) > 1:
+                yield Collected(part, statement, width=width)
+        elif len(uses) == 1 and (total := _total(here, statement, lanes)):
+            yield Collected(part, statement, total=total)
+
+
+def _assignments(inner: Part) -> list[tuple[Part, Assign]]:
+    return [(part, part.statement) for part in inner.children if isinstance(part.statement, Assign)]
+
+
+def _searched(inner: Part) -> set[str]:
+    return {derived.axis.name for derived in inner.map.derived if isinstance(derived, Search)}
+
+
+def _loads(nest: Sequence[Part]) -> Iterator[Load]:
+    """The elements of outer tensors that every iteration reads, at subscripts that need no data."""
+    inner, searched = nest[-1], _searched(nest[-1])
+    if any(searched & derived.symbols for derived in inner.map.derived):
+        return
+    known = {axis.name for part in nest for axis in part.map.axes} - searched
+    values = [binding.value for binding in inner.map.bindings] + [assign.value for _, assign in _assignments(inner)]
+    for load in dict.fromkeys(load for value in values for load in value.loads):
+        varying = load.symbols & nest[0].names
+        if load.tensor in nest[0].uses.tensors and varying and varying <= known and _is_safe(inner, load):
+            yield load
+
+
+def _is_safe(inner: Part, load: Load) -> bool:
+    """Whether an element exists even in an iteration that a search skips, or that raises before it is read."""
+    if not _searched(inner) and not any(isinstance(part.statement, Raise) for part in inner.walk()):
+        return True
+    facts, shape = inner.facts.without(_searched(inner)), inner.tensor(load.tensor).shape
+    ranges = (within(index, Range.of(extent)) for index, extent in zip(load.indices, shape, strict=True))
+    return all(facts.proves(bound) for bounds in ranges for bound in bounds)
+
+
+def _is_read_first(inner: Part, load: Load) -> bool:
+    """Whether an iteration reads an element before it writes to that tensor. Other iterations never touch it."""
+    uses = inner.accesses_to(load.tensor)
+    changes = [at for at, use in enumerate(uses) if use.mode != "read"]
+    later = uses[changes[0] :] if changes else []
+    in_line = all(use.part.parent is inner for use in later)
+    return in_line and all(use.mode == "write" or use.indices != load.indices for use in later)
+
+
+def _total(here: Cursor, update: Assign, lanes: Lanes) -> str:
+    """A function that totals the lanes' tuples for far less than it would cost to update with each in turn."""
+    combiner = update.target.wcr
+    same_element = all(lanes.step(index) == 0 for index in update.target.indices)
+    if combiner is None or not combiner.reorderable or combiner.operator or not same_element or lanes.count == 1:
+        return ""
+    index = update.value.operands[-1] if isinstance(update.value, Pack) else None
+    step = (lanes.step(index.value) or 0) if isinstance(index, Index) else 0
+    if step > 0 and combiner.builtin in ("argmax", "argmin") and combiner.dtype[0].kind != "c":
+        return f"sd::first_extreme<{str(combiner.builtin == 'argmax').lower()}, {lanes.count}, {step}>"
+    return f"sd::pairwise<{here.function.combiners[combiner]}, {lanes.count}>"
