@@ -83,7 +83,7 @@ class ExpandReduce(Transformation[Reduce]):
 def _in_order(node: Reduce, build: Builder, operands: Mapping[str, Operand]) -> None:
     with build.over(operands["out"].shape) as kept:
         state = build.register("acc", node.combiner.dtype, node.initial or node.combiner.identity)
-        node._fold_in_order(build, state, operands["x"], kept)
+        node.fold_in_order(build, state, operands["x"], kept)
         build.assign(operands["out"][kept], node.combiner.finished(state))
 
 
@@ -96,7 +96,7 @@ def _by_updates(node: Reduce, build: Builder, operands: Mapping[str, Operand]) -
             build.assign(states[kept], start)
         with build.over(x.shape) as index:
             kept = tuple(value for axis, value in enumerate(index) if axis not in node.axes)
-            build.assign(states[kept], node._input(x, kept, [index[axis] for axis in node.axes]), node.combiner)
+            build.assign(states[kept], node.lifted_input(x, kept, [index[axis] for axis in node.axes]), node.combiner)
         with build.over(out.shape) as kept:
             build.assign(out[kept], node.combiner.finished(states[kept]))
 

@@ -46,21 +46,21 @@ class Reduce(LibraryNode):
             state = build.register("acc", self.combiner.dtype, self.initial or self.combiner.identity)
             if self.combiner.reorderable:
                 with build.over(extents, "k") as reduced:
-                    build.assign(state, self._input(x, kept, reduced), self.combiner)
+                    build.assign(state, self.lifted_input(x, kept, reduced), self.combiner)
             else:
-                self._fold_in_order(build, state, x, kept)
+                self.fold_in_order(build, state, x, kept)
             build.assign(out[kept], self.combiner.finished(state))
 
-    def _fold_in_order(self, build: Builder, state: Load, x: Operand, kept: Sequence[Expr]) -> None:
+    def fold_in_order(self, build: Builder, state: Load, x: Operand, kept: Sequence[Expr]) -> None:
         axes = tuple(Axis("k", Range.of(x.shape[axis])) for axis in self.axes)
         needs_seed = self.initial is None and self.combiner.identity is None
         if needs_seed:
-            build.assign(state, self._input(x, kept, [ZERO] * len(axes)))
+            build.assign(state, self.lifted_input(x, kept, [ZERO] * len(axes)))
         with build.loop(k=Range.of(int(needs_seed), product(axis.length for axis in axes))) as position:
             reduced = Fuse(axes, str(position)).values
-            build.assign(state, self.combiner.combined(state, self._input(x, kept, reduced)))
+            build.assign(state, self.combiner.combined(state, self.lifted_input(x, kept, reduced)))
 
-    def _input(self, x: Operand, kept: Sequence[Expr], reduced: Sequence[Expr]) -> Scalar:
+    def lifted_input(self, x: Operand, kept: Sequence[Expr], reduced: Sequence[Expr]) -> Scalar:
         others = iter(kept)
         position = tuple(reduced[self.axes.index(a)] if a in self.axes else next(others) for a in range(x.ndim))
         flat = ZERO

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from sdflow.analysis import on_gpu
+from sdflow.ir import Binding, Copy, Loop, Map, State, Storage, Transition, op
+from sdflow.transformations import GpuOffload
+from tests.transformations import kernels
+from tests.transformations.kernels import F32, assert_refused, keeping_results, start, top
+
+FILLED = [{"M": 5, "N": 11}, {"M": 1, "N": 1}]
+
+
+def halve(build, x):
+    with build.over(x.shape) as index:
+        build.assign(x[index], x[index] / 2)
+
+
+def kernels_of(graph):
+    return [node for node in graph.all(Map) if on_gpu(node) and not node.enclosing(Map)]
+
+
+def test_a_scalar_between_kernels_follows_its_data():
+    build, m, n, x = start("centre")
+    factor, twice, first = build.argument("factor", F32), build.tensor("twice", F32), build.tensor("first", F32)
+    halve(build, x)
+    build.assign(twice[()], 2 * factor[()])
+    build.assign(first[()], x[0, 0] * twice[()])
+    with build.map(i=m, j=n) as (i, j):
+        build.assign(x[i, j], x[i, j] - first[()] * factor[()])
+    with keeping_results(build.finish(), FILLED) as graph:
+        GpuOffload().apply(graph)
+    assert [name for name, t in graph.tensors.items() if t.storage == Storage.GPU_GLOBAL] == ["x", "first"]
+    assert len(kernels_of(graph)) == 3 and not graph.all(Copy)
+
+
+def test_control_flow_fetches_what_it_tests():
+    build, _, n, x = start("converge")
+    with build.while_(op("absolute", x[0, 0]) > 0.01):
+        halve(build, x)
+    with build.if_(x[0, 0] > 0):
+        halve(build, x)
+    first = build.bind("first", (x[0, 0] * 1000).astype(np.int64) % n, limit=n)
+    second = build.bind("second", (x[0, first] * 1000).astype(np.int64) % n, limit=n)
+    build.assign(x[0, second], 7)
+    with keeping_results(build.finish(), FILLED) as graph:
+        GpuOffload().apply(graph)
+    assert [copy.enclosing(Loop) is not None for copy in graph.all(Copy)].count(False) == 3
+
+
+def test_a_cycle_of_states_fetches_too():
+    build, _, _, x = start("cycle")
+    halve(build, x)
+    graph = build.finish()
+    (state,), end = graph.body.blocks, State()
+    graph.body.add(end, Transition(state, state, op("absolute", x[0, 0]) > 0.01))
+    graph.body.add(Transition(state, end, None, (Binding("last", x[0, 0].astype(np.int64)),)))
+    with keeping_results(graph, FILLED):
+        GpuOffload().apply(graph)
+    assert len(graph.all(Copy)) == 2
+
+
+def running_sums(rows, columns):
+    build, _, _, x = start("running")
+    halve(build, x)
+    with build.loop(i=rows) as i, build.loop(j=columns - 1) as j:
+        build.assign(x[i, j + 1], x[i, j + 1] + x[i, j])
+    return build.finish()
+
+
+@pytest.mark.parametrize(("hint", "launches", "copies"), [(2000, 1, 2), (4, 2, 0)])
+def test_a_serial_loop_is_not_launched_element_by_element(hint, launches, copies):
+    graph = running_sums(*kernels.scale().tensors["x"].shape)
+    graph.symbols = {name: type(symbol)(hint) for name, symbol in graph.symbols.items()}
+    with keeping_results(graph):
+        GpuOffload().apply(graph)
+    assert (len(kernels_of(graph)), len(graph.all(Copy))) == (launches, copies)
+    assert not any(node.enclosing(Loop) for node in [*kernels_of(graph), *graph.all(Copy)])
+
+
+@pytest.mark.parametrize("host_reads", [False, True])
+def test_copies_for_one_map_leave_the_loop_if_they_can(host_reads):
+    build, _, _, x = start("steps")
+    y = build.argument("y", F32, 3)
+    with build.loop(t=3) as t:
+        halve(build, x)
+        build.assign(y[t], x[0, 0] if host_reads else 1)
+    with keeping_results(build.finish(), FILLED) as graph:
+        GpuOffload().apply(graph, top(graph))
+    assert [copy.enclosing(Loop) is not None for copy in graph.all(Copy)] == [host_reads] * 2
+    assert graph.tensors["x"].storage == Storage.HOST
+
+
+def test_offloading_again_changes_nothing():
+    graph = kernels.atax()
+    GpuOffload().apply(graph)
+    once = str(graph)
+    GpuOffload().apply(graph)
+    assert str(graph) == once
+    assert_refused(GpuOffload(), graph, top(graph), "already")
+    assert_refused(GpuOffload(), graph, graph.all(Map)[1], "inside another map")
