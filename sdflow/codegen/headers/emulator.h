@@ -101,7 +101,7 @@ struct Barrier {
 };
 
 struct Block {
-    Barrier named[16], of_lanes[MAX_THREADS];  // a group of lanes uses the barrier of its first thread
+    Barrier named[16], of_lanes[MAX_THREADS / 32][64];  // a warp's halves, quarters and so on, as a binary heap
     char* shared;
     int running;
 };
@@ -154,7 +154,7 @@ __attribute__((noinline)) void wait(Barrier& barrier, int count, int line) {
 
 Barrier& barrier_of(unsigned lanes) {
     if (!(lanes >> current->thread % 32 & 1)) abandon(ABSENT_LANE);
-    return blocks[current->block].of_lanes[(current->thread & ~31) + __builtin_ctz(lanes)];
+    return blocks[current->block].of_lanes[current->thread / 32][(32 + __builtin_ctz(lanes)) / __builtin_popcount(lanes)];
 }
 
 __attribute__((noinline)) void exchange(unsigned lanes, void* received, const void* offered, int bytes, int source) {
