@@ -116,10 +116,9 @@ class Accumulator:
 
 @cache
 def compensated_sum(dtype: DType) -> Combiner:
-    """A sum and what its roundings lost, by Knuth's two-sum. The port `b` is a plain value here, and not a state."""
-    state, value, zero = Port("a", tuple_of(dtype, dtype)), Port("b", dtype), const(0, dtype)
-    high, low = state.field(0), state.field(1)
-    total = high + value
-    taken = total - high
-    combine = pack(total, low + ((high - (total - taken)) + (value - taken)))
-    return Combiner("sum", combine, pack(zero, zero), finish=where(op("isfinite", low), high + low, high))
+    """A sum and what its last rounding lost, after Kahan. The port `b` is a plain value here, and not a state."""
+    state, zero = Port("a", tuple_of(dtype, dtype)), const(0, dtype)
+    value = Port("b", dtype) + state.field(1)
+    total = state.field(0) + value
+    lost = where(op("isfinite", total), value - (total - state.field(0)), zero)
+    return Combiner("sum", pack(total, lost), pack(zero, zero), finish=state.field(0))

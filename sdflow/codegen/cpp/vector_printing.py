@@ -207,7 +207,7 @@ class VectorPrinter(Printer):
             self.context.headers.update(("vector_math.h", *["complex.h"] * (main.kind == "c")))
         elif name not in _EXACT.get(main.kind, ()):
             kept = tuple(self.named(operand) for operand in operands)
-            return self._collect(dtype, lambda lane: lane.scalar(Op(name, kept)), None)
+            return self._collect(dtype, lambda lane: lane.scalar(Op(name, kept)), str(self.lanes.width))
         return call(f"sd::{name}", dtype, *map(self._spread, operands))
 
     def masked(self, value: Code, otherwise: Scalar) -> Code:

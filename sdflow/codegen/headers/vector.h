@@ -87,18 +87,20 @@ template <class T, int Count> struct several {
 
 // ---- Making vectors ----
 
-// The first `count` lanes from a function of the lane's number, and zeros.
+// The lanes from a function of their numbers.
 template <int N, class Function> SD_INLINE auto collect(Function value_of) {
     lanes_of<decltype(value_of(0)), N> result{};
     SD_UNROLL for (int lane = 0; lane < N; ++lane) result.set(lane, value_of(lane));
     return result;
 }
 
+// The first `count` lanes, and zeros. Its loop stays a loop, so the function may be a long one.
 template <int N, class Function> SD_INLINE auto collect(Function value_of, int count) {
     using T = decltype(value_of(0));
-    T values[N] = {};
-    for (int lane = 0; lane < count && lane < N; ++lane) values[lane] = value_of(lane);
-    return collect<N>([&](int lane) SD_LAMBDA { return values[lane]; });
+    struct { T lanes[N]; } all{};
+    for (int lane = 0; lane < count && lane < N; ++lane) all.lanes[lane] = value_of(lane);
+    if constexpr (same<T, bool>) return bit_cast<vec<int8_t, N>>(all) != 0;
+    else return bit_cast<vec<T, N>>(all);
 }
 
 template <class T, int N> SD_INLINE vec<T, N> iota() { return collect<N>([](int lane) SD_LAMBDA { return T(lane); }); }

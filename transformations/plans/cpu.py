@@ -1,0 +1,218 @@
+"""The CPU planner: which loops get the threads and the lanes, and in what order they walk memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from sdflow.ir import Device, Graph, Map, Schedule, maps_below
+from sdflow.transformations.checks import together
+from sdflow.transformations.maps import CollapseMaps, FissionMap, SetSchedule
+from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
+from sdflow.transformations.plans.cpu_cost import (
+    LINE_BYTES,
+    SHORT_SWEEP,
+    Costs,
+    is_short,
+    lane_count,
+    operations,
+    reads_flat,
+    run_along,
+    traffic,
+)
+from sdflow.transformations.plans.cpu_layout import Layout, is_balanced
+from sdflow.transformations.plans.shape import Shape, shape_of
+
+# In the units of cpu_cost: sharing out less than this takes longer than it saves.
+_WORTH_THREADS = 50_000
+_HEAVY_BODY = 24
+
+
+@dataclass(frozen=True)
+class CpuPlan:
+    """How one map runs.
+
+    threads    on the map's own parameters, or in each of the maps inside it
+    lanes      the parameter whose neighbouring values share a vector; with None, the maps inside choose
+    registers  how many vectors one trip of an innermost loop takes
+    columns    with lanes outside a sweep: how many of their values go through the sweep together, row by row.
+               With 0, each vector goes through the whole body by itself
+    rows       how many rows are combined in registers before a column's total in memory is updated
+    """
+
+    threads: Literal["none", "outer", "inner"] = "none"
+    lanes: str | None = None
+    registers: int = 1
+    columns: int = 0
+    rows: int = 8
+
+
+def plan_cpu(graph: Graph, device: Device, plans: Mapping[int, Any] | None = None) -> None:
+    """Plan each top-level map that has no schedule yet. `plans` overrides the choices, by the maps' ordinals."""
+    for ordinal, node in enumerate(maps_below(graph)):
+        if _is_unplanned(node):
+            apply_plan(graph, node, (plans or {}).get(ordinal) or choose(node, device))
+
+
+def plan_space(graph: Graph, device: Device) -> dict[int, list[CpuPlan]]:
+    """What `plan_cpu` could be given for each top-level map of the same graph."""
+    return {at: candidates(node, device) for at, node in enumerate(maps_below(graph)) if _is_unplanned(node)}
+
+
+def _is_unplanned(node: Map) -> bool:
+    return all(inner.schedule is None for inner in node.all(Map))
+
+
+def choose(node: Map, device: Device) -> CpuPlan:
+    shape = shape_of(node)
+    costs = Costs(shape, device)
+    lanes = min([*costs.lane_axes(), None], key=lambda name: costs.across(name) if name else costs.inside())
+    return _plan_with(shape, device, lanes)
+
+
+def candidates(node: Map, device: Device) -> list[CpuPlan]:
+    """Plans for the tuner to time, the planner's own first."""
+    shape, best = shape_of(node), choose(node, device)
+    plans = [
+        best,
+        *(replace(best, threads=threads) for threads in ("none", "outer", "inner")[: 2 + bool(shape.sweeps)]),
+    ]
+    plans += [replace(best, registers=registers) for registers in (1, 2, 4, 8)]
+    plans += [_plan_with(shape, device, lanes) for lanes in (*Costs(shape, device).lane_axes()[:2], None)]
+    if best.columns:
+        plans += [replace(best, rows=rows) for rows in (2, 4, 16)]
+        plans += [replace(best, columns=columns) for columns in (0, best.columns // 4)]
+    return list(dict.fromkeys(plans))
+
+
+def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
+    columns = _columns(shape, device, lanes) if lanes else 0
+    heavy = max(operations(part.map) for part in shape.walk()) > _HEAVY_BODY
+    reduces = any(part.map.uses.updates for part in shape.walk())
+    whole_body = lanes is not None and bool(shape.sweeps) and not columns
+    registers = 1 if whole_body else (4 if reduces else 2) // (2 if heavy else 1)
+    return CpuPlan(_threads(shape, device, lanes, columns), lanes, registers, columns)
+
+
+def _columns(shape: Shape, device: Device, lanes: str) -> int:
+    """Long sweeps across contiguous lanes have to go row by row, or else each vector would stride through memory."""
+    main, sweeps = shape.main_stream, shape.sweeps
+    plain = shape.map.body.structured and not any(sweep.sweeps or sweep.map.tensors for sweep in sweeps)
+    if not sweeps or not plain or main is None or main.strides.get(lanes) != 1 or shape.map.bindings:
+        return 0
+    if sum(sweep.trips for sweep in sweeps) <= SHORT_SWEEP and shape.sizes[lanes] >= lane_count(shape.map, device):
+        return 0
+    if any(axis.range.symbols.intersection(shape.axes) for sweep in sweeps for axis in sweep.map.params):
+        return 0
+    state = sum(tensor.dtype.itemsize for tensor in shape.map.tensors.values())
+    return max(device.cpu_l1_bytes // 2 // max(state, 1) // LINE_BYTES * LINE_BYTES, LINE_BYTES)
+
+
+def _threads(shape: Shape, device: Device, lanes: str | None, columns: int) -> Literal["none", "outer", "inner"]:
+    costs = Costs(shape, device)
+    work = (costs.across(lanes) if lanes else costs.inside()) + traffic(shape)
+    if device.cpu_threads < 2 or work < _WORTH_THREADS or _scatters_widely(shape):
+        return "none"
+    if not shape.sweeps or (lanes and not columns):
+        return "outer" if shape.axes else "none"
+    length = math.prod(shape.sizes[name] for name in run_along(shape, lanes)) if lanes else 1
+    shares = shape.trips // length * math.ceil(length / (columns or 1))
+    worth_inside = work / max(shares, 1) / len(shape.sweeps) > 4 * _WORTH_THREADS or shares == 1
+    return "inner" if worth_inside and not is_balanced(shares, device) else "outer"
+
+
+def _scatters_widely(shape: Shape) -> bool:
+    """Whether threads would need atomics for light work, which cost more than a few threads gain."""
+    scattered = {stream.tensor for stream in shape.streams if stream.updated and None in stream.strides.values()}
+    hints = shape.map.graph.hints if shape.map.graph else {}
+    sizes = [shape.map.tensor(name).size for name in sorted(scattered & shape.map.uses.updates)]
+    return any(
+        not size.symbols <= hints.keys() or size.evaluate(hints) > min(1 << 16, shape.work // 4) for size in sizes
+    )
+
+
+def apply_plan(graph: Graph, node: Map, plan: CpuPlan) -> None:
+    """Carry a plan out with the public transformations. If one refuses, the graph is as it was."""
+    with together(graph):
+        _apply(graph, node, plan)
+
+
+def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
+    shape = shape_of(node)
+    if plan.lanes and plan.columns:
+        _by_columns(graph, shape, plan, plan.lanes)
+        return
+    layout = Layout(graph, node, shape.sizes)
+    threads = plan.threads == "outer"
+    order = shape.memory_order()
+    if plan.lanes is None:
+        layout.order(order)
+        layout.share(threads, heavy=bool(shape.sweeps))
+        for sweep in shape.sweeps:
+            inner = choose(sweep.map, graph.device)
+            inner = replace(inner, threads=inner.threads if plan.threads == "inner" else "none")
+            _apply(
+                graph,
+                sweep.map,
+                inner if sweep.sweeps else replace(inner, registers=min(inner.registers, plan.registers)),
+            )
+        return
+    run = run_along(shape, plan.lanes)
+    layout.order([*(name for name in order if name not in run), *run])
+    layout.merge(run)
+    lanes = lane_count(node, graph.device)
+    if partner := _transposed_partner(shape, run, graph.device):
+        layout.vectorize_in_tiles(partner, lanes, threads)
+    elif row := _reduced_row(shape, run):
+        layout.vectorize_in_rows(row, lanes, plan.registers, plan.rows, threads)
+    else:
+        layout.vectorize(lanes, plan.registers, threads, heavy=bool(shape.sweeps))
+    for part in list(shape.walk())[1:]:
+        SetSchedule(Schedule.UNROLLED if is_short(part) else Schedule.SEQUENTIAL).apply(graph, part.map)
+
+
+def _transposed_partner(shape: Shape, run: tuple[str, ...], device: Device) -> str | None:
+    """The parameter along which an access is contiguous, if the lanes cut across it a line at a time."""
+    for stream in shape.own_streams if not shape.sweeps else ():
+        stride = abs(stream.strides.get(run[-1]) or 0) * stream.itemsize
+        if stride >= LINE_BYTES and stream.bytes > device.cpu_l1_bytes:
+            return next((name for name in shape.axes if name not in run and stream.strides.get(name) in (1, -1)), None)
+    return None
+
+
+def _reduced_row(shape: Shape, run: tuple[str, ...]) -> str | None:
+    """A parameter along which the lanes keep updating the same places."""
+    totals = [stream for stream in shape.own_streams if stream.updated and stream.depends_on(run)]
+    rows = [name for name in shape.memory_order() if name not in run and not any(t.depends_on([name]) for t in totals)]
+    return rows[-1] if totals and rows and not shape.sweeps else None
+
+
+def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
+    """Take a tile of the lanes' axis through one statement after another, with that axis innermost in each."""
+    node, lanes, run = shape.map, lane_count(shape.map, graph.device), run_along(shape, name)
+    sweeps = {sweep.map: sweep for sweep in shape.sweeps}
+    flat = {sweep.map: len(run) == 1 and reads_flat(shape, sweep, name, lanes) for sweep in shape.sweeps}
+    layout = Layout(graph, node, shape.sizes)
+    layout.order([*(axis for axis in shape.memory_order() if axis not in run), *run])
+    layout.merge(run)
+    tile = layout.tile(plan.columns, plan.threads == "outer")
+    column, statements = tile.node.params[0].name, tile.node.body.statements()
+    cuts = tuple(at for at in range(1, len(statements)) if any(isinstance(s, Map) for s in statements[at - 1 : at + 1]))
+    for piece in FissionMap(cuts).apply(graph, tile.node) if cuts else [tile.node]:
+        sweep = only_inner_map(piece)
+        if sweep is None:
+            Layout(graph, piece, tile.sizes).vectorize(lanes, 1, threads=False)
+            continue
+        order, reduces = sweeps[sweep].memory_order(), bool(sweep.uses.updates)
+        rows = Layout(
+            graph, CollapseMaps().apply(graph, NestedMaps(piece, sweep)), {**tile.sizes, **sweeps[sweep].sizes}
+        )
+        rows.order([*order, column])
+        if flat[sweep]:
+            rows.vectorize_flat(lanes * plan.registers, plan.threads == "inner")
+        elif reduces and order:
+            rows.vectorize_in_rows(order[-1], lanes, plan.registers, plan.rows, plan.threads == "inner")
+        else:
+            rows.vectorize(lanes, min(plan.registers, 2), plan.threads == "inner")

@@ -1,0 +1,218 @@
+"""How long a map would take on a CPU core, with or without lanes on one of its parameters.
+
+The unit is one simple instruction, about a third of a cycle. These are estimates from hints, and prove nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sdflow.ir import (
+    Assign,
+    Branch,
+    Cast,
+    Device,
+    DType,
+    Element,
+    Index,
+    LibraryNode,
+    Load,
+    Loop,
+    Map,
+    Nest,
+    Raise,
+    State,
+    Transition,
+    cached_on_contents,
+)
+from sdflow.ir.dtypes import fields_of, is_half, real_part
+from sdflow.symbolic import Expr
+from sdflow.transformations.estimates import arithmetic
+from sdflow.transformations.plans.shape import Estimates, Shape, Stream
+
+SHORT_SWEEP = 16
+"""A sweep of constant length up to this is unrolled when the lanes lie outside it."""
+
+LINE_BYTES = 64
+_FOLD, _LOOP_ENTRY, _OPEN_ENDED_TRIPS = 24, 4, 32
+_LINE_FROM_L2, _LINE_FROM_MEMORY = 4, 20
+
+
+def assignments(element: Element) -> Iterator[Assign]:
+    return (step for state in element.all(State) for step in state.steps() if isinstance(step, Assign))
+
+
+def lane_count(node: Map, device: Device) -> int:
+    """How many lanes a register has for the widest type that varies in the map."""
+
+    def width(dtype: DType) -> int:
+        members = fields_of(dtype)
+        return max(map(width, members)) if members else 4 if is_half(dtype) else real_part(dtype).itemsize
+
+    widest = 1
+    for step in assignments(node):
+        arrays = [
+            part for part in step.value.walk() if isinstance(part, Index) or (isinstance(part, Load) and part.indices)
+        ]
+        casts = [part for part in step.value.walk() if isinstance(part, Cast)]
+        widest = max(widest, *(width(part.dtype) for part in (step.value, *arrays, *casts)))
+    return max(device.vector_bytes // widest, 2)
+
+
+@cached_on_contents
+def operations(element: Element) -> int:
+    """The arithmetic of one run of a scope's body, without the maps inside it."""
+    if isinstance(element, State):
+        steps = [step for step in element.steps() if isinstance(step, Assign)]
+        return sum(
+            arithmetic(step.value) + (arithmetic(step.target.wcr.combine) if step.target.wcr else 0) for step in steps
+        )
+    once = sum(map(operations, element.children()))
+    if isinstance(element, Loop):
+        return (once + 1) * (Estimates(element).size(element.axis) if element.axis else _OPEN_ENDED_TRIPS)
+    return once
+
+
+def lanes_keep_step(node: Map, name: str) -> bool:
+    """Whether neighbouring values of a parameter take the same path through the map's body."""
+    inside = [element for element in node.walk() if element is not node]
+    bound = {binding.name for scope in node.all(Map) for binding in scope.bindings}
+    bound.update(binding.name for transition in node.all(Transition) for binding in transition.assignments)
+    axes = [axis for scope in inside if isinstance(scope, Map) for axis in scope.axes]
+    axes += [loop.axis for loop in inside if isinstance(loop, Loop) and loop.axis]
+    tests = [block.condition for block in inside if isinstance(block, Branch | Loop) and block.condition is not None]
+    own = {tensor.name: tensor for scope in node.all(Nest) for tensor in scope.tensors.values()}
+    return not (
+        node.derived
+        or any(isinstance(element, Raise | LibraryNode) for element in inside)
+        or any(tensor.shape for tensor in own.values())
+        or any(part.symbols & {name, *bound} for part in (*(axis.range for axis in axes), *tests))
+        or any(load.tensor in own for test in tests for load in test.loads)
+    )
+
+
+def continues(shape: Shape, outer: str, inner: str, offsets: Sequence[Expr]) -> bool:
+    """Whether a step of `outer` moves every offset just as far as all the steps of `inner` do, whatever the sizes."""
+    axes = {axis.name: axis for part in shape.walk() for axis in part.map.params}
+    for offset in offsets:
+        slow, fast = offset.coefficient(outer), offset.coefficient(inner)
+        if slow is None or fast is None:
+            return False
+        if slow * axes[outer].range.step != fast * axes[inner].range.step * axes[inner].length:
+            return False
+    return True
+
+
+def index_values(node: Map) -> list[Expr]:
+    return [part.value for step in assignments(node) for part in step.value.walk() if isinstance(part, Index)]
+
+
+def run_along(shape: Shape, name: str) -> tuple[str, ...]:
+    """The parameters that memory lets one walk as a single axis, the last of which is `name`."""
+    run = (name,)
+    if any(inner.bindings or inner.body.uses.assigned for inner in shape.map.all(Map)):
+        return run
+    offsets = [stream.offset for stream in shape.streams] + index_values(shape.map)
+    while outer := next((o for o in shape.axes if o not in run and continues(shape, o, run[0], offsets)), None):
+        if not lanes_keep_step(shape.map, outer):
+            break
+        run = (outer, *run)
+    return run
+
+
+def reads_flat(shape: Shape, sweep: Shape, name: str, lanes: int) -> bool:
+    """Whether a sweep that only reduces can read its short rows, along the map's parameter `name`, as one long row."""
+    extent = next(axis.length for axis in shape.map.params if axis.name == name).constant
+    if extent is None or extent > lanes or not sweep.axes or sweep.map.uses.writes or index_values(sweep.map):
+        return False
+    row = sweep.memory_order()[-1]
+    moving = [stream.offset for stream in sweep.streams if stream.depends_on([row])]
+    return not sweep.map.bindings and continues(shape, row, name, moving)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The costs of one run of a map."""
+
+    shape: Shape
+    device: Device
+
+    def least(self) -> float:
+        return min([self.inside(), *map(self.across, self.lane_axes())])
+
+    def lane_axes(self) -> list[str]:
+        sizes = self.shape.sizes
+        return [
+            name
+            for name in self.shape.memory_order()[::-1]
+            if sizes[name] > 1 and lanes_keep_step(self.shape.map, name)
+        ]
+
+    def inside(self) -> float:
+        """With no lanes on the map itself, and the best for each map inside it."""
+        shape = self.shape
+        own = operations(shape.map) + 1 + len(shape.own_streams)
+        return _LOOP_ENTRY + shape.trips * (own + sum(Costs(sweep, self.device).least() for sweep in shape.sweeps))
+
+    def across(self, name: str) -> float:
+        """With the lanes on one of the map's parameters."""
+        shape, lanes = self.shape, lane_count(self.shape.map, self.device)
+        length = math.prod(shape.sizes[axis] for axis in run_along(shape, name))
+        flat = bool(shape.sweeps) and all(reads_flat(shape, sweep, name, lanes) for sweep in shape.sweeps)
+        vectors = shape.trips / length * (length / lanes if flat else math.ceil(length / lanes))
+        folds = sum(not _varies(step, name, shape.map) for step in assignments(shape.map) if step.target.wcr)
+        return _LOOP_ENTRY + _FOLD * folds + vectors * self._per_vector(shape, name, lanes, 1)
+
+    def _per_vector(self, part: Shape, name: str, lanes: int, repeats: int) -> float:
+        """`repeats` counts the trips of the loops between the lanes and this part."""
+        cost = operations(part.map) + 1.0
+        for stream in part.own_streams:
+            access = self._access(stream, name, lanes)
+            outer = [axis for axis in stream.strides if axis not in part.axes and axis not in self.shape.axes]
+            hoisted = is_short(part) and not stream.written and not stream.depends_on(outer)
+            cost += access / repeats if hoisted else access
+        for sweep in part.sweeps:
+            around = repeats * (1 if part is self.shape else max(part.trips, 1))
+            cost += sweep.trips * self._per_vector(sweep, name, lanes, around)
+        return cost
+
+    def _access(self, stream: Stream, name: str, lanes: int) -> float:
+        stride = stream.strides.get(name, 0)
+        if stride is None:
+            return (6 if stream.written else 3) * lanes
+        if abs(stride) <= 1:
+            return 1 + (stride < 0) * (lanes if stream.written else 1)
+        arranging = 2.5 * lanes if stream.written else 2 * abs(stride) if abs(stride) <= lanes else 2 * lanes
+        return arranging + self._wasted_lines(stream, abs(stride), lanes)
+
+    def _wasted_lines(self, stream: Stream, stride: int, lanes: int) -> float:
+        """A strided walk fetches whole lines. Their other elements are wanted by an outer map, perhaps much later."""
+        inner = [axis for part in self.shape.walk() for axis in part.axes]
+        if any(abs(stream.strides.get(axis) or stride) < stride for axis in inner):
+            return 0
+        per_element = min(stride * stream.itemsize, LINE_BYTES)
+        sizes = [size for part in self.shape.walk() for axis, size in part.sizes.items() if stream.depends_on([axis])]
+        span = math.prod(sizes) * per_element
+        price = (
+            0
+            if span <= self.device.cpu_l1_bytes
+            else _LINE_FROM_L2
+            if span <= self.device.cpu_l2_bytes // 2
+            else _LINE_FROM_MEMORY
+        )
+        return price * lanes * per_element / LINE_BYTES
+
+
+def is_short(sweep: Shape) -> bool:
+    return not sweep.sweeps and sweep.map.trips.is_constant and 0 < sweep.trips <= SHORT_SWEEP
+
+
+def _varies(update: Assign, name: str, node: Map) -> bool:
+    return name in update.element.symbols or update.target.name not in node.uses.updates
+
+
+def traffic(shape: Shape) -> float:
+    """The cost of moving the map's data from the caches, which threads share out as they do arithmetic."""
+    return sum({stream.tensor: stream.bytes for stream in shape.streams}.values()) * _LINE_FROM_L2 / LINE_BYTES

@@ -1,0 +1,113 @@
+"""The loop nests that CPU plans are made of, each reached through the public transformations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from sdflow.ir import Device, Graph, Map, Schedule
+from sdflow.transformations.maps import FlattenMap, PermuteMap, SeparateMap, SetSchedule, SplitMap
+
+_MOST_REGISTERS = 8
+_TRIPS_IN_A_SHARE, _SHARES_PER_THREAD = 64, 8
+_ROWS_OF_ONE_CHUNK = 64
+_TILE_ROWS, _TILE_VECTORS = 64, 4
+
+
+def is_balanced(shares: int, device: Device) -> bool:
+    """Whether so many equal shares keep the threads busy for nine tenths of the time."""
+    return shares >= 0.9 * math.ceil(shares / device.cpu_threads) * device.cpu_threads > 0
+
+
+class Layout:
+    """Rearranges one map. `sizes` holds the likely extent of each parameter, and follows the steps."""
+
+    def __init__(self, graph: Graph, node: Map, sizes: Mapping[str, int]) -> None:
+        self.graph, self.node, self.sizes = graph, node, dict(sizes)
+
+    @property
+    def names(self) -> list[str]:
+        return [axis.name for axis in self.node.params]
+
+    def order(self, names: Sequence[str]) -> None:
+        if list(names) != self.names:
+            PermuteMap(tuple(names)).apply(self.graph, self.node)
+
+    def merge(self, names: Sequence[str]) -> None:
+        """Make one parameter of the last ones."""
+        if len(names) > 1:
+            FlattenMap(tuple(names)).apply(self.graph, self.node)
+            self.sizes[self.names[-1]] = math.prod(self.sizes[name] for name in names)
+
+    def tile(self, size: int, threads: bool) -> Layout:
+        """Move up to `size` values of the last parameter into an inner map, and return that."""
+        extent, length = self.node.params[-1].length.constant, self.sizes[self.names[-1]]
+        if extent is not None and extent <= size:
+            inner = Layout(self.graph, SeparateMap(len(self.names) - 1).apply(self.graph, self.node).inner, self.sizes)
+        else:
+            even = math.ceil(length / math.ceil(max(length, 1) / size) / 64) * 64 if extent else size
+            inner = self._split(self.names[-1], min(size, even))
+        self.share(threads, heavy=True)
+        return inner
+
+    def share(self, threads: bool, *, heavy: bool) -> None:
+        """Give the map its schedule. Threads take whole runs of a light loop, so that it stays a plain one."""
+        names, device = self.names, self.graph.device
+        if threads and names and not heavy:
+            others = math.prod(self.sizes[name] for name in names[:-1])
+            if is_balanced(others, device):
+                inner = SeparateMap(len(names) - 1).apply(self.graph, self.node).inner
+            else:
+                fair = others * self.sizes[names[-1]] // (device.cpu_threads * _SHARES_PER_THREAD)
+                inner = self._split(names[-1], min(1 << max(fair, 1).bit_length() - 1, _TRIPS_IN_A_SHARE)).node
+            self._schedule(inner, Schedule.SEQUENTIAL)
+        self._schedule(self.node, Schedule.CPU_THREAD if threads and names else Schedule.SEQUENTIAL)
+
+    def vectorize(self, lanes: int, registers: int, threads: bool, *, heavy: bool = False) -> None:
+        """map ...: map chunk: map lane [vector]"""
+        self._split_off_lanes(self._chunk(lanes, registers, whole_up_to=1 if heavy else registers))
+        self.share(threads, heavy=heavy or self.sizes[self.names[-1]] == 1 < len(self.names))
+
+    def vectorize_flat(self, most_lanes: int, threads: bool) -> None:
+        """The same over the last two parameters as one. A chunk holds whole rows, so a lane stays in its column."""
+        row = self.sizes[self.names[-1]]
+        self.merge(self.names[-2:])
+        self._split_off_lanes(max(most_lanes // row, 1) * row)
+        self.share(threads, heavy=False)
+
+    def vectorize_in_rows(self, row: str, lanes: int, registers: int, rows: int, threads: bool) -> None:
+        """map ..., some rows: map chunk: map row: map lane [vector]. A chunk's totals stay in registers meanwhile."""
+        self._split_off_lanes(
+            self._chunk(lanes, registers, whole_up_to=_MOST_REGISTERS if registers > 2 else 2 * registers)
+        )
+        chunk = self.names[-1]
+        self.order([*(name for name in self.names if name not in (row, chunk)), row, chunk])
+        if self.sizes[chunk] == 1:
+            rows = max(rows, self.sizes[row] if not threads else _ROWS_OF_ONE_CHUNK)
+        self._schedule(self._split(row, max(min(rows, self.sizes[row]), 1)).node, Schedule.SEQUENTIAL)
+        self.share(threads, heavy=False)
+
+    def vectorize_in_tiles(self, partner: str, lanes: int, threads: bool) -> None:
+        """map ..., tiles: map partner: map lane [vector]. A transposed access uses up each line while it is near."""
+        self._split_off_lanes(self._chunk(lanes, _TILE_VECTORS, whole_up_to=_TILE_VECTORS))
+        self._schedule(self._split(partner, _TILE_ROWS).node, Schedule.SEQUENTIAL)
+        self.share(threads, heavy=True)
+
+    def _chunk(self, lanes: int, registers: int, whole_up_to: int) -> int:
+        """How many values of the last parameter one vector map takes. A short axis is taken whole."""
+        length, extent = self.sizes[self.names[-1]], self.node.params[-1].length.constant
+        if length > lanes * whole_up_to:
+            return lanes * registers
+        return max(extent or math.ceil(length / lanes) * lanes, 1)
+
+    def _split_off_lanes(self, count: int) -> None:
+        self._schedule(self._split(self.names[-1], count).node, Schedule.VECTOR)
+
+    def _split(self, name: str, size: int) -> Layout:
+        at = self.names.index(name)
+        inner = SplitMap(name, size).apply(self.graph, self.node).inner
+        self.sizes[self.names[at]] = math.ceil(self.sizes[name] / size)
+        return Layout(self.graph, inner, {inner.params[0].name: min(size, self.sizes[name])})
+
+    def _schedule(self, node: Map, schedule: Schedule) -> None:
+        SetSchedule(schedule).apply(self.graph, node)
