@@ -11,10 +11,13 @@ if TYPE_CHECKING:
     from sdflow.api.compile import Compiled, compile
     from sdflow.api.explain import explain
     from sdflow.api.files import load, save
+    from sdflow.api.profile import profile
     from sdflow.api.program import Program, program
+    from sdflow.api.tune import tune
     from sdflow.api.verify import verify
     from sdflow.errors import SdflowError
     from sdflow.ir import Graph
+    from sdflow.runtime.memory import release_memory
 
 _HOMES = {
     "sdflow.api.compile": ("Compiled", "compile"),
@@ -23,6 +26,9 @@ _HOMES = {
     "sdflow.api.verify": ("verify",),
     "sdflow.api.files": ("load", "save"),
     "sdflow.api.program": ("Program", "program"),
+    "sdflow.api.profile": ("profile",),
+    "sdflow.api.tune": ("tune",),
+    "sdflow.runtime.memory": ("release_memory",),
     "sdflow.errors": ("SdflowError",),
     "sdflow.ir": ("Graph",),
 }
@@ -35,8 +41,11 @@ __all__ = [
     "compile",
     "explain",
     "load",
+    "profile",
     "program",
+    "release_memory",
     "save",
+    "tune",
     "validate",
     "verify",
 ]

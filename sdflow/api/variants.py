@@ -37,7 +37,10 @@ class Recipe:
     choice: Choice
     alignments: tuple[Aligned, ...]
     hints: tuple[tuple[str, int], ...]
-    plans: bytes | None = None
+    plans: bytes = b""
+
+    def with_plans(self, plans: Mapping[int, Any]) -> Recipe:
+        return dataclasses.replace(self, plans=_pickled(plans))
 
     def specialized(self, traced: Graph) -> Graph:
         from sdflow.transformations import Specialize
@@ -99,15 +102,18 @@ class Variants:
 
     def keep_plans(self, binding: Binding, plans: Mapping[int, Any]) -> None:
         """Makes a tuner's plans those of this device and class of sizes, here and in later processes."""
-        cache.write(self._plans_name(binding), pickle.dumps(dict(plans)))
+        cache.write(self._plans_name(binding), _pickled(plans))
         self._compiled.clear()
+
+    def kept_plans(self, binding: Binding) -> bytes | None:
+        return cache.read(self._plans_name(binding))
 
     def _plans_name(self, binding: Binding) -> str:
         return f"{cache.digest(self.name, list(map(str, self._generality.size_class(binding.symbols))))}.plans"
 
     def _tuned_or_planned(self, recipe: Recipe, binding: Binding) -> Compiled:
         """Plans that were tuned on other sizes of the class may not fit these."""
-        if plans := cache.read(self._plans_name(binding)):
+        if plans := self.kept_plans(binding):
             try:
                 compiled = self.compile(dataclasses.replace(recipe, plans=plans))
                 compiled.signature.bind({**binding.arrays, **binding.symbols})
@@ -115,6 +121,10 @@ class Variants:
             except SdflowError:
                 pass
         return self.compile(recipe)
+
+
+def _pickled(plans: Mapping[int, Any]) -> bytes:
+    return pickle.dumps(dict(plans)) if plans else b""
 
 
 def _stable(recipe: Recipe) -> object:

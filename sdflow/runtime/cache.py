@@ -67,6 +67,11 @@ def size() -> int:
     return sum(status.st_size for _, status in _listing(folder()))
 
 
+def check_folder() -> None:
+    """Raises OSError if entries cannot be stored."""
+    _store(folder(), f"check-{os.getpid()}", b"").unlink()
+
+
 def read(name: str) -> bytes | None:
     """The contents of an entry, or None where it is absent or damaged."""
     found = _find(name)

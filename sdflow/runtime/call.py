@@ -48,9 +48,6 @@ class Call:
         self._downloaded: dict[str, Array] = {}
 
     def run(self) -> Any:
-        for condition, failure in self.signature.guards:
-            if not condition.holds(self.binding.symbols):
-                raise exception_of(failure)
         written = [array for name, array in self.binding.arrays.items() if name in self.signature.written]
         for array in written:
             self.caller.refuse_hidden_overlap(array)
@@ -65,12 +62,20 @@ class Call:
         returned = map(self._returned, self.results, self.outs)
         return nested(self.signature.results, returned)
 
-    def _execute(self, staging: Staging) -> None:
-        symbols, placed, views = self.binding.symbols, {}, dict(self.binding.arrays)
+    def placed_arguments(self, staging: Staging) -> dict[str, Array]:
+        """The arguments where the code needs them, once it is sure that it will stay within them."""
+        for condition, failure in self.signature.guards:
+            if not condition.holds(self.binding.symbols):
+                raise exception_of(failure)
+        placed = {}
         for name, array in self.binding.arrays.items():
-            check_facts(self.signature.tensors[name], array, symbols, self.stream)
+            check_facts(self.signature.tensors[name], array, self.binding.symbols, self.stream)
             on_device, written = self.executable.wants_on_device(name), name in self.signature.written
             placed[name] = staging.argument(array, on_device, written, self.signature.alignment(name))
+        return placed
+
+    def _execute(self, staging: Staging) -> None:
+        symbols, placed, views = self.binding.symbols, self.placed_arguments(staging), dict(self.binding.arrays)
         for tensor in self.signature.outputs:
             if not tensor.resizable:
                 shape, strides = layout_of(tensor, symbols)

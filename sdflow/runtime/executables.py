@@ -15,7 +15,7 @@ import numpy as np
 from sdflow.codegen.abi import Module
 from sdflow.ir import Device, Graph, Storage
 from sdflow.runtime.arrays import Array, DeviceArray, HostArray, address_of, host_view
-from sdflow.runtime.gpu.queue import Code, Stream
+from sdflow.runtime.gpu.queue import Code, Queue, Stream
 from sdflow.runtime.gpu.recording import record
 from sdflow.runtime.gpu.replay import Replay
 from sdflow.runtime.gpu.server import DeviceServer
@@ -155,16 +155,22 @@ class OnDevice(Generated):
             slots = [array.address if isinstance(array, DeviceArray) else array for array in ordered]
             self._replay(stream, slots, self.symbol_slots(symbols))
             return {}
-        server = stack.enter_context(DeviceServer(self.module, self.code, stream))
+        return self.serve(arrays, symbols, stream, stack)
+
+    def serve(
+        self, arrays: Mapping[str, Array], symbols: Mapping[str, int], queue: Queue, stack: ExitStack
+    ) -> dict[str, Array]:
+        """As `run`, but always through the host code."""
+        server = stack.enter_context(DeviceServer(self.module, self.code, queue))
         results = self._run_entry(server, arrays, symbols, stack)
         server.check()
         return results
 
     def runner(self, stream: Stream | None) -> Callable[[Slots, tuple[int, ...]], object]:
         assert stream is not None
-        return functools.partial(self._replay if self._is_recordable else self._serve, stream)
+        return functools.partial(self._replay if self._is_recordable else self._serve_slots, stream)
 
-    def _serve(self, stream: Stream, slots: Slots, symbols: tuple[int, ...]) -> None:
+    def _serve_slots(self, stream: Stream, slots: Slots, symbols: tuple[int, ...]) -> None:
         with DeviceServer(self.module, self.code, stream) as server:
             self.entry(server, _addresses(slots), symbols)
             server.check()
@@ -179,7 +185,7 @@ class OnDevice(Generated):
         if replay:
             replay(slots)
         else:
-            self._serve(stream, slots, symbols)
+            self._serve_slots(stream, slots, symbols)
 
     def _recorded(self, key: object, stream: Stream, slots: Slots, symbols: tuple[int, ...]) -> Replay | None:
         """Sizes and numbers that come only once are not worth a recording."""

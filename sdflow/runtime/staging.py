@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
+from sdflow.ir.dtypes import DType
 from sdflow.runtime.arrays import Array, DeviceArray, address_of, host_empty
 from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Queue
 from sdflow.runtime.gpu.transfers import assign, copy_span, device_empty
@@ -27,7 +28,9 @@ class Staging:
         is_aligned = address_of(array) % alignment == 0
         if isinstance(array, DeviceArray) == on_device and is_aligned:
             return array
-        copy = self._empty(array, array.strides, on_device, like=address_of(array) if is_aligned else 0)
+        copy = self.empty(
+            array.dtype, array.shape, array.strides, on_device, like=address_of(array) if is_aligned else 0
+        )
         if on_device or isinstance(array, DeviceArray):
             copy_span(self.queue, copy, array)
         else:
@@ -38,7 +41,7 @@ class Staging:
 
     def result(self, home: Array, strides: tuple[int, ...], on_device: bool) -> Array:
         """A new array that `finish` copies to `home`."""
-        temporary = self._empty(home, strides, on_device, like=0)
+        temporary = self.empty(home.dtype, home.shape, strides, on_device)
         self._copies_out.append((home, temporary))
         return temporary
 
@@ -53,8 +56,10 @@ class Staging:
         for home, copy in self._copies_out:
             self.assign(home, copy)
 
-    def _empty(self, model: Array, strides: tuple[int, ...], on_device: bool, like: int) -> Array:
+    def empty(
+        self, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], on_device: bool, like: int = 0
+    ) -> Array:
         self.is_used = True
         if on_device:
-            return self.stack.enter_context(device_empty(self.queue, model.dtype, model.shape, strides, like))
-        return host_empty(model.dtype, model.shape, strides, DEVICE_ALIGNMENT)
+            return self.stack.enter_context(device_empty(self.queue, dtype, shape, strides, like))
+        return host_empty(dtype, shape, strides, DEVICE_ALIGNMENT)

@@ -26,16 +26,20 @@ _DEFAULT_ALGORITHM = -1
 _ALLOCATION_FAILED = 3
 
 
+def library_path() -> str:
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return str(load_nvidia_dynamic_lib("cublas").abs_path)
+    except (ImportError, RuntimeError, OSError) as error:
+        raise MissingDependency("cuBLAS is not installed: pip install 'sdflow[cuda]'.") from error
+
+
 class Blas:
     """A handle on the current context."""
 
     def __init__(self) -> None:
-        try:
-            from cuda.pathfinder import load_nvidia_dynamic_lib
-
-            self._library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-        except (ImportError, RuntimeError, OSError) as error:
-            raise MissingDependency("cuBLAS is not installed: pip install 'sdflow[cuda]'.") from error
+        self._library = ctypes.CDLL(library_path())
         self._lock = threading.Lock()
         self._handle = c_void_p()
         self._call("cublasCreate_v2", byref(self._handle))

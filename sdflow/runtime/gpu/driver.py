@@ -16,6 +16,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sdflow.codegen.abi import Kernel
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.ir import Device
 from sdflow.ir.dtypes import DType
@@ -37,6 +38,10 @@ _SMALL_UPLOAD_BYTES = 64 << 10
 _STREAMS_WITH_SCRATCH = 64
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # the CU_LAUNCH_PARAM_ constants
 _NO_CONTEXT_SWITCH = contextlib.nullcontext()
+_DELAY = Code(
+    'extern "C" __global__ void delay() { for (long long start = clock64(); clock64() - start < 200000;); }',
+    [Kernel("delay", 1)],
+)
 
 _lock = threading.RLock()
 _gpus: dict[int, Gpu] = {}
@@ -362,6 +367,22 @@ class CudaStream(Stream):
             checked(driver.cuStreamWaitEvent(self.raw, event, 0))
         finally:
             driver.cuEventDestroy(event)
+
+    def timed(self, enqueue: Callable[[], object]) -> Callable[[], float]:
+        """The device is kept busy while the host queues the work, so that the host's time does not count."""
+        start, stop = (checked(driver.cuEventCreate(0)) for _ in range(2))
+
+        def seconds() -> float:
+            checked(driver.cuEventSynchronize(stop))
+            return float(checked(driver.cuEventElapsedTime(start, stop))) / 1000
+
+        for event in (start, stop):
+            weakref.finalize(seconds, driver.cuEventDestroy, event).atexit = False
+        self.launch(Launch(_DELAY, 0, 1, 0), b"")
+        checked(driver.cuEventRecord(start, self.raw))
+        enqueue()
+        checked(driver.cuEventRecord(stop, self.raw))
+        return seconds
 
     def graph(self, enqueue: Callable[[Stream], None]) -> Callable[[], object]:
         with contextlib.ExitStack() as stack:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -101,8 +102,18 @@ class Stream(Queue):
     @abstractmethod
     def upload(self, to: int, data: bytes) -> None: ...
 
+    def prepared(self, launch: Launch, arguments: bytes) -> Callable[[], object]:
+        return self.launcher(launch, ctypes.create_string_buffer(arguments, len(arguments)))
+
     def launch(self, launch: Launch, arguments: bytes) -> None:
-        self.launcher(launch, ctypes.create_string_buffer(arguments, len(arguments)))()
+        self.prepared(launch, arguments)()
+
+    def timed(self, enqueue: Callable[[], object]) -> Callable[[], float]:
+        """Queues some work, and returns a function that tells its seconds."""
+        start = time.perf_counter()
+        enqueue()
+        seconds = time.perf_counter() - start
+        return lambda: seconds
 
     def graph(self, enqueue: Callable[[Stream], None]) -> Callable[[], object]:
         """A function that repeats the work of `enqueue`, if possible at the cost of one launch."""

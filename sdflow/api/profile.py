@@ -1,0 +1,145 @@
+"""`sdflow.profile`: where a call's time goes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sdflow.api.compile import Compiled
+from sdflow.api.program import Program
+from sdflow.errors import Location, MissingDependency
+from sdflow.ir import WARP_SIZE, Device, Element
+from sdflow.runtime.bench import Bench, Work
+from sdflow.runtime.gpu.cubins import cubin_of
+
+_REGISTER_GRANULE = 8
+_RESERVED_SHARED_BYTES = 1024
+_MOST_RESIDENT_BLOCKS = 32
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """One kernel, copy or library routine. `seconds` covers all its launches in a call, and the rest one launch.
+
+    bytes      the least traffic that the graph allows: each element that is read or written, once
+    occupancy  the share of a multiprocessor's threads that the kernel can keep resident
+    """
+
+    name: str
+    launches: int
+    seconds: float
+    element_id: int = 0
+    location: Location | None = None
+    bytes: int | None = None
+    blocks: int | None = None
+    threads: int | None = None
+    shared_bytes: int | None = None
+    registers: int | None = None
+    spill_bytes: int | None = None
+    occupancy: float | None = None
+
+    @property
+    def bandwidth(self) -> float | None:
+        """Bytes a second."""
+        return self.bytes * self.launches / self.seconds if self.bytes and self.seconds else None
+
+
+_COLUMNS: dict[str, Callable[[KernelProfile], object]] = {
+    "kernel": lambda kernel: kernel.name,
+    "launches": lambda kernel: kernel.launches,
+    "µs": lambda kernel: f"{kernel.seconds * 1e6:,.1f}",
+    "GB/s": lambda kernel: kernel.bandwidth and f"{kernel.bandwidth / 1e9:,.1f}",
+    "grid": lambda kernel: kernel.blocks,
+    "block": lambda kernel: kernel.threads,
+    "registers": lambda kernel: kernel.registers,
+    "spills": lambda kernel: kernel.spill_bytes,
+    "shared": lambda kernel: kernel.shared_bytes,
+    "occupancy": lambda kernel: kernel.occupancy and f"{kernel.occupancy:.0%}",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """`seconds` is the time of a run: the sum over `kernels` if there are any, and else by the wall clock.
+
+    `bytes` counts the arguments and results once each.
+    """
+
+    compiled: Compiled
+    seconds: float
+    bytes: int
+    kernels: tuple[KernelProfile, ...]
+
+    def __repr__(self) -> str:
+        name, target = self.compiled.signature.name, self.compiled.target
+        rate = f", {self.bytes / self.seconds / 1e9:,.1f} GB/s over its arguments and results" if self.seconds else ""
+        rows = [[cell(kernel) for cell in _COLUMNS.values()] for kernel in self.kernels]
+        table = (
+            _aligned([list(_COLUMNS), *(["" if x is None else str(x) for x in row] for row in rows)]) if rows else []
+        )
+        return "\n".join([f"{name} on {target}: {self.seconds * 1e6:,.1f} µs{rate}", *table])
+
+
+def profile(program: Program | Compiled | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
+    """Times a program or a compiled graph on these arguments, which are left as they are."""
+    runnable = program if isinstance(program, Program | Compiled) else Program(program)
+    compiled = runnable.variant(*args, **kwargs) if isinstance(runnable, Program) else runnable
+    call = runnable.prepare(args, kwargs)
+    with contextlib.ExitStack() as stack:
+        bench = Bench(call, stack)
+        measurement = bench.measure()
+    symbols = call.binding.symbols
+    kernels = tuple(_kernel(compiled, name, work, symbols) for name, work in measurement.work.items())
+    return Profile(compiled, measurement.seconds, bench.bytes, kernels)
+
+
+def _kernel(compiled: Compiled, name: str, work: Work, symbols: Mapping[str, int]) -> KernelProfile:
+    if work.launch is None:
+        return KernelProfile(name, work.count, work.seconds)
+    code, number, blocks, shared_bytes = work.launch
+    kernel, device = code.kernels[number], compiled.graph.device
+    usage = None
+    with contextlib.suppress(MissingDependency):  # the emulator runs without NVRTC
+        usage = cubin_of(code.source, device).usage[name]
+    shared_bytes += usage.shared_bytes if usage else 0
+    return KernelProfile(
+        name,
+        work.count,
+        work.seconds,
+        kernel.element_id,
+        kernel.location,
+        _traffic(compiled.graph.find(kernel.element_id), symbols),
+        blocks,
+        kernel.threads,
+        shared_bytes,
+        usage.registers if usage else None,
+        usage.spill_bytes if usage else None,
+        _occupancy(device, kernel.threads, usage.registers, shared_bytes) if usage else None,
+    )
+
+
+def _traffic(element: Element | None, symbols: Mapping[str, int]) -> int | None:
+    """None where it depends on a loop's index or on data."""
+    from sdflow.analysis import cost
+
+    traffic = cost(element).bytes if element else None
+    return traffic.evaluate(symbols) if traffic is not None and traffic.symbols <= symbols.keys() else None
+
+
+def _occupancy(device: Device, threads: int, registers: int, shared_bytes: int) -> float:
+    threads += -threads % WARP_SIZE
+    registers += -registers % _REGISTER_GRANULE
+    resident = min(
+        _MOST_RESIDENT_BLOCKS,
+        device.threads_per_multiprocessor // threads,
+        device.registers_per_multiprocessor // (max(registers, 1) * threads),
+        device.shared_bytes_per_multiprocessor // (shared_bytes + _RESERVED_SHARED_BYTES),
+    )
+    return resident * threads / device.threads_per_multiprocessor
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in rows]

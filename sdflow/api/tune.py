@@ -1,0 +1,138 @@
+"""`sdflow.tune`: a search over the planner's candidates, by timing them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import pickle
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sdflow.api.program import Program, Resolved
+from sdflow.api.variants import Variants
+from sdflow.errors import SdflowError
+from sdflow.runtime.arrays import HostArray
+from sdflow.runtime.bench import Bench
+from sdflow.runtime.call import Call
+from sdflow.runtime.tolerance import mismatch
+
+_WORTHWHILE = 0.98  # of the best time so far; smaller gains are noise
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The times of a run, the plans that replace the planner's by map, and the candidates that failed, with why."""
+
+    before: float
+    after: float
+    plans: Mapping[int, Any]
+    tried: int
+    rejected: tuple[tuple[Any, str], ...]
+
+    def __str__(self) -> str:
+        times = f"{self.before * 1e6:,.1f} µs -> {self.after * 1e6:,.1f} µs"
+        lines = [f"{times}, after {self.tried} candidates, of which {len(self.rejected)} were rejected"]
+        return "\n".join(lines + [f"map {ordinal}: {plan}" for ordinal, plan in sorted(self.plans.items())])
+
+
+def tune(program: Program, /, *args: Any, budget: float = 30.0, **kwargs: Any) -> Tuning:
+    """Tries other plans for about `budget` seconds, and keeps the fastest for this device and class of sizes.
+
+    Each candidate's results are checked against those of the planner's own choice. The arguments are left as they are.
+    Ctrl-C keeps the best so far.
+    """
+    if not isinstance(program, Program) or program.target == "interpreter":
+        raise SdflowError("tune takes a program with a compiled target.", remedy="Make one with sdflow.program.")
+    if not isinstance(budget, int | float) or not budget >= 0:
+        raise SdflowError(f"The budget is {budget!r}.", remedy="Give a number of seconds.")
+    start = time.monotonic()
+    resolved = program.resolve(args, kwargs)
+    search = _Search(program.variants_for(resolved), resolved)
+    try:
+        with _progress(budget) as show:
+            for ordinal, plan in search.candidates():
+                if time.monotonic() - start >= budget:
+                    break
+                show(time.monotonic() - start, search.state)
+                search.attempt(ordinal, plan)
+    finally:
+        search.keep()
+        program.forget_calls()
+    return search.state
+
+
+class _Search:
+    """One map's plan is changed at a time, with the best so far for the others."""
+
+    def __init__(self, variants: Variants, resolved: Resolved) -> None:
+        self._variants, self._resolved = variants, resolved
+        self._recipe = variants.recipe(resolved.binding)
+        self._length = max((array.size for array in resolved.binding.arrays.values()), default=1)
+        with self._bench({}) as bench:
+            self._expected, seconds = bench.outputs(), bench.measure().seconds
+        self.state = Tuning(seconds, seconds, {}, 0, ())
+
+    def candidates(self) -> Iterator[tuple[int, Any]]:
+        """The last winners, then the maps in turn, so that a short budget reaches the likeliest plans of each."""
+        from sdflow.transformations.pipeline import plan_space
+
+        earlier = self._variants.kept_plans(self._resolved.binding)
+        yield from pickle.loads(earlier).items() if earlier else ()
+        space = plan_space(self._recipe.specialized(self._variants.graph), self._recipe.target, self._recipe.device)
+        rounds = itertools.zip_longest(*(zip(itertools.repeat(ordinal), plans) for ordinal, plans in space.items()))
+        yield from filter(None, itertools.chain.from_iterable(rounds))
+
+    def attempt(self, ordinal: int, plan: Any) -> None:
+        plans = {**self.state.plans, ordinal: plan}
+        state = dataclasses.replace(self.state, tried=self.state.tried + 1)
+        try:
+            with self._bench(plans) as bench:
+                self._check(bench.outputs())
+                seconds = bench.measure().seconds
+                if seconds < state.after * _WORTHWHILE:  # a lucky reading must not win
+                    seconds = max(seconds, bench.measure().seconds)
+        except (SdflowError, MemoryError) as error:
+            state = dataclasses.replace(state, rejected=(*state.rejected, (plan, str(error))))
+        else:
+            if seconds < state.after * _WORTHWHILE:
+                state = dataclasses.replace(state, after=seconds, plans=plans)
+        self.state = state
+
+    def keep(self) -> None:
+        """A search that has tried nothing leaves the last winners in place."""
+        if self.state.tried:
+            self._variants.keep_plans(self._resolved.binding, self.state.plans)
+
+    def _check(self, outputs: Mapping[str, HostArray]) -> None:
+        for name, expected in self._expected.items():
+            if difference := mismatch(outputs[name], expected, self._length):
+                raise SdflowError(f"{name} is wrong: {difference}.")
+
+    @contextlib.contextmanager
+    def _bench(self, plans: Mapping[int, Any]) -> Iterator[Bench]:
+        binding, caller = self._resolved.binding, self._resolved.caller
+        compiled = self._variants.compile(self._recipe.with_plans(plans))
+        bound = compiled.signature.bind({**binding.arrays, **binding.symbols})
+        with contextlib.ExitStack() as stack:
+            yield Bench(Call(compiled.executable(caller), caller, bound), stack)
+
+
+@contextlib.contextmanager
+def _progress(budget: float) -> Iterator[Callable[[float, Tuning], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    console = Console(stderr=True)
+    with Progress(BarColumn(), TextColumn("{task.description}", markup=False), console=console, transient=True) as bar:
+        task = bar.add_task("", total=budget)
+
+        def show(seconds: float, state: Tuning) -> None:
+            summary = str(state).partition("\n")[0]
+            bar.update(task, completed=seconds, description=summary)
+            if not (console.is_terminal or console.is_jupyter):
+                console.print(f"[{seconds:.0f} s of {budget:.0f}] {summary}", markup=False)
+
+        yield show

@@ -1,0 +1,87 @@
+"""What this machine has of the things that the targets need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sdflow.errors import SdflowError
+from sdflow.runtime import cache, nvrtc, toolchain
+from sdflow.runtime.host import host_device
+from sdflow.runtime.shortcuts import native
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`detail` says what was found, or else what to do."""
+
+    subject: str
+    works: bool
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{'ok' if self.works else 'NO':<3} {self.subject:<13} {self.detail}"
+
+
+def report() -> list[Finding]:
+    """Tries each thing for real, so it may take a few seconds. It never raises."""
+    return [_finding(subject, check) for subject, check in _CHECKS.items()]
+
+
+def _finding(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, True, check())
+    except (SdflowError, OSError, MemoryError) as error:
+        return Finding(subject, False, " ".join(str(error).splitlines()[:2]))
+
+
+def _processor() -> str:
+    device = host_device()
+    return f"{device.cpu_threads} threads, {8 * device.vector_bytes}-bit vectors"
+
+
+def _compiler() -> str:
+    toolchain.load('#include "runtime.h"')
+    return toolchain.compiler().version()
+
+
+def _openmp() -> str:
+    if not toolchain.compiler().has_openmp():
+        raise SdflowError("Programs run on one thread: install libomp, or use g++.")
+    return "programs use all threads"
+
+
+def _extension() -> str:
+    if problem := native.problem():
+        raise SdflowError(f"Calls cost some microseconds more: {problem}")
+    return "through the native extension"
+
+
+def _cache() -> str:
+    cache.check_folder()
+    return f"{cache.folder()}, {cache.size() >> 20} of {cache.limit() >> 20} MB"
+
+
+def _gpu() -> str:
+    from sdflow.runtime.gpu.driver import Gpu
+
+    device = Gpu.current().device
+    return f"{device.name}, sm_{''.join(map(str, device.compute_capability))}, {device.multiprocessors} multiprocessors"
+
+
+def _cublas() -> str:
+    from sdflow.runtime.gpu.cublas import library_path
+
+    return library_path()
+
+
+_CHECKS = {
+    "processor": _processor,
+    "C++ compiler": _compiler,
+    "OpenMP": _openmp,
+    "fast calls": _extension,
+    "cache": _cache,
+    "NVRTC": lambda: f"version {nvrtc.version()}",
+    "GPU": _gpu,
+    "cuBLAS": _cublas,
+}

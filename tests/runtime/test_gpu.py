@@ -1,0 +1,256 @@
+"""Device arrays of each library, their streams and their graphs, on a real GPU."""
+
+import gc
+import os
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import sdflow
+from tests.api import graphs
+from tests.support import assert_matches
+
+pytestmark = pytest.mark.gpu
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+REPEATS = range(5)
+BUSY_CYCLES = 50_000_000
+
+
+@pytest.fixture(scope="module")
+def scaled():
+    return sdflow.compile(graphs.scaled(), "cuda")
+
+
+@pytest.fixture(scope="module")
+def accumulate():
+    return sdflow.compile(graphs.accumulate(), "cuda")
+
+
+@pytest.fixture(scope="module")
+def smoothing():
+    return sdflow.compile(graphs.smoothing(), "cuda")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def gpu():
+    from sdflow.runtime.gpu.driver import Gpu
+
+    gpu = Gpu.primary(0)
+    with gpu.pushed():
+        yield gpu
+
+
+@pytest.fixture(params=["pycuda", "cupy", "torch", "jax"])
+def library(request, gpu):
+    module = pytest.importorskip(request.param.replace("pycuda", "pycuda.gpuarray"))
+    to_device, to_host = {
+        "pycuda": (lambda x: module.to_gpu(x), lambda x: x.get()),
+        "cupy": (lambda x: module.asarray(x), lambda x: x.get()),
+        "torch": (lambda x: module.from_numpy(x).cuda(), lambda x: x.cpu().numpy()),
+        "jax": (lambda x: module.device_put(x), np.asarray),
+    }[request.param]
+    return SimpleNamespace(name=request.param, to_device=to_device, to_host=to_host)
+
+
+def on_device(array):
+    from pycuda import gpuarray
+
+    return gpuarray.to_gpu(array)
+
+
+def free_bytes():
+    from pycuda import driver
+
+    gc.collect()
+    driver.Context.synchronize()
+    return driver.mem_get_info()[0]
+
+
+def test_results_are_of_the_arguments_own_type(scaled, library):
+    for repeat in REPEATS:
+        x = library.to_device(X + repeat)
+        y = scaled(x, 2.0)
+        assert type(y) is type(x)
+        assert_matches(library.to_host(y), (X + repeat) * 2)
+
+
+def test_writes_in_place_and_out(scaled, accumulate, library):
+    x, out = library.to_device(X), library.to_device(X * 0)
+    if library.name == "jax":
+        with pytest.raises(sdflow.SdflowError, match="writable"):
+            scaled(x, 1, out=out)
+        return
+    y, ones = library.to_device(np.zeros(1000)), library.to_device(np.ones(1000))
+    for count in REPEATS:
+        assert scaled(x, count, out=out) is out
+        same, total = accumulate(y, ones)
+        assert same is y
+        assert_matches([library.to_host(z) for z in (out, y, total)], [X * count, np.full(1000, count + 1.0), 1000.0])
+    with pytest.raises(ValueError, match="overlaps"):
+        accumulate(y, y)
+
+
+def test_device_arrays_may_run_on_the_cpu(library):
+    x = library.to_device(X)
+    y = sdflow.compile(graphs.scaled(), "cpu")(x, 3)
+    assert type(y) is type(x)
+    assert_matches(library.to_host(y), X * 3)
+
+
+def test_anything_with_the_cuda_array_interface_or_dlpack(scaled, gpu, torch):
+    x = torch.from_numpy(X).cuda()
+    by_interface = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+    by_dlpack = SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=x.__dlpack_device__)
+    for foreign in (by_interface, by_dlpack):
+        assert_matches(scaled(foreign, 2).get(), X * 2)
+
+
+def test_mixed_devices_are_refused(accumulate, gpu):
+    with pytest.raises(sdflow.SdflowError, match="different devices"):
+        accumulate(on_device(np.zeros(3)), np.zeros(3))
+
+
+def test_gradients_are_refused_unless_they_are_off(scaled, torch):
+    x = torch.from_numpy(X).cuda().requires_grad_()
+    with torch.no_grad():
+        for _ in REPEATS:
+            assert_matches(scaled(x, 2).cpu().numpy(), X * 2)
+    with pytest.raises(sdflow.SdflowError, match="gradients"):
+        scaled(x, 2)
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_a_call_takes_its_turn_on_torchs_stream(scaled, torch, explicit):
+    side, x = torch.cuda.Stream(), torch.zeros(3, 4, device="cuda")
+    torch.cuda.synchronize()
+    for value in REPEATS:
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(BUSY_CYCLES)
+            x.fill_(value)
+            y = None if explicit else scaled(x, 2)
+        y = scaled(x, 2, stream=side) if explicit else y
+        side.synchronize()
+        assert (y == 2 * value).all()
+
+
+def test_a_call_waits_for_another_librarys_stream(accumulate, torch):
+    cupy = pytest.importorskip("cupy")
+    y, x = cupy.zeros(4), torch.zeros(4, dtype=torch.float64, device="cuda")
+    torch.cuda.synchronize()
+    with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
+        for value in REPEATS:
+            torch.cuda._sleep(BUSY_CYCLES)
+            x.fill_(value)
+            assert accumulate(y, x)[1].get() == 4 * value
+
+
+def test_streams_of_cupy_and_pycuda_and_plain_handles(scaled, gpu):
+    cupy = pytest.importorskip("cupy")
+    from pycuda import driver
+
+    own, other = cupy.cuda.Stream(non_blocking=True), driver.Stream()
+    for stream, waiter in [(own, own), (other, other), (own.ptr, own)] * 3:
+        results = [scaled(x, 2, stream=stream) for x in (cupy.asarray(X), on_device(X))]
+        waiter.synchronize()
+        assert_matches([y.get() for y in results], [X * 2] * 2)
+
+
+@pytest.mark.parametrize("warm_calls", [1, 3])
+def test_calls_can_be_captured_in_the_callers_graph(smoothing, accumulate, torch, warm_calls):
+    start = np.random.default_rng(0).random(5000 + warm_calls)
+    x, y = (torch.zeros(start.size, dtype=torch.float64, device="cuda") for _ in range(2))
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side if warm_calls > 1 else torch.cuda.current_stream()):
+        for _ in range(warm_calls):
+            smoothing(x, 6), accumulate(y, x)
+    with torch.cuda.graph(graph, stream=side):
+        smoothing(x, 6)
+        total = accumulate(y, x)[1]
+    for _ in range(2):
+        x.copy_(torch.from_numpy(start))
+        graph.replay()
+        expected = graphs.smoothed(start, 6)
+        assert_matches((x.cpu().numpy(), total.item()), (expected, expected.sum()), start.size)
+
+
+def test_a_long_loop_becomes_a_cuda_graph(smoothing, gpu, monkeypatch):
+    from sdflow.runtime.gpu.driver import CudaStream
+
+    made, make = [], CudaStream.graph
+    monkeypatch.setattr(CudaStream, "graph", lambda *arguments: made.append(1) or make(*arguments))
+    start = np.random.default_rng(0).random(300)
+    x = on_device(start)
+    for _ in REPEATS:
+        smoothing(x, 50)
+    assert_matches(x.get(), graphs.smoothed(start, 50 * len(REPEATS)), length=1000)
+    assert made == [1]
+
+
+@pytest.mark.parametrize("own_streams", [False, True])
+def test_threads_may_share_a_program(smoothing, torch, own_streams):
+    starts, results = np.random.default_rng(0).random((4, 3000)), {}
+
+    def work(number):
+        with torch.cuda.stream(torch.cuda.Stream() if own_streams else None):
+            x = torch.from_numpy(starts[number]).cuda()
+            for _ in range(50):
+                smoothing(x, 2)
+            results[number] = x.cpu().numpy()
+
+    threads = [threading.Thread(target=work, args=(number,)) for number in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert_matches([results[n] for n in range(4)], [graphs.smoothed(start, 100) for start in starts], length=1000)
+
+
+def test_the_call_after_running_out_of_memory_works(gpu):
+    compiled, x = sdflow.compile(graphs.wasteful(), "cuda"), on_device(np.array([7.0]))
+    for _ in range(3):
+        with pytest.raises(MemoryError, match="GPU"):
+            compiled(x, N=1 << 36)
+        assert compiled(x, N=1000).get() == 7
+
+
+def test_calls_leak_no_device_memory(accumulate, gpu):
+    y, x = on_device(np.zeros(3000)), on_device(np.ones(3000))
+    for _ in REPEATS:
+        accumulate(y, x)
+    before = free_bytes()
+    for _ in range(100_000):
+        accumulate(y, x)
+    assert before - free_bytes() <= 2 << 20
+    assert y.get()[0] == 100_000 + len(REPEATS)
+
+
+def test_kept_memory_can_be_given_back(gpu):
+    compiled, x = sdflow.compile(graphs.wasteful(), "cuda"), on_device(np.array([7.0]))
+    for _ in REPEATS:
+        compiled(x, N=1 << 24)
+    before = free_bytes()
+    sdflow.release_memory()
+    assert free_bytes() - before >= 8 << 24
+    assert compiled(x, N=1 << 24).get() == 7
+
+
+def test_arrays_of_pycudas_own_context():
+    script = """
+import numpy, pycuda.autoinit, pycuda.gpuarray, sdflow
+from tests.api import graphs
+scaled = sdflow.compile(graphs.scaled(), "cuda")
+x = pycuda.gpuarray.to_gpu(numpy.ones((1, 2), "f4"))
+print([scaled(x, 2).get().sum().item() for _ in range(3)])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[4.0, 4.0, 4.0]\n", "")

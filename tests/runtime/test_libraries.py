@@ -1,0 +1,95 @@
+"""Host arrays of other libraries, and calls without the extension module."""
+
+import gc
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import sdflow
+from sdflow.runtime import dlpack, doctor
+from sdflow.runtime.shortcuts import native
+from tests.api import graphs
+from tests.support import assert_matches
+
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+REPEATS = range(4)
+
+
+def foreign(array, versioned=True):
+    export = array.__dlpack__ if versioned else lambda stream: array.__dlpack__()
+    return SimpleNamespace(__dlpack__=export, __dlpack_device__=array.__dlpack_device__)
+
+
+@pytest.mark.parametrize("versioned", [False, True])
+@pytest.mark.parametrize("array", [X, X.T[::-1], X[1:, ::2] > 5, X[:0], np.array(2j), X.astype(np.uint16)])
+def test_dlpack_views_share_the_producers_memory(array, versioned):
+    view = dlpack.view(foreign(array, versioned))
+    np.testing.assert_array_equal(view, array, strict=True)
+    assert np.shares_memory(view, array) or not array.size
+
+
+def test_a_dlpack_view_keeps_its_producer_alive_and_no_longer():
+    array = X.copy()
+    array.flags.writeable = False
+    view, alive = dlpack.view(foreign(array)), weakref.ref(array)
+    assert not view.flags.writeable
+    del array
+    assert alive() is not None
+    del view
+    gc.collect()
+    assert alive() is None
+
+
+def test_dlpack_arrays_are_written_in_place():
+    y, accumulate = np.zeros(3), sdflow.compile(graphs.accumulate())
+    for _ in REPEATS:
+        accumulate(foreign(y), foreign(np.ones(3)))
+    assert y.tolist() == [len(REPEATS)] * 3
+
+
+def test_other_devices_and_other_arithmetic_are_refused():
+    scaled = sdflow.compile(graphs.scaled(), "interpreter")
+    metal = SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (8, 0))
+    for x, message in [(metal, "DLPack type 8"), (np.ma.masked_less(X, 3), "MaskedArray")]:
+        with pytest.raises(sdflow.SdflowError, match=message):
+            scaled(x, 1)
+
+
+def test_torch_tensors_give_torch_tensors():
+    torch = pytest.importorskip("torch")
+    scaled, accumulate = sdflow.compile(graphs.scaled("bfloat16")), sdflow.compile(graphs.accumulate())
+    x, y = torch.from_numpy(X).bfloat16(), torch.zeros(3, dtype=torch.float64)
+    for count in REPEATS:
+        assert torch.equal(scaled(x, count), x * count)
+        same, total = accumulate(y, torch.ones_like(y))
+        assert (same is y, y._version, total.shape, total.item()) == (True, count + 1, (), 3)
+    with pytest.raises(sdflow.SdflowError, match="gradients"):
+        scaled(x.requires_grad_(), 1)
+
+
+def test_jax_arrays_give_new_jax_arrays():
+    jax = pytest.importorskip("jax")
+    x, scaled = jax.device_put(X, jax.devices("cpu")[0]), sdflow.compile(graphs.scaled())
+    results = [scaled(x, count) for count in REPEATS]
+    assert {type(y) for y in results} == {type(x)}
+    assert_matches(results, [X * count for count in REPEATS])
+
+
+def test_calls_work_without_the_extension(monkeypatch):
+    monkeypatch.setattr(native, "module", lambda: None)
+    accumulate, element, memory = sdflow.compile(graphs.accumulate()), sdflow.compile(graphs.element()), np.ones(32)
+    for count in REPEATS:
+        assert accumulate(memory[:8], memory[16:24])[1] == 8
+        assert element(memory[:8], count) == count + 2
+    with pytest.raises(ValueError, match="overlaps"):
+        accumulate(memory[:8], memory[6:14])
+    with pytest.raises(IndexError):
+        element(memory[:8], 8)
+
+
+def test_the_doctor_says_what_to_install(monkeypatch):
+    assert next(finding for finding in doctor.report() if finding.subject == "C++ compiler").works
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert any("install it, or unset CXX" in str(finding) and not finding.works for finding in doctor.report())

@@ -1,0 +1,125 @@
+"""External routines and transfers, on the emulator's stream and on a GPU's."""
+
+import contextlib
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from sdflow.codegen.abi import External
+from sdflow.ir import IndexFacts, Tensor
+from sdflow.ir.dtypes import widened
+from sdflow.runtime.facts import check_facts
+from sdflow.runtime.gpu.emulated import emulated_stream
+from sdflow.runtime.gpu.routines import run_on_device
+from sdflow.runtime.routines import run_on_host
+from sdflow.runtime.staging import Staging
+from sdflow.symbolic import Range
+from tests.support import NATIVE_TARGETS, assert_matches, widen
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(params=NATIVE_TARGETS)
+def staging(request):
+    with contextlib.ExitStack() as stack:
+        stream = emulated_stream() if request.param == "emulator" else None
+        if request.param == "cuda":
+            from sdflow.runtime.gpu.driver import Gpu
+
+            stream = Gpu.current().stream(0)
+            stack.enter_context(stream.active())
+        staging = Staging(stream, stack)
+        staging.on_device = stream is not None
+        yield staging
+
+
+def run(staging, routine, *operands, axis=-1):
+    external = External(routine, (), axis)
+    if staging.on_device:
+        placed = [staging.argument(x, True, written=x is operands[-1]) for x in operands]
+        run_on_device(staging.queue, external, placed)
+        staging.finish()
+    else:
+        run_on_host(external, operands)
+    return operands[-1]
+
+
+def random(*shape, dtype=np.float32):
+    values = RNG.normal(size=shape)
+    return (values + 1j * RNG.normal(size=shape) if np.dtype(dtype).kind == "c" else values).astype(dtype)
+
+
+PRODUCTS = {
+    "plain": (random(5, 7), random(7, 3)),
+    "transposed": (random(7, 5).T, random(3, 7).T),
+    "sliced": (random(9, 9)[1:6, 2:], random(14, 6)[::-2, ::2]),
+    "matrix and vector": (random(5, 7), random(14)[::2]),
+    "vector and matrix": (random(7), random(7, 3)),
+    "vectors": (random(7), random(7)),
+    "outer": (random(5, 1), random(1, 3)),
+    "stacks": (random(2, 3, 5, 7), random(2, 3, 7, 4)),
+    "broadcast stacks": (random(2, 1, 5, 7), random(3, 7, 4)),
+    "vector and stack": (random(7), random(3, 7, 4)),
+    "stack and vector": (random(3, 5, 7), random(7)),
+    "broadcast rows": (np.broadcast_to(random(7), (5, 7)), random(7, 3)),
+    "nothing to sum": (random(5, 0), random(0, 3)),
+    "integers": (RNG.integers(9, size=(5, 7)), RNG.integers(9, size=(7, 3))),
+    **{
+        np.dtype(dtype).name: (random(5, 16, dtype=dtype), random(16, 8, dtype=dtype))
+        for dtype in (np.float16, ml_dtypes.bfloat16, np.float64, np.complex64, np.complex128)
+    },
+}
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("case", PRODUCTS)
+def test_matmul(staging, case, order):
+    a, b = PRODUCTS[case]
+    expected = widen(a) @ widen(b)
+    out = np.ones(expected.shape, a.dtype, order)
+    assert_matches(run(staging, "matmul", a, b, out), expected, length=16, scale=4)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64, np.uint64, "f2", "f4", "f8", ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("shape", "axis"), [((301,), 0), ((5, 37), 1), ((9, 4, 3), 0), ((3, 1), -1)])
+def test_sorts_are_stable_and_put_nans_last(staging, dtype, shape, axis):
+    special = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 0.5] if np.dtype(dtype).kind in "fV" else []
+    x = RNG.choice([-3, -1, 0, 2, 100, *special], shape).astype(dtype)
+    exact = x.astype(widened(x.dtype))
+    order = run(staging, "argsort", x, np.empty(shape, np.int64), axis=axis)
+    np.testing.assert_array_equal(order, np.argsort(exact, axis, stable=True))
+    ordered = run(staging, "sort", x, np.empty(shape, dtype, "F"), axis=axis)
+    np.testing.assert_array_equal(ordered.astype(exact.dtype), np.sort(exact, axis))
+
+
+def test_solvers(staging):
+    a, b = random(4, 4, dtype=float), random(4, 2, dtype=float)
+    a = a @ a.T + 4 * np.eye(4)
+    assert_matches(run(staging, "cholesky", a, np.empty((4, 4))), np.linalg.cholesky(a))
+    assert_matches(run(staging, "inv", a, np.empty((4, 4))), np.linalg.inv(a))
+    assert_matches(run(staging, "solve", a, b, np.empty((4, 2))), np.linalg.solve(a, b))
+    with pytest.raises(np.linalg.LinAlgError):
+        run(staging, "inv", a * 0, np.empty((4, 4)))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.complex128])
+def test_strided_copies_leave_gaps_alone(staging, dtype):
+    source, memory = abs(random(4, 6, 5) * 9).astype(dtype).transpose(2, 0, 1)[::-1], np.zeros((5, 8, 7), dtype)
+    expected = memory.copy()
+    expected[:, ::2, 1:] = source
+    run(staging, "copy", source, memory[:, ::2, 1:])
+    np.testing.assert_array_equal(memory, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])
+def test_facts_about_indices(staging, dtype):
+    def check(*values):
+        array = staging.argument(np.array(values, dtype), staging.on_device, written=False)
+        tensor = Tensor("at", np.dtype(dtype), facts=IndexFacts(Range.of(1, 6), sorted=True))
+        check_facts(tensor, array, {}, staging.queue if staging.on_device else None)
+
+    check(1, 1, 5)
+    for values, error in [((0, 1), IndexError), ((1, 6), IndexError), ((2, 1), ValueError)]:
+        with pytest.raises(error):
+            check(*values)
