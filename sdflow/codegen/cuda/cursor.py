@@ -13,9 +13,10 @@ from sdflow.codegen.cpp.memory import span
 from sdflow.codegen.cuda.combiners import Branchless
 from sdflow.codegen.cuda.function import Function
 from sdflow.codegen.cuda.intervals import Interval, interval, stays_narrow
-from sdflow.codegen.spelling import Code, Tightness, ctype
+from sdflow.codegen.spelling import Code, Tightness, call, ctype
 from sdflow.ir import WARP_SIZE, Aligned, DType, Graph, Load, Storage, Swap, Tensor
-from sdflow.symbolic import ZERO, Condition, Expr, ExprLike, at_least, at_most, expr, sym
+from sdflow.ir.dtypes import INT64
+from sdflow.symbolic import ZERO, Condition, Expr, ExprLike, Func, at_least, at_most, expr, sym
 from sdflow.symbolic.expr import Atom
 
 WIDEST_ACCESS = 16
@@ -76,6 +77,7 @@ class Label:
 class Cursor(Branchless):
     """held      the elements that are already in variables
     diverted  the assignments whose values go to a variable for now
+    carries   the `sd::Carried` of each long sum
     labels    where each region ends
     escape    where a failure jumps: past no barrier at which a thread that did not fail may wait
     """
@@ -85,6 +87,7 @@ class Cursor(Branchless):
     places: Mapping[str, Place]
     held: Mapping[Load, Code]
     diverted: Mapping[Part, str]
+    carries: Mapping[str, str]
     labels: Mapping[object, Label]
     escape: Label
     team: Team = Team(1)
@@ -98,7 +101,7 @@ class Cursor(Branchless):
     def at_start(cls, function: Function) -> Cursor:
         host, teams = function.host, function.layout.teams
         out, fresh = host.context.device, host.context.names.fresh
-        here = cls(host.context, out, host.scope, host.facts, function, {}, {}, {}, {}, {}, Label("end"))
+        here = cls(host.context, out, host.scope, host.facts, function, {}, {}, {}, {}, {}, {}, Label("end"))
         here = here.placing(dict(_outer_places(function)))
         here, rank = here.builtin("thread", "threadIdx.x", teams.threads - 1)
         here, block = here.builtin("block", "blockIdx.x", min(here.interval(function.blocks_a_launch).high, 2**31) - 1)
@@ -159,6 +162,13 @@ class Cursor(Branchless):
         if isinstance(atom, str) and not self.values_of(atom).is_narrow:
             return atom
         return f"int64_t({super().polynomial(Expr({(atom,): 1}))})"
+
+    def _division(self, func: Func, dividend: Code, divisor: Code) -> Code:
+        by, host = func.args[1], self.function.host
+        if by.is_constant or by.symbols & self.variables.keys() or not host.facts.proves(at_least(by, 0)):
+            return super()._division(func, dividend, divisor)
+        signed = self.interval(func.args[0]).low < 0
+        return call(f"{self.function.divisor(by)}.{func.kind}<{str(signed).lower()}>", INT64, dividend)
 
     def knowing(self, name: str, variable: Variable) -> Self:
         here = replace(self, variables={**self.variables, name: variable})
@@ -275,9 +285,8 @@ def _outer_places(function: Function) -> Iterator[tuple[str, Place]]:
     host, layout = function.host, function.layout
     uses, graph = layout.kernel.uses, host.context.graph
     # Across a barrier, the compiler would keep in a register what it was told no other pointer can change.
-    alone = not (
-        layout.barriers.before or layout.barriers.opening or layout.reductions.stages or layout.reductions.atomic
-    )
+    waits = layout.barriers.before or layout.barriers.opening or any(map(layout.takes_ticket, layout.teams.over_grid))
+    alone = not (waits or layout.reductions.stages or layout.reductions.atomic)
     for tensor in map(host.scope.tensor, sorted(uses.tensors)):
         name, kind = host.context.names[tensor.name], ctype(tensor.dtype)
         if tensor.storage != Storage.GPU_GLOBAL:

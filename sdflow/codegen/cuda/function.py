@@ -56,6 +56,12 @@ class Function:
         first, self._tickets = self._tickets, self._tickets + count
         return self.parameter(self._tickets_name, "unsigned*", self._tickets_name), first
 
+    def divisor(self, value: Expr) -> str:
+        """An `sd::Divisor` for a value that the host knows."""
+        self.context.headers.add("divisor.h")
+        name = self.context.names.own(f"by {value}")
+        return self.parameter(name, "const sd::Divisor", f"sd::Divisor::of({self.host.index(value)})")
+
     def fault(self) -> str:
         return self.parameter(self._fault_name, "sd::Fault*", self._fault_name)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda import scopes
 from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place, Variable
-from sdflow.codegen.indices import derivations_in, guards, resolved, simplified
+from sdflow.codegen.indices import derivations_in, resolved, simplified
 from sdflow.codegen.spelling import Tightness
 from sdflow.ir import Derivation, Fuse, Schedule, Search, Storage
 from sdflow.symbolic import ZERO, Condition, Expr, Func, at_least, equal, expr, sym, total
@@ -20,15 +20,15 @@ class Lanes:
     """`steps` says how much each index of the map grows a lane; None where that is irregular."""
 
     @classmethod
-    def of(cls, here: Cursor, part: Part) -> Lanes | None:
+    def of(cls, part: Part) -> Lanes | None:
         """None unless the map is a vector whose guards can be tested for all lanes at once."""
         if part.schedule != Schedule.VECTOR or len(part.params) != 1 or part.params[0].range.step != 1:
             return None
-        lanes = cls(here, part)
+        lanes = cls(part)
         return lanes if all(lanes.step(guard.value) is not None for guard in lanes.guards) else None
 
-    def __init__(self, here: Cursor, part: Part) -> None:
-        self.part, self._facts = part, here.facts
+    def __init__(self, part: Part) -> None:
+        self.part, self._facts = part, part.facts_outside
         self._derivations = derivations_in(part.map)
         self.axis, self.count = part.params[-1], part.lengths[-1].offset
         self.position = self.axis.index - self.axis.range.start
@@ -36,7 +36,7 @@ class Lanes:
         for derivation in part.map.derived:
             self.steps |= zip((axis.name for axis in derivation.axes), self._steps_of(derivation), strict=True)
         self.steps |= dict.fromkeys(part.names - self.steps.keys() - {axis.name for axis in part.params})
-        self.guards = [guard for derivation in part.map.derived for guard in guards(derivation)]
+        self.guards = scopes.open_guards(part)
 
     def _steps_of(self, derivation: Derivation) -> Sequence[int | None]:
         if isinstance(derivation, Search):

@@ -16,7 +16,7 @@ from sdflow.codegen.cuda.intervals import ANY, Interval
 from sdflow.codegen.indices import guards, within
 from sdflow.codegen.spelling import ctype
 from sdflow.ir import Axis, Binding, Fuse, Index, Map, Nest, Search, Split, Storage
-from sdflow.symbolic import Expr, equal, product, sym
+from sdflow.symbolic import Condition, Expr, equal, product, sym
 
 
 def unravel(position: Expr, lengths: Sequence[Expr | int]) -> list[Expr]:
@@ -57,6 +57,18 @@ def in_order(here: Cursor, part: Part, pragma: str = "") -> Iterator[Cursor]:
         if not part.params:
             loops.enter_context(here.out.block())
         yield here
+
+
+def open_guards(part: Part) -> list[Condition]:
+    """The guards of a map that can fail when those before them have passed."""
+    facts = part.facts_outside.assuming(*(bound for axis in part.params for bound in within(axis.index, axis.range)))
+    found = []
+    for derivation in part.map.derived:
+        found += [guard for guard in guards(derivation) if not facts.proves(guard)]
+        facts = facts.assuming(*(bound for axis in derivation.axes for bound in within(axis.index, axis.range)))
+        if isinstance(derivation, Split):
+            facts = facts.assuming(equal(derivation.axis.index, derivation.values[0]))
+    return found
 
 
 @contextmanager
@@ -171,7 +183,7 @@ def _place(here: Cursor, owner: Part, piece: Slice) -> Place:
 
     if piece.in_registers:
         here.out.define(name, f"{kind} {name}{f'[{piece.size}]' if tensor.ndim else ''};")
-        return Place(name, tensor.dtype, Storage.REGISTER, offset if tensor.ndim else None)
+        return Place(name, tensor.dtype, Storage.REGISTER, offset if tensor.ndim else None, span=piece.size)
     if tensor.storage == Storage.GPU_SHARED:
         start = here.layout.shared[owner, tensor.name][0] + here.team.ordinal * pitch * tensor.dtype.itemsize
         address = f"sd::shared_at<{kind}>({here.index(start)})"

@@ -13,7 +13,7 @@ from sdflow.codegen.cuda.scopes import unravel
 from sdflow.codegen.cuda.updates import update
 from sdflow.codegen.spelling import Code, ctype
 from sdflow.ir import WARP_SIZE, Load, Storage
-from sdflow.symbolic import ZERO, Condition, Expr, equal, less, product
+from sdflow.symbolic import ZERO, Condition, Expr, equal, expr, less, product
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def _open(here: Cursor, stage: Stage) -> Place:
         return Place(name, dtype, Storage.REGISTER)
     here.out.line(f"{ctype(dtype)} {name}[{stage.size}];")
     here.out.line(f"sd::clear<{combiner}, {stage.size}>({name});")
-    return Place(name, dtype, Storage.REGISTER, offset)
+    return Place(name, dtype, Storage.REGISTER, offset, span=expr(stage.size))
 
 
 def _offset(stage: Stage, outer: Place) -> Callable[[tuple[Expr, ...]], Expr] | None:
@@ -219,7 +219,7 @@ def _finish_block(here: Cursor, stage: BlockStage, place: Place) -> None:
         _apply_copy(here, stage, place)
         return
     if stage.in_registers:
-        arguments = f"<{combiner}, {stage.size}>({place.pointer}, {_shared(here, stage, stage)})"
+        arguments = f"<{combiner}, {stage.size}>({here.team.name}, {place.pointer}, {_shared(here, stage, stage)})"
     else:
         arguments = f"<{combiner}>({here.team.name}, {place.name}, {stage.size})"
     here.out.line(f"{here.cluster}.all_reduce{arguments};")

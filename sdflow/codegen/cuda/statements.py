@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sdflow.analysis.gpu.barriers import Reach
 from sdflow.analysis.gpu.parts import Part
-from sdflow.codegen.cuda import scopes, tiles
+from sdflow.codegen.cuda import long_sums, scopes, tiles
 from sdflow.codegen.cuda.cursor import Cursor, Label, Team
 from sdflow.codegen.cuda.stages import staged
 from sdflow.codegen.cuda.updates import assign
@@ -122,8 +122,12 @@ def _map(here: Cursor, part: Part) -> None:
     elif tile := tiles.find(here, part):
         tile.write(here, write_body)
     else:
-        with scopes.in_order(here, part, tiles.pragma(here, part)) as inside:
+        with (
+            long_sums.carrying(here, part) as around,
+            scopes.in_order(around, part, tiles.pragma(here, part)) as inside,
+        ):
             _iteration(inside, part)
+            long_sums.carry(inside, part)
 
 
 def _iteration(here: Cursor, part: Part) -> None:

@@ -17,7 +17,7 @@ from sdflow.codegen.cuda.cursor import Cursor
 from sdflow.codegen.cuda.lanes import FirstLane, Lanes
 from sdflow.codegen.cuda.traffic import Stream
 from sdflow.codegen.cuda.updates import assign
-from sdflow.codegen.indices import resolved, resolved_guards
+from sdflow.codegen.indices import resolved
 from sdflow.codegen.spelling import Code, ctype
 from sdflow.ir import Map, Schedule, Storage
 from sdflow.symbolic import ZERO, Condition, Expr, product
@@ -72,7 +72,7 @@ def _is_bare(part: Part) -> bool:
 class Tile:
     def __init__(self, here: Cursor, nest: list[Part]) -> None:
         self._nest, self._inner = nest, nest[-1]
-        self._lanes = Lanes.of(here, self._inner)
+        self._lanes = Lanes.of(self._inner)
         self._outer = nest[:-1] if self._lanes else nest
         self._count = self._lanes.count if self._lanes else 1
         self._derivations = [derivation for part in nest for derivation in part.map.derived]
@@ -81,10 +81,9 @@ class Tile:
         self._ragged = self._ragged_chunks(here)
 
     def write(self, here: Cursor, write_body: BodyWriter) -> None:
-        """One test a chunk costs little. Without chunks, or with many, it pays to clear all guards at once."""
         whole = self._all_pass()
         test = here.test(whole) if whole is not None else None
-        if test and (self._lanes is None or sum(len(part.params) for part in self._outer) > 1):
+        if test and self._pays_to_test_once(here, whole or ()):
             with here.out.block(f"if ({test})"):
                 self._write(here, write_body, guarded=False)
             with here.out.block("else"):
@@ -94,11 +93,21 @@ class Tile:
 
     # ---- Guards ----
 
+    def _pays_to_test_once(self, here: Cursor, guards: Sequence[Condition]) -> bool:
+        """A 32-bit test a chunk is not worth a second copy of the tile, which the threads of a warp may part over."""
+        wide = not all(here.interval(guard.value).is_narrow for guard in guards)
+        in_loop = self._nest[0].parent is not None and here.layout.teams.repeats(self._nest[0].parent)
+        return (
+            self._lanes is None
+            or sum(len(part.params) for part in self._outer) > 1
+            or (wide and in_loop and bool(self._outer))
+        )
+
     def _all_pass(self) -> list[Condition] | None:
         """The guards at their worst corners of the tile; None if one is not linear."""
         worst = []
-        for _, guard in resolved_guards(self._derivations):
-            value = guard.value
+        for guard in (guard for part in self._nest for guard in scopes.open_guards(part)):
+            value = resolved(guard.value, self._derivations)
             for axis in (axis for part in reversed(self._nest) for axis in part.params):
                 slope = value.coefficient(axis.name)
                 if slope is None or not (slope * axis.range.step).is_constant:

@@ -5,6 +5,8 @@
 #ifndef SDFLOW_KERNEL_H
 #define SDFLOW_KERNEL_H
 
+#include "divisor.h"
+
 #ifdef __CUDACC__
 #include "device.h"
 #define SD_LINE 0
@@ -191,6 +193,27 @@ template <class Op, class T> struct Combiner {
 
 // ---- Reductions ----
 
+// Now and then this takes over a thread's running sums, leaving in them just the error of doing so.
+template <class T, int Count> struct Carried {
+    T totals[Count] = {};
+    unsigned steps = 0;
+
+    SD_DEVICE void step(T* sums) {
+        if (++steps % 32) return;
+#pragma unroll
+        for (int at = 0; at < Count; at++) {
+            const T total = totals[at] + sums[at];
+            sums[at] = isfinite(total) ? sums[at] - (total - totals[at]) : 0;
+            totals[at] = total;
+        }
+    }
+
+    SD_DEVICE void finish(T* sums) const {
+#pragma unroll
+        for (int at = 0; at < Count; at++) sums[at] += totals[at];
+    }
+};
+
 // The total of one thread's values. What is constant in them, such as a count, stays constant in a tree.
 template <class Op, int Count, class T> SD_DEVICE T pairwise(const T* values) {
     if constexpr (Count == 1) return values[0];
@@ -363,10 +386,10 @@ template <int Blocks> struct Cluster {
     }
 
     // Every thread has its block's values, and gets the cluster's totals. `shared` holds `Count` values a block.
-    template <class Op, int Count, class T> SD_DEVICE void all_reduce(T* values, T* shared) {
+    template <class Op, int Count, class Team, class T> SD_DEVICE void all_reduce(Team, T* values, T* shared) {
         await_start();
-        if (threadIdx.x < Blocks) {
-            T* theirs = in_block(shared, threadIdx.x) + rank() * Count;
+        for (int block = threadIdx.x; block < Blocks; block += Team::size) {
+            T* theirs = in_block(shared, block) + rank() * Count;
 #pragma unroll
             for (int at = 0; at < Count; at++) theirs[at] = values[at];
         }
