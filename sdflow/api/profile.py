@@ -122,10 +122,9 @@ def _kernel(compiled: Compiled, name: str, work: Work, symbols: Mapping[str, int
 
 def _traffic(element: Element | None, symbols: Mapping[str, int]) -> int | None:
     """None where it depends on a loop's index or on data."""
-    from sdflow.analysis import cost
+    from sdflow.analysis import cost, value_at
 
-    traffic = cost(element).bytes if element else None
-    return traffic.evaluate(symbols) if traffic is not None and traffic.symbols <= symbols.keys() else None
+    return value_at(cost(element).bytes, symbols) if element else None
 
 
 def _occupancy(device: Device, threads: int, registers: int, shared_bytes: int) -> float:

@@ -246,7 +246,7 @@ class _Jax(_DLPack):
         jax = sys.modules["jax"]
         devices = jax.local_devices(backend="cuda" if request.gpu else "cpu")
         device = next(d for d in devices if not request.gpu or d.local_hardware_id == request.gpu.ordinal)
-        wide_types = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+        wide_types = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
         def make() -> Any:
             with wide_types(True):

@@ -36,7 +36,7 @@ struct sdflow_runtime {
     // Device memory, aligned to 256 bytes. It may be released while kernels that use it are still queued.
     void* (*allocate)(sdflow_runtime*, int64_t bytes);
     void (*release)(sdflow_runtime*, void* data);
-    // Device memory that is all zeros between kernels: whoever changes it must set it back. It is for tickets.
+    // Device memory for the tickets of the next launch. It holds zeros, and the kernel must leave it so.
     void* (*zeroed)(sdflow_runtime*, int64_t bytes);
     sdflow_fault* (*device_fault)(sdflow_runtime*);
     // A copy to the host has finished on return, and the source of a copy from the host may be reused at once.

@@ -29,7 +29,7 @@ class DeviceServer(Server):
     def __init__(self, module: Module, code: Code, queue: Queue) -> None:
         super().__init__(module)
         self.code, self.queue = code, queue
-        self.fault = 0
+        self.fault = self._tickets = self._tickets_bytes = 0
         self._held: dict[int, None] = {}
 
     def __enter__(self) -> DeviceServer:
@@ -47,10 +47,12 @@ class DeviceServer(Server):
         self.queue.release(address)
 
     def zeroed(self, size: int) -> int:
-        return self._hold(self.queue.zeroed(max(size, 1)))
+        if size > self._tickets_bytes or not self._tickets:
+            self._tickets, self._tickets_bytes = self._hold(self.queue.zeroed(max(size, 1))), size
+        return self._tickets
 
     def device_fault(self) -> int:
-        self.fault = self.fault or self.zeroed(_FAULT.size)
+        self.fault = self.fault or self._hold(self.queue.zeroed(_FAULT.size))
         return self.fault
 
     def copy(self, to: int, source: int, size: int, direction: Direction) -> None:
