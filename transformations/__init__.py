@@ -30,7 +30,7 @@ from sdflow.transformations.data import (
     Specialize,
     UpdateToWcr,
 )
-from sdflow.transformations.fusion import FuseMaps, InlineProducers, InterchangeReduction
+from sdflow.transformations.fusion import FuseMaps, InlineProducers, InterchangeReduction, OverlapTiles
 from sdflow.transformations.maps import (
     BoundMap,
     CollapseMaps,
@@ -78,6 +78,7 @@ __all__ = [
     "OnePassMoments",
     "OnlineSoftmax",
     "OpenScope",
+    "OverlapTiles",
     "PeelLoop",
     "PermuteMap",
     "PropagateScalars",

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sdflow.errors import SdflowError
@@ -21,6 +20,8 @@ from sdflow.transformations.control.automatic import accumulate_in_registers, pa
 from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
 from sdflow.transformations.fusion.automatic import fuse
 from sdflow.transformations.offload import GpuOffload
+from sdflow.transformations.plans import cpu, gpu
+from sdflow.transformations.plans.stencil import schedule_tiles, tile_stencils
 from sdflow.transformations.statements import attempt
 
 _ON_GPU = {"cpu": False, "interpreter": False, "cuda": True, "emulator": True}
@@ -37,13 +38,14 @@ def optimize(
     `plans` overrides the planner's choice for top-level maps, by their ordinals.
     """
     prepare(graph, target, device)
-    kind = "gpu" if _on_gpu(target) else "cpu"
-    try:
-        planner = importlib.import_module(f"sdflow.transformations.plans.{kind}")
-    except ModuleNotFoundError:
-        return graph
-    getattr(planner, f"plan_{kind}")(graph, graph.device, plans)
+    (gpu.plan_gpu if _on_gpu(target) else cpu.plan_cpu)(graph, graph.device, plans)
     return graph
+
+
+def plan_space(graph: Graph, target: str = "cpu", device: Device | None = None) -> Mapping[int, Sequence[Any]]:
+    """The plans worth timing for each ordinal of `optimize`, its own choice first. The graph is left as it is."""
+    prepared = prepare(graph.copy(), target, device)
+    return (gpu if _on_gpu(target) else cpu).plan_space(prepared, prepared.device)
 
 
 def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> Graph:
@@ -61,8 +63,11 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     if len(graph.history) > steps:
         fuse(graph)
     _tidy(graph)
+    tiled = tile_stencils(graph, graph.device, on_gpu)
     if on_gpu:
         _offload(graph)
+    for tiles in tiled:
+        schedule_tiles(graph, tiles, on_gpu)
     return graph
 
 

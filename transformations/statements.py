@@ -216,3 +216,23 @@ def undeclare(element: Element, names: Iterable[str]) -> None:
     for scope in (element, *element.ancestors()):
         if isinstance(scope, Nest) and not gone.isdisjoint(scope.tensors):
             scope.undeclare(*gone)
+
+
+def header_bindings(
+    statements: Sequence[Statement], tensors: Iterable[str]
+) -> tuple[tuple[Binding, ...], list[Statement]]:
+    """Split off the bindings that could come first, so that gathers leave the body a single state."""
+    assignments = Counter(name for statement in statements for name in uses_of(statement).assigned)
+    header: list[Binding] = []
+    rest: list[Statement] = []
+    unready, is_open = set(tensors), True
+    for statement in statements:
+        uses = uses_of(statement)
+        is_ready = is_open and unready.isdisjoint(needed(uses))
+        if isinstance(statement, Binding) and is_ready and assignments[statement.name] == 1:
+            header.append(statement)
+            continue
+        rest.append(statement)
+        unready |= altered(uses)
+        is_open &= not may_jump(statement)
+    return tuple(header), rest

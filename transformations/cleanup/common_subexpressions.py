@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sdflow.ir import Assign, Call, Copy, Field, Load, Map, Memlet, Op, Scalar, StateGraph, Statement, Uses, uses_of
@@ -29,7 +29,7 @@ class RemoveCommonSubexpressions(Cleanup):
 def _without_repeated_calls(statements: Sequence[Statement]) -> Iterator[Statement]:
     """A repeated call becomes a copy of the first one's result."""
     versions = Versions()
-    results: dict[Hashable, tuple[Call, int]] = {}
+    results: dict[tuple[Call, int]] = {}
     for statement in statements:
         versions.advance(altered(uses_of(statement)))
         if not isinstance(statement, Call) or isinstance(statement.node, Copy) or statement.node.OUTPUTS != ("out",):
@@ -44,7 +44,7 @@ def _without_repeated_calls(statements: Sequence[Statement]) -> Iterator[Stateme
             yield statement
 
 
-def _signature(call: Call) -> Hashable:
+def _signature(call: Call) -> object:
     own = tuple(value for name, value in call.node.properties().items() if name not in ("id", "label", "location"))
     out = call.operands()["out"]
     return type(call.node), own, tuple(call.memlets[port] for port in call.node.INPUTS), out.dtype, out.tensor.storage
@@ -69,7 +69,7 @@ def _without_twin_totals(draft: Draft, statements: Sequence[Statement]) -> Itera
 
 def _drop_twins(draft: Draft, sweep: Map, starts: dict[str, Scalar]) -> Iterator[Assign]:
     versions, kept = Versions(), []
-    totals: dict[Hashable, Assign] = {}
+    totals: dict[Assign] = {}
     for step in draft.statements(sweep.body):
         first = step
         if isinstance(step, Assign) and step.target.name in starts and _is_only_update(step, sweep):
@@ -94,7 +94,7 @@ class _Sharing:
 
     def __init__(self, draft: Draft, body: StateGraph) -> None:
         self.draft, self.body = draft, body
-        self.numbers: dict[Hashable, int] = {}
+        self.numbers: dict[int] = {}
         self.counts: Counter[int] = Counter()
         self.holders: dict[int, Load] = {}
         self.result: list[Statement] = []
@@ -116,7 +116,7 @@ class _Sharing:
         return self.result
 
     def _number(self, node: Scalar, versions: Versions, numbering: dict[int, int]) -> int:
-        key: Hashable
+        key: object
         if node.operands:
             kind = node.name if isinstance(node, Op) else node.position if isinstance(node, Field) else type(node)
             key = kind, node.dtype, tuple(self._number(operand, versions, numbering) for operand in node.operands)

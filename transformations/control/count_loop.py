@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from sdflow.analysis import as_expr, implied, jumps_out
 from sdflow.errors import Refusal
-from sdflow.ir import Axis, Binding, Continue, Graph, Loop, Op, Statement, scalar, substitute, uses_of
+from sdflow.ir import Axis, Binding, Continue, Graph, Loop, Op, StateGraph, Statement, scalar, substitute, uses_of
 from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import Expr, Range, maximum, sym
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.control.liveness import is_live_after
-from sdflow.transformations.statements import body_around, positions, replace_statement
+from sdflow.transformations.statements import body_around, header_uses, positions, replace_statement, structured_bodies
 
 _BOUNDS = ("less", "less_equal", "greater", "greater_equal")
 
@@ -41,7 +41,7 @@ class CountLoop(Transformation[Loop]):
             return Refusal("the loop does not end each trip by stepping one symbol towards a fixed bound.")
         if any(jump.enclosing(Loop) is site for jump in site.all(Continue)):
             return Refusal(f"a continue skips the step of {counter.name}.")
-        if any(jumps_out(site)) and counter.name in _used_outside(site):
+        if any(jumps_out(site)) and _is_used_outside(counter.name, site):
             return Refusal(f"the loop can end early, and the value that {counter.name} has then may be used.")
         return None
 
@@ -61,13 +61,12 @@ class CountLoop(Transformation[Loop]):
         return site
 
 
-def _used_outside(loop: Loop) -> set[str]:
-    """The symbols that anything but the loop uses."""
+def _is_used_outside(name: str, loop: Loop) -> bool:
     assert loop.graph is not None
-    inside = {*loop.walk(), *loop.ancestors()}
-    parts = (part for around in loop.ancestors() for part in around.children() if part not in inside)
-    headers = (around.condition for around in loop.ancestors() if isinstance(around, Loop) and around.condition)
-    return set().union(*(part.uses.symbols for part in parts), *(header.symbols for header in headers))
+    bodies = [body for body in structured_bodies(loop.graph) if loop not in body.ancestors()]
+    others = (statement for body in bodies for statement in body.statements() if statement is not loop)
+    is_known = all(body.structured for body in loop.graph.all(StateGraph))
+    return not is_known or any(name in header_uses(statement).symbols for statement in others)
 
 
 def _counter(loop: Loop) -> _Counter | None:

@@ -5,7 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sdflow.ir import Assign, Binding, Branch, Call, Element, Graph, Loop, Map, Nest, StateGraph, Statement, uses_of
+from sdflow.ir import (
+    Assign,
+    Binding,
+    Branch,
+    Call,
+    Element,
+    Graph,
+    Loop,
+    Map,
+    Nest,
+    Region,
+    StateGraph,
+    Statement,
+    uses_of,
+)
 from sdflow.transformations.statements import header_uses, may_jump, needed, positions
 
 
@@ -51,13 +65,13 @@ def _flow(statement: Statement, body: StateGraph) -> Flow:
         case Branch():
             then, otherwise = flow_through(statement.then), flow_through(statement.otherwise)
             return Flow(exposed | then.exposed | otherwise.exposed, then.defined & otherwise.defined)
-        case Nest():
+        case Map() | Loop() | Region():
             inside = flow_through(statement.body).exposed
             return Flow((exposed | inside).difference(statement.indices, statement.tensors), _filled(statement))
     return Flow(exposed, frozenset())
 
 
-def _filled(nest: Nest) -> frozenset[str]:
+def _filled(nest: Map | Loop | Region) -> frozenset[str]:
     """The tensors of which a map or loop writes every element."""
     axes = nest.params if isinstance(nest, Map) else (nest.axis,) if isinstance(nest, Loop) and nest.axis else None
     if axes is None or not nest.body.structured or may_jump(nest) or (isinstance(nest, Map) and nest.derived):

@@ -31,10 +31,10 @@ from sdflow.transformations.checks import is_structured, schedules_survive
 from sdflow.transformations.control.liveness import flow_through, is_live_after
 from sdflow.transformations.data.update_to_wcr import as_update
 from sdflow.transformations.editing import Place
-from sdflow.transformations.fusion.fuse_maps import header_bindings
 from sdflow.transformations.statements import (
     assigns_in,
     body_around,
+    header_bindings,
     is_confined,
     replace_statement,
     set_if_changed,

@@ -3,5 +3,6 @@
 from sdflow.transformations.fusion.fuse_maps import FuseMaps
 from sdflow.transformations.fusion.inline_producers import InlineProducers
 from sdflow.transformations.fusion.interchange_reduction import InterchangeReduction
+from sdflow.transformations.fusion.overlap_tiles import OverlapTiles
 
-__all__ = ["FuseMaps", "InlineProducers", "InterchangeReduction"]
+__all__ = ["FuseMaps", "InlineProducers", "InterchangeReduction", "OverlapTiles"]

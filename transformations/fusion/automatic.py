@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
 
 from sdflow.errors import Refused
-from sdflow.ir import Graph, Map, StateGraph, Statement, Tasklet
+from sdflow.ir import Graph, Map, StateGraph, Statement, Tasklet, uses_of
 from sdflow.transformations.cleanup import PropagateScalars, RemoveDeadCode, ShrinkTemporaries
 from sdflow.transformations.editing import element_of
 from sdflow.transformations.fusion import profit
@@ -90,15 +90,14 @@ def _group_from(statements: Sequence[Statement], pays: Pays, largest: int | None
     group, gathering, passed = None, Gathering(first), 0
     touched = set(first.uses.tensors)
     for statement in statements[1:]:
-        member = element_of(statement)
-        is_candidate = isinstance(member, Map) or (isinstance(member, Tasklet) and not axes_of(first))
-        if is_candidate and not touched.isdisjoint(statement.uses.tensors) and not gathering.blockers(statement):
+        member, tensors = element_of(statement), uses_of(statement).tensors
+        if isinstance(member, Map | Tasklet) and not touched.isdisjoint(tensors) and not gathering.blockers(statement):
             group = group or Group(first)
             match = group.match(member)
             if pays(group, member, match):
                 group.add(member, match.shared)
                 gathering.join(statement)
-                touched |= statement.uses.tensors
+                touched |= tensors
                 passed = 0
                 if len(group.members) == largest:
                     break

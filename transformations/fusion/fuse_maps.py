@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -11,7 +10,6 @@ from sdflow.analysis import race
 from sdflow.errors import Refusal
 from sdflow.ir import (
     Axis,
-    Binding,
     Graph,
     Map,
     Namer,
@@ -22,7 +20,6 @@ from sdflow.ir import (
     Tensor,
     declared_names,
     title,
-    uses_of,
 )
 from sdflow.symbolic import Expr, sym
 from sdflow.transformations.base import Transformation
@@ -31,10 +28,8 @@ from sdflow.transformations.editing import element_of
 from sdflow.transformations.fusion.gathering import Gathering
 from sdflow.transformations.fusion.outline import Group, Member, axes_of
 from sdflow.transformations.statements import (
-    altered,
     body_around,
-    may_jump,
-    needed,
+    header_bindings,
     positions,
     statement_of,
     structured_bodies,
@@ -207,23 +202,3 @@ class _Fusion:
             return [*bindings, *statements]
         own = {tensor.name: tensor for tensor in tensors}
         return [Map(own_axes, (), bindings, tensors=own, body=StateGraph.of(statements), location=member.location)]
-
-
-def header_bindings(
-    statements: Sequence[Statement], tensors: Iterable[str]
-) -> tuple[tuple[Binding, ...], list[Statement]]:
-    """Split off the bindings that could come first, so that gathers leave the body a single state."""
-    assignments = Counter(name for statement in statements for name in uses_of(statement).assigned)
-    header: list[Binding] = []
-    rest: list[Statement] = []
-    unready, is_open = set(tensors), True
-    for statement in statements:
-        uses = uses_of(statement)
-        is_ready = is_open and unready.isdisjoint(needed(uses))
-        if isinstance(statement, Binding) and is_ready and assignments[statement.name] == 1:
-            header.append(statement)
-            continue
-        rest.append(statement)
-        unready |= altered(uses)
-        is_open &= not may_jump(statement)
-    return tuple(header), rest

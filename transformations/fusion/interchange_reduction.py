@@ -61,7 +61,7 @@ class InterchangeReduction(Transformation[Map]):
         assert reduction is not None
         start, sweep, finish = reduction
         homes = _destinations(site, reduction)
-        finish = tuple(step for step in finish if homes.get(step.value) != step.element)
+        finish = tuple(step for step in finish if (step.value, step.element) not in homes.items())
         later = sweep.uses.tensors.union(*(step.uses.tensors for step in finish))
         carried = {step.target.name for step in start} & later | sweep.uses.tensors
         scalars = [tensor for tensor in site.tensors.values() if tensor.name in carried and tensor[()] not in homes]

@@ -61,7 +61,7 @@ def _shape(node: Map) -> Shape:
 @cached_on_contents
 def is_flat(member: Member) -> bool:
     """Whether an iteration is a fixed amount of work."""
-    return not isinstance(member, Map) or not (member.inner_maps() or member.all(Loop))
+    return not any(isinstance(part, Map | Loop) and part is not member for part in member.walk())
 
 
 def _traffic(member: Member) -> dict[str, int]:
