@@ -121,12 +121,15 @@ def top(graph):
     return graph.all(Map)[0]
 
 
-def outcome(graph, sizes):
-    """What the interpreter leaves in the arguments and returns."""
+def arguments(graph, sizes):
     rng = np.random.default_rng(0)
     tensors = [graph.tensors[name] for name in graph.arguments if name in graph.tensors]
-    arrays = {t.name: (3 * rng.normal(size=[e.evaluate(sizes) for e in t.shape])).astype(t.dtype) for t in tensors}
-    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    return {t.name: np.array(rng.normal(0, 3, [e.evaluate(sizes) for e in t.shape])).astype(t.dtype) for t in tensors}
+
+
+def outcome(graph, sizes):
+    """What the interpreter returns, and leaves in the arguments."""
+    arrays = arguments(graph, sizes)
     return [*interpret(graph, arrays, sizes).values(), *arrays.values()]
 
 

@@ -17,13 +17,14 @@ from sdflow.ir import (
     Nest,
     Schedule,
     Search,
+    Split,
     StateGraph,
     Statement,
     Tensor,
     declared_names,
     rename,
 )
-from sdflow.symbolic import Condition, at_least, less
+from sdflow.symbolic import Condition, at_least, equal, less
 from sdflow.transformations.data.uses import Use, runs_straight
 from sdflow.transformations.data.window import Indices, Transfer, Window
 
@@ -115,7 +116,8 @@ class Sweep(Window):
     def _is_in_bounds(self) -> Refusal | None:
         """The window may have places that the program never touches."""
         ranges = [condition for level in self._first for axis in level.axes for condition in _within(axis)]
-        facts = facts_inside(self._scope).assuming(*ranges)
+        splits = [derivation for level in self._first for derivation in level.derived if isinstance(derivation, Split)]
+        facts = facts_inside(self._scope).assuming(*ranges, *(equal(s.axis.index, s.values[0]) for s in splits))
         pairs = zip(self._uses[0].subset.indices, self._tensor.shape, strict=True)
         inside = all(facts.proves(at_least(index, 0)) and facts.proves(less(index, extent)) for index, extent in pairs)
         if inside and not self.reads_indices:

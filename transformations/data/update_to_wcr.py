@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from sdflow.errors import Refusal
-from sdflow.ir import Assign, Graph, Op, State, Tasklet
+from sdflow.ir import Assign, Graph, Op, Scalar, State, Tasklet
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS, plain
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import schedules_survive
+
+_ADDING = {"subtract": "add"}
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,27 @@ def _assign(tasklet: Tasklet) -> Assign:
 def as_update(assign: Assign) -> Assign | None:
     """The same statement with a WCR, if it has the form of one."""
     value, element = assign.value, assign.element
-    if assign.target.wcr or not isinstance(value, Op) or len(value.args) != 2:
+    if assign.target.wcr or not isinstance(value, Op):
         return None
-    name, (first, second) = value.name, value.args
-    if name == "subtract" and first == element:
-        name, second = "add", Op("negative", (second,))
-    if name not in REORDERABLE_OPERATIONS or element not in (first, second):
+    operation = _ADDING.get(value.name, value.name)
+    rest = _without(value, element, operation) if operation in REORDERABLE_OPERATIONS else None
+    if rest is None or element in rest.loads:
         return None
-    other = second if first == element else first
-    if element in other.loads:
+    return replace(assign, target=replace(assign.target, wcr=plain(operation, value.dtype)), value=rest)
+
+
+def _without(value: Scalar, element: Scalar, operation: str) -> Scalar | None:
+    """What a chain of one operation combines `element` with. A subtraction continues a chain of additions."""
+    if not isinstance(value, Op) or _ADDING.get(value.name, value.name) != operation:
         return None
-    return replace(assign, target=replace(assign.target, wcr=plain(name, value.dtype)), value=other)
+    left, right = value.args
+    if left == element:
+        return right if value.name == operation else -right
+    if rest := _without(left, element, operation):
+        return Op(value.name, (rest, right))
+    if value.name != operation:
+        return None
+    if right == element:
+        return left
+    rest = _without(right, element, operation)
+    return rest and Op(operation, (left, rest))

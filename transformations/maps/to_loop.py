@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from sdflow.analysis import enclosing_maps, on_gpu
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Loop, Map, StateGraph
 from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
+from sdflow.transformations.checks import schedules_survive, stays_valid
 from sdflow.transformations.editing import Place
 from sdflow.transformations.maps.nesting import has_parameters, maps_with_parameters
 
@@ -28,7 +29,9 @@ class MapToLoop(Transformation[Map]):
         return maps_with_parameters(graph)
 
     def check(self, graph: Graph, site: Map) -> Refusal | None:
-        return has_parameters(site, ()) or _is_no_source(site) or schedules_survive(self, graph, site)
+        # Without its map, a kernel's body would be host code.
+        stays_legal = stays_valid if on_gpu(site) and not enclosing_maps(site) else schedules_survive
+        return has_parameters(site, ()) or _is_no_source(site) or stays_legal(self, graph, site)
 
     def rewrite(self, graph: Graph, site: Map) -> tuple[Loop, ...]:
         place, body, tensors = Place(site), site.body, site.tensors

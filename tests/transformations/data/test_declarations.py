@@ -71,6 +71,7 @@ def folding(combine):
     [
         (lambda total, x: total + x, "total (add)= x[i, 0]"),
         (lambda total, x: total - x, "total (add)= negative(x[i, 0])"),
+        (lambda total, x: x + (total - x * x), "total (add)= x[i, 0] + negative(x[i, 0] * x[i, 0])"),
         (lambda total, x: op("maximum", x, total), "total (maximum)= x[i, 0]"),
     ],
 )
