@@ -9,28 +9,32 @@ import numpy as np
 
 from sdflow.analysis.integers import as_expr
 from sdflow.ir import Binding, Element, IndexFacts, Load, Scalar
-from sdflow.symbolic import Condition, Expr, at_least, at_most, equal, less, sym
+from sdflow.symbolic import Condition, Expr, Range, at_least, at_most, equal, less, sym
 from sdflow.symbolic.facts import Facts, shared
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """`value` is a function of `indices` for as long as `tensor` is unchanged. `kind` tells functions apart."""
+    """`value` is a function of `indices` for as long as `tensor` is unchanged.
+
+    `kind` tells the functions of one tensor apart: it is the limit of an index that may wrap, or the rows of a search.
+    """
 
     value: Expr
     tensor: str
     indices: tuple[Expr, ...]
-    kind: object = None
+    kind: Expr | Range | None = None
     sorted: bool = False
     distinct: bool = False
 
     @property
     def symbols(self) -> frozenset[str]:
-        return self.value.symbols.union(*(index.symbols for index in self.indices))
+        return self.value.symbols.union(*(part.symbols for part in (*self.indices, self.kind) if part is not None))
 
     def substitute(self, values: Mapping[str, Expr]) -> Lookup:
         indices = tuple(index.substitute(values) for index in self.indices)
-        return replace(self, value=self.value.substitute(values), indices=indices)
+        kind = None if self.kind is None else self.kind.substitute(values)
+        return replace(self, value=self.value.substitute(values), indices=indices, kind=kind)
 
 
 def bound_name(name: str) -> str:

@@ -56,6 +56,8 @@ class Estimates:
             if condition.relation == "==":
                 self._learn(-condition.value)
         self._learn_factors()
+        for name in self._age:  # oldest first, so that a long chain of bounds needs no deep recursion
+            self._interval_of(name)
 
     def _learn(self, value: Expr) -> None:
         if value.is_constant:

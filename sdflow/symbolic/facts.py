@@ -11,6 +11,8 @@ from sdflow.symbolic.condition import Condition, at_least, at_most, less
 from sdflow.symbolic.estimates import Estimates, of_atom
 from sdflow.symbolic.expr import ZERO, Atom, Expr, ExprLike, call, expr, product, total
 
+MAX_RELATED = 120
+
 
 class Facts:
     """Conditions that all hold. Quick estimates are tried first and isl after; what is not proved is unknown.
@@ -106,7 +108,7 @@ def shared(conditions: tuple[Condition, ...]) -> Facts:
     return Facts(conditions)
 
 
-def related(conditions: Sequence[Condition], names: Iterable[str]) -> tuple[Condition, ...]:
+def related(conditions: Sequence[Condition], names: Set[str]) -> tuple[Condition, ...]:
     """The conditions that say something about the names, however indirectly."""
     reached, count = set(names), -1
     while count != len(reached):
@@ -114,4 +116,15 @@ def related(conditions: Sequence[Condition], names: Iterable[str]) -> tuple[Cond
         for condition in reversed(conditions):
             if not reached.isdisjoint(condition.symbols):
                 reached |= condition.symbols
+    found = tuple(condition for condition in conditions if condition.symbols <= reached)
+    return found if len(found) <= MAX_RELATED else _defining(found, names)
+
+
+def _defining(conditions: Sequence[Condition], names: Set[str]) -> tuple[Condition, ...]:
+    """Of very many conditions, those that bound the names by older symbols, and those in turn."""
+    age = {name: at for at, name in enumerate(dict.fromkeys(n for c in conditions for n in sorted(c.symbols)))}
+    reached = set(names)
+    for condition in sorted(conditions, key=lambda c: -max(map(age.__getitem__, c.symbols), default=0)):
+        if max(condition.symbols, key=age.__getitem__, default=None) in reached:
+            reached |= condition.symbols
     return tuple(condition for condition in conditions if condition.symbols <= reached)

@@ -181,3 +181,13 @@ def test_shapes_and_steps_become_guards(build):
     assert {guard.error for guard in guards} == {"ValueError"}
     sizes = [dict(zip("LMN", values, strict=True)) for values in ((1, 2, 2), (0, 2, 2), (1, 2, 3), (1, 0, 1))]
     assert [all(guard.condition.holds(values) for guard in guards) for values in sizes] == [True, False, False, False]
+
+
+def test_long_runs_of_bindings_are_proved(build):
+    a, where = build.argument("a", "float32", N), build.argument("where", "int64", N)
+    index = build.bind("s", L, limit=N)
+    for _ in range(80):
+        index = build.bind("s", where[index], limit=N)
+    with build.map(i=(index + 1) // 2):
+        build.assign(a[2 * i + 1], 0)
+    assert_proved(build)
