@@ -86,7 +86,7 @@ class Split:
 
     @property
     def symbols(self) -> frozenset[str]:
-        return self.position.symbols | self.axis.range.symbols
+        return self.position.symbols.union(self.sources, self.axis.range.symbols)
 
     def __str__(self) -> str:
         return f"{self.axis} = {self.values[0]}"

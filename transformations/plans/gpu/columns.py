@@ -81,8 +81,8 @@ class ColumnPlan:
     def apply(self, graph: Graph, node: Map) -> None:
         width = min(self.vector, _whole_chunks(shape_of(node)).width)
         lanes = to_chunks(graph, node, width)
-        columns = inner(graph, node, self.columns)
-        groups = inner(graph, node, self.groups) if self.groups > 1 else None
+        columns = inner(graph, node, self.columns, "tile column")
+        groups = inner(graph, node, self.groups, "block group") if self.groups > 1 else None
         scheduled(graph, node, Schedule.GPU_BLOCK)
         is_shared = self.rows > 1 or self.blocks > 1
         levels = [level for level in ((groups, columns, lanes) if is_shared else (lanes,)) if level]
@@ -118,11 +118,13 @@ class ColumnPlan:
         node, rows, blocks = sweep.map, [], []
         to_chunks(graph, node, 1)
         if self.rows > 1:
-            rows, node = [node], outer(graph, node, self.rows, Schedule.GPU_THREAD)
+            rows, node = [node], outer(graph, node, self.rows, "row own", Schedule.GPU_THREAD)
         is_one_batch = self.blocks == 1 and node.trips.is_constant and node.trips.offset <= self.unroll
-        batch = [] if is_one_batch or self.unroll == 1 else [inner(graph, node, self.unroll, Schedule.UNROLLED)]
+        batch = (
+            [] if is_one_batch or self.unroll == 1 else [inner(graph, node, self.unroll, "batch u", Schedule.UNROLLED)]
+        )
         if self.blocks > 1:
-            blocks, node = [node], outer(graph, node, self.blocks, Schedule.GPU_BLOCK)
+            blocks, node = [node], outer(graph, node, self.blocks, "part step", Schedule.GPU_BLOCK)
         scheduled(graph, node, Schedule.UNROLLED if is_one_batch else Schedule.SEQUENTIAL)
         levels = blocks, rows, [node, *batch]
         return tuple([(m.params[0].name, m.schedule or Schedule.SEQUENTIAL) for m in maps] for maps in levels)

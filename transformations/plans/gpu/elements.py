@@ -46,9 +46,11 @@ class ElementPlan:
         # Unravelling by symbolic sizes divides, so long rows do it once a block instead of once a thread.
         rows_are_long = run_of(shape_of(node)).length >= 2 * self.threads * self.unroll * self.vector
         to_chunks(graph, node, self.vector, flatten=node.trips.is_constant or not rows_are_long)
-        tile = inner(graph, node, self.threads * self.unroll)
+        tile = inner(graph, node, self.threads * self.unroll, "block " + ("item" if self.unroll > 1 else "thread"))
         scheduled(graph, node, Schedule.GPU_BLOCK)
         if self.unroll > 1:
-            in_batches(graph, outer(graph, tile, self.threads, Schedule.GPU_THREAD), self.unroll, self.unroll)
+            in_batches(
+                graph, outer(graph, tile, self.threads, "thread u", Schedule.GPU_THREAD), self.unroll, self.unroll
+            )
         else:
             scheduled(graph, tile, Schedule.GPU_THREAD)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sdflow.analysis import facts_inside
 from sdflow.ir import Aligned, Graph, Map, Schedule
 from sdflow.symbolic import equal
-from sdflow.transformations.maps import FlattenMap, PermuteMap, SetSchedule, SplitMap, Vectorize
+from sdflow.transformations.editing import index_namer
+from sdflow.transformations.maps import FlattenMap, PermuteMap, SetSchedule, SplitMap
 from sdflow.transformations.plans.shape import Shape, Stream, shape_of
 
 VECTOR_BYTES = 16
@@ -103,24 +104,29 @@ def to_chunks(graph: Graph, node: Map, width: int, *, flatten: bool = True) -> M
     if len(run.axes) > 1:
         FlattenMap(run.axes).apply(graph, node)
     if run.width > 1:
-        aligned = Vectorize(run.width, align=run.peel)
-        lanes = (Vectorize(run.width) if aligned.check(graph, node) else aligned).apply(graph, node).inner
+        split = SplitMap(size=run.width, align=run.peel, names=_fresh(node, "chunk lane"))
+        split = replace(split, align=None) if split.check(graph, node) else split
+        lanes = scheduled(graph, split.apply(graph, node).inner, Schedule.VECTOR)
     if flatten and len(node.params) > 1:
         FlattenMap().apply(graph, node)
     return lanes
 
 
-def inner(graph: Graph, node: Map, trips: int, schedule: Schedule | None = None) -> Map:
-    """Split `trips` neighbouring iterations off into a new inner map."""
-    added: Map = SplitMap(size=trips).apply(graph, node).inner
+def inner(graph: Graph, node: Map, trips: int, names: str, schedule: Schedule | None = None) -> Map:
+    """Split `trips` neighbouring iterations off into a new inner map. `names` are for the two parameters."""
+    added: Map = SplitMap(size=trips, names=_fresh(node, names)).apply(graph, node).inner
     return scheduled(graph, added, schedule) if schedule else added
 
 
-def outer(graph: Graph, node: Map, trips: int, schedule: Schedule) -> Map:
+def outer(graph: Graph, node: Map, trips: int, names: str, schedule: Schedule) -> Map:
     """Leave a map `trips` iterations on `schedule`, and return the new inner map, which strides."""
-    rest: Map = SplitMap(size=trips, interleaved=True).apply(graph, node).inner
+    rest: Map = SplitMap(size=trips, interleaved=True, names=_fresh(node, names)).apply(graph, node).inner
     scheduled(graph, node, schedule)
     return rest
+
+
+def _fresh(node: Map, names: str) -> tuple[str, ...]:
+    return tuple(map(index_namer(node).fresh, names.split()))
 
 
 def scheduled(graph: Graph, node: Map, schedule: Schedule | None) -> Map:
@@ -135,7 +141,7 @@ def in_batches(graph: Graph, node: Map, trips: int, unroll: int) -> None:
         scheduled(graph, node, Schedule.UNROLLED)
         return
     if unroll > 1:
-        inner(graph, node, unroll, Schedule.UNROLLED)
+        inner(graph, node, unroll, "step u", Schedule.UNROLLED)
     scheduled(graph, node, Schedule.SEQUENTIAL)
 
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from sdflow.analysis import schedule_of
 from sdflow.errors import Refused
 from sdflow.ir import Aligned, Assign, Device, Graph, Map, Schedule, Storage, maps_below, title
+from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
 from sdflow.transformations.checks import together
 from sdflow.transformations.data import Assume
 from sdflow.transformations.plans.gpu.columns import ColumnPlan
@@ -71,15 +72,21 @@ def _kernels(graph: Graph, device: Device) -> list[Map]:
     """The unplanned kernels, after those that cannot fill the device as they stand are cut into several."""
     _assume_aligned(graph)
     for node in _unplanned(graph):
-        shape = shape_of(node)
-        if len(shape.sweeps) < 2:
-            continue
-        plan = choose(shape, device)
-        if isinstance(plan, RowPlan) and plan.keep:
-            continue
-        if isinstance(plan, RowPlan | ColumnPlan) and plan.blocks > 1:
-            split_at_sweeps(graph, node)
+        if len(node.inner_maps()) > 1:
+            _save_passes(graph, node, device)
     return _unplanned(graph)
+
+
+def _save_passes(graph: Graph, node: Map, device: Device) -> None:
+    """A row that does not stay on the chip is read again by each sweep, so algebra that merges two sweeps pays."""
+    plan = choose(shape_of(node), device)
+    if isinstance(plan, RowPlan) and plan.keep:
+        return
+    for step in (OnePassMoments(), OnlineSoftmax()):
+        while not step.check(graph, node):
+            step.apply(graph, node)
+    if isinstance(plan, RowPlan | ColumnPlan) and plan.blocks > 1:
+        split_at_sweeps(graph, node)
 
 
 def _unplanned(graph: Graph) -> list[Map]:

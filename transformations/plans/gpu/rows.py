@@ -129,12 +129,16 @@ class RowPlan:
             PermuteMap(shape.memory_order()).apply(graph, node)
             FlattenMap().apply(graph, node)
         if self.workers:
-            row = scheduled(graph, outer(graph, node, self.workers, Schedule.GPU_BLOCK), Schedule.SEQUENTIAL)
+            row = scheduled(
+                graph, outer(graph, node, self.workers, "block turn", Schedule.GPU_BLOCK), Schedule.SEQUENTIAL
+            )
             for tensor in updated:
                 partials = SplitReduction(tensor).apply(graph, node)
                 AccumulateLocally(partials.tensor, Storage.REGISTER, "sweep").apply(graph, node)
             return row
-        row = inner(graph, node, self.rows, Schedule.GPU_THREAD) if self.rows > 1 and node.params else node
+        row = (
+            inner(graph, node, self.rows, "block team", Schedule.GPU_THREAD) if self.rows > 1 and node.params else node
+        )
         scheduled(graph, node, Schedule.GPU_CLUSTER if self.keep and self.blocks > 1 else Schedule.GPU_BLOCK)
         return row
 
@@ -144,12 +148,12 @@ class RowPlan:
             unroll_if_short(graph, nested)
         trips = ceiling(chunk_count(sweep, run_of(sweep, self.vector)), self.threads * self.blocks)
         to_chunks(graph, node, self.vector)
-        own = outer(graph, node, self.threads, Schedule.GPU_THREAD) if self.threads > 1 else node
+        own = outer(graph, node, self.threads, "thread own", Schedule.GPU_THREAD) if self.threads > 1 else node
         if self.keep:
             self._in_one_batch(graph, node, own)
         elif self.blocks > 1:
-            inner(graph, own, self.unroll, Schedule.UNROLLED)
-            scheduled(graph, outer(graph, own, self.blocks, Schedule.GPU_BLOCK), Schedule.SEQUENTIAL)
+            inner(graph, own, self.unroll, "batch u", Schedule.UNROLLED)
+            scheduled(graph, outer(graph, own, self.blocks, "part step", Schedule.GPU_BLOCK), Schedule.SEQUENTIAL)
         else:
             in_batches(graph, own, trips, self.unroll)
         if self.blocks > 1 and own is not node:
@@ -158,7 +162,7 @@ class RowPlan:
     def _in_one_batch(self, graph: Graph, node: Map, own: Map) -> None:
         """Registers need a constant count, also where only a bound on the row's length is known."""
         if self.blocks > 1:
-            own = outer(graph, own, self.blocks, Schedule.GPU_BLOCK)
+            own = outer(graph, own, self.blocks, "part u", Schedule.GPU_BLOCK)
         if not own.trips.is_constant:
             BoundMap(self.unroll).apply(graph, own)
         scheduled(graph, own, Schedule.UNROLLED)

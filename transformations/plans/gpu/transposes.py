@@ -43,7 +43,7 @@ class TransposePlan:
             work += CacheLocally(tensor, Storage.GPU_SHARED, pad=1).apply(graph, node).fill
         for part in work:
             FlattenMap().apply(graph, part)
-            scheduled(graph, outer(graph, part, self.threads, Schedule.GPU_THREAD), Schedule.UNROLLED)
+            scheduled(graph, outer(graph, part, self.threads, "thread u", Schedule.GPU_THREAD), Schedule.UNROLLED)
 
 
 def _crossing(shape: Shape) -> tuple[str, str, list[Stream]] | None:
