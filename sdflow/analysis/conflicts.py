@@ -190,6 +190,7 @@ def _private(first: Element, second: Element) -> list[frozenset[str]]:
         around = {*first.ancestors()} & {*second.ancestors()}
         owner = next((e for e in first.ancestors() if e in around and isinstance(e, Map | Graph)), None)
         names += [_reassigned(owner)] if owner else []
+        names += [varying_symbols(e) for root in (first, second) for e in root.ancestors() if e not in around]
     return names
 
 

@@ -26,6 +26,7 @@ from sdflow.symbolic import (
     sym,
     unequal,
 )
+from sdflow.symbolic.estimates import exact_quotient
 
 FALSE = at_least(-1, 0)
 
@@ -34,7 +35,7 @@ _ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "negative": operator.neg,
-    "floor_divide": operator.floordiv,
+    "floor_divide": exact_quotient,
     "remainder": operator.mod,
     "minimum": minimum,
     "maximum": maximum,

@@ -20,6 +20,11 @@ def of_atom(atom: Atom) -> Expr:
     return Expr({(atom,): 1})
 
 
+def exact_quotient(dividend: Expr, divisor: Expr) -> Expr:
+    """A floor division that cancels no symbol, as `//` does, and so is right for a divisor of zero too."""
+    return dividend // divisor if divisor.is_constant else of_atom(Func("floordiv", (dividend, divisor)))
+
+
 def atoms_of(value: Expr) -> list[Atom]:
     """The symbols and functions that `value` is a polynomial of."""
     return list(dict.fromkeys(atom for atoms, _ in value.terms for atom in atoms))

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence, Set
 from functools import cached_property, lru_cache
 
 from sdflow.symbolic import isl
-from sdflow.symbolic.condition import Condition, at_least, at_most, less
-from sdflow.symbolic.estimates import Estimates, of_atom
+from sdflow.symbolic.condition import Condition, at_least, at_most, less, unequal
+from sdflow.symbolic.estimates import Estimates, exact_quotient, of_atom
 from sdflow.symbolic.expr import ZERO, Atom, Expr, ExprLike, call, expr, product, total
 
 MAX_RELATED = 120
@@ -96,6 +96,8 @@ class Facts:
             return args[1] - 1 if atom.kind == "mod" else args[0]
         elif atom.kind == "mod" and self.proves(Condition(call("mod", args), "==")):
             return ZERO
+        elif atom.kind == "floordiv" and not self.proves(unequal(args[1], 0)):
+            return exact_quotient(*args)
         return call(atom.kind, args)
 
     def __repr__(self) -> str:

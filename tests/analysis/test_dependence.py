@@ -1,6 +1,16 @@
 import pytest
 
-from sdflow.analysis import Method, carried_dependence, collides, footprint, lowering, race, schedule_of
+from sdflow.analysis import (
+    Method,
+    accesses,
+    carried_dependence,
+    collides,
+    conflict,
+    footprint,
+    lowering,
+    race,
+    schedule_of,
+)
 from sdflow.ir import (
     Axis,
     Binding,
@@ -193,6 +203,15 @@ def test_only_updates_with_one_reorderable_combiner_commute(build, first, second
         assert all(collides(update, scope) for update in scope.body.statements())
     else:
         assert_witness_holds(graph, race(scope))
+
+
+def test_sibling_scopes_do_not_share_an_index_by_its_name(build):
+    a = build.argument("a", "float32", N + 1)
+    for offset in (0, 1):
+        with build.map(i=N):
+            build.assign(a[i + offset], 1)
+    first, second = (last_step(scope) for scope in build.finish().all(Map))
+    assert conflict(accesses(first), accesses(second)).witness.element == (1,)
 
 
 def test_a_branch_separates_iterations(build):

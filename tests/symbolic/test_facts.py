@@ -83,6 +83,11 @@ def test_simplify(value, expected):
     assert Facts(conditions(GRID)).simplify(parse_expr(value)) == parse_expr(expected)
 
 
+def test_simplify_keeps_a_division_by_what_may_be_zero():
+    simpler = Facts(conditions(SIZES + "K <= M")).simplify(parse_expr("(max(K, M) + N) // M"))
+    assert simpler.evaluate({"K": 0, "M": 0, "N": 1}) == 0
+
+
 def test_example_is_small_and_true_for_products():
     given = conditions(SIZES + "M*N == 12; M > N; N > 1; K == M*M")
     assert isl.example(given, order=["N", "M"]) == {"N": 2, "M": 6, "K": 36}
