@@ -239,12 +239,10 @@ class Tile:
             diverted = {each.part: f"{array}[{lane.index(position)}]" for each, array in arrays}
             iteration(replace(lane, diverted=diverted), position)
         for each, array in arrays:
-            if each.total:
-                assign(here, each.part, Code(f"{each.total}({array})", each.statement.value.dtype))
+            if each.is_total:
+                assign(here, each.part, Code(f"{each.function}({array})", each.statement.value.dtype))
             else:
-                here.out.line(
-                    f"sd::store<{self._count}, {each.width}>(&{here.stored(each.statement.element)}, {array});"
-                )
+                here.out.line(f"{each.function}(&{here.stored(each.statement.element)}, {array});")
 
     def _by_cases(
         self,

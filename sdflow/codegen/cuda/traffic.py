@@ -9,7 +9,7 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda.cursor import Cursor
 from sdflow.codegen.cuda.lanes import Lanes
 from sdflow.codegen.indices import within
-from sdflow.ir import Assign, Index, Load, Pack, Raise, Search, Storage
+from sdflow.ir import Assign, Combiner, Index, Load, Pack, Raise, Search, Storage
 from sdflow.symbolic import Range, product
 
 _MOST_EARLY_BYTES = 512
@@ -32,12 +32,15 @@ class Stream:
 
 @dataclass(frozen=True)
 class Collected:
-    """An assignment whose lanes first go to an array. `width` is for a store, and `total` a function for an update."""
+    """An assignment whose lanes first go to an array.
+
+    `function` then writes the array to the elements; or, if `is_total`, gives the one value to update with.
+    """
 
     part: Part
     statement: Assign
-    width: int = 1
-    total: str = ""
+    function: str
+    is_total: bool = False
 
 
 def streams(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> Iterator[Stream]:
@@ -64,11 +67,16 @@ def collected(here: Cursor, inner: Part, lanes: Lanes) -> Iterator[Collected]:
         by_all = here.in_first_block or not here.layout.roles.by_first_block(part)
         if name not in inner.uses.changes or uses[-1].part is not part or not by_all:
             continue
-        if statement.target.wcr is None:
-            if (width := lanes.width(here.places[name], statement.target.indices)) > 1:
-                yield Collected(part, statement, width=width)
-        elif len(uses) == 1 and (total := _total(here, statement, lanes)):
-            yield Collected(part, statement, total=total)
+        place, combiner = here.places[name], statement.target.wcr
+        width = lanes.width(place, statement.target.indices)
+        if width > 1 and combiner is None:
+            yield Collected(part, statement, f"sd::store<{lanes.count}, {width}>")
+        elif combiner is None or not combiner.reorderable or len(uses) > 1:
+            continue
+        elif width > 1 and not place.run and part not in here.layout.reductions.atomic:
+            yield Collected(part, statement, f"sd::update<{here.function.combiners[combiner]}, {lanes.count}, {width}>")
+        elif not combiner.operator and lanes.count > 1 and all(lanes.step(i) == 0 for i in statement.target.indices):
+            yield Collected(part, statement, _total(here, statement, combiner, lanes), is_total=True)
 
 
 def _assignments(inner: Part) -> list[tuple[Part, Assign]]:
@@ -110,12 +118,8 @@ def _is_read_first(inner: Part, load: Load) -> bool:
     return in_line and all(use.mode == "write" or use.indices != load.indices for use in later)
 
 
-def _total(here: Cursor, update: Assign, lanes: Lanes) -> str:
+def _total(here: Cursor, update: Assign, combiner: Combiner, lanes: Lanes) -> str:
     """A function that totals the lanes' tuples for far less than it would cost to update with each in turn."""
-    combiner = update.target.wcr
-    same_element = all(lanes.step(index) == 0 for index in update.target.indices)
-    if combiner is None or not combiner.reorderable or combiner.operator or not same_element or lanes.count == 1:
-        return ""
     index = update.value.operands[-1] if isinstance(update.value, Pack) else None
     step = (lanes.step(index.value) or 0) if isinstance(index, Index) else 0
     if step > 0 and combiner.builtin in ("argmax", "argmin") and combiner.dtype[0].kind != "c":

@@ -149,6 +149,16 @@ template <class Op, class T> SD_DEVICE void update(T& element, T value) {
     element = Op::combine(old, value);
 }
 
+// The same for `Count` neighbouring elements, `Width` at a time.
+template <class Op, int Count, int Width, class T> SD_DEVICE void update(T* elements, const T* values) {
+    T totals[Count];
+    load<Count, Width>(totals, elements);
+    interleave();
+#pragma unroll
+    for (int at = 0; at < Count; at++) totals[at] = Op::combine(totals[at], values[at]);
+    store<Count, Width>(elements, totals);
+}
+
 template <class Op, class T> SD_DEVICE void update_within_word(T* element, T value) {
     using Word = choose<sizeof(T) == 8, uint64_t, uint32_t>;
     const int offset = reinterpret_cast<uint64_t>(element) % sizeof(Word), shift = 8 * offset;
