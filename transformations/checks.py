@@ -59,8 +59,11 @@ def schedules_stay_legal(step: Transformation[Any], graph: Graph, site: object) 
     """Nesting, storage visible from each schedule, barriers and device limits, as they would be after the step."""
     if _POSTPONED.get() is graph:
         return None
+    elements = list(elements_of(site))
+    if not elements or not all(map(outermost_map, elements)):
+        return stays_valid(step, graph, site)
     with step.tried(graph, site) as result:
-        return schedule_problem([*elements_of(result)] or [*elements_of(site)] or [graph])
+        return schedule_problem([*elements_of(result), *elements])
 
 
 def schedules_survive(step: Transformation[Any], graph: Graph, site: object) -> Refusal | None:

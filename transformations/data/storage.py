@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Nest, Storage
 from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import outermost_map, schedules_stay_legal, stays_valid
+from sdflow.transformations.checks import schedules_stay_legal
 from sdflow.transformations.data.declarations import TensorSite, declarations, is_declared, tensor_names
 from sdflow.transformations.data.owners import with_owners
 
@@ -33,15 +33,13 @@ class SetStorage(Transformation[TensorSite]):
         return tensor_names(graph, lambda tensor: True)
 
     def check(self, graph: Graph, site: TensorSite) -> Refusal | None:
-        found = declarations(graph, site)
-        for scope, tensor in found:
+        for scope, tensor in declarations(graph, site):
             is_in_memory = self.storage in (Storage.HOST, Storage.GPU_GLOBAL)
             if not is_in_memory and (tensor.resizable or (scope is graph and tensor.name in graph.interface)):
                 return Refusal(f"{tensor.name} has to stay in memory.", remedy="CacheLocally makes a copy on chip.")
             if not set(self.owners or ()) <= set(range(tensor.ndim)):
                 return Refusal(f"the owners {self.owners} are not all dimensions of {tensor}.")
-        stays_legal = schedules_stay_legal if all(outermost_map(scope) for scope, _ in found) else stays_valid
-        return is_declared(graph, site) or stays_legal(self, graph, site)
+        return is_declared(graph, site) or schedules_stay_legal(self, graph, site)
 
     def rewrite(self, graph: Graph, site: TensorSite) -> tuple[Nest, ...]:
         found = declarations(graph, site)

@@ -2,45 +2,59 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from sdflow.analysis import enclosing_maps
-from sdflow.ir import Allocate, Exit, LibraryNode, Loop, Map, Region, StateGraph, Swap, Tasklet, Tensor
+from sdflow.ir import Allocate, Element, Exit, LibraryNode, Loop, Map, Region, StateGraph, Swap, Tasklet, Tensor
 from sdflow.symbolic import Expr, product
 from sdflow.transformations.editing import call_of
 from sdflow.transformations.plans.shape import Estimates
 
 _TINY = 32
-"""The most iterations of a map that are not worth a launch."""
+"""A map of at most this many iterations is never worth a launch in a loop."""
+_SMALL, _LONG = 256, 2000
+"""Nor is one that is expected to be small, in a loop that is expected to be long."""
 _BYTES_PER_STEP = 2000
 """What crosses the bus in the time that one GPU thread takes for a statement."""
 _BYTES_PER_COPY = 100_000
 """What would cross it in the time that it takes to start a copy and wait for it."""
-_UNKNOWN_TRIPS = 1000
+_UNKNOWN_TRIPS = _LONG
 
 
 def is_serial(loop: Loop) -> bool:
-    """Whether the loop touches data only in steps that are provably tiny, and always runs to its end."""
+    """Whether the loop touches data only in steps that are not worth a launch, and always runs to its end."""
     regions = {region.name for region in loop.all(Region)}
     for part in loop.walk():
         if isinstance(part, Allocate | Swap) or (isinstance(part, Exit) and part.region not in regions):
             return False
-        if isinstance(part, Map) and not _is_tiny_map(part):
+        if isinstance(part, Map) and part.schedule and part.schedule.on_gpu:
             return False
-        if isinstance(part, LibraryNode):
-            sizes = (operand.subset.size for operand in call_of(part).operands().values())
-            if not all(map(_is_tiny, sizes)):
-                return False
+        if isinstance(part, Map | LibraryNode) and not all(_is_tiny(size, part, loop) for size in _sizes(part)):
+            return False
     return True
 
 
-def _is_tiny_map(node: Map) -> bool:
-    trips = product(scope.trips for scope in (node, *enclosing_maps(node)))
-    return _is_tiny(trips) and not (node.schedule and node.schedule.on_gpu)
+def _sizes(node: Map | LibraryNode) -> list[Expr]:
+    """How many iterations or elements one launch would have."""
+    around = product(scope.trips for scope in enclosing_maps(node))
+    if isinstance(node, Map):
+        return [around * node.trips]
+    return [around * operand.subset.size for operand in call_of(node).operands().values()]
 
 
-def _is_tiny(count: Expr) -> bool:
-    return count.is_constant and count.offset <= _TINY
+def _is_tiny(size: Expr, node: Element, loop: Loop) -> bool:
+    if size.is_constant and size.offset <= _TINY:
+        return True
+    sizes = Estimates(node)
+    counted = [scope.axis for scope in _scopes(node, loop) if isinstance(scope, Loop) and scope.axis]
+    return size.evaluate(sizes) <= _SMALL and math.prod(map(sizes.size, counted)) >= _LONG
+
+
+def _scopes(element: Element, loop: Loop) -> list[Element]:
+    """What is around an element, up to and with the loop."""
+    around = list(element.ancestors())
+    return around[: around.index(loop) + 1]
 
 
 def is_better_on_device(loop: Loop, tensors: Sequence[Tensor]) -> bool:
@@ -55,11 +69,9 @@ def is_better_on_device(loop: Loop, tensors: Sequence[Tensor]) -> bool:
 def _runs(tasklet: Tasklet, loop: Loop) -> int:
     """About how often a tasklet runs in one run of the loop."""
     sizes, count = Estimates(tasklet), 1
-    for scope in tasklet.ancestors():
+    for scope in _scopes(tasklet, loop):
         if isinstance(scope, Loop):
             count *= sizes.size(scope.axis) if scope.axis else _UNKNOWN_TRIPS
         elif isinstance(scope, Map):
             count *= max(scope.trips.evaluate(sizes), 0)
-        if scope is loop:
-            break
     return count

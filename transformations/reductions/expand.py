@@ -33,7 +33,7 @@ class ExpandLibrary(Transformation[LibraryNode | State]):
     def check(self, graph: Graph, site: LibraryNode | State) -> Refusal | None:
         if isinstance(site, LibraryNode) and crosses_devices(call_of(site)):
             return Refusal("the node moves data between the host and the device, which no map can.")
-        return schedules_survive(self, graph, site)
+        return schedules_survive(self, graph, site) if site.enclosing(Map) else None
 
     def rewrite(self, graph: Graph, site: LibraryNode | State) -> tuple[Map, ...]:
         nodes = [node for node in site.nodes if isinstance(node, LibraryNode)] if isinstance(site, State) else [site]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sdflow.analysis import accesses
 from sdflow.ir import Branch, Loop, Map, op
 from sdflow.symbolic import Range
 from sdflow.transformations import (
@@ -40,10 +41,14 @@ def test_whole_tiles_need_no_clamp_and_no_guard():
 def test_a_flush_may_not_cover_what_other_iterations_write():
     graph = kernels.scale()
     outer, _ = SplitMap(size=2, interleaved=True).apply(graph)
-    refusal = assert_refused(CacheLocally("y", indexed_by="box"), graph, outer, "race on y")
-    sizes, witness = refusal.witness.sizes, refusal.witness
-    assert witness.first.iteration != witness.second.iteration
-    assert witness.element[0] < sizes["M"] and witness.element[1] < sizes["N"]
+    step = CacheLocally("y", indexed_by="box")
+    witness = assert_refused(step, graph, outer, "race on y").witness
+    assert witness.first.iteration["jo"] != witness.second.iteration["jo"]
+    with step.tried(graph, outer):
+        for side in witness.first, witness.second:
+            (touch,) = (touch for touch in accesses(graph.find(side.element_id)) if touch.tensor == "y")
+            values = {**witness.sizes, **side.iteration}
+            assert tuple(index.evaluate(values) for index in touch.subset.indices) == witness.element
 
 
 @pytest.mark.parametrize("kind", [Map, Loop])

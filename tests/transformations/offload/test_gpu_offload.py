@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sdflow.analysis import on_gpu
-from sdflow.ir import Binding, Copy, Loop, Map, State, Storage, Transition, op
+from sdflow.ir import Binding, Copy, Loop, Map, State, Storage, Symbol, Transition, op
 from sdflow.transformations import GpuOffload
 from tests.transformations import kernels
 from tests.transformations.kernels import F32, assert_refused, keeping_results, start, top
@@ -59,8 +59,8 @@ def test_a_cycle_of_states_fetches_too():
     assert len(graph.all(Copy)) == 2
 
 
-def running_sums(rows, columns):
-    build, _, _, x = start("running")
+def running_sums():
+    build, rows, columns, x = start("running")
     halve(build, x)
     with build.loop(i=rows) as i, build.loop(j=columns - 1) as j:
         build.assign(x[i, j + 1], x[i, j + 1] + x[i, j])
@@ -69,12 +69,24 @@ def running_sums(rows, columns):
 
 @pytest.mark.parametrize(("hint", "launches", "copies"), [(2000, 1, 2), (4, 2, 0)])
 def test_a_serial_loop_is_not_launched_element_by_element(hint, launches, copies):
-    graph = running_sums(*kernels.scale().tensors["x"].shape)
-    graph.symbols = {name: type(symbol)(hint) for name, symbol in graph.symbols.items()}
+    graph = running_sums()
+    graph.symbols = dict.fromkeys("MN", Symbol(hint))
     with keeping_results(graph):
         GpuOffload().apply(graph)
     assert (len(kernels_of(graph)), len(graph.all(Copy))) == (launches, copies)
     assert not any(node.enclosing(Loop) for node in [*kernels_of(graph), *graph.all(Copy)])
+
+
+@pytest.mark.parametrize(("rows", "columns", "launches"), [(10**5, 8, 0), (10**5, 10**4, 1), (5, 8, 1)])
+def test_a_long_loop_of_small_maps_stays_on_the_host(rows, columns, launches):
+    build, m, n, x = start("rows")
+    with build.loop(i=m - 1) as i, build.map(j=n) as j:
+        build.assign(x[i + 1, j], x[i + 1, j] + x[i, j])
+    graph = build.finish()
+    graph.symbols = {"M": Symbol(rows), "N": Symbol(columns)}
+    with keeping_results(graph):
+        GpuOffload().apply(graph)
+    assert len(kernels_of(graph)) == launches
 
 
 @pytest.mark.parametrize("host_reads", [False, True])
