@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from sdflow.ir import Cast, Element, Op, Scalar
+from sdflow.ir import Cast, Element, Nest, Op, Scalar, cached_on_graph
 from sdflow.symbolic import Expr
 from sdflow.transformations.plans.shape import Estimates
 
@@ -20,8 +20,13 @@ _COSTS = {name: cost for cost, names in _SLOW_OPERATIONS.items() for name in nam
 
 def estimate(extents: Iterable[Expr], place: Element) -> int:
     """The likely product of some extents; at least one."""
-    values = Estimates(place)
+    values = _typical_values(place.enclosing(Nest) or place)
     return math.prod(max(extent.evaluate(values), 1) for extent in extents)
+
+
+@cached_on_graph
+def _typical_values(scope: Element) -> Estimates:
+    return Estimates(scope)
 
 
 def arithmetic(value: Scalar) -> int:

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+import sdflow
+from sdflow.ir import Device, GraphBuilder, Loop, Schedule
+from sdflow.symbolic import Range
+from sdflow.transformations import OverlapTiles, optimize
+from tests.support import NATIVE_TARGETS, assert_matches
+from tests.transformations.kernels import assert_refused, keeping_results
+
+SIZES = [{"M": m, "N": n, "T": t} for m, n, t in [(7, 9, 5), (6, 5, 1), (4, 4, 0), (2, 6, 2)]]
+
+
+def begin(*names, hints=(None, None, None)):
+    build = GraphBuilder("steps")
+    m, n, trips = (build.symbol(name, hint) for name, hint in zip("MNT", hints, strict=True))
+    return build, m, n, trips, *(build.argument(name, "float64", m, n) for name in names)
+
+
+def jacobi(hints=(None, None, None)):
+    build, m, n, trips, a, b = begin("a", "b", hints=hints)
+    with build.loop(t=trips):
+        for old, new in ((a, b), (b, a)):
+            with build.map(i=Range.of(1, m - 1), j=Range.of(1, n - 1)) as (i, j):
+                build.assign(new[i, j], 0.25 * (old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1]))
+    return build.finish()
+
+
+def through_a_temporary():
+    build, m, n, trips, u, source = begin("u", "source")
+    with build.loop(t=Range.of(2 * trips, 0, -2)) as t:
+        new = build.tensor("new", "float64", m - 2, n - 1)
+        with build.map(i=m - 2, j=n - 1) as (i, j):
+            slope = build.register("slope", "float64", u[i + 2, j + 1] - u[i, j])
+            build.assign(new[i, j], 0.1 * slope * slope / (1 + slope * slope) + source[m - 1 - i, j] * t)
+        with build.map(j=n - 1, i=m - 2) as (j, i):
+            build.assign(u[i + 1, j], new[i, j])
+    return build.finish()
+
+
+def staggered_with_an_edge():
+    build, m, n, trips, e, h = begin("e", "h")
+    with build.loop(t=trips):
+        with build.map(j=n) as j:
+            build.assign(e[m - 1, j], 0.5 * e[m - 2, j])
+        with build.map(i=Range.of(1, m), j=n) as (i, j):
+            build.assign(e[i, j], e[i, j] - 0.5 * (h[i, j] - h[i - 1, j]))
+        with build.map(i=m - 1, j=n - 1) as (i, j):
+            build.assign(h[i, j], h[i, j] - 0.7 * (e[i + 1, j] - e[i, j + 1]))
+    return build.finish()
+
+
+@pytest.mark.parametrize("make", [jacobi, through_a_temporary, staggered_with_an_edge])
+@pytest.mark.parametrize("step", [OverlapTiles((3, 4), 2), OverlapTiles((4,), 1)])
+def test_every_array_ends_as_it_did(make, step):
+    with keeping_results(make(), SIZES) as graph:
+        assert len(step.apply(graph)) == 2
+
+
+def test_a_periodic_neighbour_is_refused():
+    build, m, n, trips, a, b = begin("a", "b")
+    with build.loop(t=trips):
+        for old, new in ((a, b), (b, a)):
+            with build.map(i=m, j=n) as (i, j):
+                build.assign(new[i, j], old[i, (j + 1) % n])
+    graph = build.finish()
+    assert_refused(OverlapTiles(), graph, graph.all(Loop)[0], "constant distance")
+    assert_refused(OverlapTiles(trips=0), graph, graph.all(Loop)[0], "at least 1")
+
+
+def test_a_reduction_in_the_loop_is_refused():
+    build, m, n, trips, a = begin("a")
+    total = build.argument("total", "float64")
+    with build.loop(t=trips), build.map(i=m, j=n) as (i, j):
+        build.assign(total[()], a[i, j], "add")
+    graph = build.finish()
+    assert_refused(OverlapTiles(), graph, graph.all(Loop)[0], "one grid")
+
+
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
+def test_a_large_grid_is_planned_in_tiles_and_runs_at_any_size(target):
+    graph = optimize(jacobi(hints=(4096, 4096, 10)), target, Device())
+    assert "OverlapTiles" in [record.transformation for record in graph.history]
+    assert {node.schedule for node in sdflow.ir.maps_below(graph)} <= {Schedule.CPU_THREAD, Schedule.GPU_BLOCK}
+    a, b = np.random.default_rng(0).random((2, 131, 277))
+    expected = a.copy(), b.copy()
+    for old, new in [expected, expected[::-1]] * 7:
+        new[1:-1, 1:-1] = 0.25 * (old[:-2, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2] + old[1:-1, 2:])
+    sdflow.compile(graph, target)(a, b, T=7)
+    assert_matches((a, b), expected, length=14)
+
+
+def test_a_grid_that_fits_the_cache_is_left_alone():
+    graph = optimize(jacobi(hints=(100, 100, 10)), "cpu", Device())
+    assert "OverlapTiles" not in [record.transformation for record in graph.history]
