@@ -39,6 +39,10 @@ class Ordering:
     def context(self) -> contextlib.AbstractContextManager[object]:
         return self._in_turn() if self.before or self.waits else self.stream.active()
 
+    def readiness(self) -> Callable[[], bool]:
+        """A quick test of whether work may go on the stream without `context`."""
+        return (lambda: False) if self.before or self.waits else self.stream.is_active
+
     @contextlib.contextmanager
     def _in_turn(self) -> Iterator[None]:
         with self.stream.active():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -73,11 +72,11 @@ class Generated(Executable):
         self.module, self.entry = module, entry
 
     @abstractmethod
-    def runner(self, stream: Stream | None) -> Callable[[Slots, tuple[int, ...]], object]:
-        """The quickest way to run on slots and symbols, where no result is resizable."""
+    def run_slots(self, stream: Stream | None, slots: Slots, symbols: tuple[int, ...]) -> Replay | None:
+        """Runs a module that has no resizable results. Returns the replay that did it, if one did."""
 
     def takes_by_value(self, name: str) -> bool:
-        """Whether the runner needs a tensor as a 0-d array, and not as an address."""
+        """Whether `run_slots` needs a tensor as a 0-d array, and not as an address."""
         return False
 
     def symbol_slots(self, symbols: Mapping[str, int]) -> tuple[int, ...]:
@@ -114,8 +113,8 @@ class OnHost(Generated):
     ) -> dict[str, Array]:
         return self._run_entry(self.server, arrays, symbols, stack)
 
-    def runner(self, stream: Stream | None) -> Callable[[Slots, tuple[int, ...]], object]:
-        return lambda slots, symbols: self.entry(self.server, _addresses(slots), symbols)
+    def run_slots(self, stream: Stream | None, slots: Slots, symbols: tuple[int, ...]) -> None:
+        self.entry(self.server, _addresses(slots), symbols)
 
 
 class OnDevice(Generated):
@@ -153,7 +152,7 @@ class OnDevice(Generated):
         if self._is_recordable:
             ordered = [arrays[name] for name in self.module.tensors]
             slots = [array.address if isinstance(array, DeviceArray) else array for array in ordered]
-            self._replay(stream, slots, self.symbol_slots(symbols))
+            self.run_slots(stream, slots, self.symbol_slots(symbols))
             return {}
         return self.serve(arrays, symbols, stream, stack)
 
@@ -166,36 +165,29 @@ class OnDevice(Generated):
         server.check()
         return results
 
-    def runner(self, stream: Stream | None) -> Callable[[Slots, tuple[int, ...]], object]:
+    def run_slots(self, stream: Stream | None, slots: Sequence[Any], symbols: tuple[int, ...]) -> Replay | None:
         assert stream is not None
-        return functools.partial(self._replay if self._is_recordable else self._serve_slots, stream)
-
-    def _serve_slots(self, stream: Stream, slots: Slots, symbols: tuple[int, ...]) -> None:
-        with DeviceServer(self.module, self.code, stream) as server:
-            self.entry(server, _addresses(slots), symbols)
-            server.check()
-
-    def _replay(self, stream: Stream, slots: Sequence[Any], symbols: tuple[int, ...]) -> None:
-        key = (
-            (stream, symbols, *[slots[slot].tobytes() for slot in self._numbers])
-            if self._numbers
-            else (stream, symbols)
-        )
+        key = (stream, symbols, *[slots[slot].tobytes() for slot in self._numbers])
         replay = self._replays.get(key) or self._recorded(key, stream, slots, symbols)
         if replay:
             replay(slots)
-        else:
-            self._serve_slots(stream, slots, symbols)
+            return replay
+        with DeviceServer(self.module, self.code, stream) as server:
+            self.entry(server, _addresses(slots), symbols)
+            server.check()
+        return None
 
     def _recorded(self, key: object, stream: Stream, slots: Slots, symbols: tuple[int, ...]) -> Replay | None:
         """Sizes and numbers that come only once are not worth a recording."""
+        if not self._is_recordable:
+            return None
         if key not in self._replays:
             if len(self._replays) >= _MOST_REPLAYS:
                 self._replays = {}
             self._replays[key] = None
             return None
         numbers = [None if isinstance(slot, int) else slot.ctypes.data for slot in slots]
-        recording = record(self.entry, self.code, numbers, symbols) if self._is_recordable else None
+        recording = record(self.entry, self.code, numbers, symbols)
         if recording is None:
             self._is_recordable = False
             return None

@@ -47,6 +47,8 @@ class Library:
     probe: Callable[[Any], tuple[int, Hashable]] | None = None
     """An array's address, and all else about it that a call depends on, quickly."""
 
+    address: Callable[[Any], int] = operator.attrgetter("ctypes.data")
+
     def view(self, value: Any) -> Array:
         if isinstance(value, np.matrix) or hasattr(type(value), "mask"):
             raise Unsupported(
@@ -61,10 +63,6 @@ class Library:
         if request.strides == row_major_strides(request.shape, request.dtype.itemsize):
             return functools.partial(np.empty, request.shape, request.dtype)
         return functools.partial(host_empty, request.dtype, request.shape, request.strides)
-
-    def address(self, value: Any) -> int:
-        address: int = value.ctypes.data
-        return address
 
     def stream(self, value: Any) -> int:
         """The stream that a device array's pending work is on."""
@@ -86,6 +84,8 @@ class _NumPy(Library):
 
 
 class _Torch(Library):
+    address = operator.methodcaller("data_ptr")
+
     @functools.cached_property
     def torch(self) -> Any:
         return sys.modules["torch"]
@@ -118,25 +118,36 @@ class _Torch(Library):
     def probe(self, value: Any) -> tuple[int, Hashable]:
         address = value.data_ptr()
         device = value.get_device()
-        place = (device, self.current_stream(device)) if value.is_cuda else value.is_cpu
+        place = self.current_stream(device) if value.is_cuda else value.device
         refused = (value.requires_grad and self.torch.is_grad_enabled()) or value.is_conj() or value.is_neg()
-        return address, (value.dtype, value.shape, value.stride(), place, refused, address % ALIGNMENT)
+        return address, (value.dtype, value.shape, value.stride(), device, place, refused, address % ALIGNMENT)
 
     def maker(self, request: Request) -> Callable[[], Any]:
         torch, gpu = self.torch, request.gpu
         steps = tuple(abs(stride) // request.dtype.itemsize for stride in request.strides)
         device = torch.device("cuda", gpu.ordinal) if gpu else torch.device("cpu")
         dtype = getattr(torch, request.dtype.name)
-        make = functools.partial(torch.empty_strided, request.shape, steps, dtype=dtype, device=device)
-        if not gpu or request.stream == self.current_stream(gpu.ordinal):
+        make: Callable[[], Any] = functools.partial(
+            torch.empty_strided, request.shape, steps, dtype=dtype, device=device
+        )
+        if not gpu:
+            return make
+        # What torch.compile's own code calls: it takes half the time, but only knows the current device.
+        quick = getattr(getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None)
+        if quick and torch.cuda.device_count() == 1:
+            make = functools.partial(quick, request.shape, steps, dtype)
+        if request.stream == self.current_stream(gpu.ordinal):
             return make
         cuda = torch.cuda
         stream = cuda.ExternalStream(request.stream, device) if request.stream else cuda.default_stream(device)
-        return _within(lambda: cuda.stream(stream), make)
 
-    def address(self, value: Any) -> int:
-        address: int = value.data_ptr()
-        return address
+        def make_for_other_stream() -> Any:
+            """The call waits for the current stream, and the allocator is told to wait for the call."""
+            tensor = make()
+            tensor.record_stream(stream)
+            return tensor
+
+        return make_for_other_stream
 
     def stream(self, value: Any) -> int:
         return self.current_stream(value.get_device())
@@ -147,6 +158,8 @@ class _Torch(Library):
 
 
 class _CuPy(Library):
+    address = operator.attrgetter("data.ptr")
+
     @functools.cached_property
     def cupy(self) -> Any:
         return sys.modules["cupy"]
@@ -172,10 +185,6 @@ class _CuPy(Library):
         if hasattr(streams, "from_external"):
             return streams.from_external(_StreamHandle(handle))
         return self.cupy.cuda.ExternalStream(handle)
-
-    def address(self, value: Any) -> int:
-        address: int = value.data.ptr
-        return address
 
     def stream(self, value: Any) -> int:
         return stream_handle(self.cupy.cuda.get_current_stream(value.data.device_id))

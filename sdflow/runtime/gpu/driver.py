@@ -53,13 +53,12 @@ _captured_uploads: dict[bytes, bytes] = {}
 
 def checked(result: tuple[Any, ...]) -> Any:
     """The value of a call of the bindings."""
-    if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+    status = result[0]
+    if not status:
+        return result[-1]
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("The GPU is out of memory.")
-    if result[0]:
-        raise SdflowError(
-            f"The CUDA driver reports {result[0].name}: {driver.cuGetErrorString(result[0])[1].decode()}."
-        )
-    return result[-1]
+    raise SdflowError(f"The CUDA driver reports {status.name}: {driver.cuGetErrorString(status)[1].decode()}.")
 
 
 @functools.cache
@@ -268,9 +267,13 @@ class CudaStream(Stream):
     def __init__(self, gpu: Gpu, handle: int) -> None:
         super().__init__()
         self.gpu, self.handle, self.raw = gpu, handle, driver.CUstream(handle)
+        self._context: int = gpu.handle
+
+    def is_active(self) -> bool:
+        return int(driver.cuCtxGetCurrent()[1] or 0) == self._context
 
     def active(self) -> contextlib.AbstractContextManager[object]:
-        return _NO_CONTEXT_SWITCH if int(driver.cuCtxGetCurrent()[1] or 0) == self.gpu.handle else self.gpu.pushed()
+        return _NO_CONTEXT_SWITCH if self.is_active() else self.gpu.pushed()
 
     def allocate(self, size: int) -> int:
         with contextlib.suppress(MemoryError):
@@ -296,7 +299,7 @@ class CudaStream(Stream):
         return address
 
     def reserve(self, arena_bytes: int, zeros_bytes: int) -> None:
-        if not self.arena and (arena_bytes or zeros_bytes):
+        if not self.arena:
             self.gpu.limit_scratch()
         super().reserve(arena_bytes, zeros_bytes)
 
@@ -345,8 +348,10 @@ class CudaStream(Stream):
         )
         parameters = function, launch.blocks, 1, 1, kernel.threads, 1, 1, launch.shared_bytes, self.raw, 0
 
-        def run(keep: object = (arguments, size)) -> None:
-            checked(driver.cuLaunchKernel(*parameters, ctypes.addressof(extra) if len(arguments) else 0))
+        address = ctypes.addressof(extra) if len(arguments) else 0
+
+        def run(keep: object = (arguments, size, extra)) -> None:
+            checked(driver.cuLaunchKernel(*parameters, address))
 
         return run
 
@@ -361,12 +366,13 @@ class CudaStream(Stream):
 
     def wait_for(self, other: CudaStream) -> None:
         """Puts later work after all that `other` has now."""
-        event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        try:
-            checked(driver.cuEventRecord(event, other.raw))
-            checked(driver.cuStreamWaitEvent(self.raw, event, 0))
-        finally:
-            driver.cuEventDestroy(event)
+        with self.lock:
+            checked(driver.cuEventRecord(self._event, other.raw))
+            checked(driver.cuStreamWaitEvent(self.raw, self._event, 0))
+
+    @functools.cached_property
+    def _event(self) -> Any:
+        return checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
     def timed(self, enqueue: Callable[[], object]) -> Callable[[], float]:
         """The device is kept busy while the host queues the work, so that the host's time does not count."""

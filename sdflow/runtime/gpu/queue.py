@@ -124,13 +124,16 @@ class Stream(Queue):
         return contextlib.nullcontext()
 
     def reserve(self, arena_bytes: int, zeros_bytes: int) -> None:
-        """Makes the scratch memory at least this large."""
-        if arena_bytes > self.arena_bytes or zeros_bytes > self.zeros_bytes:
-            arena_bytes, zeros_bytes = max(arena_bytes, self.arena_bytes), max(zeros_bytes, self.zeros_bytes)
-            self.drop_scratch()
+        """Replaces the scratch memory with some that is at least this large."""
+        arena_bytes, zeros_bytes = max(arena_bytes, self.arena_bytes), max(zeros_bytes, self.zeros_bytes)
+        self.drop_scratch()
+        arena = self.allocate(max(arena_bytes, 1))  # it may make room by taking every stream's scratch
+        try:
             self.zeros = self.zeroed(max(zeros_bytes, 1))
-            self.arena = self.allocate(max(arena_bytes, 1))
-            self.arena_bytes, self.zeros_bytes = arena_bytes, zeros_bytes
+        except BaseException:
+            self.release(arena)
+            raise
+        self.arena, self.arena_bytes, self.zeros_bytes = arena, arena_bytes, zeros_bytes
 
     def drop_scratch(self) -> None:
         for address in self.take_scratch():

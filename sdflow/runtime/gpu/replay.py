@@ -38,7 +38,8 @@ class Replay:
             elif recording.arena_bytes > _LARGEST_KEPT_ARENA or stream.is_capturing():
                 self._run_on_own_scratch(tensors)
             else:
-                stream.reserve(recording.arena_bytes, recording.zeros_bytes)
+                if recording.arena_bytes > stream.arena_bytes or recording.zeros_bytes > stream.zeros_bytes:
+                    stream.reserve(recording.arena_bytes, recording.zeros_bytes)
                 try:
                     self._run((*tensors, stream.arena, stream.zeros), self._is_long)
                 except BaseException:

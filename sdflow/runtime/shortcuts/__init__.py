@@ -55,7 +55,11 @@ class Shortcuts:
             _insert(self._native, key, native.packed(shortcut, args, kwargs))
             self.call = types.MethodType(module.call, (self._native, self._call_portably))
         else:
-            _insert(self._portable, portable.key(shortcut, args, kwargs), portable.Prepared(shortcut, call))
+            _insert(
+                self._portable,
+                portable.key(shortcut, args, kwargs),
+                portable.Prepared(shortcut, call, len(args) + len(kwargs)),
+            )
 
 
 def _insert(table: dict[Hashable, tuple[Any, ...]], key: Hashable, shortcut: object) -> None:

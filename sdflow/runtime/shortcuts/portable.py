@@ -6,6 +6,7 @@ Each step here counts against a kernel launch of a few microseconds, so all that
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from sdflow.runtime.arrays import span
 from sdflow.runtime.call import Call
+from sdflow.runtime.gpu.replay import Replay
 from sdflow.runtime.libraries import NUMPY, library_of, library_of_array, stream_handle
 from sdflow.runtime.shortcuts.shortcut import NEW, Shortcut, Slot
 
@@ -27,95 +29,119 @@ def key(shortcut: Shortcut, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
             _probes[type(value)] = library.probe
     if shortcut.stream is not None:
         _probes[type(values[shortcut.stream])] = lambda stream: (0, stream_handle(stream))
-    return _probed(values, kwargs)[0]
+    return (*kwargs, *(_probes.get(type(value), _probe_type)(value)[1] for value in values))
 
 
 def call(table: Mapping[Hashable, Sequence[Prepared]], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    values = (*args, *kwargs.values()) if kwargs else args
+    values = [*args, *kwargs.values()] if kwargs else [*args]
+    found: tuple[object, ...] = (*kwargs,) if kwargs else ()
+    addresses = []
     try:
-        found, addresses = _probed(values, kwargs)
+        for value in values:
+            address, layout = _probes.get(type(value), _probe_type)(value)
+            addresses.append(address)
+            found += (layout,)
     except RuntimeError:  # an array with no memory of its own, which the full call explains
         return NotImplemented
     for prepared in table.get(found, ()):
-        if prepared.applies(values):
+        if (prepared.is_unconditional or prepared.applies(values)) and prepared.is_current():
             return prepared.run(values, addresses)
     return NotImplemented
 
 
-def _probed(values: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Hashable, list[int]]:
-    parts: list[object] = [*kwargs]
-    addresses = []
-    for value in values:
-        probe = _probes.get(type(value))
-        address, layout = probe(value) if probe else (0, type(value))
-        addresses.append(address)
-        parts.append(layout)
-    return tuple(parts), addresses
+def _probe_type(value: Any) -> tuple[int, Any]:
+    return 0, type(value)
 
 
 class Prepared:
-    def __init__(self, shortcut: Shortcut, call: Call) -> None:
-        executable = shortcut.executable
-        named = list(enumerate(zip(executable.module.tensors, shortcut.slots, strict=True)))
-        given = [(at, slot) for at, (_, slot) in named if slot.source != NEW and not slot.scalar]
-        self.shortcut = shortcut
-        self.runner = executable.runner(call.stream)
+    """It numbers the objects of a call: the call's own values, then the extras, then the new arrays."""
+
+    def __init__(self, shortcut: Shortcut, call: Call, count: int) -> None:
+        executable, slots = (
+            shortcut.executable,
+            dict(zip(shortcut.executable.module.tensors, shortcut.slots, strict=True)),
+        )
+        new = [name for name, slot in slots.items() if slot.source == NEW]
+        first_new = count + len(shortcut.extras)
+        given = [slot for slot in shortcut.slots if slot.source != NEW and not slot.scalar]
+        self.shortcut, self.stream = shortcut, call.stream
+        self.is_unconditional = not (shortcut.pins or shortcut.free)
+        self.is_current = shortcut.is_current or _always
         self.context = call.ordering.context if call.ordering else contextlib.nullcontext
+        self.is_ready = call.ordering.readiness() if call.ordering else _always
         self.extra_addresses = [NUMPY.address(extra) for extra in shortcut.extras]
-        self.given = [(at, slot.source) for at, (_, slot) in named if slot.source != NEW]
-        self.new = [
-            (at, call.makers[name], library_of_array(call.homes[name]).address)
-            for at, (name, slot) in named
-            if slot.source == NEW
-        ]
+        self.makers = [(call.makers[name], library_of_array(call.homes[name]).address) for name in new]
+        self.sources = [first_new + new.index(name) if name in new else slot.source for name, slot in slots.items()]
+        self.in_slot_order = _picker(self.sources)
         self.numbers = [
-            (at, slot.dtype) for at, (name, slot) in named if slot.scalar or executable.takes_by_value(name)
+            (at, slot)
+            for at, (name, slot) in enumerate(slots.items())
+            if slot.scalar or executable.takes_by_value(name)
         ]
-        self.written = [at for at, slot in given if slot.written]
+        self.written = [slot.source for slot in given if slot.written]
         self.apart = [
-            (first, second, *_forbidden_distances(slot, other))
-            for first, slot in given
-            for second, other in given
-            if slot.written and first != second
+            (slot.source, other.source, *_forbidden_distances(slot, other))
+            for slot in given
+            for other in given
+            if slot.written and slot is not other
         ]
-        self.only = shortcut.finish.only("array")
-        if call.caller.library is not NUMPY and self.only is None:
-            self.only = shortcut.finish.only("scalar")
+        only = shortcut.finish.only("array")
+        only = shortcut.finish.only("scalar") if only is None and call.caller.library is not NUMPY else only
+        self.only = None if only is None else self.sources[only]
+        self.latest: tuple[Replay | None, Sequence[tuple[int, object]]] = None, ()
 
     def applies(self, values: Sequence[Any]) -> bool:
-        shortcut = self.shortcut
-        for position, pinned in shortcut.pins:
+        for position, pinned in self.shortcut.pins:
             given = values[position]
             if given is not pinned and not (isinstance(given, int | str | np.integer) and given == pinned):
                 return False
-        for _, source, low, high in shortcut.free:
-            if not low <= values[source] <= high:
-                return False
-        return shortcut.is_current is None or shortcut.is_current()
+        return all(low <= values[source] <= high for _, source, low, high in self.shortcut.free)
 
-    def run(self, values: tuple[Any, ...], addresses: list[int]) -> Any:
-        shortcut, symbols = self.shortcut, self.shortcut.symbols
-        if shortcut.extras:
-            values, addresses = values + shortcut.extras, addresses + self.extra_addresses
-        objects: list[Any] = [None] * len(shortcut.slots)
-        slots = objects[:]
-        for at, source in self.given:
-            objects[at], slots[at] = values[source], addresses[source]
+    def run(self, objects: list[Any], addresses: list[int]) -> Any:
+        if self.extra_addresses:
+            objects += self.shortcut.extras
+            addresses += self.extra_addresses
         for first, second, low, high in self.apart:
-            if low < slots[second] - slots[first] < high:
+            if low < addresses[second] - addresses[first] < high:
                 return NotImplemented
-        for at, dtype in self.numbers:
-            slots[at] = np.asarray(objects[at], dtype)
-        for at, make, address in self.new:
-            objects[at] = array = make()
-            slots[at] = address(array)
-        for at, source, _, _ in shortcut.free:
-            symbols = (*symbols[:at], values[source], *symbols[at + 1 :])
+        for make, address in self.makers:
+            array = make()
+            objects.append(array)
+            addresses.append(address(array))
+        replay, numbers = self.latest
+        for source, number in numbers:
+            if objects[source] is not number:
+                replay = None
+        if replay and self.is_ready():
+            replay(self.in_slot_order(addresses))
+        else:
+            self._run_in_turn(objects, addresses)
+        for source in self.written:
+            library_of_array(objects[source]).changed(objects[source])
+        return self.shortcut.finish(self.in_slot_order(objects)) if self.only is None else objects[self.only]
+
+    def _run_in_turn(self, objects: Sequence[Any], addresses: Sequence[int]) -> None:
+        """If this ends in a replay, the next call with the very same numbers goes straight to that."""
+        slots: list[Any] = [addresses[source] for source in self.sources]
+        symbols = list(self.shortcut.symbols)
+        for at, slot in self.numbers:
+            slots[at] = np.asarray(objects[slot.source], slot.dtype)
+        for at, source, _, _ in self.shortcut.free:
+            symbols[at] = objects[source]
         with self.context():
-            self.runner(slots, symbols)
-        for at in self.written:
-            library_of_array(objects[at]).changed(objects[at])
-        return shortcut.finish(objects) if self.only is None else objects[self.only]
+            replay = self.shortcut.executable.run_slots(self.stream, slots, tuple(symbols))
+        if replay and all(slot.scalar for _, slot in self.numbers):
+            varying = [slot.source for _, slot in self.numbers] + [symbol.source for symbol in self.shortcut.free]
+            self.latest = replay, [(source, objects[source]) for source in varying]
+
+
+def _always() -> bool:
+    return True
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """`itemgetter` gives a tuple only for two positions or more."""
+    return operator.itemgetter(*positions) if len(positions) > 1 else lambda items: [items[at] for at in positions]
 
 
 def _forbidden_distances(first: Slot, second: Slot) -> tuple[int, int]:

@@ -51,7 +51,7 @@ class Finish:
     results: Results
     picks: tuple[tuple[Result, int], ...]
 
-    def __call__(self, objects: list[Any]) -> Any:
+    def __call__(self, objects: Sequence[Any]) -> Any:
         return nested(self.results, iter([converted(result, objects[slot]) for result, slot in self.picks]))
 
     def only(self, kind: str) -> int | None:
