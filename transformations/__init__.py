@@ -50,7 +50,7 @@ from sdflow.transformations.maps import (
 from sdflow.transformations.offload import GpuOffload
 from sdflow.transformations.pipeline import fill_defaults, optimize
 from sdflow.transformations.recipe import Recipe, undo
-from sdflow.transformations.reductions import ExpandLibrary, ExpandReduce, LiftReduce, SplitReduction
+from sdflow.transformations.reductions import ExpandLibrary, ExpandReduce, LiftReduce, NarrowPositions, SplitReduction
 from sdflow.transformations.selecting import select, select_one
 
 __all__ = [
@@ -75,6 +75,7 @@ __all__ = [
     "LiftReduce",
     "LoopToMap",
     "MapToLoop",
+    "NarrowPositions",
     "OnePassMoments",
     "OnlineSoftmax",
     "OpenScope",

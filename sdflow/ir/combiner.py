@@ -8,7 +8,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from sdflow.ir.dtypes import INT64, DType, fields_of, kind_of, tuple_of
+from sdflow.ir.dtypes import INT32, INT64, DType, fields_of, kind_of, tuple_of
 from sdflow.ir.scalar import Op, Port, Scalar, const, op, pack, where
 
 _TO_IDENTITY: dict[str, Callable[[DType], object]] = {
@@ -72,6 +72,8 @@ class Combiner:
             known = {operation: plain(operation, self.dtype)} if operation in _TO_IDENTITY else {}
         elif members[0].names:
             known = {}
+        elif members[1:] == (INT32,):
+            known = {"argmax": argmax(members[0], INT32), "argmin": argmin(members[0], INT32)}
         else:
             known = {name: make(members[0]) for name, (kinds, make) in _TUPLES.items() if kind_of(members[0]) in kinds}
         same = (
@@ -124,27 +126,28 @@ def plain(operation: str, dtype: DType) -> Combiner:
     return Combiner(operation, combine, const(_TO_IDENTITY[operation](dtype), dtype))
 
 
-def _arg_extreme(name: str, beats: str, dtype: DType) -> Combiner:
-    a, b = _states(dtype, INT64)
+def _arg_extreme(name: str, beats: str, dtype: DType, position: DType) -> Combiner:
+    a, b = _states(dtype, position)
     value, best = b.field(0), a.field(0)
     better, tied = op(beats, value, best), op("equal", value, best)
     if kind_of(dtype) in "fc":
         better |= op("isnan", value) & ~op("isnan", best)
         tied |= op("isnan", value) & op("isnan", best)
     combine = where(better | (tied & (b.field(1) < a.field(1))), b, a)
-    identity = pack(const(_limit(dtype, highest=beats == "less"), dtype), np.iinfo(np.int64).max)
-    return Combiner(name, combine, identity, pack(Port("x", dtype), Port("index", INT64)), a.field(1))
+    identity = pack(const(_limit(dtype, highest=beats == "less"), dtype), const(np.iinfo(position).max, position))
+    lift = pack(Port("x", dtype), Port("index", INT64).astype(position))
+    return Combiner(name, combine, identity, lift, a.field(1).astype(INT64))
 
 
 @cache
-def argmax(dtype: DType) -> Combiner:
+def argmax(dtype: DType, position: DType = INT64) -> Combiner:
     """The state is (value, index). NaN wins, and then the first index."""
-    return _arg_extreme("argmax", "greater", dtype)
+    return _arg_extreme("argmax", "greater", dtype, position)
 
 
 @cache
-def argmin(dtype: DType) -> Combiner:
-    return _arg_extreme("argmin", "less", dtype)
+def argmin(dtype: DType, position: DType = INT64) -> Combiner:
+    return _arg_extreme("argmin", "less", dtype, position)
 
 
 @cache

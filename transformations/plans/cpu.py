@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from sdflow.analysis import facts_inside
 from sdflow.ir import Device, Graph, Map, Schedule, maps_below
+from sdflow.symbolic import less
+from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
 from sdflow.transformations.checks import together
 from sdflow.transformations.maps import CollapseMaps, FissionMap, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
@@ -24,10 +27,14 @@ from sdflow.transformations.plans.cpu_cost import (
 )
 from sdflow.transformations.plans.cpu_layout import Layout, is_balanced
 from sdflow.transformations.plans.shape import Shape, shape_of
+from sdflow.transformations.statements import attempt
 
 # In the units of cpu_cost: sharing out less than this takes longer than it saves.
 _WORTH_THREADS = 50_000
 _HEAVY_BODY = 24
+_LONG_ROW_BYTES = 4096
+
+Threads = Literal["none", "outer", "inner"]
 
 
 @dataclass(frozen=True)
@@ -40,13 +47,15 @@ class CpuPlan:
     columns    with lanes outside a sweep: how many of their values go through the sweep together, row by row.
                With 0, each vector goes through the whole body by itself
     rows       how many rows are combined in registers before a column's total in memory is updated
+    one_pass   whether to merge the sweeps of a variance or a softmax, at the price of more arithmetic
     """
 
-    threads: Literal["none", "outer", "inner"] = "none"
+    threads: Threads = "none"
     lanes: str | None = None
     registers: int = 1
     columns: int = 0
     rows: int = 8
+    one_pass: bool = False
 
 
 def plan_cpu(graph: Graph, device: Device, plans: Mapping[int, Any] | None = None) -> None:
@@ -77,10 +86,11 @@ def candidates(node: Map, device: Device) -> list[CpuPlan]:
     shape, best = shape_of(node), choose(node, device)
     plans = [
         best,
-        *(replace(best, threads=threads) for threads in ("none", "outer", "inner")[: 2 + bool(shape.sweeps)]),
+        *(replace(best, threads=threads) for threads in get_args(Threads)[: 2 + bool(shape.sweeps)]),
     ]
     plans += [replace(best, registers=registers) for registers in (1, 2, 4, 8)]
     plans += [_plan_with(shape, device, lanes) for lanes in (*Costs(shape, device).lane_axes()[:2], None)]
+    plans += [replace(best, one_pass=False)]
     if best.columns:
         plans += [replace(best, rows=rows) for rows in (2, 4, 16)]
         plans += [replace(best, columns=columns) for columns in (0, best.columns // 4)]
@@ -93,13 +103,29 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
     reduces = any(part.map.uses.updates for part in shape.walk())
     whole_body = lanes is not None and bool(shape.sweeps) and not columns
     registers = 1 if whole_body else (4 if reduces else 2) // (2 if heavy else 1)
-    return CpuPlan(_threads(shape, device, lanes, columns), lanes, registers, columns)
+    return CpuPlan(
+        _threads(shape, device, lanes, columns),
+        lanes,
+        registers,
+        columns,
+        one_pass=_rereads_memory(shape, device, lanes),
+    )
+
+
+def _rereads_memory(shape: Shape, device: Device, lanes: str | None) -> bool:
+    """Whether what one sweep reads is too much for the next to find it in the cache. Doubles would gain nothing."""
+    main, facts = shape.main_stream, facts_inside(shape.map)
+    if len(shape.sweeps) < 2 or main is None or main.itemsize > 4:
+        return False
+    axes = [axis for sweep in shape.sweeps for axis in sweep.map.params]
+    row_bytes = main.bytes // max(shape.trips, 1) * (shape.sizes[lanes] if lanes else 1)
+    return row_bytes > 4 * device.cpu_l2_bytes and all(facts.proves(less(0, axis.length)) for axis in axes)
 
 
 def _columns(shape: Shape, device: Device, lanes: str) -> int:
     """Long sweeps across contiguous lanes have to go row by row, or else each vector would stride through memory."""
     main, sweeps = shape.main_stream, shape.sweeps
-    plain = shape.map.body.structured and not any(sweep.sweeps or sweep.map.tensors for sweep in sweeps)
+    plain = shape.map.body.structured and not any(sweep.sweeps for sweep in sweeps)
     if not sweeps or not plain or main is None or main.strides.get(lanes) != 1 or shape.map.bindings:
         return 0
     if sum(sweep.trips for sweep in sweeps) <= SHORT_SWEEP and shape.sizes[lanes] >= lane_count(shape.map, device):
@@ -110,7 +136,7 @@ def _columns(shape: Shape, device: Device, lanes: str) -> int:
     return max(device.cpu_l1_bytes // 2 // max(state, 1) // LINE_BYTES * LINE_BYTES, LINE_BYTES)
 
 
-def _threads(shape: Shape, device: Device, lanes: str | None, columns: int) -> Literal["none", "outer", "inner"]:
+def _threads(shape: Shape, device: Device, lanes: str | None, columns: int) -> Threads:
     costs = Costs(shape, device)
     work = (costs.across(lanes) if lanes else costs.inside()) + traffic(shape)
     if device.cpu_threads < 2 or work < _WORTH_THREADS or _scatters_widely(shape):
@@ -136,6 +162,8 @@ def _scatters_widely(shape: Shape) -> bool:
 def apply_plan(graph: Graph, node: Map, plan: CpuPlan) -> None:
     """Carry a plan out with the public transformations. If one refuses, the graph is as it was."""
     with together(graph):
+        for step in (OnePassMoments(), OnlineSoftmax()) if plan.one_pass else ():
+            attempt(step, graph, node)
         _apply(graph, node, plan)
 
 
@@ -168,7 +196,7 @@ def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
     elif row := _reduced_row(shape, run):
         layout.vectorize_in_rows(row, lanes, plan.registers, plan.rows, threads)
     else:
-        layout.vectorize(lanes, plan.registers, threads, heavy=bool(shape.sweeps))
+        layout.vectorize(lanes, plan.registers, threads, heavy=bool(shape.sweeps), align=_large_output(shape, run))
     for part in list(shape.walk())[1:]:
         SetSchedule(Schedule.UNROLLED if is_short(part) else Schedule.SEQUENTIAL).apply(graph, part.map)
 
@@ -179,6 +207,16 @@ def _transposed_partner(shape: Shape, run: tuple[str, ...], device: Device) -> s
         stride = abs(stream.strides.get(run[-1]) or 0) * stream.itemsize
         if stride >= LINE_BYTES and stream.bytes > device.cpu_l1_bytes:
             return next((name for name in shape.axes if name not in run and stream.strides.get(name) in (1, -1)), None)
+    return None
+
+
+def _large_output(shape: Shape, run: tuple[str, ...]) -> str | None:
+    """A tensor of our own that long rows of vectors fill. Its stores are fastest when each fills a line."""
+    graph, length = shape.map.graph, math.prod(shape.sizes[name] for name in run)
+    for stream in shape.own_streams:
+        fills = stream.written and not stream.updated and stream.strides.get(run[-1]) == 1
+        if graph and fills and stream.tensor not in graph.arguments and length * stream.itemsize >= _LONG_ROW_BYTES:
+            return stream.tensor if shape.map.owner_of(stream.tensor) is graph else None
     return None
 
 

@@ -9,16 +9,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sdflow.analysis.widths import lane_bytes
 from sdflow.ir import (
     Assign,
     Branch,
-    Cast,
     Device,
-    DType,
     Element,
     Index,
     LibraryNode,
-    Load,
     Loop,
     Map,
     Nest,
@@ -27,7 +25,6 @@ from sdflow.ir import (
     Transition,
     cached_on_contents,
 )
-from sdflow.ir.dtypes import fields_of, is_half, real_part
 from sdflow.symbolic import Expr
 from sdflow.transformations.estimates import arithmetic
 from sdflow.transformations.plans.shape import Estimates, Shape, Stream
@@ -45,20 +42,7 @@ def assignments(element: Element) -> Iterator[Assign]:
 
 
 def lane_count(node: Map, device: Device) -> int:
-    """How many lanes a register has for the widest type that varies in the map."""
-
-    def width(dtype: DType) -> int:
-        members = fields_of(dtype)
-        return max(map(width, members)) if members else 4 if is_half(dtype) else real_part(dtype).itemsize
-
-    widest = 1
-    for step in assignments(node):
-        arrays = [
-            part for part in step.value.walk() if isinstance(part, Index) or (isinstance(part, Load) and part.indices)
-        ]
-        casts = [part for part in step.value.walk() if isinstance(part, Cast)]
-        widest = max(widest, *(width(part.dtype) for part in (step.value, *arrays, *casts)))
-    return max(device.vector_bytes // widest, 2)
+    return max(device.vector_bytes // lane_bytes(node), 2)
 
 
 @cached_on_contents
@@ -88,7 +72,8 @@ def lanes_keep_step(node: Map, name: str) -> bool:
         node.derived
         or any(isinstance(element, Raise | LibraryNode) for element in inside)
         or any(tensor.shape for tensor in own.values())
-        or any(part.symbols & {name, *bound} for part in (*(axis.range for axis in axes), *tests))
+        or any(axis.range.symbols & {name, *bound} for axis in axes)
+        or any(test.symbols & {name, *bound} for test in tests)
         or any(load.tensor in own for test in tests for load in test.loads)
     )
 
@@ -111,7 +96,7 @@ def index_values(node: Map) -> list[Expr]:
 
 def run_along(shape: Shape, name: str) -> tuple[str, ...]:
     """The parameters that memory lets one walk as a single axis, the last of which is `name`."""
-    run = (name,)
+    run: tuple[str, ...] = (name,)
     if any(inner.bindings or inner.body.uses.assigned for inner in shape.map.all(Map)):
         return run
     offsets = [stream.offset for stream in shape.streams] + index_values(shape.map)

@@ -63,9 +63,11 @@ class Layout:
             self._schedule(inner, Schedule.SEQUENTIAL)
         self._schedule(self.node, Schedule.CPU_THREAD if threads and names else Schedule.SEQUENTIAL)
 
-    def vectorize(self, lanes: int, registers: int, threads: bool, *, heavy: bool = False) -> None:
+    def vectorize(
+        self, lanes: int, registers: int, threads: bool, *, heavy: bool = False, align: str | None = None
+    ) -> None:
         """map ...: map chunk: map lane [vector]"""
-        self._split_off_lanes(self._chunk(lanes, registers, whole_up_to=1 if heavy else registers))
+        self._split_off_lanes(self._chunk(lanes, registers, whole_up_to=1 if heavy else registers), align)
         self.share(threads, heavy=heavy or self.sizes[self.names[-1]] == 1 < len(self.names))
 
     def vectorize_flat(self, most_lanes: int, threads: bool) -> None:
@@ -100,12 +102,14 @@ class Layout:
             return lanes * registers
         return max(extent or math.ceil(length / lanes) * lanes, 1)
 
-    def _split_off_lanes(self, count: int) -> None:
-        self._schedule(self._split(self.names[-1], count).node, Schedule.VECTOR)
+    def _split_off_lanes(self, count: int, align: str | None = None) -> None:
+        if align and SplitMap(size=count, align=align).check(self.graph, self.node):
+            align = None
+        self._schedule(self._split(self.names[-1], count, align).node, Schedule.VECTOR)
 
-    def _split(self, name: str, size: int) -> Layout:
+    def _split(self, name: str, size: int, align: str | None = None) -> Layout:
         at = self.names.index(name)
-        inner = SplitMap(name, size).apply(self.graph, self.node).inner
+        inner = SplitMap(name, size, align=align).apply(self.graph, self.node).inner
         self.sizes[self.names[at]] = math.ceil(self.sizes[name] / size)
         return Layout(self.graph, inner, {inner.params[0].name: min(size, self.sizes[name])})
 

@@ -2,6 +2,7 @@
 
 from sdflow.transformations.reductions.expand import ExpandLibrary, ExpandReduce
 from sdflow.transformations.reductions.lift import LiftReduce
+from sdflow.transformations.reductions.narrow import NarrowPositions
 from sdflow.transformations.reductions.split import SplitReduction
 
-__all__ = ["ExpandLibrary", "ExpandReduce", "LiftReduce", "SplitReduction"]
+__all__ = ["ExpandLibrary", "ExpandReduce", "LiftReduce", "NarrowPositions", "SplitReduction"]

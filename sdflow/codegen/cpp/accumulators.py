@@ -9,8 +9,8 @@ from functools import cache
 
 from sdflow.analysis import facts_at
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
-from sdflow.codegen.cpp.loops import registers
 from sdflow.codegen.cpp.place import Place, Sink
+from sdflow.codegen.cpp.registers import Holding, registers
 from sdflow.codegen.cpp.sinks import Accumulator, Direct, assign, compensated_sum, folded, identity_of
 from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, address_of, vector_type
 from sdflow.codegen.indices import guards, resolved
@@ -171,6 +171,7 @@ def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct) ->
     if moving and not (
         lanes
         and lanes.groups
+        and not lanes.skips
         and lanes.map is not path[0]
         and not lanes.axis.range.symbols & changing
         and all(_depends_on_lane_alone(name, path, lanes) for name in moving)
@@ -267,7 +268,7 @@ def _empty(printer: Printer, accumulator: Accumulator, sink: Direct, path: Seque
     elif accumulator.apart:
         assert isinstance(sink.target, Address)
         sink = replace(sink, target=replace(sink.target, offset=resolved(sink.target.offset, _derivations(path))))
-        for register in registers(printer, lanes, _steady_limits(lanes, path), apart=True):
+        for register in registers(printer, lanes, _steady_limits(lanes, path), Holding.OWN_TARGETS):
             sink.add(register, finished(accumulator.part(register.group)))
     else:
         vectors = VectorPrinter.of(printer, lanes)

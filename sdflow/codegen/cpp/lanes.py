@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import facts_at, schedule_of
+from sdflow.analysis.widths import lane_bytes
 from sdflow.codegen.indices import derivations_in, limit_on, resolved, resolved_guards
 from sdflow.codegen.printing import distinct_nodes
 from sdflow.ir import (
@@ -15,7 +16,6 @@ from sdflow.ir import (
     Branch,
     Call,
     Derivation,
-    DType,
     Element,
     Index,
     Load,
@@ -31,8 +31,7 @@ from sdflow.ir import (
     Statement,
     cached_on_graph,
 )
-from sdflow.ir.dtypes import fields_of, is_half, real_part
-from sdflow.symbolic import ZERO, Condition, Expr, minimum, sym
+from sdflow.symbolic import ZERO, Condition, Expr, sym
 
 _MOST_GROUPS = 16
 COMPLEX_OPERATIONS = frozenset(
@@ -46,6 +45,7 @@ class Lanes:
 
     groups     None if the extent is unknown or long, so that a loop takes one register after another
     limits     the guards that cut off the last lanes, each with the number of iterations that it lets through
+    skips      likewise those that cut off the first lanes, each with the number of iterations that it skips
     variables  the scalars that the map owns: each is a vector
     bound      the bound symbols that differ between lanes: each is an array
     """
@@ -55,17 +55,13 @@ class Lanes:
     groups: int | None = None
     lane_bytes: int = 1
     limits: tuple[tuple[Condition, Expr], ...] = ()
+    skips: tuple[tuple[Condition, Expr], ...] = ()
     variables: frozenset[str] = frozenset()
     bound: frozenset[str] = frozenset()
 
     @property
     def axis(self) -> Axis:
         return self.map.params[-1]
-
-    @property
-    def count(self) -> Expr:
-        """The number of iterations that are not skipped."""
-        return minimum(self.axis.length, *(limit for _, limit in self.limits))
 
     def derivations(self, scope: Element) -> Sequence[Derivation]:
         """Those that are defined in a scope and that may depend on the lane."""
@@ -102,10 +98,10 @@ def lanes_of(map_: Map) -> Lanes | None:
     if any(tensor.shape for tensor in tensors) or not all(body.structured for body in map_.all(StateGraph)):
         return None
     lanes = _with_bound(Lanes(map_, variables=frozenset(tensor.name for tensor in tensors)))
-    limits = _limits(lanes)
-    if limits is None or not all(_keeps_step(lanes, statement, scope) for statement, scope in statements_in(map_)):
+    guarded = _with_guards(lanes)
+    if guarded is None or not all(_keeps_step(lanes, statement, scope) for statement, scope in statements_in(map_)):
         return None
-    return _sized(replace(lanes, limits=limits), map_.graph.device.vector_bytes)
+    return _sized(guarded, map_.graph.device.vector_bytes)
 
 
 def statements_in(scope: Nest, body: StateGraph | None = None) -> Iterator[tuple[Statement, Nest]]:
@@ -134,20 +130,24 @@ def _with_bound(lanes: Lanes) -> Lanes:
         lanes = replace(lanes, bound=bound)
 
 
-def _limits(lanes: Lanes) -> tuple[tuple[Condition, Expr], ...] | None:
-    """None if a guard or a search does anything to the lanes but cut off the last ones."""
-    map_, axis, limits = lanes.map, lanes.axis, []
+def _with_guards(lanes: Lanes) -> Lanes | None:
+    """None if a guard or a search does anything to the lanes but cut off the first or the last ones."""
+    map_, axis = lanes.map, lanes.axis
     searches = [derivation for derivation in map_.derived if isinstance(derivation, Search)]
     if any(lanes.slope(sym(name), map_) != 0 for search in searches for name in search.symbols):
         return None
     defined = {name for name in map_.indices if name not in (param.name for param in map_.params)}
     for guard, in_params in resolved_guards(map_.derived):
         if axis.name in in_params.symbols:
-            limit = limit_on(axis.name, in_params.substitute({axis.name: axis.range.at(axis.index)}))
-            if limit is None or limit.symbols & defined:
+            by_position = in_params.substitute({axis.name: axis.range.at(axis.index)})
+            limit, skip = limit_on(axis.name, by_position), limit_on(axis.name, by_position.negated())
+            if limit is not None and not limit.symbols & defined:
+                lanes = replace(lanes, limits=(*lanes.limits, (guard, limit)))
+            elif skip is not None and not skip.symbols & defined:
+                lanes = replace(lanes, skips=(*lanes.skips, (guard, skip)))
+            else:
                 return None
-            limits.append((guard, limit))
-    return tuple(limits)
+    return lanes
 
 
 def _keeps_step(lanes: Lanes, statement: Statement, scope: Nest) -> bool:
@@ -173,20 +173,12 @@ def _has_vector_form(node: Scalar) -> bool:
 
 def _sized(lanes: Lanes, register_bytes: int) -> Lanes | None:
     """The widest type that the lanes compute with decides how many of them a register holds."""
-    assignments = [(step, scope) for step, scope in statements_in(lanes.map) if isinstance(step, Assign)]
-    nodes = [node for step, scope in assignments for node in (step.value, *lanes.varying_nodes(step.value, scope))]
-    lane_bytes = max((_computed_bytes(node.dtype) for node in nodes), default=1)
+    widest = lane_bytes(lanes.map)
     facts = facts_at(lanes.map)
     extent = facts.simplify(lanes.axis.length).constant
     if extent is not None and extent < 2:
         return None
-    width = max(register_bytes // lane_bytes, 2)
+    width = max(register_bytes // widest, 2)
     width = min(width, 1 << (extent - 1).bit_length()) if extent else width
     groups = -(-extent // width) if extent and extent <= _MOST_GROUPS * width else None
-    return replace(lanes, width=width, groups=groups, lane_bytes=lane_bytes)
-
-
-def _computed_bytes(dtype: DType) -> int:
-    if members := fields_of(dtype):
-        return max(map(_computed_bytes, members))
-    return 4 if is_half(dtype) else real_part(dtype).itemsize
+    return replace(lanes, width=width, groups=groups, lane_bytes=widest)

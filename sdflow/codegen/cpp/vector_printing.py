@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from sdflow.analysis.widths import short_index
 from sdflow.codegen.cpp.lanes import Lanes
 from sdflow.codegen.indices import resolved
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import ARITHMETIC, COMPARISONS, Code, Tightness, call, ctype, infix, packed, prefix
 from sdflow.ir import Cast, Const, DType, Field, Index, Load, Op, Pack, Scalar
-from sdflow.ir.dtypes import BOOL, FLOAT32, INT64, fields_of, is_half, real_part
+from sdflow.ir.dtypes import BOOL, FLOAT32, INT32, INT64, fields_of, is_half, real_part
 from sdflow.symbolic import Expr
 
 _LONGEST_PERMUTED_STRIDE = 16
@@ -133,13 +134,14 @@ class VectorPrinter(Printer):
 
     def node(self, node: Scalar, operands: Sequence[Code]) -> Code:
         if self.lanes.is_varying_leaf(node, self.scope):
-            return self._load(node) if isinstance(node, Load) else self._count_up(node)
+            return self._count_up(node.value, INT64) if isinstance(node, Index) else self._load(node)
         if isinstance(node, Field) or not any(operand.is_vector for operand in operands):
             return super().node(node, operands)
         if isinstance(node, Pack):
             return self._packed(node.dtype, [self._spread(operand) for operand in operands])
         if isinstance(node, Cast):
-            return self._cast(operands[0], node.dtype)
+            index = short_index(node, self.facts)
+            return self._cast(operands[0] if index is None else self._count_up(index, INT32), node.dtype)
         assert isinstance(node, Op)
         return self._operation(node.name, node.dtype, operands)
 
@@ -167,14 +169,13 @@ class VectorPrinter(Printer):
 
         return value if value.is_vector else self._memberwise(splat, value)
 
-    def _count_up(self, node: Scalar) -> Code:
-        assert isinstance(node, Index)
-        slope = self.lanes.slope(node.value, self.scope)
+    def _count_up(self, index: Expr, dtype: DType) -> Code:
+        slope = self.lanes.slope(index, self.scope)
         if slope is None:
-            return self._collect(INT64, lambda lane: lane.scalar(node), self.active)
-        steps = Code(f"sd::iota<int64_t, {self.lanes.width}>()", INT64, is_vector=True)
-        steps = steps if slope == 1 else infix(steps, "*", self.index(slope), INT64)
-        return infix(steps, "+", self.index(node.value), INT64)
+            return self._collect(dtype, lambda lane: call(ctype(dtype), dtype, lane.index(index)), self.active)
+        steps = Code(f"sd::iota<{ctype(dtype)}, {self.lanes.width}>()", dtype, is_vector=True)
+        steps = steps if slope == 1 else infix(steps, "*", self.index(slope), dtype)
+        return infix(steps, "+", self.index(index), dtype)
 
     def _cast(self, value: Code, dtype: DType) -> Code:
         if value.dtype.kind == "c":
@@ -207,7 +208,11 @@ class VectorPrinter(Printer):
             self.context.headers.update(("vector_math.h", *["complex.h"] * (main.kind == "c")))
         elif name not in _EXACT.get(main.kind, ()):
             kept = tuple(self.named(operand) for operand in operands)
-            return self._collect(dtype, lambda lane: lane.scalar(Op(name, kept)), str(self.lanes.width))
+            return self._collect(
+                dtype,
+                lambda lane: lane.node(Op(name, kept), [lane.node(code, ()) for code in kept]),
+                str(self.lanes.width),
+            )
         return call(f"sd::{name}", dtype, *map(self._spread, operands))
 
     def masked(self, value: Code, otherwise: Scalar) -> Code:
@@ -228,8 +233,7 @@ class VectorPrinter(Printer):
     def _collect(self, dtype: DType, value: Callable[[LanePrinter], Code], count: str | None) -> Code:
         lane, name = self._lane_printer(), self.context.names.fresh("collected")
         head = f"const auto {name} = sd::collect<{self.lanes.width}>([&](int64_t {lane.lane}) SD_LAMBDA"
-        with self.out.block(head, f", {count});" if count else ");"):
-            self.out.line(f"return {value(lane)};")
+        self.out.define(name, f"{head} {{ return {value(lane)}; }}{f', {count}' if count else ''});")
         return Code(name, dtype, is_vector=True)
 
     @contextmanager
@@ -248,7 +252,8 @@ class VectorPrinter(Printer):
         slope = self.lanes.slope(address.offset, self.scope)
         return slope if slope is None else self.facts.simplify(slope * address.pitch)
 
-    def _load(self, element: Load) -> Code:
+    def _load(self, element: Scalar) -> Code:
+        assert isinstance(element, Load)
         if element.tensor in self.lanes.variables:
             return replace(self.element(element), is_vector=True)
         return self.load(address_of(self, element))
@@ -267,10 +272,11 @@ class VectorPrinter(Printer):
             return Code(f"sd::load_strided<{width}, {step}>(&{address.code(self)})", dtype, is_vector=True)
         return self._collect(dtype, address.code, self.active)
 
-    def store(self, address: Address, value: Code) -> None:
+    def store(self, address: Address, value: Code, *, streamed: bool = False) -> None:
         stride = self.stride(address)
         if stride == 1 and not address.dtype.names:
-            self.out.line(f"sd::store(&{address.code(self)}, {value}{f', {self.active}' if self.active else ''});")
+            function = "stream" if streamed and not self.active else "store"
+            self.out.line(f"sd::{function}(&{address.code(self)}, {value}{f', {self.active}' if self.active else ''});")
             return
         value = self.named(value)
         with self.each_lane() as lane:

@@ -6,14 +6,16 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from sdflow.analysis import facts_at, schedule_of
+from sdflow.analysis import enclosing_maps, facts_at, schedule_of
 from sdflow.codegen.cpp import memory
 from sdflow.codegen.cpp.accumulators import accumulating, blocking, in_blocks, sink_of
 from sdflow.codegen.cpp.calls import call_routine
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
-from sdflow.codegen.cpp.loops import clamped, declare_cursors, derived_indices, loop, registers
+from sdflow.codegen.cpp.loops import clamped, declare_cursors, derived_indices, loop
 from sdflow.codegen.cpp.place import Place
+from sdflow.codegen.cpp.registers import Holding, registers
 from sdflow.codegen.cpp.sinks import Accumulator, assign
+from sdflow.codegen.cpp.streaming import is_streamed, streamed_stores
 from sdflow.codegen.cpp.threads import can_fail, parallel_region
 from sdflow.codegen.cpp.vector_printing import VectorPrinter, address_of
 from sdflow.codegen.printing import Printer
@@ -129,7 +131,7 @@ def _assign(at: Place, step: Assign) -> None:
     elif step.target.name in printer.lanes.variables:
         assign(printer, printer.scalar(step.element), step.value)
     else:
-        printer.store(address_of(printer, step.element), printer.vector(step.value))
+        printer.store(address_of(printer, step.element), printer.vector(step.value), streamed=is_streamed(step))
 
 
 def _bind(at: Place, binding: Binding) -> None:
@@ -214,11 +216,13 @@ def _map(at: Place, map_: Map) -> None:
     if schedule == Schedule.MPI_RANK:
         raise Unsupported("Maps over MPI ranks have no code here.", map_.nearest_location, "Give it another schedule.")
     with ExitStack() as blocks:
-        pragma = None
+        pragma, outermost = None, [map_, *enclosing_maps(map_)][-1]
         if any(isinstance(derivation, Search) for derivation in map_.derived):
             blocks.enter_context(at.out.block())
         if schedule == Schedule.CPU_THREAD and map_.params and at.escape is None:
             at, pragma = blocks.enter_context(parallel_region(at, map_))
+        if (pragma or outermost is map_) and streamed_stores(outermost):
+            blocks.callback(at.out.line, "sd::finish_streams();")
         at = memory.with_shared_buffers(at, map_) if map_.params else at
         at = blocks.enter_context(accumulating(at, map_))
         declare_cursors(at.printer, map_)
@@ -266,11 +270,14 @@ def _shared_loops(at: Place, map_: Map, pragma: str) -> None:
 
 def _vector_loops(at: Place, lanes: Lanes) -> None:
     held = [sink for sink in at.sinks.values() if isinstance(sink, Accumulator) and sink.lanes == lanes]
+    holding = (
+        Holding.OWN_TARGETS if any(sink.apart for sink in held) else Holding.ONE_TARGET if held else Holding.NOTHING
+    )
     with ExitStack() as blocks:
         printer = _nested_loops(blocks, at.printer, lanes.map.params[:-1])
         limits = [limit for _, limit in lanes.limits]
-        for register in registers(printer, lanes, limits, apart=any(sink.apart for sink in held)):
-            _iteration(at.using(register), lanes.map, [guard for guard, _ in lanes.limits])
+        for register in registers(printer, lanes, limits, holding):
+            _iteration(at.using(register), lanes.map, [guard for guard, _ in lanes.limits + lanes.skips])
 
 
 def _iteration(at: Place, map_: Map, settled: Collection[Condition]) -> None:

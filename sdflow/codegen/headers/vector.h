@@ -28,6 +28,17 @@ template <int B> using int_of = choose<B == 1, int8_t, choose<B == 2, int16_t, c
 template <int B> using uint_of = choose<B == 1, uint8_t, choose<B == 2, uint16_t, choose<B == 4, uint32_t, uint64_t>>>;
 template <class T, int N> constexpr bool fills_register = sizeof(T) * N >= 16 && sizeof(T) * N <= SD_WIDEST;
 
+// Integers change size by halves and doubles, since g++ makes any longer step one lane at a time.
+template <class To, class T, int N> SD_INLINE raw<To, N> resized(raw<T, N> a) {
+    if constexpr (is_float<To> || is_float<T> || (sizeof(To) <= 2 * sizeof(T) && sizeof(T) <= 2 * sizeof(To))) {
+        return __builtin_convertvector(a, raw<To, N>);
+    } else {
+        constexpr int bytes = sizeof(To) > sizeof(T) ? 2 * sizeof(T) : sizeof(T) / 2;
+        using Step = choose<is_signed<T>, int_of<bytes>, uint_of<bytes>>;
+        return resized<To, Step, N>(__builtin_convertvector(a, raw<Step, N>));
+    }
+}
+
 // A vector of bools. Each lane has B bytes, all ones or all zeros, as a comparison of B-byte values leaves it.
 template <int B, int N> struct mask {
     raw<int_of<B>, N> v;
@@ -35,7 +46,7 @@ template <int B, int N> struct mask {
     mask() = default;
     SD_INLINE explicit mask(raw<int_of<B>, N> bits) : v(bits) {}
     SD_INLINE mask(bool all) : v(raw<int_of<B>, N>{} - int_of<B>(all)) {}
-    template <int C> SD_INLINE mask(mask<C, N> other) : v(__builtin_convertvector(other.v, raw<int_of<B>, N>)) {}
+    template <int C> SD_INLINE mask(mask<C, N> other) : v(resized<int_of<B>, int_of<C>, N>(other.v)) {}
     SD_INLINE bool operator[](int lane) const { return v[lane]; }
     SD_INLINE void set(int lane, bool value) { v[lane] = -value; }
     SD_INLINE mask operator!() const { return mask(~v); }
@@ -153,7 +164,7 @@ SD_MASK bool any(mask<B, N> a) {
 // ---- Conversions ----
 
 template <class To, class T, int N> SD_INLINE vec<To, N> convert(vec<T, N> a) {
-    return vec<To, N>(__builtin_convertvector(a.v, raw<To, N>));
+    return vec<To, N>(resized<To, T, N>(a.v));
 }
 
 template <int N> SD_INLINE vec<float, N> widen(vec<bfloat16, N> a) { return reinterpret<float>(convert<uint32_t>(a) << 16); }
@@ -217,6 +228,25 @@ template <int N, class T> SD_INLINE vec<T, N> load(const T* from) {
 }
 
 SD_VEC void store(T* to, vec<T, N> a) { __builtin_memcpy(to, &a.v, sizeof a); }
+
+// A store that goes past the caches. Other threads see it only after finish_streams.
+SD_VEC void stream(T* to, vec<T, N> a) {
+#ifdef __AVX__
+    if constexpr (fills_register<T, N>) {
+        if (SD_LIKELY(reinterpret_cast<uint64_t>(to) % sizeof a == 0)) {
+            asm("vmovntps %1, %0" : "=m"(*reinterpret_cast<raw<T, N>*>(to)) : "v"(a.v));
+            return;
+        }
+    }
+#endif
+    store(to, a);
+}
+
+SD_INLINE void finish_streams() {
+#ifdef __AVX__
+    asm volatile("sfence" ::: "memory");
+#endif
+}
 
 #ifdef SD_AVX512
 template <class T, int N> SD_INLINE uint64_t first_bytes(int count) { return __builtin_ia32_bzhi_di(~0ull, min(count, N) * sizeof(T)); }

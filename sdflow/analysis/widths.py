@@ -1,0 +1,47 @@
+"""How wide the values are that a map computes with, and so how many of its iterations a CPU register holds."""
+
+from __future__ import annotations
+
+from sdflow.analysis.context import facts_at
+from sdflow.ir import Assign, Cast, DType, Index, Load, Map, Scalar, State, declared_names, node_of
+from sdflow.ir.dtypes import INT32, INT64, fields_of, is_half, real_part
+from sdflow.symbolic import Expr
+from sdflow.symbolic.facts import Facts
+
+
+def lane_bytes(scope: Map) -> int:
+    """The size of the widest value that differs between iterations. Halves are computed as floats."""
+    own, widest = declared_names(scope), 1
+    for step in (step for state in scope.all(State) for step in state.steps() if isinstance(step, Assign)):
+        value = step.value
+        if isinstance(value, Cast) and (value.operand.dtype, value.dtype) == (INT32, INT64) and step.target.indices:
+            value = value.operand  # It is wide only on its way to memory.
+        widest = max(widest, _bytes(value.dtype), _widest_varying(value, own, facts_at(node_of(step))))
+    return widest
+
+
+def short_index(node: Scalar, facts: Facts) -> Expr | None:
+    """The index that a node casts, if the cast needs no more of it than an int32 holds."""
+    if not (isinstance(node, Cast) and isinstance(node.operand, Index)) or _bytes(node.dtype) > 4:
+        return None
+    low, high = (0, 0) if node.dtype.kind in "iu" else facts.bounds(node.operand.value)
+    return node.operand.value if low is not None and high is not None and low >= -(2**31) and high < 2**31 else None
+
+
+def _widest_varying(tree: Scalar, own: frozenset[str], facts: Facts) -> int:
+    widths: dict[int, int] = {}
+    for node in reversed(list(tree.walk())):
+        if isinstance(node, Load | Index):
+            varies = not own.isdisjoint(node.symbols) or (isinstance(node, Load) and node.tensor in own)
+            below = int(varies)
+        else:
+            below = max((widths[id(operand)] for operand in node.operands), default=0)
+            below = INT32.itemsize if below and short_index(node, facts) is not None else below
+        widths[id(node)] = below and max(below, _bytes(node.dtype))
+    return widths[id(tree)]
+
+
+def _bytes(dtype: DType) -> int:
+    if members := fields_of(dtype):
+        return max(map(_bytes, members))
+    return 4 if is_half(dtype) else real_part(dtype).itemsize
