@@ -8,7 +8,7 @@ import torch
 
 from sdflow.runtime.tolerance import tolerance
 
-CALLS = 9
+CALLS, WARM_UPS = 9, 4
 FLUSH_BYTES = 256 << 20
 
 _READ = r"""
@@ -40,7 +40,7 @@ class Timer:
 
     def times(self, calls):
         """Microseconds and the number of device operations, for each of a dict of calls."""
-        for call in calls.values():
+        for call in WARM_UPS * list(calls.values()):
             call()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             for call in calls.values():

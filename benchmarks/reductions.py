@@ -11,8 +11,6 @@ import numpy as np
 
 import sdflow
 
-SMALLEST, LARGEST = 64 << 20, 1 << 30
-
 
 @dataclass(frozen=True)
 class Case:
@@ -40,11 +38,11 @@ class Case:
         return f"{self.operation} of {self.dtype}{list(self.shape)} over {self.axes}"
 
 
-def random_case(rng):
+def random_case(rng, smallest=64 << 20, largest=1 << 30):
     """Sizes are log-uniform, so that extents of 2 and of millions both occur; a third are rounded to multiples of 8."""
     operation, dtype = rng.choice(["sum", "max", "argmax"]), rng.choice(["float16", "float32", "float64"])
     rank = rng.randint(1, 5)
-    elements = math.exp(rng.uniform(math.log(SMALLEST), math.log(LARGEST))) / np.dtype(dtype).itemsize
+    elements = math.exp(rng.uniform(math.log(smallest), math.log(largest))) / np.dtype(dtype).itemsize
     weights = [rng.expovariate(1) for _ in range(rank)]
     shape = [max(2, round(elements ** (weight / sum(weights)))) for weight in weights]
     shape = [-(-extent // 8) * 8 if extent > 8 and rng.random() < 1 / 3 else extent for extent in shape]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.transformations.data import SetStorage
@@ -23,7 +24,8 @@ from sdflow.transformations.plans.gpu.lanes import (
 )
 from sdflow.transformations.plans.shape import Shape, shape_of
 
-_LINE_BYTES = 128
+_SPAN_BYTES = 256
+"""How much contiguous memory the threads of a block should read together."""
 
 
 @dataclass(frozen=True)
@@ -42,24 +44,21 @@ class ColumnPlan:
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> ColumnPlan:
-        sweep = max(shape.sweeps, key=lambda sweep: sweep.work)
-        run = _whole_chunks(shape)
-        lanes, width, inputs = max(chunk_count(shape, run), 1), ceiling(run.length, run.width), sweep.trips
-        unroll, chunk_bytes = unroll_for(sweep, run), run.width * run.itemsize
+        sweep, run = max(shape.sweeps, key=lambda sweep: sweep.work), _whole_chunks(shape)
+        lanes, unroll = max(chunk_count(shape, run), 1), unroll_for(sweep, run)
         resident = device.multiprocessors * device.threads_per_multiprocessor
-        is_narrow = width * chunk_bytes < _LINE_BYTES
-        sharers = min(resident // lanes, ceiling(inputs, unroll))
-        if is_narrow and inputs > unroll:
-            sharers = max(sharers, min(ceiling(_LINE_BYTES, width * chunk_bytes), ceiling(inputs, unroll)))
+        span = _span(shape, sweep, run)
+        sharers = min(max(resident // lanes, span.rows), ceiling(sweep.trips, unroll))
         if sharers <= 1:
             return cls(BLOCK_THREADS if lanes > resident // 8 else 64, vector=run.width, unroll=unroll)
-        threads = 1024 if lanes <= 64 and sharers * lanes >= resident // 2 else BLOCK_THREADS
-        least = _LINE_BYTES // chunk_bytes
-        columns = width if width <= max(least, 32) else power_of_two(threads / sharers, least=max(least, 16))
+        # The last block reads every block's partials, so few outputs call for few, large blocks.
+        threads = device.threads_per_block if lanes <= 64 and 2 * sharers * lanes >= resident else BLOCK_THREADS
+        columns = span.columns if span.rows > 1 else min(max(span.columns, power_of_two(threads / sharers)), lanes)
         rows = max(min(threads // columns, sharers), 1)
+        rows -= rows % span.whole_rows if rows >= span.whole_rows else 0
         groups = max(min(threads // (columns * rows), lanes // columns), 1)
         tiles = ceiling(lanes, columns * groups)
-        blocks = max(min(resident // threads // tiles, inputs // (rows * unroll)), 1)
+        blocks = max(min(resident // threads // tiles, sweep.trips // (rows * unroll)), 1)
         return cls(columns, rows, groups, run.width, unroll, blocks)
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[ColumnPlan]:
@@ -128,6 +127,31 @@ class ColumnPlan:
         scheduled(graph, node, Schedule.UNROLLED if is_one_batch else Schedule.SEQUENTIAL)
         levels = blocks, rows, [node, *batch]
         return tuple([(m.params[0].name, m.schedule or Schedule.SEQUENTIAL) for m in maps] for maps in levels)
+
+
+class _Span(NamedTuple):
+    """The fewest columns and rows that cover `_SPAN_BYTES`. `whole_rows` counts those of the axes that lie within."""
+
+    columns: int
+    rows: int
+    whole_rows: int
+
+
+def _span(shape: Shape, sweep: Shape, run: Run) -> _Span:
+    main, sizes = shape.main_stream, {**shape.sizes, **sweep.sizes}
+    strides = {axis: abs(main.strides.get(axis) or 0) for axis in sizes} if main else {}
+    columns = rows = whole_rows = 1
+    for axis in sorted(filter(strides.get, sizes), key=strides.__getitem__):
+        wanted = ceiling(_SPAN_BYTES, strides[axis] * run.itemsize)
+        if wanted <= 1:
+            break
+        taken = max(sizes[axis], 1) if sizes[axis] <= 2 * wanted else wanted
+        if axis in shape.sizes:
+            columns *= taken
+        else:
+            rows *= taken
+            whole_rows *= taken if taken == sizes[axis] else 1
+    return _Span(min(ceiling(columns, run.width), BLOCK_THREADS), rows, whole_rows)
 
 
 def _whole_chunks(shape: Shape) -> Run:

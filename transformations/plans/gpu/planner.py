@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
@@ -15,14 +16,14 @@ from sdflow.transformations.data import Assume
 from sdflow.transformations.plans.gpu.columns import ColumnPlan
 from sdflow.transformations.plans.gpu.elements import ElementPlan
 from sdflow.transformations.plans.gpu.kernels import split_at_sweeps
-from sdflow.transformations.plans.gpu.lanes import VECTOR_BYTES
+from sdflow.transformations.plans.gpu.lanes import VECTOR_BYTES, run_of
 from sdflow.transformations.plans.gpu.rows import RowPlan
 from sdflow.transformations.plans.gpu.transposes import TransposePlan
 from sdflow.transformations.plans.shape import Shape, shape_of
 
 GpuPlan: TypeAlias = ElementPlan | TransposePlan | RowPlan | ColumnPlan
 
-_SECTOR_BYTES = 32
+_SECTOR_BYTES, _LINE_BYTES = 32, 128
 _log = logging.getLogger(__name__)
 
 
@@ -115,8 +116,11 @@ def _suits_columns(shape: Shape) -> bool:
     reduced = [axis for sweep in shape.sweeps for axis, size in sweep.sizes.items() if size > 1]
     if not kept or not _can_be_columns(shape):
         return False
-    across, along = (min((_cost(shape, axis) for axis in axes), default=float("inf")) for axes in (kept, reduced))
-    return across < along
+    across, along = (min((_cost(shape, axis) for axis in axes), default=(math.inf, 0)) for axes in (kept, reduced))
+    sweep = max(shape.sweeps, key=lambda sweep: sweep.work)
+    run = run_of(sweep)
+    comes_in_scraps = run.length < sweep.trips and run.length * run.itemsize < _LINE_BYTES
+    return across < along or (comes_in_scraps and across[1] <= run.length * along[1])
 
 
 def _cost(shape: Shape, axis: str) -> tuple[float, int]:
