@@ -45,7 +45,9 @@ def optimize(
 def plan_space(graph: Graph, target: str = "cpu", device: Device | None = None) -> Mapping[int, Sequence[Any]]:
     """The plans worth timing for each ordinal of `optimize`, its own choice first. The graph is left as it is."""
     prepared = prepare(graph.copy(), target, device)
-    return (gpu if _on_gpu(target) else cpu).plan_space(prepared, prepared.device)
+    if _on_gpu(target):
+        return gpu.plan_space(prepared, prepared.device)
+    return cpu.plan_space(prepared, prepared.device)
 
 
 def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> Graph:

@@ -29,7 +29,7 @@ class RemoveCommonSubexpressions(Cleanup):
 def _without_repeated_calls(statements: Sequence[Statement]) -> Iterator[Statement]:
     """A repeated call becomes a copy of the first one's result."""
     versions = Versions()
-    results: dict[tuple[Call, int]] = {}
+    results: dict[object, tuple[Call, int]] = {}
     for statement in statements:
         versions.advance(altered(uses_of(statement)))
         if not isinstance(statement, Call) or isinstance(statement.node, Copy) or statement.node.OUTPUTS != ("out",):
@@ -69,7 +69,7 @@ def _without_twin_totals(draft: Draft, statements: Sequence[Statement]) -> Itera
 
 def _drop_twins(draft: Draft, sweep: Map, starts: dict[str, Scalar]) -> Iterator[Assign]:
     versions, kept = Versions(), []
-    totals: dict[Assign] = {}
+    totals: dict[object, Assign] = {}
     for step in draft.statements(sweep.body):
         first = step
         if isinstance(step, Assign) and step.target.name in starts and _is_only_update(step, sweep):
@@ -94,7 +94,7 @@ class _Sharing:
 
     def __init__(self, draft: Draft, body: StateGraph) -> None:
         self.draft, self.body = draft, body
-        self.numbers: dict[int] = {}
+        self.numbers: dict[object, int] = {}
         self.counts: Counter[int] = Counter()
         self.holders: dict[int, Load] = {}
         self.result: list[Statement] = []

@@ -110,10 +110,8 @@ class _Model:
     def plans(self) -> Iterator[StencilPlan]:
         machine, ndim = self.machine, self.stencil.ndim
         itemsizes = sum(field.dtype.itemsize for field in self.stencil.fields.values())
-        if ndim == 1:
-            windows = [(width * height,) for width, height in product(machine.widths, machine.heights)]
-        else:
-            windows = [(*[height] * (ndim - 1), width) for width, height in product(machine.widths, machine.heights)]
+        sides = product(machine.widths, machine.heights)
+        windows = [(*[height] * (ndim - 1), width if ndim > 1 else width * height) for width, height in sides]
         fitting = [window for window in dict.fromkeys(windows) if math.prod(window) * itemsizes <= machine.tile_bytes]
         for trips in range(1, min(math.ceil(self.trips / 2), _MOST_TRIPS) + 1):
             margins = self.stencil.window(trips).margins
