@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from sdflow.analysis import facts_at, problems, race, schedule_problems
@@ -15,7 +16,21 @@ from sdflow.transformations.base import Transformation
 from sdflow.transformations.editing import visible_symbols
 from sdflow.transformations.sites import elements_of
 
-_POSTPONED: ContextVar[Graph | None] = ContextVar("postponed", default=None)
+
+@dataclass
+class _Postponed:
+    """The checks that a `together` block owes."""
+
+    graph: Graph
+    beyond_maps: bool = False
+
+
+_POSTPONED: ContextVar[_Postponed | None] = ContextVar("postponed", default=None)
+
+
+def _postponed(graph: Graph) -> _Postponed | None:
+    owed = _POSTPONED.get()
+    return owed if owed and owed.graph is graph else None
 
 
 @contextmanager
@@ -24,17 +39,18 @@ def together(graph: Graph) -> Iterator[None]:
 
     Inside the block they may be set in any order.
     """
-    if _POSTPONED.get() is graph:
+    if _postponed(graph):
         yield
         return
-    token = _POSTPONED.set(graph)
+    owed = _Postponed(graph)
+    token = _POSTPONED.set(owed)
     try:
         with graph.journal.transaction("Schedule") as transaction:
             start = len(transaction.changes)
             yield
             changed = dict.fromkeys(change.element for change in transaction.changes[start:])
-            refusal = schedule_problem(element for element in changed if isinstance(element, Map))
-            if refusal:
+            maps = (element for element in changed if isinstance(element, Map))
+            if refusal := next(iter(problems(graph)), None) if owed.beyond_maps else schedule_problem(maps):
                 raise Refused(refusal)
     finally:
         _POSTPONED.reset(token)
@@ -55,13 +71,18 @@ def schedule_problem(elements: Iterable[Element]) -> Refusal | None:
     return next((problem for nest in nests for problem in schedule_problems(nest)), None)
 
 
-def schedules_stay_legal(step: Transformation[Any], graph: Graph, site: object) -> Refusal | None:
-    """Nesting, storage visible from each schedule, barriers and device limits, as they would be after the step."""
-    if _POSTPONED.get() is graph:
-        return None
-    elements = list(elements_of(site))
+def schedules_stay_legal(
+    step: Transformation[Any], graph: Graph, site: object, within: object = None
+) -> Refusal | None:
+    """Nesting, storage visible from each schedule, barriers and device limits, as they would be after the step.
+
+    `within` has the scopes that the step changes, if the site does not.
+    """
+    elements = list(elements_of(site if within is None else within))
     if not elements or not all(map(outermost_map, elements)):
         return stays_valid(step, graph, site)
+    if _postponed(graph):
+        return None
     with step.tried(graph, site) as result:
         return schedule_problem([*elements_of(result), *elements])
 
@@ -69,7 +90,7 @@ def schedules_stay_legal(step: Transformation[Any], graph: Graph, site: object) 
 def schedules_survive(step: Transformation[Any], graph: Graph, site: object) -> Refusal | None:
     """The same for a step that sets none itself, and so cannot harm a nest that has none."""
     nests = [outermost_map(element) or element for element in elements_of(site)] or [graph]
-    if _POSTPONED.get() is graph or not any(map(_is_scheduled, nests)):
+    if _postponed(graph) or not any(map(_is_scheduled, nests)):
         return None
     return schedules_stay_legal(step, graph, site)
 
@@ -82,7 +103,8 @@ def _is_scheduled(nest: Element) -> bool:
 
 def stays_valid(step: Transformation[Any], graph: Graph, site: object) -> Refusal | None:
     """For a step whose effects may be anywhere: the graph has no more faults afterwards."""
-    if _POSTPONED.get() is graph:
+    if owed := _postponed(graph):
+        owed.beyond_maps = True
         return None
     with step.tried(graph, site):
         found = problems(graph)

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from sdflow.analysis import box_around, facts_at, facts_inside
-from sdflow.ir import Axis, Branch, Element, Map, Nest, Split, StateGraph, Statement, Tensor, declared_names, op
+from sdflow.ir import Axis, Branch, Element, Map, Nest, Search, Split, StateGraph, Statement, Tensor, declared_names, op
 from sdflow.symbolic import ZERO, Condition, Expr, Range, at_least, less, maximum, minimum
 from sdflow.symbolic.facts import Facts
 from sdflow.transformations.data.uses import Use, runs_straight
@@ -110,6 +110,8 @@ class Box(Window):
         sources = {name for derivation in derived for name in derivation.sources}
         free = {axis.name: axis for node in maps for axis in node.axes if axis.name not in sources}
         for derivation in derived:
+            if isinstance(derivation, Search):
+                return None
             if not self._inside.issuperset(derivation.sources):
                 # Only a contiguous chunk of an original index leaves no gaps.
                 is_chunk = isinstance(derivation, Split) and derivation.inner in self._inside

@@ -71,7 +71,8 @@ class CacheLocally(Localizing):
         """The accesses that go to the copy. Writes that no read follows can go straight to the tensor."""
         uses = uses_in(site, self.target(site))
         reads = [use for use in uses if use.mode == "read"]
-        is_read_first = reads == uses or (uses[: len(reads)] == reads and all(use.only_through_maps for use in uses))
+        is_in_order = runs_straight(site) and all(use.only_through_maps for use in uses)
+        is_read_first = reads == uses or (uses[: len(reads)] == reads and is_in_order)
         return [use for use in reads if use.is_movable] if reads and is_read_first else uses
 
     def _can_move(self, site: Map | Loop) -> Refusal | None:

@@ -39,7 +39,8 @@ class SetStorage(Transformation[TensorSite]):
                 return Refusal(f"{tensor.name} has to stay in memory.", remedy="CacheLocally makes a copy on chip.")
             if not set(self.owners or ()) <= set(range(tensor.ndim)):
                 return Refusal(f"the owners {self.owners} are not all dimensions of {tensor}.")
-        return is_declared(graph, site) or schedules_stay_legal(self, graph, site)
+        scopes = [scope for scope, _ in declarations(graph, site)]
+        return is_declared(graph, site) or schedules_stay_legal(self, graph, site, within=scopes)
 
     def rewrite(self, graph: Graph, site: TensorSite) -> tuple[Nest, ...]:
         found = declarations(graph, site)

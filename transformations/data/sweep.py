@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sdflow.analysis import facts_inside
+from sdflow.analysis import facts_inside, race
 from sdflow.errors import Refusal
 from sdflow.ir import (
+    Assign,
     Axis,
     Binding,
     Branch,
     Derivation,
     Loop,
     Map,
+    Memlet,
     Nest,
     Schedule,
     Search,
@@ -71,7 +73,13 @@ class Sweep(Window):
                 f"the maps around the accesses to {name} are not alike.",
                 remedy='Split them in the same way, or use indexed_by="box".',
             )
-        return self._is_known_beforehand() or (None if any(map(self._is_exact, self._uses)) else self._is_in_bounds())
+        exact = {use.mode for use in self._uses if self._is_exact(use)}
+        is_written = any(use.mode == "write" for use in self._uses)
+        return (
+            self._is_known_beforehand()
+            or (None if exact else self._is_in_bounds())
+            or (self._is_one_to_one() if is_written and "write" not in exact else None)
+        )
 
     def position(self, use: Use, indices: Indices) -> Indices:
         axes = (axis for level in self._levels[use] for axis in level.params)
@@ -111,6 +119,14 @@ class Sweep(Window):
         read = frozenset().union(*(header.header_uses.reads for header in headers))
         if changed := sorted(read & (self._scope.body.uses.changes | inside)):
             return Refusal(f"the accesses to {name} take an index from {changed[0]}, which the body changes.")
+        return None
+
+    def _is_one_to_one(self) -> Refusal | None:
+        """Two places for one element would not see each other's writes."""
+        element = self._tensor[self._uses[0].subset.indices]
+        (nest,) = self.cover(lambda here, there: Assign(Memlet.of(element), element))
+        if isinstance(nest, Map) and any(map(race, nest.all(Map))):
+            return Refusal(f"different iterations may write one element {element}.", remedy='Use indexed_by="box".')
         return None
 
     def _is_in_bounds(self) -> Refusal | None:

@@ -60,6 +60,15 @@ def test_a_loop_reads_what_its_last_trip_wrote(kind):
         assert CacheLocally("x").apply(graph, graph.all(kind)[0]).fill
 
 
+def test_an_element_that_is_written_twice_has_one_place():
+    build, m, n, x = start("pairs")
+    with build.map(i=m) as i, build.loop(j=n) as j:
+        build.assign(x[i, j // 2], 2 * x[i, j // 2] + 1)
+    with keeping_results(build.finish()) as graph:
+        assert_refused(CacheLocally("x", indexed_by="sweep"), graph, top(graph), "may write one element")
+        CacheLocally("x").apply(graph, top(graph))
+
+
 def test_a_box_with_gaps_is_filled_before_it_is_written():
     build, m, n, x = start("every_other")
     with build.map(i=m) as i, build.map(j=Range.of(0, n, 2)) as j:

@@ -2,7 +2,7 @@ import pytest
 
 from sdflow.errors import Refused
 from sdflow.ir import Map, Schedule
-from sdflow.transformations import GpuOffload, SetSchedule, SplitMap, TileMap, Vectorize, together
+from sdflow.transformations import GpuOffload, SetSchedule, SetStorage, SplitMap, TileMap, Vectorize, together
 from tests.transformations import kernels
 from tests.transformations.kernels import assert_refused, keeping_results, top
 
@@ -40,4 +40,6 @@ def test_together_undoes_every_step_when_it_is_refused():
     before = str(graph), graph.history
     with pytest.raises(Refused), together(graph):
         SetSchedule("gpu_block").apply(graph, SplitMap().apply(graph).inner)
+    with pytest.raises(Refused, match="host"), together(graph):
+        SetStorage("host").apply(graph, "x")
     assert (str(graph), graph.history) == before
