@@ -22,6 +22,7 @@ from sdflow.transformations.fusion.automatic import fuse
 from sdflow.transformations.offload import GpuOffload
 from sdflow.transformations.plans import cpu, gpu
 from sdflow.transformations.plans.stencil import schedule_tiles, tile_stencils
+from sdflow.transformations.reductions import NarrowPositions
 from sdflow.transformations.statements import attempt
 
 _ON_GPU = {"cpu": False, "interpreter": False, "cuda": True, "emulator": True}
@@ -118,6 +119,7 @@ def _tidy(graph: Graph) -> None:
         PropagateScalars().apply_everywhere(graph)
         RemoveDeadCode().apply_everywhere(graph)
     ReuseTemporaries().apply_everywhere(graph)
+    NarrowPositions().apply_everywhere(graph)
 
 
 def _offload(graph: Graph) -> None:
