@@ -17,7 +17,7 @@ from sdflow.runtime.call import Call, split_options
 from sdflow.runtime.caller import Caller
 from sdflow.runtime.executables import Emulated, Executable, Interpreted, OnDevice, OnHost
 from sdflow.runtime.host import host_device
-from sdflow.runtime.shortcuts import Shortcuts, native
+from sdflow.runtime.shortcuts import WithShortcuts, native
 from sdflow.runtime.signature import Guards, Signature
 
 TARGETS = ("cpu", "cuda", "emulator", "interpreter")
@@ -93,18 +93,14 @@ class Build:
         return cls(target, Signature.of(graph, guards), emit(graph))
 
 
-class Compiled:
+class Compiled(WithShortcuts):
     """A compiled graph. It takes arguments by position or name, symbols by name or by shapes, `out=` and `stream=`."""
 
     def __init__(self, build: Build, make_graph: Callable[[], Graph]) -> None:
         self.target, self.signature = build.target, build.signature
         self._build, self._make_graph = build, make_graph
         self._executable: Executable | None = None
-        self._shortcuts = Shortcuts()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self._shortcuts.call(args, kwargs)
-        return self._call_in_full(args, kwargs) if result is NotImplemented else result
+        super().__init__()
 
     def __repr__(self) -> str:
         return f"<compiled {self.signature.name}({', '.join(self.signature.arguments)}) for {self.target}>"
@@ -175,5 +171,5 @@ class Compiled:
         sources = {
             name: at for at, name in enumerate(names) if name in call.binding.arrays or name in call.binding.symbols
         }
-        self._shortcuts.learn(call, args, kwargs, sources)
+        self._learn(call, args, kwargs, sources)
         return result

@@ -26,7 +26,7 @@ from sdflow.runtime.call import Call, split_options
 from sdflow.runtime.caller import Caller
 from sdflow.runtime.host import host_device
 from sdflow.runtime.libraries import ALIGNMENT
-from sdflow.runtime.shortcuts import Shortcuts, native
+from sdflow.runtime.shortcuts import WithShortcuts, native
 from sdflow.runtime.signature import ArgumentError, Binding, Signature
 
 _MOST_KINDS, _MOST_TRACES_OF_A_KIND, _MOST_GRAPHS = 256, 32, 256
@@ -65,7 +65,7 @@ class Resolved:
     out: Any
 
 
-class Program:
+class Program(WithShortcuts):
     """Call it as the function, with `out=` and `stream=` besides."""
 
     def __init__(self, function: Callable[..., Any], target: str | None = None) -> None:
@@ -82,11 +82,7 @@ class Program:
         self._traces: dict[Hashable, list[Trace]] = {}
         self._variants: dict[Hashable, Variants] = {}
         self._variants_of_trace: dict[Hashable, tuple[Trace, Variants]] = {}
-        self._shortcuts = Shortcuts()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self._shortcuts.call(args, kwargs)
-        return self._call_in_full(args, kwargs) if result is NotImplemented else result
+        super().__init__()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -155,10 +151,6 @@ class Program:
         """A call that is compiled, bound and checked, but has not run."""
         return self._prepared(self.resolve(args, kwargs))
 
-    def forget_calls(self) -> None:
-        """Makes the next calls choose their variants anew."""
-        self._shortcuts.clear()
-
     @property
     def _name(self) -> str:
         return str(getattr(self.__sdflow_function__, "__name__", "function"))
@@ -178,7 +170,7 @@ class Program:
         ]
         positions = leaves(self._bound(tuple(range(len(args))), numbered, defaults=False))
         sources = {name: positions[path] for name, path in traced.inputs.items() if path in positions}
-        self._shortcuts.learn(call, args, kwargs, sources, traced.is_current)
+        self._learn(call, args, kwargs, sources, traced.is_current)
         return result
 
     def _bound(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], defaults: bool) -> dict[str, Any]:

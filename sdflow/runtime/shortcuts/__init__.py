@@ -7,7 +7,7 @@ Calls on NumPy arrays are looked up and run in `native.cpp`, and the others in `
 
 from __future__ import annotations
 
-import types
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -20,21 +20,29 @@ from sdflow.runtime.shortcuts.shortcut import shortcut_of
 _MOST_KEYS, _MOST_UNDER_A_KEY = 2048, 16
 
 
-class Shortcuts:
-    """Those of one program or compiled graph. `call(args, kwargs)` gives NotImplemented where none applies."""
+class WithShortcuts(ABC):
+    """A callable that makes a call in full only where it has no shortcut for it."""
+
+    # A slot lets each instance have a `__call__` of its own, so that no Python runs before the extension's.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
 
     def __init__(self) -> None:
         self._native: dict[Hashable, tuple[Any, ...]] = {}
         self._portable: dict[Hashable, tuple[Any, ...]] = {}
         self._has_run = False
-        self._call_portably = types.MethodType(portable.call, self._portable)
-        self.call: Callable[[tuple[Any, ...], dict[str, Any]], Any] = self._call_portably
+        self.__call__ = self._call_portably = portable.caller(self._portable, self._call_in_full)
 
-    def clear(self) -> None:
+    @abstractmethod
+    def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Binds and runs a call, and lets `_learn` see it."""
+
+    def forget_calls(self) -> None:
+        """Makes the next calls full ones."""
         self._native.clear()
         self._portable.clear()
 
-    def learn(
+    def _learn(
         self,
         call: Call,
         args: tuple[Any, ...],
@@ -53,7 +61,7 @@ class Shortcuts:
         module = native.module() if is_for_native else None
         if module and (key := native.key(module, shortcut, args, kwargs)):
             _insert(self._native, key, native.packed(shortcut, args, kwargs))
-            self.call = types.MethodType(module.call, (self._native, self._call_portably))
+            self.__call__ = module.caller((self._native, self._call_portably))
         else:
             _insert(
                 self._portable,

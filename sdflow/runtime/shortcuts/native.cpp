@@ -12,7 +12,7 @@ namespace {
 constexpr int most_values = 64, most_symbols = 256, most_key_words = 512;
 
 // The fields of native.py's tuples.
-enum { ENTRY, TABLE, SYMBOLS, FREE_SYMBOLS, PINS, SLOTS, EXTRAS, IS_CURRENT, FAIL, FINISH };
+enum { ENTRY, TABLE, SYMBOLS, FREE_SYMBOLS, PINS, SLOTS, EXTRAS, WATCHED, IS_CURRENT, FAIL, FINISH };
 enum { SOURCE, DTYPE, SHAPE, STRIDES, WRITTEN, SCALAR };
 
 PyObject* item(PyObject* tuple, Py_ssize_t position) { return PyTuple_GET_ITEM(tuple, position); }
@@ -93,9 +93,14 @@ struct Call {
         for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(args); position++)
             if (!add(nullptr, item(args, position))) Py_RETURN_NONE;
         PyObject *name, *value;
-        for (Py_ssize_t cursor = 0; PyDict_Next(kwargs, &cursor, &name, &value);)
+        for (Py_ssize_t cursor = 0; kwargs && PyDict_Next(kwargs, &cursor, &name, &value);)
             if (!add(name, value)) Py_RETURN_NONE;
         return PyBytes_FromStringAndSize(reinterpret_cast<char*>(key), words * sizeof(npy_intp));
+    }
+
+    void add_extras(PyObject* extras) {
+        for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(extras); position++)
+            values[count + position] = item(extras, position);
     }
 
     bool has_pins_of(PyObject* shortcut) const {
@@ -164,12 +169,8 @@ PyObject* finish(PyObject* shortcut, PyObject* objects) {
     return PyLong_CheckExact(how) ? Py_NewRef(PyList_GET_ITEM(objects, PyLong_AsSsize_t(how))) : PyObject_CallOneArg(how, objects);
 }
 
-PyObject* run(PyObject* shortcut, Call& call, int64_t* symbols) {
-    PyObject *slots = item(shortcut, SLOTS), *extras = item(shortcut, EXTRAS);
-    for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(extras); position++)
-        call.values[call.count++] = item(extras, position);
-    if (call.may_overlap(slots)) Py_RETURN_NOTIMPLEMENTED;
-
+PyObject* run(PyObject* shortcut, const Call& call, int64_t* symbols) {
+    PyObject* slots = item(shortcut, SLOTS);
     void* tensors[most_values];
     alignas(16) char scalars[most_values][16];
     Owned objects{PyList_New(PyTuple_GET_SIZE(slots))};
@@ -195,23 +196,40 @@ PyObject* run(PyObject* shortcut, Call& call, int64_t* symbols) {
     return status ? PyObject_CallFunction(item(shortcut, FAIL), "in", status, &table) : finish(shortcut, objects);
 }
 
-// call((shortcuts, otherwise), args, kwargs): the result of a shortcut, or else of otherwise(args, kwargs).
-PyObject* call(PyObject*, PyObject* const* arguments, Py_ssize_t) {
+// 1, 0, or -1 after an exception. While all that is watched is the same object, Python need not be asked.
+int is_current(PyObject* shortcut) {
+    PyObject* watched = item(shortcut, WATCHED);
+    bool same = watched != Py_None;
+    for (Py_ssize_t position = 0; same && position < PyTuple_GET_SIZE(watched); position++) {
+        Owned now{PyObject_CallNoArgs(item(item(watched, position), 0))};
+        if (!now) PyErr_Clear();
+        same = now == item(item(watched, position), 1);
+    }
+    if (same) return 1;
+    Owned answer{PyObject_CallNoArgs(item(shortcut, IS_CURRENT))};
+    return answer ? answer == Py_True : -1;
+}
+
+// `state` holds the shortcuts by key, and the function to call where none applies.
+PyObject* call(PyObject* state, PyObject* args, PyObject* kwargs) {
     Call call;
-    Owned key{call.read(arguments[1], arguments[2])};
+    Owned key{call.read(args, kwargs)};
     if (!key) return nullptr;
-    Owned candidates{Py_XNewRef(PyDict_GetItem(item(arguments[0], 0), key))};
+    Owned candidates{Py_XNewRef(PyDict_GetItem(item(state, 0), key))};
     int64_t symbols[most_symbols];
     for (Py_ssize_t position = 0; candidates && position < PyTuple_GET_SIZE(candidates.object); position++) {
         PyObject* shortcut = item(candidates, position);
-        if (!call.has_pins_of(shortcut) || !call.fill_symbols(shortcut, symbols)) continue;
-        PyObject* is_current = item(shortcut, IS_CURRENT);
-        Owned current{is_current == Py_None ? Py_NewRef(Py_True) : PyObject_CallNoArgs(is_current)};
-        if (!current) return nullptr;
-        if (current == Py_True) return run(shortcut, call, symbols);
+        call.add_extras(item(shortcut, EXTRAS));
+        if (!call.has_pins_of(shortcut) || !call.fill_symbols(shortcut, symbols) || call.may_overlap(item(shortcut, SLOTS)))
+            continue;
+        if (int current = is_current(shortcut)) return current < 0 ? nullptr : run(shortcut, call, symbols);
     }
-    return PyObject_Vectorcall(item(arguments[0], 1), arguments + 1, 2, nullptr);
+    return PyObject_Call(item(state, 1), args, kwargs);
 }
+
+PyMethodDef call_method = {"call", reinterpret_cast<PyCFunction>(call), METH_VARARGS | METH_KEYWORDS, nullptr};
+
+PyObject* caller(PyObject*, PyObject* state) { return PyCFunction_New(&call_method, state); }
 
 PyObject* key(PyObject*, PyObject* const* arguments, Py_ssize_t) { return Call().read(arguments[0], arguments[1]); }
 
@@ -221,7 +239,7 @@ PyObject* use_pool(PyObject*, PyObject* address) {
 }
 
 PyMethodDef methods[] = {
-    {"call", reinterpret_cast<PyCFunction>(call), METH_FASTCALL, nullptr},
+    {"caller", caller, METH_O, nullptr},
     {"key", reinterpret_cast<PyCFunction>(key), METH_FASTCALL, nullptr},
     {"use_pool", use_pool, METH_O, nullptr},
     {},

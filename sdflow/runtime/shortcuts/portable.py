@@ -32,21 +32,28 @@ def key(shortcut: Shortcut, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
     return (*kwargs, *(_probes.get(type(value), _probe_type)(value)[1] for value in values))
 
 
-def call(table: Mapping[Hashable, Sequence[Prepared]], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    values = [*args, *kwargs.values()] if kwargs else [*args]
-    found: tuple[object, ...] = (*kwargs,) if kwargs else ()
-    addresses = []
-    try:
-        for value in values:
-            address, layout = _probes.get(type(value), _probe_type)(value)
-            addresses.append(address)
-            found += (layout,)
-    except RuntimeError:  # an array with no memory of its own, which the full call explains
-        return NotImplemented
-    for prepared in table.get(found, ()):
-        if (prepared.is_unconditional or prepared.applies(values)) and prepared.is_current():
-            return prepared.run(values, addresses)
-    return NotImplemented
+def caller(
+    table: Mapping[Hashable, Sequence[Prepared]], in_full: Callable[[tuple[Any, ...], dict[str, Any]], Any]
+) -> Callable[..., Any]:
+    """A function that runs the shortcut for its arguments, or else makes the call in full."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        values = [*args, *kwargs.values()] if kwargs else [*args]
+        found: tuple[object, ...] = (*kwargs,) if kwargs else ()
+        addresses = []
+        try:
+            for value in values:
+                address, layout = _probes.get(type(value), _probe_type)(value)
+                addresses.append(address)
+                found += (layout,)
+        except RuntimeError:  # an array with no memory of its own, which the full call explains
+            found = (None,)
+        for prepared in table.get(found, ()):
+            if (prepared.is_unconditional or prepared.applies(values, addresses)) and prepared.is_current():
+                return prepared.run(values, addresses)
+        return in_full(args, kwargs)
+
+    return call
 
 
 def _probe_type(value: Any) -> tuple[int, Any]:
@@ -65,7 +72,6 @@ class Prepared:
         first_new = count + len(shortcut.extras)
         given = [slot for slot in shortcut.slots if slot.source != NEW and not slot.scalar]
         self.shortcut, self.stream = shortcut, call.stream
-        self.is_unconditional = not (shortcut.pins or shortcut.free)
         self.is_current = shortcut.is_current or _always
         self.context = call.ordering.context if call.ordering else contextlib.nullcontext
         self.is_ready = call.ordering.readiness() if call.ordering else _always
@@ -85,25 +91,28 @@ class Prepared:
             for other in given
             if slot.written and slot is not other
         ]
+        self.is_unconditional = not (shortcut.pins or shortcut.free or self.apart)
         only = shortcut.finish.only("array")
         only = shortcut.finish.only("scalar") if only is None and call.caller.library is not NUMPY else only
         self.only = None if only is None else self.sources[only]
         self.latest: tuple[Replay | None, Sequence[tuple[int, object]]] = None, ()
 
-    def applies(self, values: Sequence[Any]) -> bool:
+    def applies(self, values: Sequence[Any], addresses: list[int]) -> bool:
+        addresses = addresses + self.extra_addresses
+        for first, second, low, high in self.apart:
+            if low < addresses[second] - addresses[first] < high:
+                return False
         for position, pinned in self.shortcut.pins:
             given = values[position]
             if given is not pinned and not (isinstance(given, int | str | np.integer) and given == pinned):
                 return False
-        return all(low <= values[source] <= high for _, source, low, high in self.shortcut.free)
+        free = self.shortcut.free
+        return not free or all(low <= values[source] <= high for _, source, low, high in free)
 
     def run(self, objects: list[Any], addresses: list[int]) -> Any:
         if self.extra_addresses:
             objects += self.shortcut.extras
             addresses += self.extra_addresses
-        for first, second, low, high in self.apart:
-            if low < addresses[second] - addresses[first] < high:
-                return NotImplemented
         for make, address in self.makers:
             array = make()
             objects.append(array)
