@@ -22,7 +22,8 @@ class OnePassMoments(Transformation[Map]):
     For float32 the sweep adds up `x - x0` and its square in float64, where `x0` is the first input: cancellation
     then costs fewer bits than the wider type has to spare. For float64 it merges (count, mean, squares) by Chan's rule.
 
-    before: (map k: s += x[k]); (map k: q += (x[k] - s / n) ** 2)        after: (map k: both); s = ...; q = ...
+    before: (map k: s += x[k]); (map k: q += (x[k] - s / n) ** 2)
+    after:  (map k: both); s = ...; q = ...
 
     Returns the map.
     """

@@ -19,7 +19,8 @@ class OnlineSoftmax(Transformation[Map]):
 
     It takes one `exp` for each input, as the two sweeps do. An infinite maximum still makes the sum NaN.
 
-    before: (map k: m max= x[k]); (map k: s += exp(x[k] - m))        after: (map k: both); m = ...; s = ...
+    before: (map k: m max= x[k]); (map k: s += exp(x[k] - m))
+    after:  (map k: both); m = ...; s = ...
 
     Returns the map.
     """

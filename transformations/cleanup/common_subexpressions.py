@@ -15,7 +15,8 @@ from sdflow.transformations.statements import altered, needed, structured_bodies
 class RemoveCommonSubexpressions(Cleanup):
     """Compute once what one body computes twice: a scalar expression, a reduction in a sweep, or a library node.
 
-    before: y = exp(x) + 1; z = exp(x) * 2        after: t = exp(x); y = t + 1; z = t * 2
+    before: y = exp(x) + 1; z = exp(x) * 2
+    after:  t = exp(x); y = t + 1; z = t * 2
     """
 
     SOUGHT = "repeated computation"

@@ -16,7 +16,8 @@ class RemoveDeadCode(Cleanup):
 
     Whatever can raise an error stays.
 
-    before: t = f(x); y = 0; y = g(x)        after: y = g(x)
+    before: t = f(x); y = 0; y = g(x)
+    after:  y = g(x)
     """
 
     SOUGHT = "dead code"

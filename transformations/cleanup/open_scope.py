@@ -20,7 +20,8 @@ class OpenScope(Transformation[Wrapper]):
 
     That is a map without parameters, a region that is never left early, or a branch on a constant.
 
-    before: map i: (map: a; b); c        after: map i: a; b; c
+    before: map i: (map: a; b); c
+    after:  map i: a; b; c
     """
 
     def sites(self, graph: Graph) -> Iterator[Wrapper]:

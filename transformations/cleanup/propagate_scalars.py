@@ -19,7 +19,8 @@ LARGEST_TREE = 40
 class PropagateScalars(Cleanup):
     """Use a value that was just stored instead of loading it again. RemoveDeadCode then takes the needless stores.
 
-    before: y[i] = f(x[i]); z[i] = g(y[i])        after: t = f(x[i]); y[i] = t; z[i] = g(t)
+    before: y[i] = f(x[i]); z[i] = g(y[i])
+    after:  t = f(x[i]); y[i] = t; z[i] = g(t)
     """
 
     SOUGHT = "load of a known value"

@@ -37,7 +37,8 @@ class _Removal(NamedTuple):
 class RemoveRedundantCopy(Transformation[Copy | Map]):
     """Remove a copy into or out of a temporary, and let the temporary's users work on the other array.
 
-    before: t = Copy(x); y = MatMul(t, w)        after: y = MatMul(x, w)
+    before: t = Copy(x); y = MatMul(t, w)
+    after:  y = MatMul(x, w)
     """
 
     def sites(self, graph: Graph) -> Iterator[Copy | Map]:

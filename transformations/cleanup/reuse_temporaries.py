@@ -17,7 +17,8 @@ from sdflow.transformations.statements import is_confined
 class ReuseTemporaries(Transformation[Nest]):
     """Let the temporary arrays of a scope share memory where they are alike and their lifetimes do not overlap.
 
-    before: s = f(x); t = g(s); u = h(t); y = k(u)        after: s = f(x); t = g(s); s = h(t); y = k(s)
+    before: s = f(x); t = g(s); u = h(t); y = k(u)
+    after:  s = f(x); t = g(s); s = h(t); y = k(s)
     """
 
     def sites(self, graph: Graph) -> Iterator[Nest]:

@@ -31,7 +31,8 @@ from sdflow.transformations.statements import is_confined, set_if_changed, undec
 class ShrinkTemporaries(Transformation[Map]):
     """Turn each temporary of which an iteration uses just one element into a register of the map.
 
-    before: t[N]; map i: t[i] = f(x[i]); y[i] = t[i] * t[i]        after: map i: t = f(x[i]); y[i] = t * t
+    before: t[N]; map i: t[i] = f(x[i]); y[i] = t[i] * t[i]
+    after:  map i: t = f(x[i]); y[i] = t * t
     """
 
     def sites(self, graph: Graph) -> Iterable[Map]:

@@ -27,7 +27,8 @@ class _Counter(NamedTuple):
 class CountLoop(Transformation[Loop]):
     """Turn a while loop that steps a symbol towards a fixed bound into a loop over a range.
 
-    before: let i = 0; while i < N: (body; let i = i + 1)        after: for i in 0:N: body
+    before: let i = 0; while i < N: (body; let i = i + 1)
+    after:  for i in 0:N: body
 
     Returns the loop.
     """

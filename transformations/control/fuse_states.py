@@ -21,7 +21,8 @@ class StatePair(NamedTuple):
 class FuseStates(Transformation[StatePair]):
     """Make one state of two that always run one after the other. Edges keep their conflicting accesses in order.
 
-    before: state: a; state: b        after: state: a; b
+    before: state: a; state: b
+    after:  state: a; b
 
     Returns the state, which is the first of the two.
     """

@@ -41,7 +41,8 @@ from sdflow.transformations.statements import altered, may_jump, may_stop, neede
 class HoistInvariant(Transformation[Loop | Map]):
     """Compute before a loop or map what is the same in all its iterations: expressions, and a loop's temporaries.
 
-    before: map j: y[j] = x[j] * sqrt(s)        after: t = sqrt(s); map j: y[j] = x[j] * t
+    before: map j: y[j] = x[j] * sqrt(s)
+    after:  t = sqrt(s); map j: y[j] = x[j] * t
 
     cost  expressions that cost fewer additions than this stay
     """

@@ -49,7 +49,8 @@ class LoopToMap(Transformation[Loop]):
 
     Temporaries that each trip writes before it reads them become private, and reductions become WCRs.
 
-    before: for i: t = x[i] * x[i]; s = s + t        after: map i: (t) t = x[i] * x[i]; s (add)= t
+    before: for i: t = x[i] * x[i]; s = s + t
+    after:  map i: (t) t = x[i] * x[i]; s (add)= t
 
     Returns the map.
     """

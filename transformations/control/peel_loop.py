@@ -18,7 +18,8 @@ from sdflow.transformations.editing import Place
 class PeelLoop(Transformation[Loop]):
     """Take the first or the last trips out of a counted loop. One that might not exist gets a test.
 
-    before: for i in 0:N: body(i)        after: if N > 0: body(0); for i in 1:N: body(i)
+    before: for i in 0:N: body(i)
+    after:  if N > 0: body(0); for i in 1:N: body(i)
 
     count  how many trips
     last   peel at the end instead

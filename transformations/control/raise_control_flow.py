@@ -36,7 +36,8 @@ _ORDERINGS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_eq
 class RaiseControlFlow(Transformation[StateGraph]):
     """Turn the cycles and forks of a body's states into loops and branches. CountLoop then finds the `for` loops.
 
-    before: A: if c goto B, else goto C; B: goto A; C        after: while c: B; C
+    before: A: if c goto B, else goto C; B: goto A; C
+    after:  while c: B; C
     """
 
     def sites(self, graph: Graph) -> Iterator[StateGraph]:

@@ -17,7 +17,8 @@ from sdflow.transformations.editing import Place, not_negative
 class UnrollLoop(Transformation[Loop]):
     """Write out the trips of a counted loop: all of them, or a few at a time.
 
-    before: for i in 0:3: body(i)        after: body(0); body(1); body(2)
+    before: for i in 0:3: body(i)
+    after:  body(0); body(1); body(2)
 
     factor  how many trips the new loop does at a time; a second loop does the rest. None leaves no loop
 

@@ -46,7 +46,8 @@ class FuseMaps(Transformation[Members]):
     Their other axes become inner maps. A site is a tuple of two or more maps from one body.
     ShrinkTemporaries then removes the arrays between them; InlineProducers fuses where the axes do not line up.
 
-    before: map i: s[i] = f(x[i]); map j, k: y[j, k] = s[j]        after: map j: s[j] = f(x[j]); map k: y[j, k] = s[j]
+    before: map i: s[i] = f(x[i]); map j, k: y[j, k] = s[j]
+    after:  map j: s[j] = f(x[j]); map k: y[j, k] = s[j]
 
     Returns the fused map, which is the last of the site.
     """

@@ -46,7 +46,8 @@ class InlineProducers(Transformation[Producers]):
     This is fusion with recomputation: into stencils, reductions, broadcasts and several consumers.
     A site is one elementwise map, or a tuple of maps from one body, such as a whole chain.
 
-    before: map i: t[i] = f(x[i]); map j: y[j] = t[j] + t[j + 1]        after: map j: y[j] = f(x[j]) + f(x[j + 1])
+    before: map i: t[i] = f(x[i]); map j: y[j] = t[j] + t[j + 1]
+    after:  map j: y[j] = f(x[j]) + f(x[j + 1])
     """
 
     def sites(self, graph: Graph) -> Iterator[Map]:

@@ -36,7 +36,8 @@ def as_reduction(node: Map) -> Reduction | None:
 class InterchangeReduction(Transformation[Map]):
     """Put the reduced axes of a reduction outside its kept axes, so that it can share a pass with work on rows.
 
-    before: map j: s = 0; (map i: s += a[i, j]); y[j] = s        after: map j: y[j] = 0; map i: map j: y[j] += a[i, j]
+    before: map j: s = 0; (map i: s += a[i, j]); y[j] = s
+    after:  map j: y[j] = 0; map i: map j: y[j] += a[i, j]
 
     Returns the map over the reduced axes.
     """
