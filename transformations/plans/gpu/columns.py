@@ -16,7 +16,9 @@ from sdflow.transformations.plans.gpu.lanes import (
     chunk_count,
     inner,
     outer,
+    over_threads,
     power_of_two,
+    repeat_for,
     run_of,
     scheduled,
     to_chunks,
@@ -32,7 +34,8 @@ _SPAN_BYTES = 256
 class ColumnPlan:
     """A block is `groups` by `rows` by `columns` threads, each with `vector` outputs, on `unroll` rows at a time.
 
-    The `rows` threads share a column's inputs, and so do `blocks` blocks.
+    The `rows` threads share a column's inputs, and so do `blocks` blocks. A thread that shares with none
+    may take `repeat` short columns.
     """
 
     columns: int = BLOCK_THREADS
@@ -41,6 +44,7 @@ class ColumnPlan:
     vector: int = 1
     unroll: int = 1
     blocks: int = 1
+    repeat: int = 1
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> ColumnPlan:
@@ -50,7 +54,8 @@ class ColumnPlan:
         span = _span(shape, sweep, run)
         sharers = min(max(resident // lanes, span.rows), ceiling(sweep.trips, unroll))
         if sharers <= 1:
-            return cls(BLOCK_THREADS if lanes > resident // 8 else 64, vector=run.width, unroll=unroll)
+            repeat = repeat_for(lanes, sweep.trips * run.width * run.itemsize, device)
+            return cls(BLOCK_THREADS if lanes > resident // 8 else 64, vector=run.width, unroll=unroll, repeat=repeat)
         # The last block reads every block's partials, so few outputs call for few, large blocks.
         threads = device.threads_per_block if lanes <= 64 and 2 * sharers * lanes >= resident else BLOCK_THREADS
         columns = span.columns if span.rows > 1 else min(max(span.columns, power_of_two(threads / sharers)), lanes)
@@ -64,6 +69,8 @@ class ColumnPlan:
     def neighbours(self, shape: Shape, device: Device) -> Iterator[ColumnPlan]:
         yield from (replace(self, unroll=unroll) for unroll in (max(self.unroll // 2, 1), self.unroll * 2))
         yield from (replace(self, blocks=max(self.blocks * k // 4, 1)) for k in (0, 1, 2, 8, 16))
+        if self.rows == 1:
+            yield from (replace(self, repeat=repeat) for repeat in (1, 2, 4))
         for factor in (0.25, 0.5, 2, 4):
             rows = max(int(self.rows * factor), 1)
             yield replace(self, rows=rows, blocks=max(int(self.blocks / factor), 1))
@@ -80,13 +87,15 @@ class ColumnPlan:
     def apply(self, graph: Graph, node: Map) -> None:
         width = min(self.vector, _whole_chunks(shape_of(node)).width)
         lanes = to_chunks(graph, node, width)
-        columns = inner(graph, node, self.columns, "tile column")
-        groups = inner(graph, node, self.groups, "block group") if self.groups > 1 else None
-        scheduled(graph, node, Schedule.GPU_BLOCK)
         is_shared = self.rows > 1 or self.blocks > 1
-        levels = [level for level in ((groups, columns, lanes) if is_shared else (lanes,)) if level]
-        if not is_shared:
-            scheduled(graph, columns, Schedule.GPU_THREAD)
+        if is_shared:
+            columns = inner(graph, node, self.columns, "tile column")
+            groups = inner(graph, node, self.groups, "block group") if self.groups > 1 else None
+            levels = [level for level in (groups, columns, lanes) if level]
+        else:
+            columns = over_threads(graph, node, self.columns, self.repeat, "column")
+            levels = [lanes] if lanes else []
+        scheduled(graph, node, Schedule.GPU_BLOCK)
         if not levels:
             for sweep in shape_of(columns).sweeps:
                 self._split_sweep(graph, sweep)

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from sdflow.ir import Device, Graph, Map, Schedule
+from sdflow.ir import Assign, Device, Graph, Map, Schedule
 from sdflow.transformations.plans.gpu.lanes import (
     BLOCK_THREADS,
     chunk_count,
-    in_batches,
-    inner,
-    outer,
+    over_threads,
+    repeat_for,
     run_of,
     scheduled,
     to_chunks,
-    unroll_for,
 )
 from sdflow.transformations.plans.shape import Shape, shape_of
 
@@ -30,9 +28,10 @@ class ElementPlan:
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> ElementPlan:
-        run = run_of(shape, 1 if shape.sweeps else 16)
-        spare = chunk_count(shape, run) // (device.multiprocessors * device.threads_per_multiprocessor)
-        return cls(vector=run.width, unroll=max(min(unroll_for(shape, run), 4, spare), 1))
+        run = run_of(shape, 16 if _is_light(shape) else 1)
+        read = {stream.tensor: stream.itemsize for stream in shape.streams if not stream.written}
+        unroll = repeat_for(chunk_count(shape, run), run.width * max(sum(read.values()), run.itemsize), device)
+        return cls(vector=run.width, unroll=unroll if _is_light(shape) else 1)
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[ElementPlan]:
         yield from (replace(self, unroll=unroll) for unroll in (1, 2, 4, 8))
@@ -46,11 +45,11 @@ class ElementPlan:
         # Unravelling by symbolic sizes divides, so long rows do it once a block instead of once a thread.
         rows_are_long = run_of(shape_of(node)).length >= 2 * self.threads * self.unroll * self.vector
         to_chunks(graph, node, self.vector, flatten=node.trips.is_constant or not rows_are_long)
-        tile = inner(graph, node, self.threads * self.unroll, "block " + ("item" if self.unroll > 1 else "thread"))
+        over_threads(graph, node, self.threads, self.unroll, "thread")
         scheduled(graph, node, Schedule.GPU_BLOCK)
-        if self.unroll > 1:
-            in_batches(
-                graph, outer(graph, tile, self.threads, "thread u", Schedule.GPU_THREAD), self.unroll, self.unroll
-            )
-        else:
-            scheduled(graph, tile, Schedule.GPU_THREAD)
+
+
+def _is_light(shape: Shape) -> bool:
+    """Long bodies, and those that branch or loop, gain nothing from being written out again."""
+    body = shape.map.body
+    return body.structured and len(body.statements()) <= 32 and all(isinstance(s, Assign) for s in body.statements())

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import facts_inside
-from sdflow.ir import Aligned, Graph, Map, Schedule
+from sdflow.ir import Aligned, Device, Graph, Map, Schedule
 from sdflow.symbolic import equal
 from sdflow.transformations.editing import index_namer
 from sdflow.transformations.maps import FlattenMap, PermuteMap, SetSchedule, SplitMap
@@ -123,6 +123,20 @@ def outer(graph: Graph, node: Map, trips: int, names: str, schedule: Schedule) -
     rest: Map = SplitMap(size=trips, interleaved=True, names=_fresh(node, names)).apply(graph, node).inner
     scheduled(graph, node, schedule)
     return rest
+
+
+def over_threads(graph: Graph, node: Map, threads: int, repeat: int, name: str) -> Map:
+    """Leave a map the blocks, and give each of `threads` `repeat` iterations. Returns the innermost map."""
+    if repeat == 1:
+        return inner(graph, node, threads, f"block {name}", Schedule.GPU_THREAD)
+    tile = inner(graph, node, threads * repeat, "block item")
+    return scheduled(graph, outer(graph, tile, threads, f"{name} turn", Schedule.GPU_THREAD), Schedule.UNROLLED)
+
+
+def repeat_for(iterations: int, bytes_each: int, device: Device) -> int:
+    """How many iterations a thread takes, where one asks for too little memory and there are plenty."""
+    spare = iterations // (device.multiprocessors * device.threads_per_multiprocessor)
+    return max(min(BYTES_IN_FLIGHT // max(bytes_each, 1), spare, 8), 1)
 
 
 def _fresh(node: Map, names: str) -> tuple[str, ...]:

@@ -17,7 +17,9 @@ from sdflow.transformations.plans.gpu.lanes import (
     in_batches,
     inner,
     outer,
+    over_threads,
     power_of_two,
+    repeat_for,
     run_of,
     scheduled,
     to_chunks,
@@ -36,6 +38,7 @@ _SHORT_SWEEP = 32
 class RowPlan:
     """A block has `rows` teams of `threads`; each thread takes `unroll` chunks of `vector` elements at a time.
 
+    repeat   how many short rows a team takes
     blocks   how many blocks share a row
     keep     the row stays in registers between sweeps; several blocks then form a cluster
     workers  if set, so many blocks take the rows in turn, each with its own partial of what all rows update
@@ -48,6 +51,7 @@ class RowPlan:
     blocks: int = 1
     keep: bool = False
     workers: int = 0
+    repeat: int = 1
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> RowPlan:
@@ -66,7 +70,10 @@ class RowPlan:
         blocks = 1
         if shape.trips * threads < resident and chunks >= 4 * threads * unroll and _runs_once(sweep, shape):
             blocks = max(min(chunks // (threads * unroll), resident // threads // max(shape.trips, 1)), 1)
-        return cls(threads, 1 if blocks > 1 else _rows_per_block(shape, threads, device), run.width, unroll, blocks)
+        rows = 1 if blocks > 1 else _rows_per_block(shape, threads, device)
+        asked = ceiling(chunks, threads) * run.width * run.itemsize
+        repeat = 1 if rows == 1 or sweep.sweeps else repeat_for(shape.trips * threads, asked, device)
+        return cls(threads, rows, run.width, unroll, blocks, repeat=repeat)
 
     @classmethod
     def _keeping(cls, shape: Shape, sweep: Shape, device: Device) -> RowPlan | None:
@@ -112,6 +119,7 @@ class RowPlan:
                 yield from (replace(self, blocks=max(self.blocks * k // 4, 1)) for k in (1, 2, 8, 16))
         if self.rows > 1:
             yield replace(self, rows=self.rows // 2)
+            yield from (replace(self, repeat=repeat) for repeat in (1, 2, 4))
 
     def apply(self, graph: Graph, node: Map) -> None:
         shape = shape_of(node)
@@ -137,7 +145,7 @@ class RowPlan:
                 AccumulateLocally(partials.tensor, Storage.REGISTER, "sweep").apply(graph, node)
             return row
         row = (
-            inner(graph, node, self.rows, "block team", Schedule.GPU_THREAD) if self.rows > 1 and node.params else node
+            over_threads(graph, node, self.rows, self.repeat, "team") if self.rows > 1 and node.params else node
         )
         scheduled(graph, node, Schedule.GPU_CLUSTER if self.keep and self.blocks > 1 else Schedule.GPU_BLOCK)
         return row

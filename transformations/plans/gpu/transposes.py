@@ -40,7 +40,7 @@ class TransposePlan:
         work = [TileMap(sizes).apply(graph, node).inner]
         scheduled(graph, node, Schedule.GPU_BLOCK)
         for tensor in dict.fromkeys(stream.tensor for stream in streams):
-            work += CacheLocally(tensor, Storage.GPU_SHARED, pad=1).apply(graph, node).fill
+            work.append(CacheLocally(tensor, Storage.GPU_SHARED, pad=1).apply(graph, node).fill)
         for part in work:
             FlattenMap().apply(graph, part)
             scheduled(graph, outer(graph, part, self.threads, "thread u", Schedule.GPU_THREAD), Schedule.UNROLLED)
