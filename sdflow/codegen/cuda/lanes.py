@@ -142,7 +142,7 @@ class FirstLane:
     def _passed(self) -> Cursor:
         here, part = self.outside, self.lanes.part
         for axis in part.map.axes:
-            alias = self._aliases.get(axis.name, ZERO).name
+            alias = self._aliases.get(axis.name, ZERO).name or ""
             if alias in here.variables and not axis.range.symbols & part.names:
                 variable = here.variables[alias]
                 here = here.knowing(alias, Variable(variable.text, variable.values.meet(scopes.values_in(here, axis))))

@@ -9,7 +9,8 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda.cursor import Cursor
 from sdflow.codegen.cuda.lanes import Lanes
 from sdflow.codegen.indices import within
-from sdflow.ir import Assign, Combiner, Index, Load, Pack, Raise, Search, Storage
+from sdflow.ir import Assign, Cast, Combiner, Index, Load, Pack, Raise, Search, Storage
+from sdflow.ir.dtypes import INT32
 from sdflow.symbolic import Range, product
 
 _MOST_EARLY_BYTES = 512
@@ -118,9 +119,15 @@ def _is_read_first(inner: Part, load: Load) -> bool:
     return in_line and all(use.mode == "write" or use.indices != load.indices for use in later)
 
 
+def _holds(here: Cursor, cast: Cast) -> bool:
+    """Whether a conversion keeps the value of an index."""
+    return isinstance(cast.operand, Index) and cast.dtype == INT32 and here.interval(cast.operand.value).is_narrow
+
+
 def _total(here: Cursor, update: Assign, combiner: Combiner, lanes: Lanes) -> str:
     """A function that totals the lanes' tuples for far less than it would cost to update with each in turn."""
     index = update.value.operands[-1] if isinstance(update.value, Pack) else None
+    index = index.operand if isinstance(index, Cast) and _holds(here, index) else index
     step = (lanes.step(index.value) or 0) if isinstance(index, Index) else 0
     if step > 0 and combiner.builtin in ("argmax", "argmin") and combiner.dtype[0].kind != "c":
         return f"sd::first_extreme<{str(combiner.builtin == 'argmax').lower()}, {lanes.count}, {step}>"

@@ -231,8 +231,8 @@ template <class Op, int Count, class T> SD_DEVICE T pairwise(const T* values) {
 }
 
 // The same for argmax and argmin over indices that rise by `Step`, in three instructions a value.
-template <bool Greatest, int Count, int64_t Step, class V>
-SD_DEVICE tuple<V, int64_t> first_extreme(const tuple<V, int64_t>* pairs) {
+template <bool Greatest, int Count, int64_t Step, class V, class I>
+SD_DEVICE tuple<V, I> first_extreme(const tuple<V, I>* pairs) {
     using Wide = choose<is_narrow<V>, float, V>;
     Wide values[Count], best;
 #pragma unroll
@@ -247,7 +247,7 @@ SD_DEVICE tuple<V, int64_t> first_extreme(const tuple<V, int64_t>* pairs) {
 #pragma unroll
         for (int at = Count - 2; at >= 0; at--) found = values[at] != values[at] ? at : found;
     }
-    return {cast<V>(best), pairs[0].f1 + found * Step};
+    return {cast<V>(best), I(pairs[0].f1 + I(found) * I(Step))};
 }
 
 // The total of `Width` neighbouring lanes, in the first of them.

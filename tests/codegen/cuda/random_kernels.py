@@ -68,11 +68,15 @@ class Generator:
             return fitting[-1]
         return total(index * self.random.choice([0, 1, 1, 3, 8]) for index, _ in place.indices) % limit
 
+    def flat(self, place):
+        flat = ZERO
+        for index, extent in place.indices:
+            flat = flat * extent + index
+        return flat
+
     def value(self, place):
         small = [(index, extent) for index, extent in place.indices[-2:] if expr(extent).is_constant]
-        flat = ZERO
-        for index, extent in small:
-            flat = flat * extent + index
+        flat = self.flat(Place(tuple(small)))
         direct = math.prod(count(extent) for _, extent in small) < INPUT and self.chance(0.5)
         value = self.x[flat if direct else self.index(place, INPUT)]
         for tensor, extents in place.readable[-2:]:
@@ -87,6 +91,10 @@ class Generator:
 
     # ---- Scopes ----
 
+    def range(self, place, extent):
+        start = self.random.choice([ZERO] * 6 + [expr(3), *(index for index, _ in place.indices[-1:])])
+        return Range.of(start, start - extent, -1) if self.chance(0.1) else Range.of(start, start + extent)
+
     def schedule(self, place):
         finer = LEVELS[place.level : place.level + 3] + LEVELS[max(place.level, 3) :]
         return self.random.choice([*finer, "sequential", "unrolled"])
@@ -100,10 +108,11 @@ class Generator:
                 extents.append(self.extent(replace(place, trips=place.trips * max(count(extents[0]), 1))))
         if schedule in ("unrolled", "vector") and not all(e in range(1, 9) for e in extents):
             schedule = "sequential"
-        axes = tuple(Axis(fresh("i"), Range.of(extent)) for extent in extents)
+        axes = tuple(Axis(fresh("i"), self.range(place, extent)) for extent in extents)
+        positions = [(axis.index - axis.range.start) * axis.range.step for axis in axes]
         inside = replace(
             place,
-            indices=place.indices + tuple((axis.index, extent) for axis, extent in zip(axes, extents, strict=True)),
+            indices=place.indices + tuple(zip(positions, extents, strict=True)),
             level=LEVELS.index(schedule) if schedule in LEVELS else place.level,
             trips=place.trips * max(math.prod(map(count, extents)), 1),
             depth=place.depth + 1,
@@ -115,13 +124,17 @@ class Generator:
             derived = ()
         if len(axes) == 1 and self.chance(0.3):
             factor = self.random.choice([2, 4, 4, 8])
+            shift = (self.flat(place) * axes[0].length) % factor if self.chance(0.4) else ZERO
             outer, inner = (
-                Axis(fresh("o"), Range.of(ceil_div(axes[0].length, factor))),
+                Axis(
+                    fresh("o"),
+                    Range.of(ceil_div(axes[0].length + factor - 1 if shift != 0 else axes[0].length, factor)),
+                ),
                 Axis(fresh("v"), Range.of(factor)),
             )
             second = self.random.choice(["vector", self.schedule(inside)])
             inside = replace(inside, level=LEVELS.index(second) if second in LEVELS else inside.level)
-            derived = (Split(axes[0], outer.name, inner.name, expr(factor)), *derived)
+            derived = (Split(axes[0], outer.name, inner.name, expr(factor), shift), *derived)
             with (
                 self.build.inside(Map(params=(outer,), schedule=Schedule(schedule))),
                 self.build.inside(Map(params=(inner,), derived=derived, schedule=Schedule(second))),
@@ -134,7 +147,16 @@ class Generator:
     def body(self, place):
         kinds = [self.write, self.update]
         if place.depth < 4:
-            kinds += [self.nest, self.nest, self.temporary, self.accumulator, self.accumulator, self.loop, self.branch]
+            kinds += [
+                self.nest,
+                self.nest,
+                self.temporary,
+                self.accumulator,
+                self.accumulator,
+                self.loop,
+                self.branch,
+                self.exchange,
+            ]
         for _ in range(self.random.randint(1, 2)):
             place = self.random.choice(kinds)(place) or place
         if place.readable:
@@ -167,6 +189,23 @@ class Generator:
         element = self.output(dtype, [extent for _, extent in kept])[tuple(index for index, _ in kept)]
         for _ in range(1 + self.chance(0.2)):
             self.combine(place, element, combiner)
+
+    def exchange(self, place):
+        """Statements of one team pass values through its part of an output."""
+        extent = self.extent(place)
+        extent = extent if count(extent) else 2
+        tensor = self.output(np.int32, [*(extent for _, extent in place.indices), extent])
+        mine = [index for index, _ in place.indices]
+        for _ in range(3):
+            if self.chance(0.3):
+                self.build.assign(tensor[(*mine, 0)], tensor[(*mine, extent - 1)] + 1)
+                continue
+            with self.map(place, extents=[extent]) as inside:
+                at = inside.indices[-1][0]
+                if self.chance(0.4):
+                    self.build.assign(tensor[(*mine, self.random.choice([at, at // 2, 0]))], self.value(inside), "add")
+                else:
+                    self.build.assign(tensor[(*mine, extent - 1 - at)], tensor[(*mine, extent - 1 - at)] * 3 + at)
 
     def nest(self, place):
         with self.map(place) as inside:
