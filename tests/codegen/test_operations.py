@@ -36,7 +36,7 @@ def run_all(trees_of, arrays, schedule):
         trees = trees_of(*(tensor[i] for tensor in tensors))
         for result, tree in zip(results, trees, strict=True):
             build.assign(result[i], tree)
-    compiled = sdflow.compile(build.finish(*results, device=Device(vector_bytes=32)), target="cpu")
+    compiled = sdflow.compile(build.finish(*results, device=Device(vector_bytes=32, cpu_threads=1)), target="cpu")
     assert ("sd::store" in compiled.source) == (schedule == "vector")
     return compiled(*arrays)
 

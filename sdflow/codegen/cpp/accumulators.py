@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from sdflow.analysis import facts_at
+from sdflow.analysis.widths import short_index
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
 from sdflow.codegen.cpp.place import Place, Sink
 from sdflow.codegen.cpp.registers import Holding, registers
-from sdflow.codegen.cpp.sinks import Accumulator, Direct, assign, compensated_sum, folded, identity_of
+from sdflow.codegen.cpp.sinks import Accumulator, Direct, assign, compensated_sum, first_extreme, folded, identity_of
 from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, address_of, vector_type
 from sdflow.codegen.indices import guards, resolved
 from sdflow.codegen.printing import Printer
@@ -22,6 +25,7 @@ from sdflow.ir import (
     Derivation,
     DType,
     Fuse,
+    Index,
     Loop,
     Map,
     Nest,
@@ -32,8 +36,8 @@ from sdflow.ir import (
     cached_on_contents,
     declared_names,
 )
-from sdflow.ir.dtypes import fields_of, real_part
-from sdflow.symbolic import Expr, sym
+from sdflow.ir.dtypes import INT64, fields_of, real_part
+from sdflow.symbolic import ZERO, Expr, less, sym
 
 # How many values a plain accumulator may take, by the bytes of its floats. The error grows with this number.
 _BLOCK = {2: 64, 4: 64, 8: 512}
@@ -127,6 +131,27 @@ def _depends_on_lane_alone(name: str, path: Sequence[Nest], lanes: Lanes) -> boo
     return wraps_round or all(_depends_on_lane_alone(source, path, lanes) for source in derivation.sources)
 
 
+def _positions_ascend(update: Assign, path: Sequence[Nest]) -> bool:
+    """Whether each run of an argmax's update has a later position than the run before."""
+    position, facts = update.value.field(1), facts_at(tasklet_of(update))
+    index = position.value if isinstance(position, Index) else short_index(position, facts)
+    if index is None or update.value.field(0).dtype.kind == "c" or not all(isinstance(scope, Map) for scope in path):
+        return False
+    low, high = facts.bounds(index)
+    if position.dtype != INT64 and (low is None or high is None or low < 0 or high >= np.iinfo(position.dtype).max):
+        return False
+    index, passed, changing = resolved(index, _derivations(path)), ZERO, declared_names(path[0])
+    axes = [axis for scope in path if isinstance(scope, Map) for axis in scope.params]
+    for axis in reversed(axes):
+        slope = index.coefficient(axis.name)
+        if slope is None or (slope.symbols | axis.range.symbols) & changing:
+            return False
+        if axis.length != 1 and not facts.proves(less(passed, slope * axis.range.step)):
+            return False
+        passed += slope * axis.range.step * (axis.length - 1)
+    return index.symbols & changing <= {axis.name for axis in axes}
+
+
 def _block_size(combiner: Combiner) -> int | None:
     """None if the combiner does not gather rounding error."""
     if combiner.builtin not in ("add", "moments", "online_softmax") or combiner.dtype.kind in "biu":
@@ -179,8 +204,11 @@ def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct) ->
         return None
     block = _block_size(combiner)
     long = block is not None and _steps(path) > block
-    if isinstance(sink.target, Code) and not (lanes or long or sink.atomic):
+    ordered = combiner.builtin in ("argmax", "argmin") and _positions_ascend(update, path)
+    if isinstance(sink.target, Code) and not (lanes or long or ordered or sink.atomic):
         return None
+    if ordered:
+        combiner = first_extreme(combiner)
     if long and combiner.builtin == "add" and is_builtin(combiner.dtype):
         combiner = compensated_sum(combiner.dtype)
     touched = at.context.names.fresh(f"{update.target.name} touched") if update.target.indices else None

@@ -10,7 +10,7 @@ from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, lane_of, 
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code
 from sdflow.ir import Combiner, DType, Port, Scalar, const, op, pack, where
-from sdflow.ir.dtypes import tuple_of
+from sdflow.ir.dtypes import fields_of, tuple_of, widened
 from sdflow.symbolic import unequal
 
 
@@ -122,3 +122,16 @@ def compensated_sum(dtype: DType) -> Combiner:
     total = state.field(0) + value
     lost = where(op("isfinite", total), value - (total - state.field(0)), zero)
     return Combiner("sum", pack(total, lost), pack(zero, zero), finish=state.field(0))
+
+
+@cache
+def first_extreme(general: Combiner) -> Combiner:
+    """An argmax or argmin for values that come in the order of their positions, so that a tie changes nothing."""
+    value_type, position_type = fields_of(general.dtype)
+    state, new = Port("a", tuple_of(widened(value_type), position_type)), Port("b", general.dtype)
+    best, value, start = state.field(0), new.field(0).astype(widened(value_type)), identity_of(general)
+    beaten = ~(value <= best) if general.builtin == "argmax" else ~(value >= best)
+    taken = (beaten & op("equal", best, best)) | op("equal", state.field(1), start.field(1))
+    combine = pack(where(taken, value, best), where(taken, new.field(1), state.field(1)))
+    identity = pack(start.field(0).astype(best.dtype), start.field(1))
+    return Combiner(general.name, combine, identity, finish=pack(best.astype(value_type), state.field(1)))

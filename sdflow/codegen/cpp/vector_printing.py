@@ -11,7 +11,7 @@ from sdflow.codegen.cpp.lanes import Lanes
 from sdflow.codegen.indices import resolved
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import ARITHMETIC, COMPARISONS, Code, Tightness, call, ctype, infix, packed, prefix
-from sdflow.ir import Cast, Const, DType, Field, Index, Load, Op, Pack, Scalar
+from sdflow.ir import Cast, Const, DType, Field, Index, Load, Map, Op, Pack, Scalar, Schedule
 from sdflow.ir.dtypes import BOOL, FLOAT32, INT32, INT64, fields_of, is_half, real_part
 from sdflow.symbolic import Expr
 
@@ -256,7 +256,24 @@ class VectorPrinter(Printer):
         assert isinstance(element, Load)
         if element.tensor in self.lanes.variables:
             return replace(self.element(element), is_vector=True)
-        return self.load(address_of(self, element))
+        return self._load_member(element) or self.load(address_of(self, element))
+
+    def _load_member(self, element: Load) -> Code | None:
+        """Where the lanes take neighbouring short rows, all of those rows exist, and so can be loaded whole."""
+        tensor, address = self.scope.tensor(element.tensor), address_of(self, element)
+        members, member = tensor.shape[-1].constant or 0, element.indices[-1]
+        plain = tensor.layout[-1] == 1 and tensor.dtype != BOOL and not members_of(tensor.dtype) and not self.active
+        if not (plain and 1 < members <= _LONGEST_PERMUTED_STRIDE and self.stride(address) == members):
+            return None
+        if self.lanes.slope(member, self.scope) != 0 or not (member.is_constant or self._is_unrolled(member)):
+            return None
+        rows = replace(address, offset=address.offset - member).code(self)
+        text = f"sd::load_member<{self.lanes.width}, {members}>(&{rows}, {self.index(member)})"
+        return Code(text, tensor.dtype, is_vector=True)
+
+    def _is_unrolled(self, value: Expr) -> bool:
+        maps = [scope for scope in (self.scope, *self.scope.ancestors()) if isinstance(scope, Map)]
+        return value.symbols <= {a.name for scope in maps if scope.schedule == Schedule.UNROLLED for a in scope.params}
 
     def load(self, address: Address) -> Code:
         if parts := address.parts():

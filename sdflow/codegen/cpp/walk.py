@@ -13,6 +13,7 @@ from sdflow.codegen.cpp.calls import call_routine
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
 from sdflow.codegen.cpp.loops import clamped, declare_cursors, derived_indices, loop
 from sdflow.codegen.cpp.place import Place
+from sdflow.codegen.cpp.prefetching import prefetch_next_row
 from sdflow.codegen.cpp.registers import Holding, registers
 from sdflow.codegen.cpp.sinks import Accumulator, assign
 from sdflow.codegen.cpp.streaming import is_streamed, streamed_stores
@@ -124,6 +125,8 @@ def _block(at: Place, block: Block) -> None:
 
 def _assign(at: Place, step: Assign) -> None:
     printer = at.printer
+    if isinstance(printer, VectorPrinter):
+        prefetch_next_row(printer, step)
     if step.target.wcr:
         sink_of(at, step).add(printer, step.value)
     elif not isinstance(printer, VectorPrinter):

@@ -309,6 +309,24 @@ template <int N, int Stride, class T> SD_INLINE vec<T, N> load_strided(const T* 
     return a;
 }
 
+// One member of each of N neighbouring records. The loads are the same for all members, so that they are shared.
+template <int N, int Members, class T> SD_INLINE vec<T, N> load_member(const T* records, int member) {
+    using Number = int_of<sizeof(T)>;
+    vec<T, N> a{};
+    SD_UNROLL for (int start = 0; start < N * Members; start += 2 * N) {
+        auto picks = collect<N>([=](int lane) SD_LAMBDA { return Number((lane * Members + member) & (2 * N - 1)); });
+        auto reached = collect<N>([=](int lane) SD_LAMBDA { return Number(lane * Members + member >= start); });
+        vec<T, N> pair = permute(load<N>(records + start), load<N>(records + min(start + N, N * Members - N)), picks);
+        a = where(reached != 0, pair, a);
+    }
+    return a;
+}
+
+// Asks for the line of an element some way ahead, which need not exist.
+template <class T> SD_INLINE void prefetch(const T* here, int64_t ahead) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uint64_t>(here) + ahead * sizeof(T)), 0, 2);
+}
+
 // Complex numbers are kept as a vector of real parts and a vector of imaginary parts.
 SD_VEC void store(complex_of<T>* to, complex_of<vec<T, N>> z, int count = N) {
     auto lane = iota<int_of<sizeof(T)>, N>();
@@ -329,10 +347,27 @@ SD_VEC vec<T, N> invert(vec<T, N> a) { return a ^ T(-1); }
 SD_VEC auto isnan(vec<T, N> a) { return a != a; }
 SD_VEC auto signbit(vec<T, N> a) { return bits(a) < 0; }
 SD_VEC vec<T, N> sign(vec<T, N> a) { return where(isnan(a), a, cast<T>(a > T(0)) - cast<T>(a < T(0))); }
-SD_VEC vec<T, N> minimum(vec<T, N> a, vec<T, N> b) { return where(isnan(b), b, where(b < a, b, a)); }
-SD_VEC vec<T, N> maximum(vec<T, N> a, vec<T, N> b) { return where(isnan(b), b, where(b > a, b, a)); }
-SD_VEC vec<T, N> fmin(vec<T, N> a, vec<T, N> b) { return where(isnan(a), b, where(b < a, b, a)); }
-SD_VEC vec<T, N> fmax(vec<T, N> a, vec<T, N> b) { return where(isnan(a), b, where(b > a, b, a)); }
+
+// These two give b where either is NaN, as the instructions do.
+#ifdef __AVX__
+#define SD_EXTREME(name, op, instruction) \
+    SD_VEC vec<T, N> name(vec<T, N> a, vec<T, N> b) { \
+        vec<T, N> result; \
+        if constexpr (!is_float<T> || !fills_register<T, N>) result = where(a op b, a, b); \
+        else if constexpr (same<T, float>) asm(instruction "ps %2, %1, %0" : "=v"(result.v) : "v"(a.v), "v"(b.v)); \
+        else asm(instruction "pd %2, %1, %0" : "=v"(result.v) : "v"(a.v), "v"(b.v)); \
+        return result; \
+    }
+#else
+#define SD_EXTREME(name, op, instruction) SD_VEC vec<T, N> name(vec<T, N> a, vec<T, N> b) { return where(a op b, a, b); }
+#endif
+SD_EXTREME(smaller, <, "vmin")
+SD_EXTREME(larger, >, "vmax")
+
+SD_VEC vec<T, N> minimum(vec<T, N> a, vec<T, N> b) { return where(isnan(b), b, smaller(b, a)); }
+SD_VEC vec<T, N> maximum(vec<T, N> a, vec<T, N> b) { return where(isnan(b), b, larger(b, a)); }
+SD_VEC vec<T, N> fmin(vec<T, N> a, vec<T, N> b) { return where(isnan(a), b, smaller(b, a)); }
+SD_VEC vec<T, N> fmax(vec<T, N> a, vec<T, N> b) { return where(isnan(a), b, larger(b, a)); }
 
 SD_VEC auto is_shift(vec<T, N> a) { return reinterpret<uint_of<sizeof(T)>>(a) < 8 * sizeof(T); }
 

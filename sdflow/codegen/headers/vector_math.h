@@ -41,8 +41,8 @@ SD_FUNCTION leading(vec<T, N> x, int kept = (mantissa_bits<T> + 1) / 2) {
 }
 
 // These two leave NaN as it is.
-SD_FUNCTION at_most(vec<T, N> x, given<T> limit) { return where(x > limit, vec<T, N>(limit), x); }
-SD_FUNCTION at_least(vec<T, N> x, given<T> limit) { return where(x < limit, vec<T, N>(limit), x); }
+SD_FUNCTION at_most(vec<T, N> x, given<T> limit) { return smaller(vec<T, N>(limit), x); }
+SD_FUNCTION at_least(vec<T, N> x, given<T> limit) { return larger(vec<T, N>(limit), x); }
 
 // The integer nearest to a number of modest size. Adding 1.5 * 2^mantissa_bits leaves it in the low bits.
 template <class T, int N> struct nearest {
