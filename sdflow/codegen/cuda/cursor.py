@@ -14,8 +14,8 @@ from sdflow.codegen.cuda.combiners import Branchless
 from sdflow.codegen.cuda.function import Function
 from sdflow.codegen.cuda.intervals import Interval, interval, stays_narrow
 from sdflow.codegen.spelling import Code, Tightness, call, ctype
-from sdflow.ir import WARP_SIZE, Aligned, DType, Graph, Load, Storage, Swap, Tensor
-from sdflow.ir.dtypes import INT64
+from sdflow.ir import WARP_SIZE, Aligned, DType, Graph, Load, Op, Scalar, Storage, Swap, Tensor
+from sdflow.ir.dtypes import FLOAT32, INT64
 from sdflow.symbolic import ZERO, Condition, Expr, ExprLike, Func, at_least, at_most, expr, sym
 from sdflow.symbolic.expr import Atom
 
@@ -96,6 +96,7 @@ class Cursor(Branchless):
     block_in_launch: Expr = ZERO
     cluster: str = ""
     in_first_block: bool = False
+    makes_halves: bool = False
 
     @classmethod
     def at_start(cls, function: Function) -> Cursor:
@@ -270,7 +271,12 @@ class Cursor(Branchless):
         self.out.line(f"sd::fail({', '.join(map(str, (self.function.fault(), number, *values)))});")
         self.out.line(self.jump(self.escape))
 
-    # ---- Elements ----
+    # ---- Values ----
+
+    def node(self, node: Scalar, operands: Sequence[Code]) -> Code:
+        if self.makes_halves and isinstance(node, Op) and node.name == "divide" and node.dtype == FLOAT32:
+            return call("sd::divide_for_half", FLOAT32, *operands)
+        return super().node(node, operands)
 
     def element(self, element: Load) -> Code:
         return self.held.get(element) or self.stored(element)

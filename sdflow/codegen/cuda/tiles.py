@@ -20,6 +20,7 @@ from sdflow.codegen.cuda.updates import assign
 from sdflow.codegen.indices import resolved
 from sdflow.codegen.spelling import Code, ctype
 from sdflow.ir import Map, Schedule, Storage
+from sdflow.ir.dtypes import is_half
 from sdflow.symbolic import ZERO, Condition, Expr, product
 
 BodyWriter: TypeAlias = Callable[[Cursor, Sequence[Part]], None]
@@ -81,7 +82,8 @@ class Tile:
         self._ragged = self._ragged_chunks(here)
 
     def write(self, here: Cursor, write_body: BodyWriter) -> None:
-        whole = self._all_pass()
+        changed = [here.places[name].dtype for name in self._nest[0].uses.changes]
+        here, whole = replace(here, makes_halves=all(map(is_half, changed))), self._all_pass()
         test = here.test(whole) if whole is not None else None
         if test and self._pays_to_test_once(here, whole or ()):
             with here.out.block(f"if ({test})"):

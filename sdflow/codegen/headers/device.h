@@ -19,6 +19,11 @@ SD_DEVICE int at_most(unsigned index, unsigned highest) {
     return index;
 }
 
+SD_DEVICE float rough_reciprocal(float a) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));
+    return a;
+}
+
 // ---- Barriers. `line` is for the emulator, which reports threads that wait at different places. ----
 
 SD_DEVICE void warp_barrier(unsigned lanes, int /* line */) { __syncwarp(lanes); }

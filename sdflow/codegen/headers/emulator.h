@@ -262,6 +262,8 @@ inline char* shared_memory() { return emulator::blocks[emulator::current->block]
 
 inline int at_most(unsigned index, unsigned) { return index; }
 
+inline float rough_reciprocal(float a) { return 1 / a; }
+
 inline void warp_barrier(unsigned lanes, int line) {
     emulator::wait(emulator::barrier_of(lanes), __builtin_popcount(lanes), line);
 }

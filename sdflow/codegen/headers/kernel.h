@@ -95,6 +95,19 @@ template <int Count, int Width, class T> SD_DEVICE void store(T* address, const 
     for (int at = 0; at < Count; at += Width) store_aligned<Width * sizeof(T)>(address + at, registers + at);
 }
 
+// ---- Division ----
+
+// The hardware's own steps, without the branch that stops it from sharing the work on `b` between lanes. The last bit
+// may differ only for dividends or quotients at the ends of the range, so it is used for results that become halves.
+SD_DEVICE float divide_for_half(float a, float b) {
+    const float scale = absolute(b) < 0x1p-100f ? 0x1p64f : absolute(b) > 0x1p100f ? 0x1p-64f : 1;
+    a *= scale, b *= scale;
+    const float rough = rough_reciprocal(b), refined = SD_LIBM(fmaf)(rough, SD_LIBM(fmaf)(-b, rough, 1), rough);
+    const float reciprocal = refined == refined ? refined : rough;
+    const float estimate = a * reciprocal, quotient = SD_LIBM(fmaf)(reciprocal, SD_LIBM(fmaf)(-b, estimate, a), estimate);
+    return absolute(quotient) > 0 ? quotient : estimate;  // The correction spoils infinities and the sign of zero.
+}
+
 // ---- Searches ----
 
 // The segment that holds a position. A thread's positions mostly rise, so it gallops on from the last one found.
