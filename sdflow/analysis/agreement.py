@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from sdflow.symbolic import Expr, Func, at_least, less, unequal
 from sdflow.symbolic.estimates import atoms_of, linear_in, of_atom
@@ -25,6 +25,7 @@ class _Agreement:
         while pending and count != len(self.known):
             count = len(self.known)
             pending = [left for value in pending for left in self._learn(value)]
+            pending += self._dividends()
         return frozenset(atom for atom in self.known if isinstance(atom, str))
 
     def _settled(self, atom: Atom) -> bool:
@@ -39,7 +40,7 @@ class _Agreement:
             slope, rest = linear_in(value, atom)
             if all(map(self._settled, atoms_of(slope))) and self._is_digit(slope, rest):
                 self.known[atom] = None
-                return [rest, *self._dividend(atom)]
+                return [rest]
         return [value] if value.terms else []
 
     def _is_digit(self, weight: Expr, rest: Expr) -> bool:
@@ -52,12 +53,24 @@ class _Agreement:
             for lower in (rest, -rest)
         )
 
-    def _dividend(self, atom: Atom) -> list[Expr]:
+    def _dividends(self) -> Iterator[Expr]:
         """A quotient and a remainder together decide what was divided."""
-        if not isinstance(atom, Func) or atom.kind not in ("floordiv", "mod"):
-            return []
-        dividend, divisor = atom.args
-        both = Func("floordiv", atom.args) in self.known and Func("mod", atom.args) in self.known
-        if both and all(map(self._settled, atoms_of(divisor))):
-            return [dividend] if all(facts.suggests(unequal(divisor, 0)) for facts in self.sides) else []
-        return []
+        for func in self.known:
+            if isinstance(func, Func) and func.kind in ("floordiv", "mod"):
+                dividend, divisor = func.args
+                fixed = all(map(self._settled, atoms_of(divisor))) and self._is_positive(divisor)
+                if fixed and any(all(map(self._settled, atoms_of(other))) for other in self._complements(func)):
+                    yield dividend
+
+    def _complements(self, func: Func) -> Iterator[Expr]:
+        """The remainder that goes with a quotient or the other way round, also as unravelling an index writes it."""
+        dividend, divisor = func.args
+        yield dividend // divisor if func.kind == "mod" else dividend % divisor
+        inner = dividend.atom
+        if isinstance(inner, Func) and (inner.kind, func.kind) in (("floordiv", "mod"), ("mod", "floordiv")):
+            whole, base = inner.args
+            if self._is_positive(base) and (func.kind == "mod" or base % divisor == 0):
+                yield whole // (base * divisor) if func.kind == "mod" else whole % divisor
+
+    def _is_positive(self, value: Expr) -> bool:
+        return all(facts.suggests(at_least(value, 1)) for facts in self.sides)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product as combinations
 
 from sdflow.symbolic.condition import Condition
-from sdflow.symbolic.expr import ZERO, Atom, Expr, Func, Monomial
+from sdflow.symbolic.expr import ONE, ZERO, Atom, Expr, Func, Monomial
 
 Interval = tuple[float, float]
 """Its ends are ints, or infinite."""
@@ -30,6 +30,18 @@ def atoms_of(value: Expr) -> list[Atom]:
     return list(dict.fromkeys(atom for atoms, _ in value.terms for atom in atoms))
 
 
+def has_products(value: Expr) -> bool:
+    """Whether a symbol is multiplied or divided by another."""
+    for atoms, _ in value.terms:
+        if len(atoms) > 1:
+            return True
+        for func in (atom for atom in atoms if isinstance(atom, Func)):
+            divides = func.kind in ("floordiv", "mod") and not func.args[1].is_constant
+            if divides or any(map(has_products, func.args)):
+                return True
+    return False
+
+
 def linear_in(value: Expr, atom: Atom) -> tuple[Expr, Expr]:
     """(slope, rest) with `value = slope * atom + rest`. The slope holds the atom if that has a higher power."""
     slope: dict[Monomial, int] = {}
@@ -46,7 +58,8 @@ def linear_in(value: Expr, atom: Atom) -> tuple[Expr, Expr]:
 class Estimates:
     """Each condition bounds the newest symbol in it by older ones, as an inner index is bounded by outer ones."""
 
-    def __init__(self, conditions: Sequence[Condition]) -> None:
+    def __init__(self, conditions: Sequence[Condition], ranges: Mapping[str, Interval] | None = None) -> None:
+        """`ranges` gives the intervals of further symbols directly."""
         self._age: dict[str, int] = {}
         self._lower: dict[str, list[Expr]] = {}
         self._upper: dict[str, list[Expr]] = {}
@@ -61,6 +74,9 @@ class Estimates:
             if condition.relation == "==":
                 self._learn(-condition.value)
         self._learn_factors()
+        self._learn_clamped()
+        self._intervals.clear()
+        self._intervals.update((ranges or {}).items())
         for name in self._age:  # oldest first, so that a long chain of bounds needs no deep recursion
             self._interval_of(name)
 
@@ -80,13 +96,23 @@ class Estimates:
 
     def _learn_factors(self) -> None:
         """A product of sizes is positive only if each of them is."""
+        for name, highs in list(self._upper.items()):
+            for high, low in list(combinations(filter(has_products, highs), self._lower.get(name, ()))):
+                self._learn(high - low)
         for base, floor in list(self._floors.items()):
             atoms, factor = base.terms[0]
             if len(base.terms) == 1 and len(atoms) > 1 and factor > 0 and floor > 0:
                 factors = [of_atom(atom) for atom in atoms]
                 if all(map(self.nonnegative, factors)):
                     self._floors.update({value: max(self._floors.get(value, 1), 1) for value in factors})
-        self._intervals.clear()
+
+    def _learn_clamped(self) -> None:
+        """A length such as `max(N - 2, 0)` is positive only if `N - 2` is."""
+        for base, floor in list(self._floors.items()):
+            if isinstance(func := base.atom, Func) and func.kind == "max":
+                reaching = [arg for arg in func.args if not arg.is_constant or arg.offset >= floor]
+                if len(reaching) == 1:
+                    self._learn(reaching[0] - floor)
 
     def nonnegative(self, value: Expr) -> bool:
         """True only if `value >= 0` follows."""
@@ -119,13 +145,24 @@ class Estimates:
         if isinstance(atom, str):
             yield from (self._lower if lower else self._upper).get(atom, ())
         elif atom.kind in ("min", "max"):
-            yield from atom.args
+            yield from atom.args if lower == (atom.kind == "max") else ()
         elif self._nonnegative(atom.args[1] - 1):
             dividend, divisor = atom.args
             if atom.kind == "mod":
                 yield ZERO if lower else divisor - 1
+            elif not lower and self._nonnegative(-dividend - 1):
+                yield -ONE
+            elif not dividend.is_constant:
+                yield from (bound // divisor for bound in self._moved(dividend, lower=lower))
             if self._nonnegative(dividend):
                 yield ZERO if lower else dividend
+
+    def _moved(self, value: Expr, *, lower: bool) -> Iterator[Expr]:
+        """Bounds on a value, from those of its newest atom."""
+        atom = max(atoms_of(value), key=self._rank)
+        slope, rest = linear_in(value, atom)
+        if slope.is_constant:
+            yield from (slope * bound + rest for bound in self._bounds(atom, lower=lower == (slope.offset > 0)))
 
     def interval(self, value: Expr) -> Interval:
         low: float = 0

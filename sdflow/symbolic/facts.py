@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 from sdflow.symbolic import isl
 from sdflow.symbolic.condition import Condition, at_least, at_most, less, unequal
-from sdflow.symbolic.estimates import Estimates, exact_quotient, of_atom
+from sdflow.symbolic.estimates import Estimates, exact_quotient, has_products, of_atom
 from sdflow.symbolic.expr import ZERO, Atom, Expr, ExprLike, call, expr, product, total
 
 MAX_RELATED = 120
@@ -60,7 +60,16 @@ class Facts:
     def _follows(self, condition: Condition) -> bool:
         if condition.relation == "==":
             return self.proves(at_least(condition.value, 0)) and self.proves(at_most(condition.value, 0))
-        return not isl.may_hold((*related(self.conditions, condition.symbols), condition.negated()))
+        attempts = dict.fromkeys(related(c, condition.symbols) for c in (self.core(condition.symbols), self.conditions))
+        return any(not isl.may_hold((*conditions, condition.negated())) for conditions in attempts)
+
+    def core(self, names: Set[str]) -> tuple[Condition, ...]:
+        """The linear conditions, and of the others just the ranges of these names: not how indices were derived."""
+        hard = {condition for condition in self.conditions if has_products(condition.value)}
+        if not hard:
+            return self.conditions
+        ranges = _defining([c for c in self.conditions if c not in hard or c.relation != "==" or c.value.atom], names)
+        return tuple(condition for condition in self.conditions if condition not in hard or condition in ranges)
 
     def bounds(self, value: ExprLike) -> tuple[int | None, int | None]:
         """The least and greatest that a value can be, as far as is known. None means no bound."""

@@ -14,7 +14,9 @@ from sdflow.symbolic.relaxation import Cases, Relaxation
 
 T = TypeVar("T")
 
-MAX_OPERATIONS = 400_000
+MAX_OPERATIONS = 150_000
+MAX_PROJECTING = 30_000
+"""A step of a projection can square the number of constraints, so far fewer are allowed."""
 MAX_GUESSES = 40
 
 _LOCK = threading.RLock()
@@ -24,9 +26,7 @@ _LOCK = threading.RLock()
 def _library() -> tuple[Any, Any]:
     import islpy
 
-    context = islpy.Context()
-    context.set_max_operations(MAX_OPERATIONS)
-    return islpy, context
+    return islpy, islpy.Context()
 
 
 class _System:
@@ -38,9 +38,10 @@ class _System:
         self.position = {monomial: at for at, monomial in enumerate(relaxation.monomials)}
         self._space = f"[{', '.join(f'v{at}' for at in self.position.values())}]"
 
-    def ask(self, question: Callable[[Any], T], unknown: T) -> T:
+    def ask(self, question: Callable[[Any], T], unknown: T, operations: int = MAX_OPERATIONS) -> T:
         """The answer to a question about the set of solutions, or `unknown` if it takes too long."""
         with _LOCK:
+            self.context.set_max_operations(operations)
             self.context.reset_operations()
             try:
                 return question(self._solutions())
@@ -98,7 +99,8 @@ def extremes(conditions: Sequence[Condition], value: Expr) -> tuple[int | None, 
 
 
 def _integer(value: Any) -> int | None:
-    return int(value.to_str()) if value.is_int() else None
+    text = value.to_str() if value.is_int() else None  # None too, once the operations are used up
+    return None if text is None else int(text)
 
 
 def example(
@@ -181,7 +183,7 @@ def shadow(conditions: Sequence[Condition], onto: frozenset[str], given: Sequenc
         known = Relaxation(given).rows
         context = system.where([[row for row in known if row in relaxation.rows]])
         solutions = solutions.remove_divs().coalesce().gist(context).remove_divs()
-        pieces = [piece for piece in solutions.get_basic_sets() if not piece.is_empty()]
-        return tuple(tuple(map(condition, piece.get_constraints())) for piece in pieces)
+        system.context.set_max_operations(0)  # reading the answer must not be cut short
+        return tuple(tuple(map(condition, piece.get_constraints())) for piece in solutions.get_basic_sets())
 
-    return system.ask(project, None)
+    return system.ask(project, None, MAX_PROJECTING)

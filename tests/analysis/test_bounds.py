@@ -7,12 +7,16 @@ import sdflow
 from sdflow.analysis import bounds_guards, facts_at, problems
 from sdflow.ir import (
     Allocate,
+    Axis,
     Binding,
     Break,
     Copy,
+    Fuse,
     GraphBuilder,
     IndexFacts,
+    Map,
     Raise,
+    Split,
     State,
     StateGraph,
     Swap,
@@ -21,7 +25,7 @@ from sdflow.ir import (
     op,
     scalar,
 )
-from sdflow.symbolic import Range, parse_condition, parse_expr, sym
+from sdflow.symbolic import Range, ceil_div, parse_condition, parse_expr, sym
 
 L, M, N = map(sym, "LMN")
 i, k, n = map(sym, "ikn")
@@ -190,4 +194,18 @@ def test_long_runs_of_bindings_are_proved(build):
         index = build.bind("s", where[index], limit=N)
     with build.map(i=(index + 1) // 2):
         build.assign(a[2 * i + 1], 0)
+    assert_proved(build)
+
+
+def test_a_reshape_under_splits_by_a_symbol_is_proved(build):
+    a = build.argument("a", "float32", M * N, L)
+    tiles, groups = ceil_div(N * L, M + 1), ceil_div(ceil_div(N * L, M + 1), M + 1)
+    derived = (
+        Fuse((Axis("i", Range.of(M)), Axis("g", Range.of(groups))), "f"),
+        Split(Axis("o", Range.of(tiles)), "g", "t", M + 1),
+        Split(Axis("k", Range.of(N * L)), "o", "u", M + 1),
+    )
+    params = (Axis("f", Range.of(M * groups)), Axis("t", Range.of(M + 1)), Axis("u", Range.of(M + 1)))
+    with build.inside(Map(params, derived)):
+        build.assign(a[i * N + k // L, k % L], 1, "add")
     assert_proved(build)

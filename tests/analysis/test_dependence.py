@@ -91,6 +91,22 @@ def test_races_have_true_witnesses(build, written, read):
     assert_witness_holds(graph, race(scope))
 
 
+@pytest.mark.parametrize(
+    ("subscripts", "safe"),
+    [
+        ("f // (N*K), f // K % N, f % K", True),
+        ("f // (N*K), f % (N*K) // K, f % K", True),
+        ("f // 20, f // 5 % 4, f % 5", True),
+        ("f // (N*K), f // N % N, f % K", False),
+    ],
+)
+def test_unravelled_indices(build, subscripts, safe):
+    a = build.argument("a", "float32", M, N, K)
+    with build.map(f=M * N * K):
+        build.assign(a[parse_exprs(subscripts)], 1)
+    assert (race(outermost(build)[1]) is None) == safe
+
+
 def test_a_witness_is_as_small_as_can_be(build):
     a = build.argument("a", "float32", N)
     with build.loop(i=Range.of(1, N)):

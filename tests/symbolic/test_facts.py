@@ -33,6 +33,8 @@ def conditions(text):
         (SIZES + "i >= 0; i < (N + 1) // 2", "2*i < N"),
         (SIZES + "i >= 0; i < N; j >= 0; j <= i", "(i*i + i) // 2 + j >= 0"),
         ("N == 300; i >= 0; i < N", "i*N <= 89700"),
+        (GRID.replace("j < N", "j < N*K"), "i*N + j // K < M*N"),
+        (SIZES + "f >= 0; f < max(M - 2, 0)*max(N - 2, 0)", "f // max(N - 2, 0) + 2 < M"),
         ("N >= 0; N != 0", "N >= 1"),
     ],
 )
