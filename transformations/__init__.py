@@ -13,6 +13,7 @@ from sdflow.transformations.cleanup import (
     ShrinkTemporaries,
 )
 from sdflow.transformations.control import (
+    BranchToSelect,
     CountLoop,
     FuseStates,
     HoistInvariant,
@@ -26,6 +27,7 @@ from sdflow.transformations.data import (
     Assume,
     CacheLocally,
     ChangeLayout,
+    KeepValues,
     SetStorage,
     Specialize,
     UpdateToWcr,
@@ -57,6 +59,7 @@ __all__ = [
     "AccumulateLocally",
     "Assume",
     "BoundMap",
+    "BranchToSelect",
     "CacheLocally",
     "ChangeLayout",
     "CollapseMaps",
@@ -72,6 +75,7 @@ __all__ = [
     "InlineProducers",
     "InterchangeMaps",
     "InterchangeReduction",
+    "KeepValues",
     "LiftReduce",
     "LoopToMap",
     "MapToLoop",

@@ -184,6 +184,7 @@ def test_an_update_that_never_runs_touches_nothing():
 @pytest.mark.parametrize("schedule", ["sequential", "cpu_thread"])
 def test_positions_find_their_rows(schedule):
     lengths = np.tile([0, 0, 5, 1, 0, 0, 0, 6700, 3, 0, 130, 0], 5)
+    lengths = np.concatenate([lengths, np.arange(70_000) % 3])  # Too many rows for a copy in each thread.
     offsets, rows = np.cumsum([0, *lengths]), len(lengths)
     build = GraphBuilder()
     pos = build.argument("pos", "int64", rows + 1, facts=IndexFacts(sorted=True))
@@ -192,5 +193,7 @@ def test_positions_find_their_rows(schedule):
     with build.inside(Map((Axis("p", Range.of(offsets[-1] + 3)),), (search,), schedule=Schedule(schedule))):
         build.assign(y[sym("row")], 1, "add")
     counts = np.zeros(rows, np.int64)
-    native(build.finish())(offsets, counts)
+    compiled = native(build.finish())
+    compiled(offsets, counts)
+    assert ("y_run" in compiled.source) == (schedule == "cpu_thread")
     assert_matches(counts, lengths)

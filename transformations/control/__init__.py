@@ -1,5 +1,6 @@
 """Rewrites of loops, branches and states."""
 
+from sdflow.transformations.control.branch_to_select import BranchToSelect
 from sdflow.transformations.control.count_loop import CountLoop
 from sdflow.transformations.control.fuse_states import FuseStates
 from sdflow.transformations.control.hoist_invariant import HoistInvariant
@@ -8,4 +9,13 @@ from sdflow.transformations.control.peel_loop import PeelLoop
 from sdflow.transformations.control.raise_control_flow import RaiseControlFlow
 from sdflow.transformations.control.unroll_loop import UnrollLoop
 
-__all__ = ["CountLoop", "FuseStates", "HoistInvariant", "LoopToMap", "PeelLoop", "RaiseControlFlow", "UnrollLoop"]
+__all__ = [
+    "BranchToSelect",
+    "CountLoop",
+    "FuseStates",
+    "HoistInvariant",
+    "LoopToMap",
+    "PeelLoop",
+    "RaiseControlFlow",
+    "UnrollLoop",
+]

@@ -3,8 +3,18 @@
 from sdflow.transformations.data.accumulate import AccumulateLocally
 from sdflow.transformations.data.assume import Assume, Specialize
 from sdflow.transformations.data.cache import CacheLocally
+from sdflow.transformations.data.keep_values import KeepValues
 from sdflow.transformations.data.layout import ChangeLayout
 from sdflow.transformations.data.storage import SetStorage
 from sdflow.transformations.data.update_to_wcr import UpdateToWcr
 
-__all__ = ["AccumulateLocally", "Assume", "CacheLocally", "ChangeLayout", "SetStorage", "Specialize", "UpdateToWcr"]
+__all__ = [
+    "AccumulateLocally",
+    "Assume",
+    "CacheLocally",
+    "ChangeLayout",
+    "KeepValues",
+    "SetStorage",
+    "Specialize",
+    "UpdateToWcr",
+]

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from sdflow.analysis import facts_inside
-from sdflow.ir import Device, Graph, Map, Schedule, maps_below
+from sdflow.errors import Refused
+from sdflow.ir import Branch, Device, Graph, Loop, Map, Schedule, maps_below
 from sdflow.symbolic import less
 from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
+from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import together
+from sdflow.transformations.control import BranchToSelect
+from sdflow.transformations.data import KeepValues
 from sdflow.transformations.maps import CollapseMaps, FissionMap, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.cpu_cost import (
@@ -31,9 +36,17 @@ from sdflow.transformations.statements import attempt
 
 # In the units of cpu_cost: sharing out less than this takes longer than it saves.
 _WORTH_THREADS = 50_000
-_HEAVY_BODY = 24
+_HEAVY_BODY, _DEAREST_SELECTION = 24, 400
 _LONG_ROW_BYTES = 4096
+_ROWS_PER_KEPT = 24  # So that the kept rows of all threads take less than a tenth of the input's memory.
 
+_BETWEEN_SWEEPS: dict[str, tuple[Transformation[Map], ...]] = {
+    "recompute": (),
+    "keep": (KeepValues(),),
+    "merge": (OnePassMoments(), OnlineSoftmax()),
+}
+
+Sweeps = Literal["recompute", "keep", "merge"]
 Threads = Literal["none", "outer", "inner"]
 
 
@@ -47,7 +60,8 @@ class CpuPlan:
     columns    with lanes outside a sweep: how many of their values go through the sweep together, row by row.
                With 0, each vector goes through the whole body by itself
     rows       how many rows are combined in registers before a column's total in memory is updated
-    one_pass   whether to merge the sweeps of a variance or a softmax, at the price of more arithmetic
+    sweeps     what to do about sweeps over the same row: keep a dear value from one for the next, or merge those
+               of a variance or a softmax at the price of more arithmetic
     """
 
     threads: Threads = "none"
@@ -55,19 +69,35 @@ class CpuPlan:
     registers: int = 1
     columns: int = 0
     rows: int = 8
-    one_pass: bool = False
+    sweeps: Sweeps = "recompute"
 
 
 def plan_cpu(graph: Graph, device: Device, plans: Mapping[int, Any] | None = None) -> None:
     """Plan each top-level map that has no schedule yet. `plans` overrides the choices, by the maps' ordinals."""
     for ordinal, node in enumerate(maps_below(graph)):
         if _is_unplanned(node):
+            _straighten(graph, node)
             apply_plan(graph, node, (plans or {}).get(ordinal) or choose(node, device))
 
 
 def plan_space(graph: Graph, device: Device) -> dict[int, list[CpuPlan]]:
     """What `plan_cpu` could be given for each top-level map of the same graph."""
-    return {at: candidates(node, device) for at, node in enumerate(maps_below(graph)) if _is_unplanned(node)}
+    graph, space = graph.copy(), {}
+    for ordinal, node in enumerate(maps_below(graph)):
+        if _is_unplanned(node):
+            _straighten(graph, node)
+            space[ordinal] = candidates(node, device)
+    return space
+
+
+def _straighten(graph: Graph, node: Map) -> None:
+    """Turn the branches of innermost maps into selections, where that leaves nothing in the way of lanes."""
+    for inner in node.all(Map):
+        branches = inner.all(Branch)
+        if branches and not inner.inner_maps() and not inner.all(Loop) and operations(inner) <= _DEAREST_SELECTION:
+            with suppress(Refused), graph.journal.transaction("BranchToSelect"):
+                for branch in reversed(branches):
+                    BranchToSelect().apply(graph, branch)
 
 
 def _is_unplanned(node: Map) -> bool:
@@ -90,7 +120,7 @@ def candidates(node: Map, device: Device) -> list[CpuPlan]:
     ]
     plans += [replace(best, registers=registers) for registers in (1, 2, 4, 8)]
     plans += [_plan_with(shape, device, lanes) for lanes in (*Costs(shape, device).lane_axes()[:2], None)]
-    plans += [replace(best, one_pass=False)]
+    plans += [replace(best, sweeps="recompute")]
     if best.columns:
         plans += [replace(best, rows=rows) for rows in (2, 4, 16)]
         plans += [replace(best, columns=columns) for columns in (0, best.columns // 4)]
@@ -108,18 +138,22 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
         lanes,
         registers,
         columns,
-        one_pass=_rereads_memory(shape, device, lanes),
+        sweeps=_between_sweeps(shape, device, lanes),
     )
 
 
-def _rereads_memory(shape: Shape, device: Device, lanes: str | None) -> bool:
-    """Whether what one sweep reads is too much for the next to find it in the cache. Doubles would gain nothing."""
+def _between_sweeps(shape: Shape, device: Device, lanes: str | None) -> Sweeps:
+    """Keep values while a row fits in the cache, and merge sweeps once it has left. Doubles gain nothing by merging."""
     main, facts = shape.main_stream, facts_inside(shape.map)
-    if len(shape.sweeps) < 2 or main is None or main.itemsize > 4:
-        return False
-    axes = [axis for sweep in shape.sweeps for axis in sweep.map.params]
+    if len(shape.sweeps) < 2 or main is None:
+        return "recompute"
     row_bytes = main.bytes // max(shape.trips, 1) * (shape.sizes[lanes] if lanes else 1)
-    return row_bytes > 4 * device.cpu_l2_bytes and all(facts.proves(less(0, axis.length)) for axis in axes)
+    if lanes is None and row_bytes <= device.cpu_l2_bytes // 8 and shape.trips >= _ROWS_PER_KEPT * device.cpu_threads:
+        return "keep"
+    if row_bytes <= 4 * device.cpu_l2_bytes or main.itemsize > 4:
+        return "recompute"
+    axes = [axis for sweep in shape.sweeps for axis in sweep.map.params]
+    return "merge" if all(facts.proves(less(0, axis.length)) for axis in axes) else "recompute"
 
 
 def _columns(shape: Shape, device: Device, lanes: str) -> int:
@@ -162,7 +196,7 @@ def _scatters_widely(shape: Shape) -> bool:
 def apply_plan(graph: Graph, node: Map, plan: CpuPlan) -> None:
     """Carry a plan out with the public transformations. If one refuses, the graph is as it was."""
     with together(graph):
-        for step in (OnePassMoments(), OnlineSoftmax()) if plan.one_pass else ():
+        for step in _BETWEEN_SWEEPS[plan.sweeps]:
             attempt(step, graph, node)
         _apply(graph, node, plan)
 

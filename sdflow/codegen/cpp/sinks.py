@@ -8,10 +8,12 @@ from functools import cache
 from sdflow.codegen.cpp.lanes import Lanes
 from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, lane_of, vector_type
 from sdflow.codegen.printing import Printer
-from sdflow.codegen.spelling import Code
+from sdflow.codegen.spelling import Code, Tightness, ctype, integer
 from sdflow.ir import Combiner, DType, Port, Scalar, const, op, pack, where
 from sdflow.ir.dtypes import fields_of, tuple_of, widened
-from sdflow.symbolic import unequal
+from sdflow.symbolic import sym, unequal
+
+_NO_RUN = integer(-(2**63))
 
 
 def assign(printer: Printer, variable: Code, value: Scalar) -> None:
@@ -112,6 +114,33 @@ class Accumulator:
             if printer.active:
                 value = printer.masked(printer.vector(value), self.neutral)
         assign(printer, state, self.combiner.combined(state, value))
+
+
+@dataclass(frozen=True)
+class Run:
+    """Collects values for as long as they have the same target, so that an atomic update is needed only once a run."""
+
+    sink: Direct
+    address: Address
+    total: Code
+    place: str
+    """The symbol that holds the offset of the run's target."""
+
+    def declare(self, printer: Printer) -> None:
+        printer.out.line(f"int64_t {printer.symbol(self.place)} = {_NO_RUN};")
+        printer.out.line(f"{ctype(self.total.dtype)} {self.total}{{}};")
+
+    def add(self, printer: Printer, value: Scalar) -> None:
+        place, offset = printer.symbol(self.place), printer.index(self.address.offset)
+        with printer.out.block(f"if ({place} != {offset.binding(Tightness.SUM)})"):
+            self.finish(printer)
+            printer.out.line(f"{place} = {offset};")
+            assign(printer, self.total, identity_of(self.sink.combiner))
+        assign(printer, self.total, self.sink.combiner.combined(self.total, value))
+
+    def finish(self, printer: Printer) -> None:
+        with printer.out.block(f"if ({printer.symbol(self.place)} != {_NO_RUN})"):
+            replace(self.sink, target=replace(self.address, offset=sym(self.place))).add(printer, self.total)
 
 
 @cache

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from sdflow.analysis import Method, collides, lowering
+from sdflow.analysis import Method, collides, enclosing_maps, lowering
 from sdflow.codegen.cpp.accumulators import assignments_in, can_defer, combiner_of, direct, tasklet_of, updates_in
 from sdflow.codegen.cpp.lanes import lanes_of
 from sdflow.codegen.cpp.loops import loop
 from sdflow.codegen.cpp.memory import needs_buffer
 from sdflow.codegen.cpp.place import Place, Sink
-from sdflow.codegen.cpp.sinks import Direct, identity_of
+from sdflow.codegen.cpp.sinks import Direct, Run, identity_of
 from sdflow.codegen.cpp.vector_printing import Address
 from sdflow.codegen.indices import within
-from sdflow.codegen.spelling import ctype
+from sdflow.codegen.spelling import Code, ctype
 from sdflow.ir import (
     Assign,
     Axis,
@@ -88,12 +88,30 @@ def parallel_region(at: Place, map_: Map) -> Iterator[tuple[Place, str]]:
             identity = at.printer.scalar(identity_of(combiner))
             out.line(f"{ctype(combiner.dtype)}* __restrict {mine} = {each.name}.claim({identity});")
             sinks |= {tasklet_of(u): Direct(each.address(mine, u.target.indices), combiner) for u in each.updates}
+        runs = {tasklet_of(u): run for u in colliding if (run := _run(at, u, sinks[tasklet_of(u)], map_))}
+        for tasklet, run in runs.items():
+            run.declare(at.printer)
+            sinks[tasklet] = run
         inside = replace(at, sinks=sinks, buffers={}, escape=names.fresh("failed"))
         yield inside, _sharing(at, map_, repeatable=bool(partials))
+        for run in runs.values():
+            run.finish(at.printer)
     if can_fail(at, map_):
         out.line("SDFLOW_TRY(rt->fault.number);")
     for each in partials:
         _combine(at, each)
+
+
+def _run(at: Place, update: Assign, sink: Sink, map_: Map) -> Run | None:
+    """For an atomic update at a sorted index, unless an inner loop moves its target at every step."""
+    if not (isinstance(sink, Direct) and sink.atomic and isinstance(sink.target, Address) and can_defer(update, map_)):
+        return None
+    around = enclosing_maps(tasklet_of(update))
+    stepping = update.element.symbols.intersection(axis.name for axis in around[0].params)
+    if lowering(update).method != Method.SEGMENTED or stepping or any(map(lanes_of, around)):
+        return None
+    total = Code(at.context.names.fresh(f"{update.target.name} run"), sink.combiner.dtype)
+    return Run(sink, sink.target, total, f"{total} at")
 
 
 def _partials(at: Place, map_: Map, colliding: Sequence[Assign]) -> Iterator[_Partials]:
