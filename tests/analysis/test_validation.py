@@ -132,6 +132,7 @@ EDITS = {
     "uses q, which is unbound": change("x[s, j]", memlet=Memlet("x", parse_subset("q, j"))),
     "uses the tensor rows as a symbol": change("x[s, j]", memlet=Memlet("x", parse_subset("rows, j"))),
     "uses n before it is bound": change("x[s, j]", memlet=Memlet("x", parse_subset("n, j"))),
+    "`for k in 0:n` uses n before": lambda graph: setattr(graph.body, "blocks", graph.body.blocks[::-1]),
     "binds M, which is a symbol there already": append(None, lambda: Binding("M", const(1))),
     "binds i, which is a symbol there already": change(Map, 1, params=(Axis("i", Range.of(N)), Axis("j", Range.of(N)))),
     "not a valid name": lambda graph: graph.declare(Tensor("a b", FLOAT32)),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+import networkx as nx
+
 from sdflow.analysis.validation.check import problem
 from sdflow.errors import Refusal
 from sdflow.ir import (
@@ -11,6 +13,7 @@ from sdflow.ir import (
     Aligned,
     Allocate,
     Binding,
+    Block,
     Branch,
     Edge,
     Element,
@@ -137,13 +140,15 @@ class _Scopes:
                 self.problems.append(problem(scope, reason, "Bind the size to a symbol of its own first."))
 
     def _body(self, body: StateGraph) -> None:
-        line = body.chain()
-        if line is None:
-            self.unset -= body.uses.assigned
-        for block in body.blocks if line is None else (item for item in line if not isinstance(item, Binding)):
-            self.visit(block)
-            for transition in body.transitions_from(block):
-                self.visit(transition)
+        for group in _in_order(body):
+            members = set(group)
+            cycle = [t for block in group for t in body.transitions_from(block) if t.target in members]
+            for part in (*group, *cycle) if cycle else ():
+                self.unset -= part.uses.assigned
+            for block in group:
+                self.visit(block)
+                for transition in body.transitions_from(block):
+                    self.visit(transition)
 
     def _declare(self, scope: Element, names: Iterable[str], kind: str) -> list[str]:
         declared = []
@@ -183,6 +188,19 @@ class _Scopes:
             else:
                 reason, remedy = f"`{title(element)}` uses {name}, which is unbound.", "Declare it as a symbol."
             self.problems.append(problem(element, reason, remedy))
+
+
+def _in_order(body: StateGraph) -> list[list[Block]]:
+    """The blocks, each after all that can lead to it. Those of a cycle form one group; those never reached are last."""
+    line = body.chain()
+    if line is not None:
+        return [[item] for item in line if not isinstance(item, Binding)]
+    rank = {block: position for position, block in enumerate(body.blocks)}
+    reached = {body.blocks[0], *nx.descendants(body.network, body.blocks[0])}
+    cycles = nx.condensation(nx.DiGraph(body.network.subgraph(reached)))
+    groups = {key: sorted(cycles.nodes[key]["members"], key=rank.__getitem__) for key in cycles}
+    order = nx.lexicographical_topological_sort(cycles, key=lambda key: rank[groups[key][0]])
+    return [*(groups[key] for key in order), [block for block in body.blocks if block not in reached]]
 
 
 def _bound_in(element: Element) -> dict[str, None]:
