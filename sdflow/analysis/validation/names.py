@@ -143,8 +143,8 @@ class _Scopes:
         for group in _in_order(body):
             members = set(group)
             cycle = [t for block in group for t in body.transitions_from(block) if t.target in members]
-            for part in (*group, *cycle) if cycle else ():
-                self.unset -= part.uses.assigned
+            if cycle:
+                self.unset -= Uses.union([*(block.uses for block in group), *(t.uses for t in cycle)]).assigned
             for block in group:
                 self.visit(block)
                 for transition in body.transitions_from(block):
