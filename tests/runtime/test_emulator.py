@@ -32,8 +32,8 @@ extern "C" __global__ void total(const float* x, int n, float* partials, unsigne
 
 extern "C" __global__ void runs(const int* rows, float* out) {
     const int row = rows[blockIdx.x * 32 + threadIdx.x];
-    sd::Run<Sum> run;
-    if (row >= 0) run.add(out + row, 1.0f);
+    sd::Run<Sum> run{out};
+    if (row >= 0) run.add(row, 1.0f);
     run.finish(sd::Lanes<32>());
 }
 

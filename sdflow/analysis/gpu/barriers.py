@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -155,10 +156,13 @@ class Barriers:
             pending = frozenset(touch for touch in pending if touch.reach == "cluster" != barriers[part])
         return pending | touches
 
-    def _touches(self, part: Part, uses: tuple[Use, ...] | list[Use], **how: bool) -> _Pending:
-        """What a team sees of these accesses: none that go to registers, or to a stage that is still open."""
+    def _touches(self, part: Part, uses: Sequence[Use], *, by_leader: bool = False, inside: bool = False) -> _Pending:
+        """What a team sees of these accesses: none that go to registers, or to a stage that is still open.
+
+        `inside` is for the header of a scope, which is run by the team of its body.
+        """
         teams = self._teams
-        team = teams.team_inside(part) if how.get("inside") else teams.team_of(part)
+        team = teams.team_inside(part) if inside else teams.team_of(part)
         if teams.size(team) == 1 and self._reach(part) == "team":
             return _NOTHING
         touches = set()
@@ -169,8 +173,8 @@ class Barriers:
                 continue
             storage = (stage.copy if stage else use.part.tensor(use.tensor)).storage
             if storage in (Storage.GPU_SHARED, Storage.GPU_GLOBAL):
-                reach = self._reach_of(part.children[0] if how.get("inside") and part.children else part, storage)
-                touches.add(_Touch(use.tensor, use.mode != "read", how.get("by_leader", False), reach))
+                reach = self._reach_of(part.children[0] if inside and part.children else part, storage)
+                touches.add(_Touch(use.tensor, use.mode != "read", by_leader, reach))
         return frozenset(touches)
 
     def _reach(self, part: Part) -> Reach:

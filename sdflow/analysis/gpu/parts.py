@@ -191,8 +191,8 @@ class Part:
         if isinstance(statement, Break | Continue):
             return next(part for part in self.ancestors if isinstance(part.statement, Loop))
         if isinstance(statement, Exit):
-            regions = (part for part in self.ancestors if isinstance(part.statement, Region))
-            return next(part for part in regions if getattr(part.statement, "name", None) == statement.region)
+            scopes = ((part, part.statement) for part in self.ancestors)
+            return next(part for part, scope in scopes if isinstance(scope, Region) and scope.name == statement.region)
         return None
 
     @cached_property

@@ -12,7 +12,7 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cpp.memory import span
 from sdflow.codegen.cuda.combiners import Branchless
 from sdflow.codegen.cuda.function import Function
-from sdflow.codegen.cuda.intervals import Interval, interval, stays_narrow
+from sdflow.codegen.cuda.intervals import ANY, Interval, interval, stays_narrow
 from sdflow.codegen.spelling import Code, Tightness, call, ctype
 from sdflow.ir import WARP_SIZE, Aligned, DType, Graph, Load, Op, Scalar, Storage, Swap, Tensor
 from sdflow.ir.dtypes import FLOAT32, INT64
@@ -108,7 +108,7 @@ class Cursor(Branchless):
         here, block = here.builtin("block", "blockIdx.x", min(here.interval(function.blocks_a_launch).high, 2**31) - 1)
         here = replace(here, thread=rank, block=block, block_in_launch=block)
         if function.first_block:
-            values = Interval(0, here.interval(teams.blocks).high).meet(Interval.of(0, None))
+            values = Interval(0, here.interval(teams.blocks).high)
             name = here.context.names[function.first_block]
             function.parameter(name, values.ctype, f"{values.ctype}({name})")
             here = here.knowing(function.first_block, Variable(name, values))
@@ -179,7 +179,7 @@ class Cursor(Branchless):
 
     def define(self, name: str, value: Expr, values: Interval | None = None) -> Self:
         """Declares a symbol of the graph. `values` is what else is known of it."""
-        known = self.interval(value).meet(values or Interval.of(None, None))
+        known = self.interval(value).meet(values or ANY)
         text = self.context.names[name]
         self.out.define(text, f"const {known.ctype} {text} = {self.index(value)};")
         return self.knowing(name, Variable(text, known))
@@ -229,7 +229,7 @@ class Cursor(Branchless):
         descends = step.is_constant and step.offset < 0
         first, end = self.interval(start), self.interval(stop)
         values = Interval(min(end.low + 1, first.high), first.high) if descends else Interval(first.low, end.high - 1)
-        values = Interval(values.low, max(values)).meet(Interval.of(None, None))
+        values = Interval(values.low, max(values))
         reach = first.hull(end).hull(self.interval(stop + step))
         text, limit = self.context.names[name], self.index(stop).binding(Tightness.SUM)
         advance = f"{text}++" if step == 1 else f"{text} += {self.index(step)}"

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from sdflow.symbolic import Expr, Func
-from sdflow.symbolic.expr import Atom
+from sdflow.symbolic import Expr
+from sdflow.symbolic.estimates import Estimates, of_atom
+
+_LEAST, _GREATEST = -(2**63), 2**63 - 1
 
 
 class Interval(NamedTuple):
@@ -14,8 +17,10 @@ class Interval(NamedTuple):
     high: int
 
     @classmethod
-    def of(cls, low: int | None, high: int | None) -> Interval:
-        return cls(-(2**63) if low is None else low, 2**63 - 1 if high is None else high)
+    def of(cls, low: float | None, high: float | None) -> Interval:
+        """What 64 bits hold of these bounds. None is no bound."""
+        low, high = _LEAST if low is None else low, _GREATEST if high is None else high
+        return cls(int(max(low, _LEAST)), int(min(high, _GREATEST)))
 
     @property
     def magnitude(self) -> int:
@@ -38,47 +43,23 @@ class Interval(NamedTuple):
         return Interval(low, high) if low <= high else self
 
 
-ANY = Interval.of(None, None)
-Lookup = Callable[[str], Interval]
+ANY = Interval(_LEAST, _GREATEST)
+Lookup: TypeAlias = Callable[[str], Interval]
 
 
 def interval(value: Expr, lookup: Lookup) -> Interval:
-    terms = [_term(atoms, factor, lookup) for atoms, factor in value.terms]
-    return Interval(sum(term.low for term in terms), sum(term.high for term in terms))
+    return Interval.of(*_estimates(value, lookup).interval(value))
 
 
 def stays_narrow(value: Expr, lookup: Lookup) -> bool:
     """Whether every product and partial sum fits 32 bits, in any order."""
-    reach = 0
-    for atoms, factor in value.terms:
-        size = abs(factor)
-        for atom in atoms:
-            size *= max(_atom(atom, lookup).magnitude, 1)
-        reach += size
-    return reach < 2**31
+    estimates = _estimates(value, lookup)
+    sizes = (
+        abs(factor) * math.prod(max(Interval.of(*estimates.interval(of_atom(atom))).magnitude, 1) for atom in atoms)
+        for atoms, factor in value.terms
+    )
+    return sum(sizes) < 2**31
 
 
-def _term(atoms: tuple[Atom, ...], factor: int, lookup: Lookup) -> Interval:
-    result = Interval(factor, factor)
-    for atom in atoms:
-        corners = [a * b for a in result for b in _atom(atom, lookup)]
-        result = Interval(min(corners), max(corners))
-    return result
-
-
-def _atom(atom: Atom, lookup: Lookup) -> Interval:
-    return lookup(atom) if isinstance(atom, str) else _function(atom, [interval(arg, lookup) for arg in atom.args])
-
-
-def _function(func: Func, args: list[Interval]) -> Interval:
-    if func.kind in ("min", "max"):
-        pick = min if func.kind == "min" else max
-        return Interval(pick(arg.low for arg in args), pick(arg.high for arg in args))
-    dividend, divisor = args
-    if divisor.low < 0:
-        size = dividend.magnitude if func.kind == "floordiv" else divisor.magnitude
-        return Interval(-size, size)
-    if func.kind == "mod":
-        return Interval(0, max(min(divisor.high - 1, dividend.high if dividend.low >= 0 else divisor.high), 0))
-    corners = [a // b if b else 0 for a in dividend for b in (*divisor, max(divisor.low, 1))]
-    return Interval(min(corners), max(corners))
+def _estimates(value: Expr, lookup: Lookup) -> Estimates:
+    return Estimates((), {name: lookup(name) for name in value.symbols})

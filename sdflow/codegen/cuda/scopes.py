@@ -96,7 +96,7 @@ def search(here: Cursor, part: Part, derivation: Search) -> Iterator[Cursor]:
     """A thread starts from the segment that it found last, unless the offsets may have changed since."""
     offsets, axis = here.places[derivation.offsets], derivation.axis
     numbers = part.tensor(derivation.offsets).layout[0], axis.range.start, axis.range.stop, sym(derivation.source)
-    found = here.interval(axis.range.start).hull(here.interval(axis.range.stop)).meet(ANY)
+    found = here.interval(axis.range.start).hull(here.interval(axis.range.stop))
     fixed = part.owner(derivation.offsets) is None and derivation.offsets not in here.layout.kernel.uses.changes
     segment, name = here.fresh(f"segment_{axis.name}"), here.context.names[axis.name]
     (here.function.prologue if fixed else here.out).line(
@@ -144,7 +144,7 @@ def _declare(here: Cursor, name: str, bindings: list[Binding]) -> Cursor:
 def _values(here: Cursor, binding: Binding, name: str) -> Interval:
     def known(value: Expr) -> Interval:
         unbound = (value.symbols & here.layout.kernel.names) - here.variables.keys()
-        return ANY if unbound or name in value.symbols else here.interval(value).meet(ANY)
+        return ANY if unbound or name in value.symbols else here.interval(value)
 
     value = binding.value
     if binding.limit is not None:
@@ -159,16 +159,36 @@ def _values(here: Cursor, binding: Binding, name: str) -> Interval:
     return values
 
 
+@contextmanager
+def peeking(here: Cursor, bindings: Sequence[Binding]) -> Iterator[Cursor]:
+    """Gives bindings their values ahead of time. An index out of bounds is left to be reported later."""
+    with ExitStack() as blocks:
+        blocks.enter_context(here.out.block())
+        for binding in bindings:
+            here = _declare(here, binding.name, [binding])
+            value, in_bounds = _checked(here, binding)
+            if in_bounds:
+                blocks.enter_context(here.out.block(f"if ({in_bounds})"))
+            here.out.line(f"{here.symbol(binding.name)} = {value};")
+        yield here
+
+
 def bind(here: Cursor, binding: Binding) -> None:
-    name, value = here.symbol(binding.name), here.scalar(binding.value)
+    value, in_bounds = _checked(here, binding)
+    if binding.limit is not None:
+        with here.out.block(f"if (!{in_bounds})"):
+            here.fail(here.context.index_failure(binding), value, here.index(binding.limit))
+    here.out.line(f"{here.symbol(binding.name)} = {value};")
+
+
+def _checked(here: Cursor, binding: Binding) -> tuple[str, str]:
+    """A binding's value and, for an index, the test that must first wrap it into its range."""
+    value = here.scalar(binding.value)
     if binding.limit is None:
-        here.out.line(f"{name} = {value};")
-        return
-    index, limit = here.fresh("index"), here.index(binding.limit)
+        return str(value), ""
+    index = here.fresh("index")
     here.out.line(f"{'uint64_t' if value.dtype == np.uint64 else 'int64_t'} {index} = {value};")
-    with here.out.block(f"if (!sd::wrap({index}, int64_t({limit})))"):
-        here.fail(here.context.index_failure(binding), index, limit)
-    here.out.line(f"{name} = {index};")
+    return index, f"sd::wrap({index}, int64_t({here.index(binding.limit)}))"
 
 
 # ---- Tensors ----

@@ -44,7 +44,7 @@ def _open(here: Cursor, stage: Stage) -> Place:
     dtype, outer, combiner = stage.tensor.dtype, here.places[stage.tensor.name], _combiner(here, stage)
     name = here.fresh(f"{stage.tensor.name}_{'of_block' if isinstance(stage, BlockStage) else 'of_thread'}")
     if stage.finish == "runs":
-        here.out.line(f"sd::Run<{combiner}> {name};")
+        here.out.line(f"sd::Run<{combiner}> {name}{{{outer.pointer}}};")
         return replace(outer, run=name)
     offset = _offset(stage, outer)
     if isinstance(stage, BlockStage) and not stage.in_registers:

@@ -79,6 +79,7 @@ class Tile:
         self._derivations = [derivation for part in nest for derivation in part.map.derived]
         self._streams = list(traffic.streams(here, nest, self._lanes))
         self._early = [stream for stream in self._streams if stream.early]
+        self._direct = [stream for stream in self._early if not stream.through]
         self._ragged = self._ragged_chunks(here)
 
     def write(self, here: Cursor, write_body: BodyWriter) -> None:
@@ -142,9 +143,12 @@ class Tile:
     def _write(self, here: Cursor, write_body: BodyWriter, *, guarded: bool) -> None:
         for stream in self._early:
             here.out.line(f"{ctype(stream.element.dtype)} {stream.name}[{product(p.trips for p in self._nest)}];")
-        if self._early:
+        if self._direct:
             with self._each_chunk(here, guarded=guarded, searching=False) as (chunk, number):
                 self._load(chunk, number, guarded=guarded)
+        if len(self._direct) < len(self._early):
+            with self._each_chunk(here, guarded=guarded, searching=False) as (chunk, number):
+                self._gather(chunk, number, guarded=guarded)
         with self._each_chunk(here, guarded=guarded, searching=True) as (chunk, number):
             self._compute(chunk, number, write_body, guarded=guarded)
 
@@ -166,11 +170,11 @@ class Tile:
 
     def _load(self, here: Cursor, number: Expr, *, guarded: bool) -> None:
         if self._lanes is None:
-            self._load_one(here, self._early, number, ZERO)
+            self._load_one(here, self._direct, number, ZERO)
             return
-        first, exact = FirstLane(here, self._lanes), self._early
+        first, exact = FirstLane(here, self._lanes), self._direct
         if guarded and self._ragged != []:
-            exact = [stream for stream in self._early if not stream.overreads]
+            exact = [stream for stream in self._direct if not stream.overreads]
             self._overread(first.cursor, number)
         if exact:
             self._by_cases(
@@ -181,6 +185,20 @@ class Tile:
                 guarded=guarded,
                 searching=False,
             )
+
+    def _gather(self, here: Cursor, number: Expr, *, guarded: bool) -> None:
+        with ExitStack() as blocks:
+            if self._lanes:
+                here = blocks.enter_context(scopes.in_order(here, self._inner, "unroll"))
+                here = blocks.enter_context(scopes.deriving(here, self._inner, guarded=guarded, searching=False))
+            position = self._lanes.position if self._lanes else ZERO
+            for stream in filter(lambda stream: stream.through, self._early):
+                with scopes.peeking(self._holding(here, self._direct, number, position), stream.through) as inside:
+                    self._load_one(inside, [stream], number, position)
+
+    def _holding(self, here: Cursor, streams: Sequence[Stream], number: Expr, lane: Expr) -> Cursor:
+        held = {s.element: Code(self._slot(here, s, number, lane), s.element.dtype) for s in streams}
+        return replace(here, held={**here.held, **held})
 
     def _overread(self, here: Cursor, number: Expr) -> None:
         assert self._lanes is not None
@@ -210,8 +228,7 @@ class Tile:
 
     def _compute(self, here: Cursor, number: Expr, write_body: BodyWriter, *, guarded: bool) -> None:
         def iteration(lane: Cursor, position: Expr, streams: Sequence[Stream] = self._early) -> None:
-            held = {s.element: Code(self._slot(lane, s, number, position), s.element.dtype) for s in streams}
-            lane = replace(lane, held={**lane.held, **held})
+            lane = self._holding(lane, streams, number, position)
             write_body(scopes.enter(lane, self._inner), self._inner.bodies[0])
 
         if self._lanes is None:

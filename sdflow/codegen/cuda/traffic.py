@@ -9,7 +9,7 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda.cursor import Cursor
 from sdflow.codegen.cuda.lanes import Lanes
 from sdflow.codegen.indices import within
-from sdflow.ir import Assign, Cast, Combiner, Index, Load, Pack, Raise, Search, Storage
+from sdflow.ir import Assign, Binding, Cast, Combiner, Index, Load, Pack, Raise, Search, Storage
 from sdflow.ir.dtypes import INT32
 from sdflow.symbolic import Range, product
 
@@ -22,6 +22,7 @@ class Stream:
 
     early      all of the tile's are loaded before any is used; otherwise those of one chunk are
     overreads  a chunk that is partly out of range is loaded whole too, as far as it lies in the tensor
+    through    the bindings in its subscripts, whose own elements are early: it is loaded after those
     """
 
     element: Load
@@ -29,6 +30,7 @@ class Stream:
     width: int
     early: bool
     overreads: bool
+    through: tuple[Binding, ...]
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,23 @@ class Collected:
 
 def streams(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> Iterator[Stream]:
     inner, room = nest[-1], _MOST_EARLY_BYTES
+    direct: set[Load] = set()
+    from_data = _searched(inner) | {binding.name for binding in inner.map.bindings}
     for load in _loads(nest):
         place = here.places[load.tensor]
-        if place.storage == Storage.REGISTER or not _is_read_first(inner, load):
+        through = tuple(binding for binding in inner.map.bindings if binding.name in load.symbols)
+        ready = all(b.value.loads and direct.issuperset(b.value.loads) and not b.symbols & from_data for b in through)
+        if place.storage == Storage.REGISTER or not ready or not _is_read_first(inner, load):
             continue
         width = lanes.width(place, load.indices) if lanes else 1
         size = product(part.trips for part in nest).offset * load.dtype.itemsize
         early = place.storage == Storage.GPU_GLOBAL and size <= room
         room -= size * early
+        if early and not through:
+            direct.add(load)
         if early or width > 1:
             overreads = early and width > 1 and place.span is not None
-            yield Stream(load, here.fresh(f"{load.tensor}_loaded"), width, early, overreads)
+            yield Stream(load, here.fresh(f"{load.tensor}_loaded"), width, early, overreads, through)
 
 
 def collected(here: Cursor, inner: Part, lanes: Lanes) -> Iterator[Collected]:
@@ -89,11 +97,11 @@ def _searched(inner: Part) -> set[str]:
 
 
 def _loads(nest: Sequence[Part]) -> Iterator[Load]:
-    """The elements of outer tensors that every iteration reads, at subscripts that need no data."""
+    """The elements of outer tensors that every iteration reads, at subscripts that need no search."""
     inner, searched = nest[-1], _searched(nest[-1])
     if any(searched & derived.symbols for derived in inner.map.derived):
         return
-    known = {axis.name for part in nest for axis in part.map.axes} - searched
+    known = {name for part in nest for name in part.map.indices} - searched - inner.map.body.uses.assigned
     values = [binding.value for binding in inner.map.bindings] + [assign.value for _, assign in _assignments(inner)]
     for load in dict.fromkeys(load for value in values for load in value.loads):
         varying = load.symbols & nest[0].names

@@ -29,7 +29,7 @@ def update(here: Cursor, element: Load, combiner: Combiner, value: Code, *, atom
         return
     name = here.function.combiners[combiner]
     if place.run:
-        here.out.line(f"{place.run}.add(&{target}, {value});")
+        here.out.line(f"{place.run}.add({here.index(place.offset(element.indices)) if place.offset else 0}, {value});")
     elif in_registers:
         here.out.line(f"{target} = {name}::combine({target}, {value});")
     elif atomic:

@@ -101,7 +101,9 @@ SD_DEVICE void atomic_add(float* address, float value) { atomicAdd(address, valu
 SD_DEVICE void atomic_add(double* address, double value) { atomicAdd(address, value); }
 
 #define SD_ATOMIC(name, native, as) \
-    template <class T> SD_DEVICE void name(T* address, T value) { native(reinterpret_cast<as<T>*>(address), as<T>(value)); }
+    template <class T> SD_DEVICE void name(T* address, T value) { \
+        native(reinterpret_cast<as<T>*>(address), as<T>(value)); \
+    }
 SD_ATOMIC(atomic_add, atomicAdd, atomic_word)
 SD_ATOMIC(atomic_minimum, atomicMin, atomic_integer)
 SD_ATOMIC(atomic_maximum, atomicMax, atomic_integer)

@@ -125,7 +125,8 @@ uint32_t random_below(uint32_t limit) {
 void suspend() { sdflow_switch(&current->saved, scheduler); }
 
 void note(Fault fault, const Fiber& fiber) {
-    launch->fault = fault, launch->block = first_block + fiber.block, launch->thread = fiber.thread;
+    launch->fault = fault;
+    launch->block = first_block + fiber.block, launch->thread = fiber.thread;
 }
 
 // The fiber is never resumed.
@@ -154,7 +155,8 @@ __attribute__((noinline)) void wait(Barrier& barrier, int count, int line) {
 
 Barrier& barrier_of(unsigned lanes) {
     if (!(lanes >> current->thread % 32 & 1)) abandon(ABSENT_LANE);
-    return blocks[current->block].of_lanes[current->thread / 32][(32 + __builtin_ctz(lanes)) / __builtin_popcount(lanes)];
+    const int group = (32 + __builtin_ctz(lanes)) / __builtin_popcount(lanes);
+    return blocks[current->block].of_lanes[current->thread / 32][group];
 }
 
 __attribute__((noinline)) void exchange(unsigned lanes, void* received, const void* offered, int bytes, int source) {
@@ -223,7 +225,8 @@ void run_cluster() {
 
 void run(Launch* request, void (*kernel)(const char*)) {
     launch = request, body = kernel, state = launch->seed, idle_count = stacks_used = 0;
-    const int64_t pitch = (launch->shared_bytes + 15) / 16 * 16 + 2 * MARGIN, clusters = launch->blocks / launch->cluster;
+    const int64_t pitch = (launch->shared_bytes + 15) / 16 * 16 + 2 * MARGIN;
+    const int64_t clusters = launch->blocks / launch->cluster;
     char* memory = static_cast<char*>(__builtin_malloc(pitch * launch->cluster));
     for (int block = 0; block < launch->cluster; block++) {
         __builtin_memset(&blocks[block], 0, sizeof(Block));

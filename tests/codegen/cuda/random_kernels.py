@@ -79,6 +79,8 @@ class Generator:
         flat = self.flat(Place(tuple(small)))
         direct = math.prod(count(extent) for _, extent in small) < INPUT and self.chance(0.5)
         value = self.x[flat if direct else self.index(place, INPUT)]
+        if self.chance(0.15):
+            value = self.x[self.build.bind("at", value - 25, limit=INPUT)]
         for tensor, extents in place.readable[-2:]:
             if self.chance(0.8):
                 element = tensor[tuple(self.index(place, extent) for extent in extents)]

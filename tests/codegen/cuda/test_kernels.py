@@ -116,6 +116,7 @@ def sparse_product(schedule):
 def test_runs_of_a_searched_index_are_totalled_before_their_atomics(target, schedule):
     graph = sparse_product(schedule)
     assert resolutions(graph) == [("runs", "atomic")]
+    assert ("x_loaded" in emit(graph).device_source) == (schedule != "sequential")
     lengths = np.array([0, 0, 3, 700, 0, 1, 1, *[0] * 90, *random(0).integers(0, 9, 100), 0])
     starts, rows = np.concatenate([[0], lengths.cumsum()]).astype(np.int32), np.repeat(np.arange(lengths.size), lengths)
     places = random(1).integers(0, 40, rows.size, np.int32)

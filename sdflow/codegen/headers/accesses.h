@@ -1,0 +1,159 @@
+// One thread's wide accesses, searches and updates.
+// An `Op` is a combiner: a struct with `Value`, `identity()`, `is_identity(a)`, `combine(a, b)` and `atomic(p, a)`.
+#ifndef SDFLOW_ACCESSES_H
+#define SDFLOW_ACCESSES_H
+
+#include "teams.h"
+
+namespace sd {
+
+// ---- Wide accesses ----
+
+// Copies `Count` elements, `Width` at a time. The address in memory must be aligned to that many.
+template <int Count, int Width, class T> SD_DEVICE void load(T* registers, const T* address) {
+#pragma unroll
+    for (int at = 0; at < Count; at += Width) load_aligned<Width * sizeof(T)>(registers + at, address + at);
+}
+
+// The same for a chunk that may reach past a tensor of `span` elements, in part if that is `Ragged`.
+template <int Count, int Width, bool Ragged, class T, class Offset, class Span>
+SD_DEVICE void load_within(T* registers, const T* tensor, Offset offset, Span span) {
+    constexpr int bytes = Width * sizeof(T);
+#pragma unroll
+    for (int at = 0; at < Count; at += Width) {
+        const auto first = offset + at;
+        if (first >= 0 && first <= span - Width) load_aligned<bytes>(registers + at, tensor + first);
+        else if (Ragged && first >= 0 && first < span) {
+            uint64_t words[2] = {};
+#pragma unroll 1
+            for (int last = span - first - 1; last >= 0; last--) {
+                uint64_t bits = 0;
+                const T element = tensor[first + last];
+                SD_LIBM(memcpy)(&bits, &element, sizeof(T));
+                words[1] = words[1] << 4 * sizeof(T) << 4 * sizeof(T) | words[0] >> (64 - 8 * sizeof(T));
+                words[0] = words[0] << 4 * sizeof(T) << 4 * sizeof(T) | bits;
+            }
+            SD_LIBM(memcpy)(registers + at, words, bytes);
+        }
+    }
+}
+
+template <int Count, int Width, class T> SD_DEVICE void store(T* address, const T* registers) {
+#pragma unroll
+    for (int at = 0; at < Count; at += Width) store_aligned<Width * sizeof(T)>(address + at, registers + at);
+}
+
+// ---- Searches ----
+
+// The segment that holds a position. A thread's positions mostly rise, so the last one found and the next come first.
+template <class Index, class Offset> struct Segment {
+    Index number = 0;
+    Offset start = 1, end = 0;
+
+    SD_DEVICE bool find(const Offset* offsets, int64_t stride, Index first, Index stop, int64_t position) {
+        if (first <= number && number < stop && start <= end && int64_t(start) <= position) {
+            if (position < int64_t(end)) return true;
+            if (number + 1 == stop) return false;
+            start = end, end = offsets[(++number + 1) * stride];
+            if (position < int64_t(end)) return true;
+            first = number + 1;
+        }
+        if (first >= stop) return false;
+        Offset low = offsets[first * stride], high = offsets[stop * stride];
+        if (position < int64_t(low) || position >= int64_t(high)) return false;
+        // Interpolation finds segments of like lengths at once. Halving now and then bounds the worst case.
+        for (int round = 0;; round++) {
+            const float share = float(Offset(position) - low) * rough_reciprocal(float(high - low));
+            const Index count = stop - first, guess = Index(min(share, 0.999999f) * count);
+            number = first + (round < 4 || round % 2 ? max(min(guess, count - 1), 0) : count / 2);
+            start = offsets[number * stride], end = offsets[(number + 1) * stride];
+            if (position < int64_t(start)) stop = number, high = start;
+            else if (position >= int64_t(end)) first = number + 1, low = end;
+            else return true;
+        }
+    }
+};
+
+// ---- Updates ----
+
+template <class T> SD_DEVICE bool same_bits(T a, T b) {
+    if constexpr (is_complex<T>) return same_bits(a.re, b.re) && same_bits(a.im, b.im);
+    else if constexpr (is_narrow<T>) return a.bits == b.bits;
+    else if constexpr (is_float<T>) {
+        using Bits = choose<sizeof(T) == 4, uint32_t, uint64_t>;
+        return bit_cast<Bits>(a) == bit_cast<Bits>(b);
+    } else return a == b;
+}
+
+template <class Op, int Count> SD_DEVICE void clear(typename Op::Value* values) {
+#pragma unroll
+    for (int at = 0; at < Count; at++) values[at] = Op::identity();
+}
+
+template <class Op, class Team, class T> SD_DEVICE void clear(Team team, T* shared, int count) {
+    for (int at = team.rank(); at < count; at += Team::size) shared[at] = Op::identity();
+    team.sync();
+}
+
+// For an element in memory that no other thread updates.
+template <class Op, class T> SD_DEVICE void update(T& element, T value) {
+    const T old = element;
+    interleave();
+    element = Op::combine(old, value);
+}
+
+// The same for `Count` neighbouring elements, `Width` at a time.
+template <class Op, int Count, int Width, class T> SD_DEVICE void update(T* elements, const T* values) {
+    T totals[Count];
+    load<Count, Width>(totals, elements);
+    interleave();
+#pragma unroll
+    for (int at = 0; at < Count; at++) totals[at] = Op::combine(totals[at], values[at]);
+    store<Count, Width>(elements, totals);
+}
+
+template <class Op, class T> SD_DEVICE void update_within_word(T* element, T value) {
+    using Word = choose<sizeof(T) == 8, uint64_t, uint32_t>;
+    const int offset = reinterpret_cast<uint64_t>(element) % sizeof(Word), shift = 8 * offset;
+    const Word others = ~(~Word(0) >> 8 * (sizeof(Word) - sizeof(T)) << shift);
+    Word* word = reinterpret_cast<Word*>(reinterpret_cast<char*>(element) - offset);
+    for (Word seen = *const_cast<volatile Word*>(word);;) {
+        Word bits = seen >> shift;
+        T old;
+        SD_LIBM(memcpy)(&old, &bits, sizeof(T));
+        const T combined = Op::combine(old, value);
+        SD_LIBM(memcpy)(&bits, &combined, sizeof(T));
+        const Word expected = seen, wanted = (seen & others) | (bits << shift & ~others);
+        interleave();
+        if (wanted == expected || (seen = compare_and_swap(word, expected, wanted)) == expected) return;
+    }
+}
+
+constexpr int LOCKS = 1021;
+template <class T> __device__ uint32_t locks[LOCKS];
+
+template <class Op, class T> SD_DEVICE void update_under_lock(T* element, T value) {
+    uint32_t* lock = &locks<T>[reinterpret_cast<uint64_t>(element) / sizeof(T) % LOCKS];
+    for (bool done = false; !done; interleave())
+        if (compare_and_swap(lock, 0u, 1u) == 0) {
+            fence();
+            update<Op>(*element, value);
+            fence();
+            compare_and_swap(lock, 1u, 0u);
+            done = true;
+        }
+}
+
+// The base of a combiner that has no atomic instruction of its own.
+template <class Op, class T> struct Combiner {
+    using Value = T;
+
+    static SD_DEVICE void atomic(T* element, T value) {
+        if constexpr (sizeof(T) == alignof(T)) update_within_word<Op>(element, value);
+        else update_under_lock<Op>(element, value);
+    }
+};
+
+}  // namespace sd
+
+#endif
