@@ -21,6 +21,7 @@ from sdflow.transformations.control import (
     PeelLoop,
     RaiseControlFlow,
     UnrollLoop,
+    UnrollSwaps,
 )
 from sdflow.transformations.data import (
     AccumulateLocally,
@@ -105,6 +106,7 @@ __all__ = [
     "Transformation",
     "Unroll",
     "UnrollLoop",
+    "UnrollSwaps",
     "UpdateToWcr",
     "Vectorize",
     "catalog",

@@ -8,6 +8,7 @@ from sdflow.transformations.control.loop_to_map import LoopToMap
 from sdflow.transformations.control.peel_loop import PeelLoop
 from sdflow.transformations.control.raise_control_flow import RaiseControlFlow
 from sdflow.transformations.control.unroll_loop import UnrollLoop
+from sdflow.transformations.control.unroll_swaps import UnrollSwaps
 
 __all__ = [
     "BranchToSelect",
@@ -18,4 +19,5 @@ __all__ = [
     "PeelLoop",
     "RaiseControlFlow",
     "UnrollLoop",
+    "UnrollSwaps",
 ]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sdflow.errors import Refusal
-from sdflow.ir import Break, Continue, Graph, Loop, Namer, Region, Statement, clone, substitute, title
-from sdflow.symbolic import Expr
+from sdflow.ir import Axis, Break, Continue, Graph, Loop, Namer, Region, StateGraph, Statement, clone, substitute, title
+from sdflow.symbolic import Expr, Range
 from sdflow.transformations.checks import is_structured
+from sdflow.transformations.editing import Place, not_negative
 
 MOST_COPIES = 256
 
@@ -35,3 +37,17 @@ def trip(loop: Loop, index: Expr) -> list[Statement]:
     name = Namer(region.name for region in loop.graph.all(Region)).fresh("trip")
     region = Region(name, tensors=loop.tensors, body=clone(loop.body), location=loop.location)
     return [substitute(region, {loop.axis.name: index})]
+
+
+def in_strides(loop: Loop, factor: int, steps: Sequence[Statement]) -> tuple[Loop, ...]:
+    """Put a loop of `steps`, which do `factor` trips, in the loop's place. The loop itself stays for any rest."""
+    assert loop.axis is not None
+    axis, values, place = loop.axis, loop.axis.range, Place(loop)
+    whole = not_negative(axis.length, loop) // factor * factor
+    strides = Range(values.start, values.at(whole), values.step * factor)
+    loops = [Loop(Axis(axis.name, strides), body=StateGraph.of(steps), location=loop.location)]
+    if whole != axis.length:
+        loop.axis = replace(axis, range=replace(values, start=values.at(whole)))
+        loops.append(loop)
+    place.fill(loops)
+    return tuple(loops)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sdflow.errors import Refusal
-from sdflow.ir import Axis, Graph, Loop, StateGraph
-from sdflow.symbolic import Range
+from sdflow.ir import Graph, Loop
 from sdflow.transformations.base import Transformation
-from sdflow.transformations.control.trips import MOST_COPIES, counted_loops, trip, trips_can_be_copied
-from sdflow.transformations.editing import Place, not_negative
+from sdflow.transformations.control.trips import MOST_COPIES, counted_loops, in_strides, trip, trips_can_be_copied
+from sdflow.transformations.editing import Place
 
 
 @dataclass(frozen=True)
@@ -45,17 +44,9 @@ class UnrollLoop(Transformation[Loop]):
 
     def rewrite(self, graph: Graph, site: Loop) -> tuple[Loop, ...]:
         assert site.axis is not None
-        axis, values, place = site.axis, site.axis.range, Place(site)
+        axis, values = site.axis, site.axis.range
         if self.factor is None:
-            place.fill([step for position in range(axis.length.offset) for step in trip(site, values.at(position))])
+            Place(site).fill([step for at in range(axis.length.offset) for step in trip(site, values.at(at))])
             return ()
-        whole = not_negative(axis.length, site) // self.factor * self.factor
         steps = [step for offset in range(self.factor) for step in trip(site, axis.index + values.step * offset)]
-        strides = Range(values.start, values.at(whole), values.step * self.factor)
-        loops = (Loop(Axis(axis.name, strides), body=StateGraph.of(steps), location=site.location),)
-        if whole != axis.length:
-            site.axis = replace(axis, range=replace(values, start=values.at(whole)))
-            place.fill([*loops, site])
-            return (*loops, site)
-        place.fill(loops)
-        return loops
+        return in_strides(site, self.factor, steps)

@@ -12,6 +12,7 @@ from sdflow.symbolic import Expr, ExprLike, Range, Subset, at_most, ceil_div, ma
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.editing import Place
 from sdflow.transformations.fusion.stencils import Reach, Stencil, Sweep, as_stencil
+from sdflow.transformations.statements import is_confined
 
 Box = Sequence[Range]
 
@@ -115,8 +116,8 @@ class _Pass:
     def _load_fixed_part(self, name: str) -> None:
         """What no sweep writes lies in slabs at the edges of the grid, which most tiles do not reach."""
         field, loop = self.stencil.fields[name], self.stencil.loop
-        if name in loop.tensors:
-            return
+        if is_confined(name, loop):
+            return  # nothing has set it
         whole, used = _whole(field), self._around(self.stencil.box(name, self.trips))
         for axis, (inside, full) in enumerate(zip(self.stencil.refilled[name], whole, strict=True)):
             below = Range(full.start, minimum(inside.start, full.stop)), op("less", used[axis].start, inside.start)

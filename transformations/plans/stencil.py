@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from sdflow.ir import Device, Graph, Loop, Map, Schedule, Storage
+from sdflow.ir import Device, Graph, Loop, Map, Schedule, Storage, Swap
 from sdflow.symbolic import maximum
 from sdflow.transformations.checks import together
+from sdflow.transformations.control import UnrollSwaps
 from sdflow.transformations.data import SetStorage
 from sdflow.transformations.estimates import arithmetic, estimate
 from sdflow.transformations.fusion.overlap_tiles import OverlapTiles
@@ -70,10 +71,29 @@ def tile_stencils(graph: Graph, device: Device, on_gpu: bool) -> list[Map]:
     """Tile every time loop that gains by it, and return the maps over tiles, which have no schedules yet."""
     tiled: list[Map] = []
     for loop in graph.all(Loop):
-        stencil = None if loop.enclosing(Map) else as_stencil(loop)
-        if isinstance(stencil, Stencil) and (plan := choose(stencil, device, on_gpu)):
-            tiled += OverlapTiles(plan.sizes(stencil), plan.trips).apply(graph, loop)
+        plan = None if loop.enclosing(Map) else _plan_for(graph, loop, device, on_gpu)
+        if plan is None:
+            continue
+        loop = _without_swaps(graph, loop)
+        stencil = as_stencil(loop)
+        assert isinstance(stencil, Stencil)
+        tiled += OverlapTiles(plan.sizes(stencil), plan.trips).apply(graph, loop)
     return tiled
+
+
+def _plan_for(graph: Graph, loop: Loop, device: Device, on_gpu: bool) -> StencilPlan | None:
+    if not loop.body.structured or not all(isinstance(step, Map | Swap) for step in loop.body.statements()):
+        return None
+    with graph.journal.trial():
+        stencil = as_stencil(_without_swaps(graph, loop))
+        return choose(stencil, device, on_gpu) if isinstance(stencil, Stencil) else None
+
+
+def _without_swaps(graph: Graph, loop: Loop) -> Loop:
+    if UnrollSwaps().check(graph, loop):
+        return loop
+    unrolled: Loop = UnrollSwaps().apply(graph, loop)[0]
+    return unrolled
 
 
 def choose(stencil: Stencil, device: Device, on_gpu: bool) -> StencilPlan | None:

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 import sdflow
-from sdflow.ir import Device, GraphBuilder, Loop, Schedule
+from sdflow.ir import Device, GraphBuilder, Loop, Schedule, Swap
 from sdflow.symbolic import Range
-from sdflow.transformations import OverlapTiles, optimize
+from sdflow.transformations import OverlapTiles, UnrollSwaps, optimize
 from tests.support import NATIVE_TARGETS, assert_matches
+from tests.transformations.fusion.test_fuse_maps import fill
 from tests.transformations.kernels import assert_refused, keeping_results
 
 SIZES = [{"M": m, "N": n, "T": t} for m, n, t in [(7, 9, 5), (6, 5, 1), (4, 4, 0), (2, 6, 2)]]
@@ -55,6 +56,25 @@ def staggered_with_an_edge():
 def test_every_array_ends_as_it_did(make, step):
     with keeping_results(make(), SIZES) as graph:
         assert len(step.apply(graph)) == 2
+
+
+def leapfrog():
+    build, m, n, trips, first, second = begin("first", "second")
+    older, old = (fill(build, build.tensor("u", "float64", m, n), lambda i, j, x=x: x[i, j]) for x in (first, second))
+    with build.loop(t=trips) as t:
+        new = fill(build, build.tensor("new", "float64", m, n), lambda i, j: old[i, j] + t)
+        fill(build, new, lambda i, j: 0.5 * (old[i + 1, j] + old[i, j + 1]) - older[i, j], m - 1, n - 1)
+        build.add(Swap(older.name, old.name), Swap(old.name, new.name))
+    return build.finish(older, old)
+
+
+def test_swapped_arrays_are_unrolled_into_place_and_tiled():
+    with keeping_results(leapfrog(), [*SIZES, {"M": 5, "N": 4, "T": 10}]) as graph:
+        assert_refused(OverlapTiles(), graph, graph.all(Loop)[0], "not a plain map")
+        unrolled, _ = UnrollSwaps().apply(graph)
+        assert_refused(UnrollSwaps(), graph, unrolled, "no swap")
+        assert unrolled.axis.range.step == 3
+        OverlapTiles((3,), 1).apply(graph, unrolled)
 
 
 def test_a_periodic_neighbour_is_refused():
