@@ -18,7 +18,6 @@ from sdflow.ir import (
     Memlet,
     Nest,
     Schedule,
-    Search,
     Split,
     StateGraph,
     Statement,
@@ -177,9 +176,8 @@ def _restricted(level: Level, needed: set[str], lost: set[str]) -> Level:
     lost.update(axis.name for axis in level.params if axis not in params)
     derived: list[Derivation] = []
     for derivation in level.derived:
-        names = {axis.name for axis in derivation.axes}
-        if derivation.symbols & lost or (isinstance(derivation, Search) and not names & needed):
-            lost |= names
+        if derivation.symbols & lost:
+            lost.update(axis.name for axis in derivation.axes)
         else:
             derived.append(derivation)
     bindings = tuple(binding for binding in level.bindings if binding.name in needed)

@@ -22,6 +22,7 @@ from sdflow.ir import (
     Storage,
     Tensor,
     Uses,
+    rename,
     uses_of,
 )
 from sdflow.symbolic import Expr, Subset
@@ -59,6 +60,7 @@ class FissionMap(Transformation[Map]):
         )
 
     def rewrite(self, graph: Graph, site: Map) -> tuple[Map, ...]:
+        self._free_names(graph, site)
         place, own, bindings = Place(site), site.tensors, site.bindings
         groups, shared = self._groups(site), self._shared(site)
         widened = [_widened(tensor, site) for tensor in shared]
@@ -79,6 +81,13 @@ class FissionMap(Transformation[Map]):
             if isinstance(owner, Nest) and tensor.storage == Storage.REGISTER:
                 owner.declare(with_owners(tensor, owner))
         return maps
+
+    def _free_names(self, graph: Graph, site: Map) -> None:
+        """A tensor that moves out must not hide one of the same name in a sibling scope."""
+        others = [scope for scope in Place(site).scope.all(Nest) if scope is not site]
+        if repeated := [t.name for t in self._shared(site) if any(t.name in scope.tensors for scope in others)]:
+            namer = graph.namer()
+            rename(site, {name: namer.fresh(name) for name in repeated})
 
     def _cuts(self, statements: Sequence[Statement]) -> list[int]:
         return sorted(set(self.at)) or [at for at in range(1, len(statements)) if not _binds_across(statements, at)]

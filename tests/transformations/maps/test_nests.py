@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sdflow.errors import SdflowError
-from sdflow.ir import Loop, Map, Split, text
+from sdflow.ir import Loop, Map, Split, clone, text
 from sdflow.symbolic import Range
 from sdflow.transformations import (
     Assume,
@@ -100,6 +100,14 @@ def test_fission_gives_private_tensors_a_dimension(make):
         extent = top(graph).trips
         assert len(FissionMap().apply(graph, top(graph))) == 3
         assert graph.tensors["acc"].shape == (extent,)
+
+
+def test_fission_renames_a_tensor_that_a_sibling_has_too():
+    graph = kernels.columns()
+    graph.body.set_statements([top(graph), clone(top(graph))])
+    with keeping_results(graph):
+        FissionMap().apply(graph, top(graph))
+    assert "acc_1" in graph.tensors
 
 
 def test_a_map_with_bindings_becomes_a_loop():
