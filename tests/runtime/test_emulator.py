@@ -13,6 +13,7 @@ SOURCE = """
 
 struct Sum : sd::Combiner<Sum, float> {
     static SD_DEVICE float identity() { return 0; }
+    static SD_DEVICE bool same(float a, float b) { return a == b; }
     static SD_DEVICE float combine(float a, float b) { return a + b; }
 };
 

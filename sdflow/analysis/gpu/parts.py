@@ -177,11 +177,13 @@ class Part:
         return frozenset(own + bound).union(*(child.names for child in self.children))
 
     def expanded(self, value: Expr, outer: Part | None) -> Expr:
-        """A value seen here, with the indices that are split or fused inside `outer` written out."""
+        """A value seen here, with the indices inside `outer` that are split, fused or have one value written out."""
         for part in reversed(self.up_to(outer)):
             for derived in reversed(part.statement.derived) if isinstance(part.statement, Map) else ():
                 if not isinstance(derived, Search):
                     value = value.substitute({a.name: v for a, v in zip(derived.axes, derived.values, strict=True)})
+            once = (axis for axis in part.params if axis.length == 1)
+            value = value.substitute({axis.name: axis.range.start for axis in once})
         return value
 
     @property

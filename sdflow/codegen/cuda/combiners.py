@@ -41,14 +41,14 @@ class Combiners:
     def _define(self, name: str, combiner: Combiner) -> None:
         printer, out, dtype = self._printer, self._printer.out, combiner.dtype
         assert combiner.identity is not None
-        same = " && ".join(f"sd::same_bits(a{path}, identity(){path})" for path in _members(dtype))
+        same = " && ".join(f"sd::same_bits(a{path}, b{path})" for path in _members(dtype))
         out.line()
         with out.block(f"struct {name} : sd::Combiner<{name}, {ctype(dtype)}>", ";"):
             with out.block("static SD_DEVICE Value identity()"):
                 out.line(f"return {printer.scalar(combiner.identity)};")
             with out.block("static SD_DEVICE Value combine(Value a, Value b)"):
                 out.line(f"return {printer.scalar(combiner.combined(Code('a', dtype), Code('b', dtype)))};")
-            out.line(f"static SD_DEVICE bool is_identity(Value a) {{ return {same}; }}")
+            out.line(f"static SD_DEVICE bool same(Value a, Value b) {{ return {same}; }}")
             if has_atomic(combiner):
                 out.line(f"static SD_DEVICE void atomic(Value* a, Value b) {{ sd::atomic_{combiner.operator}(a, b); }}")
 

@@ -1,5 +1,5 @@
 // One thread's wide accesses, searches and updates.
-// An `Op` is a combiner: a struct with `Value`, `identity()`, `is_identity(a)`, `combine(a, b)` and `atomic(p, a)`.
+// An `Op` is a struct with `identity()`, `combine(a, b)` and `same(a, b)`, derived from `Combiner`.
 #ifndef SDFLOW_ACCESSES_H
 #define SDFLOW_ACCESSES_H
 
@@ -125,32 +125,47 @@ template <class Op, class T> SD_DEVICE void update_within_word(T* element, T val
         SD_LIBM(memcpy)(&bits, &combined, sizeof(T));
         const Word expected = seen, wanted = (seen & others) | (bits << shift & ~others);
         interleave();
-        if (wanted == expected || (seen = compare_and_swap(word, expected, wanted)) == expected) return;
+        if (Op::same(combined, old) || (seen = compare_and_swap(word, expected, wanted)) == expected) return;
     }
 }
 
-constexpr int LOCKS = 1021;
+constexpr int LOCKS = 16381;
 template <class T> __device__ uint32_t locks[LOCKS];
 
 template <class Op, class T> SD_DEVICE void update_under_lock(T* element, T value) {
-    uint32_t* lock = &locks<T>[reinterpret_cast<uint64_t>(element) / sizeof(T) % LOCKS];
-    for (bool done = false; !done; interleave())
+    // All blocks have their shared memory at the same addresses, and must not wait for one another there.
+    const uint32_t salt = is_shared(element) ? blockIdx.x * 257 : 0;
+    const uint32_t place = reinterpret_cast<uint64_t>(element) / sizeof(T) + salt;
+    uint32_t* lock = &locks<T>[place % LOCKS];
+    // The release decides the loop's exit, so that no lane can be made to wait for its warp while it holds a lock.
+    for (unsigned delay = 32;; delay = min(2 * delay, 1u << 16)) {
         if (compare_and_swap(lock, 0u, 1u) == 0) {
             fence();
             update<Op>(*element, value);
             fence();
-            compare_and_swap(lock, 1u, 0u);
-            done = true;
+            if (compare_and_swap(lock, 1u, 0u) == 1) return;
         }
+        pause(delay);
+    }
 }
 
-// The base of a combiner that has no atomic instruction of its own.
+// The base of every combiner. One that has an atomic instruction of its own hides `atomic`.
 template <class Op, class T> struct Combiner {
     using Value = T;
 
+    static SD_DEVICE bool is_identity(T value) { return Op::same(value, Op::identity()); }
+
     static SD_DEVICE void atomic(T* element, T value) {
-        if constexpr (sizeof(T) == alignof(T)) update_within_word<Op>(element, value);
-        else update_under_lock<Op>(element, value);
+        // Lanes that would only make one another try again send one of them with their total.
+        const unsigned peers = lanes_with(element);
+        T total = value;
+        for (unsigned rest = peers & (peers - 1); rest; rest &= rest - 1)
+            total = Op::combine(total, shuffle<WARP>(peers, value, first_lane(rest)));
+        if (threadIdx.x % WARP != first_lane(peers)) return;
+        if constexpr (8 % sizeof(T) == 0)
+            if (sizeof(T) == alignof(T) || reinterpret_cast<uint64_t>(element) % sizeof(T) == 0)
+                return update_within_word<Op>(element, total);
+        update_under_lock<Op>(element, total);
     }
 };
 

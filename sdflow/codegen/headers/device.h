@@ -88,6 +88,15 @@ template <int Bytes> SD_DEVICE void store_aligned(void* address, const void* reg
 // Marks the moment at which an update that is not atomic could be lost.
 SD_DEVICE void interleave() {}
 SD_DEVICE void fence() { __threadfence(); }
+SD_DEVICE void pause(unsigned nanoseconds) { __nanosleep(nanoseconds); }
+SD_DEVICE bool is_shared(const void* address) { return __isShared(address); }
+
+// Some lanes of this warp that are here with the same address, this one among them.
+SD_DEVICE unsigned lanes_with(const void* address) {
+    return __match_any_sync(__activemask(), reinterpret_cast<unsigned long long>(address));
+}
+
+SD_DEVICE int first_lane(unsigned lanes) { return __ffs(lanes) - 1; }
 
 // CUDA has its 64-bit atomics for `long long`, which int64_t may not be.
 template <class T> using atomic_word = choose<sizeof(T) == 8, unsigned long long, unsigned>;

@@ -331,6 +331,14 @@ inline void interleave() {
 }
 
 inline void fence() {}
+inline void pause(unsigned) { interleave(); }
+inline bool is_shared(const void* address) {
+    return uint64_t(static_cast<const char*>(address) - shared_memory()) < uint64_t(emulator::launch->shared_bytes);
+}
+
+// Fibers never run in step.
+inline unsigned lanes_with(const void*) { return 1u << threadIdx.x % 32; }
+inline int first_lane(unsigned lanes) { return __builtin_ctz(lanes); }
 
 template <class T> T compare_and_swap(T* address, T expected, T value) {
     const T old = *address;

@@ -42,6 +42,7 @@ def test_only_teams_that_wait_are_padded(graph, blocks, threads, cluster):
         (lambda: forms.row_reduction((9, 999), threads=64), ("register", "shuffles", "shared")),
         (lambda: forms.row_reduction((9, 999), threads=32, pieces=2), ("register", "shuffles", "last_block")),
         (lambda: forms.softmax((9, 999), threads=32, cluster=2), ("register", "shuffles", "cluster")),
+        (lambda: forms.column_sums((999, 4), rows=128, columns=1), ("register", "shuffles", "shared")),
         (lambda: forms.column_sums((99, 28), rows=36, columns=7, pieces=2), ("register", "shared", "last_block")),
     ],
 )

@@ -8,8 +8,9 @@ from sdflow.analysis import problems
 from sdflow.analysis.gpu import resolution
 from sdflow.codegen import emit
 from sdflow.codegen.cuda import function
-from sdflow.ir import Assign, Exit, Fuse, GraphBuilder, IndexFacts, Map, Raise, Search, op
+from sdflow.ir import Assign, Combiner, Exit, Fuse, GraphBuilder, IndexFacts, Map, Port, Raise, Search, const, op, pack
 from sdflow.ir.combiner import moments
+from sdflow.ir.dtypes import tuple_of
 from sdflow.runtime.interpreter import interpret
 from sdflow.symbolic import Range, ceil_div, sym
 from tests.codegen.cuda.forms import GLOBAL, axis, finish, level, nest, splits
@@ -92,6 +93,35 @@ def test_any_combiner_can_be_atomic(target):
         expected = np.zeros(8, dtype)
         getattr(np, combiner).at(expected, keys, (np.arange(3000) % 13 - 3 * (dtype != "uint8")).astype(dtype))
         np.testing.assert_array_equal(actual, expected)
+
+
+@on_gpu
+@pytest.mark.parametrize(
+    "members", [("float16", "int32"), ("float32", "int64"), ("int8", "int16"), ("int16",) * 3], ids="-".join
+)
+@pytest.mark.parametrize("storage", ["gpu_shared", "gpu_global"])
+def test_many_threads_update_few_padded_or_wide_tuples(target, storage, members):
+    blocks = 2000 if target == "cuda" else 4
+    a, b = (Port(name, tuple_of(*map(np.dtype, members))) for name in "ab")
+    larger = pack(*(op("maximum", a.field(at), b.field(at)) for at in range(len(members))))
+    combiner = Combiner("larger", larger, pack(*(const(0, member) for member in members)), promised=True)
+    build = GraphBuilder()
+    x = build.argument("x", np.int32, blocks, 256, **GLOBAL)
+    out = build.tensor("out", np.int32, blocks, 3, len(members), **GLOBAL)
+    with build.map("gpu_block", b=blocks) as block:
+        best = build.tensor("best", a.dtype, 3, storage=storage)
+        with build.map("gpu_thread", at=3) as at:
+            build.assign(best[at], combiner.identity)
+        with build.map("gpu_thread", t=256) as t:
+            value = x[block, t]
+            build.assign(best[build.bind("key", value % 3, limit=3)], pack(*map(value.astype, members)), combiner)
+        with build.map("gpu_thread", at=3) as at:
+            for member in range(len(members)):
+                build.assign(out[block, at, member], best[at].field(member))
+    graph, values = finish(build, out), random(0).integers(0, 127, (blocks, 256), np.int32)
+    assert resolutions(graph) == [("atomic",)]
+    expected = np.stack([np.where(values % 3 == key, values, 0).max(axis=1) for key in range(3)], axis=1)
+    assert_matches(sdflow.compile(graph, target=target)(values), np.stack([expected] * len(members), axis=2))
 
 
 def sparse_product(schedule):
