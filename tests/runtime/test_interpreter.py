@@ -114,3 +114,13 @@ def test_the_tolerance_sees_a_dropped_chunk_and_a_lost_nan():
     assert mismatch(x[32:].sum(), exact, x.size)
     assert mismatch(np.float32(0), np.nan)
     assert mismatch(np.int64(2**60 + 1), 2**60)
+
+
+@pytest.mark.parametrize("indices", [[0, 2, 0], [0, 3, -1]])
+def test_the_promise_of_distinct_indices_is_checked(indices):
+    build = GraphBuilder()
+    index, y = build.argument("index", "int64", 3, facts=ir.IndexFacts(distinct=True)), build.argument("y", "int64", 4)
+    with build.map(i=3) as i:
+        build.assign(y[build.bind("k", index[i], limit=4)], i)
+    with pytest.raises(ValueError, match="promised to hold distinct"):
+        interpret(build.finish(), {"index": np.array(indices), "y": np.zeros(4, int)}, {})

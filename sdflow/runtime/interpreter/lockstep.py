@@ -50,7 +50,7 @@ class _Lanes(Memory):
 
 
 def run_in_step(node: Map, ranges: Sequence[range], outer: Memory) -> None:
-    memory = _Lanes(outer.arrays, dict(outer.symbols))
+    memory = _Lanes(outer.arrays, dict(outer.symbols), outer.distinct)
     grids = np.meshgrid(*(np.arange(r.start, r.stop, r.step) for r in ranges), indexing="ij")
     lanes = {axis.name: grid.ravel() for axis, grid in zip(node.params, grids, strict=True)}
     count = grids[0].size

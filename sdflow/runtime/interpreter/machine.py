@@ -22,7 +22,6 @@ from sdflow.ir import (
     Call,
     Continue,
     Derivation,
-    Edge,
     Exit,
     Graph,
     Loop,
@@ -37,11 +36,11 @@ from sdflow.ir import (
     Step,
     Swap,
     Tensor,
-    cached_on_contents,
+    declared_names,
     expansion,
 )
 from sdflow.runtime.interpreter.lockstep import WORTHWHILE_TRIPS, can_run_in_step, in_range, run_in_step
-from sdflow.runtime.interpreter.memory import Memory, read, uninitialised, write
+from sdflow.runtime.interpreter.memory import Memory, check_distinct, read, uninitialised, write
 from sdflow.symbolic import Subset
 
 Jump: TypeAlias = Break | Continue | Exit | None
@@ -51,12 +50,14 @@ def interpret(
     graph: Graph, arrays: Mapping[str, NDArray[Any]], symbols: Mapping[str, int], seed: int = 0
 ) -> dict[str, NDArray[Any]]:
     """Run a valid graph on its argument tensors, which change in place, and return its result tensors."""
-    machine = _Machine(graph, Memory(dict(arrays), dict(symbols)), random.Random(seed))
+    unbound = dict.fromkeys(declared_names(graph), 0)
+    promised = frozenset(name for name in arrays if graph.tensors[name].facts.distinct)
+    machine = _Machine(graph, Memory(dict(arrays), unbound | dict(symbols), promised), random.Random(seed))
     for name, tensor in graph.tensors.items():
         if name not in arrays:
             machine.allocate(tensor)
-        elif tensor.facts.distinct and np.unique(arrays[name]).size != arrays[name].size:
-            raise ValueError(f"{name} was promised to hold distinct indices, but it repeats one.")
+        elif tensor.facts.distinct:
+            check_distinct(name, arrays[name])
     with np.errstate(all="ignore"):
         machine.body(graph.body)
     return {name: machine.memory.arrays[name] for name in graph.result_tensors}
@@ -166,8 +167,7 @@ class _Machine:
             run_in_step(node, ranges, self.memory)
             return
         iterations = list(itertools.product(*ranges))
-        if not _must_keep_order(node):
-            self.order.shuffle(iterations)
+        self.order.shuffle(iterations)
         for iteration in iterations:
             self.memory.symbols.update(zip((axis.name for axis in node.params), iteration, strict=True))
             if all(map(self.derive, node.derived)):
@@ -187,10 +187,3 @@ class _Machine:
             return symbols[derivation.axis.name] in rows
         symbols.update((a.name, v.evaluate(symbols)) for a, v in zip(derivation.axes, derivation.values, strict=True))
         return bool(in_range(derivation, self.memory))
-
-
-@cached_on_contents
-def _must_keep_order(node: Map) -> bool:
-    """A combiner without laws makes sense in a sequential map only, and there the order is part of the meaning."""
-    lawless = any(edge.memlet.wcr and not edge.memlet.wcr.reorderable for edge in node.all(Edge))
-    return lawless and node.schedule is not None and node.schedule.in_order

@@ -25,6 +25,7 @@ _ON_ARRAYS = {"floordiv": np.floor_divide, "mod": np.remainder, "min": np.minimu
 class Memory:
     arrays: dict[str, NDArray[Any]]
     symbols: dict[str, Any]
+    distinct: frozenset[str] = frozenset()
     ports: Mapping[str, Any] = field(default_factory=dict)
 
     def integer(self, value: Expr) -> Any:
@@ -63,7 +64,7 @@ class Memory:
         raise TypeError(node)
 
     def combined(self, combine: Scalar, a: Any, b: Any) -> Any:
-        return Memory(self.arrays, self.symbols, {"a": a, "b": b}).value(combine)
+        return Memory(self.arrays, self.symbols, ports={"a": a, "b": b}).value(combine)
 
     def place(self, tensor: str, indices: tuple[Expr, ...]) -> tuple[Any, ...]:
         """The checked position of an element: in the IR no index wraps."""
@@ -86,8 +87,16 @@ class Memory:
             if outside.any():
                 cause = f"index {value[outside][0]} is out of bounds for size {limit[outside][0]}"
                 raise IndexError(describe(cause, binding.location))
+            for load in binding.value.loads if (value < 0).any() else ():
+                if load.tensor in self.distinct:
+                    check_distinct(load.tensor, self.arrays[load.tensor] % limit.flat[0])
             value = value + limit * (value < 0)
         self.symbols[binding.name] = value if np.ndim(value) else int(value)
+
+
+def check_distinct(name: str, indices: NDArray[Any]) -> None:
+    if np.unique(indices).size != indices.size:
+        raise ValueError(f"{name} was promised to hold distinct indices, but it names one element twice.")
 
 
 def convert(value: Any, dtype: DType) -> Any:
