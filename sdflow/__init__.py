@@ -16,6 +16,28 @@ if TYPE_CHECKING:
     from sdflow.api.tune import tune
     from sdflow.api.verify import verify
     from sdflow.errors import SdflowError
+    from sdflow.frontend.numpy import (
+        Combiner,
+        bfloat16,
+        bool_,
+        complex64,
+        complex128,
+        distinct,
+        float16,
+        float32,
+        float64,
+        int8,
+        int16,
+        int32,
+        int64,
+        map,
+        reduce,
+        symbol,
+        uint8,
+        uint16,
+        uint32,
+        uint64,
+    )
     from sdflow.ir import Graph
     from sdflow.runtime.memory import release_memory
 
@@ -30,22 +52,47 @@ _HOMES = {
     "sdflow.api.tune": ("tune",),
     "sdflow.runtime.memory": ("release_memory",),
     "sdflow.errors": ("SdflowError",),
+    "sdflow.frontend.numpy": (
+        *("Combiner", "distinct", "map", "reduce", "symbol"),
+        *("bool_", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    ),
     "sdflow.ir": ("Graph",),
 }
 
 __all__ = [
+    "Combiner",
     "Compiled",
     "Graph",
     "Program",
     "SdflowError",
+    "bfloat16",
+    "bool_",
     "compile",
+    "complex64",
+    "complex128",
+    "distinct",
     "explain",
+    "float16",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
     "load",
+    "map",
     "profile",
     "program",
+    "reduce",
     "release_memory",
     "save",
+    "symbol",
     "tune",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
     "validate",
     "verify",
 ]

@@ -1,7 +1,11 @@
 """The library nodes. Importing one registers it in `LIBRARY`."""
 
 from sdflow.ir.library.copy import Copy
+from sdflow.ir.library.linear import Cholesky, Inverse, Solve
 from sdflow.ir.library.matmul import MatMul
+from sdflow.ir.library.nonzero import Nonzero
 from sdflow.ir.library.reduce import Reduce
+from sdflow.ir.library.scan import Scan
+from sdflow.ir.library.sort import ArgSort, Sort
 
-__all__ = ["Copy", "MatMul", "Reduce"]
+__all__ = ["ArgSort", "Cholesky", "Copy", "Inverse", "MatMul", "Nonzero", "Reduce", "Scan", "Solve", "Sort"]

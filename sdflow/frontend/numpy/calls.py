@@ -1,0 +1,210 @@
+"""Calls: to the table's functions, and to Python functions, which are inlined."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.numpy.containers import CHANGING_METHODS, READING_METHODS, change_container, created
+from sdflow.frontend.numpy.conversion import data_of, dtype_of
+from sdflow.frontend.numpy.elementwise import is_supported
+from sdflow.frontend.numpy.expressions import Method
+from sdflow.frontend.numpy.frames import Closure, Frame, Unreachable, evaluate, evaluate_all, execute, expression
+from sdflow.frontend.numpy.joining import Target, gather
+from sdflow.frontend.numpy.language import Type
+from sdflow.frontend.numpy.liveness import liveness_of
+from sdflow.frontend.numpy.source import Definition, definition_of
+from sdflow.frontend.numpy.storing import store_result
+from sdflow.frontend.numpy.table import (
+    METHODS,
+    UFUNC_METHODS,
+    Entry,
+    can_fold,
+    check_call,
+    entry_of,
+    name_of,
+    on_host,
+)
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import Failure, NotStatic, Value, is_static, kind_name
+
+Keywords = Mapping[str, Value]
+_DEEPEST_CALL = 24
+_LIBRARIES = ("numpy", "scipy", "sdflow")
+
+
+@expression.register
+def _call(node: ast.Call, frame: Frame) -> Value:
+    function = evaluate(node.func, frame)
+    with frame.t.holding(function.owner if isinstance(function, Method) else None):
+        values = evaluate_all([*node.args, *(keyword.value for keyword in node.keywords)], frame)
+    count = len(values) - len(node.keywords)
+    keywords: dict[str, Value] = {}
+    for keyword, value in zip(node.keywords, values[count:], strict=True):
+        keywords |= value if keyword.arg is None else {keyword.arg: value}
+    return call(frame.t, function, values[:count], keywords)
+
+
+def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords | None = None) -> Value:
+    keywords = keywords or {}
+    entry = entry_of(function)
+    if entry is not None:
+        if entry.folds and can_fold(arguments, keywords):
+            return on_host(function, *arguments, **keywords)
+        return _apply(t, entry, arguments, keywords)
+    match function:
+        case Method():
+            return _call_method(t, function, arguments, keywords)
+        case Closure():
+            return _call_closure(t, function, arguments, keywords)
+        case np.ufunc() if is_supported(function):
+            if can_fold(arguments, keywords):
+                return on_host(function, *arguments, **keywords)
+            return _apply(t, UFUNC_METHODS["__call__"], [function, *arguments], keywords)
+        case functools.partial():
+            given = t.outside.adopt((function.args, function.keywords), "partial")
+            return call(t, function.func, [*given[0], *arguments], {**given[1], **keywords})
+        case MethodType():
+            return call(t, function.__func__, [function.__self__, *arguments], keywords)
+        case _ if isinstance(function, Type) or (isinstance(function, type) and issubclass(function, np.generic)):
+            if can_fold(arguments, keywords):
+                return on_host(function, *arguments)
+            return _apply(t, METHODS["astype"], [*arguments, dtype_of(function)], {"copy": False})
+    return _call_python(t, function, arguments, keywords)
+
+
+def _apply(t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    """Call a function of the table. Any of them can be given `out`."""
+    keywords = dict(keywords)
+    out = None if "out" in entry.signature.parameters else keywords.pop("out", None)
+    check_call(t, entry, arguments, keywords)
+    if entry.is_composite:
+        assert isinstance(entry.function, FunctionType)
+        result = inline(t, entry.function, arguments, keywords, is_ours=True)
+    else:
+        result = entry.function(t, *arguments, **keywords)
+    if out is None:
+        return result
+    t.settle_held()
+    store_result(t, out, data_of(t, result), entry.name)
+    return out
+
+
+def _call_method(t: Tracer, method: Method, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    owner, name = method.owner, method.name
+    if isinstance(owner, np.ufunc) and is_supported(owner) and name in UFUNC_METHODS:
+        return _apply(t, UFUNC_METHODS[name], [owner, *arguments], keywords)
+    if not isinstance(owner, np.ufunc | list | dict):
+        return _apply(t, METHODS[name], [owner, *arguments], keywords)
+    if name in CHANGING_METHODS and not keywords:
+        return change_container(t, owner, name, *arguments)
+    if name in READING_METHODS or (not isinstance(owner, np.ufunc) and name in ("index", "count") and is_static(owner)):
+        result = on_host(getattr(owner, name), *arguments)
+        return created(t, result) if name == "copy" else list(result) if name in ("items", "keys", "values") else result
+    raise _not_supported(t, f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
+
+
+def _not_supported(t: Tracer, name: str) -> Unsupported:
+    remedy = "Call it outside the function, or write it with what docs/numpy.md lists."
+    return Unsupported(f"{name} cannot be compiled.", t.location, remedy)
+
+
+def plain_function(function: Any) -> Any:
+    """The function behind a program."""
+    return getattr(function, "__sdflow_function__", function)
+
+
+def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    function = plain_function(function)
+    if not callable(function):
+        raise Failure(TypeError, f"{kind_name(function)} is not callable")
+    if isinstance(function, FunctionType) and (function.__module__ or "").partition(".")[0] not in _LIBRARIES:
+        return inline(t, function, arguments, keywords)
+    if isinstance(getattr(function, "__self__", None), str) and is_static((arguments, keywords)):
+        return on_host(function, *arguments, **keywords)
+    method = inspect.getattr_static(type(function), "__call__", None)
+    if isinstance(method, FunctionType) and method.__module__.partition(".")[0] not in _LIBRARIES:
+        return inline(t, method, [function, *arguments], keywords)
+    raise _not_supported(t, name_of(function))
+
+
+def frame_for(t: Tracer, function: FunctionType, *, is_ours: bool = False) -> tuple[Frame, Definition]:
+    file, definition = definition_of(function, t.location)
+    if not is_ours:
+        t.sources.setdefault(file.name, file.text)
+        t.outside.read(function, "__code__", functools.partial(getattr, function, "__code__"))
+    liveness = liveness_of(definition)
+    return Frame(t, function, None if is_ours else file, liveness, liveness.locals), definition
+
+
+def inline(
+    t: Tracer, function: FunctionType, arguments: Sequence[Value], keywords: Keywords, *, is_ours: bool = False
+) -> Value:
+    frame, definition = frame_for(t, function, is_ours=is_ours)
+    given = (
+        t.outside.read(function, "__defaults__", functools.partial(getattr, function, "__defaults__"))
+        if not is_ours
+        else None
+    )
+    positional = [parameter.arg for parameter in (*definition.args.posonlyargs, *definition.args.args)]
+    defaults = dict(zip(reversed(positional), reversed(given or function.__defaults__ or ()), strict=False))
+    defaults |= t.outside.adopt(function.__kwdefaults__ or {}, "default")
+    return run(frame, _bound(definition, defaults, arguments, keywords))
+
+
+def _call_closure(t: Tracer, closure: Closure, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    outer, liveness = closure.frame, liveness_of(closure.definition)
+    frame = Frame(t, outer.function, outer.file, liveness, liveness.locals, enclosing=outer)
+    return run(frame, _bound(closure.definition, closure.defaults, arguments, keywords))
+
+
+def _bound(definition: Definition, defaults: Keywords, arguments: Sequence[Value], keywords: Keywords) -> Keywords:
+    """The parameters' values."""
+    given, kind = definition.args, inspect.Parameter
+    groups = (
+        (given.posonlyargs, kind.POSITIONAL_ONLY),
+        (given.args, kind.POSITIONAL_OR_KEYWORD),
+        ([given.vararg] if given.vararg else [], kind.VAR_POSITIONAL),
+        (given.kwonlyargs, kind.KEYWORD_ONLY),
+        ([given.kwarg] if given.kwarg else [], kind.VAR_KEYWORD),
+    )
+    parameters = [kind(p.arg, how, default=defaults.get(p.arg, kind.empty)) for group, how in groups for p in group]
+    bound = on_host(inspect.Signature(parameters).bind, *arguments, **keywords)
+    bound.apply_defaults()
+    values: Keywords = bound.arguments
+    return values
+
+
+def run(frame: Frame, parameters: Keywords) -> Value:
+    """Trace a function's body here, and give its result."""
+    t = frame.t
+    if t.call_depth >= _DEEPEST_CALL:
+        remedy = "Write the recursion as a loop."
+        raise NotStatic(f"Calls are inlined, and here they nest more than {_DEEPEST_CALL} deep.", t.location, remedy)
+    t.settle_held()
+    for name, value in parameters.items():
+        frame.assign(name, value)
+
+    def body(end: Target) -> bool:
+        frame.body, frame.jumps = t.draft, {ast.Return: end}
+        goes_on = execute(frame.liveness.body, frame)
+        frame.variables["return"] = None
+        return goes_on
+
+    held, t.held = t.held, []
+    t.call_depth += 1
+    try:
+        returns = gather(frame, frame.function.__name__.strip("<>") + "_call", body, ["return"], frozenset(["return"]))
+    finally:
+        t.held = held
+        t.call_depth -= 1
+    if not returns:
+        raise Unreachable
+    return frame.variables["return"]

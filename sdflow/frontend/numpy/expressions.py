@@ -1,0 +1,291 @@
+"""Expressions other than calls."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from types import ModuleType
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.numpy import gathering
+from sdflow.frontend.numpy.containers import created, member_of
+from sdflow.frontend.numpy.conversion import converted
+from sdflow.frontend.numpy.frames import Closure, Frame, Unreachable, attempt, evaluate, evaluate_all, expression
+from sdflow.frontend.numpy.indexing import subscript
+from sdflow.frontend.numpy.integers import constant_of, members_of
+from sdflow.frontend.numpy.joining import branch
+from sdflow.frontend.numpy.operators import negation, operate, truth
+from sdflow.frontend.numpy.outside import MISSING
+from sdflow.frontend.numpy.slots import UNBOUND, Fixed, NumberForm, joined
+from sdflow.frontend.numpy.source import Definition
+from sdflow.frontend.numpy.table import ATTRIBUTES, METHODS, SUBSCRIPTED
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import Array, Failure, NotStatic, Number, Value, as_number, is_number, is_static
+from sdflow.ir import Op, where
+from sdflow.ir.dtypes import BOOL
+
+_CHOICE = "if"  # what both arms of a conditional expression assign; no variable can have this name
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method of an array, a number, a ufunc, a list or a dict, which is still to be called."""
+
+    owner: Value
+    name: str
+
+
+@expression.register
+def _constant(node: ast.Constant, frame: Frame) -> Value:
+    return node.value
+
+
+@expression.register
+def _name(node: ast.Name, frame: Frame) -> Value:
+    return frame.lookup(node.id)
+
+
+@expression.register
+def _named(node: ast.NamedExpr, frame: Frame) -> Value:
+    value = evaluate(node.value, frame)
+    frame.t.settle_held()
+    frame.assign(node.target.id, value)
+    return frame.lookup(node.target.id)
+
+
+@expression.register
+def _tuple(node: ast.Tuple, frame: Frame) -> Value:
+    return tuple(evaluate_all(node.elts, frame))
+
+
+@expression.register
+def _list(node: ast.List, frame: Frame) -> Value:
+    return created(frame.t, evaluate_all(node.elts, frame))
+
+
+@expression.register
+def _dict(node: ast.Dict, frame: Frame) -> Value:
+    result = {}
+    for key, value in zip(node.keys, evaluate_all(node.values, frame), strict=True):
+        result |= value if key is None else {constant_of(frame.t, evaluate(key, frame), "A key"): value}
+    return created(frame.t, result)
+
+
+@expression.register
+def _slice(node: ast.Slice, frame: Frame) -> Value:
+    nothing = ast.copy_location(ast.Constant(None), node)
+    return slice(*evaluate_all([part or nothing for part in (node.lower, node.upper, node.step)], frame))
+
+
+@expression.register
+def _binary(node: ast.BinOp, frame: Frame) -> Value:
+    """A chain such as `a + b + c` is walked without recursion, however long it is."""
+    chain = [node]
+    while isinstance(chain[-1].left, ast.BinOp):
+        chain.append(chain[-1].left)
+    t, value = frame.t, evaluate(chain[-1].left, frame)
+    for link in reversed(chain):
+        with t.holding(value):
+            right = evaluate(link.right, frame)
+        t.location = frame.location(link)
+        value = operate(t, type(link.op), value, right)
+    return value
+
+
+@expression.register
+def _unary(node: ast.UnaryOp, frame: Frame) -> Value:
+    operand = evaluate(node.operand, frame)
+    return negation(frame.t, operand) if isinstance(node.op, ast.Not) else operate(frame.t, type(node.op), operand)
+
+
+@expression.register
+def _comparison(node: ast.Compare, frame: Frame) -> Value:
+    def rest(left: Value, at: int) -> Value:
+        with frame.t.holding(left):
+            right = evaluate(node.comparators[at], frame)
+        outcome = _compare(frame.t, node.ops[at], left, right)
+        if at + 1 == len(node.ops):
+            return outcome
+        with frame.t.holding(right):
+            return _short_circuit(frame, outcome, partial(rest, right, at + 1), goes_on_if=True)
+
+    return rest(evaluate(node.left, frame), 0)
+
+
+def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
+    if isinstance(kind, ast.Is | ast.IsNot):
+        return (left is right) == isinstance(kind, ast.Is)
+    if not isinstance(kind, ast.In | ast.NotIn):
+        return operate(t, type(kind), left, right)
+    if isinstance(right, Array):
+        found = METHODS["any"].function(t, operate(t, ast.Eq, right, left))
+    elif is_static(left) and (isinstance(right, dict) or is_static(right)):
+        found = left in right
+    else:
+        found = False
+        for member in members_of(t, right):
+            found = operate(t, ast.BitOr, found, truth(t, operate(t, ast.Eq, left, member)))
+    return truth(t, found) if isinstance(kind, ast.In) else negation(t, found)
+
+
+@expression.register
+def _boolean(node: ast.BoolOp, frame: Frame) -> Value:
+    def rest(at: int) -> Value:
+        value = evaluate(node.values[at], frame)
+        if at + 1 == len(node.values):
+            return value
+        return _short_circuit(frame, value, partial(rest, at + 1), goes_on_if=isinstance(node.op, ast.And))
+
+    return rest(0)
+
+
+def _short_circuit(frame: Frame, first: Value, second: Callable[[], Value], *, goes_on_if: bool) -> Value:
+    """`first and second()`, or `first or second()`."""
+    test = truth(frame.t, first)
+    if not isinstance(test, Number):
+        return second() if test == goes_on_if else first
+    later: list[Value] = []
+
+    def evaluated() -> Value:
+        later.append(second())
+        return later[-1]
+
+    is_flag = is_number(first) and first.dtype == BOOL
+    decided = (lambda: as_number(not goes_on_if)) if is_flag else (lambda: replace(first))
+    result = choose(frame, test, *((evaluated, decided) if goes_on_if else (decided, evaluated)))
+    if isinstance(result, Number) and later and is_number(later[-1]):
+        other = as_number(later[-1])
+        visible = [c for c in (other.holds if goes_on_if else other.fails) if frame.t.knows(c.symbols)]
+        result.holds, result.fails = ((*test.holds, *visible), ()) if goes_on_if else ((), (*test.fails, *visible))
+        result.weak &= first.weak
+    return result
+
+
+@expression.register
+def _conditional(node: ast.IfExp, frame: Frame) -> Value:
+    test = truth(frame.t, evaluate(node.test, frame))
+    if not isinstance(test, Number):
+        return evaluate(node.body if test else node.orelse, frame)
+    return choose(frame, test, partial(evaluate, node.body, frame), partial(evaluate, node.orelse, frame))
+
+
+def choose(frame: Frame, test: Number, *arms: Callable[[], Value]) -> Value:
+    """One of two values. Both are computed only where that is sure to be harmless."""
+    t, name = frame.t, _CHOICE
+    t.settle_held()
+    selected = _selection(frame, test, arms)
+    if selected is not None:
+        return selected
+
+    def assigning(arm: Callable[[], Value]) -> bool:
+        return attempt(frame, lambda: _assigned(frame, name, arm()))
+
+    if not branch(frame, test, [partial(assigning, arm) for arm in arms], [name], frozenset([name])):
+        raise Unreachable
+    return frame.variables.pop(name)
+
+
+def _assigned(frame: Frame, name: str, value: Value) -> bool:
+    frame.assign(name, value)
+    return True
+
+
+def _selection(frame: Frame, test: Number, arms: Sequence[Callable[[], Value]]) -> Number | None:
+    """The choice as one expression, if both arms are numbers that need no statements and no knowledge of the test."""
+    t, variables = frame.t, dict(frame.variables)
+    trial = t.new_draft(assuming=())
+    try:
+        with t.inside(trial):
+            values = [arm() for arm in arms]
+    except (Failure, NotStatic, Unreachable):
+        values = [None]
+    t.aliases.forget_since(trial.opened)
+    frame.variables = variables
+    if not trial.is_empty or not all(map(is_number, values)):
+        return None
+    form = joined(t, joined(t, Fixed(UNBOUND), values[0], 0, _CHOICE), values[1], 0, _CHOICE)
+    if not isinstance(form, NumberForm):
+        return as_number(values[0])
+    chosen, other = (converted(t, as_number(value), form.dtype) for value in values)
+    if other == as_number(False).tree or chosen == as_number(True).tree:
+        name, operand = ("logical_and", chosen) if other == as_number(False).tree else ("logical_or", other)
+        return Number(Op(name, (test.tree, operand)), form.weak)
+    return Number(where(test.tree, chosen, other), form.weak)
+
+
+@expression.register
+def _subscript(node: ast.Subscript, frame: Frame) -> Value:
+    t = frame.t
+    container, key = evaluate_all([node.value, node.slice], frame)
+    if isinstance(container, Array):
+        return gathering.read(t, subscript(t, container, key))
+    if isinstance(container, Number) and key in ((), Ellipsis, None):
+        return gathering.read(t, subscript(t, Array(container.tree, ()), key))
+    entry = SUBSCRIPTED.get(type(container))
+    return entry.function(t, container, key) if entry else member_of(t, container, key)
+
+
+@expression.register
+def _attribute(node: ast.Attribute, frame: Frame) -> Value:
+    return attribute_of(frame.t, evaluate(node.value, frame), node.attr)
+
+
+def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
+    if isinstance(owner, Array | Number) or (is_number(owner) and name in METHODS):
+        if name in ATTRIBUTES:
+            return ATTRIBUTES[name].function(t, owner)
+        if name in METHODS:
+            return Method(owner, name)
+        remedy = "docs/numpy.md lists the methods and attributes that are."
+        raise Unsupported(f"The attribute {name!r} of an array is not supported.", t.location, remedy)
+    if isinstance(owner, np.ufunc | list | dict) and inspect.isbuiltin(getattr(owner, name, None)):
+        return Method(owner, name)
+    is_library = isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in ("numpy", "math", "scipy")
+    if is_library or isinstance(owner, tuple | slice | np.dtype | np.generic | np.finfo | np.iinfo | int | float | str):
+        value = getattr(owner, name, MISSING)
+    else:
+        value = t.outside.read(owner, name, partial(getattr, owner, name, MISSING))
+    if value is MISSING:
+        raise Failure(AttributeError, f"{getattr(owner, '__name__', type(owner).__name__)} has no attribute {name!r}")
+    return value
+
+
+@expression.register
+def _lambda(node: ast.Lambda, frame: Frame) -> Value:
+    return closure_of(node, frame)
+
+
+def closure_of(node: Definition, frame: Frame) -> Closure:
+    positional = [*node.args.posonlyargs, *node.args.args]
+    pairs = [*zip(reversed(positional), reversed(node.args.defaults), strict=False)]
+    pairs += [(arg, value) for arg, value in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if value]
+    return Closure(node, frame, {arg.arg: frame.t.settle(evaluate(value, frame)) for arg, value in pairs})
+
+
+@expression.register
+def _comprehension(node: ast.ListComp | ast.GeneratorExp | ast.DictComp, frame: Frame) -> Value:
+    inner = replace(frame, enclosing=frame, variables={}, slots={}, locals=frozenset())
+    frame.t.settle_held()
+    trips = _comprehension_trips(node.generators, inner)
+    if isinstance(node, ast.DictComp):
+        keys = (constant_of(frame.t, evaluate(node.key, inner), "A key") for _ in trips)
+        return created(frame.t, {key: frame.t.settle(evaluate(node.value, inner)) for key in keys})
+    return created(frame.t, [frame.t.settle(evaluate(node.elt, inner)) for _ in trips])
+
+
+def _comprehension_trips(generators: Sequence[ast.comprehension], frame: Frame) -> Iterator[None]:
+    from sdflow.frontend.numpy.statements import assign_to  # statements contain expressions, and this the reverse
+
+    if not generators:
+        yield None
+        return
+    t, first = frame.t, generators[0]
+    for item in members_of(t, evaluate(first.iter, frame)):
+        assign_to(first.target, item, frame)
+        if all(constant_of(t, truth(t, evaluate(test, frame)), "A comprehension's condition") for test in first.ifs):
+            yield from _comprehension_trips(generators[1:], frame)

@@ -1,0 +1,349 @@
+"""Python's own functions, and `math`."""
+
+from __future__ import annotations
+
+import ast
+import cmath
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.numpy.calls import call
+from sdflow.frontend.numpy.containers import created
+from sdflow.frontend.numpy.conversion import common_dtype, converted, data_of
+from sdflow.frontend.numpy.elementwise import apply_ufunc, combine, operation
+from sdflow.frontend.numpy.guards import Interval
+from sdflow.frontend.numpy.integers import constant_of, fixed, index_of, members_of, stream_of
+from sdflow.frontend.numpy.language import parallel_range
+from sdflow.frontend.numpy.operators import operate, truth
+from sdflow.frontend.numpy.table import implements, on_host, subscripted
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import (
+    Array,
+    Failure,
+    Number,
+    ParallelRanges,
+    Stream,
+    Value,
+    as_number,
+    folded,
+    integer,
+    python_type,
+    typed_integer,
+)
+from sdflow.frontend.numpy.views import selected
+from sdflow.ir import DType, op, scalar, where
+from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, kind_of
+from sdflow.symbolic import ZERO, Expr, Range, at_least, equal, maximum, minimum, unequal
+
+COMPLEX = np.dtype(np.complex128)
+
+
+@implements(range)
+def range_(t: Tracer, *bounds: Value) -> Stream:
+    if not 1 <= len(bounds) <= 3:
+        raise Failure(TypeError, f"range expected 1 to 3 arguments, got {len(bounds)}")
+    values = Range.of(*(index_of(t, bound) for bound in bounds))
+    step = fixed(t, values.step)
+    t.require(unequal(values.step, 0), ValueError, "range() arg 3 must not be zero")
+    if step is not None or t.holds(at_least(values.step, 1)):
+        return Stream(values if step is None else replace(values, step=ZERO + step), integer)
+    trips = t.bind("trips", scalar(-((values.start - values.stop) // values.step)), within=Interval())
+    return Stream(Range.of(trips), lambda position: integer(values.at(position)))
+
+
+@subscripted("sdflow.map[...]", parallel_range)
+def parallel(t: Tracer, _: object, key: Value) -> ParallelRanges:
+    def values(part: Value) -> Range:
+        if isinstance(part, slice) and part.stop is not None:
+            stream = range_(t, part.start or 0, part.stop, 1 if part.step is None else part.step)
+            if stream.item is integer:
+                return stream.range
+        raise Unsupported("sdflow.map takes slices with an end and a known direction.", t.location, "Write map[0:n].")
+
+    return ParallelRanges(tuple(map(values, key if isinstance(key, tuple) else (key,))), isinstance(key, tuple))
+
+
+@implements(len)
+def len_(t: Tracer, obj: Value) -> Value:
+    if isinstance(obj, Array) and obj.shape:
+        return integer(obj.shape[0])
+    return integer(t.larger(obj.range.length, 0)) if isinstance(obj, Stream) else on_host(len, obj)
+
+
+@implements(enumerate)
+def enumerate_(t: Tracer, iterable: Value, start: Value = 0) -> Value:
+    stream, first = stream_of(t, iterable), index_of(t, start)
+    if isinstance(stream, list):
+        return [(integer(first + position), item) for position, item in enumerate(stream)]
+    return Stream(Range.of(stream.range.length), lambda position: (integer(first + position), stream.at(position)))
+
+
+@implements(zip)
+def zip_(t: Tracer, *iterables: Value, strict: bool = False) -> Value:
+    streams = [stream_of(t, iterable) for iterable in iterables]
+    lengths = [index_of(t, len_(t, stream)) for stream in streams] or [ZERO]
+    for length in lengths if strict else ():
+        t.require(equal(length, lengths[0]), ValueError, "zip() arguments have different lengths")
+    shortest = reduce(t.smaller, lengths)
+    lazy = [stream for stream in streams if isinstance(stream, Stream)]
+    if len(lazy) == len(streams):
+        return Stream(Range.of(shortest), lambda position: tuple(stream.at(position) for stream in lazy))
+    positions = range(constant_of(t, integer(shortest), "The length of this zip"))
+    return [tuple(s[at] if isinstance(s, list) else s.at(at) for s in streams) for at in positions]
+
+
+@implements(reversed)
+def reversed_(t: Tracer, sequence: Value) -> Value:
+    stream = stream_of(t, sequence)
+    if isinstance(stream, list):
+        return stream[::-1]
+    values = stream.range
+    if values.step.is_constant:
+        return replace(stream, range=Range(values.at(values.length - 1), values.start - values.step, -values.step))
+    return Stream(Range.of(values.length), lambda position: stream.at(values.length - 1 - position))
+
+
+implements(tuple)(lambda t, iterable=(): tuple(members_of(t, iterable)))
+implements(list)(lambda t, iterable=(): created(t, members_of(t, iterable)))
+implements(dict)(
+    lambda t, pairs=(), **more: created(t, dict(pairs if isinstance(pairs, dict) else members_of(t, pairs), **more))
+)
+implements(slice)(lambda t, *bounds: slice(*bounds))
+implements(bool)(lambda t, x=False: truth(t, x))
+implements(divmod)(lambda t, a, b: (operate(t, ast.FloorDiv, a, b), operate(t, ast.Mod, a, b)))
+implements(pow)(lambda t, base, exp: operate(t, ast.Pow, base, exp))
+
+
+def _python_class(value: Value) -> type:
+    if isinstance(value, Number):
+        return python_type(value.dtype) if value.weak else value.dtype.type
+    return np.ndarray if isinstance(value, Array) else type(value)
+
+
+implements(type)(lambda t, obj: _python_class(obj))
+implements(isinstance)(lambda t, obj, classes: on_host(issubclass, _python_class(obj), classes))
+
+
+def _scalar(t: Tracer, value: Value) -> Number:
+    data = data_of(t, value)
+    if isinstance(data, Array) and data.ndim:
+        raise Failure(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
+    return data if isinstance(data, Number) else Number(data.tree)
+
+
+def _python_number(t: Tracer, value: Value, dtype: DType) -> Number:
+    number = _scalar(t, value)
+    return Number(converted(t, number, dtype), True, number.index if dtype == INT64 else None)
+
+
+@implements(int, math.trunc, folds=True)
+def int_(t: Tracer, x: Value) -> Value:
+    number = _python_number(t, x, INT64)
+    return number if number.index is None else integer(number.index)
+
+
+implements(float, folds=True)(lambda t, x: _python_number(t, x, FLOAT64))
+
+
+@implements(complex, folds=True)
+def complex_(t: Tracer, real: Value, imag: Value = 0) -> Value:
+    parts = [_scalar(t, real), _scalar(t, imag)]
+    if any(part.dtype.kind == "c" for part in parts):
+        return operate(t, ast.Add, _python_number(t, real, COMPLEX), operate(t, ast.Mult, 1j, imag))
+    return Number(op("complex", *(converted(t, part, FLOAT64) for part in parts)), weak=True)
+
+
+@implements(method="item")
+def item(t: Tracer, a: Value) -> Number:
+    data = data_of(t, a)
+    for extent in data.shape:
+        t.require(equal(extent, 1), ValueError, "can only convert an array of size 1 to a Python scalar")
+    return _python_number(t, Number(data.at([0] * data.ndim)), np.dtype(python_type(data.dtype)))
+
+
+@implements(abs, folds=True)
+def abs_(t: Tracer, x: Value) -> Value:
+    if isinstance(x, Number) and x.index is not None and x.weak:
+        return integer(t.larger(x.index, -x.index))
+    result = apply_ufunc(t, np.absolute, [x])
+    return Number(result.tree, x.weak) if isinstance(x, Number) else result
+
+
+@implements(round, folds=True)
+def round_(t: Tracer, number: Value, ndigits: Value = None) -> Value:
+    rounded = call(t, np.round, [_scalar(t, number), ndigits or 0])
+    return int_(t, rounded) if ndigits is None else Number(rounded.tree, as_number(number).weak)
+
+
+def _extreme(ufunc: np.ufunc, beats: str) -> Callable[..., Value]:
+    def of_two(t: Tracer, first: Value, second: Value) -> Value:
+        """Python keeps the first unless the second beats it, which decides what becomes of a NaN."""
+        numbers = [_scalar(t, value) for value in (first, second)]
+        t.settle([number for number in numbers if kind_of(number.dtype) == "f" and number.tree.operands])
+        dtype, weak = common_dtype(numbers), all(number.weak for number in numbers)
+        indices = [number.index for number in numbers if number.index is not None]
+        if len(indices) == 2:
+            index = _extreme_index(t, ufunc, *indices)
+            return integer(index) if weak else folded(typed_integer(index, dtype))
+        if dtype.kind in "iu" and any(number.weak and not _fits(number, dtype) for number in numbers):
+            dtype = INT64
+        a, b = (converted(t, number, dtype) for number in numbers)
+        return Number(where(op(beats, b, a), b, a) if kind_of(dtype) == "f" else op(ufunc.__name__, a, b), weak)
+
+    def extreme(t: Tracer, first: Value, *others: Value) -> Value:
+        if not others and isinstance(first, Array) and first.ndim == 1:
+            return folded_from_left(t, ufunc, first)
+        values = [first, *others] if others else members_of(t, first)
+        if not values:
+            raise Failure(ValueError, "iterable argument is empty")
+        return reduce(lambda a, b: of_two(t, a, b), values)
+
+    return extreme
+
+
+def _fits(number: Number, dtype: DType) -> bool:
+    known = None if number.index is None else number.index.constant
+    return number.dtype == BOOL or (known is not None and np.iinfo(dtype).min <= known <= np.iinfo(dtype).max)
+
+
+def _extreme_index(t: Tracer, ufunc: np.ufunc, first: Expr, second: Expr) -> Expr:
+    """No guard is worth it, since subscripts and ranges can hold a minimum."""
+    low, high = (first, second) if ufunc is np.minimum else (second, first)
+    if t.holds(at_least(high, low), guard=False):
+        return first
+    if t.holds(at_least(low, high), guard=False):
+        return second
+    return (minimum if ufunc is np.minimum else maximum)(first, second)
+
+
+def folded_from_left(t: Tracer, ufunc: np.ufunc, x: Array) -> Value:
+    """Python's `min` or `max` along the last axis: only a NaN in first place survives."""
+    if kind_of(x.dtype) != "f":
+        return call(t, np.min if ufunc is np.minimum else np.max, [x, -1])
+    best = call(t, np.nanmin if ufunc is np.minimum else np.nanmax, [t.settle(x), -1])
+    return combine(t, lambda a, b: where(op("isnan", a), a, b), [selected(x, x.ndim - 1, ZERO), best])
+
+
+implements(min, folds=True)(_extreme(np.minimum, "less"))
+implements(max, folds=True)(_extreme(np.maximum, "greater"))
+
+
+@implements(sum)
+def sum_(t: Tracer, iterable: Value, start: Value = 0) -> Value:
+    if isinstance(iterable, Array) and iterable.ndim:
+        dtype = common_dtype([iterable, data_of(t, start)])
+        return operate(t, ast.Add, start, call(t, np.sum, [iterable, 0, dtype]))
+    return reduce(lambda total, term: operate(t, ast.Add, total, term), members_of(t, iterable), start)
+
+
+def _quantifier(reduction: Callable[..., Value], kind: type[ast.operator], empty: bool) -> Callable[..., Value]:
+    def quantify(t: Tracer, iterable: Value) -> Value:
+        if isinstance(iterable, Array) and iterable.ndim == 1:
+            return truth(t, call(t, reduction, [iterable]))
+        return reduce(lambda so_far, x: operate(t, kind, so_far, truth(t, x)), members_of(t, iterable), empty)
+
+    return quantify
+
+
+implements(any)(_quantifier(np.any, ast.BitOr, False))
+implements(all)(_quantifier(np.all, ast.BitAnd, True))
+implements(math.prod)(lambda t, iterable: reduce(lambda a, b: operate(t, ast.Mult, a, b), members_of(t, iterable), 1))
+
+_MATH_NAMES = {
+    **{
+        name: name
+        for name in [
+            "sqrt",
+            "cbrt",
+            "exp",
+            "exp2",
+            "expm1",
+            "log2",
+            "log10",
+            "log1p",
+            "sin",
+            "cos",
+            "tan",
+            "sinh",
+            "cosh",
+            "tanh",
+        ]
+    },
+    **{
+        name: name
+        for name in [
+            "hypot",
+            "copysign",
+            "fmod",
+            "nextafter",
+            "fabs",
+            "radians",
+            "degrees",
+            "isnan",
+            "isinf",
+            "isfinite",
+        ]
+    },
+    **{name: name for name in ["erf", "erfc", "gamma", "lgamma"]},
+    **{f"a{name}": f"arc{name}" for name in ["sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"]},
+    "pow": "power",
+}
+
+
+def _math(name: str, dtype: DType) -> Callable[..., Number]:
+    def apply(t: Tracer, *x: Value) -> Number:
+        trees = [_python_number(t, value, dtype).tree for value in x]
+        return Number(on_host(operation, name, *trees), weak=True)
+
+    return apply
+
+
+for _name, _operation in _MATH_NAMES.items():
+    implements(getattr(math, _name), folds=True)(_math(_operation, FLOAT64))
+    if hasattr(cmath, _name):
+        implements(getattr(cmath, _name), folds=True)(_math(_operation, COMPLEX))
+implements(math.gcd, folds=True)(_math("gcd", INT64))
+implements(math.lcm, folds=True)(_math("lcm", INT64))
+
+
+@implements(math.log, folds=True)
+def log(t: Tracer, x: Value, base: Value = None) -> Value:
+    natural = _math("log", FLOAT64)
+    return natural(t, x) if base is None else operate(t, ast.Div, natural(t, x), natural(t, base))
+
+
+def _to_integer(name: str) -> Callable[..., Value]:
+    def rounded(t: Tracer, x: Value) -> Value:
+        return int_(t, x if _scalar(t, x).dtype.kind in "biu" else _math(name, FLOAT64)(t, x))
+
+    return rounded
+
+
+implements(math.floor, folds=True)(_to_integer("floor"))
+implements(math.ceil, folds=True)(_to_integer("ceil"))
+
+
+def _now(function: Callable[..., Value]) -> Callable[..., Value]:
+    def evaluated(t: Tracer, *arguments: Value) -> Value:
+        return on_host(function, *constant_of(t, arguments, f"Each argument of {function.__name__}"))
+
+    return evaluated
+
+
+for _function in (np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, math.factorial, math.comb, math.isqrt):
+    implements(_function)(_now(_function))
+
+
+@implements(np.result_type)
+def result_type(t: Tracer, *arrays_and_dtypes: Value) -> Value:
+    def stand_in(value: Value) -> Value:
+        if isinstance(value, Number) and value.weak:
+            return python_type(value.dtype)()
+        return value.dtype if isinstance(value, Array | Number) else value
+
+    return on_host(np.result_type, *map(stand_in, arrays_and_dtypes))

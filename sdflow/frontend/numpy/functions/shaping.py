@@ -1,0 +1,324 @@
+"""Shapes, and rearranging elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.numpy.calls import inline
+from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of, dtype_of
+from sdflow.frontend.numpy.functions.creation import in_order, shape_like
+from sdflow.frontend.numpy.integers import constant_of, fixed, index_of, members_of, shape_of
+from sdflow.frontend.numpy.operators import comparison
+from sdflow.frontend.numpy.storing import write
+from sdflow.frontend.numpy.table import implements
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import Array, Failure, Value, axes, integer
+from sdflow.frontend.numpy.views import (
+    along,
+    axis_number,
+    axis_numbers,
+    broadcast,
+    broadcast_shapes,
+    flattened,
+    is_contiguous,
+    reshaped,
+    transposed,
+    with_new_axes,
+)
+from sdflow.symbolic import ZERO, Expr, at_least, equal, less, product, total, view_axis
+
+
+def axis_of(t: Tracer, axis: Value, ndim: int) -> int:
+    return axis_number(constant_of(t, axis, "An axis"), ndim)
+
+
+@implements(np.shape, attribute="shape")
+def shape(t: Tracer, a: Value) -> tuple[Value, ...]:
+    return shape_like(data_of(t, a))
+
+
+@implements(np.size, attribute="size")
+def size(t: Tracer, a: Value, axis: Value = None) -> Value:
+    x = array_of(t, a)
+    return integer(x.size if axis is None else x.shape[axis_of(t, axis, x.ndim)])
+
+
+implements(np.ndim, attribute="ndim")(lambda t, a: data_of(t, a).ndim)
+implements(attribute="dtype")(lambda t, a: a.dtype)
+implements(attribute="itemsize")(lambda t, a: a.dtype.itemsize)
+implements(np.iscomplexobj)(lambda t, x: data_of(t, x).dtype.kind == "c")
+implements(np.isscalar)(lambda t, element: not isinstance(element, Array | tuple | list) and element is not None)
+
+
+def _one_or_several(values: Sequence[Value]) -> Value:
+    """Methods take `x.reshape(2, 3)` as well as `x.reshape((2, 3))`."""
+    return values[0] if len(values) == 1 else values or None
+
+
+def _new_shape(t: Tracer, x: Array, wanted: Value) -> tuple[Expr, ...]:
+    extents = [index_of(t, n) for n in (members_of(t, wanted) if isinstance(wanted, tuple | list) else [wanted])]
+    message = f"cannot reshape array of shape {t.shown(*x.shape)} into shape {t.shown(*extents)}"
+    unknown = [axis for axis, extent in enumerate(extents) if t.holds(less(extent, 0))]
+    if len(unknown) > 1:
+        raise Failure(ValueError, "can only specify one unknown dimension")
+    for axis in unknown:
+        known = product(extents[:axis] + extents[axis + 1 :])
+        t.require(at_least(known, 1), ValueError, message)
+        extents[axis] = t.guards.normal(x.size) // t.guards.normal(known)
+    for extent in extents:
+        t.require(at_least(extent, 0), ValueError, message)
+    t.require(equal(product(extents), x.size), ValueError, message)
+    return tuple(extents)
+
+
+@implements(np.reshape)
+def reshape(t: Tracer, a: Value, shape: Value = None, order: str = "C", *, newshape: Value = None) -> Array:
+    x = array_of(t, a)
+    extents = _new_shape(t, x, newshape if shape is None else shape)
+    return transpose(t, reshaped(t, transpose(t, x), extents[::-1])) if order == "F" else reshaped(t, x, extents)
+
+
+@implements(method="reshape")
+def _reshape(t: Tracer, a: Value, *shape: Value, order: str = "C") -> Array:
+    return reshape(t, a, _one_or_several(shape), order)
+
+
+@implements(np.ravel, method="ravel")
+def ravel(t: Tracer, a: Value, order: str = "C") -> Array:
+    if order not in ("C", "F"):
+        raise Unsupported(f"The order {order!r} depends on the layout in memory.", t.location, 'Use "C" or "F".')
+    x = array_of(t, a) if order == "C" else transpose(t, a)
+    flat = flattened(t, x)
+    return flat if x.stored and is_contiguous(t, x) else Array(flat.tree, flat.shape)
+
+
+@implements(method="flatten")
+def flatten(t: Tracer, a: Value, order: str = "C") -> Array:
+    return in_order(t, ravel(t, a, order), "C")
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(t: Tracer, a: Value, dtype: Value = None) -> Array:
+    x = at_least_axes(t, a, 1)
+    wanted = dtype_of(dtype, x.dtype)
+    return x if x.stored and wanted == x.dtype and is_contiguous(t, x) else Array(converted(t, x, wanted), x.shape)
+
+
+@implements(np.transpose, attribute="T")
+def transpose(t: Tracer, a: Value, axes: Value = None) -> Array:
+    x = array_of(t, a)
+    order = range(x.ndim)[::-1] if axes is None else axis_numbers(constant_of(t, axes, "The axes"), x.ndim)
+    if len(order) != x.ndim:
+        raise Failure(ValueError, "axes don't match array")
+    return transposed(x, order)
+
+
+@implements(method="transpose")
+def _transpose(t: Tracer, a: Value, *axes: Value) -> Array:
+    return transpose(t, a, _one_or_several(axes))
+
+
+@implements(np.swapaxes, method="swapaxes")
+def swapaxes(t: Tracer, a: Value, axis1: Value, axis2: Value) -> Array:
+    x = array_of(t, a)
+    first, second = axis_of(t, axis1, x.ndim), axis_of(t, axis2, x.ndim)
+    return transposed(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+implements(np.matrix_transpose, attribute="mT")(lambda t, x: swapaxes(t, x, -1, -2))
+
+
+@implements(np.moveaxis)
+def moveaxis(t: Tracer, a: Value, source: Value, destination: Value) -> Array:
+    x = array_of(t, a)
+    sources, places = (axis_numbers(constant_of(t, axis, "An axis"), x.ndim) for axis in (source, destination))
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return transposed(x, order)
+
+
+@implements(np.expand_dims)
+def expand_dims(t: Tracer, a: Value, axis: Value) -> Array:
+    x, new = array_of(t, a), constant_of(t, axis, "An axis")
+    return with_new_axes(x, axis_numbers(new, x.ndim + (len(new) if isinstance(new, tuple) else 1)))
+
+
+@implements(np.squeeze, method="squeeze")
+def squeeze(t: Tracer, a: Value, axis: Value = None) -> Array:
+    x = array_of(t, a)
+    if axis is None:
+        sizes = (constant_of(t, comparison(t, equal(extent, 1)), "Whether an extent is 1") for extent in x.shape)
+        axis = [at for at, is_one in enumerate(sizes) if is_one]
+    gone = axis_numbers(constant_of(t, axis, "An axis"), x.ndim)
+    for at in gone:
+        t.require(equal(x.shape[at], 1), ValueError, "cannot squeeze out an axis which has size not equal to one")
+    kept = [at for at in range(x.ndim) if at not in gone]
+    return x.view(
+        [view_axis(kept.index(at)) if at in kept else ZERO for at in range(x.ndim)], [x.shape[at] for at in kept]
+    )
+
+
+def at_least_axes(t: Tracer, a: Value, ndim: int) -> Array:
+    x = array_of(t, a)
+    return with_new_axes(x, range(max(ndim - x.ndim, 0)))
+
+
+implements(np.atleast_1d)(lambda t, a: at_least_axes(t, a, 1))
+implements(np.atleast_2d)(lambda t, a: at_least_axes(t, a, 2))
+
+
+@implements(np.broadcast_to)
+def broadcast_to(t: Tracer, array: Value, shape: Value) -> Array:
+    x, extents = t.settle(array_of(t, array)), shape_of(t, shape)
+    if x.ndim > len(extents):
+        raise Failure(ValueError, "input operand has more dimensions than allowed by the axis remapping")
+    return Array(broadcast(t, x, extents).tree, extents, stored=True, writable=False)
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(t: Tracer, *args: Value) -> tuple[Array, ...]:
+    arrays = [array_of(t, value) for value in args]
+    extents = [integer(extent) for extent in broadcast_shapes(t, [x.shape for x in arrays])]
+    return tuple(broadcast_to(t, x, extents) for x in arrays)
+
+
+@implements(np.flip)
+def flip(t: Tracer, m: Value, axis: Value = None) -> Array:
+    x = array_of(t, m)
+    for at in axis_numbers(constant_of(t, axis, "An axis"), x.ndim):
+        x = along(x, at, x.shape[at] - 1 - view_axis(at), x.shape[at])
+    return x
+
+
+implements(np.flipud)(lambda t, m: flip(t, m, 0))
+implements(np.fliplr)(lambda t, m: flip(t, m, 1))
+
+
+@implements(np.diagonal, method="diagonal")
+def diagonal(t: Tracer, a: Value, offset: Value = 0, axis1: Value = 0, axis2: Value = 1) -> Array:
+    x, shift = moveaxis(t, a, (axis1, axis2), (-2, -1)), index_of(t, offset)
+    row, column = t.larger(0, -shift), t.larger(shift, 0)
+    length, step = t.larger(t.smaller(x.shape[-2] - row, x.shape[-1] - column), 0), view_axis(x.ndim - 2)
+    view = x.view((*axes(x.ndim - 2), row + step, column + step), (*x.shape[:-2], length))
+    return Array(view.tree, view.shape, view.stored, writable=False)
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(t: Tracer, x: Value, window_shape: Value, axis: Value = None) -> Array:
+    array, window = t.settle(array_of(t, x)), shape_of(t, window_shape)
+    slid = axis_numbers(constant_of(t, axis, "An axis"), array.ndim)
+    if len(slid) != len(window):
+        raise Failure(ValueError, "window_shape and axis must have the same length")
+    position, extents = list(axes(array.ndim)), list(array.shape)
+    for at, width, offset in zip(slid, window, axes(len(window), array.ndim), strict=True):
+        t.require(at_least(extents[at], width), ValueError, "window shape cannot be larger than input array shape")
+        position[at], extents[at] = position[at] + offset, extents[at] - width + 1
+    return Array(array.at(position), (*extents, *window), stored=True, writable=False)
+
+
+@implements(np.concatenate)
+def concatenate(t: Tracer, arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array:
+    parts = [array_of(t, part) for part in members_of(t, arrays)]
+    if axis is None:
+        parts, axis = [flattened(t, part) for part in parts], 0
+    if not parts or any(part.ndim != parts[0].ndim or not part.ndim for part in parts):
+        raise Failure(ValueError, "need at least one array, and all with the same number of dimensions, to concatenate")
+    at, extents = axis_of(t, axis, parts[0].ndim), list(parts[0].shape)
+    message = "all the input array dimensions except for the concatenation axis must match exactly"
+    for other in (other for other in range(len(extents)) if other != at):
+        for part in parts:
+            t.require(equal(part.shape[other], extents[other]), ValueError, message)
+    extents[at] = total(part.shape[at] for part in parts)
+    result, start = t.allocate("joined", dtype_of(dtype, common_dtype(parts)), extents), ZERO
+    for part in parts:
+        target = along(result, at, start + view_axis(at), part.shape[at])
+        write(t, target, Array(converted(t, part, result.dtype), target.shape))
+        start += part.shape[at]
+    return result
+
+
+@implements(np.stack)
+def stack(t: Tracer, arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array:
+    return concatenate(t, [expand_dims(t, part, axis) for part in members_of(t, arrays)], axis, dtype=dtype)
+
+
+def _stacking(prepare: Callable[[Tracer, Value], Array], axis: Callable[[int], int]) -> Callable[..., Array]:
+    def stacked(t: Tracer, tup: Value) -> Array:
+        parts = [prepare(t, part) for part in members_of(t, tup)]
+        return concatenate(t, parts, axis(parts[0].ndim if parts else 0))
+
+    return stacked
+
+
+def _as_column(t: Tracer, a: Value) -> Array:
+    x = array_of(t, a)
+    return x if x.ndim >= 2 else transpose(t, at_least_axes(t, x, 2))
+
+
+def _as_layer(t: Tracer, a: Value) -> Array:
+    x = at_least_axes(t, a, 2)
+    return x if x.ndim >= 3 else with_new_axes(x, [2])
+
+
+implements(np.vstack)(_stacking(lambda t, a: at_least_axes(t, a, 2), lambda ndim: 0))
+implements(np.hstack)(_stacking(lambda t, a: at_least_axes(t, a, 1), lambda ndim: int(ndim > 1)))
+implements(np.column_stack)(_stacking(_as_column, lambda ndim: 1))
+implements(np.dstack)(_stacking(_as_layer, lambda ndim: 2))
+
+
+@implements(np.roll)
+def roll(t: Tracer, a: Value, shift: Value, axis: Value = None) -> Array:
+    """Two plain copies for each axis, which keep subscripts affine where a remainder would not."""
+    x = array_of(t, a)
+    if axis is None:
+        return reshaped(t, roll(t, flattened(t, x), shift, 0), x.shape)
+    shifts, rolled = (list(v) if isinstance(v, tuple | list) else [v] for v in (shift, axis))
+    count = max(len(shifts), len(rolled))
+    for by, one in zip(shifts * (count // len(shifts)), rolled * (count // len(rolled)), strict=True):
+        at, amount = axis_of(t, one, x.ndim), index_of(t, by)
+        extent = x.shape[at]
+        within = (n for n in (amount, amount + extent) if t.holds(at_least(n, 0)) and t.holds(at_least(extent, n)))
+        amount = next(within, amount % extent)
+        tail, head = along(x, at, extent - amount + view_axis(at), amount), along(x, at, view_axis(at), extent - amount)
+        x = concatenate(t, [tail, head], at)
+    return x
+
+
+def _cycled(t: Tracer, x: Array, axis: int, count: Expr, *, each: bool) -> Array:
+    """`count` copies along an axis: of each element in turn, or of the whole."""
+    t.require(at_least(count, 0), ValueError, "negative dimensions are not allowed")
+    known, index = fixed(t, count), view_axis(axis)
+    count = count if known is None else ZERO + known
+    source = index if count == 1 else index // count if each else index % x.shape[axis]
+    view = along(x, axis, source, x.shape[axis] * count)
+    return Array(view.tree, view.shape)
+
+
+@implements(np.repeat, method="repeat")
+def repeat(t: Tracer, a: Value, repeats: Value, axis: Value = None) -> Array:
+    x = t.settle(array_of(t, a))
+    x, at = (flattened(t, x), 0) if axis is None else (x, axis_of(t, axis, x.ndim))
+    if data_of(t, repeats).ndim:
+        repeated: Array = inline(t, _repeat_unevenly, [x, repeats, at], {}, is_ours=True)
+        return repeated
+    return _cycled(t, x, at, index_of(t, repeats), each=True)
+
+
+def _repeat_unevenly(x: Value, repeats: Value, axis: int) -> Value:
+    counts = np.broadcast_to(repeats, x.shape[axis])
+    if np.any(counts < 0):
+        raise ValueError("repeats may not contain negative values.")
+    return np.take(x, np.searchsorted(np.cumsum(counts), np.arange(np.sum(counts)), side="right"), axis)
+
+
+@implements(np.tile)
+def tile(t: Tracer, A: Value, reps: Value) -> Array:
+    counts = shape_of(t, reps)
+    x = in_order(t, t.settle(at_least_axes(t, A, len(counts))), "C")
+    for axis, count in enumerate(counts, x.ndim - len(counts)):
+        x = _cycled(t, x, axis, count, each=False)
+    return x

@@ -1,0 +1,129 @@
+"""Elementwise functions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sdflow.frontend.numpy import gathering
+from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of, dtype_of
+from sdflow.frontend.numpy.elementwise import apply_ufunc, cast, combine
+from sdflow.frontend.numpy.indexing import subscript
+from sdflow.frontend.numpy.integers import constant_of
+from sdflow.frontend.numpy.storing import check_cast, store_result
+from sdflow.frontend.numpy.table import implements, ufunc_method
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import Array, Data, Failure, Number, Value
+from sdflow.frontend.numpy.views import with_new_axes
+from sdflow.ir import Scalar, const, op, where
+from sdflow.ir.dtypes import BOOL, FLOAT64
+
+
+@ufunc_method("__call__")
+def call(
+    t: Tracer, ufunc: np.ufunc, *operands: Value, out: Value = None, where: Value = True, dtype: Value = None
+) -> Value:
+    if len(operands) == ufunc.nin + 1:
+        operands, out = operands[:-1], operands[-1]
+    if len(operands) != ufunc.nin:
+        raise Failure(TypeError, f"{ufunc.__name__}() takes {ufunc.nin} inputs, but {len(operands)} were given")
+    result = apply_ufunc(t, ufunc, operands, None if dtype is None else dtype_of(dtype))
+    out, name = out[0] if isinstance(out, tuple) else out, f"ufunc {ufunc.__name__!r}"
+    if out is None:
+        return result
+    t.settle_held()
+    if where is not True:
+        check_cast(result, out, name)
+        result = where_(t, where, cast(t, result, out.dtype), out)
+    store_result(t, out, result, name)
+    return out
+
+
+@ufunc_method("outer")
+def outer(t: Tracer, ufunc: np.ufunc, a: Value, b: Value, dtype: Value = None) -> Value:
+    left, right = array_of(t, a), array_of(t, b)
+    return call(t, ufunc, with_new_axes(left, range(left.ndim, left.ndim + right.ndim)), right, dtype=dtype)
+
+
+@ufunc_method("at")
+def at(t: Tracer, ufunc: np.ufunc, a: Array, indices: Value, b: Value = None) -> None:
+    t.settle_held()
+    gathering.update(t, ufunc, subscript(t, t.settle(a), indices), None if b is None else data_of(t, b))
+
+
+@implements(np.where)
+def where_(t: Tracer, condition: Value, x: Value = None, y: Value = None) -> Value:
+    if x is None and y is None:
+        return nonzero(t, condition)
+    sides = [data_of(t, x), data_of(t, y)]
+    dtype = common_dtype(sides)
+    return combine(t, where, [data_of(t, condition), *sides], [BOOL, dtype, dtype])
+
+
+@implements(np.nonzero, method="nonzero")
+def nonzero(t: Tracer, a: Value) -> tuple[Array, ...]:
+    array = array_of(t, a)
+    return tuple(gathering.coordinates(t, Array(converted(t, array, BOOL), array.shape)))
+
+
+@implements(np.clip, method="clip")
+def clip(
+    t: Tracer,
+    a: Value,
+    a_min: Value = None,
+    a_max: Value = None,
+    *,
+    min: Value = None,
+    max: Value = None,
+) -> Data:
+    result = cast(t, data := data_of(t, a), data.dtype)
+    for ufunc, limit in ((np.maximum, min if a_min is None else a_min), (np.minimum, max if a_max is None else a_max)):
+        if isinstance(limit, int) and result.dtype.kind in "iu":
+            limit = sorted((np.iinfo(result.dtype).min, limit, np.iinfo(result.dtype).max))[1]
+        if limit is not None:
+            result = apply_ufunc(t, ufunc, [result, limit])
+    return result
+
+
+@implements(np.astype, method="astype")
+def astype(t: Tracer, x: Value, dtype: Value, order: str = "K", *, copy: bool = True) -> Data:
+    data, wanted = data_of(t, x), dtype_of(dtype)
+    return data if not copy and isinstance(data, Array) and data.dtype == wanted else cast(t, data, wanted)
+
+
+def _part(t: Tracer, value: Value, name: str) -> Data:
+    """The parts of a complex array are copies here, so writing to them is refused rather than lost."""
+    data = data_of(t, value)
+    if data.dtype.kind != "c" and name == "real":
+        return data
+    tree = op(name, data.tree) if data.dtype.kind == "c" else const(0, data.dtype)
+    return Array(tree, data.shape, writable=False) if isinstance(data, Array) else Number(tree, data.weak)
+
+
+@implements(np.real, attribute="real", folds=True)
+def real(t: Tracer, val: Value) -> Data:
+    return _part(t, val, "real")
+
+
+@implements(np.imag, attribute="imag", folds=True)
+def imag(t: Tracer, val: Value) -> Data:
+    return _part(t, val, "imag")
+
+
+@implements(method="conj conjugate")
+def conjugate(t: Tracer, x: Value) -> Data:
+    return apply_ufunc(t, np.conjugate, [x])
+
+
+@implements(np.round, np.around, method="round", folds=True)
+def round_(t: Tracer, a: Value, decimals: Value = 0) -> Data:
+    data, digits = data_of(t, a), constant_of(t, decimals, "The number of decimals")
+    if data.dtype.kind in "iu" and digits >= 0:
+        return cast(t, data, data.dtype)
+
+    def rounded(x: Scalar) -> Scalar:
+        exact, scale = x.astype(FLOAT64) if x.dtype.kind in "iu" else x, 10.0 ** abs(digits)
+        if digits == 0:
+            return op("rint", exact)
+        return (op("rint", exact * scale) / scale if digits > 0 else op("rint", exact / scale) * scale).astype(x.dtype)
+
+    return combine(t, rounded, [data])

@@ -1,0 +1,121 @@
+"""From values to the integers that shapes, subscripts and ranges are made of."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from sdflow.frontend.numpy.guards import Interval
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import (
+    Array,
+    Failure,
+    NotStatic,
+    Number,
+    Shape,
+    Stream,
+    Value,
+    as_number,
+    integer,
+    is_number,
+    kind_name,
+)
+from sdflow.frontend.numpy.views import selected
+from sdflow.ir import Const, Index, Load, Op, Scalar
+from sdflow.ir.dtypes import INT64
+from sdflow.symbolic import ZERO, Expr, Range, at_least, equal, expr
+
+UNROLL_LIMIT = 512
+_AFFINE: dict[str, Callable[..., Expr]] = {"add": operator.add, "subtract": operator.sub, "negative": operator.neg}
+
+
+def as_integer(value: Value) -> Number:
+    """The value as a scalar of an integer type, or else TypeError."""
+    if isinstance(value, Array) and not value.shape:
+        value = Number(value.tree)
+    if not is_number(value) or as_number(value).dtype.kind not in "biu":
+        name = as_number(value).dtype.name if is_number(value) else kind_name(value)
+        raise Failure(TypeError, f"{name} cannot be interpreted as an integer")
+    return as_number(value)
+
+
+def index_of(t: Tracer, value: Value) -> Expr:
+    """An integer as an expression. The parts that come from data are bound to symbols."""
+    number = as_integer(value)
+    return t.guards.normal(number.index if number.index is not None else _expression(t, number.tree))
+
+
+def _expression(t: Tracer, tree: Scalar) -> Expr:
+    if isinstance(tree, Index | Const):
+        return expr(tree.value)
+    if isinstance(tree, Op) and tree.dtype == INT64:
+        if tree.name in _AFFINE:
+            return _AFFINE[tree.name](*(_expression(t, arg) for arg in tree.args))
+        if tree.name == "multiply" and any(isinstance(arg, Const) for arg in tree.args):
+            return _expression(t, tree.args[0]) * _expression(t, tree.args[1])
+    hint = f"{tree.tensor}_now" if isinstance(tree, Load) else "n"
+    return t.bind(hint, tree.astype(INT64), within=Interval(ZERO) if tree.dtype.kind in "bu" else None)
+
+
+def fixed(t: Tracer, value: Expr) -> int | None:
+    """The value, if the example arguments decide it. The graph is then specialised to it."""
+    example = t.guards.example(t.guards.normal(value))
+    return example if example is not None and t.holds(equal(value, example)) else None
+
+
+def constant_of(t: Tracer, value: Value, what: str) -> Any:
+    """A value that has to be known now, such as an axis."""
+    if isinstance(value, tuple | list):
+        return tuple(constant_of(t, member, what) for member in value)
+    if not isinstance(value, Number | Array):
+        return value
+    known = fixed(t, value.index) if isinstance(value, Number) and value.index is not None else None
+    if known is None:
+        raise NotStatic(
+            f"{what} must be known when compiling, but here it is computed as the program runs.",
+            t.location,
+            "Make it a constant, an int argument or a size.",
+        )
+    return known
+
+
+def shape_of(t: Tracer, value: Value) -> Shape:
+    """A shape argument: one size or several."""
+    several = isinstance(value, tuple | list) or (isinstance(value, Array) and value.ndim == 1)
+    shape = tuple(index_of(t, size) for size in (members_of(t, value) if several else (value,)))
+    for extent in shape:
+        t.require(at_least(extent, 0), ValueError, "negative dimensions are not allowed")
+    return shape
+
+
+def row(array: Array, position: Expr) -> Value:
+    """What iterating over an array gives at a position."""
+    view = selected(array, 0, position)
+    return view if view.shape else Number(view.tree)
+
+
+def stream_of(t: Tracer, value: Value) -> Stream | list[Value]:
+    """What a loop over the value runs through."""
+    if isinstance(value, Array) and value.shape:
+        t.settle(value)
+        return Stream(Range.of(value.shape[0]), lambda position: row(value, position))
+    if isinstance(value, range):
+        return Stream(Range.of(value.start, value.stop, value.step), integer)
+    if isinstance(value, Stream):
+        return value
+    if isinstance(value, Array | Number) or not hasattr(value, "__iter__"):
+        raise Failure(TypeError, f"{kind_name(value)} is not iterable")
+    return list(value)
+
+
+def members_of(t: Tracer, value: Value) -> list[Value]:
+    """All that a loop over the value runs through, for which its length has to be known now."""
+    stream = stream_of(t, value)
+    if isinstance(stream, list):
+        return stream
+    length = constant_of(t, integer(stream.range.length), "The length of this sequence")
+    if length > UNROLL_LIMIT:
+        remedy = "Fill an array in a loop, or use an array operation."
+        raise NotStatic(f"This needs {length} values one by one, which is too many.", t.location, remedy)
+    return [stream.at(position) for position in range(length)]

@@ -1,0 +1,105 @@
+"""What a function takes from outside its arguments: globals, closures, and attributes of either."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdflow.frontend.numpy.guards import Parameter
+from sdflow.frontend.numpy.language import Symbol
+from sdflow.frontend.numpy.values import Array, Value, integer, is_host_number
+from sdflow.ir.dtypes import as_dtype
+from sdflow.symbolic import Expr, expr, sym
+
+if TYPE_CHECKING:
+    from sdflow.frontend.numpy.tracer import Tracer
+
+MISSING = object()
+_LARGE_SIZE = 720_720
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Something that the trace read, and a way to read it again. `detail` is what can change under one identity."""
+
+    read: Callable[[], Any]
+    value: Any
+    detail: Any
+
+    def is_current(self) -> bool:
+        try:
+            now = self.read()
+        except (LookupError, ValueError):
+            return False
+        if now is not self.value:
+            return _is_same_constant(now, self.value)
+        return self.detail is None or bool(_detail(now) == self.detail)
+
+
+def _detail(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.shape, value.strides, value.dtype
+    return len(value) if isinstance(value, list | dict) else None
+
+
+def _is_same_constant(now: Any, then: Any) -> bool:
+    comparable = is_host_number(now) or isinstance(now, str | np.dtype) or callable(now)
+    return comparable and type(now) is type(then) and bool(now == then) and repr(now) == repr(then)
+
+
+class Outside:
+    """Turns host objects into values. Arrays among them become hidden arguments."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self.watches: dict[object, Watch] = {}
+        self.captured: dict[str, np.ndarray[Any, Any]] = {}
+        self.declared: dict[str, Expr] = {}
+        self._adopted: dict[int, tuple[object, Value]] = {}
+
+    def read(self, owner: object, key: object, read: Callable[[], Any]) -> Value:
+        """The value that `read` gives for `key` of `owner`, watched from now on."""
+        if (id(owner), key) not in self.watches:
+            self.watches[id(owner), key] = Watch(read, value := read(), _detail(value))
+        return self.adopt(self.watches[id(owner), key].value, str(key))
+
+    def adopt(self, value: Any, hint: str) -> Value:
+        if isinstance(value, Symbol):
+            return integer(value.expression.substitute({n: self.symbol(n) for n in sorted(value.expression.symbols)}))
+        if not isinstance(value, np.ndarray | tuple | list | dict):
+            return value
+        if id(value) not in self._adopted:
+            adopted = self._capture(value, hint) if isinstance(value, np.ndarray) else self._container(value, hint)
+            self._adopted[id(value)] = value, adopted
+        return self._adopted[id(value)][1]
+
+    def symbol(self, name: str, example: int | None = None) -> Expr:
+        """The graph's symbol for one that the user declared."""
+        if name not in self.declared:
+            guess = _LARGE_SIZE * (len(self.declared) + 1)
+            parameter = Parameter(guess if example is None else example, named=True, guessed=example is None)
+            self.declared[name] = sym(unique := self._tracer.namer.fresh(name))
+            self._tracer.guards.declare(unique, parameter)
+        return self.declared[name]
+
+    def _container(self, value: Any, hint: str) -> Value:
+        if isinstance(value, tuple):
+            members = [self.adopt(member, hint) for member in value]
+            return value._make(members) if hasattr(value, "_make") else tuple(members)
+        adopted = copy.copy(value)
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            adopted[key] = self.read(value, key, partial(operator.getitem, value, key))
+        return adopted
+
+    def _capture(self, array: np.ndarray[Any, Any], hint: str) -> Array:
+        strides = None if array.flags.c_contiguous else tuple(expr(step // array.itemsize) for step in array.strides)
+        tensor = self._tracer.register(hint, as_dtype(array.dtype), array.shape, strides=strides)
+        self._tracer.aliases.born[tensor.name] = 0
+        self.captured[tensor.name] = array
+        return Array.of(tensor)

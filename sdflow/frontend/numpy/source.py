@@ -1,0 +1,82 @@
+"""Find a function's syntax tree."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import PurePath
+from types import CodeType, FunctionType
+from typing import TypeAlias
+
+from sdflow.errors import Location, Unsupported
+
+Definition: TypeAlias = ast.FunctionDef | ast.Lambda
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    text: str
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def definitions(self) -> dict[tuple[str, int], list[Definition]]:
+        """The functions, by name and first line as their code objects give those."""
+        found: dict[tuple[str, int], list[Definition]] = {}
+        for node in ast.walk(ast.parse(self.text)):
+            if isinstance(node, ast.FunctionDef):
+                first = min(part.lineno for part in (node, *node.decorator_list))
+                found.setdefault((node.name, first), []).append(node)
+            elif isinstance(node, ast.Lambda):
+                found.setdefault(("<lambda>", node.lineno), []).append(node)
+        return found
+
+    def location(self, node: ast.expr | ast.stmt) -> Location:
+        line = self.lines[node.lineno - 1]
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        start, stop = (len(line.encode()[:offset].decode()) for offset in (node.col_offset, end))
+        return Location(self.name, node.lineno, start, stop, line)
+
+
+@lru_cache(maxsize=64)
+def _source_file(name: str, text: str) -> SourceFile:
+    return SourceFile(name, text)
+
+
+def definition_of(function: FunctionType, location: Location | None) -> tuple[SourceFile, Definition]:
+    """The function's file and its node there. Notebooks and doctests keep their text in `linecache` too."""
+    code = function.__code__
+    for _ in range(2):
+        text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+        file = _source_file(PurePath(code.co_filename).name, text)
+        try:
+            candidates = file.definitions.get((code.co_name, code.co_firstlineno), [])
+        except SyntaxError:
+            candidates = []
+        candidates = [node for node in candidates if _is_source_of(node, code)]
+        if candidates:
+            return file, candidates[-1]
+        linecache.checkcache(code.co_filename)
+    raise Unsupported(
+        f"The source of {function.__qualname__} cannot be found, or has changed since it was imported.",
+        location,
+        "Define it in a file or a notebook cell, and import it again after editing.",
+    )
+
+
+def _is_source_of(node: Definition, code: CodeType) -> bool:
+    """Whether the code has the node's parameters and, for one of several lambdas on a line, its place."""
+    parameters = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
+    if tuple(parameter.arg for parameter in parameters) != code.co_varnames[: len(parameters)]:
+        return False
+    if isinstance(node, ast.FunctionDef):
+        return True
+    body = node.body
+    begins, ends = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if a and b and c is not None and d]
+    return all(begins <= start and end <= ends for start, end in spans)

@@ -1,0 +1,101 @@
+"""From a function and a description of its arguments to a graph."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from sdflow.errors import Location, Unsupported
+from sdflow.frontend.numpy.arguments import Spec
+from sdflow.frontend.numpy.calls import frame_for, plain_function, run
+from sdflow.frontend.numpy.collisions import resolve_collisions
+from sdflow.frontend.numpy.drafts import Lowering
+from sdflow.frontend.numpy.frames import Unreachable, as_error
+from sdflow.frontend.numpy.interface import Inputs, Path, annotated_specs, annotations_of, results_of
+from sdflow.frontend.numpy.outside import Watch
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import Failure, kind_name
+from sdflow.ir import Builder, Graph, Results, Rewriter, StateGraph, Symbol
+from sdflow.ir.graph import flatten_results
+from sdflow.ir.names import Namer
+
+for _registering in ("functions", "loops"):
+    importlib.import_module(f"sdflow.frontend.numpy.{_registering}")
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A function's graph.
+
+    inputs    for each argument of the graph, the parameter that it comes from and then its positions in tuples
+    captured  the arrays of globals and closures, which are the graph's last arguments
+    """
+
+    graph: Graph
+    inputs: Mapping[str, Path]
+    captured: Mapping[str, np.ndarray[Any, Any]]
+    watches: tuple[Watch, ...]
+
+    def is_current(self) -> bool:
+        """Whether the globals, closures and helper functions that the graph was made from are unchanged."""
+        return all(map(Watch.is_current, self.watches))
+
+    @property
+    def identities(self) -> tuple[tuple[Callable[[], object], object], ...] | None:
+        """A quicker test, where there is one: the trace is current if each reader returns the object beside it."""
+        plain = all(watch.detail is None for watch in self.watches)
+        return tuple((watch.read, watch.value) for watch in self.watches) if plain else None
+
+
+def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = None) -> Traced:
+    """Trace a function for a spec of every parameter, or without any for its annotations."""
+    function = plain_function(function)
+    if not isinstance(function, FunctionType):
+        remedy = "Wrap it in a def or a lambda."
+        raise Unsupported(f"Only a Python function can be compiled, not {kind_name(function)}.", remedy=remedy)
+    t = Tracer()
+    frame, definition = frame_for(t, function)
+    t.location = location = frame.location(definition)
+    annotations = annotations_of(frame, definition)
+    specs = annotated_specs(function, annotations, t) if arguments is None else arguments
+    inputs, results = Inputs(t, list(specs), has_examples=arguments is not None), None
+    try:
+        with suppress(Unreachable):
+            results = results_of(t, run(frame, inputs.values(specs, annotations)))
+    except Failure as failure:
+        raise as_error(failure, t.location) from None
+    names = (*inputs.names, *t.outside.captured)
+    t.aliases.check({name for name in names if name in t.tensors})
+    graph = _graph(t, Namer().fresh(function.__name__.strip("<>")), names, results, location)
+    resolve_collisions(graph, t.parallel_loops)
+    return Traced(graph, inputs.paths, t.outside.captured, tuple(t.outside.watches.values()))
+
+
+def _graph(t: Tracer, name: str, arguments: tuple[str, ...], results: Results, location: Location | None) -> Graph:
+    guards, build = t.guards, Builder(t.namer)
+    rewriter = Rewriter(guards.replaced)
+    build.tensors.update({name: rewriter.apply(t.tensors[name]) for name in arguments if name in t.tensors})
+    returned = frozenset(result.tensor for result in flatten_results(results))
+    Lowering(build, guards.replaced, returned, guards.is_global).write(t.root)
+    symbols = {
+        name: Symbol(None if parameter.guessed else parameter.example, parameter.nonnegative)
+        for name, parameter in guards.parameters.items()
+        if parameter.named or name not in guards.replaced
+    }
+    return Graph(
+        name,
+        arguments,
+        results,
+        symbols,
+        guards.assumptions(),
+        sources=t.sources,
+        location=location,
+        tensors=dict(build.tensors),
+        body=StateGraph.of(build.statements),
+    )

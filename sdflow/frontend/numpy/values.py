@@ -1,0 +1,222 @@
+"""What an expression stands for while a function is traced.
+
+A value is a `Number`, an `Array`, a `Stream`, a tuple, list or dict of values, or any other Python object as itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.ir import Const, DType, Index, Load, Memlet, Scalar, Tensor, const, scalar
+from sdflow.ir.dtypes import INT64, kind_of
+from sdflow.symbolic import Condition, Expr, ExprLike, Range, Subset, expr, product, view_axis
+
+Value: TypeAlias = Any
+Shape: TypeAlias = tuple[Expr, ...]
+
+_PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+@dataclass(eq=False)
+class Number:
+    """A scalar that is known only when the program runs.
+
+    weak    it is one of Python's numbers, and so takes the type of the arrays that it meets
+    index   its value as an integer expression, where there is one
+    holds   what is known about symbols if it is true, and `fails` if it is false
+    """
+
+    tree: Scalar
+    weak: bool = False
+    index: Expr | None = None
+    holds: tuple[Condition, ...] = ()
+    fails: tuple[Condition, ...] = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self.tree.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return ()
+
+    @property
+    def ndim(self) -> int:
+        return 0
+
+    def at(self, position: Sequence[ExprLike]) -> Scalar:
+        return self.tree
+
+
+@dataclass(eq=False)
+class Array:
+    """`tree` is the element at the position `_0, _1, ...`.
+
+    A stored array is a view: its tree is one load, and writing goes through it. Any other is a formula that is
+    still to be computed. Formulas live within one statement, so that a whole expression becomes one map.
+    """
+
+    tree: Scalar
+    shape: Shape
+    stored: bool = False
+    writable: bool = True
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Array:
+        return cls(tensor[axes(tensor.ndim)], tensor.shape, stored=True)
+
+    @property
+    def dtype(self) -> DType:
+        return self.tree.dtype
+
+    @property
+    def weak(self) -> bool:
+        return False
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Expr:
+        return product(self.shape)
+
+    @property
+    def load(self) -> Load:
+        assert self.stored and isinstance(self.tree, Load)
+        return self.tree
+
+    @property
+    def memlet(self) -> Memlet:
+        return Memlet(self.load.tensor, Subset(self.load.indices, self.shape))
+
+    def at(self, position: Sequence[ExprLike]) -> Scalar:
+        moved = {f"_{axis}": index for axis, index in enumerate(position) if index != view_axis(axis)}
+        return self.tree.substitute(moved) if moved else self.tree
+
+    def element(self, position: Sequence[ExprLike]) -> Load:
+        return self.view(position, ()).load
+
+    def view(self, position: Sequence[ExprLike], shape: Sequence[ExprLike]) -> Array:
+        """The array of `shape` whose element `_0, _1, ...` is this one's at `position`."""
+        return Array(self.at(position), tuple(map(expr, shape)), self.stored, self.writable)
+
+
+Data: TypeAlias = Number | Array
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Something to loop over whose length may be symbolic: `item(i)` for each `i` in `range`."""
+
+    range: Range
+    item: Callable[[Expr], Value]
+
+    def at(self, position: ExprLike) -> Value:
+        return self.item(self.range.at(position))
+
+
+@dataclass(frozen=True)
+class ParallelRanges:
+    """`sdflow.map[...]`."""
+
+    ranges: tuple[Range, ...]
+    as_tuple: bool
+
+
+class Failure(Exception):
+    """The traced program raises `error` at this point, as it would in NumPy."""
+
+    def __init__(self, error: type[Exception], message: str) -> None:
+        super().__init__(message)
+        self.error, self.message = error, message
+
+
+class NotStatic(Unsupported):
+    """Something must be known when compiling, and is not. Unrolling a loop around it may help."""
+
+
+def axes(count: int, start: int = 0) -> tuple[Expr, ...]:
+    """Neighbouring view axes."""
+    return tuple(view_axis(start + axis) for axis in range(count))
+
+
+def integer(value: ExprLike) -> Value:
+    """A Python int, symbolic if it has to be."""
+    value = expr(value)
+    return value.offset if value.is_constant else Number(Index(value), weak=True, index=value)
+
+
+def typed_integer(value: Expr, dtype: DType = INT64) -> Number:
+    """A NumPy integer that is known to fit its type."""
+    return Number(scalar(value).astype(dtype), index=value)
+
+
+def is_host_number(value: Value) -> bool:
+    return isinstance(value, bool | int | float | complex) or (
+        isinstance(value, np.generic) and value.dtype.kind in "biufcV"
+    )
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, Number) or is_host_number(value)
+
+
+def as_number(value: Value) -> Number:
+    if isinstance(value, Number):
+        return value
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        value = float(value)
+    tree = const(value)
+    index = expr(int(value)) if tree.dtype.kind in "iu" else None
+    return Number(tree, weak=not isinstance(value, np.generic), index=index)
+
+
+def folded(number: Number) -> Value:
+    """The number as a plain constant, if it is one."""
+    if not isinstance(number.tree, Const):
+        return number
+    return number.tree.value if number.weak else number.dtype.type(number.tree.value)
+
+
+def as_array(data: Data) -> Array:
+    return data if isinstance(data, Array) else Array(data.tree, ())
+
+
+def formula(tree: Scalar, shape: Sequence[Expr]) -> Data:
+    """The result of a computation, which NumPy gives as a scalar if it has no axes."""
+    return Array(tree, tuple(shape)) if shape else Number(tree)
+
+
+def python_type(dtype: DType) -> type:
+    return _PYTHON_TYPES[kind_of(dtype)]
+
+
+def leaves(value: Value) -> Iterator[Value]:
+    """The values inside nested containers."""
+    if isinstance(value, tuple | list | dict):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from leaves(member)
+    elif isinstance(value, slice):
+        yield from (value.start, value.stop, value.step)
+    else:
+        yield value
+
+
+def is_static(value: Value) -> bool:
+    """Whether nothing in the value depends on the run."""
+    return not any(isinstance(leaf, Number | Array | Stream) for leaf in leaves(value))
+
+
+def kind_name(value: Value) -> str:
+    """What to call a value in a message."""
+    if isinstance(value, Array):
+        return f"a {value.ndim}-d array"
+    if is_number(value):
+        return "a number"
+    return "None" if value is None else f"a {type(value).__name__}"

@@ -1,0 +1,76 @@
+"""Scan: running totals along an axis."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from sdflow.ir.combiner import Combiner
+from sdflow.ir.nodes import LibraryNode, Operand
+from sdflow.ir.scalar import Load, Scalar, scalar
+from sdflow.symbolic import Expr, Range, ceil_div, minimum
+
+if TYPE_CHECKING:
+    from sdflow.ir.builder import Builder
+
+
+class Scan(LibraryNode):
+    """Element `k` of `out` along `axis` combines the elements of `x` up to and including `k`.
+
+    With a `block` size, each line is cut into blocks that run in parallel: their totals are found first, then what
+    precedes each block, and then the running totals. Otherwise only the other axes are parallel.
+    """
+
+    INPUTS = ("x",)
+
+    combiner: Combiner
+    axis: int = 0
+    block: int = 0
+
+    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        if not 0 <= self.axis < operands["x"].ndim:
+            raise ValueError(f"an array of {operands['x'].ndim} dimensions has no axis {self.axis}")
+        if self.combiner.identity is None or (self.block and not self.combiner.reorderable) or self.block < 0:
+            raise ValueError("a scan needs a combiner with an identity, and a reorderable one if it has blocks")
+        return {"out": operands["x"].shape}
+
+    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
+        shape = operands["x"].shape
+        length, others = shape[self.axis], shape[: self.axis] + shape[self.axis + 1 :]
+        if not self.block:
+            with build.over(others) as line:
+                state = build.register("acc", self.combiner.dtype, self.combiner.identity)
+                self._run(build, operands, line, state, Range.of(length))
+            return
+        blocks = ceil_div(length, self.block)
+        before = build.tensor("before", self.combiner.dtype, *others, blocks)
+        with build.over((*others, blocks)) as (*line, block):
+            state = build.register("acc", self.combiner.dtype, self.combiner.identity)
+            with build.map(k=self._positions(block, length)) as k:
+                build.assign(state, self._lifted(operands["x"], line, k), self.combiner)
+            build.assign(before[(*line, block)], state)
+        with build.over(others) as line:
+            state = build.register("acc", self.combiner.dtype, self.combiner.identity)
+            with build.loop(block=blocks) as block:
+                own = build.register("own", self.combiner.dtype, before[(*line, block)])
+                build.assign(before[(*line, block)], state)
+                build.assign(state, self.combiner.combined(state, own))
+        with build.over((*others, blocks)) as (*line, block):
+            state = build.register("acc", self.combiner.dtype, before[(*line, block)])
+            self._run(build, operands, line, state, self._positions(block, length))
+
+    def _positions(self, block: Expr, length: Expr) -> Range:
+        return Range(block * self.block, minimum((block + 1) * self.block, length))
+
+    def _at(self, line: Sequence[Expr], k: Expr) -> tuple[Expr, ...]:
+        return (*line[: self.axis], k, *line[self.axis :])
+
+    def _lifted(self, x: Operand, line: Sequence[Expr], k: Expr) -> Scalar:
+        return self.combiner.lifted(x[self._at(line, k)], scalar(k))
+
+    def _run(
+        self, build: Builder, operands: Mapping[str, Operand], line: Sequence[Expr], state: Load, positions: Range
+    ) -> None:
+        with build.loop(k=positions) as k:
+            build.assign(state, self.combiner.combined(state, self._lifted(operands["x"], line, k)))
+            build.assign(operands["out"][self._at(line, k)], self.combiner.finished(state))
