@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sdflow.api.tune import tune
     from sdflow.api.verify import verify
     from sdflow.errors import SdflowError
+    from sdflow.files.pictures import draw
     from sdflow.frontend.numpy import (
         Combiner,
         bfloat16,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         uint32,
         uint64,
     )
+    from sdflow.gui import edit
     from sdflow.ir import Graph
     from sdflow.runtime.memory import release_memory
 
@@ -51,6 +53,8 @@ _HOMES = {
     "sdflow.api.profile": ("profile",),
     "sdflow.api.tune": ("tune",),
     "sdflow.runtime.memory": ("release_memory",),
+    "sdflow.files.pictures": ("draw",),
+    "sdflow.gui": ("edit",),
     "sdflow.errors": ("SdflowError",),
     "sdflow.frontend.numpy": (
         *("Combiner", "distinct", "map", "reduce", "symbol"),
@@ -72,6 +76,8 @@ __all__ = [
     "complex64",
     "complex128",
     "distinct",
+    "draw",
+    "edit",
     "explain",
     "float16",
     "float32",

@@ -53,7 +53,7 @@ def verify(
     for trial in range(trials):
         symbols = random_sizes(before, after, sizes=sizes, seed=seed + trial)
         expected, actual = (_run(c, (before, after), symbols, seed + trial) for c in (first, second))
-        if difference := next(_differences(actual, expected), None):
+        if difference := next(differences(actual, expected), None):
             shown = ", ".join(f"{name} = {value}" for name, value in {**symbols, "seed": seed + trial}.items())
             raise Mismatch(f"The graphs differ: {difference}.", remedy=f"The inputs were made with {shown}.")
         if isinstance(expected, Exception):
@@ -87,21 +87,21 @@ def _run(
         if isinstance(error, SdflowError):
             raise
         return error
-    return {**dict(_named("result", result)), **{f"argument {name}": array for name, array in arrays.items()}}
+    return {**dict(named_values("result", result)), **{f"argument {name}": array for name, array in arrays.items()}}
 
 
-def _named(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def named_values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, tuple):
         for position, member in enumerate(value):
-            yield from _named(f"{name}[{position}]", member)
+            yield from named_values(f"{name}[{position}]", member)
     elif value is not None and (fields := np.asarray(value).dtype.names):
         for field in fields:
-            yield from _named(f"{name}.{field}", value[field])
+            yield from named_values(f"{name}.{field}", value[field])
     elif value is not None:
         yield name, value
 
 
-def _differences(actual: dict[str, Any] | Exception, expected: dict[str, Any] | Exception) -> Iterator[str]:
+def differences(actual: dict[str, Any] | Exception, expected: dict[str, Any] | Exception) -> Iterator[str]:
     if isinstance(actual, Exception) or isinstance(expected, Exception):
         if type(actual) is not type(expected):
             yield f"the first {_ending(expected)}, but the second {_ending(actual)}"

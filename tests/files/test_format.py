@@ -3,18 +3,30 @@ import gzip
 import json
 import os
 import random
+import re
 from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
 
+import sdflow
 from sdflow import ir
 from sdflow.api.files import load, save
-from sdflow.errors import Location, SdflowError, Unsupported
+from sdflow.codegen import emit
+from sdflow.errors import Location, SdflowError
 from sdflow.files import FileError, UnknownNode, dumps, loads, spec
 from sdflow.files.schema import json_schema
-from tests.files.graphs import FIXTURES, FLOAT32, GRAPHS, extreme_numbers, nested_row_max, scheduled_argmax
+from sdflow.transformations import fill_defaults, optimize
+from tests.files.graphs import (
+    FIXTURES,
+    FLOAT32,
+    GRAPHS,
+    control_flow,
+    extreme_numbers,
+    nested_row_max,
+    scheduled_argmax,
+)
 
 each_graph = pytest.mark.parametrize("make", GRAPHS.values(), ids=GRAPHS)
 
@@ -105,8 +117,41 @@ def test_a_node_of_an_unknown_plug_in_is_kept():
     assert json.loads(dumps(graph.copy())) == json.loads(text)
     assert (node.INPUTS, node.OUTPUTS) == (("x",), ("out",))
     jsonschema.validate(json.loads(text), json_schema())
-    with pytest.raises(Unsupported, match=r"Wavelet.*plug-in"):
-        ir.expansion(node.parent.step_of(node), graph.namer())
+    sdflow.validate(graph)
+    for target in ("cpu", "emulator"):
+        with pytest.raises(SdflowError, match=r"Wavelet.*plug-in"):
+            sdflow.compile(graph, target)
+
+
+def code_of(graph, target):
+    sdflow.validate(graph)
+    module = emit(fill_defaults(graph, target))
+    return module.device_source + module.host_source
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize("make", [nested_row_max, control_flow, extreme_numbers])
+def test_the_loaded_graph_generates_the_same_code(make, target):
+    graph = make()
+    optimize(graph, target)
+    assert code_of(loads(dumps(graph)), target) == code_of(graph, target)
+
+
+@pytest.mark.parametrize(
+    ("make", "target"), [(control_flow, "cpu"), (nested_row_max, "cuda"), (scheduled_argmax, "cuda")]
+)
+def test_no_text_of_a_file_becomes_code(make, target):
+    text, emitted = dumps(make()), 0
+    for word in sorted(set(re.findall(r': \[?("(?:[^"\\]|\\.)*")', text))):
+        try:
+            code = code_of(
+                loads(re.sub(re.escape(word) + "(?!:)", lambda _: json.dumps('*/"\n#error @\\'), text)), target
+            )
+        except SdflowError:
+            continue
+        emitted += 1
+        assert "@" not in re.sub(r'//.*[^\\\n]\n|"(?:[^"\\\n]|\\.)*"', "", code), word
+    assert emitted
 
 
 @pytest.mark.parametrize(

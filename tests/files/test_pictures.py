@@ -40,7 +40,7 @@ def test_nothing_overlaps_or_is_clipped(make):
 
 @pytest.mark.parametrize("nodes", [60, 1500], ids=["by Graphviz", "by sweeps"])
 def test_large_scopes_are_tidy(nodes):
-    assert_tidy(lay_out(large_graph(nodes), propagate=False))
+    assert_tidy(lay_out(large_graph(nodes), propagate=lambda edge: None))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -89,14 +89,14 @@ def resolved_writes(element: ir.Element) -> Mapping[str, ir.Combiner]:
     return found
 
 
-def edge_label(edge: ir.Edge, combiner: ir.Combiner | None, propagate: bool) -> str:
+def edge_label(edge: ir.Edge, combiner: ir.Combiner | None, subset: Subset | None) -> str:
     """The memlet, with its port where the node has a choice of them, and with its WCR."""
     reading = isinstance(edge.source, ir.Access)
     node = edge.target if reading else edge.source
-    subset = _subset_text(subset_of(edge) if propagate else edge.memlet.subset, isinstance(node, ir.Map))
+    part = _subset_text(subset, isinstance(node, ir.Map))
     has_choice = isinstance(node, ir.LibraryNode) and len(node.INPUTS if reading else node.OUTPUTS) > 1
     port = f"{edge.port}: " if edge.port and (has_choice or (reading and isinstance(node, ir.Tasklet))) else ""
-    return f"{port}{edge.memlet.tensor}{subset}" + (f" ({combiner})" if combiner else "")
+    return f"{port}{edge.memlet.tensor}{part}" + (f" ({combiner})" if combiner else "")
 
 
 @lru_cache(maxsize=4096)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from sdflow import ir
-from sdflow.files.pictures.captions import Caption, caption, edge_label, resolved_writes
+from sdflow.files.pictures.captions import Caption, caption, edge_label, resolved_writes, subset_of
 from sdflow.files.pictures.style import wrapped
+from sdflow.symbolic import Subset
 
+Propagate: TypeAlias = Callable[[ir.Edge], Subset | None]
 Form: TypeAlias = Literal["tensor", "tasklet", "library", "jump", "map", "control", "state", "entry", "exit"]
 
 _FORMS: tuple[tuple[type | tuple[type, ...], Form], ...] = (
@@ -53,15 +55,15 @@ class Body:
     links: list[Link] = field(default_factory=list)
 
 
-def diagram(graph: ir.Graph, collapsed: Collection[int] = (), propagate: bool = True) -> Body:
-    """Without `propagate`, the edges on the outsides of maps name no subsets, which saves most of the time."""
+def diagram(graph: ir.Graph, collapsed: Collection[int] = (), propagate: Propagate = subset_of) -> Body:
+    """`propagate` gives the subsets on the outsides of maps. Finding them takes most of the time."""
     return _Diagrammer(collapsed, propagate).blocks(graph.body)
 
 
 @dataclass(frozen=True)
 class _Diagrammer:
     collapsed: Collection[int]
-    propagate: bool
+    propagate: Propagate
 
     def box(self, element: ir.Element) -> Box:
         form: Form = next((form for kind, form in _FORMS if isinstance(element, kind)), "jump")
@@ -123,7 +125,7 @@ class _Diagrammer:
         if tensor is None:
             return Link(edge.id, *ends, "order")
         combiner = edge.memlet.wcr or (resolved_writes(edge.source).get(tensor) if edge.source.CHILDREN else None)
-        label = tuple(wrapped(edge_label(edge, combiner, self.propagate)))
+        label = tuple(wrapped(edge_label(edge, combiner, edge.memlet.subset or self.propagate(edge))))
         return Link(edge.id, *ends, "wcr" if combiner else "data", label, tensor)
 
 

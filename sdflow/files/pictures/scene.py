@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sdflow.files.pictures.captions import Caption
-from sdflow.files.pictures.diagram import Body, Box, Form, Link, diagram
+from sdflow.files.pictures.captions import Caption, subset_of
+from sdflow.files.pictures.diagram import Body, Box, Form, Link, Propagate, diagram
 from sdflow.files.pictures.layers import Arrangement, Cell, Point, Route, Tie, arrange
 from sdflow.files.pictures.style import LINE_HEIGHT, SMALL_SIZE, text_width
 from sdflow.ir import Graph
@@ -68,7 +68,10 @@ class Scene:
 
 
 def lay_out(
-    graph: Graph, collapsed: Collection[int] = (), moved: Mapping[int, Point] | None = None, propagate: bool = True
+    graph: Graph,
+    collapsed: Collection[int] = (),
+    moved: Mapping[int, Point] | None = None,
+    propagate: Propagate = subset_of,
 ) -> Scene:
     """`moved` says how far elements have been dragged from where the layout puts them."""
     root = _arranged(diagram(graph, collapsed, propagate), moved or {})

@@ -1,0 +1,219 @@
+"""Opening, saving, exporting and recovering: all that passes between the window and files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QObject, QSettings, Qt, Signal
+from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+
+from sdflow.errors import SdflowError
+from sdflow.files import loads, read_graph, read_text, write_atomically
+from sdflow.gui.look import look
+from sdflow.gui.model.document import Document
+from sdflow.gui.model.storage import Autosave, FileWatch, Orphan, orphans
+from sdflow.gui.panels.function_dialog import FunctionDialog
+from sdflow.gui.panels.start import EXAMPLES
+from sdflow.gui.panels.widgets import Notice, with_role
+from sdflow.gui.work import charting, checking, opening
+from sdflow.gui.work.pool import Job
+from sdflow.ir import Graph
+
+_OWN_SUFFIXES = (".sdflow", ".sdflow.gz", ".sdflowz")
+_MOST_RECENT = 8
+_OPENABLE = "Graphs and programs (*.sdflow *.sdflow.gz *.sdflowz *.sdfg *.sdfgz *.py);;All files (*)"
+_PICTURES = "SVG (*.svg);;PNG (*.png);;PDF (*.pdf);;DOT (*.dot)"
+_Answer = QMessageBox.StandardButton
+
+
+class Filing(QObject):
+    recent_changed = Signal()
+
+    def __init__(self, window: QWidget, document: Document, notice: Notice, settings: QSettings) -> None:
+        super().__init__(window)
+        self._window, self._document, self._notice, self._settings = window, document, notice, settings
+        self.autosave, self.watch = Autosave(document), FileWatch(self)
+        self._reopen: Callable[[], object] = self.new
+        self.watch.changed.connect(self._notice_change)
+
+    @property
+    def recent(self) -> list[str]:
+        return str(self._settings.value("recent", "")).splitlines()
+
+    def new(self) -> None:
+        if self.may_discard():
+            self.show_graph(Graph("untitled"))
+
+    def show_graph(self, graph: Graph) -> None:
+        self._document.workers.cancel("open", at_once=True)
+        self.watch.follow(None)
+        self._document.open(graph)
+
+    def browse(self) -> None:
+        name, _ = QFileDialog.getOpenFileName(self._window, "Open", str(self._folder()), _OPENABLE)
+        if name:
+            self.open(name)
+
+    def open(self, place: str) -> None:
+        """A graph file, `module.py` or `module.py:function`."""
+        module = re.fullmatch(r"(.*\.py)(?::(\w+))?", place, re.DOTALL)
+        path = Path(module[1] if module else place).expanduser().absolute()
+        if not self.may_discard():
+            return
+        if not module:
+            self._open_file(path)
+            return
+        try:
+            self._choose_function(path, module[2])
+        except SdflowError as error:
+            self._document.refused.emit(str(error))
+
+    def _open_file(self, path: Path) -> None:
+        own = path.name.lower().endswith(_OWN_SUFFIXES)
+        self._reopen = lambda: self._open_file(path)
+        self._document.workers.cancel("run", at_once=True)
+        job = Job(
+            read_text if own else opening.imported_text,
+            (path,),
+            lambda text: self._read(text, path, own),
+            title="Opening",
+        )
+        self._document.workers.submit("thread" if own else "run", "open", job)
+
+    def _choose_function(self, path: Path, name: str | None) -> None:
+        functions = [function for function in opening.functions_in(path) if name in (None, function.name)]
+        if name and not any(function.untyped for function in functions):
+            self._open_function(path, name, {})
+            return
+        dialog = FunctionDialog(self._window, path.name, functions)
+        dialog.accepted.connect(lambda: self._open_function(path, dialog.choice.currentText(), dialog.examples))
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.open()
+
+    def _open_function(self, path: Path, name: str, examples: Mapping[str, str]) -> None:
+        def read(text: str) -> None:
+            self._read(text, path, own=False, place=f"{path}:{name}")
+
+        self._reopen = lambda: self._open_function(path, name, examples)
+        self._document.workers.cancel("run", at_once=True)
+        self._document.workers.submit(
+            "run", "open", Job(opening.traced_text, (path, name, examples), read, title=f"Tracing {name}")
+        )
+
+    def _read(self, text: str, source: Path, own: bool, place: str = "") -> None:
+        """Only a file of our own format is saved back to where it came from."""
+
+        def show(graph: Graph) -> None:
+            self._document.open(graph, text, source if own else None)
+            self.watch.follow(source)
+            if source != EXAMPLES:
+                self._remember(place or str(source))
+
+        workers = self._document.workers
+        workers.submit("layout", "layout", Job(charting.prepare, (text,), bool, bool))
+        workers.submit("thread", "open", Job(loads, (text, source.name), show, title="Opening"))
+
+    def save(self) -> bool:
+        path = self._document.path
+        if path and self.watch.outdated:
+            question = f"{path.name} has changed on disk since it was opened. Overwrite it?"
+            if self._ask(question, _Answer.Save | _Answer.Cancel) != _Answer.Save:
+                return False
+        return self.save_to(path) if path else self.save_as()
+
+    def save_as(self) -> bool:
+        path = self._path_for("Save", ".sdflow", "sdflow graph (*.sdflow);;Compressed graph (*.sdflowz)")
+        return path is not None and self.save_to(path)
+
+    def save_to(self, path: Path) -> bool:
+        try:
+            self._document.save(path)
+        except SdflowError as error:
+            self._document.refused.emit(str(error))
+            return False
+        self.watch.follow(path)
+        self._reopen = lambda: self._open_file(path)
+        self._remember(str(path))
+        self._document.told.emit(f"Saved {path}")
+        return True
+
+    def export_picture(self, collapsed: frozenset[int]) -> None:
+        if path := self._path_for("Export a picture", ".svg", _PICTURES):
+            arguments = self._document.current_text(), collapsed, look().theme.name, path
+            self._document.workers.submit(
+                "layout", "picture", Job(charting.export_picture, arguments, self._exported, title="Exporting")
+            )
+
+    def export_code(self, target: str) -> None:
+        def write(listing: checking.Listing) -> None:
+            suffix = ".cu" if listing.language == "cuda" else ".cpp"
+            if path := self._path_for("Export the code", suffix, f"Source (*{suffix})"):
+                job = Job(write_atomically, (listing.text.encode(), path), lambda _: self._exported(path))
+                self._document.workers.submit("thread", "export", job)
+
+        job = Job(checking.generate, (self._document.current_text(), target), write, title="Generating code")
+        self._document.workers.submit("check", "export", job)
+
+    def may_discard(self) -> bool:
+        """Whether the document may go, after asking about unsaved changes."""
+        if not self._document.modified:
+            return True
+        answer = self._ask(
+            f"Save the changes to {self._document.title}?", _Answer.Save | _Answer.Discard | _Answer.Cancel
+        )
+        return self.save() if answer == _Answer.Save else answer == _Answer.Discard
+
+    def offer_recovery(self) -> None:
+        def discard(orphan: Orphan) -> None:
+            orphan.discard()
+            self.offer_recovery()
+
+        for orphan in orphans()[:1]:
+            answers = {"Recover": partial(self._recover, orphan), "Discard": partial(discard, orphan)}
+            self._notice.say(f"The editor ended with unsaved changes to {orphan.title}.", answers)
+
+    def _recover(self, orphan: Orphan) -> None:
+        def show(graph: Graph) -> None:
+            self._document.open(graph, None, orphan.path, modified=True)
+            self.autosave.adopted = orphan
+            self.watch.follow(orphan.path)
+
+        if self.may_discard():
+            self._document.workers.submit("thread", "open", Job(read_graph, (orphan.copy,), show, title="Recovering"))
+
+    def _notice_change(self, path: Path) -> None:
+        if not path.exists():
+            self._notice.say(f"{path.name} is no longer on disk.", {"Save": self.save})
+            return
+        answer = "Reload and lose my changes" if self._document.modified else "Reload"
+        self._notice.say(f"{path.name} has changed on disk.", {answer: lambda: self._reload(answer)})
+
+    def _reload(self, answer: str) -> None:
+        if answer != "Reload" or self.may_discard():
+            self._reopen()
+
+    def _ask(self, question: str, answers: QMessageBox.StandardButton) -> QMessageBox.StandardButton:
+        box = QMessageBox(QMessageBox.Icon.NoIcon, "sdflow", question, answers, self._window)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setDefaultButton(_Answer.Save)
+        with_role(box.button(_Answer.Save), "primary")
+        return _Answer(box.exec())
+
+    def _folder(self) -> Path:
+        return self.watch.path.parent if self.watch.path and self.watch.path != EXAMPLES else Path.cwd()
+
+    def _path_for(self, title: str, suffix: str, kinds: str) -> Path | None:
+        stem = re.sub(r"[^\w-]", "_", self._document.title.partition(".")[0])
+        name, kind = QFileDialog.getSaveFileName(self._window, title, str(self._folder() / (stem + suffix)), kinds)
+        chosen = re.search(r"\*(\.\w+)", kind)
+        return None if not name else Path(name if Path(name).suffix else name + (chosen[1] if chosen else suffix))
+
+    def _exported(self, path: Path) -> None:
+        self._document.told.emit(f"Exported {path}")
+
+    def _remember(self, place: str) -> None:
+        self._settings.setValue("recent", "\n".join(list(dict.fromkeys([place, *self.recent]))[:_MOST_RECENT]))
+        self.recent_changed.emit()

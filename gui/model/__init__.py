@@ -1,0 +1,1 @@
+"""The document and the edits to it. Nothing here is a widget."""

@@ -1,0 +1,150 @@
+"""The transformations that apply to the selection, those that are refused and why, and the form to take a step."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from PySide6.QtGui import QShowEvent
+
+from sdflow.errors import Refusal
+from sdflow.gui.model.document import Document
+from sdflow.gui.panels.comparison import ComparisonView
+from sdflow.gui.panels.forms import Form, Section, Slot
+from sdflow.gui.panels.problems import culprits
+from sdflow.gui.panels.rows import Row, Rows, row_of, set_row
+from sdflow.gui.panels.widgets import (
+    Panel,
+    button,
+    column,
+    fill,
+    label,
+    mono,
+    row,
+    scrolled,
+    search_box,
+    split,
+    with_role,
+)
+from sdflow.gui.work import transforming
+from sdflow.gui.work.pool import Job
+from sdflow.gui.work.server import Failure
+from sdflow.gui.work.transforming import Offer
+from sdflow.transformations import Transformation, catalog
+
+
+class Transform(Panel):
+    def __init__(self, document: Document, comparison: ComparisonView) -> None:
+        super().__init__()
+        self._document, self._comparison, self._stale = document, comparison, True
+        self._offer: Offer | None = None
+        self._step: Transformation[Any] | None = None
+        self.filter, self.offers, self.form = search_box("Filter"), Rows(), Form()
+        self._scope, self._name = label(role="muted"), label(role="title")
+        self._summary, self._example = label(role="muted", wrap=True), mono(label(role="muted", wrap=True))
+        self.verdict = label(wrap=True)
+        self.preview, self.apply = button("Preview", self._preview), button("Apply", self._apply, "primary")
+        self.everywhere = button("Everywhere", lambda: self._apply(everywhere=True))
+        self.everywhere.setToolTip("Apply it at every site of the graph where it is legal.")
+        details = column(self._name, self._summary, self.form, self.verdict, self._example, None, margin=11, gap=8)
+        self._details = column(scrolled(details), row(self.everywhere, None, self.preview, self.apply, margin=9), gap=0)
+        listing = column(row(self.filter, self._scope, margin=7, gap=9), self.offers, gap=0)
+        fill(self, "column", split("column", (listing, 420), (self._details, 380)))
+        self._details.hide()
+        self.filter.textChanged.connect(self._filter)
+        self.offers.itemSelectionChanged.connect(self._choose)
+        document.changed.connect(self._outdate)
+        document.settled.connect(self._survey)
+        document.selection_changed.connect(self._survey)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self._stale:
+            self._survey()
+
+    def _outdate(self) -> None:
+        self._document.workers.cancel("survey", "verdict", "compare")
+        self.offers.clear()
+
+    def _survey(self) -> None:
+        document = self._document
+        self._stale = not (self.isVisible() and document.text)
+        if self._stale:
+            return
+        self._outdate()
+        self._scope.setText("in the selection" if document.selection else "in the whole graph")
+        self._groups = [self.offers.add(Row(title, style="heading")) for title in ("Applies", "Refused")]
+        self.offers.expandAll()
+        job = Job(transforming.survey, (document.text, document.selection), self._list, title="Finding transformations")
+        document.workers.submit("transform", "survey", job)
+
+    def _list(self, offers: list[Offer]) -> None:
+        for offer in offers:
+            refusal = offer.refusal
+            detail, colour = (refusal.reason, "bad") if refusal else (offer.place, "good")
+            tip = f"{offer.place}\n\n{refusal}" if refusal else offer.place
+            self.offers.add(Row(offer.name, detail, colour=colour, tip=tip, value=offer), self._groups[bool(refusal)])
+        if offers:
+            self._filter()
+
+    def _filter(self) -> None:
+        words = self.filter.text().lower().split()
+        for item in self.offers.all_items():
+            if offer := row_of(item).value:
+                item.setHidden(not all(word in f"{offer.name} {offer.place}".lower() for word in words))
+        for group in self._groups if self.offers.topLevelItemCount() else ():
+            count = sum(not item.isHidden() for item in self.offers.all_items(group))
+            set_row(group, Row(row_of(group).title, remark=str(count), style="heading"))
+
+    def _choose(self) -> None:
+        self._offer = next(iter(self.offers.chosen()), None)
+        self._details.setVisible(self._offer is not None)
+        if self._offer is None:
+            return
+        cls = catalog()[self._offer.name]
+        self._step = cls()
+        summary, _, example = (inspect.getdoc(cls) or "").partition("\n\n")
+        self._name.setText(self._offer.name)
+        self._summary.setText(f"{' '.join(summary.split())}\nAt {self._offer.place}")
+        self._example.setText(example.partition("\n\n")[0])
+        self.form.show_sections(lambda: [Section("", Slot("", cls, lambda: self._step, self._set_step).fields(cls))])
+        self._show_verdict(self._offer.refusal)
+
+    def _set_step(self, step: Transformation[Any]) -> None:
+        self._step = step
+        self._submit("verdict", transforming.verdict, self._show_verdict, "")
+
+    def _show_verdict(self, refusal: Refusal | None) -> None:
+        assert self._offer is not None
+        lines = (refusal.reason, str(refusal.witness or ""), refusal.remedy) if refusal else ("It applies here.",)
+        with_role(self.verdict, "bad" if refusal else "good").setText("\n".join(filter(None, lines)))
+        self.preview.setEnabled(not refusal)
+        self.apply.setEnabled(not refusal)
+        self._document.lit.emit(culprits(refusal) or self._offer.ids if refusal else ())
+        self._document.pointed.emit(() if refusal else self._offer.ids)
+
+    def _submit(self, key: str, function: Any, done: Any, title: str, everywhere: bool = False) -> None:
+        if self._offer and self._document.text:
+            arguments = self._document.text, self._step, None if everywhere else self._offer.site
+            self._document.workers.submit(
+                "check" if key == "verdict" else "transform",
+                key,
+                Job(function, arguments, done, self._show_failure, title),
+            )
+
+    def _show_failure(self, failure: Failure) -> None:
+        if self._offer and not failure.details:
+            self._show_verdict(failure.refusal or Refusal(failure.message))
+        else:
+            self._document.workers.failed.emit(failure)
+
+    def _preview(self) -> None:
+        name = type(self._step).__name__
+
+        def show(comparison: transforming.Comparison) -> None:
+            self._comparison.show_comparison(comparison, f"Preview of {name}", ("", ""), "Apply", self._apply)
+
+        self._submit("compare", transforming.preview, show, f"Previewing {name}")
+
+    def _apply(self, everywhere: bool = False) -> None:
+        name = type(self._step).__name__
+        self._submit("apply", transforming.applied, lambda text: self._document.replace(name, text), name, everywhere)

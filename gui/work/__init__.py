@@ -1,0 +1,1 @@
+"""Everything that can take long, done in child processes so that the window never waits."""

@@ -1,0 +1,90 @@
+"""Jobs that turn files and Python functions into graphs. A user's module runs here, never in the window's process."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import inspect
+import re
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdflow.api.files import load
+from sdflow.errors import SdflowError
+from sdflow.files import dumps
+from sdflow.ir.dtypes import NAMES, dtype_named
+
+
+class Function(NamedTuple):
+    """`untyped` are the parameters that have neither an annotation nor a default."""
+
+    name: str
+    parameters: tuple[str, ...]
+    untyped: tuple[str, ...]
+
+
+def functions_in(path: Path) -> list[Function]:
+    """Read from the text, so that nothing runs before the user has chosen."""
+    try:
+        tree = ast.parse(path.read_bytes(), path.name)
+    except OSError as error:
+        raise SdflowError(f"Cannot read {path}: {error.strerror}.") from None
+    except (SyntaxError, ValueError) as error:
+        raise SdflowError(f"{path.name} is not valid Python: {error}.") from None
+    found = [_function(node) for node in tree.body if isinstance(node, ast.FunctionDef)]
+    if not found:
+        raise SdflowError(f"{path.name} defines no function.")
+    return found
+
+
+def _function(node: ast.FunctionDef) -> Function:
+    positional = node.args.posonlyargs + node.args.args
+    needed = positional[: len(positional) - len(node.args.defaults)]
+    needed += [a for a, default in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if default is None]
+    return Function(node.name, tuple(a.arg for a in needed), tuple(a.arg for a in needed if a.annotation is None))
+
+
+def imported_text(path: Path) -> str:
+    return dumps(load(path))
+
+
+def traced_text(path: Path, name: str, examples: Mapping[str, str]) -> str:
+    """`examples` has a type like `float32[64, 128]`, or a number, for each parameter, unless all are annotated."""
+    from sdflow.api.program import Program
+
+    arguments = {parameter: _example(parameter, text) for parameter, text in examples.items()}
+    function = _imported(path, name)
+    bound = inspect.signature(getattr(function, "__sdflow_function__", function)).parameters
+    by_position = [arguments.pop(n) for n, p in bound.items() if p.kind == p.POSITIONAL_ONLY and n in arguments]
+    return dumps(Program(function).to_graph(*by_position, **arguments))
+
+
+def _imported(path: Path, name: str) -> Callable[..., Any]:
+    spec = importlib.util.spec_from_file_location(f"sdflow_opened_{path.stem}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        sys.path.remove(str(path.parent))
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        raise SdflowError(f"{path.name} has no function {name}.")
+    return function
+
+
+def _example(parameter: str, text: str) -> Any:
+    array = re.fullmatch(r"(\w+)\s*(?:\[([0-9,\s]*)\])?", text.strip())
+    if array and array[1] in NAMES:
+        zeros = np.zeros([int(size) for size in (array[2] or "").replace(",", " ").split()], dtype_named(array[1]))
+        return zeros if array[2] is not None else zeros[()]
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError):
+        remedy = "Write an array like float32[64, 128], or a value like 0.5."
+        raise SdflowError(f"{text[:60]!r} is no example for {parameter}.", remedy=remedy) from None
