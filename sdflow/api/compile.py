@@ -17,7 +17,7 @@ from sdflow.runtime.call import Call, split_options
 from sdflow.runtime.caller import Caller
 from sdflow.runtime.executables import Emulated, Executable, Interpreted, OnDevice, OnHost
 from sdflow.runtime.host import host_device
-from sdflow.runtime.shortcuts import WithShortcuts, native
+from sdflow.runtime.shortcuts import Watched, WithShortcuts, native
 from sdflow.runtime.signature import Guards, Signature
 
 TARGETS = ("cpu", "cuda", "emulator", "interpreter")
@@ -171,5 +171,5 @@ class Compiled(WithShortcuts):
         sources = {
             name: at for at, name in enumerate(names) if name in call.binding.arrays or name in call.binding.symbols
         }
-        self._learn(call, args, kwargs, sources)
+        self._learn(call, args, kwargs, sources, Watched())
         return result

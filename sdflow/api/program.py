@@ -26,7 +26,7 @@ from sdflow.runtime.call import Call, split_options
 from sdflow.runtime.caller import Caller
 from sdflow.runtime.host import host_device
 from sdflow.runtime.libraries import ALIGNMENT
-from sdflow.runtime.shortcuts import WithShortcuts, native
+from sdflow.runtime.shortcuts import Watched, WithShortcuts, native
 from sdflow.runtime.signature import ArgumentError, Binding, Signature
 
 _MOST_KINDS, _MOST_TRACES_OF_A_KIND, _MOST_GRAPHS = 256, 32, 256
@@ -170,7 +170,7 @@ class Program(WithShortcuts):
         ]
         positions = leaves(self._bound(tuple(range(len(args))), numbered, defaults=False))
         sources = {name: positions[path] for name, path in traced.inputs.items() if path in positions}
-        self._learn(call, args, kwargs, sources, traced.is_current)
+        self._learn(call, args, kwargs, sources, Watched(traced.identities, traced.is_current))
         return result
 
     def _bound(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], defaults: bool) -> dict[str, Any]:

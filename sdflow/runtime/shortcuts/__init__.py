@@ -15,7 +15,9 @@ from sdflow.runtime.call import Call
 from sdflow.runtime.executables import OnHost
 from sdflow.runtime.libraries import NUMPY
 from sdflow.runtime.shortcuts import native, portable
-from sdflow.runtime.shortcuts.shortcut import shortcut_of
+from sdflow.runtime.shortcuts.shortcut import Watched, shortcut_of
+
+__all__ = ["Watched", "WithShortcuts", "native"]
 
 _MOST_KEYS, _MOST_UNDER_A_KEY = 2048, 16
 
@@ -48,14 +50,14 @@ class WithShortcuts(ABC):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         sources: Mapping[str, int],
-        is_current: Callable[[], bool] | None = None,
+        watched: Watched,
     ) -> None:
         """Keeps a call that has just run, if it can be repeated. `sources` says which value each graph name took."""
         is_first, self._has_run = not self._has_run, True
         is_for_native = isinstance(call.executable, OnHost) and call.caller.library is NUMPY
         if is_for_native and is_first:  # a first call never waits for the extension
             return
-        shortcut = shortcut_of(call, args, kwargs, sources, is_current)
+        shortcut = shortcut_of(call, args, kwargs, sources, watched)
         if shortcut is None:
             return
         module = native.module() if is_for_native else None

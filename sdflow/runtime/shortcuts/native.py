@@ -113,8 +113,7 @@ def packed(shortcut: Shortcut, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             (source, dtype, _words(shape), _words(strides), *flags) for source, dtype, shape, strides, *flags in slots
         ),
         shortcut.extras,
-        () if shortcut.is_current is None else None,
-        shortcut.is_current,
+        *shortcut.watched,
         executable.entry.fail,
         shortcut.finish if only is None else only,
         (table, *kwargs, *map(type, (*args, *kwargs.values()))),

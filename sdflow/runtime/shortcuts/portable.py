@@ -72,9 +72,9 @@ class Prepared:
         first_new = count + len(shortcut.extras)
         given = [slot for slot in shortcut.slots if slot.source != NEW and not slot.scalar]
         self.shortcut, self.stream = shortcut, call.stream
-        self.is_current = shortcut.is_current or _always
+        self.identities = shortcut.watched.identities
         self.context = call.ordering.context if call.ordering else contextlib.nullcontext
-        self.is_ready = call.ordering.readiness() if call.ordering else _always
+        self.is_ready = call.ordering.readiness() if call.ordering else lambda: True
         self.extra_addresses = [NUMPY.address(extra) for extra in shortcut.extras]
         self.makers = [(call.makers[name], library_of_array(call.homes[name]).address) for name in new]
         self.sources = [first_new + new.index(name) if name in new else slot.source for name, slot in slots.items()]
@@ -109,6 +109,18 @@ class Prepared:
         free = self.shortcut.free
         return not free or all(low <= values[source] <= high for _, source, low, high in free)
 
+    def is_current(self) -> bool:
+        try:
+            for read, value in self.identities or ():
+                if read() is not value:
+                    break
+            else:
+                if self.identities is not None:
+                    return True
+        except (AttributeError, LookupError, ValueError):
+            pass
+        return self.shortcut.watched.is_current()
+
     def run(self, objects: list[Any], addresses: list[int]) -> Any:
         if self.extra_addresses:
             objects += self.shortcut.extras
@@ -142,10 +154,6 @@ class Prepared:
         if replay and all(slot.scalar for _, slot in self.numbers):
             varying = [slot.source for _, slot in self.numbers] + [symbol.source for symbol in self.shortcut.free]
             self.latest = replay, [(source, objects[source]) for source in varying]
-
-
-def _always() -> bool:
-    return True
 
 
 def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:

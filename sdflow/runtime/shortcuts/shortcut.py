@@ -44,6 +44,13 @@ class FreeSymbol(NamedTuple):
     high: int
 
 
+class Watched(NamedTuple):
+    """What the code was made from, besides arguments. It is surely current if each reader gives its object."""
+
+    identities: tuple[tuple[Callable[[], object], object], ...] | None = ()
+    is_current: Callable[[], bool] = lambda: True
+
+
 @dataclass(frozen=True)
 class Finish:
     """Makes what a call returns from the objects in its slots."""
@@ -70,7 +77,7 @@ class Shortcut:
     pins: tuple[tuple[int, Any], ...]
     extras: tuple[Any, ...]
     stream: int | None
-    is_current: Callable[[], bool] | None
+    watched: Watched
     finish: Finish
 
 
@@ -79,7 +86,7 @@ def shortcut_of(
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     sources: Mapping[str, int],
-    is_current: Callable[[], bool] | None,
+    watched: Watched,
 ) -> Shortcut | None:
     executable, symbols = call.executable, call.binding.symbols
     if not isinstance(executable, Generated) or not _is_repeatable(call):
@@ -117,7 +124,7 @@ def shortcut_of(
         pins,
         tuple(extras.values()),
         stream,
-        is_current,
+        watched,
         finish,
     )
 
@@ -141,7 +148,7 @@ def _slot(call: Call, name: str, source: int, values: Sequence[Any]) -> Slot:
 
 
 def _is_immutable(value: object) -> bool:
-    """An object that is known by its identity counts too: what a trace read from it is for `is_current` to watch."""
+    """An object that is known by its identity counts too: what a trace read from it is watched."""
     if isinstance(value, tuple):
         return all(map(_is_immutable, value))
     return (
