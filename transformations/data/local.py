@@ -34,13 +34,17 @@ class Localizing(Transformation[Map | Loop]):
 
     def target(self, site: Map | Loop) -> str:
         """The tensor that was named, or else the first candidate; empty if there is none."""
-        names = sorted(self.candidates(site.body.uses).difference(site.tensors))
-        return next((name for name in names if self.tensor in ("", name)), "")
+        return next((name for name in self._choices(site) if self.tensor in ("", name)), "")
+
+    def _choices(self, site: Map | Loop) -> list[str]:
+        return sorted(self.candidates(site.body.uses).difference(site.tensors))
 
     def has_target(self, site: Map | Loop, verb: str) -> Refusal | None:
         name = self.target(site)
         if not name:
-            return Refusal(f"the body of {title(site)} does not {verb} an outer tensor {self.tensor}".strip() + ".")
+            reason = f"the body of {title(site)} does not {verb} an outer tensor {self.tensor}".strip() + "."
+            known = ", ".join(self._choices(site))
+            return Refusal(reason, remedy=f"Choose one of {known}." if known else "")
         if site.tensor(name).symbols & site.body.uses.assigned:
             return Refusal(f"{name} changes its shape inside {title(site)}.")
         return is_structured(site)
