@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Combiner, Graph, Loop, Map, Memlet, Nest, Scalar, Tensor, Uses, title
-from sdflow.transformations.checks import makes_no_race, schedules_stay_legal
+from sdflow.transformations.checks import makes_no_race
 from sdflow.transformations.data.local import Localizing
 from sdflow.transformations.data.uses import Use, runs_straight, uses_in
 from sdflow.transformations.data.window import Indices, Local, install
@@ -40,7 +40,7 @@ class AccumulateLocally(Localizing):
             are_one_reduction(site, name, uses)
             or self.has_window(site, uses)
             or (None if is_only_updated_around(site, name) else makes_no_race(self, graph, site))
-            or schedules_stay_legal(self, graph, site)
+            or self.stays_legal(graph, site)
         )
 
     def rewrite(self, graph: Graph, site: Map | Loop) -> Local:

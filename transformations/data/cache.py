@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Graph, Loop, Map, Memlet, Tensor, Uses, title
-from sdflow.transformations.checks import makes_no_race, schedules_stay_legal
+from sdflow.transformations.checks import makes_no_race
 from sdflow.transformations.data.layout import is_a_layout, strides_for
 from sdflow.transformations.data.local import Localizing
 from sdflow.transformations.data.uses import Use, runs_straight, uses_in
@@ -47,7 +47,7 @@ class CacheLocally(Localizing):
             self.has_window(site, uses)
             or is_a_layout(self.order, self.pad, len(self.window(site, uses).extents) if self.order else 0)
             or (makes_no_race(self, graph, site) if is_changed else None)
-            or schedules_stay_legal(self, graph, site)
+            or self.stays_legal(graph, site)
         )
 
     def rewrite(self, graph: Graph, site: Map | Loop) -> Local:

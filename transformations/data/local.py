@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sdflow.errors import Refusal
-from sdflow.ir import Graph, Loop, Map, Storage, Uses, title
+from sdflow.ir import Graph, Loop, Map, Split, Storage, Uses, title
 from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured
+from sdflow.transformations.checks import is_structured, schedules_stay_legal, stays_valid
 from sdflow.transformations.data.box import Box
 from sdflow.transformations.data.sweep import Sweep
 from sdflow.transformations.data.uses import Use
@@ -56,6 +56,12 @@ class Localizing(Transformation[Map | Loop]):
             if self.indexed_by or not (sweep.reads_indices or sweep.problem()):
                 return sweep
         return Box(site, tensor, uses)
+
+    def stays_legal(self, graph: Graph, site: Map | Loop) -> Refusal | None:
+        """A split by a symbol gives products of symbols, and the bounds of a box of those may be beyond proof."""
+        derived = (derivation for node in site.all(Map) for derivation in node.derived)
+        is_affine = all(derivation.factor.is_constant for derivation in derived if isinstance(derivation, Split))
+        return schedules_stay_legal(self, graph, site) if is_affine else stays_valid(self, graph, site)
 
     def has_window(self, site: Map | Loop, uses: Sequence[Use]) -> Refusal | None:
         return Sweep(site, site.tensor(self.target(site)), uses).problem() if self.indexed_by == "sweep" else None
