@@ -92,10 +92,14 @@ class Window(QMainWindow):
 
     def _build_status_bar(self) -> None:
         self._activity, self._progress = label(), QProgressBar(maximum=0, textVisible=False)
-        self._counts, self._zoom = label(), label()
+        self._message, self._counts, self._zoom = label(), label(), label()
+        self._message.setMinimumWidth(1)
         for widget in (self._activity, self._progress, self._counts, self._zoom):
             self.statusBar().addPermanentWidget(widget)
         self.statusBar().setSizeGripEnabled(False)
+        self.statusBar().addWidget(self._message, 1)
+        self._quiet = QTimer(self, singleShot=True, interval=_MESSAGE_MS)
+        self._quiet.timeout.connect(self._message.clear)
         self._patience = QTimer(self, singleShot=True, interval=_PATIENCE_MS)
         self._patience.timeout.connect(self._show_activity)
         self._show_activity()
@@ -106,7 +110,7 @@ class Window(QMainWindow):
         document.changed.connect(self._after_change)
         document.saved.connect(self._show_title)
         document.refused.connect(lambda text: self.complaint.say(text, role="alarm"))
-        document.told.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MS))
+        document.told.connect(self._tell)
         self.workers.failed.connect(self.show_failure)
         self.workers.activity_changed.connect(self._follow_activity)
         self.comparison.opened.connect(lambda: self._stage.setCurrentWidget(self.comparison))
@@ -222,8 +226,12 @@ class Window(QMainWindow):
         self.bottom.setTabText(0, f"Problems ({len(problems)})" if problems else "Problems")
         self.canvas.overlays.set_problems(problems)
 
+    def _tell(self, text: str) -> None:
+        self._message.setText(text)
+        self._quiet.start()
+
     def _explain_stamp(self, stamp: str) -> None:
-        self.statusBar().showMessage(f"Click where the {stamp} should go, or press Esc." if stamp else "")
+        self._tell(f"Click where the {stamp} should go, or press Esc." if stamp else "")
 
     def _follow_activity(self) -> None:
         if not self.stoppable() or self._progress.isVisible():

@@ -34,6 +34,7 @@ class Overlays(QObject):
         self.sizes: Mapping[str, int] = {}
         self.traffic: Mapping[int, int] = {}
         self.times: Mapping[int, KernelTime] = {}
+        self._most_bytes = 1
         self._problems: dict[int, list[str]] = {}
         document.changed.connect(lambda: self.set_times(()))
         document.settled.connect(self._count_traffic)
@@ -99,21 +100,21 @@ class Overlays(QObject):
             if isinstance(shape, Shape):
                 kernel = self.times[shape.id]
                 colour = mix(colours.warm, colours.bad, round(kernel.seconds / total, 1))
-                self._flag(painter, shape.x + shape.width, shape.y - 3, _timing_text(kernel), colour)
+                self._flag(painter, shape.x + shape.width + 5, shape.y + 13, _timing_text(kernel), colour)
         for part in canvas.parts_in_view(self._problems):
             if isinstance(part, Wire):
-                self._flag(painter, label_centre(part).x() + 24, label_centre(part).y() - 4, "!", colours.bad)
+                self._flag(painter, label_centre(part).x() + 4, label_centre(part).y() - 14, "!", colours.bad)
             else:
-                self._flag(painter, part.x + part.width + 6, part.y + 8, "!", colours.bad)
+                self._flag(painter, part.x + part.width - 10, part.y, "!", colours.bad)
 
-    def _flag(self, painter: QPainter, right: float, bottom: float, text: str, colour: str) -> None:
-        """It stays readable at any zoom."""
+    def _flag(self, painter: QPainter, left: float, middle: float, text: str, colour: str) -> None:
+        """It stays readable at any zoom, and inside the view."""
         scale, width = max(1 / self._canvas.zoom, 1), badge_width(text)
         painter.save()
-        painter.translate(right, bottom)
+        painter.translate(min(left, self._canvas.seen().right() - (width + 4) * scale), middle)
         painter.scale(scale, scale)
-        QtPen(painter).box(-width, -18, width, 18, 9, colour)
-        QtPen(painter).text(6 - width, -5.5, text, look().theme.background, SMALL_SIZE, True)
+        QtPen(painter).box(0, -9, width, 18, 9, colour)
+        QtPen(painter).text(6, 3.5, text, look().theme.background, SMALL_SIZE, True)
         painter.restore()
 
 

@@ -30,6 +30,8 @@ _PATHS = {
     "time": "M13.5 9a5.5 5.5 0 1 1-11 0 5.5 5.5 0 0 1 11 0M8 6v3l2 1.2M6.5 1.2h3",
     "code": "M5 4.5 1.5 8 5 11.5M11 4.5 14.5 8 11 11.5M9.2 3l-2.4 10",
     "theme": "M13.5 9.6A5.8 5.8 0 1 1 6.4 2.5a5 5 0 0 0 7.1 7.1z",
+    "unfold": "M4.5 6.5 8 10l3.5-3.5",
+    "fold": "M4.5 10 8 6.5l3.5 3.5",
     "add": "M8 3.5v9M3.5 8h9",
     "remove": "M3.5 8h9",
     "close": "M4 4l8 8M12 4l-8 8",
@@ -37,12 +39,13 @@ _PATHS = {
 }
 
 
-def pixmap(name: str, colour: str, pixels: int) -> QPixmap:
+def _pixmap(name: str, colour: str, pixels: int, opacity: float = 1) -> QPixmap:
     stroke = f'fill="none" stroke="{colour}" stroke-width="1.2" stroke-linecap="round" stroke-linejoin="round"'
     svg = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><path d="{_PATHS[name]}" {stroke}/></svg>'
     image = QPixmap(pixels, pixels)
     image.fill(Qt.GlobalColor.transparent)
     with QPainter(image) as painter:
+        painter.setOpacity(opacity)
         QSvgRenderer(svg.encode()).render(painter)
     return image
 
@@ -50,8 +53,8 @@ def pixmap(name: str, colour: str, pixels: int) -> QPixmap:
 def icon(name: str, colour: str = "") -> QIcon:
     result, colour = QIcon(), colour or mix(look().muted, look().text, 0.5)
     for pixels in (16, 32, 48):
-        result.addPixmap(pixmap(name, colour, pixels))
-        result.addPixmap(pixmap(name, mix(look().window, colour, 0.35), pixels), QIcon.Mode.Disabled)
+        result.addPixmap(_pixmap(name, colour, pixels))
+        result.addPixmap(_pixmap(name, colour, pixels, 0.35), QIcon.Mode.Disabled)
     return result
 
 

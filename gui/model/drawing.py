@@ -34,6 +34,7 @@ def stamps() -> dict[str, Stamp]:
         tip = (cls.__doc__ or cls.__name__).split("\n\n")[0]
         return Stamp(group, tone, issubclass(cls, ir.Node), lambda place: first_value(cls), tip)
 
+    common = ir.Reduce, ir.MatMul, ir.Copy
     return {
         "Argument": tensor("argument", "A tensor that the caller passes in."),
         "Result": tensor("result", "A tensor that the graph returns."),
@@ -42,13 +43,14 @@ def stamps() -> dict[str, Stamp]:
             "Compute", "plain", True, lambda _: ir.Tasklet(ir.Port("in0", FLOAT32)), "Computes one value."
         ),
         "Map": Stamp("Compute", "map", True, lambda place: ir.Map((_new_axis(place),)), "Iterations in any order."),
-        **{name: declared(cls, "Library", "library") for name, cls in sorted(ir.LIBRARY.items())},
+        **{cls.__name__: declared(cls, "Compute", "library") for cls in common},
         "State": Stamp("Control", "plain", False, lambda _: ir.State(), "Holds dataflow. Transitions join states."),
         "Loop": Stamp("Control", "loop", False, lambda place: ir.Loop(_new_axis(place)), "Iterations in order."),
         "Branch": Stamp("Control", "branch", False, lambda _: ir.Branch(ir.const(True)), "Runs one of two bodies."),
         **{cls.__name__: declared(cls, "Control", "loop") for cls in (ir.Break, ir.Continue)},
         **{cls.__name__: declared(cls, "Control", "branch") for cls in (ir.Region, ir.Exit, ir.Raise)},
         **{cls.__name__: declared(cls, "Control", "plain") for cls in (ir.Allocate, ir.Swap)},
+        **{name: declared(cls, "Library", "library") for name, cls in sorted(ir.LIBRARY.items()) if cls not in common},
     }
 
 

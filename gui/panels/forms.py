@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +22,10 @@ from sdflow.ir.parsing import parse_scalar
 from sdflow.symbolic import Expr, Range, Subset
 
 _NONE, _CUSTOM = "none", "custom"
-_LABEL_WIDTH = 84
+_LABEL_WIDTH, _INDENT = 98, 10
+_MOST_UNFOLDED = 9
+"""A record with more fields than this starts folded."""
+_ACRONYMS = re.compile(r"\b(cpu|gpu|wcr|l1|l2)\b", re.IGNORECASE)
 _EXAMPLES: dict[Any, str] = {Expr: "M, N", Range: "0:N", Subset: "i, 0:N", ir.Axis: "i in 0:N", int: "0, 1"}
 
 
@@ -74,6 +78,8 @@ class Form(QWidget):
         fill(self, "column")
         self._sections: Callable[[], Iterable[Section]] = tuple
         self._body = QWidget()
+        self._unfolded: set[str] = set()
+        self._depth = 0
         self._refreshers: list[Callable[[], object]] = []
         self._premises: list[Callable[[], bool]] = []
 
@@ -129,11 +135,12 @@ class Form(QWidget):
     def _row(self, slot: Slot, editor: QWidget, *tools: QWidget) -> Callable[[Callable[[], Any]], None]:
         """Gives the function that commits a value, and shows a refusal under the row."""
         name, complaint = (
-            label(slot.name.replace("_", " ").capitalize(), "muted", wrap=True),
+            label(_caption(slot.name), "muted", wrap=True),
             label("", "bad", wrap=True),
         )
         name.setFixedWidth(_LABEL_WIDTH)
         name.setMinimumHeight(25)
+        name.setIndent(_INDENT * self._depth)
         editor.setObjectName(slot.name)
         editor.setAccessibleName(name.text())
         self._rows.addRow(name, row(editor, *tools, gap=2) if tools else editor)
@@ -175,12 +182,25 @@ class Form(QWidget):
         elif what.kind == "list":
             self._add_list(slot, what.members[0])
         elif what.kind == "record":
-            self._heading(slot.name, *tools)
-            self._add_all(slot.fields(what.of))
+            self._add_record(slot, slot.fields(what.of), *tools)
+
+    def _add_record(self, slot: Slot, fields: Sequence[Slot], *tools: QWidget) -> None:
+        def toggle() -> None:
+            self._unfolded ^= {slot.name}
+            self.show_sections(self._sections)
+
+        is_long, is_open = len(fields) > _MOST_UNFOLDED, slot.name in self._unfolded
+        folder = [tool("fold" if is_open else "unfold", f"Show or hide the {slot.name}", toggle)] if is_long else []
+        self._heading(slot.name, *tools, *folder)
+        for field in fields if is_open or not is_long else ():
+            self._add(field)
 
     def _add_all(self, slots: Iterable[Slot]) -> None:
+        """Rows that belong to the one above."""
+        self._depth += 1
         for slot in slots:
             self._add(slot)
+        self._depth -= 1
 
     def _add_line(self, slot: Slot, optional: bool, *tools: QWidget) -> None:
         line = mono(Line(placeholderText=_NONE if optional else _example(slot.hint)))
@@ -258,7 +278,7 @@ class Form(QWidget):
         if chosen.kind == "record":
             self._add_all(slot.fields(chosen.of))
         elif slot.get() is not None:
-            self._add(dataclasses.replace(slot, name=shown(), hint=hints[shown()]))
+            self._add_all([dataclasses.replace(slot, name=shown(), hint=hints[shown()])])
 
     def _add_list(self, slot: Slot, member: Any) -> None:
         def change(items: Iterable[Any]) -> None:
@@ -274,6 +294,10 @@ class Form(QWidget):
         )
         for position in range(len(slot.get())):
             self._add(slot.item(position, member), remover(position))
+
+
+def _caption(name: str) -> str:
+    return _ACRONYMS.sub(lambda word: word[0].upper(), name.replace("_", " ").capitalize())
 
 
 def _name_of(hint: Any) -> str:

@@ -22,7 +22,6 @@ class FunctionDialog(QDialog):
         self.choice, self.form = Choice(*(function.name for function in functions)), Form()
         self._hint = label(role="muted", wrap=True)
         accept = button("Open", self.accept, "primary")
-        accept.setDefault(True)
         answers = row(None, button("Cancel", self.reject), accept)
         fill(
             self,
@@ -36,8 +35,13 @@ class FunctionDialog(QDialog):
             margin=16,
             gap=10,
         )
+        accept.setDefault(True)
         self.choice.currentIndexChanged.connect(self._ask)
         self._ask()
+
+    def accept(self) -> None:
+        self.setFocus()  # commits the field that is being typed in
+        super().accept()
 
     def _ask(self) -> None:
         function = self._functions[self.choice.currentIndex()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from PySide6.QtGui import QGuiApplication
 
 from sdflow.gui.model.document import Document
+from sdflow.gui.model.values import to_text
 from sdflow.gui.panels.comparison import ComparisonView
 from sdflow.gui.panels.rows import Row, Rows, row_of, set_row
 from sdflow.gui.panels.widgets import Panel, bar, fill, tool
@@ -12,6 +13,8 @@ from sdflow.gui.units import seconds_text
 from sdflow.gui.work import transforming
 from sdflow.gui.work.pool import Job
 from sdflow.ir import Record
+from sdflow.ir.plain import to_plain
+from sdflow.transformations import catalog
 
 _MOST_LISTED = 1000
 
@@ -64,9 +67,7 @@ class History(Panel):
         if not count:
             return Row("Original", "before any step", remark, colour, share=share, value=0)
         record = self._records[count - 1]
-        settings = ", ".join(
-            f"{name}={value}" for name, value in record.parameters.items() if value not in (None, "", [])
-        )
+        settings = _settings(record)
         title, tip = f"{count}. {record.transformation}", f"{record.transformation}({settings})\nat {record.summary}"
         return Row(title, settings or record.summary, remark, colour, share=share, tip=tip, value=count)
 
@@ -102,3 +103,12 @@ class History(Panel):
         self._document.workers.submit(
             "transform", "script", Job(transforming.script, (self._document.current_text(),), copy)
         )
+
+
+def _settings(record: Record) -> str:
+    """The parameters that are not at their defaults."""
+    cls = catalog().get(record.transformation)
+    usual = to_plain(cls()) if cls else {}
+    return ", ".join(
+        f"{name} = {to_text(value)}" for name, value in record.parameters.items() if value != usual.get(name)
+    )

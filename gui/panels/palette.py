@@ -20,8 +20,7 @@ class Palette(Rows):
     def __init__(self, canvas: Canvas) -> None:
         super().__init__()
         self._canvas = canvas
-        entries = sorted(stamps().items(), key=lambda entry: entry[1].group == "Library")
-        for group, members in groupby(entries, key=lambda entry: entry[1].group):
+        for group, members in groupby(stamps().items(), key=lambda entry: entry[1].group):
             heading = self.add(Row(group, style="heading"))
             for name, stamp in members:
                 self.add(Row(name, colour=stamp.tone, mark=_mark(name, stamp), tip=stamp.tip, value=name), heading)

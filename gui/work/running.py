@@ -217,6 +217,7 @@ def _kernels(graph: ir.Graph, measured: Profile) -> Iterator[KernelTime]:
     owners = owners_in(graph, measured.compiled.graph)
     for kernel in measured.kernels:
         facts = {
+            "emulated on the CPU": measured.compiled.target == "emulator",
             f"{kernel.launches} launches": kernel.launches > 1,
             f"{kernel.blocks} blocks of {kernel.threads}": kernel.threads,
             f"{kernel.registers} registers": kernel.registers,
