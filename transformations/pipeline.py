@@ -7,6 +7,7 @@ from typing import Any
 
 from sdflow.errors import SdflowError
 from sdflow.ir import Device, Graph, Loop, Map
+from sdflow.ir.garbage import collector_paused
 from sdflow.transformations.cleanup import (
     OpenScope,
     PropagateScalars,
@@ -31,6 +32,7 @@ _WORTH_HOISTING = 4
 """The cost of a division. The C++ compiler moves cheaper expressions, where that helps."""
 
 
+@collector_paused()
 def optimize(
     graph: Graph, target: str = "cpu", device: Device | None = None, plans: Mapping[int, Any] | None = None
 ) -> Graph:
@@ -51,6 +53,7 @@ def plan_space(graph: Graph, target: str = "cpu", device: Device | None = None) 
     return cpu.plan_space(prepared, prepared.device)
 
 
+@collector_paused()
 def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> Graph:
     """All of `optimize` but the planning: the graph as a planner gets it."""
     on_gpu = _on_gpu(target)

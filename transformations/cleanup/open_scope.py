@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from sdflow.errors import Refusal
-from sdflow.ir import Branch, Const, Exit, Graph, Map, Nest, Region, Statement, declared_names, rename, title
+from sdflow.ir import Branch, Const, Exit, Graph, Map, Region, Statement, declared_names, rename, title
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import is_structured
 from sdflow.transformations.statements import body_around, nest_around, replace_statement
@@ -50,7 +51,7 @@ class OpenScope(Transformation[Wrapper]):
             replace_statement(site, (site.then if site.condition.value else site.otherwise).statements())
             return
         outer = nest_around(site)
-        _rename_apart(graph, site, outer)
+        _rename_apart(graph, site)
         statements: list[Statement] = [*(site.bindings if isinstance(site, Map) else ()), *site.body.statements()]
         if isinstance(site, Region) and statements and _leaves(statements[-1], site):
             statements.pop()
@@ -73,16 +74,15 @@ def _early_exits(region: Region) -> list[Exit]:
     return [jump for jump in region.all(Exit) if _leaves(jump, region) and jump not in last]
 
 
-def _rename_apart(graph: Graph, site: Map | Region, outer: Nest) -> None:
-    """Names that come out of the scope must not be hidden by its siblings' own."""
+def _rename_apart(graph: Graph, site: Map | Region) -> None:
+    """Names that come out of the scope must be free. A bound symbol comes out as far as the nearest map."""
     own = {*site.indices, *site.tensors, *(site.body.uses.assigned if isinstance(site, Map) else ())}
     own.update(*(tensor.symbols for tensor in site.tensors.values() if tensor.resizable))
     others: set[str] = set()
-    for element in (site, *site.ancestors()):
-        if element is outer:
+    for inner, around in pairwise((site, *site.ancestors())):
+        others.update(*(declared_names(sibling) for sibling in around.children() if sibling is not inner))
+        if isinstance(around, Map):
             break
-        siblings = (child for child in element.parent.children() if child is not element) if element.parent else ()
-        others.update(*(declared_names(sibling) for sibling in siblings))
     if clashes := sorted(own & others):
         namer = graph.namer()
         rename(site, {name: namer.fresh(name) for name in clashes})

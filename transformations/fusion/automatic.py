@@ -14,7 +14,7 @@ from sdflow.transformations.fusion.fuse_maps import FuseMaps, Members
 from sdflow.transformations.fusion.gathering import Gathering
 from sdflow.transformations.fusion.inline_producers import InlineProducers
 from sdflow.transformations.fusion.interchange_reduction import InterchangeReduction, as_reduction
-from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of
+from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
 from sdflow.transformations.statements import attempt, bodies_of, body_around, positions
 
@@ -52,7 +52,7 @@ def _fuse_below(graph: Graph, body: StateGraph) -> None:
 def _fuse_in(graph: Graph, body: StateGraph) -> None:
     """The surest gains come first, since each fusion can rule out others."""
     _inline(graph, body, profit.is_free_to_inline)
-    _merge(graph, body, profit.is_epilogue)
+    _merge(graph, body, profit.is_epilogue, from_flat=False)
     _inline(graph, body, profit.is_worth_recomputing)
     _merge(graph, body, profit.pays_along_all_axes)
     _merge(graph, body, profit.pays_along_some_axes, largest=2)
@@ -75,21 +75,20 @@ def _inline(graph: Graph, body: StateGraph, pays: Callable[[Recipe, Inlining], b
         attempt(InlineProducers(), graph, site)
 
 
-def _merge(graph: Graph, body: StateGraph, pays: Pays, largest: int | None = None) -> None:
+def _merge(graph: Graph, body: StateGraph, pays: Pays, largest: int | None = None, from_flat: bool = True) -> None:
     position = 0
-    while position < len(body.statements()):
-        site = _group_from(body.statements()[position:], pays, largest)
+    while position < len(statements := body.statements()):
+        first, site = statements[position], Members()
+        if isinstance(first, Map) and (from_flat or not is_flat(first)):
+            site = _group_from(first, statements[position + 1 :], pays, largest)
         if len(site) < 2 or not attempt(FuseMaps(), graph, site):
             position += 1
 
 
-def _group_from(statements: Sequence[Statement], pays: Pays, largest: int | None) -> Members:
-    first = statements[0]
-    if not isinstance(first, Map):
-        return ()
+def _group_from(first: Map, later: Sequence[Statement], pays: Pays, largest: int | None) -> Members:
     group, gathering, passed = None, Gathering(first), 0
     touched = set(first.uses.tensors)
-    for statement in statements[1:]:
+    for statement in later:
         member, tensors = element_of(statement), uses_of(statement).tensors
         if isinstance(member, Map | Tasklet) and not touched.isdisjoint(tensors) and not gathering.blockers(statement):
             group = group or Group(first)
@@ -110,7 +109,7 @@ def _group_from(statements: Sequence[Statement], pays: Pays, largest: int | None
 
 
 def _rows_and_columns(body: StateGraph) -> Iterator[tuple[Map, Map]]:
-    maps = [node for node in body.statements() if isinstance(node, Map) and not profit.is_flat(node)]
+    maps = [node for node in body.statements() if isinstance(node, Map) and not is_flat(node)]
     for rows, columns in permutations(maps, 2):
         reduction = None if rows.uses.reads.isdisjoint(columns.uses.reads) else as_reduction(columns)
         if reduction:

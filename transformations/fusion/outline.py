@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sdflow.analysis import accesses, facts_at
-from sdflow.ir import Axis, Combiner, Element, Map, Tasklet, cached_on_contents, declared_names
+from sdflow.ir import Axis, Combiner, Element, Loop, Map, Tasklet, cached_on_contents, declared_names
 from sdflow.symbolic import Expr, equal, is_view_axis, view_axis
 
 Member = Map | Tasklet
@@ -76,6 +76,12 @@ def axes_of(member: Member) -> tuple[Axis, ...]:
     return tuple(axis for axis in member.params if axis.length != 1 or axis.name in sources)
 
 
+@cached_on_contents
+def is_flat(member: Member) -> bool:
+    """Whether an iteration is a fixed amount of work."""
+    return not any(isinstance(part, Map | Loop) and part is not member for part in member.walk())
+
+
 def references(member: Member) -> tuple[Reference, ...]:
     return _map_references(member) if isinstance(member, Map) else tuple(_references(member))
 
@@ -124,6 +130,8 @@ class Group:
     def __init__(self, first: Member) -> None:
         self.axes = axes_of(first)
         self.members: dict[Member, Mapping[Axis, Axis]] = {first: {axis: axis for axis in self.axes}}
+        self.heavy = None if is_flat(first) else first
+        """The first member that has sweeps or loops."""
         self._references: defaultdict[str, dict[Reference, None]] = defaultdict(dict)
         self._remember(references(first))
 
@@ -158,5 +166,6 @@ class Group:
     def add(self, member: Member, shared: Mapping[Axis, Axis]) -> None:
         self.axes = tuple(axis for axis in self.axes if axis in shared)
         self.members[member] = shared
+        self.heavy = self.heavy or (None if is_flat(member) else member)
         back = {new: old for old, new in shared.items()}
         self._remember(reference.translated(back) for reference in references(member))

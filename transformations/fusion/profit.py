@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from sdflow.ir import Axis, Loop, Map, Tasklet, cached_on_contents
 from sdflow.transformations.estimates import arithmetic, estimate
-from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of
+from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.recipes import Inlining, Recipe
 from sdflow.transformations.plans.shape import Shape, shape_of
 from sdflow.transformations.statements import body_around, is_confined, user_counts
@@ -58,12 +58,6 @@ def _shape(node: Map) -> Shape:
     return shape_of(node)
 
 
-@cached_on_contents
-def is_flat(member: Member) -> bool:
-    """Whether an iteration is a fixed amount of work."""
-    return not any(isinstance(part, Map | Loop) and part is not member for part in member.walk())
-
-
 def _traffic(member: Member) -> dict[str, int]:
     """The bytes moved for each tensor."""
     traffic: dict[str, int] = {}
@@ -90,14 +84,13 @@ def _contiguous_axis(node: Map) -> Axis | None:
 
 def is_epilogue(group: Group, member: Member, match: Match) -> bool:
     """Whether the member does a fixed amount of work on each result of a reduction."""
-    has_sweeps = not all(map(is_flat, group.members))
-    return has_sweeps and match.dependent and is_flat(member) and _covers_both(group, member, match)
+    return group.heavy is not None and match.dependent and is_flat(member) and _covers_both(group, member, match)
 
 
 def pays_along_all_axes(group: Group, member: Member, match: Match) -> bool:
     if not _covers_both(group, member, match) or not (match.dependent or match.ties):
         return False
-    heavy = next((other for other in group.members if not is_flat(other)), None)
+    heavy = group.heavy
     if not group.axes:
         return heavy is not None and (is_flat(member) or _rereads_to_reduce(heavy, member))
     if heavy is None or is_flat(member):
