@@ -15,7 +15,7 @@ from sdflow.ir import Device, Graph, Map, Storage
 from sdflow.runtime import cache
 from sdflow.runtime.call import Call, split_options
 from sdflow.runtime.caller import Caller
-from sdflow.runtime.executables import Emulated, Executable, Interpreted, OnDevice, OnHost
+from sdflow.runtime.executables import Executable, Interpreted, OnHost
 from sdflow.runtime.host import host_device
 from sdflow.runtime.shortcuts import Watched, WithShortcuts, native
 from sdflow.runtime.signature import Guards, Signature
@@ -157,12 +157,14 @@ class Compiled(WithShortcuts):
     def _load(self, caller: Caller) -> Executable:
         if self.target == "interpreter":
             return Interpreted(self.signature, self._make_graph())
+        if self.target == "cpu":
+            native.start()
+            return OnHost(self.signature, self.module)
+        from sdflow.runtime.gpu.executables import Emulated, OnDevice
+
         if self.target == "emulator":
             return Emulated(self.signature, self.module)
-        if self.target == "cuda":
-            return OnDevice.for_gpu(self.signature, self.module, caller.gpu().device)
-        native.start()
-        return OnHost(self.signature, self.module)
+        return OnDevice.for_gpu(self.signature, self.module, caller.gpu().device)
 
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = self.prepare(args, kwargs)

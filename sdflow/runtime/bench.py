@@ -13,8 +13,8 @@ import numpy as np
 
 from sdflow.runtime.arrays import Array, DeviceArray, HostArray
 from sdflow.runtime.call import Call
-from sdflow.runtime.executables import Emulated, OnDevice
 from sdflow.runtime.gpu.emulated import emulated_stream
+from sdflow.runtime.gpu.executables import Emulated, OnDevice
 from sdflow.runtime.gpu.queue import Gemm, Launch, Queue, Stream
 from sdflow.runtime.gpu.transfers import download
 from sdflow.runtime.signature import layout_of
@@ -83,7 +83,8 @@ class Bench:
     def measure(self) -> Measurement:
         """The median of several runs, after one to warm up."""
         self._timed_run()
-        runs, deadline = [], time.perf_counter() + _ENOUGH_SECONDS
+        runs: list[Measurement] = []
+        deadline = time.perf_counter() + _ENOUGH_SECONDS
         while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
             runs.append(self._timed_run())
         return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]

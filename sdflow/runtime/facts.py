@@ -9,8 +9,7 @@ import numpy as np
 from sdflow.ir import Tensor
 from sdflow.runtime.arrays import Array, DeviceArray, HostArray
 from sdflow.runtime.gpu.queue import Queue
-from sdflow.runtime.gpu.routines import sign_bit
-from sdflow.runtime.gpu.transfers import download, launch_each, row_major
+from sdflow.runtime.gpu.transfers import download, launch_each, row_major, sign_bit
 from sdflow.runtime.signature import ArgumentError
 
 

@@ -101,6 +101,48 @@ def test_writes_in_place_and_out(scaled, accumulate, library):
         accumulate(y, y)
 
 
+WEIGHTS = np.arange(4, dtype=np.float32)
+PROGRAMS = {
+    "a number on the device": lambda x, total: x / total,
+    "a global array": lambda x, total: x * WEIGHTS,
+    "a size from data": lambda x, total: x[x > total / 12],
+    "a column-major result": lambda x, total: x.T * 2,
+    "a branch on data": lambda x, total: x + 1 if x.max() > 3 else x - 1,
+    "routines": lambda x, total: np.sort(x.T @ x, axis=0),
+    "numbers of both kinds": lambda x, total: (x.sum(), float(x.min()), x.shape[0]),
+}
+
+
+@pytest.mark.parametrize("case", PROGRAMS)
+def test_programs_follow_their_arguments_to_the_device(library, case):
+    def on_host(value):
+        return (
+            tuple(map(on_host, value))
+            if isinstance(value, tuple)
+            else value
+            if np.isscalar(value)
+            else library.to_host(value)
+        )
+
+    program, x = sdflow.program(PROGRAMS[case]), library.to_device(X)
+    total = sdflow.program(lambda x: x.sum())(x)
+    for _ in REPEATS:
+        assert_matches(on_host(program(x, total)), PROGRAMS[case](X, X.sum()))
+    assert [variant.target for variant in program.variants] == ["cuda"]
+
+
+def test_device_arguments_may_overlap(gpu):
+    def add_into(a, b):
+        a += b
+
+    program, expected = sdflow.program(add_into), np.arange(32.0)
+    memory = on_device(expected)
+    for first, second in [(0, 16)] * 3 + [(2, 0), (0, 2)]:
+        for function, x in ((program, memory), (add_into, expected)):
+            function(x[first : first + 8], x[second : second + 8])
+    assert_matches(memory.get(), expected)
+
+
 def test_device_arrays_may_run_on_the_cpu(library):
     x = library.to_device(X)
     y = sdflow.compile(graphs.scaled(), "cpu")(x, 3)

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from sdflow.codegen.abi import External
-from sdflow.ir.dtypes import INT64, DType, kind_of
+from sdflow.ir.dtypes import INT64, kind_of
 from sdflow.runtime.arrays import Array, DeviceArray
 from sdflow.runtime.gpu.queue import GEMM_WORKSPACE_BYTES, Gemm, Queue
-from sdflow.runtime.gpu.transfers import assign, device_empty, download, launch_each, moved_axis, row_major
+from sdflow.runtime.gpu.transfers import assign, device_empty, download, launch_each, moved_axis, row_major, sign_bit
 from sdflow.runtime.routines import run_on_host
 
 
@@ -89,10 +89,6 @@ def _blas_layout(array: DeviceArray) -> tuple[bool, int, int] | None:
     if (down == 1 or rows == 1) and (across >= rows or columns == 1):
         return True, across if columns > 1 else rows, step
     return None
-
-
-def sign_bit(dtype: DType) -> int:
-    return 0 if kind_of(dtype) in "bu" else 1 << (8 * dtype.itemsize - 1)
 
 
 def _sort(queue: Queue, x: DeviceArray, out: DeviceArray, wants_order: bool) -> None:

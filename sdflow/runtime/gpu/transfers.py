@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from sdflow.codegen.abi import Kernel
 from sdflow.errors import Unsupported
-from sdflow.ir.dtypes import DType
+from sdflow.ir.dtypes import DType, kind_of
 from sdflow.runtime.arrays import (
     Array,
     DeviceArray,
@@ -37,6 +37,11 @@ def launch_each(queue: Queue, name: str, count: int, *words: int) -> None:
     blocks = min(-(-count // _THREADS), _MOST_BLOCKS)
     arguments = struct.pack(f"{len(words) + 2}Q", blocks, count, *(word % 2**64 for word in words))
     queue.launch(Launch(ROUTINES, _NAMES.index(name), blocks, 0), arguments)
+
+
+def sign_bit(dtype: DType) -> int:
+    """Flipping it turns the order of a signed type into that of an unsigned one."""
+    return 0 if kind_of(dtype) in "bu" else 1 << (8 * dtype.itemsize - 1)
 
 
 @contextlib.contextmanager

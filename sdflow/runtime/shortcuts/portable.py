@@ -8,15 +8,17 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sdflow.runtime.arrays import span
 from sdflow.runtime.call import Call
-from sdflow.runtime.gpu.replay import Replay
 from sdflow.runtime.libraries import NUMPY, library_of, library_of_array, stream_handle
 from sdflow.runtime.shortcuts.shortcut import NEW, Shortcut, Slot
+
+if TYPE_CHECKING:
+    from sdflow.runtime.gpu.replay import Replay
 
 _probes: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
 
@@ -56,8 +58,9 @@ def caller(
     return call
 
 
-def _probe_type(value: Any) -> tuple[int, Any]:
-    return 0, type(value)
+def _probe_type(value: Any) -> tuple[int, Hashable]:
+    kind: Any = type(value)
+    return 0, kind
 
 
 class Prepared:
