@@ -81,6 +81,12 @@ class Shape:
         """The access that moves most; of equals, a read."""
         return max(self.streams, key=lambda stream: (stream.bytes, not stream.written), default=None)
 
+    @property
+    def heavy_streams(self) -> list[Stream]:
+        """The accesses that move about as much as the main one, unlike a broadcast operand."""
+        most = max((stream.bytes for stream in self.streams), default=0)
+        return [stream for stream in self.streams if 4 * stream.bytes >= most]
+
     def walk(self) -> Iterator[Shape]:
         yield self
         for sweep in self.sweeps:

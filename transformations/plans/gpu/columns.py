@@ -12,6 +12,7 @@ from sdflow.transformations.maps import CollapseMaps, FissionMap, ReorderMaps
 from sdflow.transformations.plans.gpu.lanes import (
     BLOCK_THREADS,
     Run,
+    blocks_for,
     ceiling,
     chunk_count,
     inner,
@@ -19,6 +20,7 @@ from sdflow.transformations.plans.gpu.lanes import (
     over_threads,
     power_of_two,
     repeat_for,
+    resident_threads,
     run_of,
     scheduled,
     to_chunks,
@@ -34,8 +36,8 @@ _SPAN_BYTES = 256
 class ColumnPlan:
     """A block is `groups` by `rows` by `columns` threads, each with `vector` outputs, on `unroll` rows at a time.
 
-    The `rows` threads share a column's inputs, and so do `blocks` blocks. A thread that shares with none
-    may take `repeat` short columns.
+    The `rows` threads share a column's inputs, and so do `blocks` blocks, which may form a `cluster`.
+    A thread that shares with none may take `repeat` short columns.
     """
 
     columns: int = BLOCK_THREADS
@@ -45,30 +47,37 @@ class ColumnPlan:
     unroll: int = 1
     blocks: int = 1
     repeat: int = 1
+    cluster: bool = False
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> ColumnPlan:
         sweep, run = max(shape.sweeps, key=lambda sweep: sweep.work), _whole_chunks(shape)
         lanes, unroll = max(chunk_count(shape, run), 1), unroll_for(sweep, run)
-        resident = device.multiprocessors * device.threads_per_multiprocessor
-        span = _span(shape, sweep, run)
-        sharers = min(max(resident // lanes, span.rows), ceiling(sweep.trips, unroll))
+        resident, span, batches = resident_threads(device), _span(shape, sweep, run), ceiling(sweep.trips, unroll)
+        # Enough threads for several waves, but each with a few batches, since sharing ends in a reduction.
+        wanted = max(resident // lanes, min(4 * resident // lanes, batches // 4))
+        sharers = min(max(wanted, span.rows if batches > 2 else 1), batches)
         if sharers <= 1:
             repeat = repeat_for(lanes, sweep.trips * run.width * run.itemsize, device)
-            return cls(BLOCK_THREADS if lanes > resident // 8 else 64, vector=run.width, unroll=unroll, repeat=repeat)
-        # The last block reads every block's partials, so few outputs call for few, large blocks.
-        threads = device.threads_per_block if lanes <= 64 and 2 * sharers * lanes >= resident else BLOCK_THREADS
+            return cls(BLOCK_THREADS if 4 * lanes > resident else 64, vector=run.width, unroll=unroll, repeat=repeat)
+        threads = 512 if sharers >= 128 else BLOCK_THREADS
         columns = span.columns if span.rows > 1 else min(max(span.columns, power_of_two(threads / sharers)), lanes)
-        rows = max(min(threads // columns, sharers), 1)
-        rows -= rows % span.whole_rows if rows >= span.whole_rows else 0
-        groups = max(min(threads // (columns * rows), lanes // columns), 1)
-        tiles = ceiling(lanes, columns * groups)
-        blocks = max(min(resident // threads // tiles, sweep.trips // (rows * unroll)), 1)
-        return cls(columns, rows, groups, run.width, unroll, blocks)
+        is_small = lanes * batches <= resident and span.rows == 1 and sharers >= 64
+        if is_small:
+            # Latency decides, so tiles are only two sectors wide and few blocks meet.
+            columns = min(columns, ceiling(64, run.width * run.itemsize))
+        rows = _aligned_rows(min(threads // columns, batches if span.rows > 1 else sharers), span.whole_rows)
+        groups = max(min(BLOCK_THREADS // (columns * rows), lanes // columns), 1)
+        blocks = blocks_for(ceiling(lanes, columns * groups), columns * rows * groups, batches // rows, device)
+        cluster = is_small and 1 < blocks <= 2 * device.blocks_per_cluster and device.blocks_per_cluster > 1
+        blocks = min(1 << blocks.bit_length() - 1, device.blocks_per_cluster) if cluster else blocks
+        return cls(columns, rows, groups, run.width, unroll, blocks, cluster=cluster)
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[ColumnPlan]:
         yield from (replace(self, unroll=unroll) for unroll in (max(self.unroll // 2, 1), self.unroll * 2))
         yield from (replace(self, blocks=max(self.blocks * k // 4, 1)) for k in (0, 1, 2, 8, 16))
+        if self.cluster:
+            yield replace(self, cluster=False)
         if self.rows == 1:
             yield from (replace(self, repeat=repeat) for repeat in (1, 2, 4))
         for factor in (0.25, 0.5, 2, 4):
@@ -95,7 +104,7 @@ class ColumnPlan:
         else:
             columns = over_threads(graph, node, self.columns, self.repeat, "column")
             levels = [lanes] if lanes else []
-        scheduled(graph, node, Schedule.GPU_BLOCK)
+        scheduled(graph, node, Schedule.GPU_CLUSTER if self.cluster and self.blocks > 1 else Schedule.GPU_BLOCK)
         if not levels:
             for sweep in shape_of(columns).sweeps:
                 self._split_sweep(graph, sweep)
@@ -161,6 +170,12 @@ def _span(shape: Shape, sweep: Shape, run: Run) -> _Span:
             rows *= taken
             whole_rows *= taken if taken == sizes[axis] else 1
     return _Span(min(ceiling(columns, run.width), BLOCK_THREADS), rows, whole_rows)
+
+
+def _aligned_rows(most: int, whole_rows: int) -> int:
+    """A power of two times the short axes, so that each step starts on a new line and indices divide out."""
+    unit = whole_rows if most >= whole_rows else 1
+    return unit << max((most // unit).bit_length() - 1, 0)
 
 
 def _whole_chunks(shape: Shape) -> Run:

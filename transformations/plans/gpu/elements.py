@@ -29,7 +29,7 @@ class ElementPlan:
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> ElementPlan:
         run = run_of(shape, 16 if _is_light(shape) else 1)
-        read = {stream.tensor: stream.itemsize for stream in shape.streams if not stream.written}
+        read = {stream.tensor: stream.itemsize for stream in shape.heavy_streams if not stream.written}
         unroll = repeat_for(chunk_count(shape, run), run.width * max(sum(read.values()), run.itemsize), device)
         return cls(vector=run.width, unroll=unroll if _is_light(shape) else 1)
 

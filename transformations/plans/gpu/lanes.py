@@ -18,6 +18,8 @@ BYTES_IN_FLIGHT = 64
 """What each thread should have asked for before it waits. With half the threads resident, that fills the memory bus."""
 
 _CHUNKS_WORTH_PEELING = 8
+_WAVES = 6
+_BATCHES_WORTH_A_BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def _continues(shape: Shape, outer: str, axes: tuple[str, ...]) -> bool:
         return True
     main, length = shape.main_stream, math.prod(shape.sizes[axis] for axis in axes)
     assert main is not None
-    heavy = [stream for stream in shape.streams if 4 * stream.bytes >= main.bytes]
+    heavy = shape.heavy_streams
     is_flat = all(stream.strides.get(outer) == (stream.strides.get(axes[-1]) or 0) * length != 0 for stream in heavy)
     return is_flat and length * main.itemsize % VECTOR_BYTES != 0
 
@@ -133,10 +135,26 @@ def over_threads(graph: Graph, node: Map, threads: int, repeat: int, name: str) 
     return scheduled(graph, outer(graph, tile, threads, f"{name} turn", Schedule.GPU_THREAD), Schedule.UNROLLED)
 
 
+def resident_threads(device: Device) -> int:
+    """How many threads run at once, if each may need 64 registers."""
+    return device.multiprocessors * min(device.threads_per_multiprocessor, device.registers_per_multiprocessor // 64)
+
+
+def blocks_for(teams: int, threads: int, batches: int, device: Device) -> int:
+    """How many blocks share each team's `batches`. A last wave that is part empty idles the device, so the grid is
+    one full wave, or else several."""
+    units = device.multiprocessors
+    wave, teams = units * max(resident_threads(device) // units // threads, 1), max(teams, 1)
+    blocks = wave // teams
+    if blocks * teams < 0.85 * wave:
+        blocks = min(ceiling(_WAVES * wave, teams), max(batches // _BATCHES_WORTH_A_BLOCK, blocks))
+    return max(min(blocks, batches), 1)
+
+
 def repeat_for(iterations: int, bytes_each: int, device: Device) -> int:
     """How many iterations a thread takes, where one asks for too little memory and there are plenty."""
     spare = iterations // (device.multiprocessors * device.threads_per_multiprocessor)
-    return max(min(BYTES_IN_FLIGHT // max(bytes_each, 1), spare, 8), 1)
+    return max(min(BYTES_IN_FLIGHT // max(bytes_each, 1), spare, 4), 1)
 
 
 def _fresh(node: Map, names: str) -> tuple[str, ...]:
@@ -161,10 +179,11 @@ def in_batches(graph: Graph, node: Map, trips: int, unroll: int) -> None:
 
 def unroll_for(shape: Shape, run: Run) -> int:
     """How many chunks of a thread make `BYTES_IN_FLIGHT`."""
-    main = shape.main_stream
-    heavy = {s.tensor for s in shape.streams if main and not s.written and 2 * s.bytes >= main.bytes}
-    if shape.sweeps or not shape.map.body.structured:
+    heavy = {stream.tensor for stream in shape.heavy_streams if not stream.written}
+    if not shape.map.body.structured:
         return 1
+    if shape.sweeps:
+        return 4 if shape.work <= 32 * shape.trips else 1
     return min(max(BYTES_IN_FLIGHT // (run.width * run.itemsize * max(len(heavy), 1)), 1), 16)
 
 

@@ -29,16 +29,25 @@ _log = logging.getLogger(__name__)
 
 def plan_gpu(graph: Graph, device: Device, plans: Mapping[int, GpuPlan] | None = None) -> None:
     """Schedule every kernel that has no plan yet. `plans` overrides the choice for kernels, by their ordinals."""
-    for ordinal, node in enumerate(_kernels(graph, device)):
+    kernels = _kernels(graph, device)
+    for ordinal, node in enumerate(kernels):
         if plans and ordinal in plans:
             apply_plan(graph, node, plans[ordinal])
-            continue
-        plan = choose(shape_of(node), device)
-        try:
-            apply_plan(graph, node, plan)
-        except Refused as refused:
-            # The kernel keeps one thread for each iteration, which is always legal.
-            _log.info("%s does not suit %s: %s", plan, title(node), refused)
+        else:
+            _plan(graph, node, device)
+    # A plan with partial results adds kernels that reset and combine them.
+    for node in _unplanned(graph):
+        if node not in kernels:
+            _plan(graph, node, device)
+
+
+def _plan(graph: Graph, node: Map, device: Device) -> None:
+    plan = choose(shape_of(node), device)
+    try:
+        apply_plan(graph, node, plan)
+    except Refused as refused:
+        # The kernel keeps one thread for each iteration, which is always legal.
+        _log.info("%s does not suit %s: %s", plan, title(node), refused)
 
 
 def plan_space(graph: Graph, device: Device) -> dict[int, list[GpuPlan]]:

@@ -12,6 +12,7 @@ from sdflow.transformations.data import AccumulateLocally, CacheLocally
 from sdflow.transformations.maps import BoundMap, FlattenMap, InterchangeMaps, PermuteMap
 from sdflow.transformations.plans.gpu.lanes import (
     BLOCK_THREADS,
+    blocks_for,
     ceiling,
     chunk_count,
     in_batches,
@@ -20,6 +21,7 @@ from sdflow.transformations.plans.gpu.lanes import (
     over_threads,
     power_of_two,
     repeat_for,
+    resident_threads,
     run_of,
     scheduled,
     to_chunks,
@@ -32,6 +34,8 @@ _KEPT_BYTES = 128
 """How much of a row one thread can hold in registers."""
 _KEPT_ELEMENTS = 32
 _SHORT_SWEEP = 32
+_LONG_ROW = 4096
+"""From so many chunks, large blocks read faster: memory then serves fewer rows at once."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +65,17 @@ class RowPlan:
         kept = cls._keeping(shape, sweep, device)
         if kept is not None:
             return kept
-        resident = device.multiprocessors * device.threads_per_multiprocessor
-        threads = power_of_two(chunks / (2 * unroll), most=BLOCK_THREADS)
-        if sweep.sweeps and shape.trips >= resident // 4:
+        resident, outputs = resident_threads(device), shape.trips
+        threads = power_of_two(chunks / (2 * unroll), most=BLOCK_THREADS) if chunks < _LONG_ROW else 512
+        if sweep.sweeps and 2 * outputs >= resident:
             threads = 1
-        while shape.trips * threads < resident // 2 and threads < min(chunks, BLOCK_THREADS if chunks < 4096 else 512):
+        while outputs * threads < resident and threads < min(chunks, BLOCK_THREADS):
             threads *= 2
         blocks = 1
-        if shape.trips * threads < resident and chunks >= 4 * threads * unroll and _runs_once(sweep, shape):
-            blocks = max(min(chunks // (threads * unroll), resident // threads // max(shape.trips, 1)), 1)
+        if chunks >= 4 * threads * unroll and _runs_once(sweep, shape) and threads >= BLOCK_THREADS:
+            blocks = blocks_for(outputs, threads, chunks // (threads * unroll), device)
+        if blocks == 1 and chunks >= _LONG_ROW and outputs >= 4 * device.multiprocessors:
+            threads = device.threads_per_block
         rows = 1 if blocks > 1 else _rows_per_block(shape, threads, device)
         asked = ceiling(chunks, threads) * run.width * run.itemsize
         repeat = 1 if rows == 1 or sweep.sweeps else repeat_for(shape.trips * threads, asked, device)
@@ -144,9 +150,7 @@ class RowPlan:
                 partials = SplitReduction(tensor).apply(graph, node)
                 AccumulateLocally(partials.tensor, Storage.REGISTER, "sweep").apply(graph, node)
             return row
-        row = (
-            over_threads(graph, node, self.rows, self.repeat, "team") if self.rows > 1 and node.params else node
-        )
+        row = over_threads(graph, node, self.rows, self.repeat, "team") if self.rows > 1 and node.params else node
         scheduled(graph, node, Schedule.GPU_CLUSTER if self.keep and self.blocks > 1 else Schedule.GPU_BLOCK)
         return row
 

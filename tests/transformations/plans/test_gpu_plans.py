@@ -1,0 +1,131 @@
+import logging
+import random
+
+import numpy as np
+import pytest
+
+import sdflow
+from benchmarks import reductions, workloads
+from sdflow.errors import Refused
+from sdflow.ir import Device, Map, Schedule, Storage
+from sdflow.runtime import nvrtc
+from sdflow.transformations import Specialize, optimize
+from sdflow.transformations.pipeline import plan_space
+from tests.support import GPU_TARGETS, assert_like_numpy
+
+SMALL_GPU = Device(multiprocessors=2, threads_per_multiprocessor=1024)
+"""Small inputs fill it, so they get the plans that large ones get on a real device."""
+
+
+def transpose(x, y):
+    return x.transpose(2, 1, 0) + y
+
+
+def layernorm_backward(x, dy, gain):
+    d = x - x.mean(axis=1, keepdims=True)
+    scale = 1 / np.sqrt((d * d).mean(axis=1, keepdims=True) + 1e-5)
+    h, t = d * scale, dy * gain
+    dx = (t - t.mean(axis=1, keepdims=True) - h * (t * h).mean(axis=1, keepdims=True)) * scale
+    return dx, (dy * h).sum(axis=0), dy.sum(axis=0)
+
+
+f16, f32, f64 = np.float16, np.float32, np.float64
+CASES = {
+    "total": (workloads.total, f32, [(50_001,)]),
+    "short rows": (workloads.rows, f32, [(3001, 7)]),
+    "few rows": (workloads.rows, f32, [(3, 20_001)]),
+    "columns": (workloads.cols, f32, [(301, 200)]),
+    "few columns": (workloads.cols, f32, [(9001, 7)]),
+    "odd half columns": (workloads.cols, f16, [(1003, 101)]),
+    "channels": (workloads.channels, f32, [(9, 5, 14, 14)]),
+    "gapped": (workloads.gapped, f32, [(20, 5, 64, 3)]),
+    "middle axis": (workloads.max_t, f32, [(150, 40, 17)]),
+    "argmax": (workloads.arg_rows, f16, [(9, 5027)]),
+    "distance": (workloads.distance, f32, [(30_001,)] * 2),
+    "softmax": (workloads.softmax, f32, [(37, 1000)]),
+    "softmax over a cluster": (workloads.softmax, f16, [(3, 50_257)]),
+    "online softmax": (workloads.softmax, f32, [(1, 300_000)]),
+    "layernorm": (workloads.layernorm, f16, [(37, 768), (768,), (768,)]),
+    "layernorm backward": (layernorm_backward, f32, [(37, 500), (37, 500), (500,)]),
+    "batchnorm": (workloads.batchnorm, f32, [(9, 5, 14, 14)]),
+    "standardize": (workloads.standardize, f32, [(2001, 20)]),
+    "nearest": (workloads.nearest, f32, [(1500, 8), (20, 8)]),
+    "atax": (workloads.atax, f64, [(101, 600), (600,)]),
+    "transpose": (transpose, f32, [(70, 3, 90), (90, 3, 70)]),
+}
+
+
+def inputs(dtype, shapes):
+    return lambda rng: [rng.random(shape).astype(dtype) for shape in shapes]
+
+
+def traced(function, dtype, shapes, exact=True):
+    graph = sdflow.program(function).to_graph(*(np.empty(shape, dtype) for shape in shapes))
+    if exact:
+        Specialize().apply(graph)
+    return graph
+
+
+@pytest.fixture
+def no_fallback(caplog):
+    caplog.set_level(logging.INFO, "sdflow.transformations.plans.gpu")
+    yield
+    assert not [record.getMessage() for record in caplog.get_records("call")]
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("name", CASES)
+def test_the_chosen_plan_applies_and_is_right(name, target):
+    function, dtype, shapes = CASES[name]
+    graph = optimize(traced(*CASES[name]), target, SMALL_GPU)
+    assert_like_numpy(sdflow.compile(graph, target), function, inputs(dtype, shapes))
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("name", ["few rows", "columns", "gapped", "softmax", "standardize", "atax", "transpose"])
+def test_a_plan_for_symbolic_sizes_runs_at_others(name, target):
+    function, dtype, shapes = CASES[name]
+    compiled = sdflow.compile(optimize(traced(*CASES[name], exact=False), target, SMALL_GPU), target)
+    for resize in (lambda n: n // 3 + 2, lambda n: n + 5):
+        assert_like_numpy(compiled, function, inputs(dtype, [tuple(map(resize, shape)) for shape in shapes]))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("name", ["few rows", "middle axis", "softmax", "atax"])
+def test_the_tuners_candidates_are_right_or_refused(name, target):
+    function, dtype, shapes = CASES[name]
+    space = plan_space(traced(*CASES[name]), target, SMALL_GPU)
+    candidates = [{ordinal: plan} for ordinal, plans in space.items() for plan in plans[1:]]
+    accepted = 0
+    for plans in random.Random(0).sample(candidates, 3):
+        try:
+            graph = optimize(traced(*CASES[name]), target, SMALL_GPU, plans)
+        except Refused:
+            continue
+        assert_like_numpy(sdflow.compile(graph, target), function, inputs(dtype, shapes))
+        accepted += 1
+    assert accepted
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("seed", range(12))
+def test_random_reductions(seed, target):
+    case = reductions.random_case(random.Random(seed), smallest=1 << 16, largest=1 << 18)
+    graph = optimize(traced(case.function, case.dtype, [case.shape]), target, SMALL_GPU)
+    # Whole numbers keep sums of halves finite and exact enough, and give argmax ties.
+    data = lambda rng: [rng.integers(-3, 4, case.shape).astype(case.dtype)]  # noqa: E731
+    assert_like_numpy(sdflow.compile(graph, target), case.function, data)
+
+
+def test_a_row_stays_in_registers_and_clusters_only_where_they_exist():
+    for capability in [(7, 5), (8, 0), (8, 9), (9, 0)]:
+        device = Device(compute_capability=capability, shared_bytes_per_block=48 << 10)
+        graph = optimize(traced(workloads.softmax, f16, [(4096, 50_257)]), "cuda", device)
+        has_cluster = any(node.schedule == Schedule.GPU_CLUSTER for node in graph.all(Map))
+        keeps_row = any(t.storage == Storage.REGISTER and t.owners for n in graph.all(Map) for t in n.tensors.values())
+        assert has_cluster == keeps_row == (capability == (9, 0))
+        source = sdflow.codegen.emit(graph).device_source
+        assert nvrtc.compile_cuda(source, 10 * capability[0] + capability[1]).ptx
