@@ -27,12 +27,13 @@ from sdflow.codegen.spelling import (
 )
 from sdflow.codegen.writer import Writer
 from sdflow.ir import Cast, Const, Field, Index, Load, Nest, Op, Pack, Scalar
-from sdflow.ir.dtypes import BOOL, INT64
+from sdflow.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from sdflow.symbolic import Condition, Expr, Func, at_least, unequal
 from sdflow.symbolic.expr import Atom
 from sdflow.symbolic.facts import Facts
 
 _LONGEST_EXPRESSION = 90
+_LARGEST_SMALL_POWER = 4
 _LOGIC = {"logical_and": "&&", "logical_or": "||", "bitwise_and": "&&", "bitwise_or": "||"}
 
 
@@ -164,6 +165,8 @@ class Printer:
 def _operation(node: Op, operands: Sequence[Code]) -> Code:
     """An operator where C++ means what NumPy means, and otherwise the function of scalar.h."""
     name, dtype = node.name, operands[-1].dtype
+    if short := small_power(node, operands[0]):
+        return short
     if name == "where":
         condition, chosen, other = (operand.binding(Tightness.SUM) for operand in operands)
         return Code(f"{condition} ? {chosen} : {other}", dtype, Tightness.LOOSE)
@@ -177,6 +180,16 @@ def _operation(node: Op, operands: Sequence[Code]) -> Code:
     if (real and name == "negative") or (dtype == BOOL and name in ("logical_not", "invert")):
         return prefix("-" if real else "!", operands[0])
     return call(f"sd::{name}", node.dtype, *operands)
+
+
+def small_power(node: Op, base: Code) -> Code | None:
+    """A small whole or half power by products and a root, which is as accurate as `pow` and many times faster."""
+    exponent = node.args[-1]
+    if node.name != "power" or node.dtype not in (FLOAT32, FLOAT64) or not isinstance(exponent, Const):
+        return None
+    if not (abs(exponent.value) <= _LARGEST_SMALL_POWER and float(2 * exponent.value).is_integer()):
+        return None
+    return call(f"sd::small_power<{int(2 * exponent.value)}, {ctype(node.dtype)}>", node.dtype, base)
 
 
 def distinct_nodes(tree: Scalar) -> list[tuple[Scalar, tuple[int, ...]]]:

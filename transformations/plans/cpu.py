@@ -138,16 +138,16 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
         lanes,
         registers,
         columns,
-        sweeps=_between_sweeps(shape, device, lanes),
+        sweeps=_between_sweeps(shape, device, lanes, columns),
     )
 
 
-def _between_sweeps(shape: Shape, device: Device, lanes: str | None) -> Sweeps:
+def _between_sweeps(shape: Shape, device: Device, lanes: str | None, columns: int) -> Sweeps:
     """Keep values while a row fits in the cache, and merge sweeps once it has left. Doubles gain nothing by merging."""
     main, facts = shape.main_stream, facts_inside(shape.map)
     if len(shape.sweeps) < 2 or main is None:
         return "recompute"
-    row_bytes = main.bytes // max(shape.trips, 1) * (shape.sizes[lanes] if lanes else 1)
+    row_bytes = main.bytes // max(shape.trips, 1) * (min(shape.sizes[lanes], columns) if lanes else 1)
     if lanes is None and row_bytes <= device.cpu_l2_bytes // 8 and shape.trips >= _ROWS_PER_KEPT * device.cpu_threads:
         return "keep"
     if row_bytes <= 4 * device.cpu_l2_bytes or main.itemsize > 4:
@@ -221,11 +221,13 @@ def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
                 inner if sweep.sweeps else replace(inner, registers=min(inner.registers, plan.registers)),
             )
         return
-    run = run_along(shape, plan.lanes)
+    run, lanes = run_along(shape, plan.lanes), lane_count(node, graph.device)
+    flat = not shape.sweeps and reads_flat(shape, shape, plan.lanes, lanes)
     layout.order([*(name for name in order if name not in run), *run])
     layout.merge(run)
-    lanes = lane_count(node, graph.device)
-    if partner := _transposed_partner(shape, run, graph.device):
+    if flat:
+        layout.vectorize_flat(lanes, threads)
+    elif partner := _transposed_partner(shape, run, graph.device):
         layout.vectorize_in_tiles(partner, lanes, threads)
     elif row := _reduced_row(shape, run):
         layout.vectorize_in_rows(row, lanes, plan.registers, plan.rows, threads)
@@ -265,7 +267,7 @@ def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
     """Take a tile of the lanes' axis through one statement after another, with that axis innermost in each."""
     node, lanes, run = shape.map, lane_count(shape.map, graph.device), run_along(shape, name)
     sweeps = {sweep.map: sweep for sweep in shape.sweeps}
-    flat = {sweep.map: len(run) == 1 and reads_flat(shape, sweep, name, lanes) for sweep in shape.sweeps}
+    flat = {sweep.map: reads_flat(shape, sweep, name, lanes) for sweep in shape.sweeps}
     layout = Layout(graph, node, shape.sizes)
     layout.order([*(axis for axis in shape.memory_order() if axis not in run), *run])
     layout.merge(run)
@@ -283,7 +285,7 @@ def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
         )
         rows.order([*order, column])
         if flat[sweep]:
-            rows.vectorize_flat(lanes * plan.registers, plan.threads == "inner")
+            rows.vectorize_flat(lanes, plan.threads == "inner")
         elif reduces and order:
             rows.vectorize_in_rows(order[-1], lanes, plan.registers, plan.rows, plan.threads == "inner")
         else:

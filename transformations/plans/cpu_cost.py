@@ -107,14 +107,22 @@ def run_along(shape: Shape, name: str) -> tuple[str, ...]:
     return run
 
 
-def reads_flat(shape: Shape, sweep: Shape, name: str, lanes: int) -> bool:
-    """Whether a sweep that only reduces can read its short rows, along the map's parameter `name`, as one long row."""
+def reads_flat(shape: Shape, part: Shape, name: str, lanes: int) -> bool:
+    """Whether a part of the map, which may be all of it, can take its short rows along `name` as one long row.
+
+    What is the same for all rows, or all along a row, is then spread over the lanes in a fixed pattern.
+    """
     extent = next(axis.length for axis in shape.map.params if axis.name == name).constant
-    if extent is None or extent > lanes or not sweep.axes or sweep.map.uses.writes or index_values(sweep.map):
+    rows = [axis for axis in part.memory_order() if axis != name]
+    if not extent or extent >= lanes or not rows or part.map.bindings or part.map.body.uses.assigned:
         return False
-    row = sweep.memory_order()[-1]
-    moving = [stream.offset for stream in sweep.streams if stream.depends_on([row])]
-    return not sweep.map.bindings and continues(shape, row, name, moving)
+    if len(run_along(shape, name)) > 1 or (part is shape and not lanes_keep_step(shape.map, rows[-1])):
+        return False
+    row = rows[-1]
+    moving = [s for s in part.streams if s.depends_on([row]) and (s.written or s.depends_on([name]))]
+    stored = [s for s in part.streams if s.written and not s.updated]
+    contiguous = all(stream.strides.get(name) == 1 for stream in moving) and all(s in moving for s in stored)
+    return bool(moving) and contiguous and continues(shape, row, name, [stream.offset for stream in moving])
 
 
 @dataclass(frozen=True)
@@ -145,7 +153,7 @@ class Costs:
         """With the lanes on one of the map's parameters."""
         shape, lanes = self.shape, lane_count(self.shape.map, self.device)
         length = math.prod(shape.sizes[axis] for axis in run_along(shape, name))
-        flat = bool(shape.sweeps) and all(reads_flat(shape, sweep, name, lanes) for sweep in shape.sweeps)
+        flat = all(reads_flat(shape, part, name, lanes) for part in shape.sweeps or [shape])
         vectors = shape.trips / length * (length / lanes if flat else math.ceil(length / lanes))
         folds = sum(not _varies(step, name, shape.map) for step in assignments(shape.map) if step.target.wcr)
         return _LOOP_ENTRY + _FOLD * folds + vectors * self._per_vector(shape, name, lanes, 1)

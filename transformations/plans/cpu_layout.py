@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from sdflow.ir import Device, Graph, Map, Schedule
 from sdflow.transformations.maps import FlattenMap, PermuteMap, SeparateMap, SetSchedule, SplitMap
 
-_MOST_REGISTERS = 8
+_MOST_REGISTERS, _FLAT_REGISTERS = 8, 4
 _TRIPS_IN_A_SHARE, _SHARES_PER_THREAD = 64, 8
-_ROWS_OF_ONE_CHUNK = 64
 _TILE_ROWS, _TILE_VECTORS = 64, 4
 
 
@@ -70,11 +69,13 @@ class Layout:
         self._split_off_lanes(self._chunk(lanes, registers, whole_up_to=1 if heavy else registers), align)
         self.share(threads, heavy=heavy or self.sizes[self.names[-1]] == 1 < len(self.names))
 
-    def vectorize_flat(self, most_lanes: int, threads: bool) -> None:
+    def vectorize_flat(self, lanes: int, threads: bool) -> None:
         """The same over the last two parameters as one. A chunk holds whole rows, so a lane stays in its column."""
         row = self.sizes[self.names[-1]]
         self.merge(self.names[-2:])
-        self._split_off_lanes(max(most_lanes // row, 1) * row)
+        period = math.lcm(row, lanes)
+        unit = period if period <= _FLAT_REGISTERS * lanes else row
+        self._split_off_lanes(_FLAT_REGISTERS * lanes // unit * unit)
         self.share(threads, heavy=False)
 
     def vectorize_in_rows(self, row: str, lanes: int, registers: int, rows: int, threads: bool) -> None:
@@ -85,7 +86,8 @@ class Layout:
         chunk = self.names[-1]
         self.order([*(name for name in self.names if name not in (row, chunk)), row, chunk])
         if self.sizes[chunk] == 1:
-            rows = max(rows, self.sizes[row] if not threads else _ROWS_OF_ONE_CHUNK)
+            shares = self.graph.device.cpu_threads * _SHARES_PER_THREAD if threads else 1
+            rows = max(rows, math.ceil(self.sizes[row] / shares))
         self._schedule(self._split(row, max(min(rows, self.sizes[row]), 1)).node, Schedule.SEQUENTIAL)
         self.share(threads, heavy=False)
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from sdflow.analysis.widths import short_index
 from sdflow.codegen.cpp.lanes import Lanes
 from sdflow.codegen.indices import resolved
-from sdflow.codegen.printing import Printer
+from sdflow.codegen.printing import Printer, small_power
 from sdflow.codegen.spelling import ARITHMETIC, COMPARISONS, Code, Tightness, call, ctype, infix, packed, prefix
 from sdflow.ir import Cast, Const, DType, Field, Index, Load, Map, Op, Pack, Scalar, Schedule
 from sdflow.ir.dtypes import BOOL, FLOAT32, INT32, INT64, fields_of, is_half, real_part
-from sdflow.symbolic import Expr
+from sdflow.symbolic import ZERO, Expr
 
 _LONGEST_PERMUTED_STRIDE = 16
 _ORDERED = "minimum maximum fmin fmax absolute sign negative"
@@ -143,7 +143,7 @@ class VectorPrinter(Printer):
             index = short_index(node, self.facts)
             return self._cast(operands[0] if index is None else self._count_up(index, INT32), node.dtype)
         assert isinstance(node, Op)
-        return self._operation(node.name, node.dtype, operands)
+        return small_power(node, operands[0]) or self._operation(node.name, node.dtype, operands)
 
     # ---- Values ----
 
@@ -172,10 +172,19 @@ class VectorPrinter(Printer):
     def _count_up(self, index: Expr, dtype: DType) -> Code:
         slope = self.lanes.slope(index, self.scope)
         if slope is None:
-            return self._collect(dtype, lambda lane: call(ctype(dtype), dtype, lane.index(index)), self.active)
+            shared, pattern = self._pattern(index) or (ZERO, index)
+            steps = self._collect(dtype, lambda lane: call(ctype(dtype), dtype, lane.index(pattern)), self.active)
+            return steps if shared == 0 else infix(steps, "+", self.index(shared), dtype)
         steps = Code(f"sd::iota<{ctype(dtype)}, {self.lanes.width}>()", dtype, is_vector=True)
         steps = steps if slope == 1 else infix(steps, "*", self.index(slope), dtype)
         return infix(steps, "+", self.index(index), dtype)
+
+    def _pattern(self, value: Expr) -> tuple[Expr, Expr] | None:
+        """An expression as a part that all lanes share, and a part that depends on nothing but the lane."""
+        value, name = resolved(value, self.lanes.derivations(self.scope)), self.lanes.axis.name
+        pattern = Expr({atoms: factor for atoms, factor in value.terms if name in Expr({atoms: 1}).symbols})
+        is_fixed = pattern.symbols == {name} and self.lanes.groups and not value.symbols & self.lanes.bound
+        return (value - pattern, pattern) if is_fixed else None
 
     def _cast(self, value: Code, dtype: DType) -> Code:
         if value.dtype.kind == "c":
@@ -287,6 +296,14 @@ class VectorPrinter(Printer):
             return Code(f"sd::{function}<{width}>(&{address.code(self)}{count})", dtype, is_vector=True)
         if step and abs(step) <= min(_LONGEST_PERMUTED_STRIDE, width) and dtype != BOOL and not self.active:
             return Code(f"sd::load_strided<{width}, {step}>(&{address.code(self)})", dtype, is_vector=True)
+        parts_of_offset = self._pattern(address.offset) if stride is None and not address.member else None
+        if parts_of_offset and dtype != BOOL and self._lane_count().isdigit():
+            lane, start = (
+                self._lane_printer(),
+                f"{address.base} + {self.index(parts_of_offset[0]).binding(Tightness.ATOM)}",
+            )
+            offsets = f"[=](int64_t {lane.lane}) SD_LAMBDA {{ return {lane.index(parts_of_offset[1])}; }}"
+            return Code(f"sd::load_pattern<{width}, {self._lane_count()}>({start}, {offsets})", dtype, is_vector=True)
         return self._collect(dtype, address.code, self.active)
 
     def store(self, address: Address, value: Code, *, streamed: bool = False) -> None:

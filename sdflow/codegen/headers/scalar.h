@@ -346,6 +346,18 @@ template <class Exponent> SD_INLINE int clamped_exponent(Exponent e) { return in
 template <class Exponent> SD_INLINE float ldexp(float a, Exponent e) { return SD_LIBM(ldexpf)(a, clamped_exponent(e)); }
 template <class Exponent> SD_INLINE double ldexp(double a, Exponent e) { return SD_LIBM(ldexp)(a, clamped_exponent(e)); }
 
+// x to the power Halves / 2, for a scalar or a vector of T.
+template <int Halves, class T, class Value> SD_INLINE Value small_power(Value x) {
+    constexpr int size = Halves < 0 ? -Halves : Halves;
+    Value result(T(1));
+    if constexpr (size % 2) {
+        x = where(x == -infinity<T>(), Value(infinity<T>()), x + T(0));  // As pow has it for -inf and -0.
+        result = sqrt(x);
+    }
+    for (int power = 0; power < size / 2; ++power) result = result * x;
+    return Halves < 0 ? T(1) / result : result;
+}
+
 SD_FLOAT T remainder(T a, T b) {
     T rest = fmod(a, b);
     if (rest == 0) return copysign(T(0), b);

@@ -322,6 +322,16 @@ template <int N, int Members, class T> SD_INLINE vec<T, N> load_member(const T* 
     return a;
 }
 
+// The elements at offsets that the compiler can work out, for the first Count lanes. Near ones take a single load.
+template <int N, int Count, class T, class Offsets> SD_INLINE vec<T, N> load_pattern(const T* from, Offsets offset_of) {
+    int64_t lowest = offset_of(0), highest = lowest;
+    SD_UNROLL for (int lane = 1; lane < Count; ++lane) lowest = min(lowest, offset_of(lane)), highest = max(highest, offset_of(lane));
+    auto offset = [=](int lane) SD_LAMBDA { return offset_of(min(lane, Count - 1)); };
+    if (highest - lowest >= N) return collect<N>([=](int lane) SD_LAMBDA { return from[offset(lane)]; }, N);
+    vec<T, N> near = load<N>(from + lowest, highest - lowest + 1);
+    return permute(near, near, collect<N>([=](int lane) SD_LAMBDA { return int_of<sizeof(T)>(offset(lane) - lowest); }));
+}
+
 // Asks for the line of an element some way ahead, which need not exist.
 template <class T> SD_INLINE void prefetch(const T* here, int64_t ahead) {
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uint64_t>(here) + ahead * sizeof(T)), 0, 2);
