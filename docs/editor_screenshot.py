@@ -22,7 +22,8 @@ def stage(editor: Driver) -> None:
     editor.tab(window.tensors)
     sweep = next(node for node in editor.graph.all(ir.Map) if node.schedule == "gpu_thread" and node.uses.updates)
     editor.document.select([sweep.id], reveal=True)
-    editor.transform("SetSchedule", schedule="gpu_block")
+    editor.transform("SetSchedule", schedule="gpu_cluster")
+    editor.canvas.centre_on(editor.canvas.bounds_of([sweep.id]).center(), 0.9)
     pause(300)
 
 

@@ -38,6 +38,8 @@ class Filing(QObject):
         self.autosave, self.watch = Autosave(document), FileWatch(self)
         self._reopen: Callable[[], object] = self.new
         self.watch.changed.connect(self._notice_change)
+        document.opened.connect(notice.hide)
+        document.saved.connect(notice.hide)
 
     @property
     def recent(self) -> list[str]:
@@ -166,14 +168,14 @@ class Filing(QObject):
         )
         return self.save() if answer == _Answer.Save else answer == _Answer.Discard
 
-    def offer_recovery(self) -> None:
+    def offer_recovery(self, notice: Notice) -> None:
         def discard(orphan: Orphan) -> None:
             orphan.discard()
-            self.offer_recovery()
+            self.offer_recovery(notice)
 
         for orphan in orphans()[:1]:
             answers = {"Recover": partial(self._recover, orphan), "Discard": partial(discard, orphan)}
-            self._notice.say(f"The editor ended with unsaved changes to {orphan.title}.", answers)
+            notice.say(f"The editor ended with unsaved changes to {orphan.title}.", answers)
 
     def _recover(self, orphan: Orphan) -> None:
         def show(graph: Graph) -> None:

@@ -48,7 +48,7 @@ class Window(QMainWindow):
         apply_look(self._chosen_theme())
         self.workers, self.has_graph = workers, False
         document = self.document = Document(workers)
-        self.notice, self.complaint = Notice(), Notice()
+        self.recovery, self.notice, self.complaint = Notice(), Notice(), Notice()
         self.filing = Filing(self, document, self.notice, self.settings)
         self.canvas, self.comparison = Canvas(document), ComparisonView()
         self.stamps, self.outline = Palette(self.canvas), Outline(document)
@@ -63,7 +63,7 @@ class Window(QMainWindow):
         self.commands = Commands(self)
         self._connect()
         self._restore()
-        self.filing.offer_recovery()
+        self.filing.offer_recovery(self.recovery)
 
     def _chosen_theme(self) -> str:
         system = "dark" if QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark else "light"
@@ -76,12 +76,13 @@ class Window(QMainWindow):
         self.bottom = tabs(Problems=self.problems, Tensors=self.tensors, Symbols=self.symbols, Run=self.runner)
         self.code_column = split("column", (self.source, 200), (self.code, 480), elastic=1)
         self._editing = split("row", (self.canvas, 620), (self.code_column, 420))
+        self._editing.setStretchFactor(1, 1)
         self._stage = _stack(self._editing, self.comparison)
         middle = split("column", (self._stage, 690), (self.bottom, 205))
         side = split("column", (self.left, 540), (self.history, 355))
         self._bench = split("row", (side, 235), (middle, 1040), (self.right, 325), elastic=1)
         self._pages = _stack(self.start, self._bench)
-        self.setCentralWidget(column(self.notice, self.complaint, self._pages, gap=0))
+        self.setCentralWidget(column(self.recovery, self.notice, self.complaint, self._pages, gap=0))
         self.toolbar = QToolBar("Tools", movable=False)
         self.addToolBar(self.toolbar)
         self.toolbar.hide()

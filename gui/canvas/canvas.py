@@ -78,6 +78,8 @@ class Canvas(ChartView):
             self.set_view(self.zoom, self.origin + anchor * self.zoom)
         if (fitted and not self.seen().contains(self.whole())) or anchor is None:
             self.frame()
+        elif fitted:
+            self.centre_on(self.whole().center())
         self._hovered = None
         self._mark_selection()
         self.reveal(self.visible(self._to_reveal))
@@ -151,6 +153,7 @@ class Canvas(ChartView):
         self.document.attempt(f"Add {name}", lambda: drawing.add(stamp, place))
         self._to_reveal = self.document.selection
         self.arm("")
+        self.setFocus()
 
     def _mark_selection(self) -> None:
         selected = self.document.selected

@@ -60,7 +60,7 @@ def describe(element: ir.Element) -> list[str]:
     """The lines of a tooltip."""
     lines = [ir.title(element) or type(element).__name__, element.label]
     if tensor := tensor_at(element, tensor_named_by(element)):
-        lines.append(str(tensor))
+        lines = [str(tensor), element.label] if isinstance(element, ir.Access) else [*lines, str(tensor)]
     if isinstance(element, ir.Scope):
         lines += [f"owns {tensor}" for tensor in list(element.tensors.values())[:8]]
     if location := element.nearest_location:

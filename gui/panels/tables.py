@@ -27,7 +27,7 @@ Index: TypeAlias = QModelIndex | QPersistentModelIndex
 Entry: TypeAlias = tuple[ir.Nest, str]
 
 _ROOT = QModelIndex()
-_WIDTHS = {"name": 120, "shape": 130, "scope": 170, "role": 100, "storage": 100, "nonnegative": 100}
+_WIDTHS = {"name": 120, "dtype": 130, "shape": 130, "scope": 170, "role": 100, "storage": 100, "nonnegative": 100}
 
 
 def _choices(slot: Slot) -> list[str]:

@@ -100,7 +100,7 @@ class SourceText(QPlainTextEdit):
             selections.append(selection)
         self.setExtraSelections(selections)
         seen = [block.blockNumber() + 1 for block in self.blocks_in_view()]
-        if scroll and self.marked and self.marked[0] not in seen[:-2]:
+        if scroll and self.marked and not {self.marked[0], min(self.marked[-1], self.marked[0] + 12)} <= set(seen[:-1]):
             self.verticalScrollBar().setValue(self.marked[0] - 4)
 
     def blocks_in_view(self) -> list[QTextBlock]:

@@ -235,8 +235,8 @@ def test_recover_after_a_kill(editor, tmp_path):
             assert not orphans(), "the work of an editor that is still running is not offered"
         finally:
             other.kill()
-    editor.window.filing.offer_recovery()
-    editor.answer(editor.window.notice, "Recover")
+    editor.window.filing.offer_recovery(editor.window.recovery)
+    editor.answer(editor.window.recovery, "Recover")
     assert (editor.graph.name, editor.document.path, editor.document.modified) == ("unsaved_work", path, True)
     editor.press("Ctrl+S")
     assert sdflow.load(path).name == "unsaved_work"
