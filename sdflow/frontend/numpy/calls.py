@@ -125,8 +125,10 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
     function = plain_function(function)
     if not callable(function):
         raise Failure(TypeError, f"{kind_name(function)} is not callable")
-    if isinstance(function, FunctionType) and (function.__module__ or "").partition(".")[0] not in _LIBRARIES:
-        return inline(t, function, arguments, keywords)
+    if isinstance(function, FunctionType):
+        is_ours = (function.__module__ or "").startswith(f"{__package__}.functions.")
+        if is_ours or (function.__module__ or "").partition(".")[0] not in _LIBRARIES:
+            return inline(t, function, arguments, keywords, is_ours=is_ours)
     if isinstance(getattr(function, "__self__", None), str) and is_static((arguments, keywords)):
         return on_host(function, *arguments, **keywords)
     method = inspect.getattr_static(type(function), "__call__", None)

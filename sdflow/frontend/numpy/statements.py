@@ -184,12 +184,15 @@ def _assert(node: ast.Assert, frame: Frame) -> bool:
 def _raise(node: ast.Raise, frame: Frame) -> bool:
     call = node.exc if isinstance(node.exc, ast.Call) else None
     error = evaluate(call.func if call else node.exc, frame) if node.exc else None
+    message = _text(call.args[0]) if call and call.args else ""
+    if error is NotImplementedError and frame.file is None:
+        raise Unsupported(message, frame.t.location, "Compute this outside the function.")
     is_error = isinstance(error, type) and issubclass(error, Exception)
     if not is_error or (frame.t.draft.conditional and error not in RUN_TIME_ERRORS):
         names = ", ".join(error.__name__ for error in RUN_TIME_ERRORS)
         raise Unsupported("Compiled code cannot raise this.", frame.t.location, f"Raise one of {names}.")
     assert error is not None
-    raise Failure(error, _text(call.args[0]) if call and call.args else "")
+    raise Failure(error, message)
 
 
 def _text(node: ast.expr) -> str:

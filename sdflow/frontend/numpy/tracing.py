@@ -14,7 +14,6 @@ import numpy as np
 from sdflow.errors import Location, Unsupported
 from sdflow.frontend.numpy.arguments import Spec
 from sdflow.frontend.numpy.calls import frame_for, plain_function, run
-from sdflow.frontend.numpy.collisions import resolve_collisions
 from sdflow.frontend.numpy.drafts import Lowering
 from sdflow.frontend.numpy.frames import Unreachable, as_error
 from sdflow.frontend.numpy.interface import Inputs, Path, annotated_specs, annotations_of, results_of
@@ -22,6 +21,7 @@ from sdflow.frontend.numpy.outside import Watch
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Failure, kind_name
 from sdflow.ir import Builder, Graph, Results, Rewriter, StateGraph, Symbol
+from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import flatten_results
 from sdflow.ir.names import Namer
 
@@ -53,6 +53,7 @@ class Traced:
         return tuple((watch.read, watch.value) for watch in self.watches) if plain else None
 
 
+@collector_paused()
 def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = None) -> Traced:
     """Trace a function for a spec of every parameter, or without any for its annotations."""
     function = plain_function(function)
@@ -73,7 +74,10 @@ def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = N
     names = (*inputs.names, *t.outside.captured)
     t.aliases.check({name for name in names if name in t.tensors})
     graph = _graph(t, Namer().fresh(function.__name__.strip("<>")), names, results, location)
-    resolve_collisions(graph, t.parallel_loops)
+    if t.parallel_loops:
+        from sdflow.frontend.numpy.collisions import resolve_collisions  # analysis is slow to import
+
+        resolve_collisions(graph, t.parallel_loops)
     return Traced(graph, inputs.paths, t.outside.captured, tuple(t.outside.watches.values()))
 
 

@@ -32,6 +32,7 @@ class Nonzero(LibraryNode):
             for extent in x.shape:
                 position.append(loops.enter_context(build.loop(k=extent)))
                 flat = flat * extent + position[-1]
-            with build.if_(x[tuple(position)]):
+            # Every position is written and a false one overwritten, since a branch on the mask would be mispredicted.
+            with build.if_(found < out.shape[0]):
                 build.assign(out[build.bind("at", found, limit=out.shape[0])], flat)
-                build.assign(found, found + 1)
+                build.assign(found, found + x[tuple(position)].astype(INT64))

@@ -1,5 +1,21 @@
 """NumPy and Python's built-in functions, by subject. Importing a module enters its functions in the table."""
 
-from sdflow.frontend.numpy.functions import creation, products, python, reductions, shaping, ufuncs
+from sdflow.frontend.numpy.functions import (
+    arranging,
+    creation,
+    folding,
+    linear,
+    numerical,
+    products,
+    python,
+    reductions,
+    searching,
+    shaping,
+    statistics,
+    ufuncs,
+)
 
-__all__ = ["creation", "products", "python", "reductions", "shaping", "ufuncs"]
+__all__ = [
+    "arranging", "creation", "folding", "linear", "numerical", "products", "python", "reductions", "searching",
+    "shaping", "statistics", "ufuncs",
+]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import cmath
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -16,6 +16,7 @@ from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.containers import created
 from sdflow.frontend.numpy.conversion import common_dtype, converted, data_of
 from sdflow.frontend.numpy.elementwise import apply_ufunc, combine, operation
+from sdflow.frontend.numpy.functions import reductions
 from sdflow.frontend.numpy.guards import Interval
 from sdflow.frontend.numpy.integers import constant_of, fixed, index_of, members_of, stream_of
 from sdflow.frontend.numpy.language import parallel_range
@@ -36,7 +37,7 @@ from sdflow.frontend.numpy.values import (
     typed_integer,
 )
 from sdflow.frontend.numpy.views import selected
-from sdflow.ir import DType, op, scalar, where
+from sdflow.ir import Const, DType, op, scalar, where
 from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, kind_of
 from sdflow.symbolic import ZERO, Expr, Range, at_least, equal, maximum, minimum, unequal
 
@@ -60,7 +61,7 @@ def range_(t: Tracer, *bounds: Value) -> Stream:
 def parallel(t: Tracer, _: object, key: Value) -> ParallelRanges:
     def values(part: Value) -> Range:
         if isinstance(part, slice) and part.stop is not None:
-            stream = range_(t, part.start or 0, part.stop, 1 if part.step is None else part.step)
+            stream = range_(t, 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step)
             if stream.item is integer:
                 return stream.range
         raise Unsupported("sdflow.map takes slices with an end and a known direction.", t.location, "Write map[0:n].")
@@ -197,7 +198,7 @@ def _extreme(ufunc: np.ufunc, beats: str) -> Callable[..., Value]:
 
     def extreme(t: Tracer, first: Value, *others: Value) -> Value:
         if not others and isinstance(first, Array) and first.ndim == 1:
-            return folded_from_left(t, ufunc, first)
+            return python_extreme(t, ufunc, first, [0])
         values = [first, *others] if others else members_of(t, first)
         if not values:
             raise Failure(ValueError, "iterable argument is empty")
@@ -221,12 +222,17 @@ def _extreme_index(t: Tracer, ufunc: np.ufunc, first: Expr, second: Expr) -> Exp
     return (minimum if ufunc is np.minimum else maximum)(first, second)
 
 
-def folded_from_left(t: Tracer, ufunc: np.ufunc, x: Array) -> Value:
-    """Python's `min` or `max` along the last axis: only a NaN in first place survives."""
+def python_extreme(t: Tracer, ufunc: np.ufunc, x: Array, axes: Sequence[int], initial: Value = None) -> Value:
+    """Python's `min` or `max` folded along axes. It passes over every NaN but one in first place."""
     if kind_of(x.dtype) != "f":
-        return call(t, np.min if ufunc is np.minimum else np.max, [x, -1])
-    best = call(t, np.nanmin if ufunc is np.minimum else np.nanmax, [t.settle(x), -1])
-    return combine(t, lambda a, b: where(op("isnan", a), a, b), [selected(x, x.ndim - 1, ZERO), best])
+        return reductions.reduce(t, ufunc, x, tuple(axes), initial=initial)
+    best = reductions.reduce(t, np.fmin if ufunc is np.minimum else np.fmax, t.settle(x), tuple(axes), initial=initial)
+    for axis in reversed(axes):
+        x = selected(x, axis, ZERO)
+    first = x if initial is None else as_number(initial)
+    if isinstance(first.tree, Const) and not math.isnan(first.tree.value):
+        return best
+    return combine(t, lambda a, b: where(op("isnan", a), a, b), [first, best], [best.dtype] * 2)
 
 
 implements(min, folds=True)(_extreme(np.minimum, "less"))
@@ -254,45 +260,12 @@ implements(any)(_quantifier(np.any, ast.BitOr, False))
 implements(all)(_quantifier(np.all, ast.BitAnd, True))
 implements(math.prod)(lambda t, iterable: reduce(lambda a, b: operate(t, ast.Mult, a, b), members_of(t, iterable), 1))
 
-_MATH_NAMES = {
-    **{
-        name: name
-        for name in [
-            "sqrt",
-            "cbrt",
-            "exp",
-            "exp2",
-            "expm1",
-            "log2",
-            "log10",
-            "log1p",
-            "sin",
-            "cos",
-            "tan",
-            "sinh",
-            "cosh",
-            "tanh",
-        ]
-    },
-    **{
-        name: name
-        for name in [
-            "hypot",
-            "copysign",
-            "fmod",
-            "nextafter",
-            "fabs",
-            "radians",
-            "degrees",
-            "isnan",
-            "isinf",
-            "isfinite",
-        ]
-    },
-    **{name: name for name in ["erf", "erfc", "gamma", "lgamma"]},
-    **{f"a{name}": f"arc{name}" for name in ["sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"]},
-    "pow": "power",
-}
+_SAME_NAMES = (
+    "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh erf erfc gamma lgamma"
+    " hypot copysign fmod nextafter fabs radians degrees isnan isinf isfinite"
+)
+_INVERTED = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+_MATH_NAMES = {name: name for name in _SAME_NAMES.split()} | {f"a{n}": f"arc{n}" for n in _INVERTED} | {"pow": "power"}
 
 
 def _math(name: str, dtype: DType) -> Callable[..., Number]:

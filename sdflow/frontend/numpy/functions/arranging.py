@@ -1,0 +1,158 @@
+"""Functions that pick, place and pad elements, written with indexing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sdflow.frontend.numpy.language import parallel_range
+from sdflow.frontend.numpy.table import composite
+
+
+def on_axis(a: Any, axis: int, key: Any) -> Any:
+    """`a[:, ..., key]`, with `key` at `axis`."""
+    return a[(slice(None),) * (axis % a.ndim) + (key,)]
+
+
+@composite(np.take, method="take")
+def take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    return np.ravel(a)[indices].copy() if axis is None else on_axis(np.asarray(a), axis, indices).copy()
+
+
+def _lines(a: Any, indices: Any, axis: int) -> Any:
+    grids = np.indices(a.shape, sparse=True)
+    return tuple(indices if other == axis % a.ndim else grids[other] for other in range(a.ndim))
+
+
+@composite(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+    return arr[_lines(arr, indices, axis)]
+
+
+@composite(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    arr[_lines(arr, indices, axis)] = values
+
+
+@composite(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    result = default
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        result = np.where(condition, choice, result)
+    return result
+
+
+@composite(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+    return np.concatenate((arr, values), axis)
+
+
+@composite(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if np.ndim(indices_or_sections) == 0 and ary.shape[axis] % indices_or_sections != 0:
+        raise ValueError("array split does not result in an equal division")
+    return np.array_split(ary, indices_or_sections, axis)
+
+
+@composite(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if np.ndim(indices_or_sections) == 0:
+        each, extra = divmod(ary.shape[axis], indices_or_sections)
+        edges = [part * each + min(part, extra) for part in range(indices_or_sections + 1)]
+    else:
+        edges = [0, *indices_or_sections, ary.shape[axis]]
+    return [on_axis(ary, axis, slice(edges[part], edges[part + 1])) for part in range(len(edges) - 1)]
+
+
+@composite(np.rot90)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    for _ in list(range(k % 4)):
+        m = np.swapaxes(np.flip(m, axes[1]), axes[0], axes[1])
+    return m
+
+
+@composite(np.tril)
+def tril(m: Any, k: int = 0) -> Any:
+    return np.where(np.tri(np.shape(m)[-2:][0], np.shape(m)[-1], k, bool), m, np.asarray(m).dtype.type(0))
+
+
+@composite(np.triu)
+def triu(m: Any, k: int = 0) -> Any:
+    return np.where(np.tri(np.shape(m)[-2:][0], np.shape(m)[-1], k - 1, bool), np.asarray(m).dtype.type(0), m)
+
+
+@composite(np.tril_indices)
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> Any:
+    return np.nonzero(np.tri(n, m, k, bool))
+
+
+@composite(np.triu_indices)
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> Any:
+    return np.nonzero(~np.tri(n, m, k - 1, bool))
+
+
+@composite(np.diag_indices)
+def diag_indices(n: int, ndim: int = 2) -> Any:
+    return (np.arange(n),) * ndim
+
+
+@composite(np.diag)
+def diag(v: Any, k: int = 0) -> Any:
+    v = np.asarray(v)
+    if v.ndim == 2:
+        return np.diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    result = np.zeros((v.size + abs(k), v.size + abs(k)), v.dtype)
+    for i in parallel_range[0 : v.size]:
+        result[i + max(-k, 0), i + max(k, 0)] = v[i]
+    return result
+
+
+@composite(np.fill_diagonal)
+def fill_diagonal(a: Any, val: Any) -> None:
+    values = np.ravel(val).copy()
+    for i in parallel_range[0 : min(a.shape)]:
+        a[(i,) * a.ndim] = values[i % values.size]
+
+
+def _pairs(value: Any, ndim: int) -> Any:
+    """An argument of `np.pad` as one pair for each axis."""
+    if np.ndim(value) == 0:
+        return [(value, value)] * ndim
+    if np.ndim(value) == 1:
+        return [(value[0], value[-1])] * ndim
+    return [(pair[0], pair[-1]) for pair in value] * (ndim // len(value))
+
+
+@composite(np.pad)
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    a = np.asarray(array)
+    widths, fills = _pairs(pad_width, a.ndim), _pairs(constant_values, a.ndim)
+    if any([width < 0 for pair in widths for width in pair]):
+        raise ValueError("index can't contain negative values")
+    result = np.empty([before + n + after for (before, after), n in zip(widths, a.shape, strict=True)], a.dtype)
+    inner = [slice(before, before + n) for (before, _), n in zip(widths, a.shape, strict=True)]
+    result[tuple(inner)] = a
+    for axis, (before, after) in enumerate(widths):
+        lines, n = np.moveaxis(result[(..., *inner[axis + 1 :])], axis, 0), a.shape[axis]
+        if mode == "constant":
+            lines[:before], lines[before + n :] = fills[axis]
+        else:
+            lines[:before] = lines[before + _folded(np.arange(-before, 0), n, mode)]
+            lines[before + n :] = lines[before + _folded(np.arange(n, n + after), n, mode)]
+    return result
+
+
+def _folded(position: Any, n: int, mode: str) -> Any:
+    """The position inside `0:n` that one outside takes its value from."""
+    if mode == "edge":
+        return np.clip(position, 0, n - 1)
+    if mode == "wrap":
+        return position % n
+    if mode == "reflect":
+        return n - 1 - np.abs(position % max(2 * n - 2, 1) - (n - 1))
+    if mode == "symmetric":
+        return np.minimum(position % (2 * n), 2 * n - 1 - position % (2 * n))
+    raise NotImplementedError("np.pad supports the modes constant, edge, wrap, reflect and symmetric.")

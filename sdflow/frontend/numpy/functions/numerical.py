@@ -1,0 +1,201 @@
+"""Differences, interpolation, filters, and elementwise functions that are no ufuncs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sdflow.frontend.numpy.functions.arranging import on_axis
+from sdflow.frontend.numpy.table import composite
+
+
+def _border(a: Any, value: Any, axis: int) -> Any:
+    return np.broadcast_to(value, on_axis(a, axis, slice(0, 1)).shape) if np.ndim(value) == 0 else value
+
+
+@composite(np.diff)
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    a = np.asarray(a)
+    if prepend is not None:
+        a = np.concatenate((_border(a, prepend, axis), a), axis)
+    if append is not None:
+        a = np.concatenate((a, _border(a, append, axis)), axis)
+    for _ in list(range(n)):
+        later, earlier = on_axis(a, axis, slice(1, None)), on_axis(a, axis, slice(None, -1))
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a
+
+
+@composite(np.gradient)
+def gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
+    f = np.asarray(f, np.float64 if np.asarray(f).dtype.kind in "biu" else None)
+    axes = tuple(range(f.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    spacings = (varargs or (1.0,)) * (1 if len(varargs) > 1 else len(axes))
+    slopes = tuple(_slope(f, one, spacing) for one, spacing in zip(axes, spacings, strict=True))
+    return slopes[0] if len(axes) == 1 else slopes
+
+
+def _slope(f: Any, axis: int, spacing: Any) -> Any:
+    if np.ndim(spacing) > 0:
+        raise NotImplementedError("np.gradient supports even spacing only.")
+    if f.shape[axis] < 2:
+        raise ValueError("Shape of array too small to calculate a numerical gradient")
+    result = np.empty_like(f)
+    y, slope = np.moveaxis(f, axis, 0), np.moveaxis(result, axis, 0)
+    slope[1:-1] = (y[2:] - y[:-2]) / (2.0 * spacing)
+    slope[0] = (y[1] - y[0]) / spacing
+    slope[-1] = (y[-1] - y[-2]) / spacing
+    return result
+
+
+@composite(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
+    y = np.moveaxis(y, axis, -1)
+    widths = dx if x is None else np.diff(x if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+    return np.sum(widths * (y[..., 1:] + y[..., :-1]) / 2.0, -1)
+
+
+@composite(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    x, xp, fp = np.asarray(x, float), np.asarray(xp, float), np.asarray(fp, np.result_type(np.asarray(fp), np.float64))
+    if xp.size != fp.size or xp.size == 0:
+        raise ValueError("fp and xp must have the same length, and not be empty")
+    low = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
+    high = np.minimum(low + 1, xp.size - 1)
+    inside = np.where(x == xp[low], fp[low], (fp[high] - fp[low]) / (xp[high] - xp[low]) * (x - xp[low]) + fp[low])
+    return np.where(x < xp[0], fp[0] if left is None else left, np.where(x > xp[-1], fp[-1] if right is None else right, inside))
+
+
+def _sliding_products(long: Any, short: Any, before: int, after: int) -> Any:
+    if short.size == 0:
+        raise ValueError("the arrays cannot be empty")
+    padded = long if before == 0 and after == 0 else np.pad(long, (before, after))
+    return np.einsum("ik,k", np.lib.stride_tricks.sliding_window_view(padded, short.size), short)
+
+
+def _margins(mode: str, width: int) -> Any:
+    if mode not in ("full", "same", "valid"):
+        raise ValueError("mode must be one of 'valid', 'same', or 'full'")
+    return {"full": (width - 1, width - 1), "same": (width // 2, (width - 1) // 2), "valid": (0, 0)}[mode]
+
+
+@composite(np.convolve)
+def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    long, short = (np.asarray(a), np.asarray(v)) if len(a) >= len(v) else (np.asarray(v), np.asarray(a))
+    return _sliding_products(long, short[::-1], *_margins(mode, short.size))
+
+
+@composite(np.correlate)
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    if len(a) >= len(v):
+        return _sliding_products(np.asarray(a), np.conj(v), *_margins(mode, len(v)))
+    return _sliding_products(np.conj(v), np.asarray(a), *_margins(mode, len(a)))[::-1]
+
+
+@composite(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    p = np.asarray(p)
+    y = np.zeros(np.shape(x), np.result_type(p, np.asarray(x)))
+    for coefficient in p:
+        y[...] = y * x + coefficient
+    return y[()]
+
+
+@composite(np.logspace)
+def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Any:
+    return np.power(base, np.linspace(start, stop, num, endpoint))
+
+
+def _cosine_window(points: int, *weights: float) -> Any:
+    angle = np.pi * np.arange(1 - points, points, 2) / max(points - 1, 1)
+    return sum([weight * np.cos(order * angle) for order, weight in enumerate(weights)])
+
+
+@composite(np.hanning)
+def hanning(M: int) -> Any:
+    return _cosine_window(M, 0.5, 0.5)
+
+
+@composite(np.hamming)
+def hamming(M: int) -> Any:
+    return _cosine_window(M, 0.54, 0.46)
+
+
+@composite(np.blackman)
+def blackman(M: int) -> Any:
+    return _cosine_window(M, 0.42, 0.5, 0.08)
+
+
+@composite(np.sinc)
+def sinc(x: Any) -> Any:
+    return np.where(x == 0, 1, np.sin(np.pi * x) / (np.pi * x))
+
+
+@composite(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    return np.arctan2(np.imag(z), np.real(z)) * (180 / np.pi if deg else 1)
+
+
+@composite(np.fix)
+def fix(x: Any) -> Any:
+    return np.trunc(x)
+
+
+@composite(np.isposinf)
+def isposinf(x: Any) -> Any:
+    return np.equal(x, np.inf)
+
+
+@composite(np.isneginf)
+def isneginf(x: Any) -> Any:
+    return np.equal(x, -np.inf)
+
+
+@composite(np.nan_to_num)
+def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Any:
+    x = np.asarray(x)
+    if x.dtype.kind in "biu":
+        return x.copy()
+    if x.dtype.kind == "c":
+        parts = [np.nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag)]
+        return parts[0] + 1j * parts[1]
+    high, low = np.finfo(x.dtype).max if posinf is None else posinf, np.finfo(x.dtype).min if neginf is None else neginf
+    return np.where(np.isnan(x), nan, np.where(x == np.inf, high, np.where(x == -np.inf, low, x))).astype(x.dtype)
+
+
+@composite(np.isclose)
+def isclose(a: Any, b: Any, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Any:
+    b = b * 1.0
+    return (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b) | np.isnan(a) & np.isnan(b) & equal_nan
+
+
+@composite(np.allclose)
+def allclose(a: Any, b: Any, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Any:
+    return bool(np.all(np.isclose(a, b, rtol, atol, equal_nan)))
+
+
+@composite(np.array_equal)
+def array_equal(a1: Any, a2: Any) -> Any:
+    return np.shape(a1) == np.shape(a2) and bool(np.all(np.equal(a1, a2)))
+
+
+@composite(np.divmod)
+def divmod_(x1: Any, x2: Any) -> Any:
+    return np.floor_divide(x1, x2), np.remainder(x1, x2)
+
+
+@composite(np.modf)
+def modf(x: Any) -> Any:
+    x = np.asarray(x, np.result_type(x, np.float16))
+    return np.copysign(np.where(np.isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)
+
+
+@composite(np.frexp)
+def frexp(x: Any) -> Any:
+    """The logarithm may round up to the next integer, which the mantissa then shows."""
+    x = np.asarray(x, np.result_type(x, np.float16))
+    is_ordinary = np.isfinite(x) & (x != 0)
+    guess = np.where(is_ordinary, np.floor(np.log2(np.abs(x), dtype=np.float64)) + 1, 0).astype(np.int32)
+    exponent = guess - (is_ordinary & (np.abs(np.ldexp(x, -guess)) < 0.5))
+    return np.ldexp(x, -exponent), exponent

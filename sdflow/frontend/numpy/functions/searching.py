@@ -1,0 +1,177 @@
+"""Sorting, searching and counting."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.numpy import language
+from sdflow.frontend.numpy.conversion import array_of
+from sdflow.frontend.numpy.functions.products import operand
+from sdflow.frontend.numpy.functions.shaping import axis_of
+from sdflow.frontend.numpy.language import parallel_range
+from sdflow.frontend.numpy.table import composite, implements
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import Array, Value
+from sdflow.frontend.numpy.views import flattened
+from sdflow.ir import IndexFacts
+from sdflow.ir.dtypes import INT64
+from sdflow.ir.library import ArgSort, Sort
+
+
+def _ordered(t: Tracer, node: type[Sort | ArgSort], a: Value, axis: Value) -> Array:
+    x = array_of(t, a)
+    x, along = (flattened(t, x), 0) if axis is None else (x, axis_of(t, axis, x.ndim))
+    out = t.allocate("ordered", x.dtype if node is Sort else INT64, x.shape)
+    t.call(node(along), out, x=operand(t, x, x.dtype))
+    return out
+
+
+@implements(np.sort)
+def sort(t: Tracer, a: Value, axis: Value = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+    return _ordered(t, Sort, a, axis)
+
+
+@implements(np.argsort, method="argsort")
+def argsort(t: Tracer, a: Value, axis: Value = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+    return _ordered(t, ArgSort, a, axis)
+
+
+@composite(method="sort")
+def sort_in_place(a: Any, axis: int = -1, kind: str | None = None) -> None:
+    a[...] = np.sort(a, axis)
+
+
+@implements(language.distinct)
+def distinct(t: Tracer, indices: Value) -> Array:
+    tensor = t.tensors[indices.load.tensor] if isinstance(indices, Array) and indices.stored else None
+    is_argument = tensor is not None and t.aliases.born[tensor.name] == 0 and tensor.dtype.kind in "iu"
+    if tensor is None or not is_argument or (indices.tree, indices.shape) != (Array.of(tensor).tree, tensor.shape):
+        remedy = "Pass the indices as an argument, or use np.add.at or a plain loop."
+        raise Unsupported("sdflow.distinct takes a whole argument of integers.", t.location, remedy)
+    t.tensors[tensor.name] = replace(tensor, facts=IndexFacts(distinct=True))
+    return Array.of(tensor)
+
+
+@composite(np.searchsorted, method="searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+    a, values = np.asarray(a), np.ravel(v)
+    places = np.empty(values.size, np.intp)
+    for i in parallel_range[0 : values.size]:
+        low, high = 0, a.shape[0]
+        while low < high:
+            middle = (low + high) >> 1
+            if _precedes(a[middle], values[i]) if side == "left" else not _precedes(values[i], a[middle]):
+                low = middle + 1
+            else:
+                high = middle
+        places[i] = low
+    return places.reshape(np.shape(v))[()]
+
+
+def _precedes(a: Any, b: Any) -> Any:
+    return (a < b) | (np.isnan(b) & ~np.isnan(a))
+
+
+@composite(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    edges, side = np.asarray(bins), "left" if right else "right"
+    if np.all(edges[1:] >= edges[:-1]):
+        return edges.searchsorted(x, side)
+    if not np.all(edges[1:] <= edges[:-1]):
+        raise ValueError("bins must be monotonically increasing or decreasing")
+    return edges.size - edges[::-1].searchsorted(x, side)
+
+
+@composite(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(np.asarray(a, bool), axis, keepdims=keepdims)
+
+
+@composite(np.flatnonzero)
+def flatnonzero(a: Any) -> Any:
+    return np.nonzero(np.ravel(a))[0]
+
+
+@composite(np.argwhere)
+def argwhere(a: Any) -> Any:
+    return np.stack(np.nonzero(a), axis=1)
+
+
+@composite(np.unique)
+def unique(ar: Any, *, return_counts: bool = False) -> Any:
+    ordered = np.sort(ar, axis=None)
+    is_first = np.ones(ordered.size, bool)
+    is_first[1:] = _precedes(ordered[:-1], ordered[1:])
+    starts = np.flatnonzero(is_first)
+    return (ordered[starts], np.diff(starts, append=ordered.size)) if return_counts else ordered[starts]
+
+
+@composite(np.isin)
+def isin(element: Any, test_elements: Any) -> Any:
+    ordered = np.sort(test_elements, axis=None)
+    return (np.searchsorted(ordered, element, "right") > np.searchsorted(ordered, element)) & ~np.isnan(element)
+
+
+@composite(np.unravel_index)
+def unravel_index(indices: Any, shape: Any) -> Any:
+    if np.any((indices < 0) | (indices >= math.prod(shape))):
+        raise ValueError("index is out of bounds for the shape")
+    return tuple(np.intp(indices) // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape))
+
+
+@composite(np.bincount)
+def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
+    x = np.asarray(x)
+    if x.ndim != 1 or np.any(x < 0):
+        raise ValueError("bincount takes a vector without negative elements")
+    if weights is not None and np.shape(weights) != x.shape:
+        raise ValueError("The weights and list don't have the same length.")
+    counts = np.zeros(max(np.max(x.astype(np.intp), initial=-1) + 1, minlength), np.intp if weights is None else float)
+    np.add.at(counts, x, 1 if weights is None else weights)
+    return counts
+
+
+@composite(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None) -> Any:
+    if isinstance(bins, str):
+        raise NotImplementedError("The number of bins cannot be estimated; give a number, or the edges.")
+    if weights is not None and np.shape(weights) != np.shape(a):
+        raise ValueError("weights should have the same shape as a.")
+    values, amounts = np.ravel(a), None if weights is None else np.ravel(weights)
+    edges = _even_edges(values, bins, range) if np.ndim(bins) == 0 else np.asarray(bins)
+    if np.any(edges[:-1] > edges[1:]):
+        raise ValueError("`bins` must increase monotonically, when an array")
+    counts = np.zeros(edges.size - 1, np.intp if amounts is None else amounts.dtype)
+    for i in parallel_range[0 : values.size]:
+        value = values[i]
+        if (edges[0] <= value) & (value <= edges[-1]):
+            place = _even_bin(edges, value) if np.ndim(bins) == 0 else _any_bin(edges, value)
+            counts[place] += 1 if amounts is None else amounts[i]
+    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
+
+
+def _even_edges(values: Any, bins: int, limits: Any) -> Any:
+    if bins < 1:
+        raise ValueError("`bins` must be positive, when an integer")
+    first, last = limits if limits is not None else (values.min(), values.max()) if values.size > 0 else (0, 1)
+    if not (np.isfinite(first) & np.isfinite(last) & (first <= last)):
+        raise ValueError("the range of a histogram must be finite, and must not fall")
+    dtype = np.result_type(first, last, values, 0.0)
+    margin = 0.5 if first == last else 0.0
+    return np.linspace(first - margin, last + margin, bins + 1, dtype=dtype)
+
+
+def _even_bin(edges: Any, value: Any) -> Any:
+    """The estimate may be one off by rounding, which the edges themselves correct."""
+    last = edges.size - 2
+    place = min(int((value - edges[0]) / (edges[-1] - edges[0]) * (last + 1)), last)
+    return place - int(value < edges[place]) + int((value >= edges[place + 1]) & (place < last))
+
+
+def _any_bin(edges: Any, value: Any) -> Any:
+    return min(np.searchsorted(edges, value, "right") - 1, edges.size - 2)
