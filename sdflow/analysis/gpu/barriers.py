@@ -104,7 +104,11 @@ class Barriers:
             self._open(part, _NOTHING)
             pending = self._step(self.before, part, pending, self._touches(part, part.accesses))
         else:
-            pending = self._open(part, pending)
+            # A block's copy in shared memory is cleared behind a barrier.
+            cleared = any(
+                isinstance(s, BlockStage) and not s.in_registers for s in self._reductions.stages.get(part, ())
+            )
+            pending = self._open(part, frozenset(t for t in pending if not cleared or t.reach == "cluster"))
         return self._finish_stages(part, pending)
 
     def _open(self, part: Part, pending: _Pending) -> _Pending:

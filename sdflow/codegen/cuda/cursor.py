@@ -76,7 +76,7 @@ class Label:
 @dataclass(frozen=True)
 class Cursor(Branchless):
     """held      the elements that are already in variables
-    diverted  the assignments whose values go to a variable for now
+    diverted  the assignments whose values go to a slot of an array for now
     carries   the `sd::Carried` of each long sum
     labels    where each region ends
     escape    where a failure jumps: past no barrier at which a thread that did not fail may wait
@@ -86,7 +86,7 @@ class Cursor(Branchless):
     variables: Mapping[str, Variable]
     places: Mapping[str, Place]
     held: Mapping[Load, Code]
-    diverted: Mapping[Part, str]
+    diverted: Mapping[Part, tuple[str, Expr]]
     carries: Mapping[str, str]
     labels: Mapping[object, Label]
     escape: Label

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from sdflow.analysis.gpu.layout import Layout
 from sdflow.analysis.gpu.parts import Part
+from sdflow.analysis.gpu.stages import ThreadStage
 from sdflow.codegen.abi import Kernel
 from sdflow.codegen.cuda.combiners import Combiners
 from sdflow.codegen.printing import Printer
@@ -18,6 +19,9 @@ from sdflow.symbolic import ZERO, Expr, ExprLike, expr, maximum, minimum, total
 
 _MOST_BLOCKS = 2**31 - 1
 _SCRATCH_BYTES_A_LAUNCH = 256 << 20
+_RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16
+_LIGHT_BYTES, _LIGHT_ACCESSES = 160, 100
+"""The data in registers, and the accesses, that should still fit the 64 registers of so many resident threads."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Function:
         self._parameters: dict[str, _Parameter] = {}
         self._buffers: list[tuple[str, DType, Expr]] = []
         self._tickets = ZERO
+        self._loaded_bytes = 0
 
     def parameter(self, name: str, kind: str, argument: str) -> str:
         self._parameters.setdefault(name, _Parameter(f"{kind} {name}", argument))
@@ -114,8 +119,22 @@ class Function:
             self.prologue = out.reserve()
             yield
         clusters = f" __cluster_dims__({teams.cluster}, 1, 1)" if teams.cluster > 1 else ""
-        head.line(f'extern "C" __global__ void __launch_bounds__({teams.threads}){clusters}')
+        head.line(f'extern "C" __global__ void __launch_bounds__({self._launch_bounds()}){clusters}')
         head.line(f"{self.name}({', '.join(parameter.declaration for parameter in self._parameters.values())})")
+
+    def note_loads(self, size: int) -> None:
+        """A thread has this many bytes in flight at some point."""
+        self._loaded_bytes = max(self._loaded_bytes, size)
+
+    def _launch_bounds(self) -> str:
+        """Unless it is told how many threads are enough, the assembler spills a light kernel to fit in more."""
+        layout, threads = self.layout, self.layout.teams.threads
+        pieces = (piece for piece in layout.homes.slices.values() if piece.in_registers and piece.tensor.ndim)
+        kept = sum(piece.size.offset * piece.tensor.dtype.itemsize for piece in pieces if piece.size)
+        stages = (stage for rooted in layout.reductions.stages.values() for stage in rooted)
+        kept += sum(stage.size * stage.tensor.dtype.itemsize for stage in stages if isinstance(stage, ThreadStage))
+        light = kept + self._loaded_bytes <= _LIGHT_BYTES and len(layout.kernel.accesses) <= _LIGHT_ACCESSES
+        return f"{threads}, {min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS)}" if light else str(threads)
 
     def launch(self) -> None:
         host, teams, kernel = self.host, self.layout.teams, self.layout.kernel

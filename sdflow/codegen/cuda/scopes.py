@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import reduce
+from itertools import takewhile
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place, Variable
 from sdflow.codegen.cuda.intervals import ANY, Interval
 from sdflow.codegen.indices import guards, within
 from sdflow.codegen.spelling import ctype
-from sdflow.ir import Axis, Binding, Fuse, Index, Map, Nest, Search, Split, Storage
-from sdflow.symbolic import Condition, Expr, equal, product, sym
+from sdflow.ir import Axis, Binding, Derivation, Fuse, Index, Map, Nest, Search, Split, Storage
+from sdflow.symbolic import Condition, Expr, Range, at_least, equal, product, sym
 
 
 def unravel(position: Expr, lengths: Sequence[Expr | int]) -> list[Expr]:
@@ -59,13 +60,28 @@ def in_order(here: Cursor, part: Part, pragma: str = "") -> Iterator[Cursor]:
         yield here
 
 
+def _is_covered(part: Part, derivation: Derivation) -> bool:
+    """Whether an index past its range takes a later one past its own, so that the later guard serves for both."""
+    later = takewhile(lambda d: isinstance(d, Split), part.map.derived[part.map.derived.index(derivation) + 1 :])
+    if not isinstance(derivation, Split) or derivation.shift != 0:
+        return False
+    axis = derivation.axis
+    return axis.range == Range.of(axis.length) and any(
+        part.facts_outside.proves(at_least(axis.length * split.factor, split.axis.length))
+        for split in later
+        if isinstance(split, Split) and split.outer == axis.name and split.shift == 0
+    )
+
+
 def open_guards(part: Part) -> list[Condition]:
-    """The guards of a map that can fail when those before them have passed."""
+    """The guards of a map that have to be tested."""
     facts = part.facts_outside.assuming(*(bound for axis in part.params for bound in within(axis.index, axis.range)))
     found = []
     for derivation in part.map.derived:
-        found += [guard for guard in guards(derivation) if not facts.proves(guard)]
-        facts = facts.assuming(*(bound for axis in derivation.axes for bound in within(axis.index, axis.range)))
+        unproved = [guard for guard in guards(derivation) if not facts.proves(guard)]
+        if not unproved or not _is_covered(part, derivation):
+            found += unproved
+            facts = facts.assuming(*(bound for axis in derivation.axes for bound in within(axis.index, axis.range)))
         if isinstance(derivation, Split):
             facts = facts.assuming(equal(derivation.axis.index, derivation.values[0]))
     return found
@@ -74,12 +90,17 @@ def open_guards(part: Part) -> list[Condition]:
 @contextmanager
 def deriving(here: Cursor, part: Part, *, guarded: bool = True, searching: bool = True) -> Iterator[Cursor]:
     """Declares a map's derived indices, and skips what follows if one is out of range."""
+    tested = open_guards(part) if guarded else []
     with ExitStack() as blocks:
         for derivation in part.map.derived:
             if isinstance(derivation, Search):
                 here = blocks.enter_context(search(here, part, derivation)) if searching else here
+            elif guarded and _is_covered(part, derivation):
+                here = here.define(derivation.axes[0].name, derivation.values[0])
             else:
-                here = derive(blocks.enter_context(here.when(*guards(derivation))) if guarded else here, derivation)
+                here = derive(
+                    blocks.enter_context(here.when(*(g for g in guards(derivation) if g in tested))), derivation
+                )
         yield in_scope(here, part)
 
 

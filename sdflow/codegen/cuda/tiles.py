@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -15,7 +15,7 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda import scopes, traffic
 from sdflow.codegen.cuda.cursor import Cursor
 from sdflow.codegen.cuda.lanes import FirstLane, Lanes
-from sdflow.codegen.cuda.traffic import Stream
+from sdflow.codegen.cuda.traffic import Collected, Stream
 from sdflow.codegen.cuda.updates import assign
 from sdflow.codegen.indices import resolved
 from sdflow.codegen.spelling import Code, ctype
@@ -80,9 +80,14 @@ class Tile:
         self._streams = list(traffic.streams(here, nest, self._lanes))
         self._early = [stream for stream in self._streams if stream.early]
         self._direct = [stream for stream in self._early if not stream.through]
+        self._totals = list(traffic.across_chunks(here, nest, self._lanes))
         self._ragged = self._ragged_chunks(here)
 
     def write(self, here: Cursor, write_body: BodyWriter) -> None:
+        here.function.note_loads(
+            sum(stream.element.dtype.itemsize for stream in self._early)
+            * product(part.trips for part in self._nest).offset
+        )
         changed = [here.places[name].dtype for name in self._nest[0].uses.changes]
         here, whole = replace(here, makes_halves=all(map(is_half, changed))), self._all_pass()
         test = here.test(whole) if whole is not None else None
@@ -102,6 +107,7 @@ class Tile:
         in_loop = self._nest[0].parent is not None and here.layout.teams.repeats(self._nest[0].parent)
         return (
             self._lanes is None
+            or bool(self._totals)
             or sum(len(part.params) for part in self._outer) > 1
             or (wide and in_loop and bool(self._outer))
         )
@@ -149,8 +155,37 @@ class Tile:
         if len(self._direct) < len(self._early):
             with self._each_chunk(here, guarded=guarded, searching=False) as (chunk, number):
                 self._gather(chunk, number, guarded=guarded)
-        with self._each_chunk(here, guarded=guarded, searching=True) as (chunk, number):
-            self._compute(chunk, number, write_body, guarded=guarded)
+        with (
+            self._totalling(here, [] if guarded else self._totals) as divert,
+            self._each_chunk(here, guarded=guarded, searching=True) as (chunk, number),
+        ):
+            self._compute(divert(chunk, number), number, write_body, guarded=guarded)
+
+    @contextmanager
+    def _totalling(
+        self, here: Cursor, totals: Sequence[tuple[Collected, Expr]]
+    ) -> Iterator[Callable[[Cursor, Expr], Cursor]]:
+        """Gathers each lane's tuples from all chunks, and then updates its accumulator once."""
+        chunks, lanes = product(part.trips for part in self._outer), self._lanes
+        arrays = [here.fresh(f"{each.statement.target.name}_chunks") for each, _ in totals]
+        for (each, _), array in zip(totals, arrays, strict=True):
+            here.out.line(f"{ctype(each.statement.value.dtype)} {array}[{chunks * self._count}];")
+        first = lanes.position * chunks if lanes else ZERO
+
+        def divert(chunk: Cursor, number: Expr) -> Cursor:
+            slots = {each.part: (array, first + number) for (each, _), array in zip(totals, arrays, strict=True)}
+            return replace(chunk, diverted={**chunk.diverted, **slots})
+
+        yield divert
+        for (each, offset), array in zip(totals, arrays, strict=True):
+            with scopes.in_order(here, self._inner, "unroll") if lanes else nullcontext(here) as lane:
+                assert each.statement.target.wcr is not None
+                target = here.places[each.statement.target.name].at(lane.index(offset))
+                combiner, total = (
+                    here.function.combiners[each.statement.target.wcr],
+                    f"{each.function}(&{array}[{lane.index(first)}])",
+                )
+                here.out.line(f"{target} = {combiner}::combine({target}, {total});")
 
     @contextmanager
     def _each_chunk(self, here: Cursor, *, guarded: bool, searching: bool) -> Iterator[tuple[Cursor, Expr]]:
@@ -255,7 +290,7 @@ class Tile:
         for each, array in arrays:
             here.out.line(f"{ctype(each.statement.value.dtype)} {array}[{self._count}];")
         with first.each_lane(searching=True) as (lane, position):
-            diverted = {each.part: f"{array}[{lane.index(position)}]" for each, array in arrays}
+            diverted = {**lane.diverted, **{each.part: (array, position) for each, array in arrays}}
             iteration(replace(lane, diverted=diverted), position)
         for each, array in arrays:
             if each.is_total:

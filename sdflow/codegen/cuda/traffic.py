@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda.cursor import Cursor
+from sdflow.codegen.cuda.intervals import Interval
 from sdflow.codegen.cuda.lanes import Lanes
-from sdflow.codegen.indices import within
+from sdflow.codegen.indices import resolved, within
 from sdflow.ir import Assign, Binding, Cast, Combiner, Index, Load, Pack, Raise, Search, Storage
 from sdflow.ir.dtypes import INT32
-from sdflow.symbolic import Range, product
+from sdflow.symbolic import ZERO, Expr, Range, product
 
 _MOST_EARLY_BYTES = 512
+_MOST_TOTALLED = 64
 
 
 @dataclass(frozen=True)
@@ -68,24 +70,50 @@ def streams(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> Iterator
 
 
 def collected(here: Cursor, inner: Part, lanes: Lanes) -> Iterator[Collected]:
-    if _searched(inner):  # any lane may be skipped
-        return
-    for part, statement in _assignments(inner):
-        name = statement.target.name
-        uses = inner.accesses_to(name)
-        by_all = here.in_first_block or not here.layout.roles.by_first_block(part)
-        if name not in inner.uses.changes or uses[-1].part is not part or not by_all:
-            continue
-        place, combiner = here.places[name], statement.target.wcr
+    """What is written, or totalled, for all lanes of a chunk at once."""
+    for part, statement in _last_uses(here, inner):
+        place, combiner = here.places[statement.target.name], statement.target.wcr
         width = lanes.width(place, statement.target.indices)
         if width > 1 and combiner is None:
             yield Collected(part, statement, f"sd::store<{lanes.count}, {width}>")
-        elif combiner is None or not combiner.reorderable or len(uses) > 1:
+        elif combiner is None or part in here.diverted:
             continue
         elif width > 1 and not place.run and part not in here.layout.reductions.atomic:
             yield Collected(part, statement, f"sd::update<{here.function.combiners[combiner]}, {lanes.count}, {width}>")
         elif not combiner.operator and lanes.count > 1 and all(lanes.step(i) == 0 for i in statement.target.indices):
-            yield Collected(part, statement, _total(here, statement, combiner, lanes), is_total=True)
+            position = _position(part, statement)
+            step = None if position is None else lanes.step(position)
+            yield Collected(part, statement, _total(here, combiner, lanes.count, step), is_total=True)
+
+
+def across_chunks(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> Iterator[tuple[Collected, Expr]]:
+    """The tuples that each lane totals over the chunks of a tile, and the offset of the lane's accumulator."""
+    inner = nest[-1]
+    axes = [axis for part in (nest[:-1] if lanes else nest) for axis in part.params if axis.length != 1]
+    if len(axes) != 1 or product(part.trips for part in nest).offset > _MOST_TOTALLED:
+        return
+    derivations = [derivation for part in nest for derivation in part.map.derived]
+    for part, statement in _last_uses(here, inner):
+        place, combiner = here.places[statement.target.name], statement.target.wcr
+        if combiner is None or combiner.operator or place.storage != Storage.REGISTER:
+            continue
+        offset = part.expanded(place.offset(statement.target.indices), nest[0].parent) if place.offset else ZERO
+        if offset.symbols & nest[0].names == ({lanes.axis.name} if lanes and lanes.count > 1 else set()):
+            position = _position(part, statement)
+            slope = None if position is None else resolved(position, derivations).coefficient(axes[0].name)
+            from_data = position is not None and position.symbols & (inner.names - {a.name for a in inner.map.axes})
+            step = None if slope is None or from_data else (slope * axes[0].range.step).constant
+            yield Collected(part, statement, _total(here, combiner, axes[0].length.offset, step), is_total=True), offset
+
+
+def _last_uses(here: Cursor, inner: Part) -> Iterator[tuple[Part, Assign]]:
+    """The assignments to outer tensors that every iteration makes, and that may be made later."""
+    for part, statement in () if _searched(inner) else _assignments(inner):
+        uses, combiner = inner.accesses_to(statement.target.name), statement.target.wcr
+        by_all = here.in_first_block or not here.layout.roles.by_first_block(part)
+        last = uses[-1].part is part if combiner is None else combiner.reorderable and len(uses) == 1
+        if last and by_all and statement.target.name in inner.uses.changes:
+            yield part, statement
 
 
 def _assignments(inner: Part) -> list[tuple[Part, Assign]]:
@@ -127,16 +155,17 @@ def _is_read_first(inner: Part, load: Load) -> bool:
     return in_line and all(use.mode == "write" or use.indices != load.indices for use in later)
 
 
-def _holds(here: Cursor, cast: Cast) -> bool:
-    """Whether a conversion keeps the value of an index."""
-    return isinstance(cast.operand, Index) and cast.dtype == INT32 and here.interval(cast.operand.value).is_narrow
+def _position(part: Part, update: Assign) -> Expr | None:
+    """The index that ends a tuple, as in the state of an argmax, unless a conversion may change it."""
+    last = update.value.operands[-1] if isinstance(update.value, Pack) else None
+    if isinstance(last, Cast) and last.dtype == INT32 and isinstance(last.operand, Index):
+        fits = Interval.of(*part.facts.bounds(last.operand.value)).is_narrow
+        return last.operand.value if fits else None
+    return last.value if isinstance(last, Index) else None
 
 
-def _total(here: Cursor, update: Assign, combiner: Combiner, lanes: Lanes) -> str:
-    """A function that totals the lanes' tuples for far less than it would cost to update with each in turn."""
-    index = update.value.operands[-1] if isinstance(update.value, Pack) else None
-    index = index.operand if isinstance(index, Cast) and _holds(here, index) else index
-    step = (lanes.step(index.value) or 0) if isinstance(index, Index) else 0
-    if step > 0 and combiner.builtin in ("argmax", "argmin") and combiner.dtype[0].kind != "c":
-        return f"sd::first_extreme<{str(combiner.builtin == 'argmax').lower()}, {lanes.count}, {step}>"
-    return f"sd::pairwise<{here.function.combiners[combiner]}, {lanes.count}>"
+def _total(here: Cursor, combiner: Combiner, count: int, step: int | None) -> str:
+    """A function that totals tuples for far less than updates with each would cost. Their indices rise by `step`."""
+    if (step or 0) > 0 and combiner.builtin in ("argmax", "argmin") and combiner.dtype[0].kind != "c":
+        return f"sd::first_extreme<{str(combiner.builtin == 'argmax').lower()}, {count}, {step}>"
+    return f"sd::pairwise<{here.function.combiners[combiner]}, {count}>"

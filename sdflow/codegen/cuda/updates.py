@@ -14,7 +14,8 @@ def assign(here: Cursor, part: Part, value: Code | None = None) -> None:
     assert isinstance(statement, Assign)
     value, combiner = value or here.scalar(statement.value), statement.target.wcr
     if part in here.diverted:
-        here.out.line(f"{here.diverted[part]} = {value};")
+        array, slot = here.diverted[part]
+        here.out.line(f"{array}[{here.index(slot)}] = {value};")
     elif combiner is None:
         here.out.line(f"{here.stored(statement.element)} = {value};")
     else:

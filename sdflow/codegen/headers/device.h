@@ -24,6 +24,36 @@ SD_DEVICE float rough_reciprocal(float a) {
     return a;
 }
 
+// ---- float16 without the way through float. These hide the templates of scalar.h, and give the same values. ----
+
+#define SD_HALF_OPERATION(name, instruction) \
+    SD_DEVICE float16 name(float16 a, float16 b) { \
+        asm(instruction ".f16 %0, %0, %1;" : "+h"(a.bits) : "h"(b.bits)); \
+        return a; \
+    }
+SD_HALF_OPERATION(add, "add.rn")
+SD_HALF_OPERATION(subtract, "sub.rn")
+SD_HALF_OPERATION(multiply, "mul.rn")
+#if __CUDA_ARCH__ >= 800
+SD_HALF_OPERATION(maximum, "max.NaN")
+SD_HALF_OPERATION(minimum, "min.NaN")
+#endif
+
+#define SD_HALF_TEST(name, test) \
+    SD_DEVICE bool name(float16 a, float16 b) { \
+        unsigned holds; \
+        asm("{ .reg .pred p; setp." test ".f16 p, %1, %2; selp.u32 %0, 1, 0, p; }" \
+            : "=r"(holds) : "h"(a.bits), "h"(b.bits)); \
+        return holds; \
+    }
+SD_HALF_TEST(equal, "eq")
+SD_HALF_TEST(not_equal, "neu")
+SD_HALF_TEST(less, "lt")
+SD_HALF_TEST(less_equal, "le")
+SD_HALF_TEST(greater, "gt")
+SD_HALF_TEST(greater_equal, "ge")
+SD_DEVICE bool isnan(float16 a) { return not_equal(a, a); }
+
 // ---- Barriers. `line` is for the emulator, which reports threads that wait at different places. ----
 
 SD_DEVICE void warp_barrier(unsigned lanes, int /* line */) { __syncwarp(lanes); }

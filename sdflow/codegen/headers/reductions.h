@@ -37,7 +37,7 @@ template <class Op, int Count, class T> SD_DEVICE T pairwise(const T* values) {
 // The same for argmax and argmin over indices that rise by `Step`, in three instructions a value.
 template <bool Greatest, int Count, int64_t Step, class V, class I>
 SD_DEVICE tuple<V, I> first_extreme(const tuple<V, I>* pairs) {
-    using Wide = choose<is_narrow<V>, float, V>;
+    using Wide = choose<same<V, bfloat16>, float, V>;
     Wide values[Count], best;
 #pragma unroll
     for (int at = 0; at < Count; at++) {
@@ -45,11 +45,13 @@ SD_DEVICE tuple<V, I> first_extreme(const tuple<V, I>* pairs) {
         best = at == 0 ? values[0] : Greatest ? maximum(best, values[at]) : minimum(best, values[at]);
     }
     int found = Count - 1;
+    // If there is a NaN, `best` is one and equals nothing. Few values are cheaper to test than to branch over.
+    constexpr bool few = Count <= 4;
 #pragma unroll
-    for (int at = Count - 2; at >= 0; at--) found = values[at] == best ? at : found;
-    if (__builtin_expect(best != best, false)) {
+    for (int at = Count - 2; at >= 0; at--) found = equal(values[at], best) | (few && isnan(values[at])) ? at : found;
+    if (!few && __builtin_expect(isnan(best), false)) {
 #pragma unroll
-        for (int at = Count - 2; at >= 0; at--) found = values[at] != values[at] ? at : found;
+        for (int at = Count - 2; at >= 0; at--) found = isnan(values[at]) ? at : found;
     }
     return {cast<V>(best), I(pairs[0].f1 + I(found) * I(Step))};
 }

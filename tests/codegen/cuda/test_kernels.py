@@ -8,11 +8,27 @@ from sdflow.analysis import problems
 from sdflow.analysis.gpu import resolution
 from sdflow.codegen import emit
 from sdflow.codegen.cuda import function
-from sdflow.ir import Assign, Combiner, Exit, Fuse, GraphBuilder, IndexFacts, Map, Port, Raise, Search, const, op, pack
-from sdflow.ir.combiner import moments
+from sdflow.ir import (
+    Assign,
+    Combiner,
+    Exit,
+    Fuse,
+    GraphBuilder,
+    Index,
+    IndexFacts,
+    Map,
+    Port,
+    Raise,
+    Search,
+    const,
+    op,
+    pack,
+)
+from sdflow.ir.combiner import argmin, moments
 from sdflow.ir.dtypes import tuple_of
 from sdflow.runtime.interpreter import interpret
 from sdflow.symbolic import Range, ceil_div, sym
+from tests.codegen.cuda import forms
 from tests.codegen.cuda.forms import GLOBAL, axis, finish, level, nest, splits
 from tests.codegen.cuda.random_kernels import SIZES, Generator, arguments
 from tests.support import GPU_TARGETS, assert_matches
@@ -247,6 +263,50 @@ def test_quotients_that_become_halves_are_numpys(target):
 
 
 @on_gpu
+def test_halves_are_added_and_compared_as_in_numpy(target):
+    edges = [0, 6e-8, 6e-5, 1, 1.001, 3, 2049, 65504, np.inf, np.nan]
+    values = np.float16([*edges, *np.negative(edges), *random(0).standard_normal(44)])
+    names = ["add", "subtract", "multiply", "maximum", "minimum"]
+    names += ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
+    build = GraphBuilder()
+    x, out = (
+        build.argument("x", np.float16, 64, **GLOBAL),
+        build.tensor("out", np.float16, len(names), 64, 64, **GLOBAL),
+    )
+    with build.map("gpu_thread", i=64, j=64) as (i, j):
+        for at, name in enumerate(names):
+            build.assign(out[at, i, j], op(name, x[i], x[j]))
+    with np.errstate(all="ignore"):
+        expected = np.float16([getattr(np, name).outer(values, values) for name in names])
+    np.testing.assert_array_equal(sdflow.compile(finish(build, out), target=target)(values), expected)
+
+
+@on_gpu
+@pytest.mark.parametrize(("dtype", "unroll"), [("float16", 4), ("float64", 8), ("int8", 3)])
+def test_each_lane_finds_its_first_extreme_across_the_chunks(target, dtype, unroll):
+    build, combiner = GraphBuilder(), argmin(np.dtype(dtype))
+    x, out = build.argument("x", dtype, 53, 64, **GLOBAL), build.tensor("out", np.int64, 64, **GLOBAL)
+    digits = [("k", ceil_div(53, unroll)), ("u", unroll)]
+    with level(build, "gpu_thread", c=16) as c:
+        best = build.tensor("best", combiner.dtype, 4, storage="register")
+        with level(build, "unrolled", v=4) as v:
+            build.assign(best[v], combiner.identity)
+        with nest(
+            build, [("sequential", *digits[0]), ("unrolled", *digits[1]), ("vector", "v", 4)], splits("i", 53, digits)
+        ):
+            build.assign(best[v], combiner.lifted(x[sym("i"), 4 * c + v], Index(sym("i"))), combiner)
+        with level(build, "unrolled", v=4):
+            build.assign(out[4 * c + v], best[v].field(1))
+    values = random(0).integers(0, 20, (53, 64)).astype(dtype)
+    if dtype != "int8":
+        values[:, 0] = np.inf
+        values[:, 32:][random(1).random((53, 32)) < 0.1] = np.nan
+    compiled = sdflow.compile(finish(build, out), target=target)
+    assert f"sd::first_extreme<false, {unroll}, 1>" in compiled.source
+    assert_matches(compiled(values), values.argmin(axis=0))
+
+
+@on_gpu
 def test_moments_of_misaligned_chunks(target):
     build, combiner = GraphBuilder(), moments(np.dtype(np.float32))
     x, out = build.argument("x", np.float32, 6, 9, 7, **GLOBAL), build.tensor("out", np.float32, 6, **GLOBAL)
@@ -289,6 +349,6 @@ def test_kernels_compile_for_each_architecture(arch):
 
     graphs = (Generator(seed).graph() for seed in range(100 * arch, 100 * arch + 12))
     legal = [graph for graph in graphs if not problems(graph) and (arch >= 90 or "gpu_cluster" not in str(graph))]
-    for graph in [*legal[:3], sparse_product("vector")]:
+    for graph in [*legal[:3], sparse_product("vector"), forms.row_reduction((9, 99), "float16", threads=8)]:
         module = emit(graph)
         assert set(compile_cuda(module.device_source, arch).usage) == {kernel.name for kernel in module.kernels}
