@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import pickle
@@ -12,10 +13,10 @@ from typing import Any
 from sdflow.api.compile import Build, Compiled, checked_guards
 from sdflow.api.fingerprint import fingerprint
 from sdflow.api.generality import Choice, Generality
-from sdflow.errors import SdflowError
-from sdflow.ir import Aligned, Device, Graph
+from sdflow.errors import Refused, SdflowError
+from sdflow.ir import Aligned, Device, Graph, Storage
 from sdflow.runtime import cache
-from sdflow.runtime.arrays import address_of
+from sdflow.runtime.arrays import DeviceArray, address_of
 from sdflow.runtime.libraries import ALIGNMENT
 from sdflow.runtime.signature import ArgumentError, Binding
 
@@ -30,12 +31,17 @@ def alignments(binding: Binding) -> tuple[Aligned, ...]:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a traced graph becomes the graph of a variant. `plans` are a tuner's, pickled."""
+    """How a traced graph becomes the graph of a variant.
+
+    device_numbers  the 0-d arguments that are on the device; others are passed by value
+    plans           a tuner's, pickled
+    """
 
     target: str
     device: Device
     choice: Choice
     alignments: tuple[Aligned, ...]
+    device_numbers: tuple[str, ...]
     hints: tuple[tuple[str, int], ...]
     plans: bytes = b""
 
@@ -54,9 +60,13 @@ class Recipe:
         return graph
 
     def optimize(self, specialized: Graph) -> Graph:
-        from sdflow.transformations.pipeline import optimize
+        from sdflow.transformations import SetStorage, optimize
 
-        return optimize(specialized, self.target, plans=pickle.loads(self.plans) if self.plans else None)
+        graph = optimize(specialized, self.target, plans=pickle.loads(self.plans) if self.plans else None)
+        for name in self.device_numbers:
+            with contextlib.suppress(Refused):  # the host needs it, so it is fetched at each call
+                SetStorage(Storage.GPU_GLOBAL).apply(graph, name)
+        return graph
 
 
 class Variants:
@@ -72,7 +82,7 @@ class Variants:
     def select(self, binding: Binding) -> tuple[Compiled, Binding]:
         """A variant for a call, compiled if need be. Plans add assumptions, so one key may have several."""
         recipe = self.recipe(binding)
-        group = self._compiled.setdefault((recipe.choice, recipe.alignments), [])
+        group = self._compiled.setdefault((recipe.choice, recipe.alignments, recipe.device_numbers), [])
         values: Mapping[str, Any] = {**binding.arrays, **binding.symbols}
         for compiled in group:
             try:
@@ -85,7 +95,9 @@ class Variants:
     def recipe(self, binding: Binding) -> Recipe:
         choice = Choice(()) if self.target == "interpreter" else self._generality.choose(binding.symbols)
         aligned = alignments(binding) if self.target in GPU_TARGETS else ()
-        return Recipe(self.target, self.device, choice, aligned, tuple(sorted(binding.symbols.items())))
+        on_device = [name for name, x in binding.arrays.items() if isinstance(x, DeviceArray) and not x.ndim]
+        numbers = tuple(on_device) if self.target == "cuda" else ()
+        return Recipe(self.target, self.device, choice, aligned, numbers, tuple(sorted(binding.symbols.items())))
 
     def compile(self, recipe: Recipe) -> Compiled:
         """A warm cache saves optimising and emitting, and the imports that they need."""
@@ -128,4 +140,11 @@ def _pickled(plans: Mapping[int, Any]) -> bytes:
 
 
 def _stable(recipe: Recipe) -> object:
-    return recipe.choice.exact, list(map(str, recipe.choice.conditions)), recipe.alignments, recipe.hints, recipe.plans
+    return (
+        recipe.choice.exact,
+        list(map(str, recipe.choice.conditions)),
+        recipe.alignments,
+        recipe.device_numbers,
+        recipe.hints,
+        recipe.plans,
+    )

@@ -20,7 +20,7 @@ from sdflow.errors import Location
 HEADERS = Path(__file__).parent / "headers"
 ENTRY = "sdflow_entry"
 
-Routine = Literal["copy", "matmul", "cholesky", "solve", "inv", "sort", "argsort"]
+Routine = Literal["copy", "matmul", "cholesky", "solve", "inverse", "sort", "argsort"]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class External:
 
     copy(source, out)               equal shapes and dtypes; either side may be on the device
     matmul(a, b, out)               as np.matmul: vectors, matrices or stacks of them
-    cholesky(a, out), inv(a, out)   as in np.linalg, on the last two axes
+    cholesky(a, out)                as np.linalg.cholesky
+    inverse(a, out)                 as np.linalg.inv
     solve(a, b, out)                as np.linalg.solve
     sort(x, out), argsort(x, out)   stable, along `axis`
     """

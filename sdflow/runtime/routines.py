@@ -16,7 +16,7 @@ _FUNCTIONS: dict[Routine, Callable[..., Any]] = {
     "copy": lambda source, axis: source,
     "matmul": lambda a, b, axis: a @ b,
     "cholesky": lambda a, axis: np.linalg.cholesky(a),
-    "inv": lambda a, axis: np.linalg.inv(a),
+    "inverse": lambda a, axis: np.linalg.inv(a),
     "solve": lambda a, b, axis: np.linalg.solve(a, b),
     "sort": lambda x, axis: np.sort(x, axis),
     "argsort": lambda x, axis: np.argsort(x, axis, stable=True),

@@ -131,6 +131,22 @@ def test_programs_follow_their_arguments_to_the_device(library, case):
     assert [variant.target for variant in program.variants] == ["cuda"]
 
 
+def test_a_number_on_the_device_stays_there(gpu):
+    x, number = on_device(X), on_device(np.array(2, np.float32))
+    scale = sdflow.program(lambda x, a: x * (a + 1) if a > 0 else x * 0)
+    assert_matches(scale(x, number).get(), X * 3)
+    assert sdflow.program(lambda x, a: x * a).variant(x, number).signature.tensors["a"].storage == "gpu_global"
+
+
+def test_results_are_ordinary_pycuda_arrays_that_may_outlive_its_context(scaled):
+    from sdflow.runtime.gpu.driver import Gpu
+
+    with Gpu.primary(0).pushed():
+        y = scaled(on_device(X), 2)
+        assert_matches(y[1:].copy().get(), X[1:] * 2)
+    del y
+
+
 def test_device_arguments_may_overlap(gpu):
     def add_into(a, b):
         a += b

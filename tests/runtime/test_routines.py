@@ -97,10 +97,10 @@ def test_solvers(staging):
     a, b = random(4, 4, dtype=float), random(4, 2, dtype=float)
     a = a @ a.T + 4 * np.eye(4)
     assert_matches(run(staging, "cholesky", a, np.empty((4, 4))), np.linalg.cholesky(a))
-    assert_matches(run(staging, "inv", a, np.empty((4, 4))), np.linalg.inv(a))
+    assert_matches(run(staging, "inverse", a, np.empty((4, 4))), np.linalg.inv(a))
     assert_matches(run(staging, "solve", a, b, np.empty((4, 2))), np.linalg.solve(a, b))
     with pytest.raises(np.linalg.LinAlgError):
-        run(staging, "inv", a * 0, np.empty((4, 4)))
+        run(staging, "inverse", a * 0, np.empty((4, 4)))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.complex128])

@@ -153,11 +153,11 @@ class Gpu:
         return self._modules[code]
 
     def new_array(self, shape: tuple[int, ...], dtype: DType, order: str, stream: int) -> Any:
-        """A PyCUDA array. Its pool hands out freed memory at once, which is safe only on the default stream."""
+        """A PyCUDA array. Pooled memory is freed in the order of the default stream, so others get their own."""
         from pycuda.gpuarray import GPUArray
 
         with self.pushed():
-            return GPUArray(shape, dtype, pycuda.mem_alloc if stream else self._array_pool.allocate, order=order)
+            return GPUArray(shape, dtype, pycuda.mem_alloc if stream else self._array_memory, order=order)
 
     def release_memory(self) -> None:
         with self.pushed():
@@ -166,19 +166,14 @@ class Gpu:
             checked(driver.cuCtxSynchronize())
             if self.pool is not None:
                 checked(driver.cuMemPoolTrimTo(self.pool, 0))
-            if "_array_pool" in vars(self):
-                self._array_pool.free_held()
 
     def limit_scratch(self) -> None:
         """Streams end without notice, so the scratch of all is dropped when very many have some."""
         if sum(1 for stream in list(self._streams.values()) if stream.arena) >= _STREAMS_WITH_SCRATCH:
             self.release_memory()
 
-    @functools.cached_property
-    def _array_pool(self) -> Any:
-        from pycuda.tools import DeviceMemoryPool
-
-        return DeviceMemoryPool()
+    def _array_memory(self, size: int) -> _ArrayMemory:
+        return _ArrayMemory(self.stream(0), size)
 
     @functools.cached_property
     def blas(self) -> Any:
@@ -218,6 +213,24 @@ class Gpu:
             driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(self.pycuda_device.total_memory() // 8))
         )
         return pool
+
+
+class _ArrayMemory(pycuda.PointerHolderBase):  # type: ignore[misc]
+    """PyCUDA's own pool ends the process when an array is freed outside its context."""
+
+    def __init__(self, stream: CudaStream, size: int) -> None:
+        super().__init__()
+        with stream.active():
+            self._address = stream.allocate(size)
+        weakref.finalize(self, self._release, stream, self._address).atexit = False
+
+    def get_pointer(self) -> int:
+        return self._address
+
+    @staticmethod
+    def _release(stream: CudaStream, address: int) -> None:
+        with contextlib.suppress(SdflowError, pycuda.Error), stream.active():
+            stream.release(address)
 
 
 class _Module:
