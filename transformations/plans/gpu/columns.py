@@ -36,7 +36,7 @@ _SPAN_BYTES = 256
 class ColumnPlan:
     """A block is `groups` by `rows` by `columns` threads, each with `vector` outputs, on `unroll` rows at a time.
 
-    The `rows` threads share a column's inputs, and so do `blocks` blocks, which may form a `cluster`.
+    The `rows` threads share a column's inputs, and so do `blocks` blocks.
     A thread that shares with none may take `repeat` short columns.
     """
 
@@ -47,7 +47,6 @@ class ColumnPlan:
     unroll: int = 1
     blocks: int = 1
     repeat: int = 1
-    cluster: bool = False
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> ColumnPlan:
@@ -62,22 +61,19 @@ class ColumnPlan:
             return cls(BLOCK_THREADS if 4 * lanes > resident else 64, vector=run.width, unroll=unroll, repeat=repeat)
         threads = 512 if sharers >= 128 else BLOCK_THREADS
         columns = span.columns if span.rows > 1 else min(max(span.columns, power_of_two(threads / sharers)), lanes)
-        is_small = lanes * batches <= resident and span.rows == 1 and sharers >= 64
-        if is_small:
+        if lanes * batches <= resident and span.rows == 1 and sharers >= 64:
             # Latency decides, so tiles are only two sectors wide and few blocks meet.
             columns = min(columns, ceiling(64, run.width * run.itemsize))
         rows = _aligned_rows(min(threads // columns, batches if span.rows > 1 else sharers), span.whole_rows)
         groups = max(min(BLOCK_THREADS // (columns * rows), lanes // columns), 1)
-        blocks = blocks_for(ceiling(lanes, columns * groups), columns * rows * groups, batches // rows, device)
-        cluster = is_small and 1 < blocks <= 2 * device.blocks_per_cluster and device.blocks_per_cluster > 1
-        blocks = min(1 << blocks.bit_length() - 1, device.blocks_per_cluster) if cluster else blocks
-        return cls(columns, rows, groups, run.width, unroll, blocks, cluster=cluster)
+        blocks = blocks_for(
+            ceiling(lanes, columns * groups), columns * rows * groups, batches // rows, device, is_cheap=False
+        )
+        return cls(columns, rows, groups, run.width, unroll, blocks)
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[ColumnPlan]:
         yield from (replace(self, unroll=unroll) for unroll in (max(self.unroll // 2, 1), self.unroll * 2))
         yield from (replace(self, blocks=max(self.blocks * k // 4, 1)) for k in (0, 1, 2, 8, 16))
-        if self.cluster:
-            yield replace(self, cluster=False)
         if self.rows == 1:
             yield from (replace(self, repeat=repeat) for repeat in (1, 2, 4))
         for factor in (0.25, 0.5, 2, 4):
@@ -104,7 +100,7 @@ class ColumnPlan:
         else:
             columns = over_threads(graph, node, self.columns, self.repeat, "column")
             levels = [lanes] if lanes else []
-        scheduled(graph, node, Schedule.GPU_CLUSTER if self.cluster and self.blocks > 1 else Schedule.GPU_BLOCK)
+        scheduled(graph, node, Schedule.GPU_BLOCK)
         if not levels:
             for sweep in shape_of(columns).sweeps:
                 self._split_sweep(graph, sweep)

@@ -140,13 +140,15 @@ def resident_threads(device: Device) -> int:
     return device.multiprocessors * min(device.threads_per_multiprocessor, device.registers_per_multiprocessor // 64)
 
 
-def blocks_for(teams: int, threads: int, batches: int, device: Device) -> int:
+def blocks_for(teams: int, threads: int, batches: int, device: Device, *, is_cheap: bool) -> int:
     """How many blocks share each team's `batches`. A last wave that is part empty idles the device, so the grid is
-    one full wave, or else several."""
+    one full wave, or else several; always several where a block's partial result `is_cheap` to combine."""
     units = device.multiprocessors
     wave, teams = units * max(resident_threads(device) // units // threads, 1), max(teams, 1)
     blocks = wave // teams
-    if blocks * teams < 0.85 * wave:
+    if blocks * teams >= 0.85 * wave:
+        blocks *= 4 if is_cheap and batches >= 2 * blocks * _BATCHES_WORTH_A_BLOCK else 1
+    else:
         blocks = min(ceiling(_WAVES * wave, teams), max(batches // _BATCHES_WORTH_A_BLOCK, blocks))
     return max(min(blocks, batches), 1)
 
@@ -183,8 +185,9 @@ def unroll_for(shape: Shape, run: Run) -> int:
     if not shape.map.body.structured:
         return 1
     if shape.sweeps:
-        return 4 if shape.work <= 32 * shape.trips else 1
-    return min(max(BYTES_IN_FLIGHT // (run.width * run.itemsize * max(len(heavy), 1)), 1), 16)
+        return 8 if shape.work <= 32 * shape.trips else 1
+    chunk_bytes = run.width * run.itemsize * max(len(heavy), 1)
+    return min(max(BYTES_IN_FLIGHT // chunk_bytes, 1), 8 if chunk_bytes > 2 else 16)
 
 
 def power_of_two(value: float, least: int = 1, most: int = 1 << 30) -> int:

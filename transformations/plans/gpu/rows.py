@@ -30,9 +30,8 @@ from sdflow.transformations.plans.gpu.lanes import (
 from sdflow.transformations.plans.shape import Shape, shape_of
 from sdflow.transformations.reductions import SplitReduction
 
-_KEPT_BYTES = 128
-"""How much of a row one thread can hold in registers."""
-_KEPT_ELEMENTS = 32
+_KEPT_BYTES = 256
+"""How much of a row one thread can hold in registers. Half of that is comfortable."""
 _SHORT_SWEEP = 32
 _LONG_ROW = 4096
 """From so many chunks, large blocks read faster: memory then serves fewer rows at once."""
@@ -66,16 +65,17 @@ class RowPlan:
         if kept is not None:
             return kept
         resident, outputs = resident_threads(device), shape.trips
-        threads = power_of_two(chunks / (2 * unroll), most=BLOCK_THREADS) if chunks < _LONG_ROW else 512
+        threads = _team_for(chunks, 2 * unroll, BLOCK_THREADS) if chunks < _LONG_ROW else 512
         if sweep.sweeps and 2 * outputs >= resident:
             threads = 1
         while outputs * threads < resident and threads < min(chunks, BLOCK_THREADS):
             threads *= 2
         blocks = 1
         if chunks >= 4 * threads * unroll and _runs_once(sweep, shape) and threads >= BLOCK_THREADS:
-            blocks = blocks_for(outputs, threads, chunks // (threads * unroll), device)
+            blocks = blocks_for(outputs, threads, chunks // (threads * unroll), device, is_cheap=True)
         if blocks == 1 and chunks >= _LONG_ROW and outputs >= 4 * device.multiprocessors:
-            threads = device.threads_per_block
+            fills = (team for team in (1024, 512) if chunks >= 0.9 * team * unroll * ceiling(chunks, team * unroll))
+            threads = next(fills, BLOCK_THREADS)
         rows = 1 if blocks > 1 else _rows_per_block(shape, threads, device)
         asked = ceiling(chunks, threads) * run.width * run.itemsize
         repeat = 1 if rows == 1 or sweep.sweeps else repeat_for(shape.trips * threads, asked, device)
@@ -89,18 +89,16 @@ class RowPlan:
         if not tensors or most is None or any(other.trips != sweep.trips or other.sweeps for other in shape.sweeps):
             return None
         shared = len(_shared_updates(shape))
-        room = max(min(_KEPT_BYTES // run.itemsize, _KEPT_ELEMENTS) // run.width // len(tensors), 1)
-        threads = power_of_two(most / min(room, unroll_for(sweep, run)), most=BLOCK_THREADS)
-        blocks = 1
-        while threads * blocks * room < most:
-            if threads < 512 or (threads < device.threads_per_block and (shared or device.blocks_per_cluster == 1)):
-                threads *= 2
-            elif blocks < device.blocks_per_cluster and not shared:
-                blocks *= 2
-            else:
-                return None
+        room = max(_KEPT_BYTES // (run.width * max(run.itemsize, 4 // run.width) * (len(tensors) + shared)), 1)
+        threads = _team_for(most, unroll_for(sweep, run), most=512 if shared else BLOCK_THREADS)
+        threads = max(threads, power_of_two(2 * most / room, most=512))
+        blocks = (
+            1 if threads * room >= most else power_of_two(2 * most / (threads * room), most=device.blocks_per_cluster)
+        )
+        if threads * blocks * room < most or (shared and blocks > 1):
+            return None
         if shared:
-            workers = min(device.multiprocessors * max(512 // threads, 1), max(shape.trips, 1))
+            workers = min(resident_threads(device) // threads, max(shape.trips, 1))
             return cls(threads, 1, run.width, ceiling(most, threads), keep=True, workers=workers)
         rows = 1 if blocks > 1 else _rows_per_block(shape, threads, device)
         return cls(threads, rows, run.width, ceiling(most, threads * blocks), blocks, keep=True)
@@ -178,6 +176,11 @@ class RowPlan:
         if not own.trips.is_constant:
             BoundMap(self.unroll).apply(graph, own)
         scheduled(graph, own, Schedule.UNROLLED)
+
+
+def _team_for(chunks: int, each: int, most: int) -> int:
+    """Threads for about `each` chunks apiece, but where there are many, at least the eight that read a whole line."""
+    return power_of_two(chunks / each, least=8 if chunks >= 16 else 1, most=most)
 
 
 def _runs_once(sweep: Shape, shape: Shape) -> bool:
