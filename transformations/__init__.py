@@ -33,7 +33,7 @@ from sdflow.transformations.data import (
     Specialize,
     UpdateToWcr,
 )
-from sdflow.transformations.fusion import FuseMaps, InlineProducers, InterchangeReduction, OverlapTiles
+from sdflow.transformations.fusion import FactorAxis, FuseMaps, InlineProducers, InterchangeReduction, OverlapTiles
 from sdflow.transformations.maps import (
     BoundMap,
     CollapseMaps,
@@ -67,6 +67,7 @@ __all__ = [
     "CountLoop",
     "ExpandLibrary",
     "ExpandReduce",
+    "FactorAxis",
     "FissionMap",
     "FlattenMap",
     "FuseMaps",

@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from sdflow.ir import Call, Copy, Graph, LibraryNode, Map, MatMul, Operand, State
 from sdflow.ir.dtypes import kind_of
+from sdflow.ir.library import ArgSort, Cholesky, Inverse, Solve, Sort
 from sdflow.symbolic import is_view_axis
 from sdflow.transformations.editing import call_of
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.offload.placing import crosses_devices
 from sdflow.transformations.reductions import ExpandLibrary
 
-ROUTINES = ("MatMul", "Cholesky", "Solve", "Inv", "Sort", "Argsort")
+ROUTINES = (ArgSort, Cholesky, Inverse, MatMul, Solve, Sort)
 """The library nodes that every target can call as they are."""
 
 SMALL_PRODUCT = 24**3
@@ -26,7 +27,7 @@ def has_routine(call: Call) -> bool:
     if isinstance(call.node, Copy):
         return crosses_devices(call)
     operands = call.operands().values()
-    if type(call.node).__name__ not in ROUTINES or call.node.enclosing(Map) or not all(map(_is_strided, operands)):
+    if not isinstance(call.node, ROUTINES) or call.node.enclosing(Map) or not all(map(_is_strided, operands)):
         return False
     dtypes = {operand.dtype for operand in operands}
     return not isinstance(call.node, MatMul) or (len(dtypes) == 1 and kind_of(dtypes.pop()) in "fc")

@@ -19,7 +19,8 @@ from sdflow.transformations.cleanup import (
 from sdflow.transformations.control import CountLoop, HoistInvariant, RaiseControlFlow
 from sdflow.transformations.control.automatic import accumulate_in_registers, parallelize
 from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
-from sdflow.transformations.fusion.automatic import fuse
+from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings
+from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes
 from sdflow.transformations.offload import GpuOffload
 from sdflow.transformations.plans import cpu, gpu
 from sdflow.transformations.plans.stencil import schedule_tiles, tile_stencils
@@ -64,13 +65,16 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     _open_scopes(graph)
     fuse(graph)
     steps = len(graph.history)
+    undo_reshapes(graph)
     parallelize(graph, on_gpu)
     accumulate_in_registers(graph)
+    unroll_short_axes(graph)
     if len(graph.history) > steps:
         fuse(graph)
     _tidy(graph)
     tiled = tile_stencils(graph, graph.device, on_gpu)
     if on_gpu:
+        fuse_small_siblings(graph)
         _offload(graph)
     for tiles in tiled:
         schedule_tiles(graph, tiles, on_gpu)
@@ -114,15 +118,20 @@ def _is_whole_reduction(node: Map) -> bool:
 
 
 def _tidy(graph: Graph) -> None:
-    changes = RemoveCommonSubexpressions().apply_everywhere(graph)
-    for nest in HoistInvariant().sites(graph):
-        if isinstance(nest, Loop) or nest.enclosing(Map):
-            changes += attempt(HoistInvariant(_WORTH_HOISTING), graph, nest)
-    if changes:
-        PropagateScalars().apply_everywhere(graph)
-        RemoveDeadCode().apply_everywhere(graph)
+    # Sharing one value can show that two others, or two totals, are the same.
+    while RemoveCommonSubexpressions().apply_everywhere(graph):
+        _forward_scalars(graph)
+    hoist = HoistInvariant(_WORTH_HOISTING)
+    nests = [nest for nest in hoist.sites(graph) if isinstance(nest, Loop) or nest.enclosing(Map)]
+    if sum(attempt(hoist, graph, nest) for nest in nests):
+        _forward_scalars(graph)
     ReuseTemporaries().apply_everywhere(graph)
     NarrowPositions().apply_everywhere(graph)
+
+
+def _forward_scalars(graph: Graph) -> None:
+    PropagateScalars().apply_everywhere(graph)
+    RemoveDeadCode().apply_everywhere(graph)
 
 
 def _offload(graph: Graph) -> None:

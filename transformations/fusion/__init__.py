@@ -1,8 +1,9 @@
 """Rewrites that bring the work of several maps into one."""
 
+from sdflow.transformations.fusion.factor_axis import FactorAxis
 from sdflow.transformations.fusion.fuse_maps import FuseMaps
 from sdflow.transformations.fusion.inline_producers import InlineProducers
 from sdflow.transformations.fusion.interchange_reduction import InterchangeReduction
 from sdflow.transformations.fusion.overlap_tiles import OverlapTiles
 
-__all__ = ["FuseMaps", "InlineProducers", "InterchangeReduction", "OverlapTiles"]
+__all__ = ["FactorAxis", "FuseMaps", "InlineProducers", "InterchangeReduction", "OverlapTiles"]

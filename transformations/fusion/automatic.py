@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
 
 from sdflow.errors import Refused
-from sdflow.ir import Graph, Map, StateGraph, Statement, Tasklet, uses_of
+from sdflow.ir import Graph, Map, StateGraph, Statement, Tasklet
 from sdflow.transformations.cleanup import PropagateScalars, RemoveDeadCode, ShrinkTemporaries
 from sdflow.transformations.editing import element_of
 from sdflow.transformations.fusion import profit
@@ -16,7 +16,7 @@ from sdflow.transformations.fusion.inline_producers import InlineProducers
 from sdflow.transformations.fusion.interchange_reduction import InterchangeReduction, as_reduction
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
-from sdflow.transformations.statements import attempt, bodies_of, body_around, positions
+from sdflow.transformations.statements import attempt, bodies_of, body_around, positions, structured_bodies
 
 LOOKAHEAD = 48
 """How many statements in a row may be passed in search of one more member."""
@@ -33,6 +33,13 @@ def fuse(graph: Graph) -> None:
             return
         PropagateScalars().apply_everywhere(graph)
         RemoveDeadCode().apply_everywhere(graph)
+
+
+def fuse_small_siblings(graph: Graph) -> None:
+    """This comes last, because it gains little and would stand in the way of the other steps."""
+    for body in structured_bodies(graph):
+        if body.enclosing(Map) is None:
+            _merge(graph, body, profit.saves_a_launch)
 
 
 def _fuse_below(graph: Graph, body: StateGraph) -> None:
@@ -87,16 +94,14 @@ def _merge(graph: Graph, body: StateGraph, pays: Pays, largest: int | None = Non
 
 def _group_from(first: Map, later: Sequence[Statement], pays: Pays, largest: int | None) -> Members:
     group, gathering, passed = None, Gathering(first), 0
-    touched = set(first.uses.tensors)
     for statement in later:
-        member, tensors = element_of(statement), uses_of(statement).tensors
-        if isinstance(member, Map | Tasklet) and not touched.isdisjoint(tensors) and not gathering.blockers(statement):
+        member = element_of(statement)
+        if isinstance(member, Map | Tasklet) and not gathering.blockers(statement):
             group = group or Group(first)
             match = group.match(member)
             if pays(group, member, match):
                 group.add(member, match.shared)
                 gathering.join(statement)
-                touched |= tensors
                 passed = 0
                 if len(group.members) == largest:
                     break

@@ -139,9 +139,8 @@ def _line_up(site: Members) -> tuple[Group, bool]:
     group, proved = Group(site[0]), True
     for member in site[1:]:
         match = group.match(member)
-        shared = match.shared
-        if not (match.dependent and shared) and len(in_order := group.in_order(member)) > len(shared):
-            shared, proved = in_order, proved and not match.dependent
+        shared = match.shared or group.in_order(member)
+        proved &= shared == match.shared
         group.add(member, shared)
     return group, proved
 

@@ -18,6 +18,9 @@ from sdflow.symbolic import Expr, equal, is_view_axis, view_axis
 Member = Map | Tasklet
 """A tasklet takes part as a map without parameters."""
 
+NEARBY = 8
+"""Elements that are closer than this may share a line of the cache."""
+
 Tie = tuple[Axis, Axis]
 
 
@@ -43,7 +46,12 @@ class Reference:
     def conflicts_with(self, other: Reference) -> bool:
         if not (self.changes or other.changes) or (self.wcr and self.wcr == other.wcr and self.wcr.reorderable):
             return False
-        return not any((a.form - b.form).constant for a, b in self._pairs(other) if not a.axis and not b.axis)
+        return not self.distance(other)
+
+    def distance(self, other: Reference) -> int:
+        """The widest gap between subscripts that no iteration changes."""
+        gaps = ((a.form - b.form).constant for a, b in self._pairs(other) if not a.axis and not b.axis)
+        return max((abs(gap) for gap in gaps if gap), default=0)
 
     def ties(self, other: Reference) -> list[Tie]:
         return [(a.axis, b.axis) for a, b in self._pairs(other) if a.axis and b.axis and a.form == b.form]
@@ -146,12 +154,14 @@ class Group:
         if conflicts:
             ties = [tie for tie in conflicts[0] if all(tie in others for others in conflicts)]
         else:
-            ties = max((old.ties(new) for old, new in pairs), key=len, default=[])
+            ties = max((old.ties(new) for old, new in pairs if old.distance(new) < NEARBY), key=len, default=[])
         ties = [(old, new) for old, new in ties if same_value(old.length, new.length, member)]
         shared: dict[Axis, Axis] = {}
         for old, new in ties:
             if old in self.axes and new in axes_of(member) and new not in shared.values():
                 shared.setdefault(old, new)
+        if not conflicts:
+            shared = max(shared, self.in_order(member), key=len)
         return Match(ties, shared, bool(conflicts))
 
     def in_order(self, member: Member) -> dict[Axis, Axis]:

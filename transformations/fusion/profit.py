@@ -26,6 +26,10 @@ SHORT_SWEEP = 32
 LONGEST_ROW_BYTES = 128 << 10
 """The totals of a row of columns have to stay on chip."""
 
+SMALL_MAP = 1 << 20
+MOST_SIBLINGS = 16
+"""Each brings its own arrays, and a kernel has room for only so many arguments."""
+
 FEWEST_ROWS = 256
 """Fewer rows would not occupy a machine."""
 
@@ -88,17 +92,24 @@ def is_epilogue(group: Group, member: Member, match: Match) -> bool:
 
 
 def pays_along_all_axes(group: Group, member: Member, match: Match) -> bool:
-    if not _covers_both(group, member, match) or not (match.dependent or match.ties):
+    if not _covers_both(group, member, match) or not (match.dependent or set(match.ties) >= set(match.shared.items())):
         return False
     heavy = group.heavy
     if not group.axes:
-        return heavy is not None and (is_flat(member) or _rereads_to_reduce(heavy, member))
+        return heavy is not None and (match.dependent if is_flat(member) else _rereads_to_reduce(heavy, member))
     if heavy is None or is_flat(member):
         return True
     assert isinstance(heavy, Map) and isinstance(member, Map)
     ours, theirs = _contiguous_axis(heavy), _contiguous_axis(member)
     ours = next((axis for axis, own in group.members[heavy].items() if own == ours), None)
     return (match.shared[ours] if ours else None) == theirs
+
+
+def saves_a_launch(group: Group, member: Member, match: Match) -> bool:
+    """Whether elementwise maps are so small that starting them takes much of their time, whatever they share."""
+    if group.heavy or not is_flat(member) or not group.axes or not _covers_both(group, member, match):
+        return False
+    return len(group.members) < MOST_SIBLINGS and estimate((axis.length for axis in group.axes), member) <= SMALL_MAP
 
 
 def _covers_both(group: Group, member: Member, match: Match) -> bool:
@@ -121,6 +132,8 @@ def pays_along_some_axes(group: Group, member: Member, match: Match) -> bool:
     elif len(match.shared) == len(group.axes):
         guest, host, tied = member, first, {theirs for _, theirs in match.ties}
     else:
+        return False
+    if not set(match.ties) >= set(match.shared.items()):
         return False
     joins_a_sweep = tied.issuperset(axes_of(guest))
     if not host.inner_maps():

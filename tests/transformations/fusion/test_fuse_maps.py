@@ -3,6 +3,7 @@ import pytest
 from sdflow.ir import Map, Raise, maps_below, op, text
 from sdflow.symbolic import Range, maximum
 from sdflow.transformations import (
+    FactorAxis,
     FuseMaps,
     InlineProducers,
     InterchangeReduction,
@@ -183,6 +184,15 @@ def test_a_reduction_is_turned_inside_out(dtype, maps):
         outer = InterchangeReduction().apply(graph)
     assert outer.params[0].length == n
     assert len(maps_below(graph)) == maps
+
+
+def test_a_reshaped_axis_is_factored_if_its_length_is_a_product():
+    build, m, n, x = start("f")
+    flat = fill(build, build.tensor("flat", F32, m * n), lambda k: x[k // n, k % n] * k)
+    with keeping_results(build.finish(flat)) as graph:
+        assert_refused(FactorAxis(size=2), graph, pair(graph)[0], "multiple of 2")
+        FactorAxis(size=n).apply(graph)
+    assert "= x[i0o, i0i] *" in str(graph)
 
 
 def test_a_triangular_reduction_is_not_turned():
