@@ -11,7 +11,7 @@ from sdflow.ir import Assign, Branch, Builder, Graph, Nest, Scalar, StateGraph, 
 from sdflow.symbolic import at_least, less
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.editing import Place
-from sdflow.transformations.statements import nest_around
+from sdflow.transformations.statements import is_confined, nest_around
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,20 @@ class BranchToSelect(Transformation[Branch]):
         if then and otherwise and then[-1].target == otherwise[-1].target:
             one, other = then.pop(), otherwise.pop()
             last = [replace(one, value=where(test, one.value, other.value))]
-        build.add(*(_only_if(test, step) for step in then), *(_only_if(~test, step) for step in otherwise), *last)
+        for arm, steps, taken in ((site.then, then, test), (site.otherwise, otherwise, ~test)):
+            build.add(*(step if _is_private(step, arm) else _only_if(taken, step) for step in steps))
+        build.add(*last)
         Place(site).fill(build.statements, build.tensors.values())
         return scope
 
 
 def _steps(arm: StateGraph) -> list[Assign]:
     return [step for step in arm.statements() if isinstance(step, Assign)]
+
+
+def _is_private(step: Assign, arm: StateGraph) -> bool:
+    """Whether only this arm, in this run of its scope, can see what a step writes."""
+    return arm.owner_of(step.target.name) is nest_around(arm) and is_confined(step.target.name, arm)
 
 
 def _only_if(test: Scalar, step: Assign) -> Assign:

@@ -129,7 +129,7 @@ def candidates(node: Map, device: Device) -> list[CpuPlan]:
 
 def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
     columns = _columns(shape, device, lanes) if lanes else 0
-    heavy = max(operations(part.map) for part in shape.walk()) > _HEAVY_BODY
+    heavy = all(operations(part.map) > _HEAVY_BODY for part in shape.walk() if not part.sweeps)
     reduces = any(part.map.uses.updates for part in shape.walk())
     whole_body = lanes is not None and bool(shape.sweeps) and not columns
     registers = 1 if whole_body else (4 if reduces else 2) // (2 if heavy else 1)

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast, get_args
 
 from sdflow.codegen import abi
 from sdflow.codegen.cpp.place import Place
 from sdflow.errors import Unsupported
-from sdflow.ir import Call, Copy, Operand, Storage
+from sdflow.ir import Call, Copy, LibraryNode, Operand, Storage, library
 from sdflow.symbolic import ONE, ZERO, Expr, at_least, is_view_axis, maximum, product
 
+_ROUTINES: dict[type[LibraryNode], abi.Routine] = {
+    library.Copy: "copy",
+    library.MatMul: "matmul",
+    library.Cholesky: "cholesky",
+    library.Solve: "solve",
+    library.Inverse: "inv",
+    library.Sort: "sort",
+    library.ArgSort: "argsort",
+}
 _DIRECTIONS = {(False, True): "SDFLOW_TO_DEVICE", (True, False): "SDFLOW_TO_HOST", (True, True): "SDFLOW_ON_DEVICE"}
 
 
 def call_routine(at: Place, call: Call) -> None:
     node, by_port = call.node, call.operands()
     operands = [by_port[port] for port in node.INPUTS + node.OUTPUTS]
-    routine = type(node).__name__.lower()
+    routine = _ROUTINES.get(type(node))
     strides = [steps for operand in operands if (steps := _strides(operand)) is not None]
-    if routine not in get_args(abi.Routine) or len(strides) < len(operands):
+    if routine is None or len(strides) < len(operands):
         raise Unsupported(
             f"There is no routine for this {type(node).__name__}.", node.nearest_location, "Apply ExpandLibrary to it."
         )
@@ -28,7 +36,7 @@ def call_routine(at: Place, call: Call) -> None:
         return
     described = tuple(abi.Operand(operand.dtype, _on_device(operand)) for operand in operands)
     axis = node.properties().get("axis", -1)
-    at.context.externals.append(abi.External(cast(abi.Routine, routine), described, axis, node.id, node.location))
+    at.context.externals.append(abi.External(routine, described, axis, node.id, node.location))
     views = ", ".join(_view(at, operand, steps) for operand, steps in zip(operands, strides, strict=True))
     at.attempt(f"sdflow::call(rt, {len(at.context.externals) - 1}, {views})")
 

@@ -122,9 +122,9 @@ class Lifetimes:
         if not self.at.context.is_variable(tensor):
             declaration = f"alignas(64) {ctype(tensor.dtype)} {name}[{maximum(span(tensor), 1)}];"
         elif isinstance(printer, VectorPrinter):
-            declaration = f"{vector_type(tensor.dtype, printer.lanes)} {name};"
+            declaration = f"{vector_type(tensor.dtype, printer.lanes)} {name}{{}};"
         else:
-            declaration = f"{ctype(tensor.dtype)} {name};"
+            declaration = f"{ctype(tensor.dtype)} {name}{{}};"
         self.at.out.define(name, declaration)
 
     def _allocate(self, tensor: Tensor) -> None:

@@ -109,9 +109,8 @@ template <class A, class B> SD_INLINE auto max(A a, B b) { return a < b ? +b : +
 
 // Makes a negative index count from the end. False if the index is out of bounds, and it is then unchanged.
 template <class Index, class Limit> SD_INLINE bool wrap(Index& index, Limit limit) {
-    if (index >= limit) return false;
-    if (index >= 0) return true;
-    if (index < -limit) return false;
+    if (SD_LIKELY(uint64_t(index) < uint64_t(max(limit, 0)))) return true;
+    if (index >= 0 || index < -limit) return false;
     index += limit;
     return true;
 }
