@@ -67,7 +67,11 @@ class ColumnPlan:
         rows = _aligned_rows(min(threads // columns, batches if span.rows > 1 else sharers), span.whole_rows)
         groups = max(min(BLOCK_THREADS // (columns * rows), lanes // columns), 1)
         blocks = blocks_for(
-            ceiling(lanes, columns * groups), columns * rows * groups, batches // rows, device, is_cheap=False
+            ceiling(lanes, columns * groups),
+            columns * rows * groups,
+            batches // rows,
+            device,
+            is_cheap=columns * run.width <= 8,
         )
         return cls(columns, rows, groups, run.width, unroll, blocks)
 
