@@ -72,7 +72,7 @@ class _Reader:
 
     def read(self, node: ast.expr) -> ScalarLike:
         match node:
-            case ast.Constant(value=int(value) | float(value) | complex(value)):
+            case ast.Constant(value=int() | float() | complex() as value):
                 return value
             case ast.Name(id=name):
                 return self._name(name)

@@ -113,7 +113,7 @@ def assembled(t: Tracer, sequence: Value, dtype: DType | None = None) -> Array:
     if isinstance(sequence, Stream) and sequence.item is integer:
         values = Index(sequence.range.at(view_axis(0)))
         return Array(values.astype(dtype or INT64), (t.larger(sequence.range.length, 0),))
-    nested = tuple | list | range | Stream
+    nested = (tuple, list, range, Stream)
     members = members_of(t, sequence)
     parts = [assembled(t, member, dtype) if isinstance(member, nested) else data_of(t, member) for member in members]
     if not parts:

@@ -76,9 +76,9 @@ def is_supported(ufunc: np.ufunc) -> bool:
 @cache
 def _loop(ufunc: np.ufunc, types: tuple[Any, ...], result: DType | None) -> tuple[DType, ...]:
     """The operand types that NumPy computes with."""
-    forced = {} if result is None else {"signature": (*[None] * len(types), result)}
+    forced: dict[str, Any] = {} if result is None else {"signature": (*[None] * len(types), result)}
     try:
-        return tuple(map(as_dtype, ufunc.resolve_dtypes((*types, None), **forced)[:-1]))  # type: ignore[attr-defined]
+        return tuple(map(as_dtype, ufunc.resolve_dtypes((*types, None), **forced)[:-1]))
     except TypeError as error:
         raise Failure(TypeError, str(error)) from None
 

@@ -24,9 +24,9 @@ from sdflow.frontend.numpy.outside import MISSING
 from sdflow.frontend.numpy.slots import UNBOUND, Fixed, NumberForm, joined
 from sdflow.frontend.numpy.source import Definition
 from sdflow.frontend.numpy.table import ATTRIBUTES, METHODS, SUBSCRIPTED
-from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.tracer import Tracer, truth_of
 from sdflow.frontend.numpy.values import Array, Failure, NotStatic, Number, Value, as_number, is_number, is_static
-from sdflow.ir import Op, where
+from sdflow.ir import Load, Op, where
 from sdflow.ir.dtypes import BOOL
 
 _CHOICE = "if"  # what both arms of a conditional expression assign; no variable can have this name
@@ -70,7 +70,7 @@ def _list(node: ast.List, frame: Frame) -> Value:
 
 @expression.register
 def _dict(node: ast.Dict, frame: Frame) -> Value:
-    result = {}
+    result: dict[Value, Value] = {}
     for key, value in zip(node.keys, evaluate_all(node.values, frame), strict=True):
         result |= value if key is None else {constant_of(frame.t, evaluate(key, frame), "A key"): value}
     return created(frame.t, result)
@@ -158,11 +158,16 @@ def _short_circuit(frame: Frame, first: Value, second: Callable[[], Value], *, g
     is_flag = is_number(first) and first.dtype == BOOL
     decided = (lambda: as_number(not goes_on_if)) if is_flag else (lambda: replace(first))
     result = choose(frame, test, *((evaluated, decided) if goes_on_if else (decided, evaluated)))
-    if isinstance(result, Number) and later and is_number(later[-1]):
+    if isinstance(result, Number) and result.dtype == BOOL and later and is_number(later[-1]):
         other = as_number(later[-1])
         visible = [c for c in (other.holds if goes_on_if else other.fails) if frame.t.knows(c.symbols)]
         result.holds, result.fails = ((*test.holds, *visible), ()) if goes_on_if else ((), (*test.fails, *visible))
         result.weak &= first.weak
+        if isinstance(result.tree, Load):  # spell out for analysis what the tensor implies
+            for condition in result.holds:
+                result.tree &= truth_of(condition)
+            for condition in result.fails:
+                result.tree |= truth_of(condition.negated())
     return result
 
 

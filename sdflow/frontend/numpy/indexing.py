@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from sdflow.frontend.numpy.conversion import assembled
 from sdflow.frontend.numpy.guards import Interval
-from sdflow.frontend.numpy.integers import as_integer, fixed, index_of
+from sdflow.frontend.numpy.integers import as_integer, index_of
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Failure, Number, Stream, Value, as_number, is_number
-from sdflow.ir import op, scalar, where
+from sdflow.ir import scalar, where
 from sdflow.ir.dtypes import BOOL, INT64
-from sdflow.symbolic import ONE, ZERO, Expr, Range, at_least, at_most, less, view_axis
+from sdflow.symbolic import ONE, ZERO, Expr, Range, at_least, at_most, less, maximum, minimum, view_axis
 
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays"
@@ -123,7 +123,7 @@ def _slice(t: Tracer, part: slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
 def step_of(t: Tracer, value: Value, if_zero: str) -> Expr:
     """A step: a constant if the arguments decide it, and otherwise one that is tested to be positive."""
     step = index_of(t, value)
-    known = fixed(t, step)
+    known = t.fixed(step)
     if known == 0:
         raise Failure(ValueError, if_zero)
     if known is None:
@@ -143,5 +143,5 @@ def _clamped(t: Tracer, bound: Expr, extent: Expr, low: Expr, high: Expr) -> Exp
     if earlier is not None and t.same(earlier, extent):
         low, high, extent = low, high - extent + earlier, earlier
     t.remember(value, role, extent)
-    tree = where(value < 0, op("maximum", value + extent, low), op("minimum", value, high))
-    return t.bind("edge", tree, within=Interval(low, (high,)))
+    counted = t.bind("counted", where(value < 0, value + extent, value))
+    return t.bind("edge", scalar(minimum(maximum(counted, low), high)), within=Interval(low, (high,)))

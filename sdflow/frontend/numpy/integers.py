@@ -24,7 +24,7 @@ from sdflow.frontend.numpy.values import (
 from sdflow.frontend.numpy.views import selected
 from sdflow.ir import Const, Index, Load, Op, Scalar
 from sdflow.ir.dtypes import INT64
-from sdflow.symbolic import ZERO, Expr, Range, at_least, equal, expr
+from sdflow.symbolic import ZERO, Expr, Range, at_least, expr
 
 UNROLL_LIMIT = 512
 _AFFINE: dict[str, Callable[..., Expr]] = {"add": operator.add, "subtract": operator.sub, "negative": operator.neg}
@@ -58,19 +58,13 @@ def _expression(t: Tracer, tree: Scalar) -> Expr:
     return t.bind(hint, tree.astype(INT64), within=Interval(ZERO) if tree.dtype.kind in "bu" else None)
 
 
-def fixed(t: Tracer, value: Expr) -> int | None:
-    """The value, if the example arguments decide it. The graph is then specialised to it."""
-    example = t.guards.example(t.guards.normal(value))
-    return example if example is not None and t.holds(equal(value, example)) else None
-
-
 def constant_of(t: Tracer, value: Value, what: str) -> Any:
     """A value that has to be known now, such as an axis."""
     if isinstance(value, tuple | list):
         return tuple(constant_of(t, member, what) for member in value)
     if not isinstance(value, Number | Array):
         return value
-    known = fixed(t, value.index) if isinstance(value, Number) and value.index is not None else None
+    known = t.fixed(value.index) if isinstance(value, Number) and value.index is not None else None
     if known is None:
         raise NotStatic(
             f"{what} must be known when compiling, but here it is computed as the program runs.",

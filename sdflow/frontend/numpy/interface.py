@@ -137,7 +137,7 @@ class Inputs:
             self._buffers[spec.buffer.name] = self._tensor(spec.buffer.name, spec.dtype, [expr(spec.buffer.size)])
         tensor, shape = self._buffers[spec.buffer.name], tuple(map(expr, spec.shape))
         self.t.tangled.add(tensor.name)
-        strides = spec.strides or Tensor("", spec.dtype, shape).layout
+        strides = tuple(map(expr, spec.strides or Tensor("", spec.dtype, shape).layout))
         index = total(axis * stride for axis, stride in zip(axes(len(shape)), strides, strict=True)) + spec.offset
         return Array(tensor[index], shape, stored=True)
 

@@ -115,7 +115,7 @@ def reduce(
     """Fold `x` along axes, from the left. A plain function's result has the dtype of `x`."""
     combiner = function if isinstance(function, Combiner) else Combiner(function)
     x = np.asarray(x)
-    reduced = sorted(np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim))  # type: ignore[arg-type]
+    reduced = sorted(np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim))
     rows = np.moveaxis(x, reduced, range(-len(reduced), 0))
     kept = rows.shape[: x.ndim - len(reduced)]
     start = combiner.identity if initial is None else initial

@@ -10,7 +10,7 @@ from functools import partial
 from sdflow.errors import Unsupported
 from sdflow.frontend.numpy.carrying import Attempt, trace_loop
 from sdflow.frontend.numpy.frames import Frame, evaluate, execute, statement
-from sdflow.frontend.numpy.integers import UNROLL_LIMIT, fixed, stream_of
+from sdflow.frontend.numpy.integers import UNROLL_LIMIT, stream_of
 from sdflow.frontend.numpy.joining import Target, branch, gather
 from sdflow.frontend.numpy.liveness import assigned_in
 from sdflow.frontend.numpy.operators import truth
@@ -34,7 +34,8 @@ def _for(node: ast.For, frame: Frame) -> bool:
         return _parallel(node, frame, iterable)
     stream = stream_of(frame.t, iterable)
     if isinstance(stream, list):
-        return _in_steps(node, frame, [partial(_one_trip, node, frame, lambda item=item: item) for item in stream])
+        items = [partial(stream.__getitem__, at) for at in range(len(stream))]
+        return _in_steps(node, frame, [partial(_one_trip, node, frame, item) for item in items])
     if frame.t.holds(at_least(0, stream.range.length), guard=False):
         return execute(node.orelse, frame)
     ways = [_as_loop, _with_first_trip_apart, _unrolled]
@@ -101,7 +102,7 @@ def _with_first_trip_apart(node: ast.For, frame: Frame, stream: Stream, reason: 
 
 
 def _unrolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | None) -> bool:
-    trips = fixed(frame.t, stream.range.length)
+    trips = frame.t.fixed(stream.range.length)
     if trips is None or trips > UNROLL_LIMIT:
         raise reason or AssertionError
     return _in_steps(node, frame, [partial(_one_trip, node, frame, partial(stream.at, at)) for at in range(trips)])

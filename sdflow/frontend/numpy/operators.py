@@ -12,7 +12,7 @@ import numpy as np
 
 from sdflow.frontend.numpy.conversion import common_dtype, converted
 from sdflow.frontend.numpy.elementwise import COMPARISONS, apply_ufunc
-from sdflow.frontend.numpy.integers import fixed, index_of
+from sdflow.frontend.numpy.integers import index_of
 from sdflow.frontend.numpy.table import call_builtin, on_host
 from sdflow.frontend.numpy.tracer import Tracer, truth_of
 from sdflow.frontend.numpy.values import (
@@ -92,7 +92,7 @@ def _on_sequences(t: Tracer, kind: type[ast.AST], left: Value, right: Value) -> 
         for a, b in zip(left, right, strict=True) if same else ():
             same = operate(t, ast.BitAnd, same, operate(t, ast.Eq, a, b))
         return same if kind is ast.Eq else negation(t, same)
-    counts = [fixed(t, index_of(t, side)) if isinstance(side, Number) else side for side in (left, right)]
+    counts = [t.fixed(index_of(t, side)) if isinstance(side, Number) else side for side in (left, right)]
     return on_host(OPERATORS[kind].python, *counts)
 
 
@@ -142,11 +142,11 @@ def _exactly(t: Tracer, chosen: Operator, indices: Sequence[Expr]) -> Expr | Non
     if name in ("floor_divide", "remainder") and t.holds(unequal(last, 0)):
         return first // last if name == "floor_divide" else first % last
     if name in ("power", "left_shift", "right_shift"):
-        count = fixed(t, last) if 0 <= (t.guards.example(last) or 0) <= _HIGHEST_POWER else None
+        count = t.fixed(last) if 0 <= (t.guards.example(last) or 0) <= _HIGHEST_POWER else None
         if count is not None and name == "power":
             return product([first] * count) if len(first.terms) == 1 or count <= 3 else None
         if count is not None:
-            return first * 2**count if name == "left_shift" else first // 2**count
+            return first * (1 << count) if name == "left_shift" else first // (1 << count)
     return first if name == "positive" else None
 
 

@@ -9,7 +9,7 @@ from sdflow.frontend.numpy.guards import Interval
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Data
 from sdflow.frontend.numpy.views import unravelled
-from sdflow.ir import DType, Reduce, scalar
+from sdflow.ir import DType, Reduce, op, scalar
 from sdflow.ir.combiner import plain
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import Nonzero
@@ -78,7 +78,7 @@ def count_true(t: Tracer, mask: Array) -> Expr:
         return known
     key, total = mask.tree, t.allocate("count", INT64)
     t.call(Reduce(plain("add", INT64), tuple(range(mask.ndim))), total, x=mask)
-    count = t.bind("selected_size", t.freeze(total).tree, within=Interval(ZERO, (mask.size,)))
+    count = t.bind("selected_size", op("maximum", t.freeze(total).tree, 0), within=Interval(ZERO))
     for tree in (key, mask.tree):
         t.remember(tree, mask.shape, count)
     return count

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class ArrayForm:
 
 @dataclass(frozen=True)
 class SequenceForm:
-    kind: type
+    kind: type[Any]
     members: tuple[Form, ...]
 
 

@@ -30,7 +30,7 @@ class SourceFile:
         found: dict[tuple[str, int], list[Definition]] = {}
         for node in ast.walk(ast.parse(self.text)):
             if isinstance(node, ast.FunctionDef):
-                first = min(part.lineno for part in (node, *node.decorator_list))
+                first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
                 found.setdefault((node.name, first), []).append(node)
             elif isinstance(node, ast.Lambda):
                 found.setdefault(("<lambda>", node.lineno), []).append(node)

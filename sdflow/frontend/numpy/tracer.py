@@ -182,6 +182,7 @@ class Tracer:
                 leaf.tree, leaf.stored = self.computed(leaf, hint).tree, True
             elif isinstance(leaf, Number) and not self._is_settled(leaf):
                 leaf.tree = self.freeze(self.computed(Array(leaf.tree, ()), hint)).tree
+                leaf.holds = leaf.fails = ()  # analysis cannot see through the tensor
         return value
 
     @contextmanager
@@ -262,6 +263,11 @@ class Tracer:
 
     def same(self, first: ExprLike, second: ExprLike) -> bool:
         return first == second or self.holds(equal(first, second))
+
+    def fixed(self, value: Expr) -> int | None:
+        """The value, if the example arguments decide it. The graph is then specialised to it."""
+        example = self.guards.example(self.guards.normal(value))
+        return example if example is not None and self.holds(equal(value, example)) else None
 
     def smaller(self, first: ExprLike, second: ExprLike) -> Expr:
         """The minimum; `first` is the likelier one."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Shape, axes
-from sdflow.symbolic import ONE, ZERO, Expr, Func, equal, product, total, unequal, view_axis
+from sdflow.frontend.numpy.values import Array, Failure, NotStatic, Shape, axes
+from sdflow.symbolic import ONE, ZERO, Expr, Func, equal, expr, product, total, unequal, view_axis
 
 
 def axis_number(axis: int, ndim: int) -> int:
@@ -110,12 +111,29 @@ def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
     position = [ZERO] * array.ndim
     is_view = True
     for old, new in _groups(t, array.shape, shape):
+        if len(old) + len(new) > 3:
+            array, shape = replace(array, shape=_with_fixed(t, array.shape, old[1:])), _with_fixed(t, shape, new[1:])
         flat = flat_position([view_axis(axis) for axis in new], [shape[axis] for axis in new])
         for axis, index in zip(old, unravelled(flat, [array.shape[axis] for axis in old]), strict=True):
             position[axis] = index
         is_view = is_view and array.stored and _are_evenly_spaced(t, array, old)
     result = array.view(position, shape)
     return result if is_view else Array(result.tree, result.shape)
+
+
+def _with_fixed(t: Tracer, shape: Shape, inner: Sequence[int]) -> Shape:
+    """Subscripts that multiply and divide by several symbols are slow, and cannot be proved to be in range."""
+    extents = [t.guards.normal(extent) for extent in shape]
+    for axis in inner:
+        known = t.fixed(extents[axis])
+        if known is not None:
+            extents[axis] = expr(known)
+        elif not t.guards.is_global(extents[axis]):
+            remedy = "Reshape in steps that each split one axis in two, or join two."
+            raise NotStatic(
+                "This reshape has too many sizes that are computed as the program runs.", t.location, remedy
+            )
+    return tuple(extents)
 
 
 def flattened(t: Tracer, array: Array) -> Array:

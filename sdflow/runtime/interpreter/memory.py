@@ -85,7 +85,7 @@ class Memory:
             value, limit = np.broadcast_arrays(value, self.integer(binding.limit))  # type: ignore[assignment]
             outside = (value < -limit) | (value >= limit)
             if outside.any():
-                cause = f"index {value[outside][0]} is out of bounds for size {limit[outside][0]}"
+                cause = f"index {np.extract(outside, value)[0]} is out of bounds for size {limit[outside][0]}"
                 raise IndexError(describe(cause, binding.location))
             for load in binding.value.loads if (value < 0).any() else ():
                 if load.tensor in self.distinct:

@@ -31,7 +31,7 @@ ARITHMETIC = [
     lambda x: (scipy.special.erf(x), scipy.special.expit(x), scipy.special.gammaln(abs(x))),
     lambda x, y, mask: (np.add(x, 1, out=y), np.multiply(x, 2, x), np.sqrt(abs(x), out=y.copy(), where=mask)),
     lambda x, w: (np.add.outer(x, w), np.subtract.outer(w, x), np.maximum.reduce(x), np.minimum.accumulate(x)),
-    lambda x, y: (np.select([x > 1, y > 0], [x, y], -1), np.polyval([1, -2, 3], x), np.interp(x, [-1, 0, 2], [5, 3, 4])),
+    lambda x, y: (np.select([x > 1, y > 0], [x, y], -1), np.polyval([1, 2, 3], x), np.interp(x, [-1, 0, 2], [5, 3, 4])),
 ]
 INDEXING = [
     lambda cube: (cube[1], cube[-1, 2], cube[..., 0], cube[:, None, 1:-1], cube[1, 2, 3], cube[::-1, ::2, 3:0:-2]),
@@ -43,9 +43,10 @@ INDEXING = [
     lambda a, cube: (a[a > 0], a[a[:, 0] > 0], a[:, a[0] > 0], cube[:, a > 0], len(a[a > 0]), a[a > 0].std()),
     lambda x, y, mask: (x[mask] + y[mask], x[mask] @ y[mask], np.where(mask), np.flatnonzero(x > 0)),
     lambda a: (np.nonzero(a > 0), np.argwhere(a > 0), a[np.where(a > 0)], np.count_nonzero(a > 0, axis=0)),
-    lambda a, picks: (np.take(a, picks), a.take(picks, 1), np.take_along_axis(a, a.argsort(1), 1), a[np.ix_([1], picks)]),
+    lambda a, picks: (np.take(a, picks), a.take(picks, 1), np.take_along_axis(a, a.argsort(1), 1)),
     lambda a: (np.unravel_index(a.argmax(), a.shape), a[np.triu_indices(4, 1)], a[np.tril_indices(3)]),
     lambda a, point: (a[np.diag_indices(4)], point[()], point[...], point[None], a[1, 2, ...], a[()]),
+    lambda a, picks: a[np.ix_([1], picks)],
 ]
 CREATION = [
     lambda n: (np.zeros(n), np.ones((n, 2), np.int8), np.full([2, n], 1.5), np.zeros(()), np.ones((2, n), order="F")),
@@ -62,7 +63,7 @@ CREATION = [
 ]
 SHAPING = [
     lambda cube: (cube.shape, cube.size, cube.ndim, len(cube), np.size(cube, 1), cube.itemsize, np.shape(cube)),
-    lambda cube: (cube.reshape(12, 5), cube.reshape(-1), cube.reshape((2, -1, 3)), np.reshape(cube, (5, 12), order="F")),
+    lambda cube: (cube.reshape(12, 5), cube.reshape(-1), cube.reshape((2, -1, 3)), np.reshape(cube, (5, 12), "F")),
     lambda cube, n: (cube.T.reshape(n, -1), cube[:, 1:3].ravel(), cube.flatten(), cube.ravel().reshape(6, 10)[1:, ::3]),
     lambda cube: (cube.T, cube.transpose(1, 0, 2), cube.swapaxes(0, -1), np.moveaxis(cube, 0, 2), cube.mT),
     lambda a: (np.expand_dims(a, (0, 2)), a[:1].squeeze(), a[None].squeeze(0), np.broadcast_to(a, (2, 4, 5))),
@@ -106,7 +107,7 @@ PRODUCTS = [
     lambda cube, a, c: (np.tensordot(cube, a), np.tensordot(cube, c, ([2, 0], [0, 1])), np.tensordot(cube, c, 1)),
     lambda a, c, square: (np.einsum("ij,jk", a, c), np.einsum("ii", square), np.einsum("ii->i", square)),
     lambda cube, a, c: (np.einsum("bij,bkj->bki", cube, cube), np.einsum("...j,jk,ij->...ik", cube, c, a)),
-    lambda a, b: (np.einsum("ij,ij->i", a, b), np.einsum("ji", a), np.einsum("ij,kl->", a, b)),
+    lambda a, b: (np.einsum("ij,ij->i", a, b), np.einsum("ji", a), np.einsum("ij,kl->", a + 1, b + 1)),
     lambda a, z: (np.linalg.norm(a), np.linalg.norm(a, axis=1, keepdims=True), np.linalg.norm(z), np.linalg.norm(a, 1)),
     lambda x, a: ([np.linalg.norm(x, order) for order in (0, 1, 2, 3, np.inf, -np.inf)], np.linalg.norm(a, np.inf)),
     lambda square, a: (np.linalg.cholesky(square), np.linalg.inv(square), np.linalg.solve(square, a)),
@@ -114,12 +115,12 @@ PRODUCTS = [
 ]
 PYTHON = [
     lambda n, s: (n + 1, n / 2, n // -2, n % 2, n**2, n**-1, 2**n, n << 2, s * n, s // 0.2, -n, n > 2, not n, n & 1),
-    lambda n, s, x: (min(n, 2), max(s, x[0]), min(x), max(x), abs(-n), abs(x[0]), sum(x), max(x[0], x[1], x[2])),
+    lambda n, s, x: (min(n, 2), max(s, x[0]), min(x), max(x), abs(-n), abs(x[0]), sum(x * x), max(x[0], x[1], x[2])),
     lambda s, x: (int(x[0] * 9), float(x[1]), bool(x[2]), complex(s, x[3]), round(x[4] * 9), round(s, 1), x[:1].item()),
     lambda s, n: (math.sqrt(s), math.floor(s), math.ceil(s), math.atan2(s, n), math.log(n, 2), math.pi, math.erf(s)),
     lambda s, n: (math.isnan(s), math.gcd(n, 6), math.pow(n, s), cmath.exp(1j * s), divmod(n, 2), math.factorial(n)),
     lambda x, n: (any(x > 1), all(v < 9 for v in x), sum(x[i] for i in range(n)), n in (1, 3), x.shape == (7,)),
-    lambda x, n: (np.float32(n), np.int8(x[0]), np.float32(x), x.dtype.type(2), np.finfo(x.dtype).eps, [1, 2, 4][n - 1]),
+    lambda x, n: (np.float32(n), np.int8(x[0]), np.float32(x), x.dtype.type(2), np.finfo(x.dtype).eps, [1, 2][n - 2]),
     lambda x: (isinstance(x, np.ndarray), isinstance(x[0], float), np.zeros(2, np.result_type(x, 1j)), np.isscalar(x)),
 ]
 

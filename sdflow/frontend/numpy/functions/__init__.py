@@ -16,6 +16,16 @@ from sdflow.frontend.numpy.functions import (
 )
 
 __all__ = [
-    "arranging", "creation", "folding", "linear", "numerical", "products", "python", "reductions", "searching",
-    "shaping", "statistics", "ufuncs",
+    "arranging",
+    "creation",
+    "folding",
+    "linear",
+    "numerical",
+    "products",
+    "python",
+    "reductions",
+    "searching",
+    "shaping",
+    "statistics",
+    "ufuncs",
 ]

@@ -130,9 +130,9 @@ def _pairs(value: Any, ndim: int) -> Any:
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     a = np.asarray(array)
     widths, fills = _pairs(pad_width, a.ndim), _pairs(constant_values, a.ndim)
-    if any([width < 0 for pair in widths for width in pair]):
+    if any(width < 0 for pair in widths for width in pair):
         raise ValueError("index can't contain negative values")
-    result = np.empty([before + n + after for (before, after), n in zip(widths, a.shape, strict=True)], a.dtype)
+    result: Any = np.empty([before + n + after for (before, after), n in zip(widths, a.shape, strict=True)], a.dtype)
     inner = [slice(before, before + n) for (before, _), n in zip(widths, a.shape, strict=True)]
     result[tuple(inner)] = a
     for axis, (before, after) in enumerate(widths):

@@ -10,7 +10,7 @@ from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.conversion import array_of, assembled, common_dtype, data_of, dtype_of
 from sdflow.frontend.numpy.elementwise import cast, combine
 from sdflow.frontend.numpy.guards import Interval
-from sdflow.frontend.numpy.integers import fixed, index_of, shape_of
+from sdflow.frontend.numpy.integers import index_of, shape_of
 from sdflow.frontend.numpy.storing import store
 from sdflow.frontend.numpy.table import implements, subscripted
 from sdflow.frontend.numpy.tracer import Tracer
@@ -129,7 +129,7 @@ def arange(t: Tracer, start: Value, stop: Value = None, step: Value = 1, dtype: 
     first, last, stride = bounds
     if isinstance(stride.tree, Const) and stride.tree.value == 0:
         raise Failure(ZeroDivisionError, "division by zero")
-    if all(bound.dtype.kind in "biu" for bound in bounds) and (known := fixed(t, index_of(t, stride))):
+    if all(bound.dtype.kind in "biu" for bound in bounds) and (known := t.fixed(index_of(t, stride))):
         values = Range.of(index_of(t, first), index_of(t, last), known)
         return Array(Index(values.at(view_axis(0))).astype(dtype_of(dtype, INT64)), (t.larger(values.length, 0),))
     working = INT64 if all(bound.dtype.kind in "biu" for bound in bounds) else FLOAT64

@@ -170,7 +170,10 @@ def _test_laws(t: Tracer, given: language.Combiner, dtype: DType) -> None:
             laws = {
                 f"commutative, as {a} and {b} show": (combine(a, b), combine(b, a)),
                 f"associative, as {a}, {b} and {c} show": (combine(combine(a, b), c), combine(a, combine(b, c))),
-                f"unchanged by its identity, as {a} shows": (a, a if given.identity is None else combine(given.identity, a)),
+                f"unchanged by its identity, as {a} shows": (
+                    a,
+                    a if given.identity is None else combine(given.identity, a),
+                ),
             }
             broken = next((law for law, sides in laws.items() if not _agree(*sides)), None)
             if broken:

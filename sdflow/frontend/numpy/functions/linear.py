@@ -27,7 +27,9 @@ def _lapack_dtype(*arrays: Array) -> DType:
 
 def _square(t: Tracer, a: Array, dtype: DType) -> Array:
     if a.ndim < 2:
-        raise Failure(np.linalg.LinAlgError, f"{a.ndim}-dimensional array given. Array must be at least two-dimensional")
+        raise Failure(
+            np.linalg.LinAlgError, f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
+        )
     t.require(equal(a.shape[-2], a.shape[-1]), np.linalg.LinAlgError, "Last 2 dimensions of the array must be square")
     return Array(operand(t, a, dtype).tree, (*a.shape[:-1], a.shape[-2]), stored=True)
 

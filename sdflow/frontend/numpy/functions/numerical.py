@@ -64,7 +64,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     low = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
     high = np.minimum(low + 1, xp.size - 1)
     inside = np.where(x == xp[low], fp[low], (fp[high] - fp[low]) / (xp[high] - xp[low]) * (x - xp[low]) + fp[low])
-    return np.where(x < xp[0], fp[0] if left is None else left, np.where(x > xp[-1], fp[-1] if right is None else right, inside))
+    left, right = fp[0] if left is None else left, fp[-1] if right is None else right
+    return np.where(x < xp[0], left, np.where(x > xp[-1], right, inside))
 
 
 def _sliding_products(long: Any, short: Any, before: int, after: int) -> Any:

@@ -18,7 +18,7 @@ from sdflow.frontend.numpy.conversion import common_dtype, converted, data_of
 from sdflow.frontend.numpy.elementwise import apply_ufunc, combine, operation
 from sdflow.frontend.numpy.functions import reductions
 from sdflow.frontend.numpy.guards import Interval
-from sdflow.frontend.numpy.integers import constant_of, fixed, index_of, members_of, stream_of
+from sdflow.frontend.numpy.integers import constant_of, index_of, members_of, stream_of
 from sdflow.frontend.numpy.language import parallel_range
 from sdflow.frontend.numpy.operators import operate, truth
 from sdflow.frontend.numpy.table import implements, on_host, subscripted
@@ -49,7 +49,7 @@ def range_(t: Tracer, *bounds: Value) -> Stream:
     if not 1 <= len(bounds) <= 3:
         raise Failure(TypeError, f"range expected 1 to 3 arguments, got {len(bounds)}")
     values = Range.of(*(index_of(t, bound) for bound in bounds))
-    step = fixed(t, values.step)
+    step = t.fixed(values.step)
     t.require(unequal(values.step, 0), ValueError, "range() arg 3 must not be zero")
     if step is not None or t.holds(at_least(values.step, 1)):
         return Stream(values if step is None else replace(values, step=ZERO + step), integer)
@@ -61,7 +61,9 @@ def range_(t: Tracer, *bounds: Value) -> Stream:
 def parallel(t: Tracer, _: object, key: Value) -> ParallelRanges:
     def values(part: Value) -> Range:
         if isinstance(part, slice) and part.stop is not None:
-            stream = range_(t, 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step)
+            stream = range_(
+                t, 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
+            )
             if stream.item is integer:
                 return stream.range
         raise Unsupported("sdflow.map takes slices with an end and a known direction.", t.location, "Write map[0:n].")

@@ -95,7 +95,7 @@ def reduce(
     combiner = _combiner(t, ufunc, result)
     needs_elements = name in _WITHOUT_IDENTITY and initial is None
     if isinstance(x, Selection) and is_lazy(x) and axis is None and not (needs_elements or keepdims):
-        x, where = x.dense, x.mask
+        where, x = x.mask, x.dense
     axes = axes_of(t, axis, x.ndim)
     if needs_elements:
         require_elements(t, x, axes, f"zero-size array to reduction operation {name} which has no identity")
@@ -242,7 +242,7 @@ def _block_size(t: Tracer, x: Array, axis: int) -> int:
 def _running(ufunc: np.ufunc) -> Callable[..., Array]:
     def running(t: Tracer, a: Value, axis: Value = None, dtype: Value = None) -> Array:
         x = array_of(t, a)
-        return accumulate(t, ufunc, *((flattened(t, x), 0) if axis is None else (x, axis)), dtype)
+        return accumulate(t, ufunc, flattened(t, x) if axis is None else x, 0 if axis is None else axis, dtype)
 
     return running
 

@@ -79,7 +79,8 @@ def _precedes(a: Any, b: Any) -> Any:
 
 @composite(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    edges, side = np.asarray(bins), "left" if right else "right"
+    edges: Any = np.asarray(bins)
+    side = "left" if right else "right"
     if np.all(edges[1:] >= edges[:-1]):
         return edges.searchsorted(x, side)
     if not np.all(edges[1:] <= edges[:-1]):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.calls import inline
+from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of, dtype_of
 from sdflow.frontend.numpy.functions.creation import in_order, shape_like
-from sdflow.frontend.numpy.integers import constant_of, fixed, index_of, members_of, shape_of
+from sdflow.frontend.numpy.integers import constant_of, index_of, members_of, shape_of
 from sdflow.frontend.numpy.operators import comparison
 from sdflow.frontend.numpy.storing import write
 from sdflow.frontend.numpy.table import implements
@@ -291,7 +291,7 @@ def roll(t: Tracer, a: Value, shift: Value, axis: Value = None) -> Array:
 def _cycled(t: Tracer, x: Array, axis: int, count: Expr, *, each: bool) -> Array:
     """`count` copies along an axis: of each element in turn, or of the whole."""
     t.require(at_least(count, 0), ValueError, "negative dimensions are not allowed")
-    known, index = fixed(t, count), view_axis(axis)
+    known, index = t.fixed(count), view_axis(axis)
     count = count if known is None else ZERO + known
     source = index if count == 1 else index // count if each else index % x.shape[axis]
     view = along(x, axis, source, x.shape[axis] * count)
@@ -303,7 +303,7 @@ def repeat(t: Tracer, a: Value, repeats: Value, axis: Value = None) -> Array:
     x = t.settle(array_of(t, a))
     x, at = (flattened(t, x), 0) if axis is None else (x, axis_of(t, axis, x.ndim))
     if data_of(t, repeats).ndim:
-        repeated: Array = inline(t, _repeat_unevenly, [x, repeats, at], {}, is_ours=True)
+        repeated: Array = call(t, _repeat_unevenly, [x, repeats, at])
         return repeated
     return _cycled(t, x, at, index_of(t, repeats), each=True)
 

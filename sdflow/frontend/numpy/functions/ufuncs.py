@@ -121,7 +121,7 @@ def round_(t: Tracer, a: Value, decimals: Value = 0) -> Data:
         return cast(t, data, data.dtype)
 
     def rounded(x: Scalar) -> Scalar:
-        exact, scale = x.astype(FLOAT64) if x.dtype.kind in "iu" else x, 10.0 ** abs(digits)
+        exact, scale = x.astype(FLOAT64) if x.dtype.kind in "iu" else x, float(10 ** abs(digits))
         if digits == 0:
             return op("rint", exact)
         return (op("rint", exact * scale) / scale if digits > 0 else op("rint", exact / scale) * scale).astype(x.dtype)
