@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import io
 import os
 import secrets
 import shutil
@@ -35,8 +36,7 @@ def read_text(path: PathLike) -> str:
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
-            data = stream.read(spec.MAX_BYTES + 1)
+            data = decompressed(file).read(spec.MAX_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FileError(f"{name}: The gzip data is damaged: {error}.", remedy="Restore it from a copy.") from None
     except OSError as error:
@@ -44,10 +44,19 @@ def read_text(path: PathLike) -> str:
     if len(data) > spec.MAX_BYTES:
         raise FileError(f"{name}: {spec.too_large()}")
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise FileError(f"{name}:{line}: This is not UTF-8 text.", remedy="Is it a graph file?") from None
+
+
+def decompressed(file: io.BufferedReader) -> io.BufferedReader | gzip.GzipFile:
+    return gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
+
+
+def encoding_of(start: bytes) -> str:
+    """By the BOM, if there is one."""
+    return "utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
 
 
 def write_text(text: str, path: PathLike) -> None:

@@ -1,0 +1,36 @@
+"""Tensors as text: Matrix Market's `.mtx` and FROSTT's `.tns`, plain or gzipped."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from sdflow.files.disk import PathLike, write_text
+from sdflow.files.spec import FileError
+from sdflow.files.tensors import frostt, market
+from sdflow.files.tensors.table import Entries, Numbers, opened
+
+__all__ = ["Entries", "read_entries", "suffix_of", "write_entries"]
+
+
+def read_entries(path: PathLike, integers: bool = False) -> Entries | Numbers:
+    """The listed entries, or a dense array. `integers` says what the values are where the file does not."""
+    with opened(path) as lines:
+        if _suffix(path) == ".mtx" or market.is_banner(lines.first):
+            return market.read(lines)
+        return frostt.read(lines, integers)
+
+
+def write_entries(tensor: Entries | Numbers, path: PathLike) -> None:
+    write_text((market if suffix_of(path) == ".mtx" else frostt).text(tensor), path)
+
+
+def suffix_of(path: PathLike) -> str:
+    """The kind of file that a name asks for."""
+    if _suffix(path) not in (".mtx", ".tns"):
+        raise FileError(f"Cannot tell how to write {os.fspath(path)}.", remedy="End its name in .mtx or .tns.")
+    return _suffix(path)
+
+
+def _suffix(path: PathLike) -> str:
+    return Path(os.fspath(path).lower().removesuffix(".gz")).suffix

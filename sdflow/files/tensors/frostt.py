@@ -1,0 +1,51 @@
+"""FROSTT's `.tns` files: a line an entry, with its coordinates from one and then its value."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sdflow.files.spec import FileError
+from sdflow.files.tensors.table import LARGEST, Column, Entries, Line, Lines, Numbers, rows_text
+
+_MOST_MODES = 32
+
+
+def read(lines: Lines, integers: bool) -> Entries | Numbers:
+    """Without a header, each mode is as long as its largest coordinate."""
+    opening = lines.peek(3)
+    if not opening:
+        raise lines.error(None, "The file has no entries, so its shape is not known.", "List one entry, even a zero.")
+    header = _has_header(opening)
+    counts, extents = map(lines.sizes, opening[:2]) if header else ((), (LARGEST,) * (len(opening[0].fields) - 1))
+    if len(extents) > _MOST_MODES:
+        raise lines.error(opening[0], f"A tensor has at most {_MOST_MODES} modes.", "Write one entry a line.")
+    lines.skip(2 * header)
+    modes = [Column(f"coordinate {mode + 1}", np.int64, extent) for mode, extent in enumerate(extents)]
+    *coordinates, values = lines.columns([*modes, Column("value", np.int64 if integers else np.float64)])
+    if counts[1:] not in ((), (len(values),)):
+        raise lines.error(opening[0], f"The header calls for {counts[1]} entries, but the file has {len(values)}.")
+    if not coordinates:
+        if len(values) > 1:
+            raise lines.error(opening[1], "The lines have no coordinates.", "Start each with them, counted from 1.")
+        return values.reshape(())
+    shape = extents if header else tuple(int(part.max()) + 1 for part in coordinates)
+    return Entries(shape, tuple(coordinates), values)
+
+
+def text(tensor: Entries | Numbers) -> str:
+    """The format has no place for the shape, so a zero in the far corner stands for it where no entry does."""
+    if not isinstance(tensor, Entries):
+        tensor = Entries(tensor.shape, tuple(part.ravel() for part in np.indices(tensor.shape)), tensor.ravel())
+    if tensor.values.dtype.kind == "c" or 0 in tensor.shape:
+        raise FileError("A .tns file cannot hold complex values or a size of zero.", remedy="Write a .mtx file.")
+    modes = zip(tensor.coordinates, tensor.shape, strict=True)
+    shows_shape = all(len(part) and part.max() == extent - 1 for part, extent in modes)
+    corner = "" if shows_shape else " ".join(map(str, (*tensor.shape, 0))) + "\n"
+    return rows_text(tensor.coordinates, tensor.values) + corner
+
+
+def _has_header(opening: list[Line]) -> bool:
+    """The order, maybe with the number of entries, and then the sizes. Entries would all have one length."""
+    first, *others = (line.fields for line in opening)
+    lengths = {len(fields) for fields in (first, *others)}
+    return len(lengths) > 1 and len(first) <= 2 and first[0] == str(len(others[0]))
