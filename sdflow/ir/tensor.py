@@ -36,6 +36,7 @@ class Tensor:
     strides    in elements; None means row-major without gaps
     owners     the dimensions of a register tensor that are indexed by the executing GPU unit
     resizable  the shape is a tuple of the tensor's own symbols, which `Allocate` and `Swap` assign
+    longest    a hint for planning, where the values are offsets: the length of the longest segment
     """
 
     name: str
@@ -47,6 +48,7 @@ class Tensor:
     resizable: bool = False
     facts: IndexFacts = IndexFacts()
     location: Location | None = field(default=None, compare=False)
+    longest: int | None = None
 
     @property
     def ndim(self) -> int:
