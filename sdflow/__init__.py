@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sdflow.api.program import Program, program
     from sdflow.api.tune import tune
     from sdflow.api.verify import verify
-    from sdflow.errors import SdflowError
+    from sdflow.errors import InvalidGraph, MissingDependency, Refused, SdflowError, Unsupported
     from sdflow.files.pictures import draw
     from sdflow.frontend.numpy import (
         Combiner,
@@ -55,7 +55,7 @@ _HOMES = {
     "sdflow.runtime.memory": ("release_memory",),
     "sdflow.files.pictures": ("draw",),
     "sdflow.gui": ("edit",),
-    "sdflow.errors": ("SdflowError",),
+    "sdflow.errors": ("InvalidGraph", "MissingDependency", "Refused", "SdflowError", "Unsupported"),
     "sdflow.frontend.numpy": (
         *("Combiner", "distinct", "map", "reduce", "symbol"),
         *("bool_", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -68,8 +68,12 @@ __all__ = [
     "Combiner",
     "Compiled",
     "Graph",
+    "InvalidGraph",
+    "MissingDependency",
     "Program",
+    "Refused",
     "SdflowError",
+    "Unsupported",
     "bfloat16",
     "bool_",
     "compile",

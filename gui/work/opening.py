@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ast
-import importlib.util
 import inspect
 import re
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdflow.api.files import load
+from sdflow.api.modules import import_file
 from sdflow.errors import SdflowError
 from sdflow.files import dumps
 from sdflow.ir.dtypes import NAMES, dtype_named
@@ -64,28 +63,10 @@ def traced_text(path: Path, name: str, examples: Mapping[str, str]) -> str:
 
 
 def _imported(path: Path, name: str) -> Callable[..., Any]:
-    spec = importlib.util.spec_from_file_location(f"sdflow_opened_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    known = set(sys.modules)
-    sys.path.insert(0, str(path.parent))
-    try:
-        spec.loader.exec_module(module)
-    finally:
-        sys.path.remove(str(path.parent))
-        _forget_neighbours(path, set(sys.modules) - known)
-    function: Callable[..., Any] | None = getattr(module, name, None)
+    function: Callable[..., Any] | None = getattr(import_file(path), name, None)
     if not callable(function):
         raise SdflowError(f"{path.name} has no function {name}.")
     return function
-
-
-def _forget_neighbours(path: Path, names: set[str]) -> None:
-    """The user's helper modules are read again when the function is next opened."""
-    for name in names:
-        top = name.partition(".")[0]
-        if top != "sdflow" and ((path.parent / f"{top}.py").exists() or (path.parent / top / "__init__.py").exists()):
-            del sys.modules[name]
 
 
 def _example(parameter: str, text: str) -> Any:

@@ -36,11 +36,7 @@ def compile(graph: Graph, target: str | None = None) -> Compiled:
     if target == "cpu" and uses_gpu(graph):
         raise SdflowError(f"{graph.name} is scheduled for a GPU.", remedy='Use target="cuda" or target="emulator".')
     graph = graph.copy()
-    if target == "cuda":
-        with contextlib.suppress(MissingDependency):  # its source can be read without a GPU
-            graph.device = Caller().gpu().device
-    elif graph.device == Device():
-        graph.device = host_device()
+    graph.device = device_for(graph, target)
     guards = checked_guards(graph)
     if target != "interpreter":
         from sdflow.transformations.pipeline import fill_defaults
@@ -56,6 +52,15 @@ def checked_target(target: str) -> str:
     if target not in TARGETS:
         raise SdflowError(f"There is no target {target!r}.", remedy=f"Use one of {', '.join(TARGETS)}.")
     return target
+
+
+def device_for(graph: Graph, target: str) -> Device:
+    """This machine's GPU; or the device that the graph was planned for, or else this machine's processor."""
+    if target == "cuda":
+        with contextlib.suppress(MissingDependency):  # its source can be read without a GPU
+            return Caller().gpu().device
+        return graph.device
+    return host_device() if graph.device == Device() else graph.device
 
 
 def checked_guards(graph: Graph) -> Guards:

@@ -13,7 +13,7 @@ from sdflow.analysis import bounds_guards, facts_at, validate
 from sdflow.errors import SdflowError
 from sdflow.ir import Aligned, DType, Graph, Tensor
 from sdflow.ir.dtypes import kind_of
-from sdflow.runtime.signature import layout_of
+from sdflow.runtime.signature import layout_of, solution
 from sdflow.symbolic import ONE, Condition, Expr, at_least, equal, isl, maximum, product, sym
 
 SMALL_SIZES = range(2, 12)
@@ -41,6 +41,16 @@ def random_sizes(*graphs: Graph, sizes: Mapping[str, int] | None = None, seed: i
             shape = [extent.substitute(search.values) for extent in tensor.shape]
             any(search.require(list(map(equal, tensor.strides, strides))) for strides in _layouts(shape))
     return search.values
+
+
+def sizes_from_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]], known: Mapping[str, int]) -> dict[str, int]:
+    """`known`, and the symbols that follow from the shapes of some of the arguments."""
+    sizes = dict(known)
+    pairs = (zip(graph.tensors[name].shape, shapes[name], strict=False) for name in shapes if name in graph.tensors)
+    zeros = [extent - actual for pair in pairs for extent, actual in pair]
+    while found := next(filter(None, (solution(zero, sizes) for zero in zeros)), None):
+        sizes[found[0]] = found[1]
+    return sizes
 
 
 def _requirements(graph: Graph) -> Iterator[Condition]:
@@ -101,7 +111,7 @@ def random_inputs(
         if tensor.facts.within or tensor.facts.sorted or tensor.facts.distinct:
             array[...] = _indices(tensor, array.size, symbols, shortest, rng).reshape(array.shape)
         else:
-            array[...] = _values(tensor.dtype, array.shape, shortest, positive, rng)
+            array[...] = random_values(tensor.dtype, array.shape, shortest, positive, rng)
     return inputs
 
 
@@ -114,12 +124,12 @@ def _allocate(tensor: Tensor, symbols: Mapping[str, int], alignment: int) -> NDA
     return np.ndarray(shape, tensor.dtype, memory, offset, strides)
 
 
-def _values(dtype: DType, shape: tuple[int, ...], below: int, positive: bool, rng: np.random.Generator) -> Any:
+def random_values(dtype: DType, shape: tuple[int, ...], below: int, positive: bool, rng: np.random.Generator) -> Any:
     kind = kind_of(dtype)
     if kind == "t":
         members = np.empty(shape, dtype)
         for name in dtype.names or ():
-            members[name] = _values(dtype[name], shape, below, positive, rng)
+            members[name] = random_values(dtype[name], shape, below, positive, rng)
         return members
     if kind in "biu":
         return rng.integers(2 if kind == "b" else min(below, np.iinfo(dtype).max), size=shape)

@@ -11,12 +11,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sdflow.api.program import Program, Resolved
+from sdflow.api.program import Program
 from sdflow.api.variants import Variants
 from sdflow.errors import SdflowError
 from sdflow.runtime.arrays import HostArray
 from sdflow.runtime.bench import Bench
 from sdflow.runtime.call import Call
+from sdflow.runtime.caller import Caller
+from sdflow.runtime.signature import Binding
 from sdflow.runtime.tolerance import mismatch
 
 _WORTHWHILE = 0.98  # of the best time so far; smaller gains are noise
@@ -44,13 +46,22 @@ def tune(program: Program, /, *args: Any, budget: float = 30.0, **kwargs: Any) -
     Each candidate's results are checked against those of the planner's own choice. The arguments are left as they are.
     Ctrl-C keeps the best so far.
     """
-    if not isinstance(program, Program) or program.target == "interpreter":
-        raise SdflowError("tune takes a program with a compiled target.", remedy="Make one with sdflow.program.")
+    if not isinstance(program, Program):
+        raise SdflowError(f"tune takes a program, not {type(program).__name__}.", remedy="Use sdflow.program.")
+    resolved = program.resolve(args, kwargs)
+    try:
+        return tune_variants(program.variants_for(resolved), resolved.binding, resolved.caller, budget)
+    finally:
+        program.forget_calls()
+
+
+def tune_variants(variants: Variants, binding: Binding, caller: Caller, budget: float) -> Tuning:
+    if variants.target == "interpreter":
+        raise SdflowError("The interpreter has no plans to tune.", remedy="Choose a compiled target.")
     if not isinstance(budget, int | float) or not budget >= 0:
         raise SdflowError(f"The budget is {budget!r}.", remedy="Give a number of seconds.")
     start = time.monotonic()
-    resolved = program.resolve(args, kwargs)
-    search = _Search(program.variants_for(resolved), resolved)
+    search = _Search(variants, binding, caller)
     try:
         with _progress(budget) as show:
             for ordinal, plan in search.candidates():
@@ -60,17 +71,16 @@ def tune(program: Program, /, *args: Any, budget: float = 30.0, **kwargs: Any) -
                 search.attempt(ordinal, plan)
     finally:
         search.keep()
-        program.forget_calls()
     return search.state
 
 
 class _Search:
     """One map's plan is changed at a time, with the best so far for the others."""
 
-    def __init__(self, variants: Variants, resolved: Resolved) -> None:
-        self._variants, self._resolved = variants, resolved
-        self._recipe = variants.recipe(resolved.binding)
-        self._length = max((array.size for array in resolved.binding.arrays.values()), default=1)
+    def __init__(self, variants: Variants, binding: Binding, caller: Caller) -> None:
+        self._variants, self._binding, self._caller = variants, binding, caller
+        self._recipe = variants.recipe(binding)
+        self._length = max((array.size for array in binding.arrays.values()), default=1)
         with self._bench({}) as bench:
             self._expected, seconds = bench.outputs(), bench.measure().seconds
         self.state = Tuning(seconds, seconds, {}, 0, ())
@@ -79,7 +89,7 @@ class _Search:
         """The last winners, then the maps in turn, so that a short budget reaches the likeliest plans of each."""
         from sdflow.transformations.pipeline import plan_space
 
-        earlier = self._variants.kept_plans(self._resolved.binding)
+        earlier = self._variants.kept_plans(self._binding)
         yield from pickle.loads(earlier).items() if earlier else ()
         space = plan_space(self._recipe.specialized(self._variants.graph), self._recipe.target, self._recipe.device)
         rounds = itertools.zip_longest(*(zip(itertools.repeat(ordinal), plans) for ordinal, plans in space.items()))
@@ -104,7 +114,7 @@ class _Search:
     def keep(self) -> None:
         """A search that has tried nothing leaves the last winners in place."""
         if self.state.tried:
-            self._variants.keep_plans(self._resolved.binding, self.state.plans)
+            self._variants.keep_plans(self._binding, self.state.plans)
 
     def _check(self, outputs: Mapping[str, HostArray]) -> None:
         for name, expected in self._expected.items():
@@ -113,7 +123,7 @@ class _Search:
 
     @contextlib.contextmanager
     def _bench(self, plans: Mapping[int, Any]) -> Iterator[Bench]:
-        binding, caller = self._resolved.binding, self._resolved.caller
+        binding, caller = self._binding, self._caller
         compiled = self._variants.compile(self._recipe.with_plans(plans))
         bound = compiled.signature.bind({**binding.arrays, **binding.symbols})
         with contextlib.ExitStack() as stack:

@@ -101,7 +101,10 @@ def named_values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def differences(actual: dict[str, Any] | Exception, expected: dict[str, Any] | Exception) -> Iterator[str]:
+def differences(
+    actual: dict[str, Any] | Exception, expected: dict[str, Any] | Exception, length: int = 1
+) -> Iterator[str]:
+    """`length` is that of the longest reduction, if it may be longer than all the values."""
     if isinstance(actual, Exception) or isinstance(expected, Exception):
         if type(actual) is not type(expected):
             yield f"the first {_ending(expected)}, but the second {_ending(actual)}"
@@ -109,7 +112,7 @@ def differences(actual: dict[str, Any] | Exception, expected: dict[str, Any] | E
     if actual.keys() != expected.keys():
         yield "their results are nested differently"
         return
-    length = max((np.size(value) for value in expected.values()), default=1)
+    length = max([length, *map(np.size, expected.values())])
     for name, wanted in expected.items():
         got, wanted = np.asarray(actual[name]), np.asarray(wanted)
         if got.dtype != wanted.dtype:

@@ -67,6 +67,17 @@ def size() -> int:
     return sum(status.st_size for _, status in _listing(folder()))
 
 
+def count() -> int:
+    return sum(1 for _ in _listing(folder()))
+
+
+def clear() -> None:
+    """Removes every entry. Writes that are under way go on, and code that is loaded keeps running."""
+    for path, _ in list(_listing(folder())):
+        if not path.name.startswith(_UNFINISHED):
+            path.unlink(missing_ok=True)
+
+
 def check_folder() -> None:
     """Raises OSError if entries cannot be stored."""
     _store(folder(), f"check-{os.getpid()}", b"").unlink()

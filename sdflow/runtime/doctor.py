@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import metadata
 
 from sdflow.errors import SdflowError
 from sdflow.runtime import cache, nvrtc, toolchain
@@ -75,6 +76,16 @@ def _cublas() -> str:
     return library_path()
 
 
+def _extra(name: str, *distributions: str) -> Callable[[], str]:
+    def versions() -> str:
+        try:
+            return ", ".join(f"{distribution} {metadata.version(distribution)}" for distribution in distributions)
+        except metadata.PackageNotFoundError as error:
+            raise SdflowError(f"{error.name} is not installed: pip install 'sdflow[{name}]'") from None
+
+    return versions
+
+
 _CHECKS = {
     "processor": _processor,
     "C++ compiler": _compiler,
@@ -84,4 +95,14 @@ _CHECKS = {
     "NVRTC": lambda: f"version {nvrtc.version()}",
     "GPU": _gpu,
     "cuBLAS": _cublas,
+    "editor": _extra("gui", "PySide6-Essentials", "Pygments"),
+    "MPI": _extra("mpi", "mpi4py"),
 }
+
+NEEDS = {
+    "cpu": ("C++ compiler",),
+    "cuda": ("C++ compiler", "NVRTC", "GPU"),
+    "emulator": ("C++ compiler",),
+    "interpreter": (),
+}
+"""The subjects without which each target cannot run."""

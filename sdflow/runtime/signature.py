@@ -144,10 +144,10 @@ class Signature:
     def _solve(self, arrays: Mapping[str, Array], symbols: dict[str, int]) -> None:
         equations = list(self._equations(arrays))
         while unknown := [name for name in self.needed if name not in symbols]:
-            solution = next(filter(None, (_solution(zero, symbols) for zero in equations)), None)
-            if solution is None:
+            found = next(filter(None, (solution(zero, symbols) for zero in equations)), None)
+            if found is None:
                 raise self._error(f"cannot tell {unknown[0]} from its arguments.", f"Pass {unknown[0]}=... by name.")
-            symbols[solution[0]] = solution[1]
+            symbols[found[0]] = found[1]
 
     def _equations(self, arrays: Mapping[str, Array]) -> Iterator[Expr]:
         """Expressions that should be zero, the most telling first: a stride that is never used may be anything."""
@@ -205,7 +205,7 @@ def layout_of(tensor: Tensor, symbols: Mapping[str, int]) -> tuple[tuple[int, ..
     return shape, tuple(stride.evaluate(symbols) * tensor.dtype.itemsize for stride in tensor.layout)
 
 
-def _solution(zero: Expr, known: Mapping[str, int]) -> tuple[str, int] | None:
+def solution(zero: Expr, known: Mapping[str, int]) -> tuple[str, int] | None:
     """The value of the one unknown symbol of a linear equation. One that is not exact fails a later check."""
     unknown = [name for name in zero.symbols if name not in known]
     slope = zero.coefficient(unknown[0]) if len(unknown) == 1 else None

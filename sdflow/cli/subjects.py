@@ -1,0 +1,293 @@
+"""What a command works on: a graph file or a Python function, with the values that were given for it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import inspect
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from sdflow.api.compile import Compiled, checked_target, compile, device_for, uses_gpu
+from sdflow.api.files import load
+from sdflow.api.inputs import random_inputs, random_values, sizes_from_shapes
+from sdflow.api.modules import import_file
+from sdflow.api.program import Program
+from sdflow.api.variants import Variants
+from sdflow.cli.exits import ProgramRaised
+from sdflow.cli.output import suggestion
+from sdflow.cli.values import Shaped, read_values
+from sdflow.errors import Location, SdflowError
+from sdflow.ir import Graph
+from sdflow.runtime.signature import Signature
+
+_GRAPH_SUFFIXES = (".sdflow", ".sdflow.gz", ".sdflowz", ".json")
+_FUNCTION = re.compile(r"(?P<module>.+\.py)(?::(?P<name>[\w.]+))?|(?P<dotted>[\w.]+):(?P<member>[\w.]+)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A graph with a value for each argument, by the graph's names. `reference` is the plain function's call."""
+
+    graph: Graph
+    inputs: Mapping[str, Any]
+    reference: Callable[[], Any] | None = None
+
+
+class Subject:
+    """A graph from a file, or one that a module has made."""
+
+    optimized_by_default = False
+
+    def __init__(self, graph: Graph, words: Sequence[str]) -> None:
+        self._graph = graph
+        known = tuple(dict.fromkeys((*graph.arguments, *graph.symbols)))
+        self._given = read_values(words, graph.arguments, known, graph.name)
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        """As it was written. Sizes that were given are its hints."""
+        return _hinted(self._graph, self._given)
+
+    def job(self, random: bool, seed: int) -> Job:
+        """With `random`, arguments that have no value get one. A type alone always does."""
+        return Job(self.graph, _completed(self.graph, self._given, random, seed))
+
+    def target(self, chosen: str | None) -> str:
+        return checked_target(chosen or ("cuda" if uses_gpu(self.graph) else "cpu"))
+
+    def optimizes(self, chosen: bool | None) -> bool:
+        return self.optimized_by_default if chosen is None else chosen
+
+    def prepared(self, target: str | None, optimize: bool | None) -> Graph:
+        """The graph, optimised for all sizes if that is asked for or usual."""
+        from sdflow import transformations
+        from sdflow.analysis import validate
+
+        chosen = self.target(target)
+        if not self.optimizes(optimize):
+            return self.graph
+        validate(self.graph)
+        return transformations.optimize(self.graph.copy(), chosen, device_for(self.graph, chosen))
+
+    def compiled(self, job: Job, target: str | None, optimize: bool | None) -> Compiled:
+        """Optimised code is what a program would run for these values, and shares its cache and its tuning."""
+        if not self.optimizes(optimize):
+            return compile(job.graph, self.target(target))
+        return self.variants(job, target).select(Signature.of(job.graph).bind(job.inputs))[0]
+
+    def variants(self, job: Job, target: str | None) -> Variants:
+        chosen = self.target(target)
+        return Variants(job.graph, chosen, device_for(job.graph, chosen))
+
+
+class Function(Subject):
+    """Its types come from the values, and from its annotations where there are none."""
+
+    optimized_by_default = True
+
+    def __init__(self, function: Callable[..., Any], words: Sequence[str]) -> None:
+        self._program = Program(function, getattr(function, "target", None))
+        self._function = self._program.__sdflow_function__
+        self._signature = inspect.signature(self._function)
+        self._parameters = {
+            name: parameter
+            for name, parameter in self._signature.parameters.items()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        }
+        self._name = getattr(self._function, "__name__", "function")
+        self._given = read_values(words, tuple(self._parameters), None, self._name)
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        if self._missing() and not self._given.keys() & self._parameters.keys():
+            return _hinted(self._annotated(), self._given)
+        args, kwargs = self._call(self._arguments(True, None))
+        with users_errors():
+            return self._program.to_graph(*args, **kwargs)
+
+    def job(self, random: bool, seed: int) -> Job:
+        args, kwargs = self._call(self._arguments(random, seed))
+        with users_errors():
+            resolved = self._program.resolve(args, kwargs)
+        inputs = {**resolved.binding.arrays, **resolved.binding.symbols}
+        return Job(resolved.trace.traced.graph, inputs, functools.partial(self._function, *args, **kwargs))
+
+    def target(self, chosen: str | None) -> str:
+        return checked_target(chosen or self._program.target or "cpu")
+
+    def _missing(self) -> list[str]:
+        return [name for name, p in self._parameters.items() if p.default is p.empty and name not in self._given]
+
+    def _annotated(self) -> Graph:
+        try:
+            with users_errors():
+                return self._program.to_graph()
+        except SdflowError as error:
+            unknown = [name for name in self._missing() if self._parameters[name].annotation is inspect.Parameter.empty]
+            if not unknown:
+                raise
+            remedy = f"Give {unknown[0]}=FILE.npy or '{unknown[0]}=float32[64,128]', or annotate it."
+            raise SdflowError(f"The type of {unknown[0]!r} is not known.", error.location, remedy) from None
+
+    def _arguments(self, random: bool, seed: int | None) -> dict[str, Any]:
+        """New arrays each time. Without a seed only their types matter."""
+        values = {name: value for name, value in self._given.items() if name in self._parameters}
+        if missing := self._missing():
+            if not random:
+                raise _no_value(self._name, missing)
+            graph = self._annotated()
+            own = {n: v for n, v in self._given.items() if n not in self._parameters or n in graph.arguments}
+            made = _completed(_hinted(graph, own), own, True, seed or 0)
+            values |= {name: _as_annotated(made[name], self._parameters[name].annotation) for name in missing}
+        elif strays := [name for name in self._given if name not in self._parameters]:
+            remedy = suggestion(strays[0], self._parameters) or f"It has: {', '.join(self._parameters)}."
+            raise SdflowError(f"{self._name} has no argument {strays[0]}.", remedy=remedy)
+        rng = None if seed is None else np.random.default_rng(seed)
+        extents = [n for value in values.values() for n in getattr(value, "shape", ()) if n > 1]
+        return {name: _fresh(value, min(extents, default=2), rng) for name, value in values.items()}
+
+    def _call(self, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        bound = inspect.BoundArguments(self._signature, arguments)  # type: ignore[arg-type]
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
+
+
+def open_subject(place: str, words: Sequence[str] | None = None) -> Subject:
+    """`place` is a graph file, `file.py:name`, `package.module:name`, or a file with just one function."""
+    match = _FUNCTION.fullmatch(place)
+    if match is None or (match["dotted"] and os.path.exists(place)):
+        return Subject(load(place), words or ())
+    module = imported(match["module"] or match["dotted"])
+    found = _member(module, match["name"] or match["member"], match["module"] or match["dotted"])
+    if isinstance(found, Graph):
+        return Subject(found, words or ())
+    if not callable(found):
+        raise SdflowError(f"{place} is a {type(found).__name__}, not a function or a graph.")
+    return Function(found, words or ())
+
+
+def check_graph_file(path: Path | None) -> None:
+    """An output's name is checked before the work, and so that a slip does not overwrite a source file."""
+    if path is not None and not path.name.lower().endswith(_GRAPH_SUFFIXES):
+        raise SdflowError(f"{path} is no name for a graph file.", remedy="End it in .sdflow or .sdflow.gz.")
+
+
+def imported(name: str) -> ModuleType:
+    """A file, or a module that can be found from the current folder. What it prints goes to standard error."""
+    if name.endswith(".py") and not os.path.isfile(name):
+        raise SdflowError(f"Cannot read {name}: No such file.")
+    with users_errors(importing=True), contextlib.redirect_stdout(sys.stderr):
+        if name.endswith(".py"):
+            return import_file(Path(name))
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        return importlib.import_module(name)
+
+
+def _member(module: ModuleType, name: str | None, shown: str) -> object:
+    own = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, Program | Graph) or (inspect.isfunction(value) and value.__module__ == module.__name__)
+    }
+    listing = f"It has: {', '.join(own)}." if own else "It has no function."
+    if name is None:
+        candidates = [value for value in own.values() if isinstance(value, Program)] or list(own.values())
+        if len(candidates) != 1:
+            raise SdflowError(f"Name a function, as in {shown}:NAME.", remedy=listing)
+        return candidates[0]
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise SdflowError(f"{shown} has no function {name}.", remedy=suggestion(name, own) or listing) from None
+
+
+@contextlib.contextmanager
+def users_errors(importing: bool = False) -> Iterator[None]:
+    """An exception from the user's Python, with their last line in place of the traceback."""
+    try:
+        yield
+    except SdflowError:
+        raise
+    except (Exception, SystemExit) as error:
+        ours = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+        if not (frames or importing):
+            raise
+        last = frames[-1] if frames else None
+        location = last and Location(Path(last.filename).name, last.lineno or 0, text=last.line or "")
+        raise ProgramRaised(f"{type(error).__name__}: {error}", location) from error
+
+
+def _hinted(graph: Graph, given: Mapping[str, Any]) -> Graph:
+    if not given:
+        return graph
+    if strays := [name for name in given if name not in graph.arguments and name not in graph.symbols]:
+        raise SdflowError(f"{graph.name} has no size {strays[0]}.", remedy=f"It has: {', '.join(graph.symbols)}.")
+    sizes, graph = _sizes(graph, given), graph.copy()
+    graph.symbols = {n: dataclasses.replace(s, hint=sizes.get(n, s.hint)) for n, s in graph.symbols.items()}
+    return graph
+
+
+def _sizes(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
+    sizes = {name: value for name, value in given.items() if name in graph.symbols}
+    for name, value in sizes.items():
+        if not isinstance(value, int | np.integer) or not -(2**63) <= value < 2**63:
+            raise SdflowError(f"{graph.name} takes {name} as a 64-bit integer, not as {value!r}.")
+    shapes = {name: value.shape for name, value in given.items() if isinstance(value, np.ndarray | Shaped)}
+    return sizes_from_shapes(graph, shapes, {name: int(value) for name, value in sizes.items()})
+
+
+def _completed(graph: Graph, given: Mapping[str, Any], random: bool, seed: int) -> dict[str, Any]:
+    inputs = {name: value for name, value in given.items() if not isinstance(value, Shaped)}
+    missing = [name for name in graph.arguments if name in graph.tensors and name not in given]
+    if missing and not random:
+        raise _no_value(graph.name, missing)
+    for name, value in inputs.items():
+        if isinstance(value, np.ndarray) and name in graph.tensors and graph.tensors[name].strides is None:
+            inputs[name] = np.array(value, value.dtype.newbyteorder("="), order="C")
+    if not random and len(inputs) == len(given):
+        return inputs
+    sizes = _sizes(graph, given)
+    try:
+        made = random_inputs(graph, graph.hints | sizes, seed)
+    except SdflowError:  # the example's other sizes need not go with those that were given
+        made = random_inputs(graph, sizes, seed)
+    for name, value in given.items():
+        if isinstance(value, Shaped) and Shaped(made[name].dtype, made[name].shape) != value:
+            raise SdflowError(f"{graph.name} takes {graph.tensors[name]}, not {value.dtype}{list(value.shape)}.")
+    return made | inputs
+
+
+def _no_value(owner: str, missing: Sequence[str]) -> SdflowError:
+    remedy = f"Give {missing[0]}=FILE.npy or a number, or use --random."
+    return SdflowError(f"{owner} needs a value for {', '.join(missing)}.", remedy=remedy)
+
+
+def _as_annotated(value: Any, annotation: object) -> Any:
+    """Python's own numbers take the type of the arrays that they meet."""
+    is_python = annotation in (float, complex, "float", "complex")
+    return value.item() if is_python else value[()] if isinstance(value, np.ndarray) and not value.ndim else value
+
+
+def _fresh(value: Any, index_bound: int, rng: np.random.Generator | None) -> Any:
+    if isinstance(value, np.ndarray):
+        return value if rng is None else value.copy(order="K")
+    if not isinstance(value, Shaped):
+        return value
+    array = np.zeros(value.shape, value.dtype)
+    if rng is not None:
+        array[...] = random_values(value.dtype, value.shape, index_bound, False, rng)
+    return array
