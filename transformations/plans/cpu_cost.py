@@ -152,7 +152,7 @@ class Costs:
     def across(self, name: str) -> float:
         """With the lanes on one of the map's parameters."""
         shape, lanes = self.shape, lane_count(self.shape.map, self.device)
-        length = math.prod(shape.sizes[axis] for axis in run_along(shape, name))
+        length = max(math.prod(shape.sizes[axis] for axis in run_along(shape, name)), 1)
         flat = all(reads_flat(shape, part, name, lanes) for part in shape.sweeps or [shape])
         vectors = shape.trips / length * (length / lanes if flat else math.ceil(length / lanes))
         folds = sum(not _varies(step, name, shape.map) for step in assignments(shape.map) if step.target.wcr)

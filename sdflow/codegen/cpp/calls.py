@@ -15,7 +15,7 @@ _ROUTINES: dict[type[LibraryNode], abi.Routine] = {
     library.MatMul: "matmul",
     library.Cholesky: "cholesky",
     library.Solve: "solve",
-    library.Inverse: "inv",
+    library.Inverse: "inverse",
     library.Sort: "sort",
     library.ArgSort: "argsort",
 }

@@ -242,7 +242,8 @@ def _block_size(t: Tracer, x: Array, axis: int) -> int:
 def _running(ufunc: np.ufunc) -> Callable[..., Array]:
     def running(t: Tracer, a: Value, axis: Value = None, dtype: Value = None) -> Array:
         x = array_of(t, a)
-        return accumulate(t, ufunc, flattened(t, x) if axis is None else x, 0 if axis is None else axis, dtype)
+        line = flattened(t, x) if axis is None or not x.ndim else x
+        return accumulate(t, ufunc, line, 0 if axis is None else axis, dtype)
 
     return running
 
