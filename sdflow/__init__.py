@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from sdflow.analysis import validate
     from sdflow.api.compile import Compiled, compile
     from sdflow.api.explain import explain
+    from sdflow.api.export import export
     from sdflow.api.files import load, save
     from sdflow.api.profile import profile
     from sdflow.api.program import Program, program
@@ -47,6 +48,7 @@ _HOMES = {
     "sdflow.api.compile": ("Compiled", "compile"),
     "sdflow.analysis": ("validate",),
     "sdflow.api.explain": ("explain",),
+    "sdflow.api.export": ("export",),
     "sdflow.api.verify": ("verify",),
     "sdflow.api.files": ("load", "save"),
     "sdflow.api.program": ("Program", "program"),
@@ -83,6 +85,7 @@ __all__ = [
     "draw",
     "edit",
     "explain",
+    "export",
     "float16",
     "float32",
     "float64",

@@ -35,6 +35,7 @@ COMMANDS = {
     "tune": Command("running", "Time other plans, and keep the fastest."),
     "run": Command("running", "Run on arrays from files, and print or save the results."),
     "bench": Command("running", "Time a run, kernel by kernel."),
+    "export": Command("changing", "Write C++ or CUDA with a C header, to build without sdflow."),
     "edit": Command("looking", "Open the editor."),
     "doctor": Command("machine", "Say what this machine has, and what to install."),
     "cache": Command("machine", "Show or clear the cache of compiled code."),

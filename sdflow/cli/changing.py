@@ -1,4 +1,4 @@
-"""Commands that make a graph file: convert, transform and optimize."""
+"""Commands that write a graph: convert, transform, optimize and export."""
 
 import dataclasses
 import textwrap
@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import sdflow
 from sdflow.cli.exits import refusal_data
-from sdflow.cli.options import GraphOutput, Json, Place, Target, Values
+from sdflow.cli.options import GraphOutput, Json, Optimize, Place, Target, Values
 from sdflow.cli.output import answer, counted
 from sdflow.cli.steps import Step, address
 from sdflow.cli.subjects import check_graph_file, imported, open_subject, users_errors
@@ -98,6 +98,25 @@ def optimize(
     check_graph_file(output)
     subject = open_subject(place, values)
     _deliver(subject.prepared(target, True), len(subject.graph.history), output, as_json)
+
+
+def export(
+    place: Place,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="A .cpp file for a CPU, or a .cu file for a GPU.")
+    ],
+    values: Values = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="Of the C function. The default is the graph's.")
+    ] = None,
+    optimize: Optimize = None,
+    as_json: Json = False,
+) -> None:
+    """The header is written beside the source. The function takes any sizes, and is planned for those given."""
+    subject, header = open_subject(place, values), output.with_suffix(".h")
+    exported = sdflow.export(subject.graph, output, name=name, optimize=subject.optimizes(optimize))
+    data = {"function": exported.name, "source": str(output), "header": str(header), "build": exported.command}
+    answer(f"Wrote {output} and {header}. To build {exported.name}:\n    {exported.command}", data, as_json)
 
 
 def _replay(place: str, graph: Graph) -> None:

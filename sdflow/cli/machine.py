@@ -30,7 +30,10 @@ def doctor(
 
 
 def cache(
-    action: Annotated[str, Argument(metavar="ACTION", help="show, which is the default, or clear.", show_default=False)] = "show", as_json: Json = False
+    action: Annotated[
+        str, Argument(metavar="ACTION", help="show, which is the default, or clear.", show_default=False)
+    ] = "show",
+    as_json: Json = False,
 ) -> None:
     """Clearing it also forgets what was tuned. SDFLOW_CACHE and SDFLOW_CACHE_MB set its folder and its limit."""
     if action not in ("show", "clear"):

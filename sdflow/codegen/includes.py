@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import cache
 
 from sdflow.codegen.abi import HEADERS
@@ -15,9 +16,9 @@ def header_text(name: str) -> str:
     return (HEADERS / name).read_text(encoding="utf-8")
 
 
-def self_contained(source: str) -> str:
-    """The source with each of our headers written out where it is first included."""
-    seen: set[str] = set()
+def self_contained(source: str, without: Iterable[str] = ()) -> str:
+    """The source with each of our headers written out where it is first included, but for those `without`."""
+    seen = set(without)
 
     def expand(include: re.Match[str]) -> str:
         name = include[1]

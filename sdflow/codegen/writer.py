@@ -11,6 +11,11 @@ _INDENT = "    "
 _UNSAFE_IN_COMMENT = re.compile(r"[^ -~]|\\|\?(?=\?)")
 
 
+def comment_text(text: str) -> str:
+    """Any text, a user's too, such that nothing in it can end or continue a comment."""
+    return _UNSAFE_IN_COMMENT.sub(" ", text)
+
+
 @dataclass
 class _Line:
     text: str
@@ -51,8 +56,7 @@ class Writer:
         self._scope.items.append(_Line(text, self._element, name))
 
     def comment(self, text: str) -> None:
-        """Any text, a user's too: nothing in it can end or continue the comment."""
-        self.line("// " + _UNSAFE_IN_COMMENT.sub(" ", text).strip())
+        self.line("// " + comment_text(text).strip())
 
     @contextmanager
     def block(self, head: str = "", tail: str = "") -> Iterator[None]:

@@ -184,7 +184,7 @@ template <class Op> struct Run {
     }
 };
 
-#if !defined(__CUDACC__) || __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 || !defined(__CUDA_ARCH__)
 // The blocks of a cluster. None may touch another's shared memory before it knows that the other has started.
 template <int Blocks> struct Cluster {
     bool started = false;

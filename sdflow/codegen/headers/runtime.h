@@ -1,6 +1,7 @@
 // What generated host code asks of the runtime. abi.py is the Python side of the same contract.
 // No standard header is included, since they would take most of the compile time.
-#pragma once
+#ifndef SDFLOW_RUNTIME_H
+#define SDFLOW_RUNTIME_H
 
 typedef __INT64_TYPE__ int64_t;
 
@@ -48,7 +49,9 @@ struct sdflow_runtime {
     sdflow_fault fault;
 };
 
+#ifndef SDFLOW_EXPORT
 #define SDFLOW_EXPORT extern "C" __attribute__((visibility("default")))
+#endif
 
 #define SDFLOW_TRY(status)                                   \
     do {                                                     \
@@ -198,3 +201,5 @@ int call(sdflow_runtime* rt, int external, const View<ranks>&... views) {
 }
 
 }  // namespace sdflow
+
+#endif
