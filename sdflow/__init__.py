@@ -43,6 +43,8 @@ if TYPE_CHECKING:
     from sdflow.gui import edit
     from sdflow.ir import Graph
     from sdflow.runtime.memory import release_memory
+    from sdflow.runtime.sparse.kinds import ConversionNote
+    from sdflow.runtime.sparse.tensor import SparseTensor, read_tensor, write_tensor
 
 _HOMES = {
     "sdflow.api.compile": ("Compiled", "compile"),
@@ -52,6 +54,8 @@ _HOMES = {
     "sdflow.api.verify": ("verify",),
     "sdflow.api.files": ("load", "save"),
     "sdflow.api.program": ("Program", "program"),
+    "sdflow.runtime.sparse.kinds": ("ConversionNote",),
+    "sdflow.runtime.sparse.tensor": ("SparseTensor", "read_tensor", "write_tensor"),
     "sdflow.api.profile": ("profile",),
     "sdflow.api.tune": ("tune",),
     "sdflow.runtime.memory": ("release_memory",),
@@ -69,12 +73,14 @@ _HOMES = {
 __all__ = [
     "Combiner",
     "Compiled",
+    "ConversionNote",
     "Graph",
     "InvalidGraph",
     "MissingDependency",
     "Program",
     "Refused",
     "SdflowError",
+    "SparseTensor",
     "Unsupported",
     "bfloat16",
     "bool_",
@@ -97,6 +103,7 @@ __all__ = [
     "map",
     "profile",
     "program",
+    "read_tensor",
     "reduce",
     "release_memory",
     "save",
@@ -108,6 +115,7 @@ __all__ = [
     "uint64",
     "validate",
     "verify",
+    "write_tensor",
 ]
 
 

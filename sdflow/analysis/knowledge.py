@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sdflow.analysis.integers import as_expr
-from sdflow.ir import Binding, Element, IndexFacts, Load, Scalar
+from sdflow.ir import Binding, Cast, Element, IndexFacts, Load, Scalar
 from sdflow.symbolic import Condition, Expr, Range, at_least, at_most, equal, less, sym
 from sdflow.symbolic.facts import Facts, shared
 
@@ -88,7 +88,10 @@ class Knowledge:
 
     def _reading(self, binding: Binding, place: Element) -> Knowledge:
         parts: dict[Scalar, Expr] = {}
-        value = as_expr(binding.value, lambda part: parts.setdefault(part, sym(f"{binding.name}#{len(parts)}")))
+        value = as_expr(
+            _without_idle_cast(binding.value, place),
+            lambda part: parts.setdefault(part, sym(f"{binding.name}#{len(parts)}")),
+        )
         assert value is not None
         target = sym(binding.name)
         known = self.assuming(*(c for part, name in parts.items() for c in _value_range(part, name, place)))
@@ -126,6 +129,15 @@ def _halves(condition: Condition) -> tuple[Condition, ...]:
 def _index_facts(name: str, place: Element) -> IndexFacts:
     owner = place.owner_of(name)
     return owner.tensors[name].facts if owner else IndexFacts()
+
+
+def _without_idle_cast(value: Scalar, place: Element) -> Scalar:
+    """Making an index unsigned changes nothing if its tensor holds no negative ones."""
+    if not (isinstance(value, Cast) and isinstance(load := value.operand, Load) and value.dtype.kind == "u"):
+        return value
+    within = _index_facts(load.tensor, place).within
+    is_idle = within and not within.descends and within.start == 0 and value.dtype.itemsize >= load.dtype.itemsize
+    return load if is_idle else value
 
 
 def _lookup(load: Load, value: Expr, place: Element) -> Lookup:

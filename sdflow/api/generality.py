@@ -12,6 +12,7 @@ from sdflow.symbolic import Condition, at_least, equal, less, sym
 # A general variant serves the values between two of these, so that its plan suits them all.
 _SIZE_CLASSES = (32, 256, 2048, 1 << 14, 1 << 17, 1 << 20, 1 << 23)
 _NUMBER_CLASSES = (256, 1 << 16)
+_SMALL_SPARSE_CLASSES = (1 << 10, 1 << 14)
 _WIDE_ACCESS = 8  # elements; rows that are a multiple of it all start as aligned as the first
 _PATIENCE, _MOST_PATIENCE = 3, 12
 
@@ -25,9 +26,13 @@ class Choice:
 
 
 class Generality:
-    """Chooses for the calls of one traced graph, from the sizes that it has had so far."""
+    """Chooses for the calls of one traced graph, from the sizes that it has had so far.
 
-    def __init__(self, graph: Graph, wide_accesses: bool) -> None:
+    No two sparse operands have the same sizes, so the `sparse` symbols are never exact while they are small.
+    """
+
+    def __init__(self, graph: Graph, wide_accesses: bool, sparse: frozenset[str] = frozenset()) -> None:
+        self._sparse = sparse
         tensors = [tensor for scope in graph.all(Scope) for tensor in scope.tensors.values()]
         arguments = [graph.tensors[name] for name in graph.arguments if name in graph.tensors]
         self._extents = frozenset().union(*(extent.symbols for tensor in tensors for extent in tensor.shape))
@@ -37,13 +42,16 @@ class Generality:
         self._families: list[dict[str, int]] = []
 
     def choose(self, symbols: Mapping[str, int]) -> Choice:
-        fixed = self._fixed(dict(symbols))
+        fixed = self._fixed({name: value for name, value in symbols.items() if not self._is_small(name, value)})
         conditions = [c for name in sorted(symbols) if name not in fixed for c in self._class_of(name, symbols[name])]
         return Choice(tuple(sorted(fixed.items())), tuple(conditions))
 
     def size_class(self, symbols: Mapping[str, int]) -> tuple[Condition, ...]:
         """What all the sizes have in common with those that the same plans suit."""
         return tuple(c for name in sorted(symbols) for c in self._class_of(name, symbols[name]))
+
+    def _is_small(self, name: str, value: int) -> bool:
+        return name in self._sparse and value < _SMALL_SPARSE_CLASSES[-1]
 
     def _fixed(self, symbols: dict[str, int]) -> dict[str, int]:
         if symbols in self._exact:
@@ -65,11 +73,12 @@ class Generality:
         return max(min(_PATIENCE * sizes**2, _MOST_PATIENCE), 1)
 
     def _class_of(self, name: str, value: int) -> Iterator[Condition]:
-        bounds = _SIZE_CLASSES if name in self._extents else _NUMBER_CLASSES
+        bounds: tuple[int, ...] = _SIZE_CLASSES if name in self._extents | self._sparse else _NUMBER_CLASSES
+        bounds = _SMALL_SPARSE_CLASSES if self._is_small(name, value) else bounds
         position = bisect.bisect_right(bounds, value)
         if position:
             yield at_least(sym(name), bounds[position - 1])
         if position < len(bounds):
             yield less(sym(name), bounds[position])
-        if self._wide_accesses and name in self._strides and value % _WIDE_ACCESS == 0:
+        if self._wide_accesses and name in self._strides - self._sparse and value % _WIDE_ACCESS == 0:
             yield equal(sym(name) % _WIDE_ACCESS, 0)

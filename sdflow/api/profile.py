@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdflow.api.compile import Compiled
+from sdflow.api.dispatch import Dispatcher
 from sdflow.api.program import Program
 from sdflow.errors import Location, MissingDependency
 from sdflow.ir import WARP_SIZE, Device, Element
@@ -82,10 +83,10 @@ class Profile:
         return "\n".join([f"{name} on {target}: {self.seconds * 1e6:,.1f} µs{rate}", *table])
 
 
-def profile(program: Program | Compiled | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
+def profile(program: Dispatcher | Compiled | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     """Times a program or a compiled graph on these arguments, which are left as they are."""
-    runnable = program if isinstance(program, Program | Compiled) else Program(program)
-    compiled = runnable.variant(*args, **kwargs) if isinstance(runnable, Program) else runnable
+    runnable = program if isinstance(program, Dispatcher | Compiled) else Program(program)
+    compiled = runnable.variant(*args, **kwargs) if isinstance(runnable, Dispatcher) else runnable
     call = runnable.prepare(args, kwargs)
     with contextlib.ExitStack() as stack:
         bench = Bench(call, stack)

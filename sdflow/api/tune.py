@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sdflow.api.program import Program
+from sdflow.api.dispatch import Dispatcher
 from sdflow.api.variants import Variants
 from sdflow.errors import SdflowError
 from sdflow.runtime.arrays import HostArray
@@ -40,13 +40,13 @@ class Tuning:
         return "\n".join(lines + [f"map {ordinal}: {plan}" for ordinal, plan in sorted(self.plans.items())])
 
 
-def tune(program: Program, /, *args: Any, budget: float = 30.0, **kwargs: Any) -> Tuning:
+def tune(program: Dispatcher, /, *args: Any, budget: float = 30.0, **kwargs: Any) -> Tuning:
     """Tries other plans for about `budget` seconds, and keeps the fastest for this device and class of sizes.
 
     Each candidate's results are checked against those of the planner's own choice. The arguments are left as they are.
     Ctrl-C keeps the best so far.
     """
-    if not isinstance(program, Program):
+    if not isinstance(program, Dispatcher):
         raise SdflowError(f"tune takes a program, not {type(program).__name__}.", remedy="Use sdflow.program.")
     resolved = program.resolve(args, kwargs)
     try:
@@ -58,6 +58,8 @@ def tune(program: Program, /, *args: Any, budget: float = 30.0, **kwargs: Any) -
 def tune_variants(variants: Variants, binding: Binding, caller: Caller, budget: float) -> Tuning:
     if variants.target == "interpreter":
         raise SdflowError("The interpreter has no plans to tune.", remedy="Choose a compiled target.")
+    if variants.is_scheduled:
+        raise SdflowError("A program with a schedule has no plans to tune.", remedy="Leave the schedule out.")
     if not isinstance(budget, int | float) or not budget >= 0:
         raise SdflowError(f"The budget is {budget!r}.", remedy="Give a number of seconds.")
     start = time.monotonic()

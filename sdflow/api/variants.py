@@ -30,10 +30,36 @@ def alignments(binding: Binding) -> tuple[Aligned, ...]:
 
 
 @dataclass(frozen=True)
+class Sparsity:
+    """What a call knows of the index arrays of its sparse operands.
+
+    trusted   those whose facts are sure to hold
+    borrowed  those that their owner may change between calls, which the kernels check as they read them
+    spacings  what a plan depends on, besides sizes
+    """
+
+    trusted: tuple[str, ...] = ()
+    borrowed: tuple[str, ...] = ()
+    spacings: tuple[tuple[int | None, ...], ...] = ()
+
+    def sizes(self, graph: Graph) -> frozenset[str]:
+        tensors = [graph.tensors[name] for name in (*self.trusted, *self.borrowed)]
+        return frozenset().union(*(t.symbols | (t.facts.within.symbols if t.facts.within else set()) for t in tensors))
+
+    def checked(self, graph: Graph) -> tuple[Graph, tuple[str, ...]]:
+        """The graph to emit, and the arguments whose facts a call need not check."""
+        from sdflow.transformations.index_checks import with_index_checks
+
+        checking = with_index_checks(graph, self.borrowed) if self.borrowed else None
+        return (graph, self.trusted) if checking is None else (checking, self.trusted + self.borrowed)
+
+
+@dataclass(frozen=True)
 class Recipe:
     """How a traced graph becomes the graph of a variant.
 
     device_numbers  the 0-d arguments that are on the device; others are passed by value
+    is_scheduled    whether the graph stays as it is
     plans           a tuner's, pickled
     """
 
@@ -43,6 +69,7 @@ class Recipe:
     alignments: tuple[Aligned, ...]
     device_numbers: tuple[str, ...]
     hints: tuple[tuple[str, int], ...]
+    is_scheduled: bool = False
     plans: bytes = b""
 
     def with_plans(self, plans: Mapping[int, Any]) -> Recipe:
@@ -61,8 +88,12 @@ class Recipe:
 
     def optimize(self, specialized: Graph) -> Graph:
         from sdflow.transformations import SetStorage, optimize
+        from sdflow.transformations.pipeline import fill_defaults
 
-        graph = optimize(specialized, self.target, plans=pickle.loads(self.plans) if self.plans else None)
+        if self.is_scheduled:
+            graph = fill_defaults(specialized, self.target)
+        else:
+            graph = optimize(specialized, self.target, plans=pickle.loads(self.plans) if self.plans else None)
         for name in self.device_numbers:
             with contextlib.suppress(Refused):  # the host needs it, so it is fetched at each call
                 SetStorage(Storage.GPU_GLOBAL).apply(graph, name)
@@ -70,10 +101,13 @@ class Recipe:
 
 
 class Variants:
-    def __init__(self, graph: Graph, target: str, device: Device) -> None:
+    def __init__(
+        self, graph: Graph, target: str, device: Device, sparsity: Sparsity | None = None, is_scheduled: bool = False
+    ) -> None:
         self.graph, self.target, self.device = graph, target, device
-        self.name = cache.digest(fingerprint(graph), target, device, cache.version())
-        self._generality = Generality(graph, wide_accesses=target in GPU_TARGETS)
+        self._sparsity, self.is_scheduled = sparsity or Sparsity(), is_scheduled
+        self.name = cache.digest(fingerprint(graph), target, device, self._sparsity, is_scheduled, cache.version())
+        self._generality = Generality(graph, target in GPU_TARGETS, self._sparsity.sizes(graph))
         self._compiled: dict[object, list[Compiled]] = {}
 
     def all(self) -> list[Compiled]:
@@ -97,7 +131,8 @@ class Variants:
         aligned = alignments(binding) if self.target in GPU_TARGETS else ()
         on_device = [name for name, x in binding.arrays.items() if isinstance(x, DeviceArray) and not x.ndim]
         numbers = tuple(on_device) if self.target == "cuda" else ()
-        return Recipe(self.target, self.device, choice, aligned, numbers, tuple(sorted(binding.symbols.items())))
+        hints = tuple(sorted(binding.symbols.items()))
+        return Recipe(self.target, self.device, choice, aligned, numbers, hints, self.is_scheduled)
 
     def compile(self, recipe: Recipe) -> Compiled:
         """A warm cache saves optimising and emitting, and the imports that they need."""
@@ -105,10 +140,12 @@ class Variants:
             return Compiled(Build.of(self.graph, self.target, checked_guards(self.graph)), self.graph.copy)
         name = f"{cache.digest(self.name, _stable(recipe))}.build"
         if stored := cache.read(name):
-            return Compiled(pickle.loads(stored), lambda: recipe.optimize(recipe.specialized(self.graph)))
+            return Compiled(pickle.loads(stored), lambda: self._final(recipe, recipe.specialized(self.graph))[0])
         graph = recipe.specialized(self.graph)
         guards = checked_guards(graph)
-        build = Build.of(recipe.optimize(graph), self.target, guards)
+        graph, unchecked = self._final(recipe, graph)
+        build = Build.of(graph, self.target, guards)
+        build = dataclasses.replace(build, signature=build.signature.without_facts(unchecked))
         cache.write(name, pickle.dumps(build))
         return Compiled(build, graph.copy)
 
@@ -119,6 +156,9 @@ class Variants:
 
     def kept_plans(self, binding: Binding) -> bytes | None:
         return cache.read(self._plans_name(binding))
+
+    def _final(self, recipe: Recipe, specialized: Graph) -> tuple[Graph, tuple[str, ...]]:
+        return self._sparsity.checked(recipe.optimize(specialized))
 
     def _plans_name(self, binding: Binding) -> str:
         return f"{cache.digest(self.name, list(map(str, self._generality.size_class(binding.symbols))))}.plans"

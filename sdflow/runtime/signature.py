@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from sdflow.codegen.abi import Failure
 from sdflow.errors import SdflowError
-from sdflow.ir import Aligned, Assumption, Graph, Results, Symbol, Tensor
+from sdflow.ir import Aligned, Assumption, Graph, IndexFacts, Results, Symbol, Tensor
 from sdflow.ir.dtypes import dtype_name, kind_of
 from sdflow.runtime.arrays import Array, DeviceArray, has_strides, is_writable, overlap, overlaps_itself
 from sdflow.symbolic import Condition, Expr
@@ -80,6 +80,11 @@ class Signature:
     def outputs(self) -> list[Tensor]:
         """The results that are not arguments."""
         return [tensor for name, tensor in self.tensors.items() if name not in self.arguments]
+
+    def without_facts(self, names: Collection[str]) -> Signature:
+        """For arguments whose contents have been checked already, or are checked by the code."""
+        bare = {name: replace(self.tensors[name], facts=IndexFacts()) for name in names}
+        return replace(self, tensors={**self.tensors, **bare})
 
     def alignment(self, name: str) -> int:
         """What a tensor's address is assumed to be a multiple of."""

@@ -60,13 +60,16 @@ class Table(ctypes.Structure):
     )
 
 
+def memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def _pool() -> int:
     """The process's pool of host blocks. It is never freed, since arrays that outlive this module return to it."""
     libc = ctypes.CDLL(None)
     libc.calloc.restype = c_void_p
     address: int = libc.calloc(1, ctypes.sizeof(_Pool))
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    _Pool.from_address(address).room = min(_MOST_POOLED_BYTES, memory // 16)
+    _Pool.from_address(address).room = min(_MOST_POOLED_BYTES, memory_bytes() // 16)
     return address
 
 

@@ -73,7 +73,13 @@ def declare(build: GraphBuilder, name: str, kind: TensorType, shape: Sequence[Ex
             positions = [build.symbol(f"{prefix}_stored", kind.stored.get(level))]
         if format_.has_offsets(level):
             facts, longest = IndexFacts(Range.of(positions[0] + 1), sorted=True), kind.longest.get(level)
-            offsets[level] = build.argument(f"{prefix}_pos", kind.offset_dtype, segments + 1, facts=facts, longest=longest,)
+            offsets[level] = build.argument(
+                f"{prefix}_pos",
+                kind.offset_dtype,
+                segments + 1,
+                facts=facts,
+                longest=longest,
+            )
         facts = IndexFacts(Range.of(shape[mode]))
         coordinates[level] = build.argument(f"{prefix}_crd", kind.coordinate_dtype, *positions, facts=facts)
     return Stored(format_, shape, build.argument(f"{name}_vals", kind.dtype, *positions), offsets, coordinates)

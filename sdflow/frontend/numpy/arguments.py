@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from sdflow.ir.dtypes import DType, as_dtype
+
+if TYPE_CHECKING:
+    from sdflow.frontend.index import Format
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,22 @@ class Constant:
     """A value that the graph is specialised to, and does not take: None, a flag, a string, a dtype, a function."""
 
     value: Any
+
+
+@dataclass(frozen=True)
+class SparseSpec:
+    """The constant that opens the tuple of a sparse matrix. Its extents follow, and then its arrays.
+
+    is_matrix  `*` means `@`
+    is_owned   its structure is sound, and cannot change
+    spacings   for each large level: the level, and about how long its segments are on average and at most
+    """
+
+    format: Format
+    is_square: bool
+    is_matrix: bool
+    is_owned: bool
+    spacings: tuple[tuple[int, int, int | None], ...]
 
 
 Spec: TypeAlias = ArraySpec | ScalarSpec | Constant | tuple["Spec", ...]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import Unsupported
+from sdflow.frontend.numpy import sparse
 from sdflow.frontend.numpy.containers import CHANGING_METHODS, READING_METHODS, change_container, created
 from sdflow.frontend.numpy.conversion import data_of, dtype_of
 from sdflow.frontend.numpy.elementwise import is_supported
@@ -33,7 +34,7 @@ from sdflow.frontend.numpy.table import (
     on_host,
 )
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Failure, NotStatic, Value, is_static, kind_name
+from sdflow.frontend.numpy.values import Failure, NotStatic, Sparse, Value, is_static, kind_name
 
 Keywords = Mapping[str, Value]
 _DEEPEST_CALL = 24
@@ -99,6 +100,8 @@ def _apply(t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Keywor
 
 def _call_method(t: Tracer, method: Method, arguments: Sequence[Value], keywords: Keywords) -> Value:
     owner, name = method.owner, method.name
+    if isinstance(owner, Sparse):
+        return _apply(t, sparse.METHODS[name], [owner, *arguments], keywords)
     if isinstance(owner, np.ufunc) and is_supported(owner) and name in UFUNC_METHODS:
         return _apply(t, UFUNC_METHODS[name], [owner, *arguments], keywords)
     if not isinstance(owner, np.ufunc | list | dict):

@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy import gathering
+from sdflow.frontend.numpy import gathering, sparse
 from sdflow.frontend.numpy.containers import created, member_of
 from sdflow.frontend.numpy.conversion import converted
 from sdflow.frontend.numpy.frames import Closure, Frame, Unreachable, attempt, evaluate, evaluate_all, expression
@@ -25,7 +25,17 @@ from sdflow.frontend.numpy.slots import UNBOUND, Fixed, NumberForm, joined
 from sdflow.frontend.numpy.source import Definition
 from sdflow.frontend.numpy.table import ATTRIBUTES, METHODS, SUBSCRIPTED
 from sdflow.frontend.numpy.tracer import Tracer, truth_of
-from sdflow.frontend.numpy.values import Array, Failure, NotStatic, Number, Value, as_number, is_number, is_static
+from sdflow.frontend.numpy.values import (
+    Array,
+    Failure,
+    NotStatic,
+    Number,
+    Sparse,
+    Value,
+    as_number,
+    is_number,
+    is_static,
+)
 from sdflow.ir import Load, Op, where
 from sdflow.ir.dtypes import BOOL
 
@@ -241,6 +251,8 @@ def _attribute(node: ast.Attribute, frame: Frame) -> Value:
 
 
 def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
+    if isinstance(owner, Sparse):
+        return Method(owner, name) if name in sparse.METHODS else sparse.attribute(t, owner, name)
     if isinstance(owner, Array | Number) or (is_number(owner) and name in METHODS):
         if name in ATTRIBUTES:
             return ATTRIBUTES[name].function(t, owner)

@@ -8,11 +8,13 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from types import FunctionType
+from typing import Any
 
 import numpy as np
 
 from sdflow.errors import SdflowError, Unsupported
-from sdflow.frontend.numpy.arguments import ArraySpec, Constant, ScalarSpec, Spec, spec_of
+from sdflow.frontend.numpy import sparse_inputs
+from sdflow.frontend.numpy.arguments import ArraySpec, Constant, ScalarSpec, SparseSpec, Spec, spec_of
 from sdflow.frontend.numpy.frames import Frame
 from sdflow.frontend.numpy.guards import Parameter
 from sdflow.frontend.numpy.language import Symbol, Type
@@ -56,6 +58,8 @@ class Inputs:
     def _value(self, spec: Spec | Type, path: Path, annotation: object = None) -> Value:
         if isinstance(spec, Constant):
             return self.t.outside.adopt(spec.value, str(path[0]))
+        if isinstance(spec, tuple) and spec and isinstance(getattr(spec[0], "value", None), SparseSpec):
+            return self._sparse(spec, path)
         if isinstance(spec, tuple):
             return tuple(self._value(member, (*path, position)) for position, member in enumerate(spec))
         if isinstance(spec, ArraySpec) and spec.buffer is not None:
@@ -73,6 +77,12 @@ class Inputs:
         declared = annotation.shape if isinstance(annotation, Type) else None
         shape = [self._size(hint, axis, n, declared[axis] if declared else None) for axis, n in enumerate(spec.shape)]
         return self._array(hint, path, spec.dtype, shape, self._strides(hint, spec, shape))
+
+    def _sparse(self, spec: tuple[Any, ...], path: Path) -> Value:
+        matrix, places = sparse_inputs.argument(self.t, "_".join(map(str, path)), spec[0].value, spec[1:])
+        self.names += [name for name in places if name in self.t.tensors]
+        self.paths |= {name: (*path, 1 + at) for name, at in places.items()}
+        return matrix
 
     def _declared(self, extent: Expr) -> Expr:
         return extent.substitute({name: self.t.outside.symbol(name) for name in sorted(extent.symbols)})

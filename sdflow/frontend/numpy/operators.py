@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sdflow.frontend.numpy import sparse
 from sdflow.frontend.numpy.conversion import common_dtype, converted
 from sdflow.frontend.numpy.elementwise import COMPARISONS, apply_ufunc
 from sdflow.frontend.numpy.integers import index_of
@@ -18,6 +19,7 @@ from sdflow.frontend.numpy.tracer import Tracer, truth_of
 from sdflow.frontend.numpy.values import (
     Array,
     Number,
+    Sparse,
     Value,
     as_number,
     folded,
@@ -75,6 +77,8 @@ _HIGHEST_POWER = 64
 
 def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
     chosen = OPERATORS[kind]
+    if any(isinstance(operand, Sparse) for operand in operands):
+        return sparse.operate(t, kind, operands)
     if is_static(operands):
         return on_host(chosen.python, *operands)
     if kind is ast.MatMult:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdflow.frontend.numpy import sparse_inputs
 from sdflow.frontend.numpy.guards import Parameter
 from sdflow.frontend.numpy.language import Symbol
 from sdflow.frontend.numpy.values import Array, Value, integer, is_host_number
@@ -72,6 +73,8 @@ class Outside:
     def adopt(self, value: Any, hint: str) -> Value:
         if isinstance(value, Symbol):
             return integer(value.expression.substitute({n: self.symbol(n) for n in sorted(value.expression.symbols)}))
+        if sparse_inputs.is_scipy(value):
+            return self._adopted.setdefault(id(value), (value, sparse_inputs.captured(self._tracer, value, hint)))[1]
         if not isinstance(value, np.ndarray | tuple | list | dict):
             return value
         if id(value) not in self._adopted:

@@ -1,13 +1,13 @@
 """What an expression stands for while a function is traced.
 
-A value is a `Number`, an `Array`, a `Stream`, a tuple, list or dict of values, or any other Python object as itself.
+A value is a `Number`, an `Array`, a `Sparse`, a `Stream`, a tuple, list or dict of values, or any other object.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from sdflow.errors import Unsupported
 from sdflow.ir import Const, DType, Index, Load, Memlet, Scalar, Tensor, const, scalar
 from sdflow.ir.dtypes import INT64, kind_of
 from sdflow.symbolic import Condition, Expr, ExprLike, Range, Subset, expr, product, view_axis
+
+if TYPE_CHECKING:
+    from sdflow.frontend.index import Format
 
 Value: TypeAlias = Any
 Shape: TypeAlias = tuple[Expr, ...]
@@ -108,6 +111,17 @@ class Array:
 
 
 Data: TypeAlias = Number | Array
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """A sparse matrix. `indices` are its offsets and coordinates, level by level. If `is_matrix`, `*` means `@`."""
+
+    format: Format
+    shape: Shape
+    indices: tuple[Tensor, ...]
+    values: Array
+    is_matrix: bool
 
 
 @dataclass(frozen=True)
@@ -204,6 +218,8 @@ def leaves(value: Value) -> Iterator[Value]:
             yield from leaves(member)
     elif isinstance(value, slice):
         yield from (value.start, value.stop, value.step)
+    elif isinstance(value, Sparse):
+        yield value.values
     else:
         yield value
 
@@ -219,4 +235,6 @@ def kind_name(value: Value) -> str:
         return f"a {value.ndim}-d array"
     if is_number(value):
         return "a number"
+    if isinstance(value, Sparse):
+        return "a sparse matrix"
     return "None" if value is None else f"a {type(value).__name__}"

@@ -33,7 +33,8 @@ class WithShortcuts(ABC):
         self._native: dict[Hashable, tuple[Any, ...]] = {}
         self._portable: dict[Hashable, tuple[Any, ...]] = {}
         self._has_run = False
-        self.__call__ = self._call_portably = portable.caller(self._portable, self._call_in_full)
+        self._entry: Callable[..., Any] | None = None
+        self.__call__ = self._call_quickly = self._call_portably = portable.caller(self._portable, self._call_in_full)
 
     @abstractmethod
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -43,6 +44,10 @@ class WithShortcuts(ABC):
         """Makes the next calls full ones."""
         self._native.clear()
         self._portable.clear()
+
+    def _enter_through(self, entry: Callable[..., Any]) -> None:
+        """Sends all calls to a function that prepares them for `_call_quickly`."""
+        self.__call__ = self._entry = entry
 
     def _learn(
         self,
@@ -63,7 +68,8 @@ class WithShortcuts(ABC):
         module = native.module() if is_for_native else None
         if module and (key := native.key(module, shortcut, args, kwargs)):
             _insert(self._native, key, native.packed(shortcut, args, kwargs))
-            self.__call__ = module.caller((self._native, self._call_portably))
+            self._call_quickly = module.caller((self._native, self._call_portably))
+            self.__call__ = self._entry or self._call_quickly
         else:
             _insert(
                 self._portable,

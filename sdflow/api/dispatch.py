@@ -1,0 +1,148 @@
+"""What programs of both front ends share: from a call's values to a compiled variant, and to its shortcuts."""
+
+from __future__ import annotations
+
+import os
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sdflow.api.compile import Compiled, checked_target
+from sdflow.api.specs import Path, leaves
+from sdflow.api.variants import Sparsity, Variants
+from sdflow.ir import Device, Graph
+from sdflow.runtime.call import Call
+from sdflow.runtime.caller import Caller
+from sdflow.runtime.host import host_device
+from sdflow.runtime.shortcuts import Watched, WithShortcuts, native
+from sdflow.runtime.signature import Binding
+from sdflow.runtime.sparse import spreading
+
+MOST_GRAPHS = 256
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A call's values, matched with a graph.
+
+    paths       where in the call each argument of the graph is found
+    repeatable  false if the values were converted or checked in a way that a shortcut would skip
+    finish      makes what the call returns from what the graph does
+    """
+
+    graph: Graph
+    binding: Binding
+    caller: Caller
+    out: Any
+    paths: Mapping[str, Path]
+    watched: Watched = field(default_factory=Watched)
+    sparsity: Sparsity = field(default_factory=Sparsity)
+    repeatable: bool = True
+    finish: Callable[[Any], Any] | None = None
+
+
+class Dispatcher(WithShortcuts):
+    """A callable that finds a graph for its arguments, and compiles variants of it."""
+
+    is_scheduled = False
+    """Whether its graphs are compiled as they stand."""
+
+    def __init__(self, target: str | None) -> None:
+        self.target = target and checked_target(target)
+        self._variants: dict[Hashable, Variants] = {}
+        self._variants_of_graph: dict[Hashable, tuple[Graph, Variants]] = {}
+        super().__init__()
+
+    @abstractmethod
+    def resolve(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Resolved: ...
+
+    @abstractmethod
+    def _named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The values of a call by parameter, without options and defaults."""
+
+    @property
+    def variants(self) -> tuple[Compiled, ...]:
+        """What has been compiled so far."""
+        return tuple(compiled for variants in self._variants.values() for compiled in variants.all())
+
+    def variant(self, /, *args: Any, **kwargs: Any) -> Compiled:
+        """The compiled graph that a call with these arguments runs."""
+        resolved = self.resolve(args, kwargs)
+        with compiling():
+            return self.variants_for(resolved).select(resolved.binding)[0]
+
+    def target_for(self, caller: Caller) -> str:
+        return self.target or ("cuda" if caller.on_device else "cpu")
+
+    def variants_for(self, resolved: Resolved) -> Variants:
+        """A graph that is traced again, after a global has changed back, finds its old variants."""
+        target = self.target_for(resolved.caller)
+        device: Device = resolved.caller.gpu().device if target == "cuda" else host_device()
+        if target == "cpu":
+            native.start()
+        key = id(resolved.graph), target, device, resolved.sparsity
+        if key not in self._variants_of_graph:
+            variants = Variants(resolved.graph, target, device, resolved.sparsity, self.is_scheduled)
+            variants = kept(self._variants, variants.name, variants, MOST_GRAPHS)
+            kept(self._variants_of_graph, key, (resolved.graph, variants), MOST_GRAPHS)
+        return self._variants_of_graph[key][1]
+
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """A call that is compiled, bound and checked, but has not run."""
+        return self._prepared(self.resolve(args, kwargs))
+
+    def _prepared(self, resolved: Resolved) -> Call:
+        with compiling():
+            compiled, binding = self.variants_for(resolved).select(resolved.binding)
+            return Call(compiled.executable(resolved.caller), resolved.caller, binding, resolved.out)
+
+    def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if spreading.has_sparse(args, kwargs):
+            self._enter_through(self._call_spread)
+            return self._call_spread(*args, **kwargs)
+        resolved = self.resolve(*spreading.gathered(args, kwargs))
+        call = self._prepared(resolved)
+        result = call.run()
+        if resolved.finish:
+            return resolved.finish(result)
+        if resolved.repeatable:
+            positions = leaves(self._named(*spreading.numbered(args, kwargs)))
+            sources = {name: positions[path] for name, path in resolved.paths.items() if path in positions}
+            self._learn(call, args, kwargs, sources, resolved.watched)
+        return result
+
+    def _call_spread(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Shortcuts know only arrays and constants. A kernel that meets a broken structure cannot say much."""
+        flat_args, flat_kwargs = spreading.spread_out(args, kwargs)
+        try:
+            return self._call_quickly(*flat_args, **flat_kwargs)
+        except (IndexError, ValueError):
+            from sdflow.runtime.sparse.fitting import diagnose
+
+            diagnose(self._named(*spreading.gathered(flat_args, flat_kwargs)))
+            raise
+
+
+def kept(table: dict[Hashable, Any], key: Hashable, value: Any, most: int) -> Any:
+    """As `setdefault`, in a table that drops its oldest entry when it is full."""
+    if key not in table and len(table) >= most:
+        del table[next(iter(table))]
+    return table.setdefault(key, value)
+
+
+_lock = threading.RLock()
+
+
+def compiling() -> threading.RLock:
+    """Tracing and optimising hold the GIL anyway, and a second thread should not compile what the first is."""
+    return _lock
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)

@@ -1,0 +1,137 @@
+"""Sparse matrices in a traced function. Their products are lowered from index notation, like any other."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.numpy.conversion import array_of, common_dtype
+from sdflow.frontend.numpy.elementwise import apply_ufunc
+from sdflow.frontend.numpy.integers import constant_of
+from sdflow.frontend.numpy.table import Entry
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import Array, Failure, Sparse, Value, integer, is_number
+from sdflow.ir import Builder, DType, Operand
+from sdflow.symbolic import Expr, Subset, equal
+
+_REMEDY = "A sparse matrix can be multiplied by dense arrays with @, scaled and transposed. See docs/sparse.md."
+_SCALINGS = {ast.Mult: np.multiply, ast.Div: np.divide, ast.USub: np.negative, ast.UAdd: np.positive}
+_PRODUCTS = {
+    (2, 1): "y(i) = A(i,j) * B(j)",
+    (1, 2): "y(j) = A(i) * B(i,j)",
+    (2, 2): "y(i,k) = A(i,j) * B(j,k)",
+}
+
+
+def operate(t: Tracer, kind: type[ast.AST], operands: Sequence[Value]) -> Value:
+    """An operator of which at least one operand is sparse."""
+    matrix, *more = (operand for operand in operands if isinstance(operand, Sparse))
+    scales = all(operand is matrix or is_number(operand) for operand in operands)
+    if not more and scales and kind in _SCALINGS and (kind is not ast.Div or operands[0] is matrix):
+        values = apply_ufunc(t, _SCALINGS[kind], [x.values if x is matrix else x for x in operands])
+        return replace(matrix, values=values)
+    if not more and (kind is ast.MatMult or (kind is ast.Mult and matrix.is_matrix)):
+        return _product(t, *operands)
+    raise Unsupported("This operation on a sparse matrix cannot be compiled.", t.location, _REMEDY)
+
+
+def attribute(t: Tracer, matrix: Sparse, name: str) -> Value:
+    if name in ("indptr", "indices") and matrix.format.levels == "ds":
+        return replace(Array.of(matrix.indices[name == "indices"]), writable=False)
+    match name:
+        case "shape":
+            return tuple(map(integer, matrix.shape))
+        case "ndim":
+            return len(matrix.shape)
+        case "dtype":
+            return matrix.values.dtype
+        case "nnz":
+            return integer(matrix.values.size)
+        case "data":
+            return replace(t.settle(matrix.values), writable=False)
+        case "T":
+            return _transpose(t, matrix)
+    raise Unsupported(f"The attribute {name!r} of a sparse matrix is not supported.", t.location, _REMEDY)
+
+
+def _transpose(t: Tracer, matrix: Sparse) -> Sparse:
+    order = tuple(len(matrix.shape) - 1 - mode for mode in matrix.format.order)
+    return replace(matrix, format=replace(matrix.format, order=order), shape=matrix.shape[::-1])
+
+
+def _dot(t: Tracer, matrix: Sparse, other: Value) -> Value:
+    return operate(t, ast.Mult if is_number(other) else ast.MatMult, [matrix, other])
+
+
+def _toarray(t: Tracer, matrix: Sparse) -> Array:
+    return _computed(t, "y(i,j) = A(i,j)", matrix.shape, matrix.values.dtype, A=matrix)
+
+
+def _diagonal(t: Tracer, matrix: Sparse) -> Array:
+    t.require(equal(matrix.shape[0], matrix.shape[-1]), ValueError, "only a square sparse matrix gives its diagonal")
+    return _computed(t, "y(i) = A(i,i)", matrix.shape[:1], matrix.values.dtype, A=matrix)
+
+
+def _sum(t: Tracer, matrix: Sparse, axis: Value = None) -> Value:
+    axis, dtype = constant_of(t, axis, "The axis"), np.zeros(0, matrix.values.dtype).sum().dtype
+    if axis is None:
+        return t.freeze(_computed(t, "y = A(i,j)", (), dtype, A=matrix))
+    if axis not in (-2, -1, 0, 1):
+        raise Failure(ValueError, "axis out of range")
+    if matrix.is_matrix:
+        remedy = "Pass a csr_array, or multiply by a vector of ones."
+        raise Unsupported("The sum of a csr_matrix along an axis is an np.matrix.", t.location, remedy)
+    return _computed(t, f"y({'ji'[axis]}) = A(i,j)", (matrix.shape[1 - axis % 2],), dtype, A=matrix)
+
+
+_METHODS: tuple[Callable[..., Any], ...] = (_transpose, _dot, _toarray, _diagonal, _sum)
+METHODS = {(name := method.__name__[1:]): Entry(f"A.{name}", method) for method in _METHODS}
+
+
+def _product(t: Tracer, *operands: Value) -> Array:
+    a, b = (x if isinstance(x, Sparse) else array_of(t, x) for x in operands)
+    text = _PRODUCTS.get((len(a.shape), len(b.shape)))
+    if text is None:
+        raise Unsupported("A sparse product takes a matrix, and a matrix or a vector.", t.location, _REMEDY)
+    message = f"matmul: dimension mismatch between shapes {t.shown(*a.shape)} and {t.shown(*b.shape)}"
+    t.require(equal(a.shape[-1], b.shape[0]), ValueError, message)
+    dtype = common_dtype([x.values if isinstance(x, Sparse) else x for x in (a, b)])
+    return _computed(t, text, (*a.shape[:-1], *b.shape[1:]), dtype, A=a, B=b)
+
+
+def _computed(t: Tracer, text: str, shape: Sequence[Expr], dtype: DType, **operands: Sparse | Array) -> Array:
+    from sdflow.frontend.index import Format, Stored, emit, parse
+
+    def operand(array: Array) -> Operand:
+        return Operand(t.tensors[t.settle(array).load.tensor], Subset(array.load.indices, array.shape))
+
+    def stored(value: Sparse | Array) -> Stored:
+        if isinstance(value, Array):
+            return Stored(Format.dense(value.ndim), value.shape, operand(value))
+        offsets, coordinates, rest = {}, {}, iter(value.indices)
+        for level in range(value.format.ndim):
+            if value.format.has_offsets(level):
+                offsets[level] = next(rest)
+            if value.format.has_coordinates(level):
+                coordinates[level] = next(rest)
+        return Stored(value.format, value.shape, operand(value.values), offsets, coordinates)
+
+    assignment, arrays = parse(text), {name: stored(value) for name, value in operands.items()}
+    if any(len(arrays[name].shape) != order for name, order in assignment.operands.items()):
+        raise Unsupported("This needs a sparse tensor of two modes.", t.location, "Use sdflow.index_program.")
+    out, build = t.allocate("product", dtype, shape), Builder(t.namer, t.location)
+    if emit(build, assignment, arrays, operand(out)):
+        raise Unsupported("This needs a sparse matrix with sorted entries.", t.location, "Use sdflow.index_program.")
+    for tensor in build.tensors.values():
+        t.tensors[tensor.name], t.aliases.born[tensor.name] = tensor, t.aliases.tick()
+        t.emit(tensor)
+    for statement in build.statements:
+        t.emit(statement)
+    t.aliases.note_reads(tensor.name for value in arrays.values() for tensor in value.arrays)
+    t.aliases.last_change[out.load.tensor] = t.aliases.now
+    return out
