@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Literal, TypeAlias
 
 from sdflow.errors import Location
@@ -13,6 +14,9 @@ from sdflow.errors import Location
 class Access:
     tensor: str
     indices: tuple[str, ...] = ()
+
+    def renamed(self, names: Mapping[str, str]) -> Access:
+        return Access(self.tensor, tuple(names.get(index, index) for index in self.indices))
 
     def __str__(self) -> str:
         return f"{self.tensor}({','.join(self.indices)})" if self.indices else self.tensor
@@ -157,3 +161,33 @@ def _product(product: Binary) -> Expression:
     if right.indices and not left.indices and product.operator == "*" and inside[0].isdisjoint(right.indices):
         return Sum(right.indices, Binary("*", product.left, right.operand))
     return product
+
+
+def rewritten(expression: Expression, change: Callable[[Access], Access]) -> Expression:
+    match expression:
+        case Access():
+            return change(expression)
+        case Binary(operator, left, right):
+            return Binary(operator, rewritten(left, change), rewritten(right, change))
+        case Negation() | Sum():
+            return replace(expression, operand=rewritten(expression.operand, change))
+    return expression
+
+
+def with_distinct_sums(expression: Expression, taken: set[str]) -> Expression:
+    """Add primes to the index of each sum until it is not among those `taken`, which it then joins."""
+    match expression:
+        case Sum(indices, operand):
+            fresh = []
+            for index in indices:
+                fresh.append(next(name for primes in count() if (name := index + "'" * primes) not in taken))
+                taken.add(fresh[-1])
+            names = dict(zip(indices, fresh, strict=True))
+            inner = with_distinct_sums(operand, taken)
+            inner = rewritten(inner, lambda access: access.renamed(names))
+            return Sum(tuple(fresh), inner)
+        case Binary(operator, left, right):
+            return Binary(operator, with_distinct_sums(left, taken), with_distinct_sums(right, taken))
+        case Negation(operand):
+            return Negation(with_distinct_sums(operand, taken))
+    return expression
