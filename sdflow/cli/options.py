@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -52,6 +53,7 @@ def parse_and_call(name: str, summary: str, function: Callable[..., Any], words:
     description = f"{summary}\n\n{inspect.getdoc(function) or ''}"
     app.command(help=description, context_settings={"help_option_names": ["-h", "--help"]})(function)
     command = typer.main.get_command(app)
+    words = [f" {word}" if re.match(r"-([0-9.]|inf$)", word) else word for word in words]  # numbers, not options
     try:
         context = command.make_context(f"sdflow {name}", words)
     except typer.Exit as stop:

@@ -29,6 +29,7 @@ from sdflow.cli.exits import ProgramRaised
 from sdflow.cli.output import suggestion
 from sdflow.cli.values import Shaped, read_values
 from sdflow.errors import Location, SdflowError
+from sdflow.frontend.numpy.values import Failure
 from sdflow.ir import Graph
 from sdflow.runtime.signature import Signature
 
@@ -193,7 +194,12 @@ def imported(name: str) -> ModuleType:
             return import_file(Path(name))
         if os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())
-        return importlib.import_module(name)
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+            raise SdflowError(f"There is no module {name}.", remedy="For a file, write NAME.py:FUNCTION.") from None
 
 
 def _member(module: ModuleType, name: str | None, shown: str) -> object:
@@ -221,7 +227,12 @@ def users_errors(importing: bool = False) -> Iterator[None]:
         yield
     except SdflowError:
         raise
+    except SyntaxError as error:
+        place = Location(Path(error.filename or "").name, error.lineno or 0, text=error.text or "")
+        raise ProgramRaised(f"SyntaxError: {error.msg}", place) from error
     except (Exception, SystemExit) as error:
+        if isinstance(error.__context__, Failure):  # what NumPy would raise, found while tracing; it has its line
+            raise ProgramRaised(f"{type(error).__name__}: {error}") from error
         ours = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
         if not (frames or importing):
@@ -246,6 +257,8 @@ def _sizes(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
     for name, value in sizes.items():
         if not isinstance(value, int | np.integer) or not -(2**63) <= value < 2**63:
             raise SdflowError(f"{graph.name} takes {name} as a 64-bit integer, not as {value!r}.")
+        if value < 0 and graph.symbols[name].nonnegative:
+            raise SdflowError(f"{graph.name} assumes {name} >= 0, but {name} = {value}.")
     shapes = {name: value.shape for name, value in given.items() if isinstance(value, np.ndarray | Shaped)}
     return sizes_from_shapes(graph, shapes, {name: int(value) for name, value in sizes.items()})
 
@@ -256,8 +269,8 @@ def _completed(graph: Graph, given: Mapping[str, Any], random: bool, seed: int) 
     if missing and not random:
         raise _no_value(graph.name, missing)
     for name, value in inputs.items():
-        if isinstance(value, np.ndarray) and name in graph.tensors and graph.tensors[name].strides is None:
-            inputs[name] = np.array(value, value.dtype.newbyteorder("="), order="C")
+        if isinstance(value, np.ndarray) and name in graph.tensors:
+            inputs[name] = value.copy(order="C" if graph.tensors[name].strides is None else "K")
     if not random and len(inputs) == len(given):
         return inputs
     sizes = _sizes(graph, given)

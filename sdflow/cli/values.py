@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import io
+import math
 import re
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
@@ -20,6 +21,7 @@ from sdflow.files import FileError, write_atomically
 from sdflow.ir.dtypes import NAMES, DType, dtype_name, dtype_named
 
 _FORMS = "Give x.npy, all.npz:x, a number, True, None, a tuple, a quoted string, or a type like 'float32[64,128]'."
+_MOST_ELEMENTS, _MOST_AXES = 1 << 56, 64
 _UNNAMED_HALF = np.dtype("V2")  # NumPy's files have no name for bfloat16
 
 
@@ -35,6 +37,7 @@ def read_values(
     words: Sequence[str], order: Sequence[str], known: Collection[str] | None, owner: str
 ) -> dict[str, Any]:
     """Values by name. Unnamed ones go to the first names of `order` that have none, and an archive names its own."""
+    spelled: dict[str, Any] = {}
     named: dict[str, Any] = {}
     unnamed = []
     for word in words:
@@ -42,11 +45,14 @@ def read_values(
             if known is not None and pair[1] not in known:
                 remedy = suggestion(pair[1], known) or f"It has: {', '.join(known)}."
                 raise SdflowError(f"{owner} has no argument or size {pair[1]}.", remedy=remedy)
-            named[pair[1]] = _value(pair[2])
+            if pair[1] in spelled:
+                raise SdflowError(f"{owner} got two values for {pair[1]}.")
+            spelled[pair[1]] = _value(pair[2])
         elif word.endswith(".npz"):
             named |= _wanted_in(word, order if known is None else known, owner)
         else:
             unnamed.append(_value(word))
+    named |= spelled  # a value by name overrides an archive's
     free = [name for name in order if name not in named]
     if len(unnamed) > len(free):
         raise SdflowError(f"There are too many values for {owner}({', '.join(order)}).")
@@ -69,7 +75,10 @@ def _value(text: str) -> Any:
             raise SdflowError(f"{text} names no one array.", remedy=f"Write {file[1]}:KEY, with one of {list(arrays)}.")
         return arrays[key]
     if (typed := re.fullmatch(r"(\w+)\[([0-9,\s]*)\]", text)) and typed[1] in NAMES:
-        return Shaped(dtype_named(typed[1]), tuple(map(int, typed[2].replace(",", " ").split())))
+        shape = tuple(int(extent[:20]) for extent in typed[2].replace(",", " ").split())
+        if math.prod(filter(None, shape)) > _MOST_ELEMENTS or len(shape) > _MOST_AXES:
+            raise SdflowError(f"An array of {text[:60]} is too large.")
+        return Shaped(dtype_named(typed[1]), shape)
     if (cast := re.fullmatch(r"(\w+)\((.+)\)", text)) and cast[1] in NAMES:
         try:
             return dtype_named(cast[1]).type(literal(cast[2]))
@@ -79,7 +88,7 @@ def _value(text: str) -> Any:
 
 
 def literal(text: str) -> Any:
-    if re.fullmatch(r"[+-]?(inf|nan)", text):
+    if re.fullmatch(r" *[+-]?(inf|nan)", text):
         return float(text)
     try:
         return ast.literal_eval(text.strip())
@@ -105,6 +114,7 @@ def _arrays_in(path: str) -> dict[str, Any]:
 def _typed(array: NDArray[Any]) -> Any:
     if array.dtype == _UNNAMED_HALF:
         array = array.view(dtype_named("bfloat16"))
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     return array if array.ndim else array[()]
 
 
