@@ -53,7 +53,14 @@ from sdflow.transformations.maps import (
 from sdflow.transformations.offload import GpuOffload
 from sdflow.transformations.pipeline import fill_defaults, optimize
 from sdflow.transformations.recipe import Recipe, undo
-from sdflow.transformations.reductions import ExpandLibrary, ExpandReduce, LiftReduce, NarrowPositions, SplitReduction
+from sdflow.transformations.reductions import (
+    ExpandLibrary,
+    ExpandReduce,
+    ExpandScan,
+    LiftReduce,
+    NarrowPositions,
+    SplitReduction,
+)
 from sdflow.transformations.selecting import select, select_one
 
 __all__ = [
@@ -67,6 +74,7 @@ __all__ = [
     "CountLoop",
     "ExpandLibrary",
     "ExpandReduce",
+    "ExpandScan",
     "FactorAxis",
     "FissionMap",
     "FlattenMap",

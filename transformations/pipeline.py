@@ -61,6 +61,8 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     if device is not None and device != graph.device:
         graph.device = device
     simplify(graph)
+    if on_gpu:
+        gpu.expand_scans(graph)
     expand(graph, routine_is_faster)
     _open_scopes(graph)
     fuse(graph)

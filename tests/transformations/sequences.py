@@ -119,7 +119,8 @@ def check_sequence(seed, native=True):
     target = "interpreter"
     try:
         transform(rng, graph, offload=seed % 2)
-        for target in ["interpreter", *(["emulator" if seed % 2 or uses_gpu(graph) else "cpu"] * native)]:
+        on_gpu = uses_gpu(graph) or (seed % 2 and not GpuOffload().check(graph, graph))
+        for target in ["interpreter", *(["emulator" if on_gpu else "cpu"] * native)]:
             actual = arguments()
             assert_matches([sdflow.compile(graph, target)(*actual), actual], expected, length=100)
     except Exception as error:

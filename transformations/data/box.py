@@ -41,6 +41,10 @@ class Box(Window):
         self.is_overwritten = limits is not None
         self._limits = limits or self._whole
 
+    def is_filled_by(self, use: Use) -> bool:
+        """Whether the access touches every element of the tensor, each once."""
+        return runs_straight(self._scope) and self._covered(use) == self._spans == self._whole
+
     def position(self, use: Use, indices: Indices) -> Indices:
         return tuple(index - span.first for index, span in zip(indices, self._spans, strict=True))
 

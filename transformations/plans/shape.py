@@ -58,6 +58,8 @@ class Shape:
     sizes: Mapping[str, int]
     own_streams: tuple[Stream, ...]
     sweeps: tuple[Shape, ...]
+    leader: str | None = None
+    """A tensor that counts as the main one, whatever else moves more."""
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -79,7 +81,10 @@ class Shape:
     @property
     def main_stream(self) -> Stream | None:
         """The access that moves most; of equals, a read."""
-        return max(self.streams, key=lambda stream: (stream.bytes, not stream.written), default=None)
+        return max(self.streams, key=self._weight, default=None)
+
+    def _weight(self, stream: Stream) -> tuple[bool, int, bool]:
+        return stream.tensor == self.leader, stream.bytes, not stream.written
 
     @property
     def heavy_streams(self) -> list[Stream]:
@@ -104,7 +109,7 @@ class Shape:
 
     def memory_order(self) -> tuple[str, ...]:
         """The parameters from slowest to fastest, as the heaviest accesses lie in memory."""
-        streams = sorted(self.streams, key=lambda stream: (-stream.bytes, stream.written))
+        streams = sorted(self.streams, key=self._weight, reverse=True)
 
         def rank(axis: str) -> tuple[bool, float]:
             strides = (stream.strides.get(axis, 0) for stream in streams)

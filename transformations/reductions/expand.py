@@ -37,7 +37,7 @@ class ExpandLibrary(Transformation[LibraryNode | State]):
 
     def rewrite(self, graph: Graph, site: LibraryNode | State) -> tuple[Map, ...]:
         nodes = [node for node in site.nodes if isinstance(node, LibraryNode)] if isinstance(site, State) else [site]
-        return _expand(graph, [call for call in map(call_of, nodes) if not crosses_devices(call)], expansion)
+        return expand_calls(graph, [call for call in map(call_of, nodes) if not crosses_devices(call)], expansion)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class ExpandReduce(Transformation[Reduce]):
         return schedules_survive(self, graph, site)
 
     def rewrite(self, graph: Graph, site: Reduce) -> tuple[Map, ...]:
-        return _expand(graph, [call_of(site)], self._steps)
+        return expand_calls(graph, [call_of(site)], self._steps)
 
     def _steps(self, call: Call, namer: Namer) -> list[Step]:
         node, operands = call.node, call.operands()
@@ -101,7 +101,7 @@ def _by_updates(node: Reduce, build: Builder, operands: Mapping[str, Operand]) -
             build.assign(out[kept], node.combiner.finished(states[kept]))
 
 
-def _expand(graph: Graph, calls: Sequence[Call], expander: Expander) -> tuple[Map, ...]:
+def expand_calls(graph: Graph, calls: Sequence[Call], expander: Expander) -> tuple[Map, ...]:
     """Expand library nodes of one state."""
     namer = graph.namer()
     replacements: dict[Node, Sequence[Step]] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sdflow.analysis import enclosing_maps, on_gpu
@@ -13,7 +13,7 @@ from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import is_structured, makes_no_race, schedules_survive
 from sdflow.transformations.data.accumulate import are_one_reduction, is_only_updated_around, reduction_of
 from sdflow.transformations.data.box import Box
-from sdflow.transformations.data.uses import uses_in
+from sdflow.transformations.data.uses import move_uses, uses_in
 from sdflow.transformations.data.window import Indices
 from sdflow.transformations.editing import Place, not_negative
 from sdflow.transformations.maps.nesting import has_parameters, maps_with_parameters
@@ -21,7 +21,7 @@ from sdflow.transformations.maps.nesting import has_parameters, maps_with_parame
 
 class Partials(NamedTuple):
     tensor: str
-    reset: Map
+    reset: Map | None
     combine: Map
 
 
@@ -35,6 +35,7 @@ class SplitReduction(Transformation[Map]):
     tensor  the first that the map updates through a WCR, by default
 
     Cut the reduced axis first, with SplitMap(pieces=...). Returns (tensor, reset, combine).
+    Where each iteration updates each element just once, it writes its partial results, and there is no reset.
     """
 
     tensor: str = ""
@@ -79,9 +80,12 @@ class SplitReduction(Transformation[Map]):
         assert isinstance(before, Map) and isinstance(after, Map)
         if in_kernel and not any(map(on_gpu, enclosing_maps(site))):
             before.schedule = after.schedule = Schedule.GPU_THREAD
+        is_written = len(uses) == 1 and Box(site, outer, uses).is_filled_by(uses[0])
         box.send(uses, outer.name, name, own)
-        place.fill([before, site, after], [partial])
-        return Partials(name, before, after)
+        if is_written:
+            move_uses(uses_in(site, name), name, lambda _, memlet: replace(memlet, wcr=None))
+        place.fill([site, after] if is_written else [before, site, after], [partial])
+        return Partials(name, None if is_written else before, after)
 
     def _target(self, site: Map) -> str:
         return next((name for name in sorted(site.uses.updates) if self.tensor in ("", name)), "")

@@ -29,6 +29,43 @@ def layernorm_backward(x, dy, gain):
     return dx, (dy * h).sum(axis=0), dy.sum(axis=0)
 
 
+def both_sums(x):
+    return x.sum(axis=0), x.sum(axis=1)
+
+
+def widening_norm(x, gain):
+    y = x.astype(np.float32)
+    return y / np.sqrt((y * y).mean(axis=1, keepdims=True)) * gain.astype(np.float32)
+
+
+def group_norm(x, gain):
+    return (x - x.mean(axis=(1, 2), keepdims=True)) * gain[:, None]
+
+
+def transposed_shares(x):
+    return (x / x.sum(axis=1, keepdims=True)).T.copy()
+
+
+def density(p, c):
+    return np.exp(-((p[:, None] - c) ** 2).sum(axis=2)).sum(axis=1)
+
+
+def distances(p, c):
+    return np.abs(p[:, None] - c).sum(axis=2)
+
+
+def blur(x):
+    return x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]
+
+
+def histogram(x):
+    return np.histogram(x, 16, (0.0, 1.0))[0]
+
+
+def running_sums(x):
+    return x.cumsum(axis=0), x.cumsum(axis=1), x.cumsum()
+
+
 f16, f32, f64 = np.float16, np.float32, np.float64
 CASES = {
     "total": (workloads.total, f32, [(50_001,)]),
@@ -43,7 +80,7 @@ CASES = {
     "argmax": (workloads.arg_rows, f16, [(9, 5027)]),
     "distance": (workloads.distance, f32, [(30_001,)] * 2),
     "softmax": (workloads.softmax, f32, [(37, 1000)]),
-    "softmax over a cluster": (workloads.softmax, f16, [(3, 50_257)]),
+    "softmax over a cluster": (workloads.softmax, f16, [(3, 70_001)]),
     "online softmax": (workloads.softmax, f32, [(1, 300_000)]),
     "layernorm": (workloads.layernorm, f16, [(37, 768), (768,), (768,)]),
     "layernorm backward": (layernorm_backward, f32, [(37, 500), (37, 500), (500,)]),
@@ -51,6 +88,18 @@ CASES = {
     "standardize": (workloads.standardize, f32, [(2001, 20)]),
     "nearest": (workloads.nearest, f32, [(1500, 8), (20, 8)]),
     "atax": (workloads.atax, f64, [(101, 600), (600,)]),
+    "atax of odd halves": (workloads.atax, f16, [(300, 25), (25,)]),
+    "atax past the registers": (workloads.atax, f64, [(257, 9000), (9000,)]),
+    "row and column sums": (both_sums, f32, [(301, 100)]),
+    "short softmax": (workloads.softmax, f32, [(3001, 10)]),
+    "halves in, floats out": (widening_norm, f16, [(37, 520), (520,)]),
+    "group norm": (group_norm, f32, [(9, 8, 100), (8,)]),
+    "transposed shares": (transposed_shares, f32, [(70, 90)]),
+    "density": (density, f32, [(203, 3), (300, 3)]),
+    "distances": (distances, f32, [(51, 8), (70, 8)]),
+    "stencil": (blur, f32, [(103, 90)]),
+    "histogram": (histogram, f64, [(20_001,)]),
+    "running sums": (running_sums, f32, [(70, 131)]),
     "transpose": (transpose, f32, [(70, 3, 90), (90, 3, 70)]),
 }
 
@@ -84,7 +133,10 @@ def test_the_chosen_plan_applies_and_is_right(name, target):
 
 @pytest.mark.usefixtures("no_fallback")
 @pytest.mark.parametrize("target", GPU_TARGETS)
-@pytest.mark.parametrize("name", ["few rows", "columns", "gapped", "softmax", "standardize", "atax", "transpose"])
+@pytest.mark.parametrize(
+    "name",
+    ["few rows", "columns", "gapped", "softmax", "standardize", "row and column sums", "transpose", "running sums"],
+)
 def test_a_plan_for_symbolic_sizes_runs_at_others(name, target):
     function, dtype, shapes = CASES[name]
     compiled = sdflow.compile(optimize(traced(*CASES[name], exact=False), target, SMALL_GPU), target)
@@ -123,7 +175,7 @@ def test_random_reductions(seed, target):
 def test_a_row_stays_in_registers_and_clusters_only_where_they_exist():
     for capability in [(7, 5), (8, 0), (8, 9), (9, 0)]:
         device = Device(compute_capability=capability, shared_bytes_per_block=48 << 10)
-        graph = optimize(traced(workloads.softmax, f16, [(4096, 50_257)]), "cuda", device)
+        graph = optimize(traced(workloads.softmax, f16, [(4096, 128_256)]), "cuda", device)
         has_cluster = any(node.schedule == Schedule.GPU_CLUSTER for node in graph.all(Map))
         keeps_row = any(t.storage == Storage.REGISTER and t.owners for n in graph.all(Map) for t in n.tensors.values())
         assert has_cluster == keeps_row == (capability == (9, 0))

@@ -1,10 +1,21 @@
+import numpy as np
 import pytest
 
+import sdflow
 from sdflow.analysis import schedule_of
 from sdflow.ir import Combiner, Copy, LibraryNode, Map, Port, Reduce, Schedule, State, const
 from sdflow.ir.combiner import plain
+from sdflow.ir.library import Scan
 from sdflow.symbolic import Range
-from sdflow.transformations import ExpandLibrary, ExpandReduce, GpuOffload, LiftReduce, SplitMap, SplitReduction
+from sdflow.transformations import (
+    ExpandLibrary,
+    ExpandReduce,
+    ExpandScan,
+    GpuOffload,
+    LiftReduce,
+    SplitMap,
+    SplitReduction,
+)
 from tests.transformations import kernels
 from tests.transformations.kernels import F32, assert_refused, keeping_results, start, top
 
@@ -75,3 +86,21 @@ def test_an_update_is_lifted(make, offload):
 @pytest.mark.parametrize("value", [lambda x, i, j: x[i, j] * x[i, 0], lambda x, i, j: x[i, j] + i])
 def test_only_one_array_is_lifted(value):
     assert_refused(LiftReduce(), column_maxima(value), None, "one array's element alone")
+
+
+@pytest.mark.parametrize("blocks", [(), (4,), (2, 3, 2)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_scans_in_blocks(blocks, axis):
+    graph = sdflow.program(lambda x: np.maximum.accumulate(x, axis=axis) + x.cumsum(axis)).to_graph(
+        np.ones((9, 9), int)
+    )
+    assert ExpandScan(blocks).apply_everywhere(graph)
+    compiled = sdflow.compile(graph, "interpreter")
+    for shape in [(0, 3), (1, 2), (3, 4), (25, 13)]:
+        x = np.random.default_rng(0).integers(-9, 9, shape)
+        np.testing.assert_array_equal(compiled(x), np.maximum.accumulate(x, axis=axis) + x.cumsum(axis))
+
+
+def test_a_block_of_a_scan_fits_in_registers():
+    graph = sdflow.program(lambda x: x.cumsum()).to_graph(np.ones(9))
+    assert_refused(ExpandScan((1000,)), graph, graph.all(Scan)[0], "2 to 64 elements")

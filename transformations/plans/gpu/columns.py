@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.transformations.data import SetStorage
-from sdflow.transformations.maps import CollapseMaps, FissionMap, ReorderMaps
+from sdflow.transformations.maps import CollapseMaps, ReorderMaps
+from sdflow.transformations.plans.gpu.kernels import fission_round_sweeps
 from sdflow.transformations.plans.gpu.lanes import (
     BLOCK_THREADS,
+    SECTOR_BYTES,
     Run,
     blocks_for,
     ceiling,
@@ -21,9 +23,9 @@ from sdflow.transformations.plans.gpu.lanes import (
     power_of_two,
     repeat_for,
     resident_threads,
-    run_of,
     scheduled,
     to_chunks,
+    unpeeled_run,
     unroll_for,
 )
 from sdflow.transformations.plans.shape import Shape, shape_of
@@ -50,12 +52,13 @@ class ColumnPlan:
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> ColumnPlan:
-        sweep, run = max(shape.sweeps, key=lambda sweep: sweep.work), _whole_chunks(shape)
+        sweep, run = max(shape.sweeps, key=lambda sweep: sweep.work), unpeeled_run(shape)
         lanes, unroll = max(chunk_count(shape, run), 1), unroll_for(sweep, run)
         resident, span, batches = resident_threads(device), _span(shape, sweep, run), ceiling(sweep.trips, unroll)
         # Enough threads for several waves, but each with a few batches, since sharing ends in a reduction.
         wanted = max(resident // lanes, min(4 * resident // lanes, batches // 4))
-        sharers = min(max(wanted, span.rows if batches > 2 else 1), batches)
+        is_dense = span.rows == span.whole_rows and span.rows * run.itemsize <= SECTOR_BYTES
+        sharers = min(max(wanted, 1 if batches <= 2 or is_dense else span.rows), batches)
         if sharers <= 1:
             repeat = repeat_for(lanes, sweep.trips * run.width * run.itemsize, device)
             return cls(BLOCK_THREADS if 4 * lanes > resident else 64, vector=run.width, unroll=unroll, repeat=repeat)
@@ -94,8 +97,8 @@ class ColumnPlan:
                 )
 
     def apply(self, graph: Graph, node: Map) -> None:
-        width = min(self.vector, _whole_chunks(shape_of(node)).width)
-        lanes = to_chunks(graph, node, width)
+        shape = shape_of(node)
+        lanes = to_chunks(graph, shape, min(self.vector, unpeeled_run(shape).width))
         is_shared = self.rows > 1 or self.blocks > 1
         if is_shared:
             columns = inner(graph, node, self.columns, "tile column")
@@ -113,7 +116,7 @@ class ColumnPlan:
         assert owner is not None
         for level in levels[1:]:
             CollapseMaps().apply(graph, (levels[0], level))
-        for part in _fission_round_sweeps(graph, levels[0]):
+        for part in fission_round_sweeps(graph, levels[0]):
             self._apply_to_part(graph, part, has_lanes=lanes is not None)
         for tensor in list(owner.tensors) if is_shared else ():
             SetStorage(Storage.GPU_SHARED).apply(graph, (owner, tensor))
@@ -133,7 +136,7 @@ class ColumnPlan:
     def _split_sweep(self, graph: Graph, sweep: Shape) -> tuple[list[tuple[str, Schedule]], ...]:
         """Returns the parameters for blocks, for threads, and for one thread's own inputs."""
         node, rows, blocks = sweep.map, [], []
-        to_chunks(graph, node, 1)
+        to_chunks(graph, sweep, 1)
         if self.rows > 1:
             rows, node = [node], outer(graph, node, self.rows, "row own", Schedule.GPU_THREAD)
         is_one_batch = self.blocks == 1 and node.trips.is_constant and node.trips.offset <= self.unroll
@@ -176,17 +179,3 @@ def _aligned_rows(most: int, whole_rows: int) -> int:
     """A power of two times the short axes, so that each step starts on a new line and indices divide out."""
     unit = whole_rows if most >= whole_rows else 1
     return unit << max((most // unit).bit_length() - 1, 0)
-
-
-def _whole_chunks(shape: Shape) -> Run:
-    """The kept axes' run. Peeling would give each input row other outputs, so the width must suit them all."""
-    runs = (run_of(shape, width) for width in (16, 8, 4, 2, 1))
-    return next(run for run in runs if not run.peel)
-
-
-def _fission_round_sweeps(graph: Graph, node: Map) -> tuple[Map, ...]:
-    statements = node.body.statements()
-    sweeps = [at for at, statement in enumerate(statements) if isinstance(statement, Map)]
-    cuts = sorted({cut for at in sweeps for cut in (at, at + 1)} - {0, len(statements)})
-    parts: tuple[Map, ...] = FissionMap(tuple(cuts)).apply(graph, node) if cuts else (node,)
-    return parts

@@ -1,4 +1,4 @@
-"""Cut a map with several sweeps into a kernel for each, where its rows are too few to fill the device."""
+"""Cut a map into parts at its sweeps."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 
 
 def split_at_sweeps(graph: Graph, node: Map) -> None:
-    """A sweep that only computes elements becomes one map together with the kept axes."""
+    """A kernel for each sweep. One that only computes elements becomes one map together with the kept axes."""
     if not node.body.structured:
         return
     fission = FissionMap(_cuts(node.body.statements()))
@@ -20,6 +20,15 @@ def split_at_sweeps(graph: Graph, node: Map) -> None:
         sweep = only_inner_map(part)
         if sweep and not sweep.uses.updates and not CollapseMaps().check(graph, NestedMaps(part, sweep)):
             CollapseMaps().apply(graph, NestedMaps(part, sweep))
+
+
+def fission_round_sweeps(graph: Graph, node: Map) -> tuple[Map, ...]:
+    """Leave each sweep alone in a copy of the map, so that the two can be interchanged."""
+    statements = node.body.statements()
+    sweeps = [at for at, statement in enumerate(statements) if isinstance(statement, Map)]
+    cuts = sorted({cut for at in sweeps for cut in (at, at + 1)} - {0, len(statements)})
+    parts: tuple[Map, ...] = FissionMap(tuple(cuts)).apply(graph, node) if cuts else (node,)
+    return parts
 
 
 def _cuts(statements: Sequence[Statement]) -> tuple[int, ...]:

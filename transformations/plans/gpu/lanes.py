@@ -10,9 +10,9 @@ from sdflow.ir import Aligned, Device, Graph, Map, Schedule
 from sdflow.symbolic import equal
 from sdflow.transformations.editing import index_namer
 from sdflow.transformations.maps import FlattenMap, PermuteMap, SetSchedule, SplitMap
-from sdflow.transformations.plans.shape import Shape, Stream, shape_of
+from sdflow.transformations.plans.shape import Shape, Stream
 
-VECTOR_BYTES = 16
+VECTOR_BYTES, SECTOR_BYTES, LINE_BYTES = 16, 32, 128
 BLOCK_THREADS = 256
 BYTES_IN_FLIGHT = 64
 """What each thread should have asked for before it waits. With half the threads resident, that fills the memory bus."""
@@ -45,7 +45,7 @@ def run_of(shape: Shape, widest: int = VECTOR_BYTES) -> Run:
         axes = order[-len(axes) - 1 :]
     length = math.prod(shape.sizes[axis] for axis in axes)
     widest = min(widest, VECTOR_BYTES // main.itemsize)
-    if main.strides.get(axes[-1]) != 1 or widest < 2 or _is_stencil(shape, main):
+    if main.strides.get(axes[-1]) != 1 or widest < 2 or is_stencil(shape, main):
         return Run(axes, length, main.itemsize)
     alignment = _alignment(shape.map, main.tensor) // main.itemsize
     widths = [width for width in (16, 8, 4, 2) if width <= min(widest, alignment)]
@@ -55,18 +55,26 @@ def run_of(shape: Shape, widest: int = VECTOR_BYTES) -> Run:
     return Run(axes, length, main.itemsize, width)
 
 
+def unpeeled_run(shape: Shape) -> Run:
+    """For lanes that own outputs. Peeling would give each input row other ones, so the width must suit all rows."""
+    runs = (run_of(shape, width) for width in (16, 8, 4, 2, 1))
+    return next(run for run in runs if not run.peel)
+
+
 def _continues(shape: Shape, outer: str, axes: tuple[str, ...]) -> bool:
     """A broadcast operand ends a run, unless the run would then be too short or odd for whole vectors."""
-    if shape.mergeable(outer, axes[0]):
-        return True
     main, length = shape.main_stream, math.prod(shape.sizes[axis] for axis in axes)
     assert main is not None
+    if main.tensor == shape.leader:
+        return replace(shape, own_streams=(main,), sweeps=()).mergeable(outer, axes[0])
+    if shape.mergeable(outer, axes[0]):
+        return True
     heavy = shape.heavy_streams
     is_flat = all(stream.strides.get(outer) == (stream.strides.get(axes[-1]) or 0) * length != 0 for stream in heavy)
     return is_flat and length * main.itemsize % VECTOR_BYTES != 0
 
 
-def _is_stencil(shape: Shape, main: Stream) -> bool:
+def is_stencil(shape: Shape, main: Stream) -> bool:
     """Neighbours cannot all be aligned, and single elements from neighbouring threads coalesce better."""
     gaps = [(stream.offset - main.offset).constant for stream in shape.streams if stream.tensor == main.tensor]
     return any(gap is not None and gap * main.itemsize % VECTOR_BYTES for gap in gaps)
@@ -96,17 +104,16 @@ def chunk_count(shape: Shape, run: Run) -> int:
     return shape.trips // max(run.length, 1) * per_run
 
 
-def to_chunks(graph: Graph, node: Map, width: int, *, flatten: bool = True) -> Map | None:
+def to_chunks(graph: Graph, shape: Shape, width: int, *, flatten: bool = True) -> Map | None:
     """Leave a map with one parameter that counts chunks in memory order, and return the vector map inside, if any."""
-    shape = shape_of(node)
-    run, order = run_of(shape, width), shape.memory_order()
+    node, run, order = shape.map, run_of(shape, width), shape.memory_order()
     if order != shape.axes:
         PermuteMap(order).apply(graph, node)
     lanes = None
     if len(run.axes) > 1:
         FlattenMap(run.axes).apply(graph, node)
     if run.width > 1:
-        split = SplitMap(size=run.width, align=run.peel, names=_fresh(node, "chunk lane"))
+        split = SplitMap(size=run.width, align=run.peel, names=fresh(node, "chunk lane"))
         split = replace(split, align=None) if split.check(graph, node) else split
         lanes = scheduled(graph, split.apply(graph, node).inner, Schedule.VECTOR)
     if flatten and len(node.params) > 1:
@@ -116,13 +123,13 @@ def to_chunks(graph: Graph, node: Map, width: int, *, flatten: bool = True) -> M
 
 def inner(graph: Graph, node: Map, trips: int, names: str, schedule: Schedule | None = None) -> Map:
     """Split `trips` neighbouring iterations off into a new inner map. `names` are for the two parameters."""
-    added: Map = SplitMap(size=trips, names=_fresh(node, names)).apply(graph, node).inner
+    added: Map = SplitMap(size=trips, names=fresh(node, names)).apply(graph, node).inner
     return scheduled(graph, added, schedule) if schedule else added
 
 
 def outer(graph: Graph, node: Map, trips: int, names: str, schedule: Schedule) -> Map:
     """Leave a map `trips` iterations on `schedule`, and return the new inner map, which strides."""
-    rest: Map = SplitMap(size=trips, interleaved=True, names=_fresh(node, names)).apply(graph, node).inner
+    rest: Map = SplitMap(size=trips, interleaved=True, names=fresh(node, names)).apply(graph, node).inner
     scheduled(graph, node, schedule)
     return rest
 
@@ -159,7 +166,7 @@ def repeat_for(iterations: int, bytes_each: int, device: Device) -> int:
     return max(min(BYTES_IN_FLIGHT // max(bytes_each, 1), spare, 4), 1)
 
 
-def _fresh(node: Map, names: str) -> tuple[str, ...]:
+def fresh(node: Map, names: str) -> tuple[str, ...]:
     return tuple(map(index_namer(node).fresh, names.split()))
 
 

@@ -16,14 +16,13 @@ from sdflow.transformations.data import Assume
 from sdflow.transformations.plans.gpu.columns import ColumnPlan
 from sdflow.transformations.plans.gpu.elements import ElementPlan
 from sdflow.transformations.plans.gpu.kernels import split_at_sweeps
-from sdflow.transformations.plans.gpu.lanes import VECTOR_BYTES, run_of
+from sdflow.transformations.plans.gpu.lanes import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, run_of
 from sdflow.transformations.plans.gpu.rows import RowPlan
 from sdflow.transformations.plans.gpu.transposes import TransposePlan
 from sdflow.transformations.plans.shape import Shape, shape_of
 
 GpuPlan: TypeAlias = ElementPlan | TransposePlan | RowPlan | ColumnPlan
 
-_SECTOR_BYTES, _LINE_BYTES = 32, 128
 _log = logging.getLogger(__name__)
 
 
@@ -42,12 +41,13 @@ def plan_gpu(graph: Graph, device: Device, plans: Mapping[int, GpuPlan] | None =
 
 
 def _plan(graph: Graph, node: Map, device: Device) -> None:
-    plan = choose(shape_of(node), device)
-    try:
-        apply_plan(graph, node, plan)
-    except Refused as refused:
-        # The kernel keeps one thread for each iteration, which is always legal.
-        _log.info("%s does not suit %s: %s", plan, title(node), refused)
+    """If every plan is refused, the kernel keeps one thread for each iteration, which is always legal."""
+    chosen = choose(shape_of(node), device)
+    for plan in (chosen, chosen.without_keeping()) if isinstance(chosen, RowPlan) and chosen.keep else (chosen,):
+        try:
+            return apply_plan(graph, node, plan)
+        except Refused as refused:
+            _log.info("%s does not suit %s: %s", plan, title(node), refused)
 
 
 def plan_space(graph: Graph, device: Device) -> dict[int, list[GpuPlan]]:
@@ -89,14 +89,23 @@ def _kernels(graph: Graph, device: Device) -> list[Map]:
 
 def _save_passes(graph: Graph, node: Map, device: Device) -> None:
     """A row that does not stay on the chip is read again by each sweep, so algebra that merges two sweeps pays."""
-    plan = choose(shape_of(node), device)
-    if isinstance(plan, RowPlan) and plan.keep:
+    shape = shape_of(node)
+    plan = choose(shape, device)
+    transposes = any(not sweep.map.uses.updates and _scatters(sweep) for sweep in shape.sweeps)
+    if isinstance(plan, RowPlan) and plan.keep and not transposes:
         return
     for step in (OnePassMoments(), OnlineSoftmax()):
         while not step.check(graph, node):
             step.apply(graph, node)
-    if isinstance(plan, RowPlan | ColumnPlan) and plan.blocks > 1:
+    if isinstance(plan, RowPlan | ColumnPlan) and (plan.blocks > 1 or transposes):
         split_at_sweeps(graph, node)
+
+
+def _scatters(sweep: Shape) -> bool:
+    """Whether a long sweep reads along its axis and writes across it, which takes a kernel with tiles."""
+    axis = sweep.memory_order()[-1] if sweep.trips >= SECTOR_BYTES else ""
+    steps = {(s.written, abs(s.strides.get(axis) or 0) * s.itemsize >= SECTOR_BYTES) for s in sweep.heavy_streams}
+    return steps == {(False, False), (True, True)}
 
 
 def _unplanned(graph: Graph) -> list[Map]:
@@ -128,11 +137,11 @@ def _suits_columns(shape: Shape) -> bool:
     across, along = (min((_cost(shape, axis) for axis in axes), default=(math.inf, 0)) for axes in (kept, reduced))
     sweep = max(shape.sweeps, key=lambda sweep: sweep.work)
     run = run_of(sweep)
-    comes_in_scraps = run.length < sweep.trips and run.length * run.itemsize < _LINE_BYTES
+    comes_in_scraps = run.length < sweep.trips and run.length * run.itemsize < LINE_BYTES
     return across < along or (comes_in_scraps and across[1] <= run.length * along[1])
 
 
 def _cost(shape: Shape, axis: str) -> tuple[float, int]:
     main = shape.main_stream
     stride = main.strides.get(axis) if main else 0
-    return shape.line_cost(axis, _SECTOR_BYTES), abs(stride or 0)
+    return shape.line_cost(axis, SECTOR_BYTES), abs(stride or 0)
