@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from sdflow.analysis.context import facts_at
-from sdflow.ir import Assign, Cast, DType, Index, Load, Map, Scalar, State, declared_names, node_of
+from sdflow.ir import Assign, Cast, DType, Index, Load, Map, Scalar, State, Tensor, declared_names, node_of
 from sdflow.ir.dtypes import INT32, INT64, fields_of, is_half, real_part
 from sdflow.symbolic import Expr
 from sdflow.symbolic.facts import Facts
+
+MOST_COLUMNS = 64
+"""How long a row may be that a lane has to itself: as an array of its own, or transposed in registers."""
+
+
+def fits_in_lane(tensor: Tensor, scope: Map) -> bool:
+    """Whether a vector map can hold a tensor of its own as vectors, given that all lanes index it alike."""
+    if not tensor.shape:
+        return True
+    updated = any(tensor.name in state.uses.updates for state in scope.all(State))
+    return tensor.strides is None and not updated and 0 < (tensor.size.constant or 0) <= MOST_COLUMNS
 
 
 def lane_bytes(scope: Map) -> int:

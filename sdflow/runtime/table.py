@@ -15,7 +15,7 @@ import numpy as np
 
 from sdflow.codegen.abi import ENTRY, External, Failure, Module
 from sdflow.errors import describe
-from sdflow.runtime import toolchain
+from sdflow.runtime import blas, toolchain
 from sdflow.runtime.arrays import Array, DeviceArray, host_view
 
 OK, FAILED, NO_MEMORY = 0, -1, -2
@@ -57,6 +57,7 @@ class Table(ctypes.Structure):
         ("pool", c_void_p),
         ("server", ctypes.py_object),
         ("fault", c_int64 * 3),
+        ("blas", c_void_p),
     )
 
 
@@ -126,7 +127,7 @@ _ADDRESSES = (c_void_p * 7)(*(ctypes.cast(function, c_void_p) for function in _F
 
 
 def table_for(server: Server) -> Table:
-    return Table(_ADDRESSES, POOL, server)
+    return Table(_ADDRESSES, POOL, server, blas=blas.address() if server.module.externals else None)
 
 
 def exception_of(failure: Failure, values: Sequence[int] = (0, 0)) -> Exception:

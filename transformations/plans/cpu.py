@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from sdflow.analysis import facts_inside
+from sdflow.analysis.widths import MOST_COLUMNS
 from sdflow.errors import Refused
 from sdflow.ir import Branch, Device, Graph, Loop, Map, Schedule, maps_below
 from sdflow.symbolic import less
@@ -148,7 +149,9 @@ def _between_sweeps(shape: Shape, device: Device, lanes: str | None, columns: in
     if len(shape.sweeps) < 2 or main is None:
         return "recompute"
     row_bytes = main.bytes // max(shape.trips, 1) * (min(shape.sizes[lanes], columns) if lanes else 1)
-    if lanes is None and row_bytes <= device.cpu_l2_bytes // 8 and shape.trips >= _ROWS_PER_KEPT * device.cpu_threads:
+    if lanes and not columns and all(0 < (sweep.map.trips.constant or 0) <= MOST_COLUMNS for sweep in shape.sweeps):
+        return "keep"
+    if lanes is None and row_bytes <= device.cpu_l2_bytes and shape.trips >= _ROWS_PER_KEPT * device.cpu_threads:
         return "keep"
     if row_bytes <= 4 * device.cpu_l2_bytes or main.itemsize > 4:
         return "recompute"
@@ -227,22 +230,29 @@ def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
     layout.merge(run)
     if flat:
         layout.vectorize_flat(lanes, threads)
-    elif partner := _transposed_partner(shape, run, graph.device):
-        layout.vectorize_in_tiles(partner, lanes, threads)
+    elif partner := _transposed_partner(shape, run):
+        layout.vectorize_in_tiles(*partner, lanes, threads)
     elif row := _reduced_row(shape, run):
         layout.vectorize_in_rows(row, lanes, plan.registers, plan.rows, threads)
     else:
-        layout.vectorize(lanes, plan.registers, threads, heavy=bool(shape.sweeps), align=_large_output(shape, run))
+        faster = order[order.index(plan.lanes) + 1 :] if shape.main_stream and shape.main_stream.depends_on(run) else ()
+        nearer = [
+            name for name in faster if name not in run and shape.main_stream and shape.main_stream.depends_on([name])
+        ]
+        layout.vectorize(
+            lanes, plan.registers, threads, heavy=bool(shape.sweeps), align=_large_output(shape, run), nearer=nearer
+        )
     for part in list(shape.walk())[1:]:
         SetSchedule(Schedule.UNROLLED if is_short(part) else Schedule.SEQUENTIAL).apply(graph, part.map)
 
 
-def _transposed_partner(shape: Shape, run: tuple[str, ...], device: Device) -> str | None:
-    """The parameter along which an access is contiguous, if the lanes cut across it a line at a time."""
+def _transposed_partner(shape: Shape, run: tuple[str, ...]) -> tuple[str, int] | None:
+    """If the lanes cut across an access, the parameter along which it is contiguous, and its elements' size."""
     for stream in shape.own_streams if not shape.sweeps else ():
-        stride = abs(stream.strides.get(run[-1]) or 0) * stream.itemsize
-        if stride >= LINE_BYTES and stream.bytes > device.cpu_l1_bytes:
-            return next((name for name in shape.axes if name not in run and stream.strides.get(name) in (1, -1)), None)
+        if abs(stream.strides.get(run[-1]) or 0) > 1 and not stream.updated:
+            for name in shape.axes:
+                if name not in run and stream.strides.get(name) in (1, -1) and shape.sizes[name] > 1:
+                    return name, stream.itemsize
     return None
 
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
-from sdflow.analysis.widths import lane_bytes
+from sdflow.analysis.widths import MOST_COLUMNS, fits_in_lane, lane_bytes
 from sdflow.ir import (
     Assign,
     Branch,
@@ -33,7 +34,8 @@ SHORT_SWEEP = 16
 """A sweep of constant length up to this is unrolled when the lanes lie outside it."""
 
 LINE_BYTES = 64
-_FOLD, _LOOP_ENTRY, _OPEN_ENDED_TRIPS = 24, 4, 32
+_LATENCY, _LOOP_ENTRY, _OPEN_ENDED_TRIPS = 9, 4, 32
+_TRANSPOSING, _LONGEST_UNROLLED = 4, 160
 _LINE_FROM_L2, _LINE_FROM_MEMORY = 4, 20
 
 
@@ -68,10 +70,12 @@ def lanes_keep_step(node: Map, name: str) -> bool:
     axes += [loop.axis for loop in inside if isinstance(loop, Loop) and loop.axis]
     tests = [block.condition for block in inside if isinstance(block, Branch | Loop) and block.condition is not None]
     own = {tensor.name: tensor for scope in node.all(Nest) for tensor in scope.tensors.values()}
+    elements = [load for step in assignments(node) for load in (*step.value.loads, step.element)]
     return not (
         node.derived
         or any(isinstance(element, Raise | LibraryNode) for element in inside)
-        or any(tensor.shape for tensor in own.values())
+        or not all(fits_in_lane(tensor, node) for tensor in own.values())
+        or any(load.symbols & {name, *bound} for load in elements if load.tensor in own)
         or any(axis.range.symbols & {name, *bound} for axis in axes)
         or any(test.symbols & {name, *bound} for test in tests)
         or any(load.tensor in own for test in tests for load in test.loads)
@@ -146,7 +150,12 @@ class Costs:
     def inside(self) -> float:
         """With no lanes on the map itself, and the best for each map inside it."""
         shape = self.shape
-        own = operations(shape.map) + 1 + len(shape.own_streams)
+        own = operations(shape.map) + 1.0 + len(shape.own_streams)
+        if not shape.sweeps and shape.axes:
+            fastest = shape.memory_order()[-1]
+            own += sum(self._wasted_lines(s, abs(s.strides.get(fastest) or 1), 1) for s in shape.own_streams)
+            if shape.trips > SHORT_SWEEP and shape.map.uses.updates:
+                own = max(own, _LATENCY)
         return _LOOP_ENTRY + shape.trips * (own + sum(Costs(sweep, self.device).least() for sweep in shape.sweeps))
 
     def across(self, name: str) -> float:
@@ -155,21 +164,51 @@ class Costs:
         length = max(math.prod(shape.sizes[axis] for axis in run_along(shape, name)), 1)
         flat = all(reads_flat(shape, part, name, lanes) for part in shape.sweeps or [shape])
         vectors = shape.trips / length * (length / lanes if flat else math.ceil(length / lanes))
-        folds = sum(not _varies(step, name, shape.map) for step in assignments(shape.map) if step.target.wcr)
-        return _LOOP_ENTRY + _FOLD * folds + vectors * self._per_vector(shape, name, lanes, 1)
+        folded = [step.target.wcr for step in assignments(shape.map) if not _varies(step, name, shape.map)]
+        folds = sum(arithmetic(wcr.combine) + 1 for wcr in folded if wcr) * (lanes.bit_length() + 3)
+        return _LOOP_ENTRY + folds + vectors * self._per_vector(shape, name, lanes, 1)
 
     def _per_vector(self, part: Shape, name: str, lanes: int, repeats: int) -> float:
         """`repeats` counts the trips of the loops between the lanes and this part."""
         cost = operations(part.map) + 1.0
+        if part is not self.shape and not is_short(part) and part.map.uses.updates and part.trips <= MOST_COLUMNS:
+            cost = max(cost, _LATENCY)
         for stream in part.own_streams:
             access = self._access(stream, name, lanes)
+            if readers := self._sharing_a_row(stream, name):
+                access = min(access, 1 + _TRANSPOSING * (1 if part.trips <= SHORT_SWEEP else 2) / readers)
             outer = [axis for axis in stream.strides if axis not in part.axes and axis not in self.shape.axes]
-            hoisted = is_short(part) and not stream.written and not stream.depends_on(outer)
+            hoisted = (is_short(part) or readers) and not stream.written and not stream.depends_on(outer)
             cost += access / repeats if hoisted else access
         for sweep in part.sweeps:
             around = repeats * (1 if part is self.shape else max(part.trips, 1))
             cost += sweep.trips * self._per_vector(sweep, name, lanes, around)
         return cost
+
+    def _sharing_a_row(self, stream: Stream, name: str) -> int:
+        """If each lane has a short row that is transposed whole, how many accesses each element serves. Else 0."""
+        if (
+            stream.updated
+            or not stream.strides.get(name)
+            or stream.tensor in self.shape.map.uses.reads & self.shape.map.uses.writes
+        ):
+            return 0
+        sizes = {
+            axis: size for sweep in self.shape.sweeps for part in sweep.walk() for axis, size in part.sizes.items()
+        }
+        columns: list[int] = []
+        for other in self.shape.streams:
+            if other.tensor == stream.tensor and all(
+                other.strides.get(a) == stream.strides.get(a) for a in self.shape.axes
+            ):
+                steps = [(sizes[axis], step) for axis, step in other.strides.items() if axis in sizes and step != 0]
+                if math.prod(size for size, _ in steps) > MOST_COLUMNS:
+                    return 0
+                terms = product(*([at * (step or MOST_COLUMNS) for at in range(size)] for size, step in steps))
+                columns += [other.offset.offset + sum(term) for term in terms]
+        reached = set(columns)
+        is_row = len(reached) > 1 and max(reached) - min(reached) < min(MOST_COLUMNS, 2 * len(reached) - 1)
+        return len(columns) // len(reached) if is_row else 0
 
     def _access(self, stream: Stream, name: str, lanes: int) -> float:
         stride = stream.strides.get(name, 0)
@@ -183,7 +222,7 @@ class Costs:
     def _wasted_lines(self, stream: Stream, stride: int, lanes: int) -> float:
         """A strided walk fetches whole lines. Their other elements are wanted by an outer map, perhaps much later."""
         inner = [axis for part in self.shape.walk() for axis in part.axes]
-        if any(abs(stream.strides.get(axis) or stride) < stride for axis in inner):
+        if stride == 1 or any(abs(stream.strides.get(axis) or stride) < stride for axis in inner):
             return 0
         per_element = min(stride * stream.itemsize, LINE_BYTES)
         sizes = [size for part in self.shape.walk() for axis, size in part.sizes.items() if stream.depends_on([axis])]
@@ -199,7 +238,8 @@ class Costs:
 
 
 def is_short(sweep: Shape) -> bool:
-    return not sweep.sweeps and sweep.map.trips.is_constant and 0 < sweep.trips <= SHORT_SWEEP
+    small = 0 < sweep.trips <= SHORT_SWEEP and sweep.trips * operations(sweep.map) <= _LONGEST_UNROLLED
+    return small and not sweep.sweeps and sweep.map.trips.is_constant
 
 
 def _varies(update: Assign, name: str, node: Map) -> bool:

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from sdflow.ir import Device, Graph, Map, Schedule
 from sdflow.transformations.maps import FlattenMap, PermuteMap, SeparateMap, SetSchedule, SplitMap
+from sdflow.transformations.plans.cpu_cost import LINE_BYTES, SHORT_SWEEP
 
 _MOST_REGISTERS, _FLAT_REGISTERS = 8, 4
 _TRIPS_IN_A_SHARE, _SHARES_PER_THREAD = 64, 8
-_TILE_ROWS, _TILE_VECTORS = 64, 4
+_STRIP_BYTES, _LEAST_COLUMNS, _STRIPS_IN_A_TILE = 16, 4, 64
 
 
 def is_balanced(shares: int, device: Device) -> bool:
@@ -63,10 +64,18 @@ class Layout:
         self._schedule(self.node, Schedule.CPU_THREAD if threads and names else Schedule.SEQUENTIAL)
 
     def vectorize(
-        self, lanes: int, registers: int, threads: bool, *, heavy: bool = False, align: str | None = None
+        self,
+        lanes: int,
+        registers: int,
+        threads: bool,
+        *,
+        heavy: bool = False,
+        align: str | None = None,
+        nearer: Sequence[str] = (),
     ) -> None:
-        """map ...: map chunk: map lane [vector]"""
+        """map ...: map chunk: map lane [vector]. Parameters that are `nearer` in memory go inside the chunks."""
         self._split_off_lanes(self._chunk(lanes, registers, whole_up_to=1 if heavy else registers), align)
+        self.order([*(name for name in self.names if name not in nearer), *nearer])
         self.share(threads, heavy=heavy or self.sizes[self.names[-1]] == 1 < len(self.names))
 
     def vectorize_flat(self, lanes: int, threads: bool) -> None:
@@ -91,11 +100,25 @@ class Layout:
         self._schedule(self._split(row, max(min(rows, self.sizes[row]), 1)).node, Schedule.SEQUENTIAL)
         self.share(threads, heavy=False)
 
-    def vectorize_in_tiles(self, partner: str, lanes: int, threads: bool) -> None:
-        """map ..., tiles: map partner: map lane [vector]. A transposed access uses up each line while it is near."""
-        self._split_off_lanes(self._chunk(lanes, _TILE_VECTORS, whole_up_to=_TILE_VECTORS))
-        self._schedule(self._split(partner, _TILE_ROWS).node, Schedule.SEQUENTIAL)
-        self.share(threads, heavy=True)
+    def vectorize_in_tiles(self, partner: str, itemsize: int, lanes: int, threads: bool) -> None:
+        """map ..., tiles: map strips: map lane [vector]: map column. A strip is transposed in registers.
+
+        The lanes fill a cache line, and a tile is long the other way.
+        """
+        at, columns = self.names.index(partner), max(_STRIP_BYTES // itemsize, _LEAST_COLUMNS)
+        is_whole = 0 < (self.node.params[at].length.constant or 0) <= SHORT_SWEEP
+        if is_whole:
+            self.order([*(name for name in self.names if name != partner), partner])
+            inner = SeparateMap(len(self.names) - 1).apply(self.graph, self.node).inner
+        else:
+            inner, partner = self._split(partner, columns).node, self.names[at]
+        self._schedule(inner, Schedule.UNROLLED)
+        registers = 1 if is_whole else min(max(LINE_BYTES // itemsize // lanes, 1), _FLAT_REGISTERS)
+        self._split_off_lanes(self._chunk(lanes, registers, whole_up_to=registers))
+        if not is_whole:
+            strips = math.ceil(self.sizes[partner] / math.ceil(max(self.sizes[partner], 1) / _STRIPS_IN_A_TILE))
+            self._schedule(self._split(partner, max(strips, 1)).node, Schedule.SEQUENTIAL)
+        self.share(threads, heavy=not is_whole)
 
     def _chunk(self, lanes: int, registers: int, whole_up_to: int) -> int:
         """How many values of the last parameter one vector map takes. A short axis is taken whole."""

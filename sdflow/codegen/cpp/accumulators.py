@@ -16,11 +16,12 @@ from sdflow.codegen.cpp.place import Place, Sink
 from sdflow.codegen.cpp.registers import Holding, registers
 from sdflow.codegen.cpp.sinks import Accumulator, Direct, assign, compensated_sum, first_extreme, folded, identity_of
 from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, address_of, vector_type
-from sdflow.codegen.indices import guards, resolved
+from sdflow.codegen.indices import guards, resolved, resolved_guards
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, ctype, is_builtin
 from sdflow.ir import (
     Assign,
+    Branch,
     Combiner,
     Derivation,
     DType,
@@ -35,6 +36,8 @@ from sdflow.ir import (
     Tasklet,
     cached_on_contents,
     declared_names,
+    pack,
+    scalar,
 )
 from sdflow.ir.dtypes import INT64, fields_of, real_part
 from sdflow.symbolic import ZERO, Expr, less, sym
@@ -131,10 +134,27 @@ def _depends_on_lane_alone(name: str, path: Sequence[Nest], lanes: Lanes) -> boo
     return wraps_round or all(_depends_on_lane_alone(source, path, lanes) for source in derivation.sources)
 
 
-def _positions_ascend(update: Assign, path: Sequence[Nest]) -> bool:
-    """Whether each run of an argmax's update has a later position than the run before."""
-    position, facts = update.value.field(1), facts_at(tasklet_of(update))
-    index = position.value if isinstance(position, Index) else short_index(position, facts)
+def _position(update: Assign) -> Expr | None:
+    position = update.value.field(1)
+    return position.value if isinstance(position, Index) else short_index(position, facts_at(tasklet_of(update)))
+
+
+def _first_position(update: Assign, path: Sequence[Nest]) -> Expr | None:
+    """Of ascending positions, the one in the first iteration, if the update is sure to run in it."""
+    index, derivations, facts = _position(update), _derivations(path), facts_at(path[0])
+    if index is None or path[0].all(Branch) or any(isinstance(derivation, Search) for derivation in derivations):
+        return None
+    axes = [axis for scope in path if isinstance(scope, Map) for axis in scope.params]
+    starts = {axis.name: axis.range.start for axis in axes}
+    needs = [guard.substitute(starts) for _, guard in resolved_guards(derivations)]
+    needs += [less(0, axis.length) for axis in axes]
+    is_sure = all(body.structured for body in path[0].all(StateGraph)) and all(map(facts.proves, needs))
+    return resolved(index, derivations).substitute(starts) if is_sure else None
+
+
+def _positions_ascend(update: Assign, path: Sequence[Nest], apart: Lanes | None) -> bool:
+    """Whether each run of an argmax's update has a later position than the run before with the same target."""
+    position, facts, index = update.value.field(1), facts_at(tasklet_of(update)), _position(update)
     if index is None or update.value.field(0).dtype.kind == "c" or not all(isinstance(scope, Map) for scope in path):
         return False
     low, high = facts.bounds(index)
@@ -142,6 +162,7 @@ def _positions_ascend(update: Assign, path: Sequence[Nest]) -> bool:
         return False
     index, passed, changing = resolved(index, _derivations(path)), ZERO, declared_names(path[0])
     axes = [axis for scope in path if isinstance(scope, Map) for axis in scope.params]
+    axes = [axis for axis in axes if not apart or axis != apart.axis]
     for axis in reversed(axes):
         slope = index.coefficient(axis.name)
         if slope is None or (slope.symbols | axis.range.symbols) & changing:
@@ -175,13 +196,14 @@ def _steps(path: Sequence[Nest]) -> float:
 
 def _declare(printer: Printer, accumulator: Accumulator) -> None:
     name, dtype = accumulator.variable.text, accumulator.variable.dtype
+    start = identity_of(accumulator.combiner) if accumulator.start is None else accumulator.start
     printer = VectorPrinter.of(printer, accumulator.lanes) if accumulator.lanes else printer
     if not isinstance(printer, VectorPrinter):
-        printer.out.line(f"{ctype(dtype)} {name} = {printer.scalar(identity_of(accumulator.combiner))};")
+        printer.out.line(f"{ctype(dtype)} {name} = {printer.scalar(start)};")
         return
     type_ = vector_type(dtype, printer.lanes)
     type_ = f"sd::several<{type_}, {accumulator.groups}>" if accumulator.groups > 1 else type_
-    printer.out.line(f"{type_} {name} = {printer.vector(identity_of(accumulator.combiner))};")
+    printer.out.line(f"{type_} {name} = {printer.vector(start)};")
 
 
 def _variable(at: Place, update: Assign, role: str, dtype: DType, lanes: Lanes | None) -> Code:
@@ -204,16 +226,21 @@ def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct) ->
         return None
     block = _block_size(combiner)
     long = block is not None and _steps(path) > block
-    ordered = combiner.builtin in ("argmax", "argmin") and _positions_ascend(update, path)
+    ordered = combiner.builtin in ("argmax", "argmin") and _positions_ascend(update, path, lanes if moving else None)
     if isinstance(sink.target, Code) and not (lanes or long or ordered or sink.atomic):
         return None
+    start = None
     if ordered:
-        combiner = first_extreme(combiner)
+        around = at.printer.lanes if isinstance(at.printer, VectorPrinter) else lanes
+        first = _first_position(update, path)
+        combiner = first_extreme(combiner, around.lane_bytes if around else 0, from_first=first is not None)
+        if first is not None:
+            start = pack(identity_of(combiner).field(0), scalar(first, fields_of(combiner.dtype)[1]))
     if long and combiner.builtin == "add" and is_builtin(combiner.dtype):
         combiner = compensated_sum(combiner.dtype)
     touched = at.context.names.fresh(f"{update.target.name} touched") if update.target.indices else None
     variable = _variable(at, update, "total", combiner.dtype, lanes)
-    return Accumulator(variable, combiner, identity_of(sink.combiner), lanes, bool(moving), long, touched)
+    return Accumulator(variable, combiner, identity_of(sink.combiner), lanes, bool(moving), long, touched, start)
 
 
 def _block_for(at: Place, update: Assign, path: Sequence[Nest], outer: Accumulator) -> Accumulator:

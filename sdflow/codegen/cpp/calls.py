@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sdflow.codegen import abi
 from sdflow.codegen.cpp.place import Place
+from sdflow.codegen.spelling import ctype
 from sdflow.errors import Unsupported
 from sdflow.ir import Call, Copy, LibraryNode, Operand, Storage, library
 from sdflow.symbolic import ONE, ZERO, Expr, at_least, is_view_axis, maximum, product
@@ -38,7 +39,16 @@ def call_routine(at: Place, call: Call) -> None:
     axis = node.properties().get("axis", -1)
     at.context.externals.append(abi.External(routine, described, axis, node.id, node.location))
     views = ", ".join(_view(at, operand, steps) for operand, steps in zip(operands, strides, strict=True))
-    at.attempt(f"sdflow::call(rt, {len(at.context.externals) - 1}, {views})")
+    function = "sdflow::call"
+    if routine == "matmul" and _suits_host_blas(operands):
+        at.context.headers.add("blas.h")
+        function = f"sd::matmul<{ctype(operands[0].dtype)}>"
+    at.attempt(f"{function}(rt, {len(at.context.externals) - 1}, {views})")
+
+
+def _suits_host_blas(operands: Sequence[Operand]) -> bool:
+    (dtype, rank), *others = {(operand.dtype, operand.ndim) for operand in operands}
+    return not others and rank > 1 and dtype.char in "fdFD" and not any(map(_on_device, operands))
 
 
 def _on_device(operand: Operand) -> bool:

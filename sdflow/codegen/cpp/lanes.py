@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import facts_at, schedule_of
-from sdflow.analysis.widths import lane_bytes
+from sdflow.analysis.widths import fits_in_lane, lane_bytes
 from sdflow.codegen.indices import derivations_in, limit_on, resolved, resolved_guards
 from sdflow.codegen.printing import distinct_nodes
 from sdflow.ir import (
@@ -46,7 +46,7 @@ class Lanes:
     groups     None if the extent is unknown or long, so that a loop takes one register after another
     limits     the guards that cut off the last lanes, each with the number of iterations that it lets through
     skips      likewise those that cut off the first lanes, each with the number of iterations that it skips
-    variables  the scalars that the map owns: each is a vector
+    variables  the tensors that the map owns: each element is a vector
     bound      the bound symbols that differ between lanes: each is an array
     """
 
@@ -95,7 +95,9 @@ def lanes_of(map_: Map) -> Lanes | None:
     if any(isinstance(outer, Map) and lanes_of(outer) for outer in map_.ancestors()):
         return None
     tensors = [tensor for nest in map_.all(Nest) for tensor in nest.tensors.values()]
-    if any(tensor.shape for tensor in tensors) or not all(body.structured for body in map_.all(StateGraph)):
+    if not all(fits_in_lane(tensor, map_) for tensor in tensors) or not all(
+        body.structured for body in map_.all(StateGraph)
+    ):
         return None
     lanes = _with_bound(Lanes(map_, variables=frozenset(tensor.name for tensor in tensors)))
     guarded = _with_guards(lanes)
@@ -152,6 +154,8 @@ def _with_guards(lanes: Lanes) -> Lanes | None:
 
 def _keeps_step(lanes: Lanes, statement: Statement, scope: Nest) -> bool:
     """Whether all lanes take the same path through a statement, and vector code exists for it."""
+    if not all(lanes.slope(index, scope) == 0 for index in _own_subscripts(lanes, statement)):
+        return False
     if isinstance(statement, Assign):
         values = lanes.varying_nodes(statement.value, scope)
         values += statement.target.wcr.combine.walk() if statement.target.wcr else ()
@@ -165,6 +169,12 @@ def _keeps_step(lanes: Lanes, statement: Statement, scope: Nest) -> bool:
     if isinstance(statement, Loop | Branch) and statement.condition is not None:
         return not lanes.varying_nodes(statement.condition, scope)
     return not isinstance(statement, Call | Raise)
+
+
+def _own_subscripts(lanes: Lanes, statement: Statement) -> list[Expr]:
+    loads = (*statement.value.loads, statement.element) if isinstance(statement, Assign) else ()
+    loads = statement.value.loads if isinstance(statement, Binding) else loads
+    return [index for load in loads if load.tensor in lanes.variables for index in load.indices]
 
 
 def _has_vector_form(node: Scalar) -> bool:

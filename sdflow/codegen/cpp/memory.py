@@ -119,7 +119,9 @@ class Lifetimes:
 
     def _declare_in_place(self, tensor: Tensor) -> None:
         printer, name = self.at.printer, self.at.context.names[tensor.name]
-        if not self.at.context.is_variable(tensor):
+        if isinstance(printer, VectorPrinter) and tensor.shape:
+            declaration = f"{vector_type(tensor.dtype, printer.lanes)} {name}[{tensor.size}];"
+        elif not self.at.context.is_variable(tensor):
             declaration = f"alignas(64) {ctype(tensor.dtype)} {name}[{maximum(span(tensor), 1)}];"
         elif isinstance(printer, VectorPrinter):
             declaration = f"{vector_type(tensor.dtype, printer.lanes)} {name}{{}};"

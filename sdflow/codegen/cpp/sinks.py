@@ -10,7 +10,7 @@ from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, lane_of, 
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, Tightness, ctype, integer
 from sdflow.ir import Combiner, DType, Port, Scalar, const, op, pack, where
-from sdflow.ir.dtypes import fields_of, tuple_of, widened
+from sdflow.ir.dtypes import INT64, fields_of, tuple_of, widened
 from sdflow.symbolic import sym, unequal
 
 _NO_RUN = integer(-(2**63))
@@ -85,6 +85,7 @@ class Accumulator:
     apart     whether those lanes have different targets
     long      whether it takes so many values that they should come in blocks, to limit the rounding error
     touched   a flag to raise, where the target must not be accessed unless the update runs
+    start     its first value, if that is not the identity
     """
 
     variable: Code
@@ -94,6 +95,7 @@ class Accumulator:
     apart: bool = False
     long: bool = False
     touched: str | None = None
+    start: Scalar | None = None
 
     @property
     def groups(self) -> int:
@@ -154,13 +156,24 @@ def compensated_sum(dtype: DType) -> Combiner:
 
 
 @cache
-def first_extreme(general: Combiner) -> Combiner:
-    """An argmax or argmin for values that come in the order of their positions, so that a tie changes nothing."""
+def first_extreme(general: Combiner, lane_bytes: int, *, from_first: bool) -> Combiner:
+    """An argmax or argmin for values that come in the order of their positions, so that a tie changes nothing.
+
+    Positions are as wide as the lanes, so that one mask selects both members. With `from_first`, the state starts
+    at the first value's position, which need not be taken then even if it only ties with the identity.
+    """
     value_type, position_type = fields_of(general.dtype)
-    state, new = Port("a", tuple_of(widened(value_type), position_type)), Port("b", general.dtype)
-    best, value, start = state.field(0), new.field(0).astype(widened(value_type)), identity_of(general)
-    beaten = ~(value <= best) if general.builtin == "argmax" else ~(value >= best)
-    taken = (beaten & op("equal", best, best)) | op("equal", state.field(1), start.field(1))
-    combine = pack(where(taken, value, best), where(taken, new.field(1), state.field(1)))
-    identity = pack(start.field(0).astype(best.dtype), start.field(1))
-    return Combiner(general.name, combine, identity, finish=pack(best.astype(value_type), state.field(1)))
+    wide = tuple_of(widened(value_type), INT64 if lane_bytes == INT64.itemsize else position_type)
+    state, new, start = Port("a", wide), Port("b", general.dtype), identity_of(general)
+    best, position = state.field(0), state.field(1)
+    value, nowhere = new.field(0).astype(best.dtype), start.field(1).astype(position.dtype)
+    taken = ~(value <= best) if general.builtin == "argmax" else ~(value >= best)
+    if best.dtype.kind == "f":
+        taken &= op("equal", best, best)
+    if not from_first:
+        taken |= op("equal", position, nowhere)
+    combine = pack(where(taken, value, best), where(taken, new.field(1).astype(position.dtype), position))
+    identity = pack(start.field(0).astype(best.dtype), nowhere)
+    return Combiner(
+        general.name, combine, identity, finish=pack(best.astype(value_type), position.astype(position_type))
+    )

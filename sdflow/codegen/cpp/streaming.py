@@ -7,9 +7,10 @@ from sdflow.codegen.cpp.accumulators import assignments_in
 from sdflow.codegen.cpp.lanes import lanes_of
 from sdflow.codegen.indices import derivations_in, resolved
 from sdflow.ir import Assign, Element, Map, cached_on_graph, node_of
-from sdflow.symbolic import equal
+from sdflow.symbolic import equal, product
 
 _LINE_BYTES = 64
+_MOST_OPEN_LINES = 4  # A core has few buffers in which lines can wait for their other parts.
 _TOO_LARGE_TO_CACHE = 12 << 20
 
 
@@ -48,6 +49,10 @@ def _fills_lines(step: Assign) -> bool:
     lanes = next(filter(None, map(lanes_of, enclosing_maps(node))), None)
     tensor = node.tensor(step.target.name)
     if lanes is None or lanes.groups is None or tensor.dtype.kind not in "iuf":
+        return False
+    around = enclosing_maps(node)
+    open_lines = product(inner.trips for inner in around[: around.index(lanes.map)]).constant
+    if lanes.width * tensor.dtype.itemsize < _LINE_BYTES and not (open_lines and open_lines <= _MOST_OPEN_LINES):
         return False
     per_line, offset = _LINE_BYTES // tensor.dtype.itemsize, tensor.offset(step.target.indices)
     start = resolved(offset, derivations_in(node)).substitute({lanes.axis.name: lanes.axis.range.start})

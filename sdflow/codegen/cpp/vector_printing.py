@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sdflow.analysis.widths import short_index
 from sdflow.codegen.cpp.lanes import Lanes
 from sdflow.codegen.indices import resolved
 from sdflow.codegen.printing import Printer, small_power
 from sdflow.codegen.spelling import ARITHMETIC, COMPARISONS, Code, Tightness, call, ctype, infix, packed, prefix
-from sdflow.ir import Cast, Const, DType, Field, Index, Load, Map, Op, Pack, Scalar, Schedule
+from sdflow.ir import Cast, Const, DType, Field, Index, Load, Map, Nest, Op, Pack, Scalar, Schedule
 from sdflow.ir.dtypes import BOOL, FLOAT32, INT32, INT64, fields_of, is_half, real_part
 from sdflow.symbolic import ZERO, Expr
 
@@ -117,11 +117,13 @@ class VectorPrinter(Printer):
     """Prints one register's worth of a vector map. Indices have the values that they have in its first lane.
 
     `group` numbers the register within the map. `active` counts the lanes that run, unless all do.
+    `columns` has the variable and the position of each element that is held transposed.
     """
 
     lanes: Lanes
     group: str = "0"
     active: str | None = None
+    columns: Mapping[tuple[Nest, Load], tuple[str, Expr]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, printer: Printer, lanes: Lanes, group: str = "0", active: str | None = None) -> VectorPrinter:
@@ -177,7 +179,11 @@ class VectorPrinter(Printer):
             return steps if shared == 0 else infix(steps, "+", self.index(shared), dtype)
         steps = Code(f"sd::iota<{ctype(dtype)}, {self.lanes.width}>()", dtype, is_vector=True)
         steps = steps if slope == 1 else infix(steps, "*", self.index(slope), dtype)
-        return infix(steps, "+", self.index(index), dtype)
+        # What all registers of a chunk share is then broadcast once.
+        shared, own = self._pattern(index) or (index, ZERO)
+        for part in (own, shared):
+            steps = steps if part == 0 else infix(steps, "+", self.index(part), dtype)
+        return steps
 
     def _pattern(self, value: Expr) -> tuple[Expr, Expr] | None:
         """An expression as a part that all lanes share, and a part that depends on nothing but the lane."""
@@ -263,9 +269,16 @@ class VectorPrinter(Printer):
 
     def _load(self, element: Scalar) -> Code:
         assert isinstance(element, Load)
+        return self.held(element) or self._load_member(element) or self.load(address_of(self, element))
+
+    def held(self, element: Load) -> Code | None:
+        """The vector variable that stands for an element, if there is one."""
         if element.tensor in self.lanes.variables:
             return replace(self.element(element), is_vector=True)
-        return self._load_member(element) or self.load(address_of(self, element))
+        if (self.scope, element) in self.columns:
+            variable, column = self.columns[self.scope, element]
+            return Code(f"{variable}[{self.index(column)}]", element.dtype, is_vector=True)
+        return None
 
     def _load_member(self, element: Load) -> Code | None:
         """Where the lanes take neighbouring short rows, all of those rows exist, and so can be loaded whole."""

@@ -10,6 +10,7 @@ from sdflow.analysis import enclosing_maps, facts_at, schedule_of
 from sdflow.codegen.cpp import memory
 from sdflow.codegen.cpp.accumulators import accumulating, blocking, in_blocks, sink_of
 from sdflow.codegen.cpp.calls import call_routine
+from sdflow.codegen.cpp.columns import transposed_rows
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
 from sdflow.codegen.cpp.loops import clamped, declare_cursors, derived_indices, loop
 from sdflow.codegen.cpp.place import Place
@@ -131,8 +132,8 @@ def _assign(at: Place, step: Assign) -> None:
         sink_of(at, step).add(printer, step.value)
     elif not isinstance(printer, VectorPrinter):
         assign(printer, printer.element(step.element), step.value)
-    elif step.target.name in printer.lanes.variables:
-        assign(printer, printer.scalar(step.element), step.value)
+    elif variable := printer.held(step.element):
+        assign(printer, variable, step.value)
     else:
         printer.store(address_of(printer, step.element), printer.vector(step.value), streamed=is_streamed(step))
 
@@ -289,4 +290,9 @@ def _iteration(at: Place, map_: Map, settled: Collection[Condition]) -> None:
         declare_symbols(at, {binding.name for binding in map_.bindings} | map_.body.uses.assigned)
         for binding in map_.bindings:
             _bind(at.using(header), binding)
-        write_scope(at.inside(map_), map_)
+        at = at.inside(map_)
+        if isinstance(at.printer, VectorPrinter) and at.printer.lanes.map is map_:
+            with transposed_rows(at.printer) as printer:
+                write_scope(at.using(printer), map_)
+        else:
+            write_scope(at, map_)

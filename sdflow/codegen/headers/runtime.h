@@ -31,6 +31,18 @@ struct sdflow_pool {
     void* blocks[15];
 };
 
+// The routines of CBLAS for float, double and their complex types. One serves the process.
+struct sdflow_blas {
+    void *gemm[4], *syrk[4];
+    // A library with 32-bit indices reads the low halves of 64-bit arguments.
+    int64_t largest_index;
+    // Null unless the library has threads of its own that can be set aside.
+    int (*get_threads)();
+    void (*set_threads)(int);
+    int loans, own_threads;
+    bool locked;
+};
+
 // One for each call. Device work is ordered on the call's stream. A function that fails returns null or a
 // status other than SDFLOW_OK, and the entry must then return.
 struct sdflow_runtime {
@@ -47,6 +59,7 @@ struct sdflow_runtime {
     sdflow_pool* pool;
     void* context;
     sdflow_fault fault;
+    sdflow_blas* blas;
 };
 
 #ifndef SDFLOW_EXPORT

@@ -28,8 +28,30 @@ template <int B> using int_of = choose<B == 1, int8_t, choose<B == 2, int16_t, c
 template <int B> using uint_of = choose<B == 1, uint8_t, choose<B == 2, uint16_t, choose<B == 4, uint32_t, uint64_t>>>;
 template <class T, int N> constexpr bool fills_register = sizeof(T) * N >= 16 && sizeof(T) * N <= SD_WIDEST;
 
-// Integers change size by halves and doubles, since g++ makes any longer step one lane at a time.
+// Up to 16 bytes, in the low end of a register.
+template <class Short> SD_INLINE raw<uint64_t, 2> padded(Short a) {
+    if constexpr (sizeof a == 16) return raw<uint64_t, 2>(a);
+    else return raw<uint64_t, 2>{bit_cast<uint_of<sizeof a>>(a)};
+}
+
+// Left to itself, g++ widens a vector in halves, and takes a long step of integer sizes one lane at a time.
 template <class To, class T, int N> SD_INLINE raw<To, N> resized(raw<T, N> a) {
+#if defined(__AVX2__) && !defined(__clang__)
+    constexpr bool has_instruction = same<To, double> ? same<T, float> || same<T, int32_t> : !is_float<To> && !is_float<T>;
+    if constexpr (has_instruction && sizeof(To) > sizeof(T) && fills_register<To, N>) {
+        raw<To, N> wide;
+        auto from = [&]() SD_LAMBDA { if constexpr (sizeof a > 16) return a; else return padded(a); }();
+#define SD_WIDEN(test, instruction) if constexpr (test) asm(instruction " %1, %0" : "=v"(wide) : "v"(from));
+#define SD_EXTEND(small, large, sizes) \
+    SD_WIDEN(!is_float<To> && sizeof(T) == small && sizeof(To) == large && is_signed<T>, "vpmovsx" sizes) \
+    SD_WIDEN(!is_float<To> && sizeof(T) == small && sizeof(To) == large && !is_signed<T>, "vpmovzx" sizes)
+        SD_WIDEN(is_float<T>, "vcvtps2pd")
+        SD_WIDEN(is_float<To> && !is_float<T>, "vcvtdq2pd")
+        SD_EXTEND(1, 2, "bw") SD_EXTEND(1, 4, "bd") SD_EXTEND(1, 8, "bq")
+        SD_EXTEND(2, 4, "wd") SD_EXTEND(2, 8, "wq") SD_EXTEND(4, 8, "dq")
+        return wide;
+    }
+#endif
     if constexpr (is_float<To> || is_float<T> || (sizeof(To) <= 2 * sizeof(T) && sizeof(T) <= 2 * sizeof(To))) {
         return __builtin_convertvector(a, raw<To, N>);
     } else {
@@ -146,9 +168,45 @@ SD_VEC vec<T, N> exchange(vec<T, N> a, int distance) {
 
 SD_MASK mask<B, N> exchange(mask<B, N> a, int distance) { return mask<B, N>(exchange(vec<int_of<B>, N>(a.v), distance).v); }
 
+// The numbers from 0 up to a power of two.
+template <int... All> struct numbers { using twice = numbers<All..., int(sizeof...(All)) + All...>; };
+template <int N> struct counted { using type = typename counted<N / 2>::type::twice; };
+template <> struct counted<1> { using type = numbers<0>; };
+
+template <class Pattern, class T, int N, int... Lane> SD_INLINE auto shuffle(vec<T, N> a, vec<T, N> b, numbers<Lane...>) {
+#if defined(__clang__) || __GNUC__ >= 12
+    return vec<T, sizeof...(Lane)>(__builtin_shufflevector(a.v, b.v, Pattern::from(Lane)...));
+#else
+    return vec<T, sizeof...(Lane)>(raw<T, sizeof...(Lane)>{(Pattern::from(Lane) < N ? a : b).v[Pattern::from(Lane) % N]...});
+#endif
+}
+
+// Like permute, for `Count` lanes whose sources `Pattern::from` gives at compile time.
+template <class Pattern, int Count = 0, class T, int N> SD_INLINE auto shuffle(vec<T, N> a, vec<T, N> b) {
+    return shuffle<Pattern>(a, b, typename counted<Count ? Count : N>::type{});
+}
+
+template <int First> struct starting_at { static constexpr int from(int lane) { return First + lane; } };
 template <class T, int N> struct halves { vec<T, N / 2> low, high; };
-SD_VEC halves<T, N> split(vec<T, N> a) { return bit_cast<halves<T, N>>(a); }
-SD_VEC vec<T, 2 * N> join(vec<T, N> low, vec<T, N> high) { return bit_cast<vec<T, 2 * N>>(halves<T, 2 * N>{low, high}); }
+
+SD_VEC halves<T, N> split(vec<T, N> a) {
+    if constexpr (N > 2 && fills_register<T, N>) return {shuffle<starting_at<0>, N / 2>(a, a), shuffle<starting_at<N / 2>, N / 2>(a, a)};
+    else return bit_cast<halves<T, N>>(a);
+}
+
+SD_VEC vec<T, 2 * N> join(vec<T, N> low, vec<T, N> high) {
+    vec<T, 2 * N> both;
+#if defined(__AVX2__) && !defined(__clang__)
+    if constexpr (sizeof both == 32) {
+        asm("vinsertf128 $1, %2, %t1, %0" : "=x"(both.v) : "x"(low.v), "xm"(high.v));
+        return both;
+    }
+#endif
+    if constexpr (sizeof both == 16) both.v = raw<T, 2 * N>(raw<uint64_t, 2>{bit_cast<uint64_t>(low), bit_cast<uint64_t>(high)});
+    else if constexpr (fills_register<T, 2 * N>) both = shuffle<starting_at<0>, 2 * N>(low, high);
+    else both = bit_cast<vec<T, 2 * N>>(halves<T, 2 * N>{low, high});
+    return both;
+}
 
 SD_MASK bool any(mask<B, N> a) {
     if constexpr (B * N <= 8) {
@@ -252,6 +310,30 @@ SD_INLINE void finish_streams() {
 template <class T, int N> SD_INLINE uint64_t first_bytes(int count) { return __builtin_ia32_bzhi_di(~0ull, min(count, N) * sizeof(T)); }
 #endif
 
+// These two move `count % N` lanes, in one piece for each bit of that number.
+template <int N, class T> SD_INLINE vec<T, N> load_pieces(const T* from, int count) {
+    if constexpr (sizeof(T) * N <= 8 || N == 1) {
+        uint64_t all = 0;
+        SD_UNROLL for (int piece = 1; piece < N; piece *= 2) {
+            uint64_t part = 0;
+            if (count & piece) __builtin_memcpy(&part, from + (count & (N - 2 * piece)), piece * sizeof(T));
+            all = count & piece ? all << 8 * piece * sizeof(T) | part : all;
+        }
+        return bit_cast<vec<T, N>>(uint_of<sizeof(T) * N>(all));
+    } else {
+        vec<T, N / 2> rest = load_pieces<N / 2>(from + (count & N / 2), count);
+        return count & N / 2 ? join(load<N / 2>(from), rest) : join(rest, vec<T, N / 2>{});
+    }
+}
+
+SD_VEC void store_pieces(T* to, vec<T, N> a, int count) {
+    if constexpr (N > 1) {
+        auto [low, high] = split(a);
+        if (count & N / 2) store(to, low), low = high;
+        store_pieces(to + (count & N / 2), low, count);
+    }
+}
+
 template <int N, class T> SD_INLINE vec<T, N> load(const T* from, int count) {
     if (__builtin_constant_p(count) && count >= N) return load<N>(from);
     vec<T, N> a;
@@ -269,7 +351,7 @@ template <int N, class T> SD_INLINE vec<T, N> load(const T* from, int count) {
         return a;
     }
 #endif
-    return collect<N>([&](int lane) SD_LAMBDA { return from[lane]; }, count);
+    return count >= N ? load<N>(from) : load_pieces<N>(from, count);
 }
 
 SD_VEC void store(T* to, vec<T, N> a, int count) {
@@ -281,7 +363,7 @@ SD_VEC void store(T* to, vec<T, N> a, int count) {
         return;
     }
 #endif
-    for (int lane = 0; lane < count && lane < N; ++lane) to[lane] = a[lane];
+    count >= N ? store(to, a) : store_pieces(to, a, count);
 }
 
 // A bool in memory is a byte, and any byte but zero is true.

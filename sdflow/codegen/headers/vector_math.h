@@ -44,29 +44,33 @@ SD_FUNCTION leading(vec<T, N> x, int kept = (mantissa_bits<T> + 1) / 2) {
 SD_FUNCTION at_most(vec<T, N> x, given<T> limit) { return smaller(vec<T, N>(limit), x); }
 SD_FUNCTION at_least(vec<T, N> x, given<T> limit) { return larger(vec<T, N>(limit), x); }
 
-// The integer nearest to a number of modest size. Adding 1.5 * 2^mantissa_bits leaves it in the low bits.
+// The integer nearest to a number of modest size. Adding 1.5 * 2^mantissa_bits leaves it in the low bits, where
+// `biased` has it with the exponent bias of two factors.
 template <class T, int N> struct nearest {
-    static constexpr T shifter = T(int64_t(3) << (mantissa_bits<T> - 1));
+    static constexpr T shifter = T((int64_t(3) << (mantissa_bits<T> - 1)) + 2 * exponent_bias<T>);
+    bits_of<T, N> biased, integer;
     vec<T, N> real;
-    bits_of<T, N> integer;
 
-    SD_INLINE nearest(vec<T, N> x) : real(x + shifter - shifter), integer(bits(x + shifter) - bits(vec<T, N>(shifter))) {}
+    SD_INLINE nearest(vec<T, N> x)
+        : biased(bits(x + shifter)), integer(biased - bits(vec<T, N>(shifter))), real(reinterpret<T>(biased) - shifter) {}
 };
 
 template <class T, int N> SD_INLINE vec<T, N> two_to(bits_of<T, N> n) {
     return reinterpret<T>((n + exponent_bias<T>) << mantissa_bits<T>);
 }
 
-// x * 2^n, in two steps so that it overflows and underflows properly.
-SD_FUNCTION scale(vec<T, N> x, nearest<T, N> n) {
+// (1 + x) * 2^n, in two steps so that it overflows and underflows properly.
+SD_FUNCTION scale_one_plus(vec<T, N> x, nearest<T, N> n) {
 #ifdef SD_AVX512
     if constexpr (fills_register<T, N>) {
+        x = x + 1;
         if constexpr (same<T, float>) asm("vscalefps %1, %0, %0" : "+v"(x.v) : "v"(n.real.v));
         else asm("vscalefpd %1, %0, %0" : "+v"(x.v) : "v"(n.real.v));
         return x;
     }
 #endif
-    return x * two_to<T>(n.integer >> 1) * two_to<T>(n.integer - (n.integer >> 1));
+    auto half = bits(reinterpret<uint_of<sizeof(T)>>(n.biased) >> 1) << mantissa_bits<T>;
+    return (x * reinterpret<T>(half) + reinterpret<T>(half)) * reinterpret<T>((n.biased << mantissa_bits<T>) - half);
 }
 
 template <class T, int N, class Function>
@@ -93,13 +97,13 @@ SD_FUNCTION small_expm1(vec<T, N> r) {
 SD_FUNCTION exp(vec<T, N> x) {
     x = at_most(at_least(x, by_type<T>(-104, -746)), by_type<T>(89, 710));
     nearest<T, N> n = x * whole(log2_e<T>);
-    return scale(small_expm1(x - n.real * ln_2<T>.high - n.real * ln_2<T>.low) + 1, n);
+    return scale_one_plus(small_expm1(x - n.real * ln_2<T>.high - n.real * ln_2<T>.low), n);
 }
 
 SD_FUNCTION exp2(vec<T, N> x) {
     x = at_most(at_least(x, by_type<T>(-151, -1076)), by_type<T>(129, 1025));
     nearest<T, N> n = x;
-    return scale(small_expm1((x - n.real) * whole(ln_2<T>)) + 1, n);
+    return scale_one_plus(small_expm1((x - n.real) * whole(ln_2<T>)), n);
 }
 
 SD_FUNCTION expm1(vec<T, N> x) {
@@ -211,7 +215,7 @@ template <int N> SD_INLINE vec<double, N> positive_power(vec<double, N> x, vec<d
     V high = y_high * log_high, low = where(absolute(high) < 750, (y - y_high) * log_high + y * log_low, 0);
     high = at_most(at_least(high, -750), 750);
     nearest<double, N> n = (high + low) * whole(log2_e<double>);
-    return scale(small_expm1(high - n.real * ln_2<double>.high + (low - n.real * ln_2<double>.low)) + 1, n);
+    return scale_one_plus(small_expm1(high - n.real * ln_2<double>.high + (low - n.real * ln_2<double>.low)), n);
 }
 
 template <int N> SD_INLINE vec<float, N> positive_power(vec<float, N> x, vec<float, N> y) {
