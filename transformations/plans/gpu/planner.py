@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from sdflow.analysis import schedule_of
 from sdflow.errors import Refused
-from sdflow.ir import Aligned, Assign, Device, Graph, Map, Schedule, Storage, maps_below, title
+from sdflow.ir import Aligned, Device, Graph, Map, Schedule, Storage, maps_below, title
 from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
 from sdflow.transformations.checks import together
 from sdflow.transformations.data import Assume
@@ -17,7 +17,9 @@ from sdflow.transformations.plans.gpu.columns import ColumnPlan
 from sdflow.transformations.plans.gpu.elements import ElementPlan
 from sdflow.transformations.plans.gpu.kernels import split_at_sweeps
 from sdflow.transformations.plans.gpu.lanes import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, run_of
+from sdflow.transformations.plans.gpu.row_choice import choose_rows
 from sdflow.transformations.plans.gpu.rows import RowPlan
+from sdflow.transformations.plans.gpu.sweeps import is_straight
 from sdflow.transformations.plans.gpu.transposes import TransposePlan
 from sdflow.transformations.plans.shape import Shape, shape_of
 
@@ -43,7 +45,7 @@ def plan_gpu(graph: Graph, device: Device, plans: Mapping[int, GpuPlan] | None =
 def _plan(graph: Graph, node: Map, device: Device) -> None:
     """If every plan is refused, the kernel keeps one thread for each iteration, which is always legal."""
     chosen = choose(shape_of(node), device)
-    for plan in (chosen, chosen.without_keeping()) if isinstance(chosen, RowPlan) and chosen.keep else (chosen,):
+    for plan in dict.fromkeys([chosen, chosen.plainer() if isinstance(chosen, RowPlan) else chosen]):
         try:
             return apply_plan(graph, node, plan)
         except Refused as refused:
@@ -60,7 +62,7 @@ def plan_space(graph: Graph, device: Device) -> dict[int, list[GpuPlan]]:
 def choose(shape: Shape, device: Device) -> GpuPlan:
     if not shape.sweeps:
         return TransposePlan.choose(shape, device) or ElementPlan.choose(shape, device)
-    return ColumnPlan.choose(shape, device) if _suits_columns(shape) else RowPlan.choose(shape, device)
+    return ColumnPlan.choose(shape, device) if _suits_columns(shape) else choose_rows(shape, device)
 
 
 def apply_plan(graph: Graph, node: Map, plan: GpuPlan) -> None:
@@ -73,7 +75,7 @@ def _candidates(shape: Shape, device: Device) -> Iterator[GpuPlan]:
     yield chosen
     yield from chosen.neighbours(shape, device)
     if isinstance(chosen, ColumnPlan):
-        yield RowPlan.choose(shape, device)
+        yield choose_rows(shape, device)
     elif isinstance(chosen, RowPlan) and _can_be_columns(shape):
         yield ColumnPlan.choose(shape, device)
 
@@ -123,9 +125,7 @@ def _assume_aligned(graph: Graph) -> None:
 
 
 def _can_be_columns(shape: Shape) -> bool:
-    body = shape.map.body
-    is_plain = body.structured and all(isinstance(statement, Assign | Map) for statement in body.statements())
-    return is_plain and bool(shape.sizes) and all(sweep.sizes and not sweep.sweeps for sweep in shape.sweeps)
+    return is_straight(shape) and bool(shape.sizes) and all(sweep.sizes and not sweep.sweeps for sweep in shape.sweeps)
 
 
 def _suits_columns(shape: Shape) -> bool:
