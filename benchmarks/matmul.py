@@ -3,7 +3,6 @@
 import argparse
 from functools import partial
 
-import cupy
 import numpy as np
 import torch
 
@@ -21,8 +20,10 @@ def main():
     c = torch.zeros(size, size, device="cuda")
     example = [np.empty((size, size), np.float32) for _ in range(3)]
     compiled = sdflow.compile(schedule(sdflow.program(matmul).to_graph(*example)), "cuda")
-    compiled(a, b, c)
-    right = device.agrees(c, cupy.from_dlpack(a.double() @ b.double()), size)
+    # Products of small whole numbers are exact in any order.
+    whole_a, whole_b = (4 * a).round(), (4 * b).round()
+    compiled(whole_a, whole_b, c)
+    right = torch.equal(c.double(), whole_a.double() @ whole_b.double())
     times = device.Timer().times({"sdflow": partial(compiled, a, b, c), "cuBLAS": partial(c.addmm_, a, b)})
     print(f"{torch.cuda.get_device_name()}, {size} cubed:")
     for name, (time, _) in times.items():
