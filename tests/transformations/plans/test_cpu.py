@@ -80,7 +80,7 @@ def test_large_work_gets_lanes_and_threads(name):
     assert scheduled(graph, Schedule.VECTOR) and scheduled(graph, Schedule.CPU_THREAD)
     assert set(steps.split()) <= {record.transformation for record in graph.history}
     compiled = sdflow.compile(graph, target="cpu")
-    assert "sd::load" in compiled.source or name == "transposed"
+    assert "sd::load" in compiled.source or "sd::Columns" in compiled.source
     assert "atomically" not in compiled.source
     assert_like_numpy(compiled, function, make)
 
