@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo editor test lint
+.PHONY: demo editor test lint wheel
 
 demo: .venv/core
 	@if command -v nvidia-smi >/dev/null && ! $(BIN)/python -c 'import pycuda' 2>/dev/null; then \
@@ -22,6 +22,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: .venv/dev
+	$(BIN)/python .ci/check_wheel.py
 
 .venv/core: pyproject.toml
 	$(PYTHON) -m venv .venv

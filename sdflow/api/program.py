@@ -53,6 +53,30 @@ class Trace:
         return {**{name: given[path] for name, path in self.traced.inputs.items()}, **buffers, **captured}
 
 
+@dataclass(frozen=True)
+class _Head:
+    """A function's parameters. A notebook that reloads a module gives its functions new defaults in place."""
+
+    signature: inspect.Signature
+    identities: tuple[tuple[Callable[[], object], object], ...]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> _Head:
+        names = [name for name in ("__code__", "__defaults__", "__kwdefaults__") if getattr(function, name, None)]
+        readers = [functools.partial(getattr, function, name) for name in names]
+        return cls(inspect.signature(function), tuple((read, read()) for read in readers))
+
+    def is_current(self) -> bool:
+        return all(read() is value for read, value in self.identities)
+
+    def watching(self, traced: Traced) -> Watched:
+        """The trace watches the code itself."""
+        if not (defaults := self.identities[1:]):
+            return Watched(traced.identities, traced.is_current)
+        identities = None if traced.identities is None else traced.identities + defaults
+        return Watched(identities, lambda: self.is_current() and traced.is_current())
+
+
 class Program(Dispatcher):
     """Call it as the function, with `out=` and `stream=` besides."""
 
@@ -65,7 +89,7 @@ class Program(Dispatcher):
             )
         functools.update_wrapper(self, function)
         self.__sdflow_function__ = function
-        self._parameters = inspect.signature(function)
+        self._head = _Head.of(function)
         self._traces: dict[Hashable, list[Trace]] = {}
         super().__init__(target)
 
@@ -108,8 +132,14 @@ class Program(Dispatcher):
                     found, binding = self._trace(specs, given, buffers, caller, reuse)
         found.signature.check_writes(binding.arrays)
         traced = found.traced
-        watched, sparsity = Watched(traced.identities, traced.is_current), sparsity_of(traced, given)
+        watched, sparsity = self._head.watching(traced), sparsity_of(traced, given)
         return Resolved(traced.graph, binding, caller, out, traced.inputs, watched, sparsity, sparse.are_as_given)
+
+    @property
+    def _parameters(self) -> inspect.Signature:
+        if not self._head.is_current():
+            self._head = _Head.of(self.__sdflow_function__)
+        return self._head.signature
 
     @property
     def _name(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -35,18 +35,19 @@ class Watch:
 
     def is_current(self) -> bool:
         try:
-            now = self.read()
+            if (now := self.read()) is not self.value:
+                return _is_same_constant(now, self.value)
+            return self.detail is None or bool(_detail(now) == self.detail)
         except (LookupError, ValueError):
             return False
-        if now is not self.value:
-            return _is_same_constant(now, self.value)
-        return self.detail is None or bool(_detail(now) == self.detail)
 
 
 def _detail(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.shape, value.strides, value.dtype
-    return len(value) if isinstance(value, list | dict) else None
+    if isinstance(value, list):
+        return len(value)
+    return list(value) if isinstance(value, dict | set | MutableSequence) else None
 
 
 def _is_same_constant(now: Any, then: Any) -> bool:
@@ -93,6 +94,9 @@ class Outside:
 
     def _container(self, value: Any, hint: str) -> Value:
         if isinstance(value, tuple):
+            for at, member in enumerate(value):
+                if (detail := _detail(member)) is not None:
+                    self.watches[id(value), at] = Watch(partial(operator.getitem, value, at), member, detail)
             members = [self.adopt(member, hint) for member in value]
             return value._make(members) if hasattr(value, "_make") else tuple(members)
         adopted = copy.copy(value)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import linecache
+import warnings
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from importlib.machinery import SourceFileLoader
 from pathlib import PurePath
 from types import CodeType, FunctionType
 from typing import TypeAlias
@@ -36,6 +38,15 @@ class SourceFile:
                 found.setdefault(("<lambda>", node.lineno), []).append(node)
         return found
 
+    @cached_property
+    def codes(self) -> list[CodeType]:
+        """What Python makes of each function in the text."""
+        with warnings.catch_warnings(action="ignore"):
+            found = [compile(self.text, self.name, "exec", dont_inherit=True)]
+        for code in found:
+            found += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        return found
+
     def location(self, node: ast.expr | ast.stmt) -> Location:
         line = self.lines[node.lineno - 1]
         end = node.end_col_offset if node.end_lineno == node.lineno else None
@@ -55,7 +66,8 @@ def definition_of(function: FunctionType, location: Location | None) -> tuple[So
         text = "".join(linecache.getlines(code.co_filename, function.__globals__))
         file = _source_file(PurePath(code.co_filename).name, text)
         try:
-            candidates = file.definitions.get((code.co_name, code.co_firstlineno), [])
+            is_stale = _comes_plainly_from_its_file(function) and code not in file.codes
+            candidates = [] if is_stale else file.definitions.get((code.co_name, code.co_firstlineno), [])
         except SyntaxError:
             candidates = []
         candidates = [node for node in candidates if _is_source_of(node, code)]
@@ -67,6 +79,13 @@ def definition_of(function: FunctionType, location: Location | None) -> tuple[So
         location,
         "Define it in a file or a notebook cell, and import it again after editing.",
     )
+
+
+def _comes_plainly_from_its_file(function: FunctionType) -> bool:
+    """If so, its code shows whether the file was edited or reloaded. Other loaders, such as pytest's, change code."""
+    loader = function.__globals__.get("__loader__")
+    is_ours = str(function.__globals__.get("__name__")).startswith("sdflow.")
+    return type(loader) is SourceFileLoader and loader.path == function.__code__.co_filename and not is_ours
 
 
 def _is_source_of(node: Definition, code: CodeType) -> bool:
