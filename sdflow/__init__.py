@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sdflow.api.explain import explain
     from sdflow.api.export import export
     from sdflow.api.files import load, save
+    from sdflow.api.index_program import IndexProgram, index_program
     from sdflow.api.profile import profile
     from sdflow.api.program import Program, program
     from sdflow.api.tune import tune
@@ -54,6 +55,7 @@ _HOMES = {
     "sdflow.api.verify": ("verify",),
     "sdflow.api.files": ("load", "save"),
     "sdflow.api.program": ("Program", "program"),
+    "sdflow.api.index_program": ("IndexProgram", "index_program"),
     "sdflow.runtime.sparse.kinds": ("ConversionNote",),
     "sdflow.runtime.sparse.tensor": ("SparseTensor", "read_tensor", "write_tensor"),
     "sdflow.api.profile": ("profile",),
@@ -75,6 +77,7 @@ __all__ = [
     "Compiled",
     "ConversionNote",
     "Graph",
+    "IndexProgram",
     "InvalidGraph",
     "MissingDependency",
     "Program",
@@ -95,6 +98,7 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "index_program",
     "int8",
     "int16",
     "int32",

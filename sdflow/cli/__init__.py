@@ -36,6 +36,7 @@ COMMANDS = {
     "run": Command("running", "Run on arrays from files, and print or save the results."),
     "bench": Command("running", "Time a run, kernel by kernel."),
     "export": Command("changing", "Write C++ or CUDA with a C header, to build without sdflow."),
+    "taco": Command("taco", "Compile tensor index notation, with TACO's flags.", raw=True),
     "edit": Command("looking", "Open the editor."),
     "doctor": Command("machine", "Say what this machine has, and what to install."),
     "cache": Command("machine", "Show or clear the cache of compiled code."),

@@ -10,7 +10,7 @@ from sdflow.files.spec import FileError
 from sdflow.files.tensors import frostt, market
 from sdflow.files.tensors.table import Entries, Numbers, opened
 
-__all__ = ["Entries", "read_entries", "suffix_of", "write_entries"]
+__all__ = ["Entries", "read_entries", "states_shape", "suffix_of", "write_entries"]
 
 
 def read_entries(path: PathLike, integers: bool = False) -> Entries | Numbers:
@@ -23,6 +23,11 @@ def read_entries(path: PathLike, integers: bool = False) -> Entries | Numbers:
 
 def write_entries(tensor: Entries | Numbers, path: PathLike) -> None:
     write_text((market if suffix_of(path) == ".mtx" else frostt).text(tensor), path)
+
+
+def states_shape(path: PathLike) -> bool:
+    """False where the shape that is read may only be the least that holds the entries."""
+    return _suffix(path) == ".mtx"
 
 
 def suffix_of(path: PathLike) -> str:

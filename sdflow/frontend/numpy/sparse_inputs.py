@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -57,9 +58,7 @@ def argument(t: Tracer, name: str, spec: SparseSpec, parts: Sequence[Any]) -> tu
 
 
 def is_scipy(value: object) -> bool:
-    return any(
-        base.__module__.startswith("scipy.sparse._") and base.__name__ == "_spbase" for base in type(value).__mro__
-    )
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
 def captured(t: Tracer, matrix: Any, name: str) -> Sparse:
@@ -77,7 +76,7 @@ def captured(t: Tracer, matrix: Any, name: str) -> Sparse:
     if offsets.shape != (shape[format_.order[0]] + 1,) or coordinates.shape != values.shape:
         raise Unsupported(f"The arrays of {name} do not fit its shape.", t.location, "Build it again from its entries.")
     tensors = [t.tensors[array.load.tensor] for array in (offsets, coordinates)]
-    is_matrix = any(base.__name__ == "spmatrix" for base in type(matrix).__mro__)
+    is_matrix = isinstance(matrix, sys.modules["scipy.sparse"].spmatrix)
     return Sparse(format_, shape, _with_facts(t, format_, shape, tensors, {}), values, is_matrix)
 
 

@@ -92,7 +92,7 @@ def converted(levels: Levels, format_: Format) -> Levels:
         return packed(entries_of(levels), format_)
     import scipy.sparse
 
-    _refuse_if_huge([levels.shape[format_.order[0]]], levels.values.dtype)
+    refuse_if_huge([levels.shape[format_.order[0]]], levels.values.dtype)
     if levels.format in (CSR, CSC):
         make = scipy.sparse.csr_array if levels.format == CSR else scipy.sparse.csc_array
         matrix = make(levels.arrays[::-1], shape=levels.shape)
@@ -114,7 +114,7 @@ def packed(entries: Entries, format_: Format) -> Levels:
     for level, (key, extent) in enumerate(zip(keys, extents, strict=True)):
         if not format_.has_coordinates(level):
             counts = [*counts, extent] if level else [extent]
-            _refuse_if_huge(counts, values.dtype)
+            refuse_if_huge(counts, values.dtype)
             position = position * extent + key
             continue
         if format_.has_offsets(level) or not level:
@@ -159,11 +159,11 @@ def _starts(keys: list[HostArray]) -> Iterator[HostArray]:
 
 
 def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
-    _refuse_if_huge(shape, dtype)
+    refuse_if_huge(shape, dtype)
     return np.zeros(shape, dtype)
 
 
-def _refuse_if_huge(shape: Sequence[int], dtype: np.dtype[Any]) -> None:
+def refuse_if_huge(shape: Sequence[int], dtype: np.dtype[Any]) -> None:
     """A few bytes of a file can state any size, and the system would end the process rather than refuse."""
     if math.prod(max(extent, 1) for extent in shape) * max(dtype.itemsize, 8) > memory_bytes() // 2:
         raise SdflowError(

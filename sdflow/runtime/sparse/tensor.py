@@ -152,23 +152,31 @@ def tensor_from(
     """What a file holds, in the form that is asked for. A matrix of one row or column may stand for a vector."""
     if isinstance(found, Entries):
         entries = found
-    elif found.ndim == 0 or (format is None and shape is None):
+    elif found.shape == tuple(found.shape if shape is None else shape) and format in (None, "d" * found.ndim):
         return _cast(found, dtype)
+    elif found.ndim == 0:
+        raise SdflowError("It holds a single number.")
     else:
         entries = nonzeros(found)
     ndim = len(entries.shape if shape is None else shape) if format is None else Format.parse(format).ndim
-    modes = list(range(len(entries.shape)))
-    while len(modes) > ndim and (spare := [mode for mode in modes if entries.shape[mode] == 1]):
-        modes.remove(spare[-1])
+    modes = fitting_modes(entries.shape, ndim)
     values, coordinates = _cast(entries.values, dtype), [entries.coordinates[mode] for mode in modes]
     if len(modes) != ndim:
         raise SdflowError(f"It holds a tensor of shape {entries.shape}, not one of {ndim} modes.")
     if not ndim:
         return np.asarray(values.sum(dtype=values.dtype))
     entries = _entries(coordinates, values, [entries.shape[mode] for mode in modes] if shape is None else shape)
-    if Format.parse(format).is_dense if format else not isinstance(found, Entries):
+    if Format.parse(format).is_dense if format is not None else not isinstance(found, Entries):
         return densified(entries)
     return SparseTensor.around(packed(entries, format_for(format, ndim)))
+
+
+def fitting_modes(shape: Sequence[int], ndim: int) -> list[int]:
+    """The modes that are left when those of one element are dropped, from the last, until there are `ndim`."""
+    modes = list(range(len(shape)))
+    while len(modes) > ndim and (spare := [mode for mode in modes if shape[mode] == 1]):
+        modes.remove(spare[-1])
+    return modes
 
 
 def write_tensor(tensor: Any, path: PathLike) -> None:
