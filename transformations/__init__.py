@@ -20,6 +20,7 @@ from sdflow.transformations.control import (
     LoopToMap,
     PeelLoop,
     RaiseControlFlow,
+    SinkLoop,
     UnrollLoop,
     UnrollSwaps,
 )
@@ -29,11 +30,19 @@ from sdflow.transformations.data import (
     CacheLocally,
     ChangeLayout,
     KeepValues,
+    PromoteElements,
     SetStorage,
     Specialize,
     UpdateToWcr,
 )
-from sdflow.transformations.fusion import FactorAxis, FuseMaps, InlineProducers, InterchangeReduction, OverlapTiles
+from sdflow.transformations.fusion import (
+    FactorAxis,
+    FuseMaps,
+    InlineProducers,
+    InterchangeReduction,
+    OverlapTiles,
+    SweepMask,
+)
 from sdflow.transformations.maps import (
     BoundMap,
     CollapseMaps,
@@ -48,6 +57,7 @@ from sdflow.transformations.maps import (
     SplitMap,
     TileMap,
     Unroll,
+    UnwrapMap,
     Vectorize,
 )
 from sdflow.transformations.offload import GpuOffload
@@ -96,6 +106,7 @@ __all__ = [
     "OverlapTiles",
     "PeelLoop",
     "PermuteMap",
+    "PromoteElements",
     "PropagateScalars",
     "RaiseControlFlow",
     "Recipe",
@@ -108,14 +119,17 @@ __all__ = [
     "SetSchedule",
     "SetStorage",
     "ShrinkTemporaries",
+    "SinkLoop",
     "Specialize",
     "SplitMap",
     "SplitReduction",
+    "SweepMask",
     "TileMap",
     "Transformation",
     "Unroll",
     "UnrollLoop",
     "UnrollSwaps",
+    "UnwrapMap",
     "UpdateToWcr",
     "Vectorize",
     "catalog",

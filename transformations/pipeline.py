@@ -8,6 +8,7 @@ from typing import Any
 from sdflow.errors import SdflowError
 from sdflow.ir import Device, Graph, Loop, Map
 from sdflow.ir.garbage import collector_paused
+from sdflow.ir.library import Nonzero
 from sdflow.transformations.cleanup import (
     OpenScope,
     PropagateScalars,
@@ -19,8 +20,8 @@ from sdflow.transformations.cleanup import (
 from sdflow.transformations.control import CountLoop, HoistInvariant, RaiseControlFlow
 from sdflow.transformations.control.automatic import accumulate_in_registers, parallelize
 from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
-from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings
-from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes
+from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings, sweep_masks
+from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes, unwrap_rows
 from sdflow.transformations.offload import GpuOffload
 from sdflow.transformations.plans import cpu, gpu
 from sdflow.transformations.plans.stencil import schedule_tiles, tile_stencils
@@ -63,12 +64,16 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     simplify(graph)
     if on_gpu:
         gpu.expand_scans(graph)
-    expand(graph, routine_is_faster)
+    expand(graph, lambda call: isinstance(call.node, Nonzero) or routine_is_faster(call))
     _open_scopes(graph)
     fuse(graph)
     steps = len(graph.history)
+    sweep_masks(graph)
+    expand(graph, routine_is_faster)
     undo_reshapes(graph)
     parallelize(graph, on_gpu)
+    if len(graph.history) > steps:
+        _open_scopes(graph)
     accumulate_in_registers(graph)
     unroll_short_axes(graph)
     if len(graph.history) > steps:
@@ -78,6 +83,8 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     if on_gpu:
         fuse_small_siblings(graph)
         _offload(graph)
+    else:
+        unwrap_rows(graph)
     for tiles in tiled:
         schedule_tiles(graph, tiles, on_gpu)
     return graph

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from sdflow.errors import Refusal
-from sdflow.ir import Branch, Const, Exit, Graph, Map, Region, Statement, declared_names, rename, title
+from sdflow.ir import (
+    Block,
+    Branch,
+    Const,
+    Exit,
+    Graph,
+    Map,
+    Region,
+    StateGraph,
+    Statement,
+    declared_names,
+    rename,
+    title,
+)
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import is_structured
-from sdflow.transformations.statements import body_around, nest_around, replace_statement
+from sdflow.transformations.statements import bodies_of, body_around, nest_around, replace_statement
 
 Wrapper = Map | Region | Branch
 
@@ -19,7 +32,7 @@ Wrapper = Map | Region | Branch
 class OpenScope(Transformation[Wrapper]):
     """Put the contents of a scope that does nothing itself in its place.
 
-    That is a map without parameters, a region that is never left early, or a branch on a constant.
+    That is a map without parameters, a branch on a constant, or a region whose exits an `else` can replace.
 
     before: map i: (map: a; b); c
     after:  map i: a; b; c
@@ -37,8 +50,8 @@ class OpenScope(Transformation[Wrapper]):
             return None if site.then.structured and site.otherwise.structured else Refusal("an arm is unstructured.")
         if refusal := is_structured(site):
             return refusal
-        if isinstance(site, Region) and _early_exits(site):
-            return Refusal(f"{title(site)} is left early.")
+        if isinstance(site, Region) and not _needs_no_exits(site.body.statements(), site):
+            return Refusal(f"{title(site)} is left early, from a loop or from a branch that may also go on.")
         changing = nest_around(site).body.uses.assigned.union(site.indices)
         for tensor in site.tensors.values():
             if not tensor.resizable and tensor.symbols & changing:
@@ -53,8 +66,8 @@ class OpenScope(Transformation[Wrapper]):
         outer = nest_around(site)
         _rename_apart(graph, site)
         statements: list[Statement] = [*(site.bindings if isinstance(site, Map) else ()), *site.body.statements()]
-        if isinstance(site, Region) and statements and _leaves(statements[-1], site):
-            statements.pop()
+        if isinstance(site, Region):
+            statements = _without_exits(statements, site)
         outer.declare(*site.tensors.values())
         replace_statement(site, statements)
 
@@ -69,9 +82,38 @@ def _leaves(statement: object, region: Region) -> bool:
     return isinstance(statement, Exit) and statement.region == region.name
 
 
-def _early_exits(region: Region) -> list[Exit]:
-    last = region.body.statements()[-1:]
-    return [jump for jump in region.all(Exit) if _leaves(jump, region) and jump not in last]
+def _may_leave(statement: Statement, region: Region) -> bool:
+    return isinstance(statement, Block) and any(_leaves(jump, region) for jump in statement.all(Exit))
+
+
+def _always_leaves(arm: StateGraph, region: Region) -> bool:
+    last = arm.statements()[-1] if arm.structured and arm.statements() else None
+    return _leaves(last, region) or (
+        isinstance(last, Branch) and all(_always_leaves(a, region) for a in bodies_of(last))
+    )
+
+
+def _needs_no_exits(statements: Sequence[Statement], region: Region) -> bool:
+    """Whether what follows each exit can move into one arm of the branch around that."""
+    at = next((at for at, statement in enumerate(statements) if _may_leave(statement, region)), None)
+    if at is None or _leaves(statements[at], region):
+        return True
+    branch, rest = statements[at], statements[at + 1 :]
+    if not isinstance(branch, Branch) or not all(arm.structured for arm in bodies_of(branch)):
+        return False
+    if rest and not any(_always_leaves(arm, region) for arm in bodies_of(branch)):
+        return False
+    return all(_needs_no_exits([*arm.statements(), *rest], region) for arm in bodies_of(branch))
+
+
+def _without_exits(statements: Sequence[Statement], region: Region) -> list[Statement]:
+    at = next((at for at, statement in enumerate(statements) if _may_leave(statement, region)), len(statements))
+    if at == len(statements) or _leaves(statements[at], region):
+        return list(statements[:at])
+    for arm in bodies_of(statements[at]):
+        rest = () if _always_leaves(arm, region) else statements[at + 1 :]
+        arm.set_statements(_without_exits([*arm.statements(), *rest], region))
+    return list(statements[: at + 1])
 
 
 def _rename_apart(graph: Graph, site: Map | Region) -> None:

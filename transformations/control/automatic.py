@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from sdflow.analysis import accesses
-from sdflow.errors import Refused
+from sdflow.analysis.conflicts import data_symbols
+from sdflow.errors import Refusal, Refused
 from sdflow.ir import Graph, LibraryNode, Loop, Map, maps_below
+from sdflow.symbolic import Subset
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control.loop_to_map import LoopToMap, private_tensors, reductions
-from sdflow.transformations.data import AccumulateLocally
+from sdflow.transformations.control.sink_loop import SinkLoop, map_inside
+from sdflow.transformations.data import AccumulateLocally, PromoteElements
+from sdflow.transformations.estimates import estimate
 from sdflow.transformations.maps import CollapseMaps, PermuteMap, SeparateMap
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
-from sdflow.transformations.plans.shape import Estimates
+from sdflow.transformations.plans.shape import Estimates, shape_of
 from sdflow.transformations.statements import attempt
 
 FEWEST_TRIPS = 4
@@ -22,33 +28,111 @@ ENOUGH_TRIPS = 64
 SMALL_ARRAY = 64
 """The most elements that every GPU thread can have for itself."""
 
+FULL_GPU = 1 << 15
+"""So many iterations occupy any machine, without the parallel work inside them."""
+
+MOST_BINS = 1 << 16
+"""Each CPU thread gets its own copy of a histogram."""
+
 
 def parallelize(graph: Graph, on_gpu: bool) -> None:
     """Inner loops go first, so that each outer one is judged by what it then holds."""
     for loop in reversed(graph.all(Loop)):
-        if _is_worth_a_map(loop, on_gpu):
-            attempt(LoopToMap(), graph, loop)
+        if not _make_map(graph, loop, on_gpu):
+            _sink(graph, loop, on_gpu)
     for outer in reversed(graph.all(Map)):
-        inner = only_inner_map(outer)
-        if inner and outer.params and not (outer.schedule or inner.schedule):
-            attempt(CollapseMaps(), graph, NestedMaps(outer, inner))
+        _collapse(graph, outer)
 
 
-def _is_worth_a_map(loop: Loop, on_gpu: bool) -> bool:
+def _collapse(graph: Graph, outer: Map) -> None:
+    inner = only_inner_map(outer)
+    if inner and outer.params and not (outer.schedule or inner.schedule):
+        attempt(CollapseMaps(), graph, NestedMaps(outer, inner))
+
+
+def _make_map(graph: Graph, loop: Loop, on_gpu: bool, fewest_trips: int = FEWEST_TRIPS) -> bool:
+    if not _has_room_for_a_map(loop, on_gpu, fewest_trips):
+        return False
+    if _has_cheap_totals(loop) and attempt(LoopToMap(), graph, loop):
+        return True
+    with suppress(Refused), graph.journal.transaction("LoopToMap"):
+        PromoteElements().apply(graph, loop)
+        if not _has_cheap_totals(loop):
+            raise Refused(Refusal("the totals would need atomics."))
+        LoopToMap().apply(graph, loop)
+        return True
+    return False
+
+
+def _has_room_for_a_map(loop: Loop, on_gpu: bool, fewest_trips: int) -> bool:
     if loop.axis is None or not loop.body.structured or loop.all(LibraryNode):
         return False
     trips, inside = Estimates(loop).size(loop.axis), maps_below(loop)
     if any(node.schedule for node in inside):
         return False
     is_perfect = len(inside) == 1 and loop.body.statements() == (inside[0],) and not inside[0].uses.updates
-    if trips < (ENOUGH_TRIPS if inside and not is_perfect else FEWEST_TRIPS) and not is_perfect:
+    widest = max((_width(node) for node in inside), default=0)
+    if trips < (min(widest, ENOUGH_TRIPS) if inside else fewest_trips) and not is_perfect and not _is_total(loop):
         return False
     sizes = (tensor.size.constant for tensor in (*loop.tensors.values(), *private_tensors(loop)))
-    if on_gpu and any(size is None or size > SMALL_ARRAY for size in sizes):
-        return False
-    # Totals at changing places would need atomics, and floating-point ones are not reproducible.
+    return not (on_gpu and any(size is None or size > SMALL_ARRAY for size in sizes))
+
+
+def _width(node: Map) -> int:
+    """How many iterations could run at once."""
+    return estimate((axis.length for axis in node.params), node) * max(map(_width, maps_below(node)), default=1)
+
+
+def _is_total(loop: Loop) -> bool:
+    """Whether the loop is only a further axis of the sweep inside it."""
+    inner = map_inside(loop)
+    return inner is not None and len(loop.body.statements()) == 1 and _is_one_place(inner) and not inner.uses.writes
+
+
+def _is_one_place(node: Map) -> bool:
+    changes = (touch for touch in accesses(node) if touch.mode != "read")
+    return all(touch.subset.symbols <= node.uses.symbols for touch in changes)
+
+
+def _has_cheap_totals(loop: Loop) -> bool:
+    """Totals at places that follow from the indices would need atomics, where another order of the loops needs none."""
     totals, fixed = reductions(loop), loop.uses.symbols - loop.uses.assigned
-    return all(touch.subset.symbols <= fixed for touch in accesses(loop) if touch.tensor in totals)
+    moving = [touch for touch in accesses(loop) if touch.tensor in totals and not touch.subset.symbols <= fixed]
+    return all(data_symbols(touch) & touch.subset.symbols and _is_histogram(loop, touch.tensor) for touch in moving)
+
+
+def _is_histogram(loop: Loop, name: str) -> bool:
+    return estimate(loop.tensor(name).shape, loop) <= MOST_BINS
+
+
+def _sink(graph: Graph, loop: Loop, on_gpu: bool) -> None:
+    """Move a loop that has to run in order into its map, where it may turn out to be a reduction."""
+    inner = map_inside(loop)
+    if inner is None or any(node.schedule for node in loop.all(Map)):
+        return
+    _collapse(graph, inner)
+    with suppress(Refused), graph.journal.transaction("SinkLoop"):
+        inner = map_inside(loop)
+        assert inner is not None
+        pays = _pays_to_sink(loop, inner, on_gpu)
+        SinkLoop().apply(graph, loop)
+        attempt(OpenScope(), graph, inner)
+        if not (_make_map(graph, loop, on_gpu, fewest_trips=2) or pays):
+            raise Refused(Refusal("the loop does better outside."))
+
+
+def _pays_to_sink(loop: Loop, inner: Map, on_gpu: bool) -> bool:
+    """On a GPU it saves launches. On a CPU it makes sense where the loop, not the map, walks along memory."""
+    assert loop.axis is not None
+    shape = shape_of(inner)
+    if shape.sweeps or inner.all(Loop):
+        widths = estimate((axis.length for axis in inner.params), inner), _width(inner)
+        return widths[0] ** 2 >= widths[1] and (widths[1] <= SMALL_ARRAY * widths[0] or widths[0] >= FULL_GPU)
+    if on_gpu:
+        return True
+    streams = shape.heavy_streams
+    along = [s for s in streams if s.offset.coefficient(loop.axis.name) in (1, -1) and 1 not in s.strides.values()]
+    return 2 * len(along) >= len(streams) > 0
 
 
 def accumulate_in_registers(graph: Graph) -> None:
@@ -70,22 +154,30 @@ def _totals(node: Map) -> dict[str, tuple[str, ...]]:
         return {}
     names, totals = [axis.name for axis in node.params], {}
     for name in sorted(node.uses.updates - node.uses.reads - node.uses.writes):
-        (subset, *others) = {touch.subset for touch in accesses(node) if touch.tensor == name}
+        (subset, *others) = _subsets(node, name)
         kept = tuple(axis for axis in names if axis in subset.symbols)
         is_register = not subset.indices and isinstance(node.owner_of(name), Map)
         is_separable = all(len(index.symbols.intersection(names)) <= 1 for index in subset.indices)
-        if not (others or is_register) and is_separable and subset.symbols <= node.uses.symbols.union(names):
+        are_alike = all(other.symbols == subset.symbols for other in others)
+        if are_alike and not is_register and is_separable and subset.symbols <= node.uses.symbols.union(names):
             totals[name] = kept
     fewest = min(totals.values(), key=len, default=())
     return {name: kept for name, kept in totals.items() if kept == fewest and len(kept) < len(names)}
+
+
+def _subsets(node: Map, name: str) -> list[Subset]:
+    return list(dict.fromkeys(touch.subset for touch in accesses(node) if touch.tensor == name))
 
 
 def _accumulate(graph: Graph, node: Map, totals: dict[str, tuple[str, ...]]) -> None:
     kept, names = next(iter(totals.values())), tuple(axis.name for axis in node.params)
     if names[: len(kept)] != kept:
         PermuteMap((*kept, *(name for name in names if name not in kept))).apply(graph, node)
-    SeparateMap(len(kept)).apply(graph, node)
-    for name in totals:
-        AccumulateLocally(name).apply(graph, node)
+    _, sweep = SeparateMap(len(kept)).apply(graph, node)
+    if any(len(_subsets(sweep, name)) > 1 for name in totals):
+        PromoteElements().apply(graph, sweep)
+    else:
+        for name in totals:
+            AccumulateLocally(name).apply(graph, node)
     if not kept and node.enclosing(Map):
         attempt(OpenScope(), graph, node)

@@ -76,7 +76,7 @@ class LoopToMap(Transformation[Loop]):
             set_if_changed(body, [_updating(s, reduced) if isinstance(s, Assign) else s for s in body.statements()])
         if names:
             rename(site.body, names)
-        own = {tensor.name: _in_register(tensor) for tensor in tensors}
+        own = {tensor.name: in_register(tensor) for tensor in tensors}
         bindings, statements = header_bindings(_without_continues(site, graph).statements(), own)
         node = Map((site.axis,), (), bindings, tensors=own, body=StateGraph.of(statements), location=site.location)
         replace_statement(site, [node])
@@ -115,7 +115,7 @@ def private_tensors(loop: Loop) -> list[Tensor]:
     return [loop.tensor(name) for name in names if not loop.tensor(name).resizable and not is_live_after(name, loop)]
 
 
-def _in_register(tensor: Tensor) -> Tensor:
+def in_register(tensor: Tensor) -> Tensor:
     return tensor if tensor.shape else replace(tensor, storage=Storage.REGISTER)
 
 

@@ -5,6 +5,7 @@ from sdflow.transformations.data.assume import Assume, Specialize
 from sdflow.transformations.data.cache import CacheLocally
 from sdflow.transformations.data.keep_values import KeepValues
 from sdflow.transformations.data.layout import ChangeLayout
+from sdflow.transformations.data.promote import PromoteElements
 from sdflow.transformations.data.storage import SetStorage
 from sdflow.transformations.data.update_to_wcr import UpdateToWcr
 
@@ -14,6 +15,7 @@ __all__ = [
     "CacheLocally",
     "ChangeLayout",
     "KeepValues",
+    "PromoteElements",
     "SetStorage",
     "Specialize",
     "UpdateToWcr",

@@ -5,5 +5,6 @@ from sdflow.transformations.fusion.fuse_maps import FuseMaps
 from sdflow.transformations.fusion.inline_producers import InlineProducers
 from sdflow.transformations.fusion.interchange_reduction import InterchangeReduction
 from sdflow.transformations.fusion.overlap_tiles import OverlapTiles
+from sdflow.transformations.fusion.sweep_mask import SweepMask
 
-__all__ = ["FactorAxis", "FuseMaps", "InlineProducers", "InterchangeReduction", "OverlapTiles"]
+__all__ = ["FactorAxis", "FuseMaps", "InlineProducers", "InterchangeReduction", "OverlapTiles", "SweepMask"]

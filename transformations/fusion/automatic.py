@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import permutations
 
 from sdflow.errors import Refused
-from sdflow.ir import Graph, Map, StateGraph, Statement, Tasklet
+from sdflow.ir import Graph, Loop, Map, StateGraph, Statement, Tasklet
+from sdflow.ir.library import Nonzero
 from sdflow.transformations.cleanup import PropagateScalars, RemoveDeadCode, ShrinkTemporaries
 from sdflow.transformations.editing import element_of
 from sdflow.transformations.fusion import profit
@@ -16,6 +19,7 @@ from sdflow.transformations.fusion.inline_producers import InlineProducers
 from sdflow.transformations.fusion.interchange_reduction import InterchangeReduction, as_reduction
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
+from sdflow.transformations.fusion.sweep_mask import SweepMask, readers
 from sdflow.transformations.statements import attempt, bodies_of, body_around, positions, structured_bodies
 
 LOOKAHEAD = 48
@@ -26,13 +30,29 @@ Pays = Callable[[Group, Member, Match], bool]
 
 def fuse(graph: Graph) -> None:
     """Fuse wherever it pays. Tidying up after one round can open the way for another."""
+    steps = len(graph.history)
+    for body in structured_bodies(graph)[::-1]:
+        writers = Counter(name for step in body.statements() if isinstance(step, Map) for name in step.uses.changes)
+        _merge(graph, body, profit.updates_a_temporary, starts=partial(_is_rewritten, writers))
     while True:
+        if len(graph.history) > steps:
+            PropagateScalars().apply_everywhere(graph)
+            RemoveDeadCode().apply_everywhere(graph)
         steps = len(graph.history)
         _fuse_below(graph, graph.body)
         if len(graph.history) == steps:
             return
-        PropagateScalars().apply_everywhere(graph)
-        RemoveDeadCode().apply_everywhere(graph)
+
+
+def _is_rewritten(writers: Counter[str], node: Map) -> bool:
+    return any(writers[name] > 1 for name in node.uses.changes) and recipe_of(node) is not None
+
+
+def sweep_masks(graph: Graph) -> None:
+    """Positions that a loop goes through again and again are worth listing."""
+    for node in graph.all(Nonzero):
+        if body_around(node).structured and all(r.enclosing(Loop) is node.enclosing(Loop) for r, *_ in readers(node)):
+            attempt(SweepMask(), graph, node)
 
 
 def fuse_small_siblings(graph: Graph) -> None:
@@ -59,7 +79,7 @@ def _fuse_below(graph: Graph, body: StateGraph) -> None:
 def _fuse_in(graph: Graph, body: StateGraph) -> None:
     """The surest gains come first, since each fusion can rule out others."""
     _inline(graph, body, profit.is_free_to_inline)
-    _merge(graph, body, profit.is_epilogue, from_flat=False)
+    _merge(graph, body, profit.is_epilogue, starts=lambda node: not is_flat(node))
     _inline(graph, body, profit.is_worth_recomputing)
     _merge(graph, body, profit.pays_along_all_axes)
     _merge(graph, body, profit.pays_along_some_axes, largest=2)
@@ -82,11 +102,13 @@ def _inline(graph: Graph, body: StateGraph, pays: Callable[[Recipe, Inlining], b
         attempt(InlineProducers(), graph, site)
 
 
-def _merge(graph: Graph, body: StateGraph, pays: Pays, largest: int | None = None, from_flat: bool = True) -> None:
+def _merge(
+    graph: Graph, body: StateGraph, pays: Pays, largest: int | None = None, starts: Callable[[Map], bool] | None = None
+) -> None:
     position = 0
     while position < len(statements := body.statements()):
         first, site = statements[position], Members()
-        if isinstance(first, Map) and (from_flat or not is_flat(first)):
+        if isinstance(first, Map) and (starts is None or starts(first)):
             site = _group_from(first, statements[position + 1 :], pays, largest)
         if len(site) < 2 or not attempt(FuseMaps(), graph, site):
             position += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from sdflow.errors import Refused
 from sdflow.ir import Graph, Map, Region, maps_below
@@ -12,6 +13,7 @@ from sdflow.transformations.control import UnrollLoop
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.fusion.factor_axis import FactorAxis
 from sdflow.transformations.maps import MapToLoop, PermuteMap, SeparateMap
+from sdflow.transformations.maps.unwrap import UnwrapMap, remainders
 from sdflow.transformations.plans.shape import shape_of
 from sdflow.transformations.statements import assigns_in, attempt
 
@@ -19,6 +21,9 @@ SHORTEST_ROW = 8
 """A shorter last axis would be worse for vectors than the division that it saves."""
 
 LONGEST_UNROLLED = 4
+
+MOST_WRAPS = 6
+"""Each makes another copy of the map."""
 
 
 def undo_reshapes(graph: Graph) -> None:
@@ -48,6 +53,20 @@ def _divisions(index: Expr) -> Iterator[tuple[Expr, ...]]:
                 yield from (inner for argument in atom.args for inner in _divisions(argument))
                 if atom.kind in ("floordiv", "mod"):
                     yield atom.args
+
+
+def unwrap_rows(graph: Graph) -> None:
+    """Part the edges of a periodic stencil from its inside, whose rows can then be loaded as vectors."""
+    for node in graph.all(Map):
+        if not node.schedule and not node.inner_maps() and 0 < len(remainders(node)) <= MOST_WRAPS:
+            _unwrap(graph, node)
+
+
+def _unwrap(graph: Graph, node: Map) -> None:
+    if estimate([node.params[-1].length], node) >= SHORTEST_ROW:
+        with suppress(Refused):
+            for part in UnwrapMap().apply(graph, node):
+                _unwrap(graph, part)
 
 
 def unroll_short_axes(graph: Graph) -> None:

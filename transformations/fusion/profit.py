@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from sdflow.ir import Axis, Loop, Map, Tasklet, cached_on_contents
+from sdflow.ir import Axis, Loop, Map, Tasklet, cached_on_contents, uses_of
 from sdflow.transformations.estimates import arithmetic, estimate
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
-from sdflow.transformations.fusion.recipes import Inlining, Recipe
+from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
 from sdflow.transformations.plans.shape import Shape, shape_of
-from sdflow.transformations.statements import body_around, is_confined, user_counts
+from sdflow.transformations.statements import body_around, is_confined, positions, statement_of, user_counts
 
 OPERATIONS_PER_BYTE = 4
 """How many additions take as long as moving one byte, on a machine that is rather short of arithmetic."""
@@ -88,7 +88,28 @@ def _contiguous_axis(node: Map) -> Axis | None:
 
 def is_epilogue(group: Group, member: Member, match: Match) -> bool:
     """Whether the member does a fixed amount of work on each result of a reduction."""
-    return group.heavy is not None and match.dependent and is_flat(member) and _covers_both(group, member, match)
+    if group.heavy is None or not match.dependent or not is_flat(member) or not _covers_both(group, member, match):
+        return False
+    # Once the reduction overwrites the input of a temporary, it can no longer compute that temporary itself.
+    return uses_of(statement_of(member)).changes.isdisjoint(_inputs_of_recipes(group.heavy))
+
+
+def _inputs_of_recipes(reader: Member) -> set[str]:
+    """What is read by the elementwise maps that lead up to a member."""
+    body, wanted, inputs = body_around(reader), set(uses_of(statement_of(reader)).reads), set[str]()
+    for statement in reversed(body.statements()[: positions(body)[reader]]):
+        if isinstance(statement, Map) and not wanted.isdisjoint(statement.uses.changes):
+            wanted |= statement.uses.reads
+            inputs |= statement.uses.reads if recipe_of(statement) else set()
+    return inputs
+
+
+def updates_a_temporary(group: Group, member: Member, match: Match) -> bool:
+    """Whether the member changes in place what an elementwise map has just made, so that the two make one formula."""
+    first = next(iter(group.members))
+    if not isinstance(first, Map) or not isinstance(member, Map) or not is_flat(member):
+        return False
+    return member.uses.changes == first.uses.changes and match.dependent and _covers_both(group, member, match)
 
 
 def pays_along_all_axes(group: Group, member: Member, match: Match) -> bool:

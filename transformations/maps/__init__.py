@@ -13,6 +13,7 @@ from sdflow.transformations.maps.split import SplitMap
 from sdflow.transformations.maps.tile import TileMap
 from sdflow.transformations.maps.to_loop import MapToLoop
 from sdflow.transformations.maps.unroll import Unroll
+from sdflow.transformations.maps.unwrap import UnwrapMap
 from sdflow.transformations.maps.vectorize import Vectorize
 
 __all__ = [
@@ -29,5 +30,6 @@ __all__ = [
     "SplitMap",
     "TileMap",
     "Unroll",
+    "UnwrapMap",
     "Vectorize",
 ]

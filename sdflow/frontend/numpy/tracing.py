@@ -20,7 +20,7 @@ from sdflow.frontend.numpy.interface import Inputs, Path, annotated_specs, annot
 from sdflow.frontend.numpy.outside import Watch
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Failure, kind_name
-from sdflow.ir import Builder, Graph, Results, Rewriter, StateGraph, Symbol
+from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import flatten_results
 from sdflow.ir.names import Namer
@@ -74,6 +74,7 @@ def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = N
     names = (*inputs.names, *t.outside.captured)
     t.aliases.check({name for name in names if name in t.tensors})
     graph = _graph(t, Namer().fresh(function.__name__.strip("<>")), names, results, location)
+    _clear_unset(graph)
     if t.parallel_loops:
         from sdflow.frontend.numpy.collisions import resolve_collisions  # analysis is slow to import
 
@@ -103,3 +104,15 @@ def _graph(t: Tracer, name: str, arguments: tuple[str, ...], results: Results, l
         tensors=dict(build.tensors),
         body=StateGraph.of(build.statements),
     )
+
+
+def _clear_unset(graph: Graph) -> None:
+    """NumPy lets a program read what `np.empty` made and nothing has set. A graph does not, so it gets zeros."""
+    for scope in graph.all(Nest):
+        uses = scope.body.uses
+        if unset := sorted((uses.reads | uses.updates).intersection(scope.tensors) - uses.writes - {*graph.arguments}):
+            build = Builder(graph.namer(), scope.location)
+            for tensor in map(scope.tensor, unset):
+                with build.over(tensor.shape) as index:
+                    build.assign(tensor[index], const(0, tensor.dtype))
+            scope.body.set_statements([*build.statements, *scope.body.statements()])

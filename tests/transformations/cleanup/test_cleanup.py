@@ -132,10 +132,10 @@ def test_scopes_open_and_their_names_stay_apart():
     assert len(body_of(top(graph))) == 4
 
 
-def test_a_region_that_is_left_early_stays():
+def test_a_region_that_is_left_from_a_loop_stays():
     build, m, _, x = start("f")
     with build.region("helper"):
-        with build.if_(op("less", m, 3)):
+        with build.loop(k=m) as k, build.if_(op("less", 3, k)):
             build.add(Exit("helper"))
         fill(build, x, lambda i, j: 1)
     graph = build.finish()

@@ -272,7 +272,6 @@ implements(np.dstack)(_stacking(_as_layer, lambda ndim: 2))
 
 @implements(np.roll)
 def roll(t: Tracer, a: Value, shift: Value, axis: Value = None) -> Array:
-    """Two plain copies for each axis, which keep subscripts affine where a remainder would not."""
     x = array_of(t, a)
     if axis is None:
         return reshaped(t, roll(t, flattened(t, x), shift, 0), x.shape)
@@ -281,11 +280,8 @@ def roll(t: Tracer, a: Value, shift: Value, axis: Value = None) -> Array:
     for by, one in zip(shifts * (count // len(shifts)), rolled * (count // len(rolled)), strict=True):
         at, amount = axis_of(t, one, x.ndim), index_of(t, by)
         extent = x.shape[at]
-        within = (n for n in (amount, amount + extent) if t.holds(at_least(n, 0)) and t.holds(at_least(extent, n)))
-        amount = next(within, amount % extent)
-        tail, head = along(x, at, extent - amount + view_axis(at), amount), along(x, at, view_axis(at), extent - amount)
-        x = concatenate(t, [tail, head], at)
-    return x
+        x = along(x, at, (view_axis(at) - amount) % extent, extent)
+    return Array(x.tree, x.shape)
 
 
 def _cycled(t: Tracer, x: Array, axis: int, count: Expr, *, each: bool) -> Array:

@@ -1,0 +1,94 @@
+"""PromoteElements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from sdflow.analysis import Touchpoint, accesses, enclosing_maps, facts_at, jumps_out, overlap, race
+from sdflow.analysis.context import BEFORE_TESTS
+from sdflow.errors import Refusal
+from sdflow.ir import (
+    Assign,
+    Exit,
+    Graph,
+    Loop,
+    Map,
+    Memlet,
+    Raise,
+    Rewriter,
+    Storage,
+    Tensor,
+    cached_on_graph,
+    title,
+)
+from sdflow.symbolic import Subset, at_least, less
+from sdflow.transformations.base import Transformation
+from sdflow.transformations.checks import schedules_survive
+from sdflow.transformations.editing import Place
+
+
+@dataclass(frozen=True)
+class PromoteElements(Transformation[Loop | Map]):
+    """Keep in scalars the elements that all iterations change, if no other access in the loop or map can reach them.
+
+    before: for k in 0:j: a[i, j] -= a[i, k] * a[j, k]
+    after:  t = a[i, j]; for k in 0:j: t -= a[i, k] * a[j, k]; a[i, j] = t
+
+    Returns the loop or map.
+    """
+
+    def sites(self, graph: Graph) -> Iterator[Loop | Map]:
+        return (nest for nest in reversed(list(graph.walk())) if isinstance(nest, Loop | Map))
+
+    def check(self, graph: Graph, site: Loop | Map) -> Refusal | None:
+        if not _elements(site):
+            return Refusal(f"{title(site)} changes no fixed element that is proved to exist and to stand apart.")
+        if site.all(Raise) or (isinstance(site, Loop) and any(isinstance(jump, Exit) for jump in jumps_out(site))):
+            return Refusal(f"a jump or an error in {title(site)} could skip the store after it.")
+        around = [scope for scope in enclosing_maps(site) if scope is not site]
+        if around:
+            with self.tried(graph, site):
+                if refusal := next(filter(None, map(race, around)), None):
+                    return refusal
+        return schedules_survive(self, graph, site)
+
+    def rewrite(self, graph: Graph, site: Loop | Map) -> Loop | Map:
+        place, namer = Place(site), graph.namer()
+        storage = Storage.REGISTER if site.enclosing(Map) else Storage.HOST
+        holders, loads, stores = {}, [], []
+        for name, subset in _elements(site):
+            element = site.tensor(name)[subset.indices]
+            holder = holders[name, subset] = Tensor(namer.fresh(f"{name}_element"), element.dtype, storage=storage)
+            loads.append(Assign(Memlet.of(holder[()]), element, site.location))
+            stores.append(Assign(Memlet.of(element), holder[()], site.location))
+        Rewriter(moves={name: partial(_redirected, holders) for name, _ in holders}).apply(site)
+        place.fill([*loads, site, *stores], holders.values())
+        return site
+
+
+def _redirected(holders: Mapping[tuple[str, Subset], Tensor], memlet: Memlet) -> Memlet:
+    holder = holders.get((memlet.name, memlet.subset or Subset()))
+    return replace(memlet, tensor=holder.name, subset=Subset()) if holder else memlet
+
+
+@cached_on_graph
+def _elements(site: Loop | Map) -> list[tuple[str, Subset]]:
+    touches, fixed = accesses(site), site.uses.symbols - site.uses.assigned
+    changed = {(touch.tensor, touch.subset): touch for touch in touches if touch.mode != "read"}
+    single = (t for t in changed.values() if t.subset.indices and not t.subset.shape and t.subset.symbols <= fixed)
+    return [(touch.tensor, touch.subset) for touch in single if _exists(touch, site) and _stands_apart(touch, touches)]
+
+
+def _exists(touch: Touchpoint, site: Loop | Map) -> bool:
+    """There may be no iteration, and then the load and the store are new ones."""
+    ends = zip(touch.subset.indices, site.tensor(touch.tensor).shape, strict=True)
+    return all(facts_at(site).proves(test) for i, extent in ends for test in (at_least(i, 0), less(i, extent)))
+
+
+def _stands_apart(touch: Touchpoint, touches: list[Touchpoint]) -> bool:
+    # Seen from the header, since a test around the access says nothing of the load and the store.
+    always = replace(touch, element=touch.root, stage=BEFORE_TESTS)
+    others = (other for other in touches if other.tensor == touch.tensor and other.subset != touch.subset)
+    return not any(overlap(always, other) for other in others)
