@@ -221,4 +221,5 @@ def _resized(block: Allocate | Swap, known: Knowledge) -> Knowledge:
         first, second = block.tensor(block.first).shape, block.tensor(block.second).shape
         return known.substitute(dict(zip(map(str, first + second), second + first, strict=True)))
     extents = (n if known.facts.proves(at_least(n, 0)) else maximum(n, 0) for n in block.shape)
-    return known.assigning(dict(zip(map(str, block.tensor(block.name).shape), extents, strict=True)))
+    sizes = block.tensor(block.name).shape
+    return known.assigning(dict(zip(map(str, sizes), extents, strict=True))).assuming(*(at_least(n, 0) for n in sizes))

@@ -6,28 +6,36 @@ memory with that array. The difference shows only if one of the two is then writ
 
 from __future__ import annotations
 
+import ast
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sdflow.errors import Location, Unsupported
+from sdflow.errors import Location
 
 _FOREVER = 1 << 62
 
 
 @dataclass(frozen=True)
 class Write:
-    """`loops` holds the times at which the loops around the write began, the outermost first."""
+    """`loops` holds the times at which the loops around the write began, the outermost first.
+
+    `is_of_list` means that it changes which items a list has, and not an array.
+    """
 
     time: int
     loops: tuple[int, ...]
     location: Location | None
+    is_of_list: bool
 
 
 @dataclass(eq=False)
 class Twins:
     """Two tensors that NumPy may hold in one place from the time `since`. `name` is the user's for the copy.
+
+    statement  the one whose paths met
+    held       the copy is, or came from, an item of a list, so that only changes to items count
 
     Where the copy was made on entering a loop:
     is_written_back  the loop's changes to the copy have reached the original by `loop_end`
@@ -38,6 +46,8 @@ class Twins:
     original: str
     name: str
     since: int
+    statement: ast.stmt | None
+    held: bool
     loop_end: int = _FOREVER
     is_written_back: bool = False
     ends_with_loop: Callable[[], bool] = bool
@@ -48,6 +58,7 @@ class Aliases:
 
     def __init__(self) -> None:
         self.now = 0
+        self.statement: ast.stmt | None = None
         self.born: dict[str, int] = {}
         self.reads: dict[str, list[int]] = defaultdict(list)
         self.last_change: dict[str, int] = {}
@@ -70,9 +81,9 @@ class Aliases:
         own = (twins for twins in self.twins if twins.copy == tensor and twins not in ignoring)
         return [tensor, *dict.fromkeys(twins.original for twins in own if not twins.ends_with_loop())]
 
-    def pair(self, copy: str, original: str, name: str, since: int) -> None:
+    def pair(self, copy: str, original: str, name: str, since: int, *, held: bool = False) -> None:
         if copy != original:
-            self.twins.append(Twins(copy, original, name, since))
+            self.twins.append(Twins(copy, original, name, since, self.statement, held))
 
     def pass_on(self, twins: Sequence[Twins], passes: Sequence[tuple[str, str]]) -> list[Twins]:
         """Add the pairs that arise when contents pass from one tensor to another, any number of times."""
@@ -93,18 +104,14 @@ class Aliases:
         for reads in self.reads.values():
             del reads[bisect_left(reads, time) :]
 
-    def check(self, visible: Collection[str]) -> None:
-        """Refuse the program if a copy shows. The caller sees the tensors in `visible` at the end."""
+    def showing(self, visible: Collection[str]) -> Iterator[tuple[Twins, Write]]:
+        """The copies that show, each with a write that does it. The caller sees the tensors in `visible` at the end."""
         for twins in self.twins:
             for written in (twins.copy, twins.original):
                 for write in self.writes.get(written, ()):
-                    if write.time >= twins.since and self._shows(twins, written, write, visible):
-                        raise Unsupported(
-                            f"This writes to an array that {twins.name!r} may or may not share with another name,"
-                            " depending on the path taken.",
-                            write.location,
-                            f"Give {twins.name!r} its own array with .copy(), or update it in place with [...] =.",
-                        )
+                    counts = write.time >= twins.since and not (twins.held and write.is_of_list)
+                    if counts and self._shows(twins, written, write, visible):
+                        yield twins, write
 
     def _shows(self, twins: Twins, written: str, write: Write, visible: Collection[str]) -> bool:
         other = twins.original if written == twins.copy else twins.copy

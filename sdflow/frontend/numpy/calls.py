@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -34,16 +34,27 @@ from sdflow.frontend.numpy.table import (
     on_host,
 )
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Failure, NotStatic, Sparse, Value, is_static, kind_name
+from sdflow.frontend.numpy.values import Failure, Listed, NotStatic, Sparse, Value, is_static, kind_name
 
 Keywords = Mapping[str, Value]
 _DEEPEST_CALL = 24
 _LIBRARIES = ("numpy", "scipy", "sdflow")
+_REMEDIES = {
+    "random": "Draw the numbers before the call, and pass them in an array.",
+    "print": "Return the values, or record them in an array, and print them after the call.",
+}
+
+FOLDS: dict[object, Callable[..., Value]] = {}
+"""The functions that take a generator expression's items one by one. They get its syntax and the frame."""
 
 
 @expression.register
 def _call(node: ast.Call, frame: Frame) -> Value:
     function = evaluate(node.func, frame)
+    first, *others = node.args or [node]
+    fold = next((fold for name, fold in FOLDS.items() if name is function), None)
+    if fold and isinstance(first, ast.GeneratorExp) and frame.file and not node.keywords:
+        return fold(first, frame, *frame.t.settle(evaluate_all(others, frame)))
     with frame.t.holding(function.owner if isinstance(function, Method) else None):
         values = evaluate_all([*node.args, *(keyword.value for keyword in node.keywords)], frame)
     count = len(values) - len(node.keywords)
@@ -84,6 +95,8 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
 def _apply(t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Keywords) -> Value:
     """Call a function of the table. Any of them can be given `out`."""
     keywords = dict(keywords)
+    if len(arguments) == entry.position_of_out + 1:
+        *arguments, keywords["out"] = arguments
     out = None if "out" in entry.signature.parameters else keywords.pop("out", None)
     check_call(t, entry, arguments, keywords)
     if entry.is_composite:
@@ -104,6 +117,8 @@ def _call_method(t: Tracer, method: Method, arguments: Sequence[Value], keywords
         return _apply(t, sparse.METHODS[name], [owner, *arguments], keywords)
     if isinstance(owner, np.ufunc) and is_supported(owner) and name in UFUNC_METHODS:
         return _apply(t, UFUNC_METHODS[name], [owner, *arguments], keywords)
+    if isinstance(owner, Listed):
+        return change_container(t, owner, name, *arguments)
     if not isinstance(owner, np.ufunc | list | dict):
         return _apply(t, METHODS[name], [owner, *arguments], keywords)
     if name in CHANGING_METHODS and not keywords:
@@ -115,7 +130,8 @@ def _call_method(t: Tracer, method: Method, arguments: Sequence[Value], keywords
 
 
 def _not_supported(t: Tracer, name: str) -> Unsupported:
-    remedy = "Call it outside the function, or write it with what docs/numpy.md lists."
+    usual = "Call it outside the function, or write it with what docs/numpy.md lists."
+    remedy = next((remedy for part, remedy in _REMEDIES.items() if part in name), usual)
     return Unsupported(f"{name} cannot be compiled.", t.location, remedy)
 
 
@@ -190,7 +206,7 @@ def _bound(definition: Definition, defaults: Keywords, arguments: Sequence[Value
 def run(frame: Frame, parameters: Keywords) -> Value:
     """Trace a function's body here, and give its result."""
     t = frame.t
-    if t.call_depth >= _DEEPEST_CALL:
+    if len(t.callers) >= _DEEPEST_CALL:
         remedy = "Write the recursion as a loop."
         raise NotStatic(f"Calls are inlined, and here they nest more than {_DEEPEST_CALL} deep.", t.location, remedy)
     t.settle_held()
@@ -204,12 +220,12 @@ def run(frame: Frame, parameters: Keywords) -> Value:
         return goes_on
 
     held, t.held = t.held, []
-    t.call_depth += 1
+    t.callers.append(t.location)
     try:
         returns = gather(frame, frame.function.__name__.strip("<>") + "_call", body, ["return"], frozenset(["return"]))
     finally:
         t.held = held
-        t.call_depth -= 1
+        t.callers.pop()
     if not returns:
         raise Unreachable
     return frame.variables["return"]

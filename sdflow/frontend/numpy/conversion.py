@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.integers import members_of
+from sdflow.frontend.numpy.integers import content_of, members_of
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import (
     Array,
     Data,
     Failure,
+    Listed,
     Number,
     Stream,
     Value,
@@ -97,6 +99,8 @@ def data_of(t: Tracer, value: Value) -> Data:
         return value
     if is_number(value):
         return as_number(value)
+    if isinstance(value, Listed):
+        return replace(content_of(t, value), stored=False)
     if isinstance(value, tuple | list | range | Stream):
         return assembled(t, value)
     if value is None:

@@ -37,6 +37,7 @@ class Draft:
     inline          it stands among its parent's items as if its own were the parent's
     may_be_skipped  its end may be reached less or more often than its parent's start
     conditional     that is so for it or for any draft around it
+    is_trial        it may yet be thrown away, and its statements traced in another way
     """
 
     parent: Draft | None = None
@@ -48,6 +49,7 @@ class Draft:
     inline: bool = False
     may_be_skipped: bool = False
     conditional: bool = False
+    is_trial: bool = False
 
     def path(self) -> Iterator[Draft]:
         """This draft and those around it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
@@ -12,9 +12,9 @@ from types import ModuleType
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy import gathering, sparse
-from sdflow.frontend.numpy.containers import created, member_of
-from sdflow.frontend.numpy.conversion import converted
+from sdflow.frontend.numpy import gathering, lists, sparse
+from sdflow.frontend.numpy.containers import created, member_of, repeated, site_of
+from sdflow.frontend.numpy.conversion import array_of, converted
 from sdflow.frontend.numpy.frames import Closure, Frame, Unreachable, attempt, evaluate, evaluate_all, expression
 from sdflow.frontend.numpy.indexing import subscript
 from sdflow.frontend.numpy.integers import constant_of, members_of
@@ -28,6 +28,7 @@ from sdflow.frontend.numpy.tracer import Tracer, truth_of
 from sdflow.frontend.numpy.values import (
     Array,
     Failure,
+    Listed,
     NotStatic,
     Number,
     Sparse,
@@ -38,6 +39,7 @@ from sdflow.frontend.numpy.values import (
 )
 from sdflow.ir import Load, Op, where
 from sdflow.ir.dtypes import BOOL
+from sdflow.symbolic import ONE
 
 _CHOICE = "if"  # what both arms of a conditional expression assign; no variable can have this name
 
@@ -75,7 +77,10 @@ def _tuple(node: ast.Tuple, frame: Frame) -> Value:
 
 @expression.register
 def _list(node: ast.List, frame: Frame) -> Value:
-    return created(frame.t, evaluate_all(node.elts, frame))
+    t, members, site = frame.t, evaluate_all(node.elts, frame), site_of(frame)
+    if site is not None and site in t.lessons.stored:
+        return lists.stored_list(t, site, t.settle(members), ONE)
+    return created(t, members, site)
 
 
 @expression.register
@@ -103,8 +108,16 @@ def _binary(node: ast.BinOp, frame: Frame) -> Value:
         with t.holding(value):
             right = evaluate(link.right, frame)
         t.location = frame.location(link)
-        value = operate(t, type(link.op), value, right)
+        value = _operated(frame, link.op, value, right)
     return value
+
+
+def _operated(frame: Frame, operator: ast.operator, left: Value, right: Value) -> Value:
+    for members, times in ((left, right), (right, left)):
+        if isinstance(operator, ast.Mult) and isinstance(members, list) and is_number(times) and as_number(times).weak:
+            return repeated(frame.t, members, times, site_of(frame))
+    result = operate(frame.t, type(operator), left, right)
+    return created(frame.t, result) if isinstance(result, list) else result
 
 
 @expression.register
@@ -132,7 +145,8 @@ def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
         return (left is right) == isinstance(kind, ast.Is)
     if not isinstance(kind, ast.In | ast.NotIn):
         return operate(t, type(kind), left, right)
-    if isinstance(right, Array):
+    if isinstance(right, Array | Listed):
+        right = array_of(t, right)
         found = METHODS["any"].function(t, operate(t, ast.Eq, right, left))
     elif is_static(left) and (isinstance(right, dict) or is_static(right)):
         found = left in right
@@ -260,6 +274,8 @@ def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
             return Method(owner, name)
         remedy = "docs/numpy.md lists the methods and attributes that are."
         raise Unsupported(f"The attribute {name!r} of an array is not supported.", t.location, remedy)
+    if isinstance(owner, Listed) and hasattr(list, name):
+        return Method(owner, name)
     if isinstance(owner, np.ufunc | list | dict) and inspect.isbuiltin(getattr(owner, name, None)):
         return Method(owner, name)
     is_library = isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in ("numpy", "math", "scipy")
@@ -282,27 +298,3 @@ def closure_of(node: Definition, frame: Frame) -> Closure:
     pairs = [*zip(reversed(positional), reversed(node.args.defaults), strict=False)]
     pairs += [(arg, value) for arg, value in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if value]
     return Closure(node, frame, {arg.arg: frame.t.settle(evaluate(value, frame)) for arg, value in pairs})
-
-
-@expression.register
-def _comprehension(node: ast.ListComp | ast.GeneratorExp | ast.DictComp, frame: Frame) -> Value:
-    inner = replace(frame, enclosing=frame, variables={}, slots={}, locals=frozenset())
-    frame.t.settle_held()
-    trips = _comprehension_trips(node.generators, inner)
-    if isinstance(node, ast.DictComp):
-        keys = (constant_of(frame.t, evaluate(node.key, inner), "A key") for _ in trips)
-        return created(frame.t, {key: frame.t.settle(evaluate(node.value, inner)) for key in keys})
-    return created(frame.t, [frame.t.settle(evaluate(node.elt, inner)) for _ in trips])
-
-
-def _comprehension_trips(generators: Sequence[ast.comprehension], frame: Frame) -> Iterator[None]:
-    from sdflow.frontend.numpy.statements import assign_to  # statements contain expressions, and this the reverse
-
-    if not generators:
-        yield None
-        return
-    t, first = frame.t, generators[0]
-    for item in members_of(t, evaluate(first.iter, frame)):
-        assign_to(first.target, item, frame)
-        if all(constant_of(t, truth(t, evaluate(test, frame)), "A comprehension's condition") for test in first.ifs):
-            yield from _comprehension_trips(generators[1:], frame)

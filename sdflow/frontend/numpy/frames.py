@@ -128,6 +128,12 @@ def statement(node: ast.stmt, frame: Frame) -> bool:
     raise unsupported(node, frame)
 
 
+@singledispatch
+def statement_and_rest(node: ast.stmt, rest: Sequence[ast.stmt], frame: Frame) -> bool:
+    """Trace a statement, with a copy of the rest of its block on each path through it."""
+    raise NotImplementedError
+
+
 def evaluate(node: ast.expr, frame: Frame) -> Value:
     t = frame.t
     outer, t.location = t.location, frame.location(node)
@@ -168,12 +174,16 @@ def attempt(frame: Frame, step: Callable[[], bool]) -> bool:
 
 def execute(block: Sequence[ast.stmt], frame: Frame) -> bool:
     """Trace statements, and say whether their end can be reached."""
-    outer, goes_on = frame.t.location, True
-    for node in block:
-        frame.t.location = frame.location(node)
+    t, goes_on = frame.t, True
+    outer = t.location, t.aliases.statement
+    for position, node in enumerate(block, 1):
+        t.location, t.aliases.statement = frame.location(node), node
+        if node in t.lessons.splits and position < len(block):
+            goes_on = attempt(frame, partial(statement_and_rest, node, block[position:], frame))
+            break
         if not (goes_on := attempt(frame, partial(statement, node, frame))):
             break
-    frame.t.location = outer
+    t.location, t.aliases.statement = outer
     return goes_on
 
 

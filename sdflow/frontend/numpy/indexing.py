@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sdflow.frontend.numpy.conversion import assembled
+from sdflow.frontend.numpy.conversion import assembled, data_of
 from sdflow.frontend.numpy.guards import Interval
 from sdflow.frontend.numpy.integers import as_integer, index_of
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Number, Stream, Value, as_number, is_number
+from sdflow.frontend.numpy.values import Array, Failure, Listed, Number, Stream, Value, as_number, is_number
 from sdflow.ir import scalar, where
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import ONE, ZERO, Expr, Range, at_least, at_most, less, maximum, minimum, view_axis
@@ -67,6 +67,8 @@ def _part(t: Tracer, part: Value) -> Value:
         return part
     if isinstance(part, tuple | list | range | Stream):
         part = assembled(t, part, INT64 if part in ([], ()) else None)
+    if isinstance(part, Listed):
+        part = t.settle(data_of(t, part))
     if isinstance(part, Array) and part.ndim == 0:
         part = Number(part.tree)
     if isinstance(part, Array) and part.dtype.kind in "biu":

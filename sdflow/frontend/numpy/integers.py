@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sdflow.frontend.numpy.guards import Interval
@@ -11,6 +12,7 @@ from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import (
     Array,
     Failure,
+    Listed,
     NotStatic,
     Number,
     Shape,
@@ -27,6 +29,8 @@ from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import ZERO, Expr, Range, at_least, expr
 
 UNROLL_LIMIT = 512
+SHORT_LIST = 8
+"""A longer list that could be kept in an array is not unrolled."""
 _AFFINE: dict[str, Callable[..., Expr]] = {"add": operator.add, "subtract": operator.sub, "negative": operator.neg}
 
 
@@ -89,11 +93,42 @@ def row(array: Array, position: Expr) -> Value:
     return view if view.shape else Number(view.tree)
 
 
+def length_of(t: Tracer, listed: Listed) -> Expr:
+    room = listed.items.shape[0]
+    return room if listed.count is None else t.bind("length", listed.count, limit=room + 1)
+
+
+def content_of(t: Tracer, listed: Listed) -> Array:
+    """The items that a list has now. The view is good until the list grows."""
+    return replace(listed.items, shape=(length_of(t, listed), *listed.items.shape[1:]))
+
+
+def _unmoving(t: Tracer, listed: Listed, part: Array) -> Array:
+    """A part of a list that stays where it is when the list grows."""
+    if listed.count is None:
+        return part
+    copy = t.computed(part, "item")
+    for original in t.aliases.sharers(listed.items.load.tensor):
+        t.aliases.pair(copy.load.tensor, original, "the list", t.aliases.tick(), held=part.ndim < listed.items.ndim)
+    return copy
+
+
+def item_of(t: Tracer, listed: Listed, position: Expr) -> Value:
+    item = selected(listed.items, 0, position)
+    if not item.shape:
+        return t.settle(Number(item.tree, listed.weak)) if listed.count else Number(item.tree, listed.weak)
+    item = _unmoving(t, listed, item)
+    return replace(listed, items=item, count=None, depth=listed.depth - 1, is_part=True) if listed.depth else item
+
+
 def stream_of(t: Tracer, value: Value) -> Stream | list[Value]:
     """What a loop over the value runs through."""
     if isinstance(value, Array) and value.shape:
         t.settle(value)
         return Stream(Range.of(value.shape[0]), lambda position: row(value, position))
+    if isinstance(value, Listed):
+        listed = replace(value, items=_unmoving(t, value, content_of(t, value)), count=None)
+        return Stream(Range.of(listed.items.shape[0]), lambda position: item_of(t, listed, position))
     if isinstance(value, range):
         return Stream(Range.of(value.start, value.stop, value.step), integer)
     if isinstance(value, Stream):
@@ -103,13 +138,15 @@ def stream_of(t: Tracer, value: Value) -> Stream | list[Value]:
     return list(value)
 
 
-def members_of(t: Tracer, value: Value) -> list[Value]:
+def members_of(t: Tracer, value: Value, most: int = UNROLL_LIMIT) -> list[Value]:
     """All that a loop over the value runs through, for which its length has to be known now."""
     stream = stream_of(t, value)
     if isinstance(stream, list):
         return stream
-    length = constant_of(t, integer(stream.range.length), "The length of this sequence")
-    if length > UNROLL_LIMIT:
+    length = t.guards.example(t.guards.normal(stream.range.length))
+    if length is None or length <= most:
+        length = constant_of(t, integer(stream.range.length), "The length of this sequence")
+    if length > most:
         remedy = "Fill an array in a loop, or use an array operation."
         raise NotStatic(f"This needs {length} values one by one, which is too many.", t.location, remedy)
     return [stream.at(position) for position in range(length)]

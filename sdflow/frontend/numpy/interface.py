@@ -15,13 +15,24 @@ import numpy as np
 from sdflow.errors import SdflowError, Unsupported
 from sdflow.frontend.numpy import sparse_inputs
 from sdflow.frontend.numpy.arguments import ArraySpec, Constant, ScalarSpec, SparseSpec, Spec, spec_of
+from sdflow.frontend.numpy.conversion import data_of
 from sdflow.frontend.numpy.frames import Frame
 from sdflow.frontend.numpy.guards import Parameter
 from sdflow.frontend.numpy.language import Symbol, Type
 from sdflow.frontend.numpy.operators import OPERATORS
 from sdflow.frontend.numpy.source import Definition
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Value, as_number, axes, integer, is_number, kind_name, typed_integer
+from sdflow.frontend.numpy.values import (
+    Array,
+    Listed,
+    Value,
+    as_number,
+    axes,
+    integer,
+    is_number,
+    kind_name,
+    typed_integer,
+)
 from sdflow.ir import DType, Load, Result, Results, Tensor
 from sdflow.symbolic import ONE, Expr, expr, product, total
 
@@ -206,6 +217,8 @@ def results_of(t: Tracer, value: Value) -> Results:
         number = as_number(value)
         tensor = _whole_tensor(t, Array(number.tree, (), stored=isinstance(number.tree, Load)), may_be_argument=False)
         return Result(tensor, "python" if number.weak else "scalar")
+    if isinstance(value, Listed):
+        value = data_of(t, value)
     if not isinstance(value, Array):
         remedy = "Return arrays, numbers, None, or tuples of those."
         raise Unsupported(f"A compiled function cannot return {kind_name(value)}.", t.location, remedy)

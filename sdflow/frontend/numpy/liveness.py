@@ -45,7 +45,7 @@ class _Jumps:
 
 
 class Liveness:
-    """`after` has what is live after each `if` and loop, and `head` what is live when a loop decides to go on."""
+    """`after` has what is live after each statement, and `head` what is live when a loop decides to go on."""
 
     def __init__(self, definition: Definition) -> None:
         body = definition.body
@@ -59,13 +59,13 @@ class Liveness:
 
     def _before_block(self, block: Sequence[ast.stmt], live: Names, jumps: _Jumps) -> Names:
         for statement in reversed(block):
+            self.after[statement] = live | self._closed_over
             live = self._before(statement, live, jumps)
         return live
 
     def _before(self, node: ast.stmt, live: Names, jumps: _Jumps) -> Names:
         match node:
             case ast.If():
-                self.after[node] = live | self._closed_over
                 arms = (self._before_block(arm, live, jumps) for arm in (node.body, node.orelse))
                 return _read_in(node.test).union(*arms)
             case ast.For() | ast.While():
@@ -88,7 +88,7 @@ class Liveness:
         head |= _read_in(node.test if isinstance(node, ast.While) else node.target)
         head |= self._before_block(node.body, head, _Jumps(live, head)).difference(targets)
         self._before_block(node.body, head, _Jumps(live, head))
-        self.after[node], self.head[node] = live | self._closed_over, head | self._closed_over
+        self.head[node] = head | self._closed_over
         return head | _read_in(node.iter) if isinstance(node, ast.For) else head
 
 

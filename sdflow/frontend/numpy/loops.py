@@ -9,14 +9,16 @@ from functools import partial
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.numpy.carrying import Attempt, trace_loop
+from sdflow.frontend.numpy.containers import remembered
 from sdflow.frontend.numpy.frames import Frame, evaluate, execute, statement
-from sdflow.frontend.numpy.integers import UNROLL_LIMIT, stream_of
+from sdflow.frontend.numpy.integers import SHORT_LIST, UNROLL_LIMIT, stream_of
 from sdflow.frontend.numpy.joining import Target, branch, gather
+from sdflow.frontend.numpy.lessons import NeedsArray
 from sdflow.frontend.numpy.liveness import assigned_in
 from sdflow.frontend.numpy.operators import truth
-from sdflow.frontend.numpy.slots import Mismatch
+from sdflow.frontend.numpy.slots import Mismatch, hint_for
 from sdflow.frontend.numpy.statements import assign_to
-from sdflow.frontend.numpy.values import NotStatic, Number, ParallelRanges, Stream, integer
+from sdflow.frontend.numpy.values import NotStatic, Number, ParallelRanges, Stream, Value, integer
 from sdflow.ir import Loop, Map, const
 from sdflow.symbolic import at_least
 
@@ -29,7 +31,10 @@ def _scope(node: ast.For | ast.While) -> list[str]:
 
 @statement.register
 def _for(node: ast.For, frame: Frame) -> bool:
-    iterable = frame.t.settle(evaluate(node.iter, frame))
+    return for_loop(node, frame, frame.t.settle(evaluate(node.iter, frame)))
+
+
+def for_loop(node: ast.For, frame: Frame, iterable: Value) -> bool:
     if isinstance(iterable, ParallelRanges):
         return _parallel(node, frame, iterable)
     stream = stream_of(frame.t, iterable)
@@ -47,22 +52,37 @@ def _while(node: ast.While, frame: Frame) -> bool:
     return _first_that_works(frame, [partial(way, node, frame) for way in (_as_while_loop, _unrolled_while)])
 
 
+def running_for_loop(node: ast.For, frame: Frame, stream: Stream) -> bool:
+    """A loop that is known to make a trip, with that trip apart."""
+    return _first_that_works(frame, [lambda _: _peeled(node, frame, stream), partial(_unrolled, node, frame, stream)])
+
+
+def running_while_loop(node: ast.While, frame: Frame) -> bool:
+    """A loop whose test has passed once, with that trip apart."""
+    steps = [partial(_one_trip, node, frame, lambda: None), partial(_while_loop, node, frame)]
+    return _in_steps(node, frame, steps)
+
+
 def _first_that_works(frame: Frame, ways: Sequence[Callable[[NotStatic | None], bool]]) -> bool:
     """Each way is told why the first one failed, and raises that again if it cannot help."""
     t, variables, location = frame.t, frame.variables, frame.t.location
     arrivals = [(target, len(target.arrivals)) for target in frame.jumps.values()]
+    restore_containers = remembered(t)
     reason: NotStatic | None = None
     for way in ways:
         draft, frame.variables, t.location = t.new_draft(), dict(variables), location
+        draft.is_trial = True
         try:
             with t.inside(draft):
                 goes_on = way(reason)
         except NotStatic as error:
             reason = reason or error
             t.aliases.forget_since(draft.opened)
+            restore_containers()
             for target, count in arrivals:
                 del target.arrivals[count:]
         else:
+            draft.is_trial = False
             t.splice(draft)
             return goes_on
     assert reason is not None
@@ -96,14 +116,22 @@ def _with_first_trip_apart(node: ast.For, frame: Frame, stream: Stream, reason: 
     """For variables that start as something else, as `total = 0` does before arrays are added to it."""
     if not isinstance(reason, Mismatch) or not frame.t.holds(at_least(stream.range.length, 1)):
         raise reason or AssertionError
+    return _peeled(node, frame, stream)
+
+
+def _peeled(node: ast.For, frame: Frame, stream: Stream) -> bool:
     rest = replace(stream, range=replace(stream.range, start=stream.range.at(1)))
     first = partial(_one_trip, node, frame, lambda: stream.at(0))
     return _in_steps(node, frame, [first, partial(_counted_loop, node, frame, rest)])
 
 
+def _most_trips(reason: NotStatic | None) -> int:
+    return SHORT_LIST if isinstance(reason, NeedsArray) else UNROLL_LIMIT
+
+
 def _unrolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | None) -> bool:
-    trips = frame.t.fixed(stream.range.length)
-    if trips is None or trips > UNROLL_LIMIT:
+    trips = frame.t.guards.example(frame.t.guards.normal(stream.range.length))
+    if trips is None or trips > _most_trips(reason) or frame.t.fixed(stream.range.length) is None:
         raise reason or AssertionError
     return _in_steps(node, frame, [partial(_one_trip, node, frame, partial(stream.at, at)) for at in range(trips)])
 
@@ -124,13 +152,17 @@ def _counted_loop(node: ast.For, frame: Frame, stream: Stream, end: Target) -> b
 
 
 def _index_names(target: ast.expr) -> list[str]:
-    return [name if name != "_" else "step" for name in assigned_in([target])] or ["step"]
+    return [hint_for(name) if name != "_" else "step" for name in assigned_in([target])] or ["step"]
 
 
 def _as_while_loop(node: ast.While, frame: Frame, reason: NotStatic | None) -> bool:
+    return _in_steps(node, frame, [partial(_while_loop, node, frame)])
+
+
+def _while_loop(node: ast.While, frame: Frame, end: Target) -> bool:
     t = frame.t
 
-    def trip(end: Target, attempt: Attempt) -> bool:
+    def trip(attempt: Attempt) -> bool:
         loop, test = attempt.body.nest, truth(t, evaluate(node.test, frame))
         assert isinstance(loop, Loop)
         loop.condition = const(True)
@@ -149,17 +181,14 @@ def _as_while_loop(node: ast.While, frame: Frame, reason: NotStatic | None) -> b
         with frame.jumping({ast.Break: end if node.orelse else attempt.leave, ast.Continue: attempt.again}):
             return execute(node.body, frame)
 
-    def whole(end: Target) -> bool:
-        attempt = trace_loop(frame, node, lambda: Loop(location=t.location), partial(trip, end), bool, end)
-        assert isinstance(attempt.body.nest, Loop)
-        return attempt.body.nest.condition != const(True) or bool(attempt.leave.arrivals)
-
-    return _in_steps(node, frame, [whole])
+    attempt = trace_loop(frame, node, lambda: Loop(location=t.location), trip, bool, end)
+    assert isinstance(attempt.body.nest, Loop)
+    return attempt.body.nest.condition != const(True) or bool(attempt.leave.arrivals)
 
 
 def _unrolled_while(node: ast.While, frame: Frame, reason: NotStatic | None) -> bool:
     def steps() -> Iterable[Step]:
-        for _ in range(UNROLL_LIMIT):
+        for _ in range(_most_trips(reason)):
             test = truth(frame.t, evaluate(node.test, frame))
             if test is False:
                 return

@@ -18,8 +18,10 @@ from sdflow.frontend.numpy.table import call_builtin, on_host
 from sdflow.frontend.numpy.tracer import Tracer, truth_of
 from sdflow.frontend.numpy.values import (
     Array,
+    Listed,
     Number,
     Sparse,
+    Stream,
     Value,
     as_number,
     folded,
@@ -85,9 +87,18 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
         return call_builtin(t, np.matmul, operands, {})
     if all(map(is_number, operands)):
         return _on_numbers(t, chosen, [as_number(operand) for operand in operands])
+    if kind is ast.Pow and isinstance(operands[0], Array) and _is_python_two(operands[1]):
+        return apply_ufunc(t, np.square, operands[:1])  # as in NumPy, where it decides the type for flags
     if any(isinstance(operand, Array) for operand in operands):
         return apply_ufunc(t, chosen.ufunc, operands)
+    for operand in operands:
+        if isinstance(operand, Listed):
+            t.lessons.keep_as_list(operand.site)
     return _on_sequences(t, kind, *operands)
+
+
+def _is_python_two(value: Value) -> bool:
+    return is_number(value) and as_number(value).weak and as_number(value).index == 2
 
 
 def _on_sequences(t: Tracer, kind: type[ast.AST], left: Value, right: Value) -> Value:
@@ -176,6 +187,10 @@ def truth(t: Tracer, value: Value) -> bool | Number:
         message = "The truth value of an array with more than one element is ambiguous. Use a.any() or a.all()"
         t.require(equal(value.size, 1), ValueError, message)
         value = Number(value.at([0] * value.ndim))
+    if isinstance(value, Listed):
+        value = Number(value.count) if value.count else integer(value.items.shape[0])
+    if isinstance(value, Stream):
+        value = integer(t.larger(value.range.length, 0))
     if not isinstance(value, Number):
         return bool(value)
     if value.index is not None:

@@ -62,7 +62,7 @@ class Mismatch(NotStatic):
 
 def hint_for(name: str) -> str:
     """What to call the tensors of a variable. Keywords name the values that the tracer itself passes along paths."""
-    return {"return": "result", "if": "choice"}.get(name, name)
+    return {"return": "result", "if": "choice", "for": "total", "in": "position"}.get(name, name)
 
 
 def is_same_value(a: Value, b: Value) -> bool:

@@ -15,15 +15,16 @@ from sdflow.frontend.numpy.containers import change_container, member_of
 from sdflow.frontend.numpy.conversion import data_of
 from sdflow.frontend.numpy.expressions import attribute_of, closure_of
 from sdflow.frontend.numpy.frames import Frame, evaluate, evaluate_all, execute, statement
-from sdflow.frontend.numpy.indexing import subscript
+from sdflow.frontend.numpy.indexing import Subscript, subscript
 from sdflow.frontend.numpy.integers import members_of
 from sdflow.frontend.numpy.joining import branch
 from sdflow.frontend.numpy.liveness import assigned_in
 from sdflow.frontend.numpy.operators import OPERATORS, operate, truth
 from sdflow.frontend.numpy.slots import UNBOUND
-from sdflow.frontend.numpy.storing import check_cast, store_result
-from sdflow.frontend.numpy.tracer import RUN_TIME_ERRORS
-from sdflow.frontend.numpy.values import Array, Failure, Number, Value
+from sdflow.frontend.numpy.storing import check_cast, store, store_result
+from sdflow.frontend.numpy.table import call_builtin
+from sdflow.frontend.numpy.tracer import RUN_TIME_ERRORS, Tracer
+from sdflow.frontend.numpy.values import Array, Failure, Listed, Number, Value, complex_whole
 
 
 def assign_to(target: ast.expr, value: Value, frame: Frame) -> None:
@@ -36,11 +37,39 @@ def assign_to(target: ast.expr, value: Value, frame: Frame) -> None:
         with t.holding(value):
             container, key = evaluate_all([target.value, target.slice], frame)
         if isinstance(container, Array):
-            gathering.assign(t, subscript(t, t.settle(container), key), data_of(t, value))
+            gathering.assign(t, _destination(t, container, key), data_of(t, value))
         else:
             change_container(t, container, "__setitem__", key, value)
     else:
-        raise Unsupported("Assigning an attribute cannot be compiled.", t.location, "Assign a variable, or x[...].")
+        assert isinstance(target, ast.Attribute)
+        with t.holding(value):
+            owner = evaluate(target.value, frame)
+        _set_attribute(t, owner, target.attr, value)
+
+
+def _destination(t: Tracer, array: Array, key: Value) -> Subscript:
+    """A slice of a complex array's part is written through. Any other formula is computed first."""
+    chosen = subscript(t, array, key) if complex_whole(array) else None
+    return chosen if chosen and not chosen.arrays else subscript(t, t.settle(array), key)
+
+
+def _set_attribute(t: Tracer, owner: Value, name: str, value: Value) -> None:
+    if not isinstance(owner, Array) or name not in ("shape", "real", "imag", "flat"):
+        raise Unsupported("Assigning this attribute cannot be compiled.", t.location, "Assign a variable, or x[...].")
+    if name != "shape":
+        store(t, attribute_of(t, t.settle(owner), name), data_of(t, value))
+        return
+    tensor = t.settle(owner).load.tensor
+    born = t.aliases.born[tensor]
+    is_elsewhere = any((d.may_be_skipped or d.is_trial) and d.opened > born for d in t.draft.path())
+    is_argument = born == 0 and owner.tree == Array.of(t.tensors[tensor]).tree
+    if is_elsewhere or is_argument or len(t.aliases.sharers(tensor)) > 1:
+        cause = "A shape can be assigned only in the block that made the array."
+        raise Unsupported(cause, t.location, "Write x = x.reshape(...).")
+    view = call_builtin(t, np.reshape, [owner, value], {})
+    if not view.stored:
+        raise Failure(AttributeError, "Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
+    owner.tree, owner.shape = view.tree, view.shape
 
 
 def _unpack(targets: list[ast.expr], values: list[Value], frame: Frame) -> None:
@@ -87,7 +116,7 @@ def _update(node: ast.AugAssign, frame: Frame) -> bool:
         if (new := _updated(node, old, frame)) is not old:
             change_container(t, container, "__setitem__", key, new)
         return True
-    chosen = subscript(t, t.settle(container), key)
+    chosen = _destination(t, container, key)
     old = gathering.read(t, chosen)
     if isinstance(old, Array) and not chosen.arrays:
         _updated(node, old, frame)
@@ -103,9 +132,9 @@ def _update(node: ast.AugAssign, frame: Frame) -> bool:
 def _updated(node: ast.AugAssign, old: Value, frame: Frame) -> Value:
     """What `old op= value` leaves. Arrays and lists change in place."""
     t = frame.t
-    with t.holding(old):
+    with t.holding(None if isinstance(old, Array) else old):
         value = evaluate(node.value, frame)
-    if isinstance(old, list) and isinstance(node.op, ast.Add):
+    if isinstance(old, list | Listed) and isinstance(node.op, ast.Add):
         change_container(t, old, "extend", members_of(t, value))
         return old
     new = operate(t, type(node.op), old, value)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from sdflow.frontend.numpy.conversion import can_cast, converted
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Data, Failure, Number, axes
+from sdflow.frontend.numpy.values import Array, Data, Failure, Number, axes, complex_whole
 from sdflow.frontend.numpy.views import broadcast
-from sdflow.ir import Load, Scalar
+from sdflow.ir import Load, Scalar, op
 from sdflow.symbolic import ZERO, Expr, Func, Range, is_view_axis, less, unequal, view_axis
 
 
@@ -20,6 +20,11 @@ def begin_write(t: Tracer, target: Array) -> None:
 
 def store(t: Tracer, target: Array, value: Data) -> None:
     """`target[...] = value`."""
+    whole = complex_whole(target)
+    if whole is not None:
+        part = broadcast(t, Array(converted(t, value, target.dtype), value.shape), target.shape).tree
+        parts = [part if target.tree == op(name, whole.tree) else op(name, whole.tree) for name in ("real", "imag")]
+        target, value = whole, Array(op("complex", *parts), whole.shape)
     begin_write(t, target)
     if isinstance(value, Number) and target.shape and len(value.tree.operands) > 0:
         t.settle(value)

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 from sdflow.errors import Unsupported
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Failure, Value, is_host_number, is_static
@@ -30,6 +32,7 @@ class Entry:
     function: Callable[..., Any]
     is_composite: bool = False
     folds: bool = False
+    original: Any = None
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -37,6 +40,17 @@ class Entry:
         parameters = list(signature.parameters.values())[0 if self.is_composite else 1 :]
         bare = [parameter.replace(annotation=inspect.Parameter.empty) for parameter in parameters]
         return inspect.Signature(bare)
+
+    @cached_property
+    def position_of_out(self) -> int:
+        """Where NumPy takes `out` without its name, if that is just after our last positional parameter; or else -2."""
+        count = sum(p.kind == p.POSITIONAL_OR_KEYWORD for p in self.signature.parameters.values())
+        try:
+            theirs = inspect.signature(self.original).parameters.values()
+            names = [p.name for p in theirs if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        except (TypeError, ValueError):
+            names = ["a", "b", "out"] if self.original in (np.dot, np.matmul) else []
+        return count if names[count : count + 1] == ["out"] else -2
 
 
 FUNCTIONS: dict[Any, Entry] = {}
@@ -50,9 +64,12 @@ def name_of(function: Any) -> str:
     """A function as the user would spell it."""
     owner = getattr(function, "__module__", None) or ""
     name = getattr(function, "__name__", None) or type(function).__name__
+    if not owner and hasattr(function, "__self__"):
+        owner = type(function.__self__).__module__
     if owner.startswith("sdflow"):
         return f"sdflow.{name}"
-    public = ".".join(part for part in owner.split(".") if not part.startswith("_") and part != "builtins")
+    parts = owner.removeprefix("_").split(".")
+    public = ".".join(part for part in parts if not part.startswith("_") and part != "builtins")
     return f"{public.replace('numpy', 'np')}.{name}".lstrip(".")
 
 
@@ -63,10 +80,10 @@ def implements(
 
     def enter(function: F) -> F:
         for original in originals:
-            FUNCTIONS[original] = Entry(name_of(original), function, is_composite, folds)
+            FUNCTIONS[original] = Entry(name_of(original), function, is_composite, folds, original)
         for table, names in ((METHODS, method), (ATTRIBUTES, attribute)):
             for name in names.split():
-                table[name] = Entry(f"x.{name}", function, is_composite)
+                table[name] = Entry(f"x.{name}", function, is_composite, original=getattr(np, name, None))
         return function
 
     return enter

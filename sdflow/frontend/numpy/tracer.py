@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from sdflow.errors import Location
 from sdflow.frontend.numpy.aliases import Aliases, Write
 from sdflow.frontend.numpy.drafts import Draft, Fork, Item, Nested
 from sdflow.frontend.numpy.guards import Context, Guards, Interval
+from sdflow.frontend.numpy.lessons import Lessons, Site
 from sdflow.frontend.numpy.outside import Outside
-from sdflow.frontend.numpy.values import Array, Failure, Number, Value, leaves
+from sdflow.frontend.numpy.values import Array, Failure, Listed, Number, Value, complex_whole, leaves
 from sdflow.ir import (
     Assign,
     Axis,
@@ -41,6 +42,14 @@ RUN_TIME_ERRORS = (IndexError, ValueError, ZeroDivisionError, OverflowError, Ass
 _RELATIONS = {">=": "greater_equal", "==": "equal", "!=": "not_equal"}
 
 
+class Made(NamedTuple):
+    """A list or dict, and where it was made."""
+
+    container: Any
+    draft: Draft
+    site: Site | None
+
+
 class Tracer:
     """Statements go to `draft` and get `location`.
 
@@ -49,7 +58,8 @@ class Tracer:
     tangled  the tensors in which different indices may name one element
     """
 
-    def __init__(self) -> None:
+    def __init__(self, lessons: Lessons) -> None:
+        self.lessons = lessons
         self.namer = Namer()
         self.guards = Guards()
         self.aliases = Aliases()
@@ -62,8 +72,8 @@ class Tracer:
         self.frozen: set[str] = set()
         self.tangled: set[str] = set()
         self.parallel_loops: list[Map] = []
-        self.call_depth = 0
-        self.containers: dict[int, tuple[object, Draft]] = {}
+        self.callers: list[Location | None] = []
+        self.containers: dict[int, Made] = {}
         self._index_names: dict[str, list[str]] = {}
 
     # Drafts
@@ -170,16 +180,19 @@ class Tracer:
     def note_reads(self, tree: Scalar) -> None:
         self.aliases.note_reads(load.tensor for load in tree.loads)
 
-    def note_write(self, tensor: str) -> None:
+    def note_write(self, tensor: str, *, of_list: bool = False) -> None:
         """Record that the user's program changes an array in place."""
         loops = [draft.opened for draft in self.draft.path() if draft.nest is not None]
-        self.aliases.writes[tensor].append(Write(self.aliases.tick(), tuple(reversed(loops)), self.location))
+        self.aliases.writes[tensor].append(Write(self.aliases.tick(), tuple(reversed(loops)), self.location, of_list))
 
     def settle(self, value: Any, hint: str = "tmp") -> Any:
         """Compute the formulas in a value now, so that later writes cannot change it. The value itself is updated."""
         for leaf in leaves(value):
             if isinstance(leaf, Array) and not leaf.stored:
-                leaf.tree, leaf.stored = self.computed(leaf, hint).tree, True
+                whole, leaf.tree, leaf.stored = complex_whole(leaf), self.computed(leaf, hint).tree, True
+                if whole is not None:
+                    self.aliases.pair(leaf.load.tensor, whole.load.tensor, hint, self.aliases.tick())
+                    leaf.writable = True
             elif isinstance(leaf, Number) and not self._is_settled(leaf):
                 leaf.tree = self.freeze(self.computed(Array(leaf.tree, ()), hint)).tree
                 leaf.holds = leaf.fails = ()  # analysis cannot see through the tensor
@@ -217,7 +230,10 @@ class Tracer:
         """Whether all that a value refers to was made before `time`, and so outlives the scopes opened since."""
         names: set[str] = set()
         for leaf in leaves(value):
-            if isinstance(leaf, Array | Number):
+            if isinstance(leaf, Listed):
+                names.add(leaf.items.load.tensor)
+                names.update(leaf.items.tree.symbols)
+            elif isinstance(leaf, Array | Number):
                 names.update(leaf.tree.symbols, *(extent.symbols for extent in leaf.shape))
                 names.update(load.tensor for load in leaf.tree.loads)
         return all(self.aliases.born.get(name, 0) < time for name in names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import keyword
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,9 @@ from sdflow.frontend.numpy.calls import frame_for, plain_function, run
 from sdflow.frontend.numpy.drafts import Lowering
 from sdflow.frontend.numpy.frames import Unreachable, as_error
 from sdflow.frontend.numpy.interface import Inputs, Path, annotated_specs, annotations_of, results_of
+from sdflow.frontend.numpy.lessons import MOST_SPLITS, Lessons, NeedsArray, Retrace
 from sdflow.frontend.numpy.outside import Watch
+from sdflow.frontend.numpy.splitting import can_split
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Failure, kind_name
 from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
@@ -25,7 +28,7 @@ from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import flatten_results
 from sdflow.ir.names import Namer
 
-for _registering in ("functions", "loops"):
+for _registering in ("comprehensions", "functions"):
     importlib.import_module(f"sdflow.frontend.numpy.{_registering}")
 
 
@@ -60,7 +63,17 @@ def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = N
     if not isinstance(function, FunctionType):
         remedy = "Wrap it in a def or a lambda."
         raise Unsupported(f"Only a Python function can be compiled, not {kind_name(function)}.", remedy=remedy)
-    t = Tracer()
+    lessons = Lessons()
+    while True:
+        try:
+            return _trace(Tracer(lessons), function, arguments)
+        except Retrace:
+            pass
+        except NeedsArray as need:
+            lessons.stored[need.site] = need.form
+
+
+def _trace(t: Tracer, function: FunctionType, arguments: Mapping[str, Spec] | None) -> Traced:
     frame, definition = frame_for(t, function)
     t.location = location = frame.location(definition)
     annotations = annotations_of(frame, definition)
@@ -72,7 +85,7 @@ def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = N
     except Failure as failure:
         raise as_error(failure, t.location) from None
     names = (*inputs.names, *t.outside.captured)
-    t.aliases.check({name for name in names if name in t.tensors})
+    _check_copies(t, {name for name in names if name in t.tensors})
     graph = _graph(t, Namer().fresh(function.__name__.strip("<>")), names, results, location)
     _clear_unset(graph)
     if t.parallel_loops:
@@ -80,6 +93,24 @@ def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = N
 
         resolve_collisions(graph, t.parallel_loops)
     return Traced(graph, inputs.paths, t.outside.captured, tuple(t.outside.watches.values()))
+
+
+def _check_copies(t: Tracer, visible: set[str]) -> None:
+    """If a copy that tracing made would show, keep the paths apart that it was made for, or else refuse."""
+    showing = list(t.aliases.showing(visible))
+    sites = (twins.statement for twins, _ in showing if twins.statement not in t.lessons.splits)
+    site = next((site for site in sites if site and can_split(site)), None)
+    if site is not None and len(t.lessons.splits) < MOST_SPLITS:
+        t.lessons.splits.add(site)
+        raise Retrace
+    for twins, write in showing:
+        name = repr(twins.name) if twins.name.isidentifier() and not keyword.iskeyword(twins.name) else "a value"
+        name = twins.name if " " in twins.name else name
+        raise Unsupported(
+            f"This writes to an array that {name} may share with another name, in a way that is decided at run time.",
+            write.location,
+            f"Give {name} its own array with .copy(), or update one array in place with [...] =.",
+        )
 
 
 def _graph(t: Tracer, name: str, arguments: tuple[str, ...], results: Results, location: Location | None) -> Graph:

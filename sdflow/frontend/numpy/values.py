@@ -1,6 +1,6 @@
 """What an expression stands for while a function is traced.
 
-A value is a `Number`, an `Array`, a `Sparse`, a `Stream`, a tuple, list or dict of values, or any other object.
+A value is a `Number`, `Array`, `Sparse`, `Listed` or `Stream`, a tuple, list or dict of values, or any other object.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from sdflow.errors import Unsupported
-from sdflow.ir import Const, DType, Index, Load, Memlet, Scalar, Tensor, const, scalar
+from sdflow.errors import Location, Unsupported
+from sdflow.ir import Const, DType, Index, Load, Memlet, Op, Scalar, Tensor, const, scalar
 from sdflow.ir.dtypes import INT64, kind_of
 from sdflow.symbolic import Condition, Expr, ExprLike, Range, Subset, expr, product, view_axis
 
@@ -124,6 +124,24 @@ class Sparse:
     is_matrix: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """A list that is kept along the first axis of `items`.
+
+    count    holds its length if that changes; the axis is then as long as there is room
+    weak     its numbers are Python's
+    depth    how many further axes are lists too
+    is_part  it is an item of another such list
+    """
+
+    site: tuple[Location | None, ...]
+    items: Array
+    count: Load | None
+    weak: bool
+    depth: int
+    is_part: bool = False
+
+
 @dataclass(frozen=True)
 class Stream:
     """Something to loop over whose length may be symbolic: `item(i)` for each `i` in `range`."""
@@ -153,6 +171,14 @@ class Failure(Exception):
 
 class NotStatic(Unsupported):
     """Something must be known when compiling, and is not. Unrolling a loop around it may help."""
+
+
+def complex_whole(array: Array) -> Array | None:
+    """The stored array that this is the real or imaginary part of. Such a part is a formula that is not writable."""
+    tree = array.tree
+    if array.writable or not isinstance(tree, Op) or tree.name not in ("real", "imag"):
+        return None
+    return Array(tree.args[0], array.shape, stored=True)
 
 
 def axes(count: int, start: int = 0) -> tuple[Expr, ...]:
@@ -226,7 +252,7 @@ def leaves(value: Value) -> Iterator[Value]:
 
 def is_static(value: Value) -> bool:
     """Whether nothing in the value depends on the run."""
-    return not any(isinstance(leaf, Number | Array | Stream) for leaf in leaves(value))
+    return not any(isinstance(leaf, Number | Array | Listed | Stream) for leaf in leaves(value))
 
 
 def kind_name(value: Value) -> str:
@@ -237,4 +263,6 @@ def kind_name(value: Value) -> str:
         return "a number"
     if isinstance(value, Sparse):
         return "a sparse matrix"
+    if isinstance(value, Listed):
+        return "a list"
     return "None" if value is None else f"a {type(value).__name__}"

@@ -87,8 +87,14 @@ def broadcast_shapes(t: Tracer, shapes: Sequence[Shape], error: type[Exception] 
             elif not t.same(extent, 1):
                 listed = " ".join(t.shown(*shape) for shape in shapes if shape)
                 message = f"operands could not be broadcast together with shapes {listed}"
-                t.require(equal(result[axis], extent), error, message)
+                _require_same(t, result[axis], extent, error, message)
     return tuple(result)
+
+
+def _require_same(t: Tracer, first: Expr, second: Expr, error: type[Exception], message: str) -> None:
+    if not t.guards.is_global(t.guards.normal(first - second)):
+        message += "; a size that is computed as the program runs is not stretched even if it is 1"
+    t.require(equal(first, second), error, message)
 
 
 def broadcast(t: Tracer, array: Array, shape: Shape) -> Array:
@@ -101,7 +107,7 @@ def broadcast(t: Tracer, array: Array, shape: Shape) -> Array:
         repeats = extent == 1 or (not t.same(extent, wanted) and t.same(extent, 1))
         if not repeats and not t.same(extent, wanted):
             message = f"could not broadcast input array from shape {t.shown(*array.shape)} into shape {t.shown(*shape)}"
-            t.require(equal(extent, wanted), ValueError, message)
+            _require_same(t, extent, wanted, ValueError, message)
         position.append(ZERO if repeats or axis < 0 else view_axis(axis))
     return array.view(position, shape)
 
@@ -112,7 +118,7 @@ def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
     is_view = True
     for old, new in _groups(t, array.shape, shape):
         if len(old) + len(new) > 3:
-            array, shape = replace(array, shape=_with_fixed(t, array.shape, old[1:])), _with_fixed(t, shape, new[1:])
+            array, shape = replace(array, shape=with_fixed(t, array.shape, old[1:])), with_fixed(t, shape, new[1:])
         flat = flat_position([view_axis(axis) for axis in new], [shape[axis] for axis in new])
         for axis, index in zip(old, unravelled(flat, [array.shape[axis] for axis in old]), strict=True):
             position[axis] = index
@@ -121,7 +127,7 @@ def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
     return result if is_view else Array(result.tree, result.shape)
 
 
-def _with_fixed(t: Tracer, shape: Shape, inner: Sequence[int]) -> Shape:
+def with_fixed(t: Tracer, shape: Shape, inner: Sequence[int]) -> Shape:
     """Subscripts that multiply and divide by several symbols are slow, and cannot be proved to be in range."""
     extents = [t.guards.normal(extent) for extent in shape]
     for axis in inner:

@@ -250,6 +250,8 @@ class Writer:
     def masked_store(self):
         name, shape = self.array()
         mask = f"{self.view(shape)} > {self.pick(0, 1)}"
+        if not self.value(mask).size:
+            raise Inexact  # NumPy lets an empty mask of any shape pass
         value = self.pick(self.stored(name, ()), f"«{name}[{mask}] * 2»")
         return f"{name}[{mask}] {self.pick(*UPDATES)} {value}\n«{name}»  # check"
 

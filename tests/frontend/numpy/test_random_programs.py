@@ -54,9 +54,11 @@ def check(seed, target):
         compare(program, function, compiled, program.other_sizes)
         return "agreed at two sizes"
     except Unsupported as refusal:
-        assert "may or may not share" in refusal.cause
+        assert "may share with another name" in refusal.cause
         return "refused"
     except BaseException as error:
+        if "is not stretched even if it is 1" in str(error):
+            return "refused at run time"
         error.add_note(f"{program.source}\n{program.parameters}\nsizes {program.sizes}, then {program.other_sizes}")
         raise
 

@@ -19,7 +19,7 @@ from sdflow.transformations.plans.gpu.kernels import split_at_sweeps
 from sdflow.transformations.plans.gpu.lanes import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, run_of
 from sdflow.transformations.plans.gpu.row_choice import choose_rows
 from sdflow.transformations.plans.gpu.rows import RowPlan
-from sdflow.transformations.plans.gpu.sweeps import is_straight
+from sdflow.transformations.plans.gpu.sweeps import is_straight, team_sweeps
 from sdflow.transformations.plans.gpu.transposes import TransposePlan
 from sdflow.transformations.plans.shape import Shape, shape_of
 
@@ -60,7 +60,7 @@ def plan_space(graph: Graph, device: Device) -> dict[int, list[GpuPlan]]:
 
 
 def choose(shape: Shape, device: Device) -> GpuPlan:
-    if not shape.sweeps:
+    if not team_sweeps(shape):
         return TransposePlan.choose(shape, device) or ElementPlan.choose(shape, device)
     return ColumnPlan.choose(shape, device) if _suits_columns(shape) else choose_rows(shape, device)
 

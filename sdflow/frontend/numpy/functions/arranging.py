@@ -156,3 +156,64 @@ def _folded(position: Any, n: int, mode: str) -> Any:
     if mode == "symmetric":
         return np.minimum(position % (2 * n), 2 * n - 1 - position % (2 * n))
     raise NotImplementedError("np.pad supports the modes constant, edge, wrap, reflect and symmetric.")
+
+
+@composite(np.delete)
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    a, along = (np.ravel(arr), 0) if axis is None else (np.asarray(arr), axis)
+    if not isinstance(obj, slice) and np.ndim(obj) == 0:
+        at = np.arange(a.shape[along])[obj]
+        kept = np.arange(a.shape[along] - 1)
+        return on_axis(a, along, kept + (kept >= at))
+    keeps = np.ones(a.shape[along], bool)
+    keeps[obj] = False
+    return on_axis(a, along, keeps)
+
+
+@composite(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    if isinstance(obj, slice) or np.ndim(obj) > 0:
+        raise NotImplementedError("np.insert supports one position only.")
+    a, along = (np.ravel(arr), 0) if axis is None else (np.asarray(arr), axis)
+    if obj > a.shape[along] or obj < -a.shape[along]:
+        raise IndexError("the position to insert at is out of bounds")
+    new = np.moveaxis(np.array(values, a.dtype, ndmin=a.ndim), 0, along)
+    new = np.broadcast_to(new, [new.shape[at] if at == along % a.ndim else n for at, n in enumerate(a.shape)])
+    return np.concatenate([on_axis(a, along, slice(obj)), new, on_axis(a, along, slice(obj, None))], along)
+
+
+@composite(np.put, method="put")
+def put(a: Any, ind: Any, v: Any) -> None:
+    places, values = np.ravel(ind), np.ravel(v)
+    a.flat[places] = values[np.arange(places.size) % values.size]
+
+
+@composite(np.putmask)
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    if np.ndim(values) > 0 and np.shape(values) != a.shape:
+        raise NotImplementedError("np.putmask supports one value, or one for each element.")
+    a[...] = np.where(mask, np.asarray(values, a.dtype), a)
+
+
+@composite(np.block)
+def block(arrays: Any) -> Any:
+    if not isinstance(arrays[0], list):
+        return np.concatenate([np.atleast_1d(part) for part in arrays], -1)
+    return np.concatenate([np.concatenate([np.atleast_2d(part) for part in row], -1) for row in arrays], -2)
+
+
+@composite(np.vsplit)
+def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return np.split(ary, indices_or_sections, 0)
+
+
+@composite(np.hsplit)
+def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return np.split(ary, indices_or_sections, min(ary.ndim - 1, 1))
+
+
+@composite(np.vander)
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    x = np.asarray(x, np.result_type(np.asarray(x), np.int64))
+    powers = np.arange(len(x) if N is None else N)
+    return x[:, None] ** (powers if increasing else powers[::-1]).astype(x.dtype)

@@ -134,3 +134,40 @@ def matrix_power(a: Any, n: int) -> Any:
         if left > 0:
             square = square @ square
     return result
+
+
+@composite(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Any:
+    result = arrays[-1]
+    for factor in arrays[-2::-1]:
+        result = factor @ result
+    return result
+
+
+def _pivots(a: Any) -> Any:
+    """Numbers whose product is each matrix's determinant, by elimination."""
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    work = a.astype(np.float64 if a.dtype.kind in "biu" else a.dtype)
+    pivots = np.empty(a.shape[:-1], work.dtype)
+    for place in np.ndindex(a.shape[:-2]):
+        m = work[place]
+        for k in range(len(m)):
+            best = k + np.argmax(np.abs(m[k:, k]))
+            row = m[best].copy()
+            m[best] = m[k]
+            pivots[(*place, k)] = row[k] if best == k else -row[k]
+            if row[k] != 0:
+                m[k + 1 :, k + 1 :] -= np.outer(m[k + 1 :, k] / row[k], row[k + 1 :])
+    return pivots
+
+
+@composite(np.linalg.det)
+def det(a: Any) -> Any:
+    return np.prod(_pivots(np.asarray(a)), -1)
+
+
+@composite(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    pivots = _pivots(np.asarray(a))
+    return np.prod(np.sign(pivots), -1), np.sum(np.log(np.abs(pivots)), -1)

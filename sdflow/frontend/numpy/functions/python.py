@@ -12,20 +12,23 @@ from functools import reduce
 import numpy as np
 
 from sdflow.errors import Unsupported
+from sdflow.frontend.numpy import lists
 from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.containers import created
-from sdflow.frontend.numpy.conversion import common_dtype, converted, data_of
+from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of
 from sdflow.frontend.numpy.elementwise import apply_ufunc, combine, operation
 from sdflow.frontend.numpy.functions import reductions
 from sdflow.frontend.numpy.guards import Interval
-from sdflow.frontend.numpy.integers import constant_of, index_of, members_of, stream_of
+from sdflow.frontend.numpy.integers import constant_of, index_of, length_of, members_of, stream_of
 from sdflow.frontend.numpy.language import parallel_range
 from sdflow.frontend.numpy.operators import operate, truth
+from sdflow.frontend.numpy.selection import Selection
 from sdflow.frontend.numpy.table import implements, on_host, subscripted
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import (
     Array,
     Failure,
+    Listed,
     Number,
     ParallelRanges,
     Stream,
@@ -33,11 +36,13 @@ from sdflow.frontend.numpy.values import (
     as_number,
     folded,
     integer,
+    is_number,
+    is_static,
     python_type,
     typed_integer,
 )
 from sdflow.frontend.numpy.views import selected
-from sdflow.ir import Const, DType, op, scalar, where
+from sdflow.ir import Const, DType, const, op, scalar, where
 from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, kind_of
 from sdflow.symbolic import ZERO, Expr, Range, at_least, equal, maximum, minimum, unequal
 
@@ -75,6 +80,8 @@ def parallel(t: Tracer, _: object, key: Value) -> ParallelRanges:
 def len_(t: Tracer, obj: Value) -> Value:
     if isinstance(obj, Array) and obj.shape:
         return integer(obj.shape[0])
+    if isinstance(obj, Listed):
+        return integer(length_of(t, obj))
     return integer(t.larger(obj.range.length, 0)) if isinstance(obj, Stream) else on_host(len, obj)
 
 
@@ -111,8 +118,28 @@ def reversed_(t: Tracer, sequence: Value) -> Value:
     return Stream(Range.of(values.length), lambda position: stream.at(values.length - 1 - position))
 
 
+def _list(t: Tracer, iterable: Value = ()) -> Value:
+    return lists.get(t, iterable, slice(None)) if isinstance(iterable, Listed) else created(t, members_of(t, iterable))
+
+
+@implements(method="tolist")
+def tolist(t: Tracer, a: Value) -> Value:
+    return [tolist(t, row) for row in members_of(t, a)] if a.ndim else t.settle(item(t, a))
+
+
+@implements(sorted)
+def sorted_(t: Tracer, iterable: Value, *, reverse: bool = False) -> Value:
+    members = members_of(t, iterable)
+    if is_static(members):
+        return created(t, on_host(sorted, members, reverse=reverse))
+    if not all(map(is_number, members)):
+        raise Unsupported("Only numbers can be sorted.", t.location, "Use np.argsort on the keys.")
+    ordered, weak = members_of(t, call(t, np.sort, [members])), all(as_number(member).weak for member in members)
+    return created(t, [Number(number.tree, weak) for number in ordered[:: -1 if reverse else 1]])
+
+
 implements(tuple)(lambda t, iterable=(): tuple(members_of(t, iterable)))
-implements(list)(lambda t, iterable=(): created(t, members_of(t, iterable)))
+implements(list)(_list)
 implements(dict)(
     lambda t, pairs=(), **more: created(t, dict(pairs if isinstance(pairs, dict) else members_of(t, pairs), **more))
 )
@@ -125,7 +152,7 @@ implements(pow)(lambda t, base, exp: operate(t, ast.Pow, base, exp))
 def _python_class(value: Value) -> type:
     if isinstance(value, Number):
         return python_type(value.dtype) if value.weak else value.dtype.type
-    return np.ndarray if isinstance(value, Array) else type(value)
+    return {Array: np.ndarray, Selection: np.ndarray, Listed: list}.get(type(value), type(value))
 
 
 implements(type)(lambda t, obj: _python_class(obj))
@@ -199,6 +226,8 @@ def _extreme(ufunc: np.ufunc, beats: str) -> Callable[..., Value]:
         return Number(where(op(beats, b, a), b, a) if kind_of(dtype) == "f" else op(ufunc.__name__, a, b), weak)
 
     def extreme(t: Tracer, first: Value, *others: Value) -> Value:
+        if not others and isinstance(first, Listed) and first.items.ndim == 1:
+            return Number(python_extreme(t, ufunc, array_of(t, first), [0]).tree, first.weak)
         if not others and isinstance(first, Array) and first.ndim == 1:
             return python_extreme(t, ufunc, first, [0])
         values = [first, *others] if others else members_of(t, first)
@@ -243,6 +272,11 @@ implements(max, folds=True)(_extreme(np.maximum, "greater"))
 
 @implements(sum)
 def sum_(t: Tracer, iterable: Value, start: Value = 0) -> Value:
+    if isinstance(iterable, Listed) and not iterable.depth:
+        rows = array_of(t, iterable)
+        dtype = common_dtype([Number(const(0, rows.dtype), iterable.weak), data_of(t, start)])
+        total = call(t, np.sum, [rows, 0, dtype])
+        return operate(t, ast.Add, start, Number(total.tree, iterable.weak) if rows.ndim == 1 else total)
     if isinstance(iterable, Array) and iterable.ndim:
         dtype = common_dtype([iterable, data_of(t, start)])
         return operate(t, ast.Add, start, call(t, np.sum, [iterable, 0, dtype]))
@@ -251,7 +285,7 @@ def sum_(t: Tracer, iterable: Value, start: Value = 0) -> Value:
 
 def _quantifier(reduction: Callable[..., Value], kind: type[ast.operator], empty: bool) -> Callable[..., Value]:
     def quantify(t: Tracer, iterable: Value) -> Value:
-        if isinstance(iterable, Array) and iterable.ndim == 1:
+        if isinstance(iterable, Array | Listed) and array_of(t, iterable).ndim == 1:
             return truth(t, call(t, reduction, [iterable]))
         return reduce(lambda so_far, x: operate(t, kind, so_far, truth(t, x)), members_of(t, iterable), empty)
 

@@ -9,13 +9,13 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of, dtype_of
-from sdflow.frontend.numpy.functions.creation import in_order, shape_like
+from sdflow.frontend.numpy.functions.creation import grid, in_order, shape_like
 from sdflow.frontend.numpy.integers import constant_of, index_of, members_of, shape_of
 from sdflow.frontend.numpy.operators import comparison
 from sdflow.frontend.numpy.storing import write
-from sdflow.frontend.numpy.table import implements
+from sdflow.frontend.numpy.table import implements, subscripted
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Value, axes, integer
+from sdflow.frontend.numpy.values import Array, Failure, Listed, Value, axes, integer, is_number
 from sdflow.frontend.numpy.views import (
     along,
     axis_number,
@@ -24,6 +24,7 @@ from sdflow.frontend.numpy.views import (
     broadcast_shapes,
     flattened,
     is_contiguous,
+    moved,
     reshaped,
     transposed,
     with_new_axes,
@@ -49,8 +50,10 @@ def size(t: Tracer, a: Value, axis: Value = None) -> Value:
 implements(np.ndim, attribute="ndim")(lambda t, a: data_of(t, a).ndim)
 implements(attribute="dtype")(lambda t, a: a.dtype)
 implements(attribute="itemsize")(lambda t, a: a.dtype.itemsize)
+implements(attribute="nbytes")(lambda t, a: integer(array_of(t, a).size * a.dtype.itemsize))
+implements(np.isrealobj)(lambda t, x: data_of(t, x).dtype.kind != "c")
 implements(np.iscomplexobj)(lambda t, x: data_of(t, x).dtype.kind == "c")
-implements(np.isscalar)(lambda t, element: not isinstance(element, Array | tuple | list) and element is not None)
+implements(np.isscalar)(lambda t, element: is_number(element) or isinstance(element, str))
 
 
 def _one_or_several(values: Sequence[Value]) -> Value:
@@ -220,8 +223,16 @@ def sliding_window_view(t: Tracer, x: Value, window_shape: Value, axis: Value = 
     return Array(array.at(position), (*extents, *window), stored=True, writable=False)
 
 
+def _converted_copy(t: Tracer, x: Array, dtype: Value) -> Array:
+    return Array(converted(t, x, dtype_of(dtype, x.dtype)), x.shape)
+
+
 @implements(np.concatenate)
 def concatenate(t: Tracer, arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array:
+    if isinstance(arrays, Array | Listed) and (rows := array_of(t, arrays)).ndim > 1 and axis is not None:
+        at = axis_of(t, axis, rows.ndim - 1)
+        extents = [*rows.shape[1 : at + 1], rows.shape[0] * rows.shape[at + 1], *rows.shape[at + 2 :]]
+        return _converted_copy(t, reshaped(t, moved(rows, 0, at), tuple(extents)), dtype)
     parts = [array_of(t, part) for part in members_of(t, arrays)]
     if axis is None:
         parts, axis = [flattened(t, part) for part in parts], 0
@@ -243,15 +254,23 @@ def concatenate(t: Tracer, arrays: Value, axis: Value = 0, *, dtype: Value = Non
 
 @implements(np.stack)
 def stack(t: Tracer, arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array:
+    if isinstance(arrays, Array | Listed):
+        return _converted_copy(t, moveaxis(t, arrays, 0, axis), dtype)
     return concatenate(t, [expand_dims(t, part, axis) for part in members_of(t, arrays)], axis, dtype=dtype)
 
 
 def _stacking(prepare: Callable[[Tracer, Value], Array], axis: Callable[[int], int]) -> Callable[..., Array]:
     def stacked(t: Tracer, tup: Value) -> Array:
+        if isinstance(tup, Listed) and prepare is _as_row and tup.items.ndim > 1:
+            return stack(t, tup) if tup.items.ndim == 2 else concatenate(t, tup)
         parts = [prepare(t, part) for part in members_of(t, tup)]
         return concatenate(t, parts, axis(parts[0].ndim if parts else 0))
 
     return stacked
+
+
+def _as_row(t: Tracer, a: Value) -> Array:
+    return at_least_axes(t, a, 2)
 
 
 def _as_column(t: Tracer, a: Value) -> Array:
@@ -264,7 +283,7 @@ def _as_layer(t: Tracer, a: Value) -> Array:
     return x if x.ndim >= 3 else with_new_axes(x, [2])
 
 
-implements(np.vstack)(_stacking(lambda t, a: at_least_axes(t, a, 2), lambda ndim: 0))
+implements(np.vstack)(_stacking(_as_row, lambda ndim: 0))
 implements(np.hstack)(_stacking(lambda t, a: at_least_axes(t, a, 1), lambda ndim: int(ndim > 1)))
 implements(np.column_stack)(_stacking(_as_column, lambda ndim: 1))
 implements(np.dstack)(_stacking(_as_layer, lambda ndim: 2))
@@ -318,3 +337,12 @@ def tile(t: Tracer, A: Value, reps: Value) -> Array:
     for axis, count in enumerate(counts, x.ndim - len(counts)):
         x = _cycled(t, x, axis, count, each=False)
     return x
+
+
+@subscripted("np.r_[...] and np.c_[...]", np.r_, np.c_)
+def joined(t: Tracer, which: Value, key: Value) -> Array:
+    parts = [grid(t, np.mgrid, p) if isinstance(p, slice) else p for p in (key if isinstance(key, tuple) else (key,))]
+    dtype = common_dtype([data_of(t, part) for part in parts])
+    if which is np.r_:
+        return concatenate(t, [at_least_axes(t, part, 1) for part in parts], dtype=dtype)
+    return concatenate(t, [_as_column(t, part) for part in parts], -1, dtype=dtype)

@@ -9,6 +9,7 @@ from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, 
 from sdflow.frontend.numpy.elementwise import apply_ufunc, cast, combine
 from sdflow.frontend.numpy.indexing import subscript
 from sdflow.frontend.numpy.integers import constant_of
+from sdflow.frontend.numpy.selection import is_lazy
 from sdflow.frontend.numpy.storing import check_cast, store_result
 from sdflow.frontend.numpy.table import implements, ufunc_method
 from sdflow.frontend.numpy.tracer import Tracer
@@ -91,12 +92,15 @@ def astype(t: Tracer, x: Value, dtype: Value, order: str = "K", *, copy: bool = 
 
 
 def _part(t: Tracer, value: Value, name: str) -> Data:
-    """The parts of a complex array are copies here, so writing to them is refused rather than lost."""
     data = data_of(t, value)
     if data.dtype.kind != "c" and name == "real":
         return data
+    if is_lazy(data):
+        return combine(t, lambda x: op(name, x) if x.dtype.kind == "c" else const(0, x.dtype), [data])
     tree = op(name, data.tree) if data.dtype.kind == "c" else const(0, data.dtype)
-    return Array(tree, data.shape, writable=False) if isinstance(data, Array) else Number(tree, data.weak)
+    if not isinstance(data, Array):
+        return Number(tree, data.weak)
+    return Array(tree, data.shape, writable=data.dtype.kind == "c" and not (data.stored and data.writable))
 
 
 @implements(np.real, attribute="real", folds=True)

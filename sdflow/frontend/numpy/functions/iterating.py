@@ -1,0 +1,115 @@
+"""Iterators of NumPy and the standard library, and functions that take functions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sdflow.frontend.numpy.calls import call
+from sdflow.frontend.numpy.conversion import array_of
+from sdflow.frontend.numpy.expressions import attribute_of
+from sdflow.frontend.numpy.integers import members_of, shape_of, stream_of
+from sdflow.frontend.numpy.operators import OPERATORS, operate
+from sdflow.frontend.numpy.table import composite, implements
+from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.values import Array, Failure, Number, Stream, Value, integer
+from sdflow.frontend.numpy.views import reshaped, unravelled, with_fixed
+from sdflow.symbolic import Expr, Range, product
+
+
+def _combinations(t: Tracer, streams: Sequence[Stream]) -> Stream:
+    lengths = with_fixed(t, tuple(t.larger(stream.range.length, 0) for stream in streams), range(1, len(streams)))
+
+    def item(position: Expr) -> Value:
+        return tuple(stream.at(at) for stream, at in zip(streams, unravelled(position, lengths), strict=True))
+
+    return Stream(Range.of(product(lengths)), item)
+
+
+@implements(np.ndindex)
+def ndindex(t: Tracer, *shape: Value) -> Stream:
+    extents = shape_of(t, shape[0] if len(shape) == 1 else shape)
+    return _combinations(t, [Stream(Range.of(extent), integer) for extent in extents])
+
+
+@implements(np.ndenumerate)
+def ndenumerate(t: Tracer, arr: Value) -> Stream:
+    x = t.settle(array_of(t, arr))
+    places = ndindex(t, [integer(extent) for extent in x.shape])
+    return Stream(places.range, lambda at: (where := places.item(at), Number(x.at(shape_of(t, where)))))
+
+
+@implements(itertools.product)
+def product_(t: Tracer, *iterables: Value, repeat: int = 1) -> Value:
+    """Python copies what it iterates over beforehand."""
+    streams = [stream_of(t, t.computed(x) if isinstance(x, Array) and x.ndim == 1 else x) for x in iterables] * repeat
+    lazy = [stream for stream in streams if isinstance(stream, Stream)]
+    if len(lazy) == len(streams):
+        return _combinations(t, lazy)
+    return list(itertools.product(*(t.settle(members_of(t, stream)) for stream in streams)))
+
+
+@implements(attribute="flat")
+def flat(t: Tracer, a: Value) -> Array:
+    """A view whatever the strides are, which `ravel` is not."""
+    x = t.settle(array_of(t, a))
+    line = reshaped(t, x, (x.size,))
+    return Array(line.tree, line.shape, stored=True, writable=x.writable)
+
+
+@implements(map)
+def map_(t: Tracer, function: Value, *iterables: Value) -> list[Value]:
+    return [t.settle(call(t, function, items)) for items in members_of(t, call(t, zip, iterables))]
+
+
+@composite(functools.reduce)
+def reduce(function: Any, iterable: Any, *initial: Any) -> Any:
+    total = initial[0] if initial else iterable[0]
+    for item in iterable if initial else iterable[1:]:
+        total = function(total, item)
+    return total
+
+
+@composite(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any) -> Any:
+    lines = np.moveaxis(arr, axis, -1)
+    outer = lines.shape[:-1]
+    first = np.asarray(func1d(lines[(0,) * len(outer)], *args))
+    results = np.empty(outer + first.shape, first.dtype)
+    results[(0,) * len(outer)] = first
+    for number, place in enumerate(np.ndindex(outer)):
+        if number > 0:
+            results[place] = func1d(lines[place], *args)
+    start = axis % arr.ndim
+    return np.moveaxis(results, tuple(range(len(outer), results.ndim)), tuple(range(start, start + first.ndim)))
+
+
+@composite(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    values = np.array(iter, dtype)
+    if count > values.size:
+        raise ValueError("iterator too short")
+    return values if count < 0 else values[:count]
+
+
+@implements(getattr)
+def getattr_(t: Tracer, obj: Value, name: str, *default: Value) -> Value:
+    try:
+        return attribute_of(t, obj, name)
+    except Failure:
+        if not default:
+            raise
+        return default[0]
+
+
+def _operator(kind: type[ast.AST]) -> Any:
+    return lambda t, *operands: operate(t, kind, *operands)
+
+
+for _kind, _chosen in OPERATORS.items():
+    implements(_chosen.python)(_operator(_kind))
