@@ -40,6 +40,9 @@ def _carry_out(flags: Flags) -> int | None:
 
     assignment = parse(flags.expression)
     result = assignment.result.tensor
+    if flags.folder:
+        tensors = dict.fromkeys((result, *assignment.operands))
+        flags.outputs += [(name, os.path.join(flags.folder, f"{name}.tns")) for name in tensors]
     _check_names(flags, list(assignment.operands), result)
     data = Data(assignment, flags)
     formats = {name: "d" * order for name, order in assignment.operands.items()} | flags.formats

@@ -23,6 +23,7 @@ Usage: sdflow taco EXPRESSION [FLAGS]...
   -i=TENSOR:FILE             Read an operand from a .mtx or .tns file, which may be gzipped.
   -g=TENSOR:d|s|h            Generate a dense, sparse or hypersparse operand.
   -o=TENSOR:FILE             Write the result, or an operand.
+  -O=FOLDER                  Write all the tensors there, as NAME.tns.
   -verify                    Compare the result with a dense evaluation.
   -time[=N]                  Time N runs.
   -print-compute             Print the code. This is the default.
@@ -61,6 +62,7 @@ _FORMS = {
     "o": "TENSOR:FILE",
     "g": "TENSOR:d",
     "s": "COMMANDS",
+    "O": "FOLDER",
     "nthreads": "N",
     "target": "TARGET",
     "write-source": "FILE",
@@ -71,9 +73,11 @@ _SWITCHES = ("verify", "time", "cuda", "print-compute", "print-graph", "print-no
 _SAME_AS = {
     **dict.fromkeys(("print-assembly", "print-evaluate", "print-kernels"), "print-compute"),
     **dict.fromkeys(("write-compute", "write-assembly"), "write-source"),
-    "c": "print-nocolor",
+    **dict.fromkeys(("print-concrete", "print-iteration-graph"), "print-graph"),
+    **dict.fromkeys(("c", "nocolor"), "print-nocolor"),
     "h": "help",
 }
+_FILLS = {"d": "d", "r": "d", "u": "d", "s": "s", "h": "h"}  # all dense data here is random and uniform
 _MOST_THREADS, _MOST_RUNS = 4096, 10**6
 
 
@@ -87,6 +91,7 @@ class Flags:
     inputs: dict[str, str] = field(default_factory=dict)
     fills: dict[str, str] = field(default_factory=dict)
     outputs: list[tuple[str, str]] = field(default_factory=list)
+    folder: str | None = None
     sources: list[str] = field(default_factory=list)
     graphs: list[str] = field(default_factory=list)
     switches: set[str] = field(default_factory=set)
@@ -133,12 +138,14 @@ def _read_flag(flags: Flags, word: str) -> None:
             flags.schedule.append(value)
         case "i":
             flags.inputs[tensor] = detail
-        case "g" if detail in ("d", "s", "h"):
-            flags.fills[tensor] = detail
+        case "g" if detail in _FILLS:
+            flags.fills[tensor] = _FILLS[detail]
         case "g":
             raise SdflowError(f"{word[:60]} names no fill.", remedy="Use d (dense), s (sparse) or h (hypersparse).")
         case "o":
             flags.outputs.append((tensor, detail))
+        case "O":
+            flags.folder = value
         case "write-source" | "write-graph":
             (flags.sources if name == "write-source" else flags.graphs).append(value)
         case "time":

@@ -255,6 +255,8 @@ def _subscript(node: ast.Subscript, frame: Frame) -> Value:
         return gathering.read(t, subscript(t, container, key))
     if isinstance(container, Number) and key in ((), Ellipsis, None):
         return gathering.read(t, subscript(t, Array(container.tree, ()), key))
+    if isinstance(container, Sparse):
+        raise sparse.refusal(t, "Indexing")
     entry = SUBSCRIPTED.get(type(container))
     return entry.function(t, container, key) if entry else member_of(t, container, key)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +17,11 @@ from sdflow.frontend.numpy.integers import constant_of
 from sdflow.frontend.numpy.table import Entry
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Failure, Sparse, Value, integer, is_number
-from sdflow.ir import Builder, DType, Operand
-from sdflow.symbolic import Expr, Subset, equal
+from sdflow.ir import Builder, DType, Operand, const, op, scalar
+from sdflow.symbolic import Expr, Range, Subset, equal, minimum
+
+if TYPE_CHECKING:
+    from sdflow.frontend.index import Stored
 
 _REMEDY = "A sparse matrix can be multiplied by dense arrays with @, scaled and transposed. See docs/sparse.md."
 _SCALINGS = {ast.Mult: np.multiply, ast.Div: np.divide, ast.USub: np.negative, ast.UAdd: np.positive}
@@ -37,7 +41,11 @@ def operate(t: Tracer, kind: type[ast.AST], operands: Sequence[Value]) -> Value:
         return replace(matrix, values=values)
     if not more and (kind is ast.MatMult or (kind is ast.Mult and matrix.is_matrix)):
         return _product(t, *operands)
-    raise Unsupported("This operation on a sparse matrix cannot be compiled.", t.location, _REMEDY)
+    raise refusal(t, "This operation on")
+
+
+def refusal(t: Tracer, action: str) -> Unsupported:
+    return Unsupported(f"{action} a sparse matrix cannot be compiled.", t.location, _REMEDY)
 
 
 def attribute(t: Tracer, matrix: Sparse, name: str) -> Value:
@@ -73,8 +81,27 @@ def _toarray(t: Tracer, matrix: Sparse) -> Array:
 
 
 def _diagonal(t: Tracer, matrix: Sparse) -> Array:
-    t.require(equal(matrix.shape[0], matrix.shape[-1]), ValueError, "only a square sparse matrix gives its diagonal")
-    return _computed(t, "y(i) = A(i,i)", matrix.shape[:1], matrix.values.dtype, A=matrix)
+    """Every entry is visited, since a search needs sorted ones."""
+    if matrix.format.levels not in ("ds", "uq"):
+        raise Unsupported("The diagonal needs a CSR, CSC or COO matrix.", t.location, "Use sdflow.index_program.")
+    stored, dtype = _stored(t, matrix), matrix.values.dtype
+    out = t.allocate("diagonal", dtype, (minimum(*matrix.shape),))
+    diagonal = _operand(t, out)
+    with _building(t, [stored], out) as build:
+        with build.map(None, i=Range.of(out.shape[0])) as i:
+            build.assign(diagonal[i], const(0, dtype))
+        with ExitStack() as scopes:
+            if stored.offsets:
+                i = scopes.enter_context(build.map(None, i=Range.of(out.shape[0])))
+                stop = build.bind("stop", stored.offsets[1][i + 1])
+                at = scopes.enter_context(build.map(None, at=Range(build.bind("start", stored.offsets[1][i]), stop)))
+            else:
+                at = scopes.enter_context(build.map(None, at=Range.of(stored.values.shape[0])))
+                i = build.bind("i", stored.coordinates[0][at])
+            with build.if_(op("equal", scalar(build.bind("j", stored.coordinates[1][at])), i)):
+                place = i if stored.offsets else build.bind("place", scalar(i), limit=out.shape[0])
+                build.assign(diagonal[place], stored.values[at], "logical_or" if dtype.kind == "b" else "add")
+    return out
 
 
 def _sum(t: Tracer, matrix: Sparse, axis: Value = None) -> Value:
@@ -105,33 +132,45 @@ def _product(t: Tracer, *operands: Value) -> Array:
 
 
 def _computed(t: Tracer, text: str, shape: Sequence[Expr], dtype: DType, **operands: Sparse | Array) -> Array:
-    from sdflow.frontend.index import Format, Stored, emit, parse
+    from sdflow.frontend.index import emit, parse
 
-    def operand(array: Array) -> Operand:
-        return Operand(t.tensors[t.settle(array).load.tensor], Subset(array.load.indices, array.shape))
-
-    def stored(value: Sparse | Array) -> Stored:
-        if isinstance(value, Array):
-            return Stored(Format.dense(value.ndim), value.shape, operand(value))
-        offsets, coordinates, rest = {}, {}, iter(value.indices)
-        for level in range(value.format.ndim):
-            if value.format.has_offsets(level):
-                offsets[level] = next(rest)
-            if value.format.has_coordinates(level):
-                coordinates[level] = next(rest)
-        return Stored(value.format, value.shape, operand(value.values), offsets, coordinates)
-
-    assignment, arrays = parse(text), {name: stored(value) for name, value in operands.items()}
+    assignment, arrays = parse(text), {name: _stored(t, value) for name, value in operands.items()}
     if any(len(arrays[name].shape) != order for name, order in assignment.operands.items()):
         raise Unsupported("This needs a sparse tensor of two modes.", t.location, "Use sdflow.index_program.")
-    out, build = t.allocate("product", dtype, shape), Builder(t.namer, t.location)
-    if emit(build, assignment, arrays, operand(out)):
-        raise Unsupported("This needs a sparse matrix with sorted entries.", t.location, "Use sdflow.index_program.")
+    out = t.allocate("product", dtype, shape)
+    with _building(t, arrays.values(), out) as build:
+        if emit(build, assignment, arrays, _operand(t, out)):
+            remedy = "Use sdflow.index_program."
+            raise Unsupported("This needs a sparse matrix with sorted entries.", t.location, remedy)
+    return out
+
+
+@contextmanager
+def _building(t: Tracer, reads: Iterable[Stored], out: Array) -> Iterator[Builder]:
+    yield (build := Builder(t.namer, t.location))
     for tensor in build.tensors.values():
         t.tensors[tensor.name], t.aliases.born[tensor.name] = tensor, t.aliases.tick()
         t.emit(tensor)
     for statement in build.statements:
         t.emit(statement)
-    t.aliases.note_reads(tensor.name for value in arrays.values() for tensor in value.arrays)
+    t.aliases.note_reads(tensor.name for value in reads for tensor in value.arrays)
     t.aliases.last_change[out.load.tensor] = t.aliases.now
-    return out
+
+
+def _operand(t: Tracer, array: Array) -> Operand:
+    array = t.settle(array)
+    return Operand(t.tensors[array.load.tensor], Subset(array.load.indices, array.shape))
+
+
+def _stored(t: Tracer, value: Sparse | Array) -> Stored:
+    from sdflow.frontend.index import Format, Stored
+
+    if isinstance(value, Array):
+        return Stored(Format.dense(value.ndim), value.shape, _operand(t, value))
+    offsets, coordinates, rest = {}, {}, iter(value.indices)
+    for level in range(value.format.ndim):
+        if value.format.has_offsets(level):
+            offsets[level] = next(rest)
+        if value.format.has_coordinates(level):
+            coordinates[level] = next(rest)
+    return Stored(value.format, value.shape, _operand(t, value.values), offsets, coordinates)

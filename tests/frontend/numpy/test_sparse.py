@@ -15,7 +15,7 @@ FUNCTIONS = [
     lambda A, x, y, b: (A @ (2 * x[::-1]) + y, A @ b[:, 1], A @ b[:, :1], A @ x.astype(np.float32), A @ (1j * x)),
     lambda A, x, y, b: (0.5 * A @ x, -A @ x, (A / 4).T @ y, A.dot(2) @ x),
     lambda A, x, y, b: (A.shape, A.T.shape, A.ndim, A.nnz, np.ones(2, A.dtype), A.data.max(), A.toarray()),
-    lambda A, x, y, b: (A.sum(), A.sum(axis=0), A.sum(axis=1), A.T.sum(-1)),
+    lambda A, x, y, b: (A.sum(), A.sum(axis=0), A.sum(axis=1), A.T.sum(-1), A.diagonal(), A.T.diagonal()),
     lambda A, x, y, b: GLOBAL @ x - A @ x + GLOBAL.T.T @ x,
 ]
 

@@ -1,0 +1,81 @@
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sdflow
+from sdflow.cli import taco_data
+
+SPMV = 'taco "y(i) = A(i,j) * x(j)" -f=A:ds'
+INTERPRETED = "-target=interpreter -d=i:5 -verify"
+MATRIX = "%%MatrixMarket matrix coordinate integer symmetric\r\n4 4 3\r\n1 1 2\r\n3 1 5\r\n3 2 -1\r\n"
+
+
+def test_code_is_printed_by_default(cli):
+    assert "A2_crd" in cli(SPMV).out and "__global__" not in cli(SPMV).out
+    assert "__global__" in cli(f"{SPMV} --cuda").out
+    assert "-write-source" in cli("taco").out
+
+
+def test_files_in_and_out(cli):
+    Path("A.mtx.gz").write_bytes(gzip.compress(MATRIX.encode()))
+    Path("x.tns").write_text("1 1.5\n3 10\n")  # shorter than the matrix is wide
+    outcome = cli(f"{SPMV} -i=A:A.mtx.gz -i=x:x.tns -o=y:y.tns -verify -time=2 -nthreads=2 -write-source=y.cpp")
+    assert outcome.code == 0 and "y agrees with a dense evaluation" in outcome.out and "over 2 runs" in outcome.out
+    assert sdflow.read_tensor("y.tns", "d").tolist() == [53, -10, 7.5, 0]
+    assert "A2_pos" in Path("y.cpp").read_text()
+
+
+def test_generated_data_can_be_kept(cli):
+    assert cli(f"{SPMV} -g=A:s -g=x:r -d=A:7,9 -t=A:float -O=. -target=interpreter -write-graph=y.sdflow").code == 0
+    y, A, x = (sdflow.read_tensor(f"{name}.tns").toarray() for name in "yAx")
+    assert A.shape == (7, 9) and 0 < np.count_nonzero(A) < 20
+    np.testing.assert_allclose(y, A @ x)
+    assert sdflow.load("y.sdflow").tensors["A_vals"].dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '"a(i) = b(i) + c(i)" -f=b:s -f=c:s -f=a:s -g=b:s -g=c:d',
+        '"y(i) = alpha * (A(i, j) * x(j)) + z(i)" -f=A:ss:0,1 -f=x:d:0 -f=z:d:0 -t=A:double',
+        '"A(i,l) = B(i,j,k) * C(j,l) * D(k,l)" -f=B:sss -d=j:4 -d=k:3 -d=l:2',
+        '"C(i,k) = A(i,j) * B(j,k)" -f=A:ds -f=B:ds:1,0 -f=C:ds -d=j:9 -d=k:8 -t=A:int -t=B:int -t=C:long',
+        '"s = A(i,j) * A(j,i)" -f=A:uq -g=A:d',
+        '"y(i) += A(i,j) * x(j)" -f=A:dd:1,0 -d=j:3',
+    ],
+)
+def test_expressions_agree_with_numpy(cli, line):
+    outcome = cli(f"taco {line} {INTERPRETED}")
+    assert outcome.code == 0 and "agrees" in outcome.out, outcome.err
+
+
+def test_a_wrong_result_fails_verification(cli, monkeypatch):
+    monkeypatch.setattr(taco_data, "dense_result", lambda *_: np.full(5, -1.0))
+    outcome = cli(f"{SPMV} {INTERPRETED}")
+    assert outcome.code == 1 and "y differs" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-f=B:ds", "-f names B, which is no tensor"),
+        ("-f A:ds", "-f is not complete"),
+        ("-f=x:ds", "has 2 levels, but x has 1 modes"),
+        ("-verfy", "-verify"),
+        ("-t=A:quad", "no type 'quad'"),
+        ("-d=i:5 -d=A:6,6", "The size of i is"),
+        ("-d=i:-1", "whole number"),
+        ("-g=y:d", "no operand"),
+        ("-o=y:y.tns", "A has no data"),
+        ("-g=A:s -g=x:d -o=y:y.txt", ".mtx"),
+        ("-i=A:absent.mtx", "Cannot read absent.mtx"),
+        ("-d=A:9999999999,9999999999 -verify", "memory"),
+        ("-cuda -target=cpu", "disagree"),
+        ("x(j)", "Put the expression in quotes"),
+    ],
+)
+def test_bad_lines_are_explained(cli, flags, message):
+    outcome = cli(f"{SPMV} {flags}")
+    assert outcome.code == 2 and message in outcome.err
