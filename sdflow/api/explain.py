@@ -31,8 +31,8 @@ class Count:
     def __str__(self) -> str:
         if self.value is None:
             return self.formula
-        short = next((f"{self.value / size:.3g} {unit}" for unit, size in _UNITS if self.value >= 10 * size), None)
-        number = short or str(self.value)
+        short = (f"{self.value / size:.3g} {unit}" for unit, size in _UNITS if self.value >= 0.9995 * size)
+        number = next(short) if self.value >= 10_000 else str(self.value)
         return number if self.formula == str(self.value) else f"{number} ({self.formula})"
 
 

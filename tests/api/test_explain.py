@@ -3,6 +3,7 @@ import json
 import pytest
 
 import sdflow
+from sdflow.api.explain import Count
 from sdflow.ir import Combiner, GraphBuilder, IndexFacts, Port, const
 from sdflow.ir.dtypes import FLOAT32
 from sdflow.symbolic import Range, parse_condition, sym
@@ -83,3 +84,8 @@ def test_bad_arguments_get_a_remedy():
         sdflow.explain(len)
     with pytest.raises(sdflow.SdflowError, match="It has: B, N"):
         sdflow.explain(histogram(), {"n": 1})
+
+
+@pytest.mark.parametrize(("value", "text"), [(9999, "9999"), (60_000, "60 k"), (999_600, "1 M"), (8 << 20, "8.39 M")])
+def test_large_counts_have_three_digits(value, text):
+    assert str(Count(str(value), value)) == text

@@ -6,6 +6,7 @@ each variable's worst value. So `a[i + 1]` in a loop over `range(n)` stays affin
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -98,12 +99,22 @@ class Guards:
 
     def assume(self, condition: Condition) -> None:
         """Record a condition on the arguments' symbols."""
-        value = self.normal(condition.value)
+        (value,) = self.cancelled(self.normal(condition.value))
         if condition.relation == ">=":
+            value = _lowest_terms(value)
             base = value - value.offset
             self._floors[base] = max(self._floors.get(base, -value.offset), -value.offset)
         elif condition.relation == "!=" or not self._solve(value):
             self._others[Condition(value, condition.relation)] = None
+
+    def cancelled(self, *values: Expr) -> tuple[Expr, ...]:
+        """The values without the positive factors that all their terms share, which proofs cannot see through."""
+        terms = [term for value in values for term in value.terms]
+        shared = expr(math.gcd(*(factor for _, factor in terms)) or 1)
+        for name in self.parameters:
+            if terms and all(name in atoms for atoms, _ in terms) and self.is_evident(sym(name) - 1):
+                shared *= sym(name)
+        return tuple(value // shared for value in values)
 
     def _guard_exactly(self, condition: Condition, context: Context) -> bool:
         if not condition.holds(self._examples):
@@ -147,6 +158,7 @@ class Guards:
 
     def is_evident(self, value: Expr) -> bool:
         """Whether signs, or the guards so far, show that an expression of the arguments is not negative."""
+        value = _lowest_terms(value)
         floor = self._floors.get(value - value.offset)
         if floor is not None and floor + value.offset >= 0:
             return True
@@ -260,6 +272,11 @@ class _Search:
             return divisor - 1 if upper else ZERO
         end = self._bound(dividend, name, ends, upper)
         return None if end is None else end // divisor
+
+
+def _lowest_terms(value: Expr) -> Expr:
+    """What is not negative just when `value` is not, with the least coefficients."""
+    return value // (math.gcd(*(factor for atoms, factor in value.terms if atoms)) or 1)
 
 
 def _without_extreme(value: Expr) -> Iterator[Sequence[Expr]]:

@@ -70,7 +70,8 @@ def _new_shape(t: Tracer, x: Array, wanted: Value) -> tuple[Expr, ...]:
     for axis in unknown:
         known = product(extents[:axis] + extents[axis + 1 :])
         t.require(at_least(known, 1), ValueError, message)
-        extents[axis] = t.guards.normal(x.size) // t.guards.normal(known)
+        whole, part = t.guards.cancelled(t.guards.normal(x.size), t.guards.normal(known))
+        extents[axis] = whole // part
     for extent in extents:
         t.require(at_least(extent, 0), ValueError, message)
     t.require(equal(product(extents), x.size), ValueError, message)
