@@ -1,28 +1,51 @@
 """The dense workloads on the CPU, beside NumPy, PyTorch, torch.compile and JAX.
 
-    python -m benchmarks.cpu [NAME ...] [--json FILE] [--plot FILE] [--peers numpy,torch]
+    python -m benchmarks.cpu [NAME ...] [--peers NumPy torch] [--json FILE]
 
 A time is the least of repeated calls, taken in turns so that all see the same machine. A peer that is not installed
 is left out. Each result is first checked against a float64 evaluation.
 """
 
 import argparse
+import ctypes
 import importlib.util
-import json
 import math
-import statistics
+import platform
+import re
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import sdflow
-from benchmarks import peers
+from benchmarks import peers, results
 from benchmarks.workloads import WORKLOADS
+from sdflow.runtime import toolchain
+from sdflow.runtime.host import host_device
 from sdflow.runtime.tolerance import mismatch
 
 ROUNDS, SECONDS_PER_TURN = 3, 0.15
 PAUSE = 0.03  # Long enough for the threads of the library before to stop spinning.
+
+# A core reads fastest from several places at once.
+PLAIN_READ = """
+typedef long Words __attribute__((vector_size(BYTES), aligned(8)));
+extern "C" __attribute__((visibility("default"))) long plain_read(const Words* data, long bytes) {
+    const long part = bytes / BYTES / PLACES - 50;  // Not a power of two, whose multiples share a set of the cache.
+    long seen = 0;
+    #pragma omp parallel reduction(| : seen)
+    {
+        Words bits = {};
+        #pragma omp for
+        for (long at = 0; at < part; ++at)
+            #pragma GCC unroll 8
+            for (int place = 0; place < PLACES; ++place) bits |= data[at + place * part];
+        for (int lane = 0; lane < BYTES / 8; ++lane) seen |= bits[lane];
+    }
+    return seen;
+}
+"""
 
 
 def with_numpy(function, arrays):
@@ -53,10 +76,10 @@ def with_jax(function, arrays):
 
 
 PEERS = {
-    "numpy": ("numpy", with_numpy),
+    "NumPy": ("numpy", with_numpy),
     "torch": ("torch", with_torch),
     "torch.compile": ("torch", lambda function, arrays: with_torch(function, arrays, compiled=True)),
-    "jax": ("jax", with_jax),
+    "JAX": ("jax", with_jax),
 }
 
 
@@ -72,59 +95,46 @@ def least_seconds(calls):
     return best
 
 
-def measure(name, peer_names):
-    """Milliseconds by library, and the bytes of the inputs."""
+def read_bandwidth():
+    """Bytes a second of the best plain read, on all threads, of an array as large as that of `total`."""
+    data, reads = np.ones(16 << 20, np.int64), {}
+    for places in (1, 2, 4, 8):
+        library = toolchain.load(PLAIN_READ, (f"-DBYTES={host_device().vector_bytes}", f"-DPLACES={places}"))
+        reads[places] = partial(library.plain_read, ctypes.c_void_p(data.ctypes.data), ctypes.c_long(data.nbytes))
+    return data.nbytes / min(least_seconds(reads).values())
+
+
+def machine():
+    name = re.search(r"model name\s*: (.*)", toolchain.processor())
+    return f"{name[1] if name else platform.machine()}, {host_device().cpu_threads} threads"
+
+
+def measure(name, peer_names, bandwidth):
     function, dtype, _, shapes = WORKLOADS[name]
     rng = np.random.default_rng(0)
     arrays = [rng.random(shape, np.float32).astype(dtype) for shape in shapes]
     program = sdflow.program(function, target="cpu")
     expected = function(*(array.astype(np.float64) for array in arrays))
-    if difference := mismatch(program(*(array.copy() for array in arrays)), expected, max(map(np.size, arrays))):
-        raise SystemExit(f"{name} is wrong: {difference}")
+    right = not mismatch(program(*(array.copy() for array in arrays)), expected, max(map(np.size, arrays)))
     calls = {"sdflow": lambda: program(*arrays)} | {peer: PEERS[peer][1](function, arrays) for peer in peer_names}
     for call in calls.values():
         call()
     times = {library: 1e3 * seconds for library, seconds in least_seconds(calls).items()}
-    lead = min(times[peer] for peer in peer_names) / times["sdflow"]
-    return {"ms": times, "lead": lead, "input_gb_per_s": sum(array.nbytes for array in arrays) / times["sdflow"] / 1e6}
-
-
-def plot(results, path):
-    import matplotlib.pyplot as plt
-
-    figure, axes = plt.subplots(figsize=(7, 0.28 * len(results) + 1), layout="constrained")
-    axes.bar_label(axes.barh(list(results), [row["lead"] for row in results.values()]), fmt="%.1f", padding=2)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlabel="time of the fastest peer / time of sdflow")
-    axes.invert_yaxis()
-    figure.savefig(path)
+    return results.row(name, 1e3 * sum(array.nbytes for array in arrays) / bandwidth, times, right)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(WORKLOADS)}; all by default")
-    parser.add_argument("--peers", default=",".join(PEERS), type=lambda text: text.split(","))
-    parser.add_argument("--json", type=Path)
-    parser.add_argument("--plot", type=Path, help="a picture of the last column but one; needs matplotlib")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--json", type=Path, help="where to write the figures")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in WORKLOADS] + [
-        p for p in options.peers if p not in PEERS
-    ]:
-        parser.error(f"there is no workload or peer {unknown[0]}")
-    peer_names = [peer for peer in options.peers if importlib.util.find_spec(PEERS[peer][0])] or ["numpy"]
-    print(f"| Workload (ms) | {' | '.join(peer_names)} | sdflow | fastest peer / sdflow | GB/s of input |")
-    print("|---|" + "--:|" * (len(peer_names) + 3))
-    results = {}
-    for name in options.names or WORKLOADS:
-        row = results[name] = measure(name, peer_names)
-        times = " | ".join(f"{row['ms'][library]:.3g}" for library in (*peer_names, "sdflow"))
-        print(f"| {name} | {times} | {row['lead']:.2f} | {row['input_gb_per_s']:.0f} |", flush=True)
-    leads = [row["lead"] for row in results.values()]
-    print(f"\nFastest peer / sdflow: geometric mean {statistics.geometric_mean(leads):.2f}, least {min(leads):.2f}.")
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
-    if options.plot:
-        plot(results, options.plot)
+    if unknown := [name for name in options.names if name not in WORKLOADS]:
+        parser.error(f"there is no workload {unknown[0]}")
+    peer_names = [peer for peer in options.peers if importlib.util.find_spec(PEERS[peer][0])] or ["NumPy"]
+    bandwidth = read_bandwidth()
+    rows = (measure(name, peer_names, bandwidth) for name in options.names or WORKLOADS)
+    results.report(rows, machine(), "ms", bandwidth, options.json)
 
 
 if __name__ == "__main__":

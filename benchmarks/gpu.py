@@ -1,9 +1,7 @@
 """The workloads on a GPU, beside PyTorch, torch.compile, CuPy and JAX, with every result of ours checked."""
 
 import argparse
-import json
 import os
-import statistics
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import cupy
 import torch
 
 import sdflow
-from benchmarks import device, peers, workloads
+from benchmarks import device, peers, results, workloads
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -48,19 +46,15 @@ def is_right(program, function, inputs):
 
 
 def measure(name, timer, peer_names, bandwidth):
+    device.free_memory()
     function, dtype, shapes, _ = workloads.WORKLOADS[name]
     inputs, program = device.random_inputs(dtype, shapes), sdflow.program(function)
     right = is_right(program, function, inputs)
     calls = {peer: PEERS[peer](function, [tensor.clone() for tensor in inputs]) for peer in peer_names}
     times = timer.times({"sdflow": partial(program, *inputs), **calls})
-    return {
-        "workload": name,
-        "limit": sum(tensor.nbytes for tensor in inputs) / bandwidth,
-        "times": {who: time for who, (time, _) in times.items()},
-        "launches": times["sdflow"][1],
-        "ratio": min(times[peer][0] for peer in peer_names) / times["sdflow"][0],
-        "right": right,
-    }
+    limit = sum(tensor.nbytes for tensor in inputs) / bandwidth
+    microseconds = {library: time for library, (time, _) in times.items()}
+    return results.row(name, limit, microseconds, right, launches=times["sdflow"][1])
 
 
 def main():
@@ -71,26 +65,8 @@ def main():
     options = parser.parse_args()
     timer = device.Timer()
     bandwidth = timer.read_bandwidth()
-    print(f"{torch.cuda.get_device_name()}: a plain read runs at {bandwidth / 1e6:.2f} TB/s. Times in µs.\n")
-    print(f"| Workload | read | sdflow | {' | '.join(options.peers)} | fastest peer / ours | launches |")
-    print("|---|" + "--:|" * (len(options.peers) + 4))
-    rows = []
-    for name in options.workloads:
-        row = measure(name, timer, options.peers, bandwidth)
-        times = " | ".join(f"{time:,.1f}" for time in (row["limit"], *row["times"].values()))
-        print(
-            f"| {name}{'' if row['right'] else ' WRONG'} | {times} | {row['ratio']:.2f} | {row['launches']} |",
-            flush=True,
-        )
-        rows.append(row)
-        device.free_memory()
-    ratios = [row["ratio"] for row in rows]
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}.")
-    if options.json:
-        options.json.write_text(
-            json.dumps({"device": torch.cuda.get_device_name(), "unit": "µs", "rows": rows}, indent=1)
-        )
-    raise SystemExit(not all(row["right"] for row in rows))
+    rows = (measure(name, timer, options.peers, bandwidth) for name in options.workloads)
+    results.report(rows, torch.cuda.get_device_name(), "µs", 1e6 * bandwidth, options.json, more=["launches"])
 
 
 if __name__ == "__main__":

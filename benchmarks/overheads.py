@@ -35,6 +35,22 @@ program(x)
 wait()
 print(time.perf_counter() - start)
 """
+PEAK_MEMORY = """
+import pathlib, re, sys
+import numpy as np
+import sdflow
+from benchmarks.workloads import WORKLOADS, total
+def status(field):
+    return 1024 * int(re.search(field + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+function, dtype, _, shapes = WORKLOADS[sys.argv[1]]
+arrays, program = [np.random.default_rng(0).random(shape, dtype) for shape in shapes], sdflow.program(function)
+sdflow.program(total)(arrays[0])  # Starts the threads, and loads the runtime.
+program.variant(*arrays)
+pathlib.Path("/proc/self/clear_refs").write_text("5")
+before = status("VmRSS")
+result = program(*arrays)
+print((status("VmHWM") - before - result.nbytes) / sum(array.nbytes for array in arrays))
+"""
 
 
 def heat(a, b, steps):
@@ -76,6 +92,12 @@ def first_calls(target):
                 times.append(in_new_process(FIRST_CALL, target, SDFLOW_CACHE=cache, CUDA_CACHE_DISABLE="1"))
     show(f"softmax's first call on {target}, empty cache", f"{statistics.median(cold):.3f} s")
     show(f"softmax's first call on {target}, warm cache", f"{statistics.median(warm):.3f} s")
+
+
+def memory(target):
+    """The rise of the peak resident size during a first call. Linux only."""
+    for name in ("softmax", "distance", "nearest") if target == "cpu" and sys.platform == "linux" else ():
+        show(f"{name}'s memory beyond its output", f"{max(in_new_process(PEAK_MEMORY, name), 0):.1%}", "of its input")
 
 
 def repeated_calls(target):
@@ -128,7 +150,7 @@ def time_steps(target):
     show(f"1,000 steps of a 256x256 stencil on {target}", f"{ours:.1f} ms", f"{name} {theirs:.1f} ms")
 
 
-FIGURES = {function.__name__: function for function in (imports, first_calls, repeated_calls, variants, time_steps)}
+FIGURES = {figure.__name__: figure for figure in (imports, first_calls, memory, repeated_calls, variants, time_steps)}
 
 
 def main():
