@@ -59,7 +59,7 @@ def parse_scalar(
     tree = parse_tree(text, "An expression")
     try:
         return scalar(_Reader(ports or {}, tensors or {}).read(tree), dtype)
-    except (TypeError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise SdflowError(
             f"{text[:80]!r} is ill-typed: {error}.", remedy="Convert a value, as in float32(x)."
         ) from None
