@@ -4,6 +4,7 @@ from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
 from sdflow.transformations.base import Transformation, catalog
 from sdflow.transformations.checks import together
 from sdflow.transformations.cleanup import (
+    FoldUpdates,
     OpenScope,
     PropagateScalars,
     RemoveCommonSubexpressions,
@@ -72,6 +73,7 @@ from sdflow.transformations.reductions import (
     SplitReduction,
 )
 from sdflow.transformations.selecting import select, select_one
+from sdflow.transformations.sparse import FuseSegments, Precompute
 
 __all__ = [
     "AccumulateLocally",
@@ -88,7 +90,9 @@ __all__ = [
     "FactorAxis",
     "FissionMap",
     "FlattenMap",
+    "FoldUpdates",
     "FuseMaps",
+    "FuseSegments",
     "FuseStates",
     "GpuOffload",
     "HoistInvariant",
@@ -106,6 +110,7 @@ __all__ = [
     "OverlapTiles",
     "PeelLoop",
     "PermuteMap",
+    "Precompute",
     "PromoteElements",
     "PropagateScalars",
     "RaiseControlFlow",

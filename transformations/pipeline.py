@@ -10,6 +10,7 @@ from sdflow.ir import Device, Graph, Loop, Map
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.library import Nonzero
 from sdflow.transformations.cleanup import (
+    FoldUpdates,
     OpenScope,
     PropagateScalars,
     RemoveCommonSubexpressions,
@@ -66,6 +67,8 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
         gpu.expand_scans(graph)
     expand(graph, lambda call: isinstance(call.node, Nonzero) or routine_is_faster(call))
     _open_scopes(graph)
+    if on_gpu:
+        gpu.balance(graph, graph.device)
     fuse(graph)
     steps = len(graph.history)
     sweep_masks(graph)
@@ -134,6 +137,7 @@ def _tidy(graph: Graph) -> None:
     nests = [nest for nest in hoist.sites(graph) if isinstance(nest, Loop) or nest.enclosing(Map)]
     if sum(attempt(hoist, graph, nest) for nest in nests):
         _forward_scalars(graph)
+    FoldUpdates().apply_everywhere(graph)
     ReuseTemporaries().apply_everywhere(graph)
     NarrowPositions().apply_everywhere(graph)
 

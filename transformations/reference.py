@@ -16,6 +16,7 @@ _SUBJECTS = {
     "fusion": "Fusion",
     "data": "Data",
     "reductions": "Reductions and library nodes",
+    "sparse": "Sparse tensors",
     "algebra": "Algebra",
     "control": "Control flow",
     "cleanup": "Cleanup",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import operator
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -74,7 +73,7 @@ class IndexProgram(Dispatcher):
         self.sizes = {name: _size(name, size) for name, size in _among("sizes", sizes, self.assignment.indices)}
         self.schedule = _commands(schedule)
         self.is_scheduled = bool(self.schedule)
-        if self.schedule and _scheduling().implies_gpu(self.schedule):
+        if self.schedule and _implies_gpu(self.schedule):
             if target == "cpu":
                 raise SdflowError("The schedule has GPU units.", remedy='Use target="cuda" or target="emulator".')
             target = target or "cuda"
@@ -169,7 +168,9 @@ class IndexProgram(Dispatcher):
             if key not in self._lowerings:
                 lowered = lower(self.assignment, types, result)
                 if self.schedule:
-                    _scheduling().apply_schedule(lowered.graph, lowered, self.schedule, target)
+                    from sdflow.api.index_schedule import apply_schedule
+
+                    apply_schedule(lowered.graph, lowered, self.schedule, target)
                 kept(self._lowerings, key, _Lowering(lowered, Signature.of(lowered.graph)), MOST_GRAPHS)
             return self._lowerings[key]
 
@@ -184,8 +185,10 @@ class IndexProgram(Dispatcher):
         return TensorType(format_, dtype, width, width, shape)
 
 
-def _scheduling() -> Any:
-    return importlib.import_module("sdflow.api.index_schedule")
+def _implies_gpu(schedule: Sequence[str]) -> bool:
+    from sdflow.api.index_schedule import implies_gpu  # the transformations are slow to import
+
+    return implies_gpu(schedule)
 
 
 def _among(

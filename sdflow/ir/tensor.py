@@ -36,7 +36,7 @@ class Tensor:
     strides    in elements; None means row-major without gaps
     owners     the dimensions of a register tensor that are indexed by the executing GPU unit
     resizable  the shape is a tuple of the tensor's own symbols, which `Allocate` and `Swap` assign
-    longest    a hint for planning, where the values are offsets: the length of the longest segment
+    longest    a hint for planning: the longest segment of offsets, or the longest run of coordinates that repeat
     """
 
     name: str

@@ -2,6 +2,7 @@
 
 from sdflow.transformations.cleanup.common_subexpressions import RemoveCommonSubexpressions
 from sdflow.transformations.cleanup.dead_code import RemoveDeadCode
+from sdflow.transformations.cleanup.fold_updates import FoldUpdates
 from sdflow.transformations.cleanup.open_scope import OpenScope
 from sdflow.transformations.cleanup.propagate_scalars import PropagateScalars
 from sdflow.transformations.cleanup.redundant_copies import RemoveRedundantCopy
@@ -9,6 +10,7 @@ from sdflow.transformations.cleanup.reuse_temporaries import ReuseTemporaries
 from sdflow.transformations.cleanup.shrink_temporaries import ShrinkTemporaries
 
 __all__ = [
+    "FoldUpdates",
     "OpenScope",
     "PropagateScalars",
     "RemoveCommonSubexpressions",

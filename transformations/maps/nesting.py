@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sdflow.errors import Refusal
@@ -74,16 +74,16 @@ def can_renest(nest: Sequence[Map], groups: Sequence[Sequence[Axis]]) -> Refusal
             return Refusal(f"the iterations inside {title(outer)} share its tensor {next(iter(outer.tensors))}.")
         if refusal := bindings_can_repeat(outer):
             return refusal
-    bound = {binding.name for node in nest[:-1] for binding in node.bindings}
-    for derivation in _derivations(nest):
-        if needed := sorted(derivation.symbols & bound):
-            return Refusal(f"the range of {derivation.axes[0].name} depends on {needed[0]}, which is read from data.")
     pending = {name for node in nest for name in node.indices}
-    for group, derived in zip(groups, _distributed(_derivations(nest), groups), strict=True):
+    headers = _distributed(nest, groups)
+    for group, (derived, bindings) in zip(groups, headers, strict=False):
         for axis in group:
             if needed := sorted(axis.range.symbols & pending):
                 return Refusal(f"the range {axis} depends on {needed[0]}, so it has to stay inside that map.")
         pending -= {axis.name for axis in (*group, *(axis for d in derived for axis in d.axes))}
+        pending -= {binding.name for binding in bindings}
+    if late := headers[-1][0]:
+        return Refusal(f"the range of {late[0].axes[0].name} is read from data, so its map has to stay further inside.")
     return None
 
 
@@ -93,37 +93,47 @@ def renest(
     """Put `maps`, with these groups of parameters, in the place of a perfect nest. They may be old or new.
 
     `derived` says how to get the parameters that are gone. Each derived index goes to the first map that can compute
-    it; bindings, tensors and the body go to the last.
+    it, and so does a binding that a range needs; other bindings, tensors and the body go to the last.
     """
     place, body, tensors = Place(nest[0]), nest[-1].body, nest[-1].tensors
-    bindings = tuple(binding for node in nest for binding in node.bindings)
-    shares = _distributed([*derived, *_derivations(nest)], groups)
-    for node, group, share in reversed(list(zip(maps, groups, shares, strict=True))):
-        node.params, node.derived, node.bindings, node.tensors = tuple(group), share, bindings, tensors
+    headers = _distributed(nest, groups, derived)[:-1]
+    for node, group, (share, bindings) in reversed(list(zip(maps, groups, headers, strict=True))):
+        node.params, node.derived, node.bindings, node.tensors = tuple(group), tuple(share), tuple(bindings), tensors
         node.location = node.location or nest[0].location
         node.body = body
         if node is not maps[0]:
-            body, bindings, tensors = StateGraph.of([node]), (), {}
+            body, tensors = StateGraph.of([node]), {}
     if maps[0] is not nest[0]:
         place.fill([maps[0]])
 
 
-def _derivations(nest: Iterable[Map]) -> list[Derivation]:
-    return [derivation for node in nest for derivation in node.derived]
-
-
-def _distributed(derived: Iterable[Derivation], groups: Sequence[Sequence[Axis]]) -> list[tuple[Derivation, ...]]:
+def _distributed(
+    nest: Sequence[Map], groups: Sequence[Sequence[Axis]], added: Sequence[Derivation] = ()
+) -> list[tuple[list[Derivation], list[Binding]]]:
+    """The derived indices and bindings of each group's map, and last those that no map can compute."""
+    parts: list[Derivation | Binding] = [*added, *(part for node in nest for part in (*node.derived, *node.bindings))]
+    in_ranges = frozenset().union(
+        *(axis.range.symbols for group in groups for axis in group),
+        *(part.symbols for part in parts if not isinstance(part, Binding)),
+    )
+    early = needed_bindings([part for part in parts if isinstance(part, Binding)], in_ranges)
     depth = {axis.name: at for at, group in enumerate(groups) for axis in group}
-    shares: list[tuple[Derivation, ...]] = [()] * len(groups)
-    guarded = 0
-    for derivation in derived:
-        at = max((depth.get(name, 0) for name in derivation.symbols), default=0)
-        # A search reads memory, so it stays behind the guards that it was behind.
-        at = max(at, guarded) if isinstance(derivation, Search) else at
-        depth.update({axis.name: at for axis in derivation.axes})
-        shares[at] += (derivation,)
-        guarded = max(guarded, at)
-    return shares
+    headers: list[tuple[list[Derivation], list[Binding]]] = [([], []) for _ in range(len(groups) + 1)]
+    guarded, bound = 0, set()
+    for part in parts:
+        # A map derives its indices before it binds.
+        after = (depth.get(name, 0) + (name in bound and not isinstance(part, Binding)) for name in part.symbols)
+        # What reads memory stays behind the guards that it was behind.
+        at = min(max(guarded if isinstance(part, Search | Binding) else 0, *after, 0), len(groups))
+        if isinstance(part, Binding):
+            depth[part.name] = at if part in early else max(at, len(groups) - 1)
+            headers[depth[part.name]][1].append(part)
+            bound.add(part.name)
+        else:
+            depth.update({axis.name: at for axis in part.axes})
+            headers[at][0].append(part)
+            guarded = max(guarded, at)
+    return headers
 
 
 def needed_bindings(bindings: Sequence[Binding], symbols: frozenset[str]) -> tuple[Binding, ...]:

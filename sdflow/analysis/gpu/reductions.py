@@ -248,12 +248,14 @@ def _depends_on_data(use: Use, root: Part) -> bool:
 
 
 def _in_runs(use: Use, root: Part) -> bool:
-    """Whether the element is found by a search, or read from a sorted tensor."""
-    maps, named = _maps(use, root), _symbols(use, root)
-    searched = [d.axis.name for inner in maps for d in inner.derived if isinstance(d, Search)]
-    bindings = [binding for inner in maps for binding in inner.bindings]
-    read = [b.name for b in bindings if any(use.part.tensor(load.tensor).facts.sorted for load in b.value.loads)]
-    return not named.isdisjoint(searched + read)
+    """Whether the element follows from a search, or is read from a tensor whose values are expected to repeat."""
+    maps = _maps(use, root)
+    steady = {d.axis.name for inner in maps for d in inner.derived if isinstance(d, Search)}
+    for binding in (binding for inner in maps for binding in inner.bindings):
+        sources = (use.part.tensor(load.tensor) for load in binding.value.loads)
+        if binding.symbols & steady or any(tensor.facts.sorted or tensor.longest for tensor in sources):
+            steady.add(binding.name)
+    return not steady.isdisjoint(_symbols(use, root))
 
 
 def _ignores_fastest(use: Use, root: Part) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,8 +10,8 @@ from dataclasses import replace
 from sdflow.analysis.gpu.parts import Part, Use
 from sdflow.codegen.cuda.cursor import Cursor
 from sdflow.codegen.spelling import ctype
-from sdflow.ir import Storage
-from sdflow.symbolic import product
+from sdflow.ir import Map, Storage
+from sdflow.symbolic import Expr, product
 
 _MOST_PLAIN_TERMS = 2048
 _MOST_SUMS = 8
@@ -52,4 +53,13 @@ def _is_long(here: Cursor, part: Part, name: str) -> bool:
 
 def _terms(here: Cursor, part: Part, use: Use) -> float:
     trips = product(p.trips for p in use.part.up_to(part.parent) if not here.layout.teams.is_parallel(p))
-    return float("inf") if trips.symbols & part.names else here.interval(trips).high
+    if trips.symbols & part.names:
+        return float("inf")
+    return min(here.interval(trips).high, _longest_segment(part, trips))
+
+
+def _longest_segment(part: Part, trips: Expr) -> float:
+    """The hint of the offsets that a number of trips is read from."""
+    maps = (outer.statement for outer in part.ancestors if isinstance(outer.statement, Map))
+    loads = (load for map_ in maps for b in map_.bindings if b.name in trips.symbols for load in b.value.loads)
+    return max((part.tensor(load.tensor).longest or math.inf for load in loads), default=math.inf)

@@ -103,6 +103,9 @@ class Tile:
 
     def _pays_to_test_once(self, here: Cursor, guards: Sequence[Condition]) -> bool:
         """A 32-bit test a chunk is not worth a second copy of the tile, which the threads of a warp may part over."""
+        around = [part.statement for part in self._nest[0].ancestors if isinstance(part.statement, Map)]
+        if any(binding.name in guard.symbols for outer in around for binding in outer.bindings for guard in guards):
+            return False  # where ranges come from data, they part in most warps
         wide = not all(here.interval(guard.value).is_narrow for guard in guards)
         in_loop = self._nest[0].parent is not None and here.layout.teams.repeats(self._nest[0].parent)
         return (

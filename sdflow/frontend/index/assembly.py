@@ -97,12 +97,12 @@ class _Entries:
                 scopes.enter_context(build.over(()))
             elif not self._scatters:
                 number = scopes.enter_context(build.map(None, **{first: self.slices}))
-                point.note_loop(first, number)
+                point.note_visit(first, number)
             else:
                 # Clearing a workspace takes as long as a dense slice, so each one serves many slices.
                 batches = ceil_div(self.slices, _SLICES_IN_A_ROW)
                 number = scopes.enter_context(build.map(worker=minimum(batches, _WORKSPACES)))
-                point.note_loop(first, number)
+                point.note_visit(first, number)
             if self._scatters:
                 workspace = Workspace(build, point.sizes[self.indices[-1]], point.dtype if needs_values else None)
             if self._scatters and self.is_sliced:
@@ -196,7 +196,7 @@ def _allocate(
 
 def _room(build: Builder, starts: Tensor, number: Expr, coordinates: Tensor) -> Range:
     stop = build.bind("stop", starts[number + 1], limit=coordinates.shape[0] + 1)
-    return Range(build.bind("start", starts[number]), stop)
+    return Range(build.bind("start", starts[number], limit=stop + 1), stop)
 
 
 def _store(
@@ -214,7 +214,10 @@ def _store(
         if level in rooms:
             position = rooms[level].start + build.bind("rank", tally.counts[level] - 1, limit=rooms[level].length)
             if level in ends:
-                build.assign(ends[level][segment + 1], position + 1, "maximum")
+                end = segment + 1
+                if len(axes) > 1 and level > 1:
+                    end = build.bind("end", end, limit=ends[level].shape[0])
+                build.assign(ends[level][end], position + 1, "maximum")
             axes, segment = [position], position
         if level in result.coordinates:
             build.assign(result.coordinates[level][axes[0]], coordinate)

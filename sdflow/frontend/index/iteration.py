@@ -10,15 +10,28 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import NamedTuple
 
 from sdflow.frontend.index.cursors import Cursor, spelling
 from sdflow.frontend.index.notation import Access, Binary, Expression, Negation, Number, Sum, accesses, walk
 from sdflow.frontend.index.storage import Stored
-from sdflow.ir import Builder, DType, Scalar, const, op, scalar, where
+from sdflow.ir import Builder, DType, Nest, Scalar, const, op, scalar, where
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import Expr, Range
 
 _OPERATIONS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
+
+
+class Visit(NamedTuple):
+    """A map or loop that runs through an index, by the coordinates of these `operands`, or by counting if none.
+
+    One visit of a coordinate list serves all its indices. `repeats` if the list has a coordinate several times.
+    """
+
+    index: str
+    nest: Nest
+    operands: tuple[str, ...] = ()
+    repeats: bool = False
 
 
 @dataclass
@@ -26,11 +39,11 @@ class Findings:
     """What the code that was written relies on, and offers.
 
     canonical  the operands whose coordinates must be sorted and without repeats
-    loops      for each index, the parameters of the maps and loops that run through it
+    visits     the maps and loops that run through the indices
     """
 
     canonical: set[str] = field(default_factory=set)
-    loops: dict[str, list[str]] = field(default_factory=dict)
+    visits: list[Visit] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -66,8 +79,12 @@ class Point:
         cursors = {**self.cursors, **{cursor.access: cursor for cursor in moved}}
         return replace(self, coordinates={**self.coordinates, index: coordinate}, cursors=cursors)
 
-    def note_loop(self, index: str, parameter: Expr) -> None:
-        self.findings.loops.setdefault(spelling(index), []).append(str(parameter))
+    def note_visit(self, index: str, parameter: Expr | None, *cover: Cursor) -> None:
+        """Of the open scope that has the parameter, or else of the innermost."""
+        nests = [frame.nest for frame in reversed(self.build.frames) if frame.nest]
+        nest = next((nest for nest in nests if parameter is not None and parameter.name in nest.indices), nests[0])
+        operands = tuple(cursor.access.tensor for cursor in cover)
+        self.findings.visits.append(Visit(spelling(index), nest, operands, len(cover) == 1 and cover[0].repeats))
 
     # ---- Loops ----
 
@@ -76,7 +93,7 @@ class Point:
         cover = [self.cursor(access) for access in self._cover(expression, index)]
         if not cover:
             with self._counting(spelling(index), Range.of(self.sizes[spelling(index)]), in_order) as coordinate:
-                self.note_loop(index, coordinate)
+                self.note_visit(index, coordinate)
                 yield self.at(index, coordinate)
             return
         first = cover[0]
@@ -92,7 +109,7 @@ class Point:
             position = segment.start
             if not first.has_one_child:
                 position = scopes.enter_context(self._counting(first.name, segment, in_order))
-            self.note_loop(index, position)
+            self.note_visit(index, position, first)
             point = self.at(index, self.build.bind(spelling(index), first.coordinates[position]), first.at(position))
             yield replace(point, positions={**self.positions, (first.access, first.level): position})
 
@@ -127,6 +144,7 @@ class Point:
             for cursor, segment in zip(cover, segments, strict=True)
         ]
         with build.while_(reduce(Scalar.__or__, (position < stop for _, position, stop in heads))):
+            self.note_visit(index, None, *cover)
             least = build.register("least", INT64, size)
             for cursor, position, stop in heads:
                 with build.if_(position < stop):

@@ -13,7 +13,7 @@ from sdflow.errors import SdflowError, Unsupported
 from sdflow.frontend.index.assembly import assemble, fill_with_zeros
 from sdflow.frontend.index.cursors import spelling
 from sdflow.frontend.index.formats import Format
-from sdflow.frontend.index.iteration import Findings, Point, addition
+from sdflow.frontend.index.iteration import Findings, Point, Visit, addition
 from sdflow.frontend.index.notation import (
     Access,
     Assignment,
@@ -48,8 +48,8 @@ class Input(NamedTuple):
 class Lowered:
     """The graph takes the arrays of `inputs`, and returns those of `result`. All shapes are plain symbols.
 
-    notes  say which operands have to be converted
-    loops  for each index, the parameters that run through it
+    notes   say which operands have to be converted
+    visits  the maps and loops that run through the indices
     """
 
     assignment: Assignment
@@ -57,7 +57,7 @@ class Lowered:
     inputs: tuple[Input, ...]
     result: Stored
     notes: tuple[str, ...]
-    loops: Mapping[str, tuple[str, ...]]
+    visits: tuple[Visit, ...]
 
 
 class _Nest(NamedTuple):
@@ -101,8 +101,7 @@ def lower(assignment: Assignment, types: Mapping[str, TensorType], result: Tenso
     results = tuple(Result(array.name) for array in stored.arrays)
     graph = build.finish(results[0] if kind.format.is_dense else results)
     inputs = (Input(formats.sources[n], arrays, n in point.findings.canonical) for n, arrays in operands.items())
-    loops = {index: tuple(dict.fromkeys(names)) for index, names in point.findings.loops.items()}
-    return Lowered(assignment, graph, tuple(inputs), stored, tuple(formats.notes), loops)
+    return Lowered(assignment, graph, tuple(inputs), stored, tuple(formats.notes), tuple(point.findings.visits))
 
 
 def emit(build: Builder, assignment: Assignment, operands: Mapping[str, Stored], out: Tensor | Operand) -> set[str]:

@@ -74,14 +74,13 @@ def declare(build: GraphBuilder, name: str, kind: TensorType, shape: Sequence[Ex
         if format_.has_offsets(level):
             facts, longest = IndexFacts(Range.of(positions[0] + 1), sorted=True), kind.longest.get(level)
             offsets[level] = build.argument(
-                f"{prefix}_pos",
-                kind.offset_dtype,
-                segments + 1,
-                facts=facts,
-                longest=longest,
+                f"{prefix}_pos", kind.offset_dtype, segments + 1, facts=facts, longest=longest
             )
         facts = IndexFacts(Range.of(shape[mode]))
-        coordinates[level] = build.argument(f"{prefix}_crd", kind.coordinate_dtype, *positions, facts=facts)
+        longest = max(kind.stored.get(level, 0), 2) if format_.is_singleton(level + 1) else None
+        coordinates[level] = build.argument(
+            f"{prefix}_crd", kind.coordinate_dtype, *positions, facts=facts, longest=longest
+        )
     return Stored(format_, shape, build.argument(f"{name}_vals", kind.dtype, *positions), offsets, coordinates)
 
 

@@ -58,24 +58,24 @@ def unpack(arrays, format_, shape):
 
 
 def dense_answer(assignment, operands, sizes):
-    def value(node, at):
+    """Each value has an axis for every index, of length one where it does not depend on it."""
+    names = assignment.indices
+    grid = dict(zip(names, np.ix_(*(np.arange(sizes[name]) for name in names)), strict=True))
+
+    def value(node):
         if isinstance(node, Number):
             return node.value
         if isinstance(node, Access):
-            return operands[node.tensor][tuple(at[index] for index in node.indices)]
+            return operands[node.tensor][tuple(grid[index] for index in node.indices)]
         if isinstance(node, Negation):
-            return -value(node.operand, at)
+            return -value(node.operand)
         if isinstance(node, Binary):
             operation = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}[node.operator]
-            return operation(value(node.left, at), value(node.right, at))
-        places = np.ndindex(*(sizes[index] for index in node.indices))
-        return sum(value(node.operand, at | dict(zip(node.indices, place, strict=True))) for place in places)
+            return operation(value(node.left), value(node.right))
+        return value(node.operand).sum(tuple(map(names.index, node.indices)), keepdims=True)
 
-    indices = assignment.result.indices
-    answer = np.zeros([sizes[index] for index in indices])
-    for place in np.ndindex(answer.shape):
-        answer[place] = value(assignment.value, dict(zip(indices, place, strict=True)))
-    return answer
+    shape = [sizes[index] for index in assignment.result.indices]
+    return np.broadcast_to(value(assignment.value), shape + [1] * (len(names) - len(shape))).reshape(shape)
 
 
 STRUCTURES = ("scattered", "no entries", "empty rows", "one long row", "full")
