@@ -162,6 +162,7 @@ def test_a_misaligned_array_gets_code_that_reads_it_in_place():
 SCRIPT = """
 import sys, numpy, sdflow, helper
 print(sdflow.program(helper.outer)(numpy.ones(2))[0], "sdflow.transformations.pipeline" in sys.modules)
+assert not {"scipy", "sdflow.files", "sdflow.frontend.index.lowering"} & sys.modules.keys()
 """
 
 
@@ -170,7 +171,7 @@ def test_a_new_process_reuses_the_cache_unless_a_helper_has_changed(tmp_path):
         (tmp_path / "other.py").write_text(f"def inner(x):\n    return x * {factor}\n")
         environment = {"PYTHONHASHSEED": seed, "PYTHONPATH": f"{tmp_path}:{os.getcwd()}"}
         command = [sys.executable, "-B", "-c", SCRIPT]
-        return subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True).stdout.split()
+        return subprocess.check_output(command, env=os.environ | environment, text=True).split()
 
     (tmp_path / "helper.py").write_text("import other\ndef outer(x):\n    return other.inner(x)\n")
     factor = os.getpid()

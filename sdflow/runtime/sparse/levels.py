@@ -6,15 +6,17 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sdflow.errors import SdflowError
-from sdflow.files.tensors import Entries
 from sdflow.frontend.index.formats import Format
 from sdflow.runtime.arrays import HostArray
 from sdflow.runtime.table import memory_bytes
+
+if TYPE_CHECKING:
+    from sdflow.files.tensors import Entries
 
 CSR, CSC = Format("ds"), Format("ds", (1, 0))
 
@@ -61,6 +63,8 @@ class Levels:
 
 def entries_of(levels: Levels) -> Entries:
     """For sound arrays on the host. The entries keep their order."""
+    from sdflow.files.tensors import Entries
+
     found: list[HostArray] = []
     count = 1
     for level in range(levels.format.ndim):
@@ -76,6 +80,8 @@ def entries_of(levels: Levels) -> Entries:
 
 
 def nonzeros(array: HostArray) -> Entries:
+    from sdflow.files.tensors import Entries
+
     coordinates = array.nonzero()
     return Entries(array.shape, coordinates, array[coordinates])
 
