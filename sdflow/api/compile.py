@@ -162,8 +162,9 @@ class Compiled(WithShortcuts):
     def _load(self, caller: Caller) -> Executable:
         if self.target == "interpreter":
             return Interpreted(self.signature, self._make_graph())
-        if self.target == "cpu":
+        if self.target != "emulator":
             native.start()
+        if self.target == "cpu":
             return OnHost(self.signature, self.module)
         from sdflow.runtime.gpu.executables import Emulated, OnDevice
 

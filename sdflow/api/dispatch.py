@@ -80,7 +80,7 @@ class Dispatcher(WithShortcuts):
         """A graph that is traced again, after a global has changed back, finds its old variants."""
         target = self.target_for(resolved.caller)
         device: Device = resolved.caller.gpu().device if target == "cuda" else host_device()
-        if target == "cpu":
+        if target in ("cpu", "cuda"):
             native.start()
         key = id(resolved.graph), target, device, resolved.sparsity
         if key not in self._variants_of_graph:

@@ -41,7 +41,7 @@ class Ordering:
 
     def readiness(self) -> Callable[[], bool]:
         """A quick test of whether work may go on the stream without `context`."""
-        return (lambda: False) if self.before or self.waits else self.stream.is_active
+        return (lambda: False) if self.before or self.waits else self.stream.activity_test()
 
     @contextlib.contextmanager
     def _in_turn(self) -> Iterator[None]:

@@ -1,7 +1,11 @@
+import ctypes
+import struct
+
 import numpy as np
 import pytest
 
 import sdflow
+from sdflow.runtime.shortcuts import native
 from sdflow.runtime.table import Entry
 from tests.api import graphs
 from tests.support import GPU_TARGETS, assert_matches
@@ -42,3 +46,28 @@ def test_host_code_that_reads_data_runs_each_time(target):
         x = np.array([first, 3 * first])
         compiled(x)
         assert x.tolist() == [1, 3]
+
+
+def test_the_extension_calls_the_driver_as_cuda_declares_it():
+    pointer, calls, failures = ctypes.c_void_p, [], []
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, pointer, *[ctypes.c_uint] * 7, pointer, pointer, ctypes.POINTER(pointer))
+    def launch_kernel(*arguments):
+        *numbers, extra = arguments
+        size = ctypes.c_size_t.from_address(extra[3]).value
+        calls.append((*numbers, extra[0], extra[2], extra[4], ctypes.string_at(extra[1], size)))
+        return 700 if len(calls) == 2 else 0
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(pointer))
+    def get_current(context):
+        context[0] = 55
+        return 0
+
+    fields = ctypes.cast(launch_kernel, pointer).value, 11, 22, 3, 64, 128
+    launch = native.launcher(fields, struct.pack("qqi", 0, 9, 7), [(0, 1, 16)], failures.append)
+    for address in (1000, 2000):
+        launch([None, address])
+        assert calls[-1] == (11, 3, 1, 1, 64, 1, 1, 128, 22, None, 1, 2, None, struct.pack("qqi", address + 16, 9, 7))
+    assert failures == [700]
+    address = ctypes.cast(get_current, pointer).value
+    assert [native.context_test(address, context)() for context in (55, 56)] == [True, False]

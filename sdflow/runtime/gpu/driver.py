@@ -13,7 +13,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sdflow.codegen.abi import Kernel
@@ -23,6 +23,7 @@ from sdflow.ir.dtypes import DType
 from sdflow.runtime.gpu.cubins import cubin_of
 from sdflow.runtime.gpu.queue import Code, Gemm, Launch, Stream
 from sdflow.runtime.host import host_device
+from sdflow.runtime.shortcuts import native
 from sdflow.runtime.table import Direction
 
 try:
@@ -59,6 +60,11 @@ def checked(result: tuple[Any, ...]) -> Any:
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("The GPU is out of memory.")
     raise SdflowError(f"The CUDA driver reports {status.name}: {driver.cuGetErrorString(status)[1].decode()}.")
+
+
+@functools.cache
+def _address_of(function: str) -> int:
+    return int(ctypes.cast(ctypes.CDLL("libcuda.so.1")[function], ctypes.c_void_p).value or 0)
 
 
 @functools.cache
@@ -285,6 +291,10 @@ class CudaStream(Stream):
     def is_active(self) -> bool:
         return int(driver.cuCtxGetCurrent()[1] or 0) == self._context
 
+    def activity_test(self) -> Callable[[], bool]:
+        """`is_active`, for asking very often."""
+        return native.context_test(_address_of("cuCtxGetCurrent"), self._context) or self.is_active
+
     def active(self) -> contextlib.AbstractContextManager[object]:
         return _NO_CONTEXT_SWITCH if self.is_active() else self.gpu.pushed()
 
@@ -367,6 +377,16 @@ class CudaStream(Stream):
             checked(driver.cuLaunchKernel(*parameters, address))
 
         return run
+
+    def relocating(
+        self, launch: Launch, arguments: bytes, pointers: Sequence[tuple[int, int, int]]
+    ) -> Callable[[Sequence[int]], object]:
+        kernel = launch.code.kernels[launch.kernel]
+        function = self.gpu.module(launch.code).function(kernel.name, kernel.cluster, for_pycuda=False)
+        call = _address_of("cuLaunchKernel"), int(function), self.handle
+        fields = (*call, launch.blocks, kernel.threads, launch.shared_bytes)
+        quick = native.launcher(fields, arguments, pointers, lambda status: checked((driver.CUresult(status),)))
+        return quick or super().relocating(launch, arguments, pointers)
 
     def gemm(self, gemm: Gemm, a: int, b: int, c: int, workspace: int) -> None:
         self.gpu.blas.gemm(self.handle, gemm, a, b, c, workspace)

@@ -102,6 +102,21 @@ class Stream(Queue):
     @abstractmethod
     def upload(self, to: int, data: bytes) -> None: ...
 
+    def relocating(
+        self, launch: Launch, arguments: bytes, pointers: Sequence[tuple[int, int, int]]
+    ) -> Callable[[Sequence[int]], object]:
+        """A function that launches, given the addresses of regions. A pointer is (word, region, offset)."""
+        buffer = ctypes.create_string_buffer(arguments, len(arguments))
+        words = (ctypes.c_uint64 * (len(buffer) // 8)).from_buffer(buffer)
+        launcher = self.launcher(launch, buffer)
+
+        def run(regions: Sequence[int]) -> None:
+            for word, region, offset in pointers:
+                words[word] = regions[region] + offset
+            launcher()
+
+        return run
+
     def prepared(self, launch: Launch, arguments: bytes) -> Callable[[], object]:
         return self.launcher(launch, ctypes.create_string_buffer(arguments, len(arguments)))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -92,17 +91,7 @@ def _prepared(recording: Recording, stream: Stream) -> list[_Step]:
 
 
 def _launch(step: LaunchStep, stream: Stream) -> _Step:
-    arguments = ctypes.create_string_buffer(step.arguments, len(step.arguments))
-    words = (ctypes.c_uint64 * (len(arguments) // 8)).from_buffer(arguments)
-    pointers = [(word, *pointer) for word, pointer in step.pointers]
-    launch = stream.launcher(step.launch, arguments)
-
-    def run(regions: Sequence[int]) -> None:
-        for word, region, offset in pointers:
-            words[word] = regions[region] + offset
-        launch()
-
-    return run
+    return stream.relocating(step.launch, step.arguments, [(word, *pointer) for word, pointer in step.pointers])
 
 
 def _method(step: MethodStep, stream: Stream) -> _Step:

@@ -60,7 +60,7 @@ class WithShortcuts(ABC):
         """Keeps a call that has just run, if it can be repeated. `sources` says which value each graph name took."""
         is_first, self._has_run = not self._has_run, True
         is_for_native = isinstance(call.executable, OnHost) and call.caller.library is NUMPY
-        if is_for_native and is_first:  # a first call never waits for the extension
+        if is_first:  # a first call never waits for the extension
             return
         shortcut = shortcut_of(call, args, kwargs, sources, watched)
         if shortcut is None:

@@ -1,4 +1,4 @@
-// The extension module behind repeated calls on NumPy arrays. shortcut.py describes its data.
+// The extension module behind repeated calls on NumPy arrays, and repeated launches. shortcut.py describes its data.
 #define PY_SSIZE_T_CLEAN
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
@@ -238,10 +238,14 @@ PyObject* use_pool(PyObject*, PyObject* address) {
     Py_RETURN_NONE;
 }
 
+#include "launch.h"
+
 PyMethodDef methods[] = {
     {"caller", caller, METH_O, nullptr},
     {"key", reinterpret_cast<PyCFunction>(key), METH_FASTCALL, nullptr},
     {"use_pool", use_pool, METH_O, nullptr},
+    {"launcher", launcher, METH_O, nullptr},
+    {"context_test", context_test, METH_O, nullptr},
     {},
 };
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "sdflow_native", nullptr, -1, methods};
@@ -253,6 +257,7 @@ SDFLOW_EXPORT PyObject* PyInit_sdflow_native() {
     pooled_handler = PyCapsule_New(&handler, "mem_handler", nullptr);
     Owned module{pooled_handler ? PyModule_Create(&definition) : nullptr};
     if (!module || PyModule_AddIntConstant(module, "MOST_VALUES", most_values) < 0 ||
+        PyModule_AddIntConstant(module, "MOST_ARGUMENT_BYTES", most_argument_bytes) < 0 ||
         PyModule_AddIntConstant(module, "MOST_SYMBOLS", most_symbols) < 0)
         return nullptr;
     return Py_NewRef(module.object);

@@ -11,7 +11,7 @@ import struct
 import sys
 import sysconfig
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -75,9 +75,10 @@ def _library() -> Path:
         raise SdflowError("Python's headers are not installed (`apt install python3-dev`).")
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise SdflowError("This Python has no GIL, which the extension relies on.")
-    source = Path(__file__).with_suffix(".cpp").read_text(encoding="utf-8")
-    build = cache.digest(sys.version, sys.abiflags, np.__version__)
-    flags = ["-O1", "-nostdinc++", f"-I{headers}", f"-I{np.get_include()}", f"-DSDFLOW_BUILD={build}"]
+    here = Path(__file__).parent
+    source, included = ((here / name).read_text(encoding="utf-8") for name in ("native.cpp", "launch.h"))
+    build = cache.digest(sys.version, sys.abiflags, np.__version__, included)
+    flags = ["-O1", "-nostdinc++", f"-I{here}", f"-I{headers}", f"-I{np.get_include()}", f"-DSDFLOW_BUILD={build}"]
     return toolchain.build(source, flags + (["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []))
 
 
@@ -118,6 +119,28 @@ def packed(shortcut: Shortcut, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         shortcut.finish if only is None else only,
         (table, *kwargs, *map(type, (*args, *kwargs.values()))),
     )
+
+
+def launcher(
+    launch: Sequence[int], arguments: bytes, pointers: Sequence[tuple[int, int, int]], fail: Callable[[int], object]
+) -> Callable[[Sequence[int]], object] | None:
+    """A function of the regions' addresses that launches a kernel; None if the extension cannot.
+
+    `launch` is cuLaunchKernel's address, the function, the stream, blocks, threads and shared bytes.
+    Each pointer is a word of the arguments, its region and its offset there.
+    """
+    extension = module()
+    if not extension or len(arguments) > extension.MOST_ARGUMENT_BYTES:
+        return None
+    relocations = _words([number for pointer in pointers for number in pointer])
+    bound: Callable[[Sequence[int]], object] = extension.launcher((_words(launch), arguments, relocations, fail))
+    return bound
+
+
+def context_test(get_current: int, context: int) -> Callable[[], bool] | None:
+    """A function that tells whether a context is current, given cuCtxGetCurrent's address."""
+    extension = module()
+    return extension.context_test((_words([get_current, context]),)) if extension else None
 
 
 def _fills_its_memory(slot: Slot) -> bool:
