@@ -1,11 +1,12 @@
-"""What the planners of both targets want to know about maps over stored entries."""
+"""What the planners of both targets share for maps over stored entries."""
 
 from __future__ import annotations
 
-from sdflow.analysis import accesses
-from sdflow.ir import Map
+from sdflow.ir import Assign, Graph, Map, Schedule
+from sdflow.transformations.maps import FissionMap, InterchangeMaps, SetSchedule
+from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.shape import UNKNOWN_SIZE, Estimates
-from sdflow.transformations.sparse.segments import is_segment, segment_of
+from sdflow.transformations.segments import is_segment, segment_of
 
 
 def segments_in(node: Map) -> list[Map]:
@@ -13,15 +14,36 @@ def segments_in(node: Map) -> list[Map]:
 
 
 def mean_length(node: Map) -> float:
-    """Of the segment that a map runs through: the length of the arrays that it indexes, over the number of segments."""
-    (axis,), estimates = node.params, Estimates(node)
-    segment = segment_of(axis, node)
-    indexed = [node.tensor(touch.tensor) for touch in accesses(node) if touch.subset.indices[:1] == (axis.index,)]
-    if segment is None or not indexed:
-        return UNKNOWN_SIZE
-    return indexed[0].shape[0].evaluate(estimates) / max(segment.offsets.shape[0].evaluate(estimates) - 1, 1)
+    """Of the segment that a map runs through."""
+    segment = segment_of(node.params[0], node)
+    return (segment and Estimates(node).mean_segment(segment.offsets)) or UNKNOWN_SIZE
 
 
 def longest(node: Map) -> int | None:
     segment = segment_of(node.params[0], node)
     return segment.offsets.longest if segment else None
+
+
+def is_straight(node: Map) -> bool:
+    """Whether a body is only assignments."""
+    return node.body.structured and all(isinstance(statement, Assign) for statement in node.body.statements())
+
+
+def sweeps_a_segment(node: Map) -> bool:
+    """Whether a map over a dense index does no more than sum a segment, which is the same for all its values."""
+    statements = node.body.statements() if node.body.structured else ()
+    inner = [statement for statement in statements if not isinstance(statement, Assign)]
+    if len(inner) != 1 or not isinstance(inner[0], Map) or not node.params or node.bindings:
+        return False
+    return is_segment(inner[0]) and is_straight(inner[0]) and not is_segment(node)
+
+
+def lanes_inside_segment(graph: Graph, lanes: Map) -> Map:
+    """Make such a map, of constant extent, a vector that goes through the segment once. Returns the segment's map."""
+    statements, (segment,) = lanes.body.statements(), lanes.inner_maps()
+    cuts = tuple(at for at in range(1, len(statements)) if any(s is segment for s in statements[at - 1 : at + 1]))
+    for piece in FissionMap(cuts).apply(graph, lanes) if cuts else [lanes]:
+        if only_inner_map(piece):
+            InterchangeMaps().apply(graph, NestedMaps(piece, segment))
+        SetSchedule(Schedule.VECTOR).apply(graph, piece)
+    return segment

@@ -20,7 +20,7 @@ from sdflow.transformations.maps.nesting import (
     perfectly_nested_maps,
 )
 from sdflow.transformations.maps.split import names_are_free
-from sdflow.transformations.sparse.segments import Segment, searches, segment_of
+from sdflow.transformations.segments import Segment, searches, segment_of
 
 
 @dataclass(frozen=True)

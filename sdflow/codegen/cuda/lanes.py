@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -11,7 +12,7 @@ from sdflow.codegen.cuda import scopes
 from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place, Variable
 from sdflow.codegen.indices import derivations_in, resolved, simplified
 from sdflow.codegen.spelling import Tightness
-from sdflow.ir import Derivation, Fuse, Schedule, Search, Storage
+from sdflow.ir import Binding, Derivation, Fuse, Schedule, Search, Storage
 from sdflow.symbolic import ZERO, Condition, Expr, Func, at_least, equal, expr, sym, total
 from sdflow.symbolic.expr import Atom
 
@@ -37,6 +38,13 @@ class Lanes:
             self.steps |= zip((axis.name for axis in derivation.axes), self._steps_of(derivation), strict=True)
         self.steps |= dict.fromkeys(part.names - self.steps.keys() - {axis.name for axis in part.params})
         self.guards = scopes.open_guards(part)
+
+    def sharing(self, bindings: Sequence[Binding]) -> Lanes:
+        """The same lanes for a reader that binds these once for all of them, if they all get the same values."""
+        shared = copy.copy(self)
+        if self.pass_together and all(self.steps.get(name, 0) == 0 for b in bindings for name in b.symbols):
+            shared.steps = self.steps | {binding.name: 0 for binding in bindings}
+        return shared
 
     def _steps_of(self, derivation: Derivation) -> Sequence[int | None]:
         if isinstance(derivation, Search):

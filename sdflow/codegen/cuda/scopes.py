@@ -117,6 +117,10 @@ def search(here: Cursor, part: Part, derivation: Search) -> Iterator[Cursor]:
     """A thread starts from the segment that it found last, unless the offsets may have changed since."""
     offsets, axis = here.places[derivation.offsets], derivation.axis
     numbers = part.tensor(derivation.offsets).layout[0], axis.range.start, axis.range.stop, sym(derivation.source)
+    if not _is_used(part.map, axis.name):
+        with here.out.block(f"if (sd::in_a_segment({offsets.name}, {', '.join(str(here.index(n)) for n in numbers)}))"):
+            yield here
+        return
     found = here.interval(axis.range.start).hull(here.interval(axis.range.stop))
     fixed = part.owner(derivation.offsets) is None and derivation.offsets not in here.layout.kernel.uses.changes
     segment, name = here.fresh(f"segment_{axis.name}"), here.context.names[axis.name]
@@ -126,6 +130,11 @@ def search(here: Cursor, part: Part, derivation: Search) -> Iterator[Cursor]:
     with here.out.block(f"if ({segment}.find({offsets.name}, {', '.join(str(here.index(n)) for n in numbers)}))"):
         here.out.define(name, f"const {found.ctype} {name} = {segment}.number;")
         yield here.knowing(axis.name, Variable(name, found)).assuming(*within(axis.index, axis.range))
+
+
+def _is_used(node: Map, name: str) -> bool:
+    parts = (*node.derived, *node.bindings, *node.tensors.values(), node.body.uses)
+    return any(name in part.symbols for part in parts)
 
 
 def enter(here: Cursor, part: Part) -> Cursor:

@@ -225,12 +225,26 @@ class Tile:
             )
 
     def _gather(self, here: Cursor, number: Expr, *, guarded: bool) -> None:
+        gathered = [stream for stream in self._early if stream.through]
+        if self._lanes and (wide := [stream for stream in gathered if stream.width > 1]):
+            self._gather_whole(FirstLane(here, self._lanes), wide, number, guarded=guarded)
+        if narrow := [stream for stream in gathered if stream.width == 1]:
+            self._gather_each(here, narrow, number, guarded=guarded)
+
+    def _gather_whole(self, first: FirstLane, streams: Sequence[Stream], number: Expr, *, guarded: bool) -> None:
+        """Neighbouring elements of a row whose number was read from data."""
+        with first.cursor.when(*first.lanes.all_pass() if guarded else ()):
+            for stream in streams:
+                with scopes.peeking(self._holding(first.in_range, self._direct, number, ZERO), stream.through) as here:
+                    self._load_wide(here, stream, number)
+
+    def _gather_each(self, here: Cursor, streams: Sequence[Stream], number: Expr, *, guarded: bool) -> None:
         with ExitStack() as blocks:
             if self._lanes:
                 here = blocks.enter_context(scopes.in_order(here, self._inner, "unroll"))
                 here = blocks.enter_context(scopes.deriving(here, self._inner, guarded=guarded, searching=False))
             position = self._lanes.position if self._lanes else ZERO
-            for stream in filter(lambda stream: stream.through, self._early):
+            for stream in streams:
                 with scopes.peeking(self._holding(here, self._direct, number, position), stream.through) as inside:
                     self._load_one(inside, [stream], number, position)
 
@@ -254,12 +268,14 @@ class Tile:
         for stream in streams:
             here.out.line(f"{self._slot(here, stream, number, lane)} = {here.stored(stream.element)};")
 
+    def _load_wide(self, here: Cursor, stream: Stream, number: Expr) -> None:
+        operands = f"&{self._slot(here, stream, number, ZERO)}, &{here.stored(stream.element)}"
+        here.out.line(f"sd::load<{self._count}, {stream.width}>({operands});")
+
     def _load_whole(self, first: FirstLane, streams: Sequence[Stream], number: Expr) -> None:
-        here = first.in_range
         for stream in streams:
             if stream.width > 1:
-                operands = f"&{self._slot(here, stream, number, ZERO)}, &{here.stored(stream.element)}"
-                here.out.line(f"sd::load<{self._count}, {stream.width}>({operands});")
+                self._load_wide(first.in_range, stream, number)
         if narrow := [stream for stream in streams if stream.width == 1]:
             with first.each_lane(searching=False) as (lane, position):
                 self._load_one(lane, narrow, number, position)

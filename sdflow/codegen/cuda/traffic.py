@@ -55,17 +55,20 @@ def streams(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> Iterator
     for load in _loads(nest):
         place = here.places[load.tensor]
         through = tuple(binding for binding in inner.map.bindings if binding.name in load.symbols)
-        ready = all(b.value.loads and direct.issuperset(b.value.loads) and not b.symbols & from_data for b in through)
+        sources = [source for binding in through for source in binding.value.loads]
+        ready = all(b.value.loads and not b.symbols & from_data for b in through) and all(
+            source in direct or _is_steady(nest, source) for source in sources
+        )
         if place.storage == Storage.REGISTER or not ready or not _is_read_first(inner, load):
             continue
-        width = lanes.width(place, load.indices) if lanes else 1
         size = product(part.trips for part in nest).offset * load.dtype.itemsize
         early = place.storage == Storage.GPU_GLOBAL and size <= room
         room -= size * early
+        width = lanes.sharing(through if early else ()).width(place, load.indices) if lanes else 1
         if early and not through:
             direct.add(load)
         if early or width > 1:
-            overreads = early and width > 1 and place.span is not None
+            overreads = early and width > 1 and not through and place.span is not None
             yield Stream(load, here.fresh(f"{load.tensor}_loaded"), width, early, overreads, through)
 
 
@@ -135,6 +138,12 @@ def _loads(nest: Sequence[Part]) -> Iterator[Load]:
         varying = load.symbols & nest[0].names
         if load.tensor in nest[0].uses.tensors and varying and varying <= known and _is_safe(inner, load):
             yield load
+
+
+def _is_steady(nest: Sequence[Part], load: Load) -> bool:
+    """Whether all iterations read this one element, which none changes."""
+    is_outer = load.tensor in nest[0].uses.tensors - nest[0].uses.changes
+    return is_outer and load.symbols.isdisjoint(nest[0].names) and _is_safe(nest[-1], load)
 
 
 def _is_safe(inner: Part, load: Load) -> bool:

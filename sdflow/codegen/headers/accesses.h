@@ -45,6 +45,11 @@ template <int Count, int Width, class T> SD_DEVICE void store(T* address, const 
 
 // ---- Searches ----
 
+template <class Offset>
+SD_DEVICE bool in_a_segment(const Offset* offsets, int64_t stride, int64_t first, int64_t stop, int64_t position) {
+    return first < stop && int64_t(offsets[first * stride]) <= position && position < int64_t(offsets[stop * stride]);
+}
+
 // The segment that holds a position. A thread's positions mostly rise, so the last one found and the next come first.
 template <class Index, class Offset> struct Segment {
     Index number = 0;

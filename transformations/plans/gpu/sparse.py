@@ -2,43 +2,52 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import accesses
-from sdflow.ir import WARP_SIZE, Assign, Device, Graph, Map, Schedule, maps_below
-from sdflow.transformations.editing import index_namer
+from sdflow.ir import WARP_SIZE, Device, Graph, Map, Schedule, maps_below
 from sdflow.transformations.maps import CollapseMaps, FlattenMap, ReorderMaps, SeparateMap, SplitMap
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.gpu.lanes import (
     BLOCK_THREADS,
     ceiling,
+    fresh,
     in_batches,
     inner,
     outer,
     power_of_two,
     resident_threads,
     scheduled,
+    unpeeled_run,
 )
 from sdflow.transformations.plans.shape import Estimates, Shape
-from sdflow.transformations.plans.sparse import longest, mean_length, segments_in
+from sdflow.transformations.plans.sparse import (
+    is_straight,
+    lanes_inside_segment,
+    longest,
+    mean_length,
+    segments_in,
+    sweeps_a_segment,
+)
+from sdflow.transformations.segments import is_segment, searches
 from sdflow.transformations.sparse import FuseSegments
 from sdflow.transformations.sparse.fuse_segments import segment_inside
-from sdflow.transformations.sparse.segments import is_segment, searches
 from sdflow.transformations.statements import attempt
 
 _ENTRIES_A_LANE, _MOST_UNROLLED = 4, 8
+_FEW_ENTRIES = 1 << 14
 _ALIKE = 8
-"""Segments are alike if none is more than this many times as long as the mean, or than a warp."""
+"""Segments are alike if none is more than this many times as long as the mean, or than half a warp."""
 
 
 def balance(graph: Graph, device: Device) -> None:
-    """Fuse the segments of each nest into one run of positions, unless they are known to be alike."""
+    """Fuse the segments of each nest into one run of positions, until what is left are segments that are alike."""
     for node in maps_below(graph):
-        segments = segments_in(node)
-        if not segments or any(map_.schedule for map_ in node.all(Map)) or _are_alike(node, segments, device):
+        if any(map_.schedule for map_ in node.all(Map)):
             continue
-        while (below := only_inner_map(node)) and segments_in(node):
+        while (below := only_inner_map(node)) and segments_in(node) and not _suits_teams(node, device):
             site = NestedMaps(node, below)
             if segment_inside(below):
                 if not attempt(FuseSegments(), graph, site):
@@ -49,24 +58,32 @@ def balance(graph: Graph, device: Device) -> None:
                 break
 
 
-def _are_alike(node: Map, segments: list[Map], device: Device) -> bool:
-    most, mean = longest(segments[0]), mean_length(segments[0])
-    if len(segments) > 1 or most is None or most > _ALIKE * max(mean, WARP_SIZE / 2):
+def _suits_teams(node: Map, device: Device) -> bool:
+    """Whether a team for each segment would do. Not where neighbouring segments add to the same elements."""
+    segment, *deeper = segments_in(node)
+    updated = (touch.subset.symbols for touch in accesses(node) if touch.mode == "update")
+    if deeper or (searches(node) and any(node.params[0].name not in symbols for symbols in updated)):
         return False
-    fills_device = node.trips.evaluate(Estimates(node)) * BLOCK_THREADS >= resident_threads(device)
-    return fills_device or most <= BLOCK_THREADS * _MOST_UNROLLED
+    most, mean, rows = longest(segment), mean_length(segment), node.trips.evaluate(Estimates(node))
+    if most is None:
+        return rows * mean < _FEW_ENTRIES
+    fills_device = rows * BLOCK_THREADS >= resident_threads(device)
+    return most <= _ALIKE * max(mean, WARP_SIZE / 2) and (fills_device or most <= BLOCK_THREADS * _MOST_UNROLLED)
 
 
 @dataclass(frozen=True)
 class SegmentPlan:
-    """Each segment has a team of `lanes` in a block of `threads`, and each lane takes `unroll` entries at a time.
+    """Each segment has a team in a block of `threads`.
 
-    Where the segment is swept once for each value of a dense index, the lanes share those values instead.
+    lanes   how many of the team share the entries, each taking `unroll` at a time
+    across  how many share a dense index, each taking `width` neighbouring values
     """
 
     threads: int = BLOCK_THREADS
     lanes: int = WARP_SIZE
     unroll: int = _ENTRIES_A_LANE
+    across: int = 1
+    width: int = 1
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> SegmentPlan | None:
@@ -74,44 +91,64 @@ class SegmentPlan:
         if not segments or not shape.sizes:
             return None
         mean = max(map(mean_length, segments))
-        if not any(is_segment(sweep.map) for sweep in shape.sweeps):
-            width = max(sweep.trips for sweep in shape.sweeps)
-            return cls(lanes=power_of_two(width, most=BLOCK_THREADS))
+        if dense := _dense_sweep(shape):
+            across, width = _shared_across(dense)
+            lanes = 1 if segments_in(dense.map) else power_of_two(mean / 2, most=WARP_SIZE // across)
+            return cls(lanes=lanes, across=across, width=width)
         most = min(max(longest(segment) or 2 * mean for segment in segments), 2 * mean)
         few_rows = shape.trips * WARP_SIZE < 4 * resident_threads(device)
         lanes = power_of_two(most / _MOST_UNROLLED, most=BLOCK_THREADS if few_rows else WARP_SIZE)
         return cls(lanes=lanes, unroll=min(max(ceiling(round(most), lanes), 1), _MOST_UNROLLED))
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[SegmentPlan]:
-        for lanes in (self.lanes // 2, self.lanes * 2, self.lanes * 4):
+        for lanes in (self.lanes // 2, self.lanes * 2, self.lanes * 4) if self.across == 1 else ():
             if 1 <= lanes <= self.threads:
-                yield replace(
-                    self, lanes=lanes, unroll=min(ceiling(self.unroll * self.lanes, lanes), 2 * _MOST_UNROLLED)
-                )
-        yield replace(self, unroll=ceiling(self.unroll, 2))
-        yield from (replace(self, threads=threads) for threads in (128, 512) if threads >= self.lanes)
+                unroll = min(ceiling(self.unroll * self.lanes, lanes), 2 * _MOST_UNROLLED)
+                yield replace(self, lanes=lanes, unroll=unroll)
+        yield from (replace(self, unroll=unroll) for unroll in (ceiling(self.unroll, 2), _MOST_UNROLLED))
+        yield from (replace(self, threads=n) for n in (128, 512) if n >= self.lanes * self.across)
+        if self.across > 1:
+            yield replace(self, across=self.across // 2)
 
     def apply(self, graph: Graph, node: Map) -> None:
-        if len(node.params) > 1:
-            FlattenMap().apply(graph, node)
-        rows = inner(graph, node, self.threads // self.lanes, "block row", Schedule.GPU_THREAD)
+        _flatten(graph, node)
+        rows = inner(graph, node, self.threads // (self.lanes * self.across), "block row", Schedule.GPU_THREAD)
         scheduled(graph, node, Schedule.GPU_BLOCK)
-        for sweep in [sweep for sweep in rows.inner_maps() if sweep.params]:
-            innermost = [below for below in segments_in(sweep) if not below.inner_maps()]
-            is_light = not sweep.inner_maps()
-            if self.lanes > 1:
-                if len(sweep.params) > 1:
-                    FlattenMap().apply(graph, sweep)
-                sweep = outer(graph, sweep, self.lanes, "lane turn", Schedule.GPU_THREAD)
-            for below in [sweep] if is_light else innermost:
-                in_batches(graph, below, self.unroll + 1, self.unroll)
+        for sweep in rows.inner_maps():
+            if is_segment(sweep):
+                self._along_segment(graph, sweep)
+            elif sweep.params:
+                self._along_dense(graph, sweep)
+
+    def _along_segment(self, graph: Graph, node: Map) -> None:
+        if self.lanes > 1:
+            node = outer(graph, node, self.lanes, "lane turn", Schedule.GPU_THREAD)
+        if not node.inner_maps():
+            self._in_batches(graph, node)
+        for sweep in node.inner_maps():
+            if sweep.params and not is_segment(sweep):
+                self._along_dense(graph, sweep)
+
+    def _along_dense(self, graph: Graph, node: Map) -> None:
+        segments = [segment for segment in segments_in(node) if not segment.inner_maps()]
+        if self.width > 1 and sweeps_a_segment(node):
+            _flatten(graph, node)
+            lanes_inside_segment(graph, inner(graph, node, self.width, "chunk v"))
+        _share(graph, node, self.across, self.width)
+        for segment in segments:
+            self._in_batches(graph, segment)
+
+    def _in_batches(self, graph: Graph, node: Map) -> None:
+        if node.body.structured:
+            in_batches(graph, node, self.unroll + 1, self.unroll)
 
 
 @dataclass(frozen=True)
 class PositionPlan:
     """Each of a block's `threads` takes `turns` runs of `entries` neighbouring positions.
 
-    With dense indices beside the positions, a team of `lanes` takes them instead and shares those indices.
+    With dense indices beside the positions, a team of `lanes` takes them instead and shares those indices,
+    `width` values a lane where they are summed.
     Updates of one element are totalled in the thread and across the warp, so that few need to be atomic.
     """
 
@@ -119,6 +156,7 @@ class PositionPlan:
     entries: int = 8
     turns: int = 1
     lanes: int = 1
+    width: int = 1
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> PositionPlan | None:
@@ -126,10 +164,11 @@ class PositionPlan:
         if not node.params or not (searches(node) or _scatters_in_runs(node)) or segments_in(node):
             return None
         positions, *dense = shape.sizes.values()
-        width = max([shape.trips // max(positions, 1) if dense else 1, *(sweep.trips for sweep in shape.sweeps)])
-        lanes = power_of_two(width, most=WARP_SIZE)
+        lanes, width = power_of_two(math.prod(dense), most=WARP_SIZE), 1
+        if not dense and (sweep := _dense_sweep(shape)):
+            lanes, width = _shared_across(sweep, vectors=not _is_kept(sweep.map))
         entries = power_of_two(positions * lanes / resident_threads(device), most=8 if lanes == 1 else 32)
-        return cls(entries=entries, lanes=lanes)
+        return cls(entries=entries, lanes=lanes, width=width)
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[PositionPlan]:
         yield from (replace(self, entries=entries) for entries in (4, 8, 16))
@@ -147,27 +186,53 @@ class PositionPlan:
         scheduled(graph, team, Schedule.GPU_THREAD)
         scheduled(graph, node, Schedule.GPU_BLOCK)
         if not dense:
-            is_light = entries.body.structured and all(isinstance(s, Assign) for s in entries.body.statements())
-            scheduled(graph, entries, Schedule.VECTOR if is_light else Schedule.SEQUENTIAL)
+            scheduled(graph, entries, Schedule.VECTOR if is_straight(entries) else Schedule.SEQUENTIAL)
         for sweep in dense:
-            self._share(graph, entries, sweep)
+            if _is_kept(sweep) and only_inner_map(entries) is sweep and not entries.tensors:
+                self._outside_entries(graph, entries, sweep)
+            elif sweep.params:
+                _share(graph, sweep, self.lanes, self.width)
 
-    def _share(self, graph: Graph, entries: Map, sweep: Map) -> None:
+    def _outside_entries(self, graph: Graph, entries: Map, sweep: Map) -> None:
         """A lane keeps its value of an index of the result through all the entries, so that their updates add up."""
-        if not sweep.params:
-            return
-        updated = (touch.subset.symbols for touch in accesses(sweep) if touch.mode != "read")
-        is_kept = any(axis.name in symbols for symbols in updated for axis in sweep.params)
-        if len(sweep.params) > 1:
-            FlattenMap().apply(graph, sweep)
-        turn, lane = map(index_namer(sweep).fresh, ("turn", "lane"))
-        if is_kept and only_inner_map(entries) is sweep and not entries.tensors:
-            SplitMap(size=self.lanes, names=(turn, lane)).apply(graph, sweep)
-            _, lanes, entries = ReorderMaps((turn, lane, entries.params[0].name)).apply(graph, entries)
-            scheduled(graph, lanes, Schedule.GPU_THREAD)
-            in_batches(graph, entries, self.entries, _MOST_UNROLLED)
-        else:
-            outer(graph, sweep, self.lanes, "lane turn", Schedule.GPU_THREAD)
+        _flatten(graph, sweep)
+        turn, lane = fresh(sweep, "turn lane")
+        SplitMap(size=self.lanes, names=(turn, lane)).apply(graph, sweep)
+        _, lanes, entries = ReorderMaps((turn, lane, entries.params[0].name)).apply(graph, entries)
+        scheduled(graph, lanes, Schedule.GPU_THREAD)
+        in_batches(graph, entries, self.entries, _MOST_UNROLLED)
+
+
+def _dense_sweep(shape: Shape) -> Shape | None:
+    """The longest of the inner maps that run through no segment."""
+    dense = (sweep for sweep in list(shape.walk())[1:] if sweep.sizes and not is_segment(sweep.map))
+    return max(dense, key=lambda sweep: sweep.trips, default=None)
+
+
+def _shared_across(dense: Shape, *, vectors: bool = True) -> tuple[int, int]:
+    """How many lanes share a dense index, and how many neighbouring values each takes."""
+    fits = vectors and len(dense.axes) == 1 and (is_straight(dense.map) or sweeps_a_segment(dense.map))
+    width = min(unpeeled_run(dense).width, power_of_two(dense.trips)) if fits else 1
+    return power_of_two(dense.trips / width, most=WARP_SIZE), width
+
+
+def _share(graph: Graph, dense: Map, lanes: int, width: int) -> None:
+    _flatten(graph, dense)
+    if width > 1 and is_straight(dense):
+        inner(graph, dense, width, "chunk v", Schedule.VECTOR)
+    if lanes > 1:
+        outer(graph, dense, lanes, "lane turn", Schedule.GPU_THREAD)
+
+
+def _flatten(graph: Graph, node: Map) -> None:
+    if len(node.params) > 1:
+        FlattenMap().apply(graph, node)
+
+
+def _is_kept(dense: Map) -> bool:
+    """Whether the map runs through an index of the result, and not one that is summed."""
+    updated = (touch.subset.symbols for touch in accesses(dense) if touch.mode != "read")
+    return any(axis.name in symbols for symbols in updated for axis in dense.params)
 
 
 def _scatters_in_runs(node: Map) -> bool:

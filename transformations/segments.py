@@ -26,14 +26,15 @@ def segment_of(axis: Axis, place: Element) -> Segment | None:
 
 def _element_behind(value: Expr, place: Element) -> Load | None:
     for scope in place.ancestors():
-        for binding in _bindings(scope) if isinstance(scope, Nest) else ():
+        for binding in bindings_of(scope) if isinstance(scope, Nest) else ():
             if binding.name == value.name and binding.value.loads:
                 element = binding.value.loads[0]
                 return element if binding.value in (element, element.astype(binding.value.dtype)) else None
     return None
 
 
-def _bindings(scope: Nest) -> list[Binding]:
+def bindings_of(scope: Nest) -> list[Binding]:
+    """Those of the header, and those between the states of the body."""
     in_body = [binding for transition in scope.body.transitions for binding in transition.assignments]
     return [*scope.bindings, *in_body] if isinstance(scope, Map) else in_body
 
