@@ -6,6 +6,8 @@ Each name is imported when it is first used, so that a script loads only the par
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sdflow.runtime.mpi import launcher as _launcher
+
 if TYPE_CHECKING:
     from sdflow.analysis import validate
     from sdflow.api.compile import Compiled, compile
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from sdflow.gui import edit
     from sdflow.ir import Graph
     from sdflow.runtime.memory import release_memory
+    from sdflow.runtime.mpi.array import DistributedArray
     from sdflow.runtime.sparse.kinds import ConversionNote
     from sdflow.runtime.sparse.tensor import SparseTensor, read_tensor, write_tensor
 
@@ -61,6 +64,7 @@ _HOMES = {
     "sdflow.api.profile": ("profile",),
     "sdflow.api.tune": ("tune",),
     "sdflow.runtime.memory": ("release_memory",),
+    "sdflow.runtime.mpi.array": ("DistributedArray",),
     "sdflow.files.pictures": ("draw",),
     "sdflow.gui": ("edit",),
     "sdflow.errors": ("InvalidGraph", "MissingDependency", "Refused", "SdflowError", "Unsupported"),
@@ -76,6 +80,7 @@ __all__ = [
     "Combiner",
     "Compiled",
     "ConversionNote",
+    "DistributedArray",
     "Graph",
     "IndexProgram",
     "InvalidGraph",
@@ -121,6 +126,9 @@ __all__ = [
     "verify",
     "write_tensor",
 ]
+
+if _launcher.is_launched():
+    _launcher.join_job()
 
 
 def __getattr__(name: str) -> Any:

@@ -36,6 +36,7 @@ from sdflow.transformations.data import (
     Specialize,
     UpdateToWcr,
 )
+from sdflow.transformations.distribution import Distribute
 from sdflow.transformations.fusion import (
     FactorAxis,
     FuseMaps,
@@ -84,6 +85,7 @@ __all__ = [
     "ChangeLayout",
     "CollapseMaps",
     "CountLoop",
+    "Distribute",
     "ExpandLibrary",
     "ExpandReduce",
     "ExpandScan",

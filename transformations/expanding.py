@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from sdflow.ir import Call, Copy, Graph, LibraryNode, Map, MatMul, Operand, State
+from sdflow.ir import Call, Communication, Copy, Graph, LibraryNode, Map, MatMul, Operand, State
 from sdflow.ir.dtypes import kind_of
 from sdflow.ir.library import ArgSort, Cholesky, Inverse, Solve, Sort
 from sdflow.symbolic import is_view_axis
@@ -24,6 +24,8 @@ THIN_SIDE = 4
 
 
 def has_routine(call: Call) -> bool:
+    if isinstance(call.node, Communication):
+        return True
     if isinstance(call.node, Copy):
         return crosses_devices(call)
     operands = call.operands().values()

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sdflow.errors import SdflowError
-from sdflow.ir import Device, Graph, Loop, Map
+from sdflow.ir import Device, Graph, Loop, Map, Schedule
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.library import Nonzero
 from sdflow.transformations.cleanup import (
@@ -20,6 +20,7 @@ from sdflow.transformations.cleanup import (
 )
 from sdflow.transformations.control import CountLoop, HoistInvariant, RaiseControlFlow
 from sdflow.transformations.control.automatic import accumulate_in_registers, parallelize
+from sdflow.transformations.distribution import Distribute
 from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
 from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings, sweep_masks
 from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes, unwrap_rows
@@ -62,6 +63,7 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     on_gpu = _on_gpu(target)
     if device is not None and device != graph.device:
         graph.device = device
+    _distribute(graph)
     simplify(graph)
     if on_gpu:
         gpu.expand_scans(graph)
@@ -106,6 +108,7 @@ def simplify(graph: Graph) -> Graph:
 def fill_defaults(graph: Graph, target: str = "cpu") -> Graph:
     """Do the least that lets the target emit a graph, in place, and return it."""
     on_gpu = _on_gpu(target)
+    _distribute(graph)
     expand(graph, has_routine)
     if on_gpu:
         _offload(graph)
@@ -116,6 +119,11 @@ def _on_gpu(target: str) -> bool:
     if target not in _ON_GPU:
         raise SdflowError(f"There is no target {target!r}.", remedy=f"Use one of {', '.join(_ON_GPU)}.")
     return _ON_GPU[target]
+
+
+def _distribute(graph: Graph) -> None:
+    if any(node.schedule == Schedule.MPI_RANK for node in graph.all(Map)):
+        Distribute().apply(graph)
 
 
 def _open_scopes(graph: Graph) -> None:

@@ -21,6 +21,7 @@ _SUBJECTS = {
     "control": "Control flow",
     "cleanup": "Cleanup",
     "offload": "GPU",
+    "distribution": "MPI",
 }
 _INTRODUCTION = """# Transformation reference
 

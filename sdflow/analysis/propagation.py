@@ -25,11 +25,12 @@ def footprint(scope: Element, tensor: str, mode: Mode | None = None) -> Subset:
     return box_around(touches, scope, tensor)
 
 
-def box_around(touches: Iterable[Touchpoint], scope: Element, tensor: str) -> Subset:
-    """The footprint of some of a scope's accesses to a tensor."""
+def box_around(touches: Iterable[Touchpoint], scope: Element, tensor: str, narrowed: Iterable[Axis] = ()) -> Subset:
+    """The footprint of some of a scope's accesses to a tensor. `narrowed` gives other ranges to some indices."""
     shape, facts = scope.tensor(tensor).shape, facts_at(scope)
     inner = varying_symbols(scope)
-    boxes = [_Elimination(touch, inner).box(shape) for touch in touches]
+    ranges = {axis.name: axis.range for axis in narrowed}
+    boxes = [_Elimination(touch, inner, ranges).box(shape) for touch in touches]
     if not boxes:
         return Subset.of(*(Range(ZERO, ZERO) for _ in shape))
     lows = (_tidy(minimum(*(box[axis][0] for box in boxes)), facts) for axis in range(len(shape)))
@@ -50,11 +51,11 @@ def _tidy(value: Expr, facts: Facts) -> Expr:
 class _Elimination:
     """Replaces the indices around an access by their first or last values, innermost first."""
 
-    def __init__(self, touch: Touchpoint, inner: frozenset[str]) -> None:
+    def __init__(self, touch: Touchpoint, inner: frozenset[str], ranges: Mapping[str, Range]) -> None:
         axes = [Axis(f"_{at}", Range.of(extent)) for at, extent in enumerate(touch.subset.shape)]
         self.indices = touch.subset.indices
         self.inner = inner | {axis.name for axis in axes}
-        self.facts = touch.facts
+        self.facts, self.ranges = touch.facts, ranges
         self.ends: dict[str, Ends] = {}
         self._partial: set[str] = set()
         for scope in touch.scopes:
@@ -77,7 +78,7 @@ class _Elimination:
 
     def _sweep(self, axes: Iterable[Axis]) -> None:
         for axis in axes:
-            span = axis.range
+            span = self.ranges.get(axis.name, axis.range)
             last = span.at(span.length - 1) if span.step.is_constant else span.stop - 1
             self.ends[axis.name] = (last, span.start) if span.descends else (span.start, last)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from sdflow.codegen.abi import Failure, Module
 from sdflow.errors import MissingDependency, SdflowError
-from sdflow.ir import Device, Graph, Map, Storage
+from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.runtime import cache
 from sdflow.runtime.call import Call, split_options
 from sdflow.runtime.caller import Caller
@@ -37,6 +37,10 @@ def compile(graph: Graph, target: str | None = None) -> Compiled:
         raise SdflowError(f"{graph.name} is scheduled for a GPU.", remedy='Use target="cuda" or target="emulator".')
     graph = graph.copy()
     graph.device = device_for(graph, target)
+    if any(node.schedule == Schedule.MPI_RANK for node in graph.all(Map)):
+        from sdflow.transformations import Distribute
+
+        Distribute().apply(graph)
     guards = checked_guards(graph)
     if target != "interpreter":
         from sdflow.transformations.pipeline import fill_defaults
@@ -151,13 +155,30 @@ class Compiled(WithShortcuts):
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """A call that is bound and checked, but has not run."""
+        values, caller, out = self._viewed(args, kwargs)
+        if self.signature.distribution:
+            from sdflow.runtime.mpi.share import binding_alone
+
+            return Call(self.executable(caller), caller, binding_alone(self.signature, values, caller), out)
+        binding = self.signature.bind(values)
+        return Call(self.executable(caller), caller, binding, out)
+
+    def _viewed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Caller, Any]:
         named, out, stream = split_options(kwargs, (*self.signature.arguments, *self.signature.symbols))
         caller = Caller(stream)
         values = {name: caller.view(value) for name, value in self.signature.named(args, named).items()}
         if len({tensor.storage for tensor in self.signature.inputs if tensor.ndim}) == 1:
             caller.refuse_mixing()
-        binding = self.signature.bind(values)
-        return Call(self.executable(caller), caller, binding, out)
+        return values, caller, out
+
+    def _call_on_ranks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from sdflow.runtime.mpi.share import Share, ranks_for
+
+        ranks = ranks_for((*args, *kwargs.values()))
+        with ranks.preparing():
+            values, caller, out = self._viewed(args, kwargs)
+            share = Share(self.signature, values, caller, ranks)
+            return share.run(self.executable(caller), share.binding, out)
 
     def _load(self, caller: Caller) -> Executable:
         if self.target == "interpreter":
@@ -173,6 +194,8 @@ class Compiled(WithShortcuts):
         return OnDevice.for_gpu(self.signature, self.module, caller.gpu().device)
 
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.signature.distribution:
+            return self._call_on_ranks(args, kwargs)
         call = self.prepare(args, kwargs)
         result = call.run()
         names = (*self.signature.arguments[: len(args)], *kwargs)

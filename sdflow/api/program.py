@@ -8,10 +8,11 @@ import sys
 import types
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from sdflow.api.compile import Compiled
 from sdflow.api.dispatch import Dispatcher, Resolved, compiling, kept
 from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
 from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
@@ -26,6 +27,9 @@ from sdflow.runtime.caller import Caller
 from sdflow.runtime.libraries import ALIGNMENT
 from sdflow.runtime.shortcuts import Watched
 from sdflow.runtime.signature import ArgumentError, Binding, Signature
+
+if TYPE_CHECKING:
+    from sdflow.api.distributed import OverRanks
 
 _MOST_KINDS, _MOST_TRACES_OF_A_KIND = 256, 32
 
@@ -91,6 +95,7 @@ class Program(Dispatcher):
         self.__sdflow_function__ = function
         self._head = _Head.of(function)
         self._traces: dict[Hashable, list[Trace]] = {}
+        self._by_ranks: dict[object, OverRanks] = {}
         super().__init__(target)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -111,12 +116,17 @@ class Program(Dispatcher):
         """The graph as written, for example arguments, or else from the function's annotations."""
         if not args and not kwargs and any(p.default is p.empty for p in self._parameters.parameters.values()):
             return trace(self.__sdflow_function__, None).graph
+        if over_ranks := self._over_ranks(args, kwargs):
+            args, kwargs = over_ranks.as_whole(args, kwargs)
         resolved = self.resolve(args, kwargs, reuse=False)
         graph = resolved.graph
         graph.assume(*(aligned for aligned in alignments(resolved.binding) if aligned.bytes < ALIGNMENT))
         return graph.copy()
 
-    def resolve(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], reuse: bool = True) -> Resolved:
+    def resolve(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], reuse: bool = True, apart: Hashable = None
+    ) -> Resolved:
+        """Calls share traces only if they have the same `apart`."""
         named, out, stream = split_options(kwargs, self._parameters.parameters)
         caller = Caller(stream)
         sparse, bound = SparseArguments(caller, self.target), self._bound(args, named, defaults=True)
@@ -124,12 +134,12 @@ class Program(Dispatcher):
         caller.refuse_mixing()
         specs, given = {name: mapped(described, value) for name, value in values.items()}, leaves(values)
         with compiling():
-            found, binding = self._trace(specs, given, {}, caller, reuse)
+            found, binding = self._trace(specs, given, {}, caller, reuse, apart)
             if written := self._written(found, given):
                 arrays = {path: x for path, x in given.items() if isinstance(x, np.ndarray | DeviceArray)}
                 specs, buffers = with_buffers(specs, arrays, written)
                 if buffers:
-                    found, binding = self._trace(specs, given, buffers, caller, reuse)
+                    found, binding = self._trace(specs, given, buffers, caller, reuse, apart)
         found.signature.check_writes(binding.arrays)
         traced = found.traced
         watched, sparsity = self._head.watching(traced), sparsity_of(traced, given)
@@ -140,6 +150,23 @@ class Program(Dispatcher):
         if not self._head.is_current():
             self._head = _Head.of(self.__sdflow_function__)
         return self._head.signature
+
+    def variant(self, /, *args: Any, **kwargs: Any) -> Compiled:
+        over_ranks = self._over_ranks(args, kwargs)
+        return over_ranks.variant(args, kwargs) if over_ranks else super().variant(*args, **kwargs)
+
+    def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        over_ranks = self._over_ranks(args, kwargs)
+        return over_ranks.call(args, kwargs) if over_ranks else super()._call_in_full(args, kwargs)
+
+    def _over_ranks(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> OverRanks | None:
+        """For a call with a distributed array, which cannot exist before its module is loaded."""
+        if "sdflow.runtime.mpi.array" not in sys.modules:
+            return None
+        from sdflow.api.distributed import OverRanks, ranks_of_call
+
+        ranks = ranks_of_call(args, kwargs)
+        return ranks and self._by_ranks.setdefault(ranks, OverRanks(self, ranks))
 
     @property
     def _name(self) -> str:
@@ -164,9 +191,10 @@ class Program(Dispatcher):
         buffers: Mapping[str, Array],
         caller: Caller,
         reuse: bool,
+        apart: Hashable,
     ) -> tuple[Trace, Binding]:
         """An earlier trace that is good for these values, or else a new one."""
-        key = tuple(map(kind, specs.values()))
+        key = apart, *map(kind, specs.values())
         traces = kept(self._traces, key, [], _MOST_KINDS) if reuse and _is_hashable(key) else []
         traces[:] = [earlier for earlier in traces[-_MOST_TRACES_OF_A_KIND:] if earlier.traced.is_current()]
         for earlier in traces:

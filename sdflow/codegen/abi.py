@@ -16,11 +16,12 @@ from typing import Any, Literal
 import numpy as np
 
 from sdflow.errors import Location
+from sdflow.ir import Communication
 
 HEADERS = Path(__file__).parent / "headers"
 ENTRY = "sdflow_entry"
 
-Routine = Literal["copy", "matmul", "cholesky", "solve", "inverse", "sort", "argsort"]
+Routine = Literal["copy", "matmul", "cholesky", "solve", "inverse", "sort", "argsort", "communicate"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class External:
     inverse(a, out)                 as np.linalg.inv
     solve(a, b, out)                as np.linalg.solve
     sort(x, out), argsort(x, out)   stable, along `axis`
+    communicate(x, outputs...)      what `node` does among the MPI ranks; its corner, if it has one, comes last
     """
 
     routine: Routine
@@ -59,6 +61,7 @@ class External:
     axis: int = -1
     element_id: int = 0
     location: Location | None = None
+    node: Communication | None = None
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from sdflow.ir.combiner import Combiner
 from sdflow.ir.connecting import connect
 from sdflow.ir.control import Allocate, Branch, Break, Continue, Exit, Loop, Nest, Raise, Region, Swap
 from sdflow.ir.device import WARP_SIZE, Device
+from sdflow.ir.distribution import Blocked, Distribution, Partition
 from sdflow.ir.dtypes import DType
 from sdflow.ir.element import Element, Scope, cached_on_contents, cached_on_graph
 from sdflow.ir.graph import Aligned, Assumption, Graph, Record, Result, Results, Symbol
 from sdflow.ir.indices import Axis, Binding, Derivation, Fuse, Schedule, Search, Split
-from sdflow.ir.library import Copy, MatMul, Reduce
+from sdflow.ir.library import Communication, Copy, MatMul, Reduce
 from sdflow.ir.maps import Map, as_steps, maps_below, reconnect
 from sdflow.ir.names import Namer, declared_names
 from sdflow.ir.nodes import LIBRARY, Access, Assign, Call, Edge, LibraryNode, Node, Operand, Tasklet
@@ -48,18 +49,21 @@ __all__ = [
     "Axis",
     "Binding",
     "Block",
+    "Blocked",
     "Branch",
     "Break",
     "Builder",
     "Call",
     "Cast",
     "Combiner",
+    "Communication",
     "Const",
     "Continue",
     "Copy",
     "DType",
     "Derivation",
     "Device",
+    "Distribution",
     "Edge",
     "Element",
     "Exit",
@@ -81,6 +85,7 @@ __all__ = [
     "Op",
     "Operand",
     "Pack",
+    "Partition",
     "Port",
     "Raise",
     "Record",

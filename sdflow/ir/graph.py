@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from sdflow.ir.control import Nest
 from sdflow.ir.device import Device
+from sdflow.ir.distribution import Distribution
 from sdflow.ir.element import Element, cached_on_contents
 from sdflow.ir.journal import Change, Journal
 from sdflow.ir.names import Namer, declared_names
@@ -64,6 +65,7 @@ class Graph(Nest):
 
     An argument that is written overlaps no argument, itself included. That and `assumptions` are checked at each call.
     `sources` holds the text of the user's files by bare name, and `notes` whatever the editor keeps.
+    With a `distribution`, the graph is one MPI rank's share of a program.
     """
 
     name: str = "graph"
@@ -75,6 +77,7 @@ class Graph(Nest):
     device: Device = Device()
     sources: Mapping[str, str] = field(default_factory=dict)
     notes: Mapping[str, str] = field(default_factory=dict)
+    distribution: Distribution | None = field(default=None, kw_only=True)
     next_id: int = 1
 
     def __post_init__(self) -> None:

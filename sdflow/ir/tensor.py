@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from sdflow.errors import Location
 from sdflow.ir.combiner import Combiner
+from sdflow.ir.distribution import Blocked
 from sdflow.ir.dtypes import DType, dtype_name
 from sdflow.ir.scalar import Load
 from sdflow.symbolic import Expr, ExprLike, Range, Subset, expr, product, total
@@ -36,6 +37,7 @@ class Tensor:
     strides    in elements; None means row-major without gaps
     owners     the dimensions of a register tensor that are indexed by the executing GPU unit
     resizable  the shape is a tuple of the tensor's own symbols, which `Allocate` and `Swap` assign
+    blocked    in a distributed graph, the array that this is one rank's block of
     longest    a hint for planning: the longest segment of offsets, or the longest run of coordinates that repeat
     """
 
@@ -48,6 +50,7 @@ class Tensor:
     resizable: bool = False
     facts: IndexFacts = IndexFacts()
     location: Location | None = field(default=None, compare=False)
+    blocked: Blocked | None = None
     longest: int | None = None
 
     @property
@@ -85,6 +88,13 @@ class Tensor:
     def __iter__(self) -> Iterator[Load]:
         raise TypeError(f"the tensor {self.name} is not iterable")  # `__getitem__` would never end
 
+    def unblocked(self) -> Tensor:
+        """The array that this is a block of, or else itself."""
+        if self.blocked is None:
+            return self
+        axis = self.blocked.axis
+        return replace(self, shape=(*self.shape[:axis], self.blocked.extent, *self.shape[axis + 1 :]), blocked=None)
+
     def __str__(self) -> str:
         text = f"{self.name}: {dtype_name(self.dtype)}" + (f"[{', '.join(map(str, self.shape))}]" if self.shape else "")
         remarks = {
@@ -93,6 +103,7 @@ class Tensor:
             f"owners {self.owners}": bool(self.owners),
             "resizable": self.resizable,
             f"within {self.facts.within}": self.facts.within is not None,
+            str(self.blocked): self.blocked is not None,
             "sorted": self.facts.sorted,
             "distinct": self.facts.distinct,
         }

@@ -107,6 +107,8 @@ def _declarations(nest: Nest) -> Iterator[str]:
     if isinstance(nest, Graph):
         if nest.symbols:
             yield f"symbols {', '.join(nest.symbols)}"
+        if nest.distribution:
+            yield str(nest.distribution)
         yield from (f"assume {assumption}" for assumption in nest.assumptions)
     if isinstance(nest, Map):
         yield from map(str, (*nest.derived, *nest.bindings))

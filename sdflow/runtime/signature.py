@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from sdflow.codegen.abi import Failure
 from sdflow.errors import SdflowError
-from sdflow.ir import Aligned, Assumption, Graph, IndexFacts, Results, Symbol, Tensor
+from sdflow.ir import Aligned, Assumption, Distribution, Graph, IndexFacts, Results, Symbol, Tensor
 from sdflow.ir.dtypes import dtype_name, kind_of
 from sdflow.runtime.arrays import Array, DeviceArray, has_strides, is_writable, overlap, overlaps_itself
 from sdflow.symbolic import Condition, Expr
@@ -51,6 +52,7 @@ class Signature:
     results: Results
     written: tuple[str, ...]
     guards: Guards
+    distribution: Distribution | None = None
 
     @classmethod
     def of(cls, graph: Graph, guards: Guards = ()) -> Signature:
@@ -70,6 +72,7 @@ class Signature:
             graph.results,
             tuple(name for name in names if name in graph.body.uses.changes or name not in graph.arguments),
             guards,
+            graph.distribution,
         )
 
     @property
@@ -80,6 +83,21 @@ class Signature:
     def outputs(self) -> list[Tensor]:
         """The results that are not arguments."""
         return [tensor for name, tensor in self.tensors.items() if name not in self.arguments]
+
+    @functools.cached_property
+    def whole(self) -> Signature:
+        """That of all the ranks together."""
+        if self.distribution is None:
+            return self
+        own, extents = self.distribution.symbols, (partition.extent for partition in self.distribution.partitions)
+        tensors = {name: tensor.unblocked() for name, tensor in self.tensors.items()}
+        needed = frozenset(self.needed).union(*(e.symbols for e in extents), *(t.symbols for t in tensors.values()))
+        symbols = {name: symbol for name, symbol in self.symbols.items() if name not in own}
+        assumptions = tuple(a for a in self.assumptions if isinstance(a, Aligned) or a.symbols.isdisjoint(own))
+        names = tuple(name for name in symbols if name in needed)
+        return Signature(
+            self.name, self.arguments, tensors, symbols, names, assumptions, self.results, self.written, ()
+        )
 
     def without_facts(self, names: Collection[str]) -> Signature:
         """For arguments whose contents have been checked already, or are checked by the code."""
@@ -130,7 +148,9 @@ class Signature:
                 raise self._error(f"takes {tensor.name} as {wanted}, which cannot hold {value!r}.")
             return np.array(value, tensor.dtype)
         if not isinstance(value, np.ndarray | DeviceArray):
-            raise self._error(f"takes {tensor.name} as an array, not as {type(value).__name__}.", "Use np.asarray.")
+            is_distributed = type(value).__name__ == "DistributedArray"
+            remedy = "Apply Distribute to the graph, or gather the array." if is_distributed else "Use np.asarray."
+            raise self._error(f"takes {tensor.name} as an array, not as {type(value).__name__}.", remedy)
         if value.dtype != tensor.dtype:
             raise self._error(f"takes {tensor.name} as {wanted}, not as {value.dtype}.", "Convert it with astype.")
         if value.ndim != tensor.ndim:

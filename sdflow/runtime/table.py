@@ -38,7 +38,12 @@ class Server:
     def call(self, external: External, operands: Sequence[Array]) -> None:
         from sdflow.runtime.routines import run_on_host
 
-        run_on_host(external, operands)
+        if external.node:
+            from sdflow.runtime.mpi.messages import communicate
+
+            communicate(external.node, operands)
+        else:
+            run_on_host(external, operands)
 
 
 class _View(ctypes.Structure):

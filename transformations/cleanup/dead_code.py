@@ -5,7 +5,21 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from sdflow.ir import Assign, Call, Copy, Load, Loop, MatMul, Nest, Reduce, StateGraph, Statement, uses_of
+from sdflow.ir import (
+    Assign,
+    Call,
+    Communication,
+    Copy,
+    Element,
+    Load,
+    Loop,
+    MatMul,
+    Nest,
+    Reduce,
+    StateGraph,
+    Statement,
+    uses_of,
+)
 from sdflow.transformations.cleanup.drafts import Cleanup, Draft
 from sdflow.transformations.statements import altered, bodies_of, header_uses, may_stop, needed
 
@@ -14,7 +28,7 @@ from sdflow.transformations.statements import altered, bodies_of, header_uses, m
 class RemoveDeadCode(Cleanup):
     """Remove work whose result nobody reads, writes that are overwritten unread, and unused tensors.
 
-    Whatever can raise an error stays.
+    Whatever can raise an error stays, and so do messages between ranks.
 
     before: t = f(x); y = 0; y = g(x)
     after:  y = g(x)
@@ -73,7 +87,13 @@ def _prune_inside(draft: Draft, statement: Statement, live: set[str]) -> set[str
 def _must_run(statement: Statement) -> bool:
     if isinstance(statement, Call):
         return not isinstance(statement.node, Copy | MatMul | Reduce)  # others may reject their data
-    return may_stop(statement)
+    return may_stop(statement) or _communicates(statement)
+
+
+def _communicates(statement: Statement) -> bool:
+    """Other ranks wait for a message, even if this one has no use for the answer."""
+    graph = statement.graph if isinstance(statement, Element) else None
+    return bool(graph and graph.distribution and isinstance(statement, Element) and statement.all(Communication))
 
 
 def _drop_unused(draft: Draft, nest: Nest, used: set[str]) -> None:

@@ -11,6 +11,7 @@ from sdflow.ir import (
     Assign,
     Branch,
     Call,
+    Communication,
     Copy,
     Element,
     Loop,
@@ -91,7 +92,7 @@ class Placement:
         if isinstance(step, Assign):
             self._assigns.append(step)
         elif isinstance(step, Call):
-            self._calls += [] if crosses_devices(step) else [step]
+            self._calls += [] if crosses_devices(step) or isinstance(step.node, Communication) else [step]
         elif stays_on_host(step):
             self._survey(step.body)
         else:

@@ -7,7 +7,21 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from sdflow.errors import Refusal
-from sdflow.ir import Builder, Call, Graph, LibraryNode, Map, Namer, Node, Operand, Reduce, State, Step, expansion
+from sdflow.ir import (
+    Builder,
+    Call,
+    Communication,
+    Graph,
+    LibraryNode,
+    Map,
+    Namer,
+    Node,
+    Operand,
+    Reduce,
+    State,
+    Step,
+    expansion,
+)
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import schedules_survive
 from sdflow.transformations.editing import call_of
@@ -28,16 +42,19 @@ class ExpandLibrary(Transformation[LibraryNode | State]):
     """
 
     def sites(self, graph: Graph) -> Iterable[LibraryNode | State]:
-        return graph.all(LibraryNode)
+        return [node for node in graph.all(LibraryNode) if not isinstance(node, Communication)]
 
     def check(self, graph: Graph, site: LibraryNode | State) -> Refusal | None:
+        if isinstance(site, Communication):
+            return Refusal("the node moves data between MPI ranks, which no map can.")
         if isinstance(site, LibraryNode) and crosses_devices(call_of(site)):
             return Refusal("the node moves data between the host and the device, which no map can.")
         return schedules_survive(self, graph, site) if site.enclosing(Map) else None
 
     def rewrite(self, graph: Graph, site: LibraryNode | State) -> tuple[Map, ...]:
         nodes = [node for node in site.nodes if isinstance(node, LibraryNode)] if isinstance(site, State) else [site]
-        return expand_calls(graph, [call for call in map(call_of, nodes) if not crosses_devices(call)], expansion)
+        calls = [call_of(node) for node in nodes if not isinstance(node, Communication)]
+        return expand_calls(graph, [call for call in calls if not crosses_devices(call)], expansion)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from sdflow.analysis.dependence import race
 from sdflow.analysis.touchpoints import accesses
 from sdflow.analysis.validation.check import Check, problem
 from sdflow.errors import Refusal
-from sdflow.ir import Copy, Graph, LibraryNode, Map, Nest, Node, State, Step, Tensor, node_of, title
+from sdflow.ir import Communication, Copy, Graph, LibraryNode, Map, Nest, Node, State, Step, Tensor, node_of, title
 from sdflow.symbolic import ONE, at_least, view_axis
 from sdflow.symbolic.facts import Facts
 
@@ -60,8 +60,8 @@ def _members(bits: int, steps: Sequence[Step]) -> Iterator[Step]:
 def library_outputs_stand_apart(node: LibraryNode) -> Iterator[Refusal]:
     touches = accesses(node)
     for at, output in enumerate(touches):
-        if output.mode == "read":
-            continue
+        if output.mode == "read" or (isinstance(node, Communication) and not output.subset.indices):
+            continue  # the turn goes in and out
         for other in touches[:at]:
             if other.tensor == output.tensor and (found := overlap(other, output)):
                 reason = f"The output {output} of {title(node)} overlaps its operand {other}."

@@ -9,7 +9,21 @@ from sdflow.analysis.schedules import enclosing_maps, schedule_of
 from sdflow.analysis.touchpoints import Touchpoint, accesses, own_accesses
 from sdflow.analysis.validation.check import problem
 from sdflow.errors import Refusal
-from sdflow.ir import Allocate, Copy, Element, LibraryNode, Map, Nest, Schedule, State, Storage, Swap, node_of, title
+from sdflow.ir import (
+    Allocate,
+    Communication,
+    Copy,
+    Element,
+    LibraryNode,
+    Map,
+    Nest,
+    Schedule,
+    State,
+    Storage,
+    Swap,
+    node_of,
+    title,
+)
 
 _HIERARCHIES = (
     (Schedule.MPI_RANK, Schedule.CPU_THREAD, Schedule.VECTOR),
@@ -90,7 +104,7 @@ def _host_element(element: Element) -> Iterator[Refusal]:
         if tensor.storage == Storage.GPU_SHARED or tensor.owners:
             remedy = "Declare it in a GPU map, or store it elsewhere."
             yield problem(element, f"`{tensor}` is declared outside any GPU kernel.", remedy)
-    if isinstance(element, Copy | Allocate | Swap):
+    if isinstance(element, Copy | Communication | Allocate | Swap):
         return
     touches = accesses(element) if isinstance(element, LibraryNode) else list(own_accesses(element, element))
     remote = [touch for touch in touches if element.tensor(touch.tensor).storage in _ON_DEVICE]

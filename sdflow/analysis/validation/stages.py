@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from sdflow.analysis.validation import dataflow, structure, types
+from sdflow.analysis.validation import dataflow, distribution, structure, types
 from sdflow.analysis.validation.bounds import bounds_problems
 from sdflow.analysis.validation.check import Check
 from sdflow.analysis.validation.names import name_problems
@@ -19,7 +19,7 @@ UNCHECKABLE = "could not be checked"
 _STAGES: tuple[tuple[Check, ...], ...] = (
     structure.CHECKS,
     ((Graph, name_problems),),
-    types.CHECKS,
+    (*types.CHECKS, *distribution.CHECKS),
     (*dataflow.CHECKS, (Graph, placement_problems), (Graph, bounds_problems)),
 )
 

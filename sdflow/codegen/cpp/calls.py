@@ -8,7 +8,8 @@ from sdflow.codegen import abi
 from sdflow.codegen.cpp.place import Place
 from sdflow.codegen.spelling import ctype
 from sdflow.errors import Unsupported
-from sdflow.ir import Call, Copy, LibraryNode, Operand, Storage, library
+from sdflow.ir import Call, Communication, Copy, LibraryNode, Operand, Storage, clone, library
+from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import ONE, ZERO, Expr, at_least, is_view_axis, maximum, product
 
 _ROUTINES: dict[type[LibraryNode], abi.Routine] = {
@@ -25,6 +26,9 @@ _DIRECTIONS = {(False, True): "SDFLOW_TO_DEVICE", (True, False): "SDFLOW_TO_HOST
 
 def call_routine(at: Place, call: Call) -> None:
     node, by_port = call.node, call.operands()
+    if isinstance(node, Communication):
+        _communicate(at, node, [by_port[port] for port in node.data_ports])
+        return
     operands = [by_port[port] for port in node.INPUTS + node.OUTPUTS]
     routine = _ROUTINES.get(type(node))
     strides = [steps for operand in operands if (steps := _strides(operand)) is not None]
@@ -49,6 +53,25 @@ def call_routine(at: Place, call: Call) -> None:
 def _suits_host_blas(operands: Sequence[Operand]) -> bool:
     (dtype, rank), *others = {(operand.dtype, operand.ndim) for operand in operands}
     return not others and rank > 1 and dtype.char in "fdFD" and not any(map(_on_device, operands))
+
+
+def _communicate(at: Place, node: Communication, operands: Sequence[Operand]) -> None:
+    described, views = [abi.Operand(operand.dtype, _on_device(operand)) for operand in operands], []
+    for operand in operands:
+        strides = _strides(operand)
+        if strides is None:
+            raise Unsupported(f"{operand.memlet} is no strided view, so it cannot be sent.", node.nearest_location)
+        views.append(_view(at, operand, strides))
+    if isinstance(node, library.AllToAll):
+        corner = at.context.names.fresh("corner")
+        at.out.line(f"int64_t {corner}[{len(node.corner)}];")
+        for axis, index in enumerate(node.corner):
+            at.out.line(f"{corner}[{axis}] = {at.printer.index(index)};")
+        described.append(abi.Operand(INT64))
+        views.append(f"sdflow::View<1>{{{corner}, {{{len(node.corner)}}}, {{1}}}}")
+    at.context.externals.append(abi.External("communicate", tuple(described), -1, node.id, node.location, clone(node)))
+    at.out.comment(type(node).__name__)
+    at.attempt(f"sdflow::call(rt, {len(at.context.externals) - 1}, {', '.join(views)})")
 
 
 def _on_device(operand: Operand) -> bool:

@@ -1,5 +1,14 @@
 """The library nodes. Importing one registers it in `LIBRARY`."""
 
+from sdflow.ir.library.communication import (
+    AllGather,
+    AllReduce,
+    AllToAll,
+    Broadcast,
+    Communication,
+    ExclusiveScan,
+    HaloExchange,
+)
 from sdflow.ir.library.copy import Copy
 from sdflow.ir.library.linear import Cholesky, Inverse, Solve
 from sdflow.ir.library.matmul import MatMul
@@ -8,4 +17,22 @@ from sdflow.ir.library.reduce import Reduce
 from sdflow.ir.library.scan import Scan
 from sdflow.ir.library.sort import ArgSort, Sort
 
-__all__ = ["ArgSort", "Cholesky", "Copy", "Inverse", "MatMul", "Nonzero", "Reduce", "Scan", "Solve", "Sort"]
+__all__ = [
+    "AllGather",
+    "AllReduce",
+    "AllToAll",
+    "ArgSort",
+    "Broadcast",
+    "Cholesky",
+    "Communication",
+    "Copy",
+    "ExclusiveScan",
+    "HaloExchange",
+    "Inverse",
+    "MatMul",
+    "Nonzero",
+    "Reduce",
+    "Scan",
+    "Solve",
+    "Sort",
+]

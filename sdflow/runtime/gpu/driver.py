@@ -23,6 +23,7 @@ from sdflow.ir.dtypes import DType
 from sdflow.runtime.gpu.cubins import cubin_of
 from sdflow.runtime.gpu.queue import Code, Gemm, Launch, Stream
 from sdflow.runtime.host import host_device
+from sdflow.runtime.mpi.launcher import local_rank
 from sdflow.runtime.shortcuts import native
 from sdflow.runtime.table import Direction
 
@@ -123,10 +124,10 @@ class Gpu:
 
     @staticmethod
     def current() -> Gpu:
-        """For host arrays: the device that this thread is working with, or else the first."""
+        """For host arrays: the device that this thread is working with, or else its MPI rank's, or the first."""
         _start()
         status, device = driver.cuCtxGetDevice()
-        return Gpu.of_pycuda() or Gpu.primary(0 if status else int(device))
+        return Gpu.of_pycuda() or Gpu.primary(local_rank() % pycuda.Device.count() if status else int(device))
 
     @staticmethod
     def _on(context: Any) -> Gpu:

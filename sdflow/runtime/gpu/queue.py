@@ -74,6 +74,9 @@ class Queue(ABC):
         """Whether work goes into a CUDA graph instead of being run."""
         return False
 
+    def synchronize(self) -> None:  # noqa: B027
+        """Waits for the work so far."""
+
     def download(self, address: int, size: int) -> bytes:
         buffer = ctypes.create_string_buffer(size)
         self.copy(ctypes.addressof(buffer), address, size, Direction.TO_HOST)

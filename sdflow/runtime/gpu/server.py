@@ -64,6 +64,12 @@ class DeviceServer(Server):
         self.queue.launch(Launch(self.code, kernel, blocks, shared_bytes), arguments)
 
     def call(self, external: External, operands: Sequence[Array]) -> None:
+        if external.node:
+            from sdflow.runtime.mpi.messages import communicate
+
+            self.check()  # what a failed kernel left must not reach the other ranks
+            communicate(external.node, operands, self.queue)
+            return
         run_on_device(self.queue, external, operands)
         if not external.operands[-1].on_device:
             self.check()

@@ -20,12 +20,14 @@ from sdflow.ir import (
     Branch,
     Break,
     Call,
+    Communication,
     Continue,
     Derivation,
     Exit,
     Graph,
     Loop,
     Map,
+    Memlet,
     Nest,
     Operand,
     Raise,
@@ -39,6 +41,7 @@ from sdflow.ir import (
     declared_names,
     expansion,
 )
+from sdflow.ir.library import AllToAll
 from sdflow.runtime.interpreter.lockstep import WORTHWHILE_TRIPS, can_run_in_step, in_range, run_in_step
 from sdflow.runtime.interpreter.memory import Memory, check_distinct, read, uninitialised, write
 from sdflow.symbolic import Subset
@@ -142,6 +145,8 @@ class _Machine:
     def step(self, step: Step) -> None:
         if isinstance(step, Assign):
             self.assign(step)
+        elif isinstance(step, Call) and isinstance(step.node, Communication):
+            self.communicate(step.node, step.memlets)
         elif isinstance(step, Call):
             if step.node not in self.expansions:
                 operands = {
@@ -152,6 +157,17 @@ class _Machine:
                 self.step(part)
         else:
             self.map(step)
+
+    def communicate(self, node: Communication, memlets: Mapping[str, Memlet]) -> None:
+        from sdflow.runtime.mpi.messages import communicate
+
+        memory, ports = self.memory, [memlets[port] for port in node.data_ports]
+        places = [memory.places(memlet) for memlet in ports]
+        operands = [np.array(memory.arrays[m.name][place]) for m, place in zip(ports, places, strict=True)]
+        corner = [np.array([*map(memory.integer, node.corner)], np.int64)] if isinstance(node, AllToAll) else []
+        communicate(node, operands + corner)
+        for memlet, place, values in zip(ports[1:], places[1:], operands[1:], strict=True):
+            memory.arrays[memlet.name][place] = values
 
     def assign(self, step: Assign) -> None:
         memory, target = self.memory, step.target

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdflow.errors import describe
-from sdflow.ir import Binding, Cast, Const, DType, Field, Index, Load, Op, Pack, Port, Scalar
+from sdflow.ir import Binding, Cast, Const, DType, Field, Index, Load, Memlet, Op, Pack, Port, Scalar
 from sdflow.ir.operations import OPERATIONS
 from sdflow.symbolic import Expr
 
@@ -75,6 +75,13 @@ class Memory:
                     f"{tensor}[{', '.join(map(str, indices))}] is outside the shape {self.arrays[tensor].shape}"
                 )
         return position
+
+    def places(self, memlet: Memlet) -> tuple[Any, ...]:
+        """The checked positions of all the elements of a subset, as an index of NumPy's."""
+        shape = [max(self.integer(extent), 0) for extent in memlet.shape]
+        axes = {f"_{axis}": positions for axis, positions in enumerate(np.indices(shape))}
+        position = Memory(self.arrays, self.symbols | axes).place(memlet.name, memlet.indices)
+        return tuple(np.broadcast_to(index, shape) for index in position)
 
     def load(self, tensor: str, indices: tuple[Expr, ...]) -> Any:
         return read(self.arrays[tensor], self.place(tensor, indices))

@@ -1,0 +1,150 @@
+"""The nodes by which the MPI ranks of a distributed graph talk. Their expansions are what a lone rank would do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from sdflow.ir.combiner import Combiner
+from sdflow.ir.nodes import LIBRARY, LibraryNode, Operand
+from sdflow.ir.uses import Uses
+from sdflow.symbolic import ZERO, Expr, Range, maximum, minimum
+
+if TYPE_CHECKING:
+    from sdflow.ir.builder import Builder
+
+TURN, NEXT_TURN = "turn", "next_turn"
+
+
+class Communication(LibraryNode):
+    """A step that all ranks take together.
+
+    Each reads and writes one scalar, the turn, which carries no value. It makes their order a dependence, so that no
+    rank reorders, merges or drops them, however differently the ranks are optimised.
+    """
+
+    INPUTS = ("x", TURN)
+    OUTPUTS = ("out", NEXT_TURN)
+
+    @property
+    def data_ports(self) -> tuple[str, ...]:
+        return tuple(port for port in self.INPUTS + self.OUTPUTS if port not in (TURN, NEXT_TURN))
+
+    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        if len({operands[port].dtype for port in self.data_ports}) > 1:
+            raise ValueError("a message does not convert, so its operands must have one dtype")
+        return {TURN: (), NEXT_TURN: (), **self.output_shapes(operands)}
+
+    def output_shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        return {"out": operands["x"].shape}
+
+    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
+        _copy_box(build, operands["x"], operands["out"], [ZERO] * operands["x"].ndim)
+
+    def received(self, operands: Mapping[str, Operand], rounds: int) -> Expr:
+        """About how many elements a rank gets from others. A tree over the ranks has `rounds` levels."""
+        return operands["out"].subset.size
+
+
+class Broadcast(Communication):
+    """`out` is the first rank's `x`. A decision that is taken on it is the same on every rank."""
+
+
+class AllReduce(Communication):
+    """`out` combines the `x` of all ranks, element by element and in the order of the ranks."""
+
+    combiner: Combiner
+
+    def output_shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        if not self.combiner.reorderable or operands["x"].dtype != self.combiner.dtype:
+            raise ValueError("x must hold the states of a combiner that is associative and commutative")
+        return {"out": operands["x"].shape}
+
+    def received(self, operands: Mapping[str, Operand], rounds: int) -> Expr:
+        return operands["out"].subset.size * rounds
+
+
+class ExclusiveScan(AllReduce):
+    """`out` combines the `x` of the ranks before this one, and is the identity on the first."""
+
+    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
+        assert self.combiner.identity is not None
+        with build.over(operands["out"].shape) as index:
+            build.assign(operands["out"][index], self.combiner.identity)
+
+
+class RowTransfer(Communication):
+    """`x` is a rank's block along `axis`, as `Blocked` describes it. Rows that no rank holds are left unset."""
+
+    partition: str = ""
+    axis: int = 0
+    before: int = 0
+    after: int = 0
+
+    def _check_axis(self, x: Operand) -> None:
+        if not 0 <= self.axis < x.ndim or min(self.before, self.after) < 0:
+            raise ValueError(f"x must have an axis {self.axis}, and neither before nor after may be negative")
+
+
+class HaloExchange(RowTransfer):
+    """`low` and `high` get the rows around the two ends of the rank's run, from whichever ranks hold them.
+
+    They begin `low_from` positions after the run's start, and `high_from` positions after its end.
+    """
+
+    OUTPUTS = ("low", "high", NEXT_TURN)
+
+    low_from: int = 0
+    high_from: int = 0
+
+    def output_shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        x, axis = operands["x"], self.axis
+        self._check_axis(x)
+        rows = {port: operands[port].shape[axis : axis + 1] or (ZERO,) for port in ("low", "high")}
+        return {port: (*x.shape[:axis], *extent, *x.shape[axis + 1 :]) for port, extent in rows.items()}
+
+    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
+        x = operands["x"]
+        rows = {"low": ZERO + self.before + self.low_from, "high": x.shape[self.axis] - self.after + self.high_from}
+        for port, row in rows.items():
+            _copy_box(build, x, operands[port], [row if axis == self.axis else ZERO for axis in range(x.ndim)])
+
+    def received(self, operands: Mapping[str, Operand], rounds: int) -> Expr:
+        low, high = (operands[port].shape[self.axis] for port in ("low", "high"))
+        outside = minimum(low, max(-self.low_from, 0)) + minimum(high, maximum(high + self.high_from, 0))
+        for axis, extent in enumerate(operands["x"].shape):
+            outside *= 1 if axis == self.axis else extent
+        return outside
+
+
+class AllToAll(RowTransfer):
+    """`out` gets a box of the whole array that begins at `corner`. Each rank asks for a box of its own."""
+
+    corner: tuple[Expr, ...] = ()
+
+    @property
+    def uses(self) -> Uses:
+        return Uses(symbols=frozenset().union(*(index.symbols for index in self.corner)))
+
+    def output_shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        self._check_axis(operands["x"])
+        if not len(self.corner) == operands["x"].ndim == operands["out"].ndim:
+            raise ValueError("x, out and the corner must have as many dimensions")
+        return {}
+
+    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
+        corner = [index + self.before * (axis == self.axis) for axis, index in enumerate(self.corner)]
+        _copy_box(build, operands["x"], operands["out"], corner)
+
+
+class AllGather(AllToAll):
+    """`out` gets a box of the whole array that begins at `corner`. All ranks ask for the same box."""
+
+
+def _copy_box(build: Builder, x: Operand, out: Operand, corner: Sequence[Expr]) -> None:
+    sides = zip(corner, x.shape, out.shape, strict=True)
+    with build.over([Range(maximum(-at, 0), minimum(wanted, held - at)) for at, held, wanted in sides]) as index:
+        build.assign(out[index], x[tuple(at + step for at, step in zip(corner, index, strict=True))])
+
+
+del LIBRARY[Communication.__name__], LIBRARY[RowTransfer.__name__]

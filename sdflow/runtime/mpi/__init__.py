@@ -1,0 +1,1 @@
+"""Running a distributed graph on MPI ranks. Only `communicator` imports mpi4py."""

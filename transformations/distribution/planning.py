@@ -1,0 +1,246 @@
+"""Choose which rank does which iterations of a statement, and find what that has to be sent."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from sdflow.analysis import Touchpoint, box_around, facts_at, overlap
+from sdflow.errors import Refusal
+from sdflow.ir import Axis, Blocked, Call, Loop, Map, Partition, Reduce, Search, Tasklet, title
+from sdflow.ir.library import Scan
+from sdflow.symbolic import Expr, Range, Subset, ceil_div, maximum, minimum
+from sdflow.transformations.distribution.layout import NEAR, Layout, Size, overhang
+from sdflow.transformations.distribution.work import Work
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Iteration `i` of `axis` runs on the rank that holds position `stride * i + offset` of a partition.
+
+    `before` and `after` say how far those positions may lie outside it.
+    """
+
+    axis: Axis
+    partition: Partition
+    stride: int
+    offset: Expr
+    before: int = 0
+    after: int = 0
+
+    @property
+    def position(self) -> Expr:
+        return self.axis.index * self.stride + self.offset
+
+    def between(self, low: Expr, high: Expr) -> Axis:
+        """The iterations whose positions are in `low:high`."""
+        values = self.axis.range
+        step, first = self.stride * values.step.offset, values.start * self.stride + self.offset
+        if step > 0:
+            begin, end = ceil_div(low - first, step), ceil_div(high - first, step)
+        else:
+            begin, end = (first - high) // -step + 1, (first - low) // -step + 1
+        begin, end = maximum(begin, 0), minimum(end, values.length)
+        return Axis(self.axis.name, Range(values.at(begin), values.at(end), values.step))
+
+
+@dataclass(frozen=True)
+class Window:
+    """A box of a tensor that stands in for it in some accesses. If it is `common`, it is the same on all ranks."""
+
+    touches: Sequence[Touchpoint]
+    box: Subset
+    common: bool
+
+    @property
+    def tensor(self) -> str:
+        return self.touches[0].tensor
+
+    @property
+    def corner(self) -> tuple[Expr, ...]:
+        return self.box.at([0] * len(self.box.shape))
+
+
+@dataclass
+class Plan:
+    """Without a cut, every rank does all of the work.
+
+    local    accesses to rows that the rank holds
+    near     reads of rows at a constant distance from those
+    fetched  other reads of blocked tensors
+    totals   updates, or a library node's output, that all ranks contribute to
+    claims   tensors that are not blocked yet, but would have to be
+    """
+
+    work: Work
+    cut: Cut | None
+    local: list[Touchpoint] = field(default_factory=list)
+    near: dict[Touchpoint, int] = field(default_factory=dict)
+    fetched: list[Window] = field(default_factory=list)
+    totals: list[Window] = field(default_factory=list)
+    claims: dict[str, Blocked] = field(default_factory=dict)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How many positions below and above its own an iteration reads."""
+        return -min(0, *self.near.values(), 0), max(0, *self.near.values(), 0)
+
+
+def best_plan(work: Work, layout: Layout) -> Plan | Refusal:
+    """The plan that sends the least."""
+    if isinstance(work.step, Map):
+        searches = (d for node in work.step.all(Map) for d in node.derived if isinstance(d, Search))
+        if searched := [search.offsets for search in searches if search.offsets in layout.blocked]:
+            return _refusal(work, f"it searches {searched[0]}, which no rank has all of.", _pass_whole(searched[0]))
+    outcomes = [_Planner(work, layout, cut).run() for cut in dict.fromkeys(_aligned_cuts(work, layout))]
+    if not any(isinstance(outcome, Plan) for outcome in outcomes):
+        outcomes += [_Planner(work, layout, cut).run() for cut in _even_cuts(work, layout)]
+    if plans := [outcome for outcome in outcomes if isinstance(outcome, Plan)]:
+        return min(plans, key=lambda plan: (_traffic(plan, layout), max(plan.reach)))
+    together = _Planner(work, layout, None).run()
+    return together if isinstance(together, Plan) or not outcomes else outcomes[0]
+
+
+def _traffic(plan: Plan, layout: Layout) -> list[Size]:
+    """Largest first. A window of a rank's own may be as large as its block."""
+    shapes = (w.box.shape if w.common else layout.tensor(w.tensor).shape for w in (*plan.fetched, *plan.totals))
+    return sorted(map(layout.size, shapes), reverse=True)
+
+
+def _aligned_cuts(work: Work, layout: Layout) -> Iterator[Cut]:
+    """Those under which some access stays on its rank, writes first."""
+    for touch in sorted(work.touches, key=lambda touch: touch.mode == "read"):
+        blocked = layout.blocked.get(touch.tensor)
+        for axis in work.axes if blocked else ():
+            assert blocked is not None
+            position, partition = _position(touch, blocked), layout.partitions[blocked.partition]
+            if (line := work.line(position, axis)) and (ends := overhang(work.facts, position, position, partition)):
+                yield Cut(axis, partition, *line, *ends)
+
+
+def _even_cuts(work: Work, layout: Layout) -> Iterator[Cut]:
+    """Those of axes that lead through a blocked tensor in some other way, as a reshape's do."""
+    rows = [t.subset.indices[layout.blocked[t.tensor].axis] for t in work.touches if t.tensor in layout.blocked]
+    for axis in work.axes:
+        is_plain = axis.range.step == 1 and layout.is_known_at_call(axis.length) and not axis.length.is_constant
+        if is_plain and any(axis.name in row.symbols for row in rows):
+            yield Cut(axis, layout.partition(axis.length, "part"), 1, -axis.range.start)
+
+
+def _position(touch: Touchpoint, blocked: Blocked) -> Expr:
+    return touch.subset.indices[blocked.axis] + blocked.offset
+
+
+class _Planner:
+    def __init__(self, work: Work, layout: Layout, cut: Cut | None) -> None:
+        self.work, self.layout, self.cut, self.plan = work, layout, cut, Plan(work, cut)
+        self.folds = cut is not None and cut.axis.name in work.folded
+        self.scans = self.folds and isinstance(work.node, Scan)
+
+    def run(self) -> Plan | Refusal:
+        if self.scans and self.cut and self.cut.stride < 0:
+            return _refusal(self.work, "it scans against the order of the ranks.", "Distribute along another axis.")
+        remote: dict[object, list[Touchpoint]] = defaultdict(list)
+        shared: dict[str, list[Touchpoint]] = defaultdict(list)
+        for touch in self.work.touches:
+            distance = self._distance(touch)
+            if distance == 0:
+                self.plan.local.append(touch)
+            elif touch.mode != "read":
+                if (self.cut or touch.tensor in self.layout.blocked) and not self._claim(touch):
+                    shared[touch.tensor].append(touch)
+            elif distance is not None and abs(distance) <= NEAR and not self.folds:
+                self.plan.near[touch] = distance
+            elif touch.tensor in self.layout.blocked:
+                remote[touch.tensor, *(index - index.offset for index in touch.subset.indices)].append(touch)
+        refusals = (*map(self._total, shared.values()), *map(self._fetch, remote.values()))
+        return next(filter(None, refusals), self.plan)
+
+    def _distance(self, touch: Touchpoint) -> int | None:
+        """How many positions from the iteration's own an access lies."""
+        blocked = self.layout.blocked.get(touch.tensor)
+        if self.cut is None or blocked is None or blocked.partition != self.cut.partition.start:
+            return None
+        return (_position(touch, blocked) - self.cut.position).constant
+
+    def _claim(self, touch: Touchpoint) -> bool:
+        """Block a tensor of which each iteration writes a row of its own."""
+        if self.cut is None or touch.tensor in self.layout.blocked:
+            return False
+        for axis, index in enumerate(touch.subset.indices):
+            if line := self.work.line(index, self.cut.axis):
+                offset = self.cut.offset - line[1] if line[0] == self.cut.stride else None
+                if blocked := self.layout.placed(touch.tensor, axis, self.cut.partition, offset):
+                    self.plan.claims.setdefault(touch.tensor, blocked)
+                    return True
+        return False
+
+    def _total(self, touches: Sequence[Touchpoint]) -> Refusal | None:
+        work, first = self.work, touches[0]
+        name, combiner = first.tensor, first.wcr
+        alone = all(touch in touches and touch.wcr == combiner for touch in work.touches if touch.tensor == name)
+        if self.cut is None or not ((self.folds and not self.scans) or (combiner and combiner.reorderable and alone)):
+            remedy = "Write each row at an index of its own, or use an update such as += into a small array."
+            return _refusal(work, f"the rank that computes {_shown(first)} is not the one that holds it.", remedy)
+        box = self._inside(box_around(touches, work.node, name), name)
+        if name in self.layout.blocked and not self._is_small(box):
+            return _refusal(work, f"every rank would update all of {name}.", _pass_whole(name))
+        self.plan.totals.append(Window(touches, box, common=True))
+        return None
+
+    def _fetch(self, touches: Sequence[Touchpoint]) -> Refusal | None:
+        name, cut, work = touches[0].tensor, self.cut, self.work
+        own = [cut.between(*self.layout.frame(cut.partition.start, cut.before, cut.after))] if cut else []
+        box = box_around(touches, work.node, name, own)
+        common = cut is None or cut.partition.start not in box.symbols
+        if common and not self._is_small(box):
+            return _refusal(work, self._why_whole(touches[0]), _pass_whole(name))
+        if any(touch.tensor == name and touch.mode != "read" and not self._apart(touch) for touch in work.touches):
+            reason = f"it writes {name}, and may read the same elements through {_shown(touches[0])}."
+            return _refusal(work, reason, "Read from a copy.")
+        shape = tuple(maximum(extent, 0) for extent in box.shape)
+        self.plan.fetched.append(Window(touches, Subset(box.indices, tuple(map(self._simplified, shape))), common))
+        return None
+
+    def _apart(self, write: Touchpoint) -> bool:
+        """Whether no read that is served by a copy could see the write. Only an iteration's own reads can."""
+        if not isinstance(self.work.step, Map) or (
+            len(self.work.step.all(Tasklet)) == 1 and not self.work.step.all(Loop)
+        ):
+            return True
+        reads = (t for t in self.work.touches if t.tensor == write.tensor and t.mode == "read")
+        return not any(self._distance(read) is None and overlap(read, write) for read in reads)
+
+    def _why_whole(self, touch: Touchpoint) -> str:
+        node, axis = self.work.node, self.layout.blocked[touch.tensor].axis
+        if isinstance(node, Reduce) and not node.combiner.reorderable:
+            return f"{node.combiner} is not known to be associative and commutative, so it has to run in order."
+        through = "" if isinstance(self.work.step, Call) else f", to read {touch}"
+        return f"every rank would need all of {touch.tensor}, which is distributed along axis {axis}{through}."
+
+    def _is_small(self, box: Subset) -> bool:
+        return self.layout.is_small(box.shape, (touch.tensor for touch in self.work.touches))
+
+    def _inside(self, box: Subset, name: str) -> Subset:
+        """A footprint takes no account of conditions, so it may reach outside its tensor."""
+        corner = box.at([0] * len(box.shape))
+        sides = zip(corner, box.shape, self.layout.tensor(name).shape, strict=True)
+        ends = [(self._simplified(maximum(at, 0)), minimum(at + length, extent)) for at, length, extent in sides]
+        return Subset.of(*(Range(low, self._simplified(maximum(self._simplified(high), low))) for low, high in ends))
+
+    def _simplified(self, value: Expr) -> Expr:
+        return facts_at(self.work.node).simplify(value)
+
+
+def _shown(touch: Touchpoint) -> str:
+    return touch.tensor if touch.subset.shape else str(touch)
+
+
+def _pass_whole(name: str) -> str:
+    return f"Distribute along another axis, or gather {name} and pass it as a plain array, which every rank holds."
+
+
+def _refusal(work: Work, reason: str, remedy: str) -> Refusal:
+    cause = f"`{title(work.step)}` cannot be shared among the ranks: {reason}"
+    return Refusal(cause, work.node.nearest_location, remedy=remedy, element_ids=(work.node.id,))
