@@ -17,13 +17,13 @@ def scattered(xp, rng, size, lengths):
 
 def banded(xp, rng, size, lengths, band):
     rows = _row_numbers(xp, lengths)
-    return rows, (rows + rng.integers(-band // 2, band // 2, rows.size)) % size
+    return rows, (rows - band // 2 + rng.integers(0, band, rows.size)) % size
 
 
 def stencil(xp, size, steps):
-    side = round(size ** (1 / len(steps[0])))
+    side = int(size ** (1 / len(steps[0])) + 1e-9)
     weights = side ** xp.arange(len(steps[0]))
-    points = xp.arange(size)[:, None] // weights % side
+    points = xp.arange(side ** len(weights))[:, None] // weights % side
     rows = [xp.flatnonzero(((moved := points + xp.asarray(s)) >= 0).all(1) & (moved < side).all(1)) for s in steps]
     columns = [row + int((xp.asarray(step) * weights).sum()) for row, step in zip(rows, steps, strict=True)]
     return xp.concatenate(rows), xp.concatenate(columns)

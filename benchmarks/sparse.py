@@ -1,13 +1,12 @@
 """Sparse products with the default plans: on the CPU beside SciPy, on a GPU beside cuSPARSE.
 
-    python -m benchmarks.sparse [NAME ...] [--target cuda] [--kernels SpMV SpMM] [--json FILE]
+    python -m benchmarks.sparse [NAME ...] [--target cuda] [--kernel SpMM] [--shrink 8] [--json FILE]
 
 Both sides get the library's own CSR matrix, so our times include the checks of its indices. Nothing is kept between
 calls but, on a GPU, the length of the longest row; "prepared" is the time that finding it takes, once.
 """
 
 import argparse
-import statistics
 import time
 from functools import partial
 from pathlib import Path
@@ -15,123 +14,99 @@ from pathlib import Path
 import numpy as np
 
 import sdflow
-from benchmarks import results
+from benchmarks import cpu, results
 from benchmarks.matrices import MAIN, MATRICES, csr_arrays
 from sdflow.runtime.sparse.fitting import spacings
 from sdflow.runtime.sparse.kinds import operand_of
 from sdflow.runtime.tolerance import tolerance
 
-ROUNDS, SECONDS_PER_TURN, PAUSE = 3, 0.1, 0.03
-
 # The expression, the columns of the dense operand, and the same product in a library.
 KERNELS = {
     "SpMV": ("y(i) = A(i,j) * x(j)", (), lambda a, x: a @ x),
-    "SpMV.T": ("y(j) = A(i,j) * x(i)", (), lambda a, x: a.T @ x),
+    "SpMV.T": ("y(j) = A(i,j) * x(i)", (), lambda a, x: (a.t() if hasattr(a, "t") else a.T) @ x),
     "SpMM4": ("y(i,k) = A(i,j) * x(j,k)", (4,), lambda a, x: a @ x),
     "SpMM": ("y(i,k) = A(i,j) * x(j,k)", (32,), lambda a, x: a @ x),
 }
 
 
 class OnHost:
-    unit, xp = "ms", np
+    unit, per_second, xp = "ms", 1e3, np
 
     def __init__(self):
         import scipy.sparse
 
-        self.matrix = scipy.sparse.csr_array
+        self.matrix, self.name, self.bandwidth = scipy.sparse.csr_array, cpu.machine(), cpu.read_bandwidth()
 
-    def peers(self, product, matrix, dense):
-        return {"SciPy": partial(product, matrix, dense)}
-
-    def times(self, calls):
-        """The least of repeated calls, taken in turns."""
-        least = dict.fromkeys(calls, np.inf)
-        for name, call in ROUNDS * list(calls.items()):
-            time.sleep(PAUSE)
-            end = time.perf_counter() + SECONDS_PER_TURN
-            while (start := time.perf_counter()) < end:
-                call()
-                least[name] = min(least[name], 1e3 * (time.perf_counter() - start))
-        return least
+    def times(self, ours, product, matrix, dense):
+        calls = {"sdflow": ours, "SciPy": partial(product, matrix, dense)}
+        return {name: 1e3 * seconds for name, seconds in cpu.least_seconds(calls).items()}
 
     def prepared(self, matrix):
-        return 0.0
+        return 0
 
 
 class OnDevice:
-    unit = "µs"
+    unit, per_second = "µs", 1e6
 
     def __init__(self):
         import cupy
         import cupyx.scipy.sparse
+        import torch
 
         from benchmarks import device
 
-        self.xp, self.matrix, self._timer = cupy, cupyx.scipy.sparse.csr_matrix, device.Timer()
+        self.xp, self.matrix, self.name = cupy, cupyx.scipy.sparse.csr_matrix, torch.cuda.get_device_name()
+        self._torch, self._timer, self._offsets = torch, device.Timer(), []
+        self.bandwidth = 1e6 * self._timer.read_bandwidth()
 
-    def peers(self, product, matrix, dense):
-        import torch
-
+    def times(self, ours, product, matrix, dense):
+        torch = self._torch
         parts = map(torch.from_dlpack, (matrix.indptr, matrix.indices, matrix.data))
-        calls = {"cuSPARSE by CuPy": partial(product, matrix, dense)}
-        if product is not KERNELS["SpMV.T"][2]:
-            tensor = torch.sparse_csr_tensor(*parts, matrix.shape, check_invariants=False)
-            calls["cuSPARSE by torch"] = partial(product, tensor, torch.from_dlpack(dense))
-        return calls
-
-    def times(self, calls):
+        tensor = torch.sparse_csr_tensor(*parts, matrix.shape, check_invariants=False)
+        calls = {
+            "sdflow": ours,
+            "cuSPARSE (CuPy)": partial(product, matrix, dense),
+            "cuSPARSE (torch)": partial(product, tensor, torch.from_dlpack(dense)),
+        }
         return {name: microseconds for name, (microseconds, _) in self._timer.times(calls).items()}
 
     def prepared(self, matrix):
-        levels = operand_of(matrix).levels
+        self._offsets.append(matrix.indptr)  # so that the next matrix does not get the same address
         self.xp.cuda.Device().synchronize()
         start = time.perf_counter()
-        spacings(levels, on_gpu=True)
-        return 1e6 * (time.perf_counter() - start)
+        spacings(operand_of(matrix).levels, on_gpu=True)
+        return round(1e6 * (time.perf_counter() - start))
 
 
-def measure(machine, kernel, matrix):
+def measure(machine, kernel, name, shrink):
     expression, columns, product = KERNELS[kernel]
+    arrays = csr_arrays(machine.xp, name, shrink)
+    matrix = machine.matrix(arrays, shape=(arrays[2].size - 1,) * 2)
     dense = machine.xp.random.default_rng(1).random((matrix.shape[1], *columns), matrix.dtype)
+    prepared = machine.prepared(matrix)
     ours = partial(sdflow.index_program(expression), matrix, dense)
-    actual, expected = ours(), product(matrix.astype(np.float64), dense.astype(np.float64))
+    expected = product(matrix.astype(np.float64), dense.astype(np.float64, copy=False))
     allowed = tolerance(matrix.dtype, int(machine.xp.diff(matrix.indptr).max()))
-    right = bool((abs(actual - expected) <= allowed * expected).all())
-    del actual, expected
-    times = machine.times({"sdflow": ours, **machine.peers(product, matrix, dense)})
-    peer = min(time for name, time in times.items() if name != "sdflow")
-    return {"kernel": kernel, "times": times, "peer": peer, "ratio": peer / times["sdflow"], "right": right}
+    right = bool((abs(ours() - expected) <= allowed * expected).all())
+    del expected
+    limit = machine.per_second * sum(array.nbytes for array in (*arrays, dense)) / machine.bandwidth
+    times = machine.times(ours, product, matrix, dense)
+    return results.row(f"{kernel} {name}", limit, times, right, stored=matrix.nnz, prepared=prepared)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("matrices", nargs="*", default=list(MAIN), help=f"all, or some of {', '.join(MATRICES)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MATRICES)}; the first four by default")
     parser.add_argument("--target", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--kernels", nargs="+", choices=KERNELS, default=["SpMV"])
-    parser.add_argument("--shrink", type=int, choices=(1, 64), default=1, help="what to divide the rows by")
+    parser.add_argument("--kernel", choices=KERNELS, default="SpMV")
+    parser.add_argument("--shrink", type=int, default=1, help="what to divide the number of rows by")
     parser.add_argument("--json", type=Path, help="where to write the figures")
     options = parser.parse_args()
-    machine, rows = OnDevice() if options.target == "cuda" else OnHost(), []
-    print(f"Times in {machine.unit}.\n\n| Matrix | stored | kernel | sdflow | peer | peer / ours | prepared |")
-    print("|---|--:|---|--:|--:|--:|--:|")
-    kept = []  # So that no two matrices have their offsets at one address.
-    for name in MATRICES if options.matrices == ["all"] else options.matrices:
-        arrays = csr_arrays(machine.xp, name, options.shrink)
-        matrix = machine.matrix(arrays, shape=(arrays[2].size - 1,) * 2)
-        kept.append(matrix.indptr)
-        prepared = machine.prepared(matrix)
-        for kernel in options.kernels:
-            row = {"matrix": name, "stored": matrix.nnz, "prepared": prepared, **measure(machine, kernel, matrix)}
-            figures = f"{row['times']['sdflow']:,.2f} | {row['peer']:,.2f} | {row['ratio']:.2f} | {prepared:,.0f}"
-            print(f"| {name}{'' if row['right'] else ' WRONG'} | {matrix.nnz:,} | {kernel} | {figures} |", flush=True)
-            rows.append(row)
-    for kernel in options.kernels:
-        if ratios := [row["ratio"] for row in rows if row["kernel"] == kernel and row["matrix"] in MAIN]:
-            mean = statistics.geometric_mean(ratios)
-            print(f"\n{kernel}, {len(ratios)} main matrices: geometric mean {mean:.2f}, least {min(ratios):.2f}.")
-    if options.json:
-        results.save(options.json, options.target, machine.unit, rows)
-    raise SystemExit(not all(row["right"] for row in rows))
+    if unknown := [name for name in options.names if name not in MATRICES]:
+        parser.error(f"there is no matrix {unknown[0]}")
+    machine = OnDevice() if options.target == "cuda" else OnHost()
+    rows = (measure(machine, options.kernel, name, options.shrink) for name in options.names or MAIN)
+    results.report(rows, machine.name, machine.unit, machine.bandwidth, options.json, ("stored", "prepared"))
 
 
 if __name__ == "__main__":
