@@ -17,7 +17,18 @@ from sdflow.ir.declarations import declared, properties_of
 from sdflow.ir.dtypes import BOOL, FLOAT32
 from sdflow.ir.parsing import parse_scalar
 
-_SHOWN_ELSEWHERE = ("id", "label", "location", "tensors", "symbols", "history", "sources", "notes", "next_id")
+_SHOWN_ELSEWHERE = (
+    "id",
+    "label",
+    "location",
+    "tensors",
+    "symbols",
+    "defaults",
+    "history",
+    "sources",
+    "notes",
+    "next_id",
+)
 _MOST_CHOICES = 200
 
 

@@ -166,7 +166,8 @@ class Compiled(WithShortcuts):
     def _viewed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Caller, Any]:
         named, out, stream = split_options(kwargs, (*self.signature.arguments, *self.signature.symbols))
         caller = Caller(stream)
-        values = {name: caller.view(value) for name, value in self.signature.named(args, named).items()}
+        given, defaults = self.signature.named(args, named), self.signature.defaults
+        values = {name: caller.view(value, captured=value is defaults.get(name)) for name, value in given.items()}
         if len({tensor.storage for tensor in self.signature.inputs if tensor.ndim}) == 1:
             caller.refuse_mixing()
         return values, caller, out

@@ -105,10 +105,13 @@ def random_inputs(
     tensors = [graph.tensors[name] for name in graph.arguments if name in graph.tensors]
     shortest = min((n for tensor in tensors for n in layout_of(tensor, symbols)[0] if n > 1), default=2)
     inputs: dict[str, Any] = dict(symbols)
+    defaults = graph.default_values()
     for tensor in tensors:
         aligned = [a.bytes for a in graph.assumptions if isinstance(a, Aligned) and a.tensor == tensor.name]
         array = inputs[tensor.name] = _allocate(tensor, symbols, math.lcm(ALIGNMENT, *aligned))
-        if tensor.facts.within or tensor.facts.sorted or tensor.facts.distinct:
+        if tensor.name in defaults:
+            array[...] = defaults[tensor.name]
+        elif tensor.facts.within or tensor.facts.sorted or tensor.facts.distinct:
             array[...] = _indices(tensor, array.size, symbols, shortest, rng).reshape(array.shape)
         else:
             array[...] = random_values(tensor.dtype, array.shape, shortest, positive, rng)

@@ -21,6 +21,8 @@ from sdflow.errors import SdflowError
 from sdflow.frontend.numpy import Traced, trace
 from sdflow.frontend.numpy.arguments import Spec
 from sdflow.ir import Graph
+from sdflow.ir.defaults import MOST_ELEMENTS, Default
+from sdflow.ir.dtypes import INT64
 from sdflow.runtime.arrays import Array, DeviceArray, is_writable
 from sdflow.runtime.call import split_options
 from sdflow.runtime.caller import Caller
@@ -115,13 +117,26 @@ class Program(Dispatcher):
     def to_graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as written, for example arguments, or else from the function's annotations."""
         if not args and not kwargs and any(p.default is p.empty for p in self._parameters.parameters.values()):
-            return trace(self.__sdflow_function__, None).graph
+            traced = trace(self.__sdflow_function__, None)
+            traced.graph.defaults = self._defaults(traced.graph, traced.inputs, traced.captured)
+            return traced.graph.copy()
         if over_ranks := self._over_ranks(args, kwargs):
             args, kwargs = over_ranks.as_whole(args, kwargs)
         resolved = self.resolve(args, kwargs, reuse=False)
         graph = resolved.graph
         graph.assume(*(aligned for aligned in alignments(resolved.binding) if aligned.bytes < ALIGNMENT))
+        graph.defaults = self._defaults(graph, resolved.paths, resolved.caller.captured(resolved.binding.arrays))
         return graph.copy()
+
+    def _defaults(self, graph: Graph, paths: Mapping[str, Path], captured: Mapping[str, Any]) -> dict[str, Default]:
+        """So that the graph can be called as the function is. A default of another type would mean another graph."""
+        values = {name: x for name, x in captured.items() if x.flags.c_contiguous and x.size <= MOST_ELEMENTS}
+        declared = leaves({name: parameter.default for name, parameter in self._parameters.parameters.items()})
+        for name, path in paths.items():
+            wanted = graph.tensors[name].dtype if name in graph.tensors else INT64
+            if isinstance(value := declared.get(path), int | float | complex) and np.asarray(value).dtype == wanted:
+                values[name] = value
+        return {name: Default.of(value) for name, value in values.items()}
 
     def resolve(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], reuse: bool = True, apart: Hashable = None

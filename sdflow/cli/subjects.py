@@ -265,7 +265,9 @@ def _sizes(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
 
 def _completed(graph: Graph, given: Mapping[str, Any], random: bool, seed: int) -> dict[str, Any]:
     inputs = {name: value for name, value in given.items() if not isinstance(value, Shaped)}
-    missing = [name for name in graph.arguments if name in graph.tensors and name not in given]
+    missing = [
+        name for name in graph.arguments if name in graph.tensors and name not in {*given, *graph.default_values()}
+    ]
     if missing and not random:
         raise _no_value(graph.name, missing)
     for name, value in inputs.items():

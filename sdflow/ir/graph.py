@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from sdflow.ir.control import Nest
+from sdflow.ir.defaults import Default
 from sdflow.ir.device import Device
 from sdflow.ir.distribution import Distribution
+from sdflow.ir.dtypes import INT64
 from sdflow.ir.element import Element, cached_on_contents
 from sdflow.ir.journal import Change, Journal
 from sdflow.ir.names import Namer, declared_names
@@ -75,6 +77,7 @@ class Graph(Nest):
     assumptions: tuple[Assumption, ...] = ()
     history: tuple[Record, ...] = ()
     device: Device = Device()
+    defaults: Mapping[str, Default] = field(default_factory=dict)
     sources: Mapping[str, str] = field(default_factory=dict)
     notes: Mapping[str, str] = field(default_factory=dict)
     distribution: Distribution | None = field(default=None, kw_only=True)
@@ -123,6 +126,17 @@ class Graph(Nest):
     def interface(self) -> frozenset[str]:
         """The tensors that the caller sees."""
         return frozenset(name for name in self.arguments + self.result_tensors if name in self.tensors)
+
+    def default_values(self) -> dict[str, Any]:
+        """New arrays for tensors, and ints for symbols. An argument that is written, or may vary in size, has none."""
+        values: dict[str, Any] = {}
+        for name, default in self.defaults.items():
+            tensor = self.tensors.get(name)
+            if name in self.symbols and (number := default.array(INT64, ())) is not None:
+                values[name] = int(number)
+            elif tensor and not tensor.symbols and name not in self.body.uses.changes:
+                values[name] = default.array(tensor.dtype, tuple(extent.offset for extent in tensor.shape))
+        return {name: values[name] for name in self.arguments if values.get(name) is not None}
 
     @property
     def hints(self) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -89,6 +89,10 @@ class Caller:
                     remedy="Move them to one.",
                 )
         self.on_device.append(origin)
+
+    def captured(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """Those of the arrays that a function found by itself, and was not given."""
+        return {name: x for name, x in arrays.items() if id(x) in self.origins and self.origins[id(x)].captured}
 
     def refuse_mixing(self) -> None:
         on_host = [origin for origin in self.origins.values() if not isinstance(origin.view, DeviceArray)]

@@ -52,6 +52,7 @@ class Signature:
     results: Results
     written: tuple[str, ...]
     guards: Guards
+    defaults: Mapping[str, Any]
     distribution: Distribution | None = None
 
     @classmethod
@@ -72,6 +73,7 @@ class Signature:
             graph.results,
             tuple(name for name in names if name in graph.body.uses.changes or name not in graph.arguments),
             guards,
+            graph.default_values(),
             graph.distribution,
         )
 
@@ -120,6 +122,7 @@ class Signature:
                 known = ", ".join(dict.fromkeys((*self.arguments, *self.symbols)))
                 raise self._error(f"has no argument or symbol {name}.", f"It has: {known}.")
             values[name] = value
+        values = {**self.defaults, **values}
         if missing := [tensor.name for tensor in self.inputs if tensor.name not in values]:
             raise self._error(f"needs a value for {', '.join(missing)}.")
         return values

@@ -255,3 +255,20 @@ def test_large_results_are_ordinary_arrays_that_share_nothing():
     assert [y[-1] for y in results] == list(range(6))
     results[-1].resize(1 << 17, refcheck=False)
     assert results[-1].sum() == 5 << 16
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_graph_keeps_its_functions_defaults_and_global_arrays(target, tmp_path):
+    order, phases = np.array([2, 0, 1]), np.array([1j, -0.0, 2.5], np.complex64)
+
+    def shuffled(x, scale=0.5, times=2):
+        for _ in range(times):
+            x = x[order] * scale
+        return x * phases
+
+    x = np.arange(3.0)
+    sdflow.save(sdflow.program(shuffled).to_graph(x, 9.0), tmp_path / "g.sdflow")
+    compiled = sdflow.compile(sdflow.load(tmp_path / "g.sdflow"), target)
+    for _ in range(3):
+        assert_matches(compiled(x), shuffled(x))
+        assert_matches(compiled(x, 2.0, times=1), shuffled(x, 2.0, times=1))

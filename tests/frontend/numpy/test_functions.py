@@ -125,15 +125,19 @@ PYTHON = [
 ]
 
 
-@pytest.mark.parametrize("groups", [2, 4])
-def test_a_reshape_with_an_unknown_extent_is_valid_at_symbolic_sizes(groups):
-    def centre_groups(x):
-        grouped = x.reshape(x.shape[0], groups, -1)
-        return (grouped - grouped.mean(axis=2, keepdims=True)).reshape(x.shape)
-
-    x = np.random.default_rng(0).random((5, 12, 3, 8))[..., :3]
-    compiled = sdflow.compile(sdflow.program(centre_groups).to_graph(x), "interpreter")
-    np.testing.assert_allclose(compiled(x[:3]), centre_groups(x[:3]), atol=1e-14)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.cumsum(x.reshape(x.shape[0], 4, -1), axis=2).reshape(x.shape),
+        lambda x: x.reshape(x.shape[0], x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1).max(axis=(2, 4)),
+        lambda x: x.reshape(-1, x.shape[2] // 2, 2, x.shape[3]).sum(axis=2),
+    ],
+    ids=source_of,
+)
+def test_a_reshape_with_an_unknown_extent_is_valid_at_symbolic_sizes(function):
+    x = np.random.default_rng(0).random((5, 12, 6, 8))[..., :3]
+    compiled = sdflow.compile(sdflow.program(function).to_graph(x), "interpreter")
+    np.testing.assert_allclose(compiled(x[:3]), function(x[:3]))
 
 
 @pytest.mark.parametrize(

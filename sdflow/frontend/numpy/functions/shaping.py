@@ -61,6 +61,22 @@ def _one_or_several(values: Sequence[Value]) -> Value:
     return values[0] if len(values) == 1 else values or None
 
 
+def _unknown_extent(t: Tracer, old: Sequence[Expr], before: Sequence[Expr], after: Sequence[Expr]) -> Expr:
+    """What -1 stands for. A quotient of two sizes defeats proofs, so old axes that match the known ones go first."""
+
+    def quotient(whole: Sequence[Expr], part: Sequence[Expr]) -> tuple[Expr, ...]:
+        return t.guards.cancelled(t.guards.normal(product(whole)), t.guards.normal(product(part)))
+
+    whole, part = quotient(old, [*before, *after])
+    if not part.is_constant:
+        first = next((n for n in range(len(old) + 1) if t.same(product(old[:n]), product(before))), None)
+        old, before = (old, before) if first is None else (old[first:], ())
+        last = next((n for n in range(len(old), -1, -1) if t.same(product(old[n:]), product(after))), None)
+        old, after = (old, after) if last is None else (old[:last], ())
+        whole, part = quotient(old, [*before, *after])
+    return whole // part
+
+
 def _new_shape(t: Tracer, x: Array, wanted: Value) -> tuple[Expr, ...]:
     extents = [index_of(t, n) for n in (members_of(t, wanted) if isinstance(wanted, tuple | list) else [wanted])]
     message = f"cannot reshape array of shape {t.shown(*x.shape)} into shape {t.shown(*extents)}"
@@ -70,8 +86,7 @@ def _new_shape(t: Tracer, x: Array, wanted: Value) -> tuple[Expr, ...]:
     for axis in unknown:
         known = product(extents[:axis] + extents[axis + 1 :])
         t.require(at_least(known, 1), ValueError, message)
-        whole, part = t.guards.cancelled(t.guards.normal(x.size), t.guards.normal(known))
-        extents[axis] = whole // part
+        extents[axis] = _unknown_extent(t, x.shape, extents[:axis], extents[axis + 1 :])
     for extent in extents:
         t.require(at_least(extent, 0), ValueError, message)
     t.require(equal(product(extents), x.size), ValueError, message)
