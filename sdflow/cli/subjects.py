@@ -123,7 +123,7 @@ class Function(Subject):
         with users_errors():
             resolved = self._program.resolve(args, kwargs)
         inputs = {**resolved.binding.arrays, **resolved.binding.symbols}
-        return Job(resolved.trace.traced.graph, inputs, functools.partial(self._function, *args, **kwargs))
+        return Job(resolved.graph, inputs, functools.partial(self._function, *args, **kwargs))
 
     def target(self, chosen: str | None) -> str:
         return checked_target(chosen or self._program.target or "cpu")
