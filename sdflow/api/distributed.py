@@ -22,6 +22,8 @@ from sdflow.runtime.signature import Binding, Signature
 if TYPE_CHECKING:
     from sdflow.api.program import Program
 
+_LONGEST_HALO = 256
+
 
 @dataclass(frozen=True)
 class _Distributed:
@@ -74,8 +76,9 @@ class OverRanks:
             return variants.select(share.binding)
 
     def _distributed(self, traced: Graph, axes: Mapping[str, int], sizes: Mapping[str, int]) -> _Distributed:
-        """How deep the halos are depends roughly on the sizes."""
-        key = id(traced), tuple(axes.items()), tuple(size.bit_length() for size in sizes.values())
+        """Distribute may rely on an array being longer than a halo, and chooses their depth by rough sizes."""
+        rough = tuple((min(size, _LONGEST_HALO), size.bit_length()) for size in sizes.values())
+        key = id(traced), tuple(axes.items()), rough
         if key not in self._graphs:
             from sdflow.transformations import Distribute
 

@@ -25,6 +25,7 @@ from sdflow.transformations.control import LoopToMap
 from sdflow.transformations.distribution.layout import Layout, outer_scopes
 from sdflow.transformations.distribution.planning import Plan, best_plan
 from sdflow.transformations.distribution.work import Work, steps_in
+from sdflow.transformations.distribution.wrapping import split_at_wrap
 from sdflow.transformations.maps import FissionMap, MapToLoop
 from sdflow.transformations.statements import replace_statement
 
@@ -120,6 +121,8 @@ class _Reshaper:
         """Whether anything changed."""
         loops = [scope for scope in outer_scopes(self.graph) if isinstance(scope, Loop)]
         if [loop for loop in loops if loop.attached and not loop.enclosing(Map) and self._to_map(loop, layout)]:
+            return True
+        if [work for work in plans if isinstance(work.step, Map) and split_at_wrap(work, layout)]:
             return True
         maps = [(work.step, plan) for work, plan in plans.items() if isinstance(work.step, Map)]
         return bool([node for node, plan in maps if self._open(node, isinstance(plan, Plan), layout)])

@@ -66,7 +66,7 @@ class Work:
             return _call(step)
         if not isinstance(step, Map):
             return cls(step, tuple(accesses(step)), (), facts_at(node_of(step)))
-        nest = _perfect_nest(step)
+        nest = perfect_nest(step)
         own = varying_symbols(step)
         sources = {name for node in step.all(Map) for derivation in node.derived for name in derivation.sources}
         axes = (axis for node in nest for axis in node.params if axis.range.step.is_constant)
@@ -107,7 +107,7 @@ class Work:
             return step
         assert isinstance(step, Map)
         shifted = replace(part, range=Range(part.range.start - shift, part.range.stop - shift, part.range.step))
-        for node in _perfect_nest(step):
+        for node in perfect_nest(step):
             node.params = tuple(shifted if axis.name == part.name else axis for axis in node.params)
         return substitute(step, {part.name: part.index + shift})
 
@@ -133,10 +133,10 @@ def steps_in(body: StateGraph) -> Iterator[Step]:
                 yield from steps_in(inner)
 
 
-def _perfect_nest(outer: Map) -> list[Map]:
+def perfect_nest(outer: Map) -> list[Map]:
     statements = outer.body.statements() if outer.body.structured else ()
     if len(statements) == 1 and isinstance(statements[0], Map) and not (outer.bindings or outer.derived):
-        return [outer, *_perfect_nest(statements[0])]
+        return [outer, *perfect_nest(statements[0])]
     return [outer]
 
 

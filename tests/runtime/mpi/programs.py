@@ -66,7 +66,8 @@ def until_converged(a):
     return a, change
 
 
-def swapped(u, v, steps):
+def swapped(u, steps):
+    u, v = u.copy(), np.zeros_like(u)
     for _ in range(steps):
         v[1:-1] = 0.5 * (u[2:] + u[:-2])
         u, v = v, u
@@ -90,7 +91,11 @@ def wide_stencil(u):
 
 
 def periodic(a):
-    return np.roll(a, 1, 0) + np.roll(a, -2, 0) - a[0]
+    return np.roll(a, 1, 0) + np.roll(a, -2, 0) + np.roll(a, 1, 1) - a[0]
+
+
+def rolled_far(u, steps):
+    return np.roll(u, steps) - np.roll(u, -100)
 
 
 def padded(a):
@@ -194,7 +199,19 @@ def with_nan(u):
 
 
 OTHERS = (
-    *(until_converged, swapped, in_place_heat, wave, wide_stencil, periodic, padded, joined, strided, reshaped),
+    *(
+        until_converged,
+        swapped,
+        in_place_heat,
+        wave,
+        wide_stencil,
+        periodic,
+        rolled_far,
+        padded,
+        joined,
+        strided,
+        reshaped,
+    ),
     *(running, moments, softmax_down, dense_layer, least_squares, power_iteration, counts, lookup, best_row, loops),
     *(into_plain, beside_plain, branches, unused_answer, narrow_types, with_nan),
 )
