@@ -62,7 +62,7 @@ from sdflow.transformations.maps import (
     UnwrapMap,
     Vectorize,
 )
-from sdflow.transformations.offload import GpuOffload
+from sdflow.transformations.offload import GpuOffload, ReturnToHost
 from sdflow.transformations.pipeline import fill_defaults, optimize
 from sdflow.transformations.recipe import Recipe, undo
 from sdflow.transformations.reductions import (
@@ -121,6 +121,7 @@ __all__ = [
     "RemoveDeadCode",
     "RemoveRedundantCopy",
     "ReorderMaps",
+    "ReturnToHost",
     "ReuseTemporaries",
     "SeparateMap",
     "SetSchedule",

@@ -24,7 +24,7 @@ from sdflow.transformations.distribution import Distribute
 from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
 from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings, sweep_masks
 from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes, unwrap_rows
-from sdflow.transformations.offload import GpuOffload
+from sdflow.transformations.offload import GpuOffload, ReturnToHost
 from sdflow.transformations.plans import cpu, gpu
 from sdflow.transformations.plans.stencil import schedule_tiles, tile_stencils
 from sdflow.transformations.reductions import NarrowPositions
@@ -63,6 +63,8 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     on_gpu = _on_gpu(target)
     if device is not None and device != graph.device:
         graph.device = device
+    if target == "cpu":
+        ReturnToHost().apply_everywhere(graph)
     _distribute(graph)
     simplify(graph)
     if on_gpu:

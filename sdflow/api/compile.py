@@ -34,7 +34,10 @@ def compile(graph: Graph, target: str | None = None) -> Compiled:
         )
     target = checked_target(target or ("cuda" if uses_gpu(graph) else "cpu"))
     if target == "cpu" and uses_gpu(graph):
-        raise SdflowError(f"{graph.name} is scheduled for a GPU.", remedy='Use target="cuda" or target="emulator".')
+        raise SdflowError(
+            f"{graph.name} is scheduled for a GPU.",
+            remedy='Use target="cuda" or target="emulator", or take it to the CPU with optimize(graph, "cpu").',
+        )
     graph = graph.copy()
     graph.device = device_for(graph, target)
     if any(node.schedule == Schedule.MPI_RANK for node in graph.all(Map)):

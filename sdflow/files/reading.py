@@ -31,8 +31,8 @@ def loads(text: str, name: str = "<text>") -> Graph:
         raise FileError(f"{name}: {error.cause}", remedy=error.remedy or _RESTORE) from None
 
 
-def parse_json(text: str, name: str) -> Any:
-    """Strict JSON, within the limits of a graph file."""
+def parse_json(text: str, name: str, *, strict: bool = True) -> Any:
+    """JSON, within the limits of a graph file. Unless it is `strict`, it may hold Python's `Infinity` and `NaN`."""
     elements = 0
 
     def to_object(members: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -49,8 +49,9 @@ def parse_json(text: str, name: str) -> Any:
     try:
         if len(text) > spec.MAX_BYTES:
             raise spec.too_large()
+        constant = _not_finite if strict else float
         return json.loads(
-            text.removeprefix("\ufeff"), object_pairs_hook=to_object, parse_constant=_not_finite, parse_float=_float
+            text.removeprefix("\ufeff"), object_pairs_hook=to_object, parse_constant=constant, parse_float=_float
         )
     except json.JSONDecodeError as error:
         cause = f"{name}:{error.lineno}:{error.colno}: This is not valid JSON: {error.msg.lower()}."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -113,6 +113,18 @@ class Builder:
             for hint, extent in zip(hints, extents, strict=True):
                 node.params += (self._axis(hint, extent),)
             yield tuple(axis.index for axis in node.params)
+
+    @contextmanager
+    def each(self, extents: Sequence[Extent], names: str = "i") -> Iterator[tuple[Expr, ...]]:
+        """As `over`, but with no extents there is no map."""
+        with self.over(extents, names) if extents else nullcontext(()) as indices:
+            yield indices
+
+    @contextmanager
+    def aside(self) -> Iterator[list[Statement]]:
+        """Collect statements without adding them."""
+        with self._frame(None) as frame:
+            yield frame.statements
 
     @contextmanager
     def loop(self, **extent: Extent) -> Iterator[Expr]:

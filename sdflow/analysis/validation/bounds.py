@@ -27,7 +27,7 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class _Doubt:
+class Doubt:
     """`needed` has to hold wherever `facts` do, and was not proved. `fault` says what it means if it does not."""
 
     needed: Condition
@@ -35,7 +35,7 @@ class _Doubt:
     element: Element
     fault: str
     error: Literal["IndexError", "ValueError"] = "ValueError"
-    location: Location | None = None
+    touch: Touchpoint | None = None
 
 
 _REMEDIES = {
@@ -57,16 +57,20 @@ def bounds_problems(graph: Graph) -> list[Refusal]:
 def _settle(graph: Graph) -> tuple[list[Guard], list[Refusal]]:
     guards: dict[Condition, Guard] = {}
     problems: dict[tuple[Element, str], Refusal] = {}
-    symbols, given = frozenset(graph.symbols), facts_at(graph)
-    for doubt in (doubt for element in graph.walk() for doubt in _doubts(element)):
-        conditions = _sufficient(doubt.needed, doubt.facts, symbols, given)
-        location = doubt.location or doubt.element.nearest_location
+    for doubt in (doubt for element in graph.walk() for doubt in doubts(element)):
+        conditions = guards_for(doubt, graph)
+        location = doubt.touch.location if doubt.touch else doubt.element.nearest_location
         if conditions is None and (doubt.element, doubt.fault) not in problems:
             refusal = Refusal(_explained(doubt), location, None, _REMEDIES[doubt.error], (doubt.element.id,))
             problems[doubt.element, doubt.fault] = refusal
         for condition in conditions or ():
             guards.setdefault(condition, Guard(condition, doubt.error, f"{doubt.fault}.", location))
     return list(guards.values()), list(problems.values())
+
+
+def guards_for(doubt: Doubt, graph: Graph) -> tuple[Condition, ...] | None:
+    """The conditions on a call that would settle a doubt, if any would."""
+    return _sufficient(doubt.needed, doubt.facts, frozenset(graph.symbols), facts_at(graph))
 
 
 @lru_cache(maxsize=1024)
@@ -85,7 +89,7 @@ def _not_all(conditions: tuple[Condition, ...]) -> Condition:
     return at_least(maximum(*(margin(condition.negated()) for condition in conditions)), 0)
 
 
-def _explained(doubt: _Doubt) -> str:
+def _explained(doubt: Doubt) -> str:
     conditions = (*related(doubt.facts.conditions, doubt.needed.symbols), doubt.needed.negated())
     values = isl.example(conditions)
     if values is None:
@@ -94,7 +98,8 @@ def _explained(doubt: _Doubt) -> str:
     return f"{doubt.fault}{' when ' * bool(shown)}{', '.join(shown)}."
 
 
-def _doubts(element: Element) -> Iterator[_Doubt]:
+def doubts(element: Element) -> Iterator[Doubt]:
+    """What is not proved about an element's own subscripts, steps and shapes; for a state, about its steps'."""
     if isinstance(element, State):
         for step in element.steps():
             for touch in () if isinstance(step, Map) else accesses(step):
@@ -108,13 +113,13 @@ def _doubts(element: Element) -> Iterator[_Doubt]:
         yield from _steps(element) if isinstance(element, Map | Loop) else ()
 
 
-def _outside(touch: Touchpoint) -> Iterator[_Doubt]:
+def _outside(touch: Touchpoint) -> Iterator[Doubt]:
     if not touch.subset.indices:
         return
     shape = touch.element.tensor(touch.tensor).shape
     for needed, facts in _unproved(touch.subset, shape, touch.facts):
         fault = f"{touch} is out of bounds for the shape ({', '.join(map(str, shape))})"
-        yield _Doubt(needed, facts, touch.element, fault, "IndexError", touch.location)
+        yield Doubt(needed, facts, touch.element, fault, "IndexError", touch)
 
 
 @lru_cache(maxsize=8192)
@@ -125,12 +130,12 @@ def _unproved(subset: Subset, shape: tuple[Expr, ...], facts: Facts) -> tuple[tu
     return tuple((condition, facts) for condition in needed if not facts.proves(condition))
 
 
-def _require(needed: Condition, facts: Facts, element: Element, fault: str) -> Iterator[_Doubt]:
+def _require(needed: Condition, facts: Facts, element: Element, fault: str) -> Iterator[Doubt]:
     if not facts.proves(needed):
-        yield _Doubt(needed, facts, element, fault)
+        yield Doubt(needed, facts, element, fault)
 
 
-def _steps(scope: Map | Loop) -> Iterator[_Doubt]:
+def _steps(scope: Map | Loop) -> Iterator[Doubt]:
     for axis in axes_of(scope):
         if not axis.range.step.is_constant:
             derived = isinstance(scope, Map) and axis not in scope.params
@@ -138,7 +143,7 @@ def _steps(scope: Map | Loop) -> Iterator[_Doubt]:
             yield from _require(at_least(axis.range.step, 1), facts, scope, f"The step of {axis} is not positive")
 
 
-def _operand_shapes(call: Call) -> Iterator[_Doubt]:
+def _operand_shapes(call: Call) -> Iterator[Doubt]:
     """An extent that is negative is empty, like one that is zero."""
     node, operands, facts = call.node, call.operands(), facts_at(call.node)
     for port, shape in node.shapes(operands).items():
@@ -153,7 +158,7 @@ def _operand_shapes(call: Call) -> Iterator[_Doubt]:
             yield from _require(less(0, operands["x"].shape[axis]), facts, node, fault)
 
 
-def _swapped_shapes(swap: Swap) -> Iterator[_Doubt]:
+def _swapped_shapes(swap: Swap) -> Iterator[Doubt]:
     first, second = swap.tensor(swap.first), swap.tensor(swap.second)
     if not first.resizable:
         fault = f"{first.name} and {second.name} are swapped, but differ in shape or layout"

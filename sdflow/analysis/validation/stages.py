@@ -35,11 +35,20 @@ def validate(graph: Graph) -> None:
         raise InvalidGraph(found)
 
 
+def is_well_formed(graph: Graph) -> bool:
+    """Whether structure, names and types are in order, which is all that analysis relies on."""
+    return not _first_problems(graph, len(_STAGES) - 1)
+
+
 @cached_on_graph
 def _problems(graph: Graph) -> tuple[Refusal, ...]:
+    return _first_problems(graph, len(_STAGES))
+
+
+def _first_problems(graph: Graph, stages: int) -> tuple[Refusal, ...]:
     found = _run(structure.tree_problems, graph)
     elements = [] if found else list(graph.walk())
-    for stage in range(len(_STAGES)):
+    for stage in range(stages):
         found = found or [refusal for element in elements for refusal in _check(element, stage)]
     return tuple(found)
 

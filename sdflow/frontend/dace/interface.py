@@ -1,0 +1,112 @@
+"""The outermost SDFG: its arguments, symbols and results."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from sdflow.frontend.dace import values
+from sdflow.frontend.dace.arrays import Array, dense_strides
+from sdflow.frontend.dace.control import run_sdfg
+from sdflow.frontend.dace.dtypes import dtype_of
+from sdflow.frontend.dace.namespace import Namespace, layout_of, storage_of
+from sdflow.frontend.dace.parts import Part, no_counterpart, quoted
+from sdflow.frontend.dace.values import Value
+from sdflow.ir import Graph, GraphBuilder, Result, Storage, Symbol, Tensor
+from sdflow.ir.dtypes import INT32, INT64
+from sdflow.symbolic import ONE, Expr, Subset
+
+_RESULT = re.compile(r"__return(?:_(\d{1,6}))?")
+
+
+def translate(document: Any) -> Graph:
+    """The graph that does what a parsed `.sdfg` file does. Its states may branch, and its accesses are unchecked."""
+    sdfg = Part(document)
+    with sdfg.blamed():
+        return _Interface(sdfg).graph()
+
+
+class _Interface:
+    def __init__(self, sdfg: Part) -> None:
+        self.sdfg = sdfg
+        self.build = GraphBuilder(re.sub(r"\W", "_", sdfg.get("name").of(str, "graph")[:100]), sdfg.location)
+        self.space = Namespace(sdfg, self.build, self._symbol, None)
+        self.names: dict[str, str] = {}
+        """The graph's name for each argument and symbol."""
+
+    def graph(self) -> Graph:
+        space, named = self.space, [name.of(str) for name in self.sdfg.get("arg_names")]
+        outside = {name: part for name, part in space.descriptors.items() if not part.get("transient").of(bool, False)}
+        outside = {name: part for name, part in outside.items() if not self.sdfg.get("constants_prop")[name]}
+        for name, dtype in self.sdfg.get("symbols").items():
+            is_free = name not in space.survey.assigned and name not in space.descriptors and not name.startswith("__")
+            if name in named or (is_free and str(dtype.data).startswith(("int", "uint"))):
+                space.entry_reader().meaning(name)
+        for name in sorted(outside, key=lambda name: outside[name].type != "Scalar"):
+            with outside[name].blamed():
+                space.arrays[name] = self._argument(name, outside[name])
+        sizes = self._sizes()
+        for name in space.survey.assigned:
+            if name in self.names:
+                space.start_variable(name)
+        run_sdfg(space)
+
+        results = {int(found[1] or -1): self.names[name] for name in outside if (found := _RESULT.fullmatch(name))}
+        others = sorted(self.names, key=lambda name: (name not in outside or outside[name].type == "Scalar", name))
+        order = [*(n for n in named if n in self.names), *(n for n in others if n in outside or self._is_tensor(n))]
+        self.build.arguments = [self.names[name] for name in dict.fromkeys(order) if not _RESULT.fullmatch(name)]
+        self.build.symbols = {name: Symbol(nonnegative=name in sizes) for name in self.build.symbols}
+        returned = tuple(Result(results[position]) for position in sorted(results))
+        return self.build.finish(returned[0] if list(results) == [-1] else returned or None)
+
+    def _is_tensor(self, name: str) -> bool:
+        return self.names[name] in self.build.tensors
+
+    def _sizes(self) -> frozenset[str]:
+        """The symbols that the shapes of arguments use. The others may be negative."""
+        return frozenset().union(*(extent.symbols for tensor in self.build.tensors.values() for extent in tensor.shape))
+
+    def _symbol(self, name: str) -> Value | None:
+        """A symbol that is no integer becomes a scalar argument."""
+        dtype = self.space.declared_type(name)
+        if dtype is None and name in values.NUMBERS:
+            return None
+        if dtype is None or dtype.kind in "iu":
+            return self._integer(name)
+        tensor = self.build.tensor(name, dtype)
+        self.names[name] = tensor.name
+        return tensor[()]
+
+    def _integer(self, name: str) -> Expr:
+        symbol = self.build.symbol(name)
+        self.names[name] = str(symbol)
+        return symbol
+
+    def _argument(self, name: str, descriptor: Part) -> Array:
+        """An integer that is only read becomes a symbol, so that proofs can use it."""
+        with self.build.aside() as computed:
+            shape, strides, offset = layout_of(descriptor, self.space.entry_reader())
+        dtype, is_scalar = dtype_of(descriptor.get("dtype")), descriptor.type == "Scalar"
+        if computed or descriptor.type == "ArrayView":
+            raise no_counterpart(f"the argument {quoted(name)}, which is a view or has a shape that must be computed")
+        if is_scalar and dtype in (INT32, INT64) and name not in self.space.survey.written:
+            value = self._integer(name)
+            with self.space.at_start():
+                holder = self.build.tensor(f"{name}_value", dtype, storage=Storage.REGISTER)
+                self.build.assign(holder[()], value)
+            return replace(_scalar(holder), value=value)
+        storage = Storage.GPU_GLOBAL if storage_of(descriptor) == Storage.GPU_GLOBAL else Storage.HOST
+        if is_scalar and not _RESULT.fullmatch(name):
+            array = _scalar(self.build.tensor(name, dtype, storage=storage))
+        else:
+            is_dense = all(n == 1 or a == b for n, a, b in zip(shape, strides, dense_strides(shape), strict=True))
+            layout = None if is_dense or _RESULT.fullmatch(name) else strides
+            tensor = self.build.tensor(name, dtype, *shape, strides=layout, storage=storage)
+            array = Array(tensor, Subset.whole(shape), strides, offset)
+        self.names[name] = array.tensor.name
+        return array
+
+
+def _scalar(tensor: Tensor) -> Array:
+    return Array(tensor, Subset((), (ONE,)), (ONE,))
