@@ -16,6 +16,7 @@ from sdflow.errors import SdflowError
 from sdflow.gui.look import look
 from sdflow.gui.look.icons import icon
 from sdflow.gui.model import drawing, moving, notes, tracing
+from sdflow.gui.panels.help import Help
 from sdflow.gui.work import transforming
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class Commands(QObject):
         return {
             "&File": [
                 Command("New", filing.new, "Ctrl+N", "new", always),
+                Command("New from index notation…", filing.new_from_expression, "Ctrl+Shift+N", possible=always),
                 Command("Open…", filing.browse, "Ctrl+O", "open", always),
                 self._recent_menu(),
                 Command("Start screen", window.toggle_start_screen),
@@ -131,6 +133,7 @@ class Commands(QObject):
                 Command("Run", window.run_graph, "F5; Ctrl+R", "run"),
                 Command("Stop", window.stop_work, "Shift+F5", "stop", window.stoppable),
             ],
+            "&Help": [Command("Colours and keys", self._show_help, "F1", possible=always)],
         }
 
     def _action(self, command: Command) -> QAction:
@@ -138,7 +141,7 @@ class Commands(QObject):
         self._commands.append(command)
         action.setShortcuts(QKeySequence.listFromString(command.keys))
         action.setIconVisibleInMenu(False)
-        keys = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
+        keys = _keys_of(action)
         action.setToolTip(command.name.removesuffix("…") + (f"  ({keys})" if keys else ""))
         if command.checked is None:
             action.triggered.connect(lambda: self._perform(command))
@@ -209,6 +212,12 @@ class Commands(QObject):
                 menu.addAction(self.actions[name])
         menu.popup(self._canvas.mapToGlobal(pixel))
 
+    def _show_help(self) -> None:
+        keys = {c.name.removesuffix("…"): _keys_of(self.actions[c.name]) for c in self._commands if c.keys}
+        dialog = Help(self._window, keys)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.show()
+
     def _copy(self) -> bool:
         try:
             QGuiApplication.clipboard().setText(moving.copied(self._document.selected))
@@ -266,3 +275,7 @@ class Commands(QObject):
 
     def _optimise(self, name: str, target: str) -> None:
         self._document.transform(f"Optimise for {name}", transforming.optimized, target)
+
+
+def _keys_of(action: QAction) -> str:
+    return action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)

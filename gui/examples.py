@@ -47,3 +47,15 @@ def histogram(values: sdflow.uint8[N]):
     for i in sdflow.map[0 : values.shape[0]]:
         counts[values[i]] += 1
     return counts
+
+
+spmv = sdflow.index_program("y(i) = A(i,j) * x(j)", {"A": "csr"}, sizes={"i": 1000, "j": 1000})
+"""A sparse matrix times a vector, from index notation."""
+
+sparse_sum = sdflow.index_program(
+    "C(i,j) = A(i,j) + B(i,j)", {"A": "csr", "B": "csr", "C": "csr"}, sizes={"i": 500, "j": 500}
+)
+"""Rows merged into a sparse result."""
+
+mttkrp = sdflow.index_program("A(i,l) = B(i,j,k) * C(j,l) * D(k,l)", {"B": "sss"})
+"""A sparse tensor of three modes, contracted with two matrices."""

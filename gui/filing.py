@@ -15,6 +15,7 @@ from sdflow.files import loads, read_graph, read_text, write_atomically
 from sdflow.gui.look import look
 from sdflow.gui.model.document import Document
 from sdflow.gui.model.storage import Autosave, FileWatch, Orphan, orphans
+from sdflow.gui.panels.expression_dialog import ExpressionDialog
 from sdflow.gui.panels.function_dialog import FunctionDialog
 from sdflow.gui.panels.start import EXAMPLES
 from sdflow.gui.panels.widgets import Notice, with_role
@@ -37,6 +38,9 @@ class Filing(QObject):
         self._window, self._document, self._notice, self._settings = window, document, notice, settings
         self.autosave, self.watch = Autosave(document), FileWatch(self)
         self._reopen: Callable[[], object] = self.new
+        self.expression_dialog = ExpressionDialog(window)
+        self.expression_dialog.submitted.connect(self._open_expression)
+        self.expression_dialog.rejected.connect(lambda: document.workers.cancel("open"))
         self.watch.changed.connect(self._notice_change)
         document.opened.connect(notice.hide)
         document.saved.connect(notice.hide)
@@ -53,6 +57,20 @@ class Filing(QObject):
         self._document.workers.cancel("open", at_once=True)
         self.watch.follow(None)
         self._document.open(graph)
+
+    def new_from_expression(self) -> None:
+        if self.may_discard():
+            self.expression_dialog.open()
+
+    def _open_expression(self, *texts: str) -> None:
+        def show(text: str) -> None:
+            dialog.accept()
+            self.show_graph(loads(text))
+
+        dialog, workers = self.expression_dialog, self._document.workers
+        job = Job(opening.expression_text, texts, show, lambda why: dialog.complaint.setText(why.message), "Lowering")
+        workers.cancel("run", at_once=True)
+        workers.submit("run", "open", job)
 
     def browse(self) -> None:
         name, _ = QFileDialog.getOpenFileName(self._window, "Open", str(self._folder()), _OPENABLE)

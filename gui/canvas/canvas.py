@@ -50,6 +50,7 @@ class Canvas(ChartView):
         self._gesture: Gesture | None = None
         self._pressed_at: QPointF | None = None
         self._to_reveal: tuple[int, ...] = ()
+        self._steps = 0
         self.setMouseTracking(True)
         self.setAcceptDrops(True)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
@@ -71,12 +72,16 @@ class Canvas(ChartView):
             self.document.workers.submit("layout", "layout", job)
 
     def _take(self, chart: charting.Chart) -> None:
-        """What the user is looking at keeps its place. A graph that was all in view stays so."""
+        """What the user is looking at keeps its place. A graph that was all in view stays so.
+
+        After many steps at once, as from the optimiser, too little is left to hold on to.
+        """
+        steps, self._steps = self._steps, len(self.document.graph.history)
         fitted, anchor = self.seen().adjusted(-20, -20, 20, 20).contains(self.whole()), self._anchor(chart)
         self.show_chart(chart)
         if anchor:
             self.set_view(self.zoom, self.origin + anchor * self.zoom)
-        if (fitted and not self.seen().contains(self.whole())) or anchor is None:
+        if (fitted and not self.seen().contains(self.whole())) or anchor is None or abs(self._steps - steps) > 1:
             self.frame()
         elif fitted:
             self.centre_on(self.whole().center())

@@ -39,6 +39,12 @@ def recording(graph: Graph) -> Iterator[None]:
         set_note(graph, MOVED, "")
 
 
+def has_edits_by_hand(graph: Graph) -> bool:
+    """Whether the graph was edited after its first step, so that its steps alone do not lead to it."""
+    last = graph.notes.get(_FINGERPRINT)
+    return len(checkpoints(graph)) > 1 or last not in (None, _fingerprint(_bare_text(graph)))
+
+
 def with_origin(graph: Graph) -> Graph:
     """A copy of a script's graph that keeps its state before the earliest step that its journal remembers."""
     copy, journal, undone = graph.copy(), graph.journal, 0

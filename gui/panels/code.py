@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from PySide6.QtGui import QShowEvent
 
 from sdflow import ir
@@ -14,6 +16,7 @@ from sdflow.gui.work.pool import Job
 from sdflow.gui.work.server import Failure
 
 _TARGETS = {"Automatic": "", "C++": "cpu", "CUDA": "cuda"}
+_OTHER_VIEWS = {"Graph text": checking.graph_text, "Report": checking.report}
 
 
 def _with_contents(selected: list[ir.Element]) -> list[ir.Element]:
@@ -34,8 +37,9 @@ class PythonSource(Panel):
     def __init__(self, document: Document) -> None:
         super().__init__()
         self._document, self.text, self._files = document, SourceText(), Choice()
-        self._files.setMinimumWidth(150)
-        fill(self, "column", bar("Python", None, self._files), self.text)
+        self._files.setSizeAdjustPolicy(Choice.SizeAdjustPolicy.AdjustToContents)
+        self._files.setMaximumWidth(260)
+        fill(self, "column", bar("Source", None, self._files), self.text)
         self._files.currentTextChanged.connect(self._show_file)
         self.text.line_chosen.connect(self._select)
         document.changed.connect(self._list_files)
@@ -82,7 +86,7 @@ class PythonSource(Panel):
 class GeneratedCode(Panel):
     def __init__(self, document: Document) -> None:
         super().__init__()
-        self._document, self.text, self.target = document, SourceText(), Choice(*_TARGETS)
+        self._document, self.text, self.target = document, SourceText(), Choice(*_TARGETS, *_OTHER_VIEWS)
         self.listing: checking.Listing | None = None
         self._stale = True
         self.target.setMinimumWidth(110)
@@ -96,7 +100,7 @@ class GeneratedCode(Panel):
 
     @property
     def target_name(self) -> str:
-        return _TARGETS[self.target.currentText()]
+        return _TARGETS.get(self.target.currentText(), "")
 
     def showEvent(self, event: QShowEvent) -> None:
         if self._stale:
@@ -109,8 +113,8 @@ class GeneratedCode(Panel):
     def _generate(self) -> None:
         self._stale = not (self.isVisible() and self._document.text)
         if not self._stale:
-            arguments = self._document.text, self.target_name
-            job = Job(checking.generate, arguments, self._show, self._show_failure, "Generating code")
+            view = _OTHER_VIEWS.get(self.target.currentText(), partial(checking.generate, target=self.target_name))
+            job = Job(view, (self._document.text,), self._show, self._show_failure, "Generating code")
             self._document.workers.submit("check", "code", job)
 
     def _show(self, listing: checking.Listing) -> None:

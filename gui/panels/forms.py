@@ -191,7 +191,7 @@ class Form(QWidget):
 
         is_long, is_open = len(fields) > _MOST_UNFOLDED, slot.name in self._unfolded
         folder = [tool("fold" if is_open else "unfold", f"Show or hide the {slot.name}", toggle)] if is_long else []
-        self._heading(slot.name, *tools, *folder)
+        self._heading(f"No. {slot.name}" if slot.name.isdigit() else slot.name, *tools, *folder)
         for field in fields if is_open or not is_long else ():
             self._add(field)
 

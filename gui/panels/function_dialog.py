@@ -46,7 +46,7 @@ class FunctionDialog(QDialog):
     def _ask(self) -> None:
         function = self._functions[self.choice.currentIndex()]
         self.examples = dict.fromkeys(function.parameters if function.untyped else (), _USUAL)
-        asking = "Give an example of each argument: an array like float32[64, 128], or a value like 0.5."
+        asking = "Give an example of each argument, like float32[64, 128], csr float64[900, 900] or 0.5."
         self._hint.setText(f"{asking if self.examples else 'Its annotations give the types.'} Opening runs the module.")
         self.form.show_sections(lambda: [Section("", map(self._slot, self.examples))])
 

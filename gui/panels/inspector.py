@@ -114,9 +114,10 @@ class Inspector(Panel):
         def recast(role: declaring.Role) -> None:
             document.edit("Change a role", lambda: declaring.set_role(document.graph, access.name, role))
 
-        *fields, facts = Slot("", ir.Tensor, lambda: owner.tensors[access.name], redeclare).fields(ir.Tensor)
+        fields = Slot("", ir.Tensor, lambda: owner.tensors[access.name], redeclare).fields(ir.Tensor)
+        fields.sort(key=lambda slot: not _is_flat(slot.hint))
         role = Slot("role", declaring.Role, lambda: declaring.role_of(document.graph, access.name), recast)
-        yield Section("", [*fields[:3], *[role] * (owner is document.graph), *fields[3:], facts])
+        yield Section("", [*fields[:3], *[role] * (owner is document.graph), *fields[3:]])
         yield Section("This node", [which, title])
 
 

@@ -40,7 +40,9 @@ class Run(Panel):
             button("Random…", self._pick_files),
             tool("close", "Use random inputs", self.use_files),
         )
-        self._inputs.setToolTip("Load inputs from a .npz archive, or from .npy files named after the arguments")
+        self._inputs.setToolTip(
+            "Load inputs from a .npz archive, or from .npy, .mtx and .tns files named after arguments"
+        )
         self.check, self.time_steps = QCheckBox("Check results"), QCheckBox("Time each step")
         self.check.setChecked(True)
         self.check.setToolTip("Compare with the graph from before the first transformation.")
@@ -174,7 +176,7 @@ class Run(Panel):
                 self._overlays.set_times([r for r in self.reports if isinstance(r, running.KernelTime)])
 
     def _pick_files(self) -> None:
-        names, _ = QFileDialog.getOpenFileNames(self, "Load inputs", "", "NumPy arrays (*.npz *.npy)")
+        names, _ = QFileDialog.getOpenFileNames(self, "Load inputs", "", "Tensors (*.npz *.npy *.mtx *.tns *.gz)")
         if names:
             self.use_files(*map(Path, names))
 

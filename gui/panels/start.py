@@ -14,6 +14,7 @@ from sdflow.gui.look import LOOKS
 from sdflow.gui.look.icons import icon
 from sdflow.gui.panels.rows import Row, Rows, row_of
 from sdflow.gui.panels.widgets import button, column, fill, label, row, with_role
+from sdflow.gui.work.opening import defined_by
 
 EXAMPLES = Path(__file__).parents[1] / "examples.py"
 _COLUMNS, _WIDTH = 3, 780
@@ -21,8 +22,12 @@ _COLUMNS, _WIDTH = 3, 780
 
 def examples() -> dict[str, str]:
     """The captions of the samples, by name."""
-    functions = (node for node in ast.parse(EXAMPLES.read_text()).body if isinstance(node, ast.FunctionDef))
-    return {function.name: ast.get_docstring(function) or "" for function in functions}
+    body = ast.parse(EXAMPLES.read_text()).body
+    return {
+        name: ast.get_docstring(node if isinstance(node, ast.FunctionDef) else ast.Module(body[at + 1 :], [])) or ""
+        for at, node in enumerate(body)
+        if (name := defined_by(node))
+    }
 
 
 class StartScreen(QWidget):
@@ -36,7 +41,7 @@ class StartScreen(QWidget):
         heading = row(emblem, name, None, button("Open…", browse), button("New graph", new, "primary"), gap=12)
         heading.setContentsMargins(0, 0, 0, 26)
         self.recent = Rows("Files that you open or save are listed here.")
-        self.recent.setFixedHeight(196)
+        self.recent.setFixedHeight(120)
         self.recent.setCursor(Qt.CursorShape.PointingHandCursor)
         self.recent.itemClicked.connect(lambda item: self.chosen.emit(row_of(item).value))
         self.recent.itemActivated.connect(lambda item: self.chosen.emit(row_of(item).value))
@@ -63,7 +68,7 @@ class StartScreen(QWidget):
         card = button("", partial(self.chosen.emit, f"{EXAMPLES}:{name}"), "card")
         card.setObjectName(name)
         card.setAccessibleName(name)
-        card.setFixedHeight(82)
+        card.setFixedHeight(76)
         card.setCursor(Qt.CursorShape.PointingHandCursor)
         text = label(caption.removesuffix("."), "muted")
         text.setWordWrap(True)

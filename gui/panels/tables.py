@@ -18,7 +18,7 @@ from sdflow.gui.look import look
 from sdflow.gui.model import declaring, drawing, values
 from sdflow.gui.model.document import Document
 from sdflow.gui.panels.forms import Slot
-from sdflow.gui.panels.widgets import Choice, Panel, button, column, fill
+from sdflow.gui.panels.widgets import Choice, Panel, button, column, fill, tip
 from sdflow.ir import dtypes
 from sdflow.ir.declarations import declared
 from sdflow.ir.parsing import parse_scalar
@@ -27,7 +27,7 @@ Index: TypeAlias = QModelIndex | QPersistentModelIndex
 Entry: TypeAlias = tuple[ir.Nest, str]
 
 _ROOT = QModelIndex()
-_WIDTHS = {"name": 120, "dtype": 130, "shape": 130, "scope": 170, "role": 100, "storage": 100, "nonnegative": 100}
+_NARROWEST, _WIDEST, _MEASURED_ROWS = 70, 220, 30
 
 
 def _choices(slot: Slot) -> list[str]:
@@ -65,6 +65,8 @@ class _Model(QAbstractTableModel):
     def data(self, index: Index, role: int = 0) -> Any:
         if role in (Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.EditRole):
             return values.to_text(self.slot(index).get())
+        if role == Qt.ItemDataRole.ToolTipRole:
+            return tip(self.data(index))
         if role == Qt.ItemDataRole.ForegroundRole:
             value = self.slot(index).get()
             return QColor(
@@ -116,10 +118,10 @@ class _Table(Panel):
         header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
         header.setHighlightSections(False)
         header.setStretchLastSection(True)
-        for position, name in enumerate(self.model.names):
-            header.resizeSection(position, _WIDTHS.get(name, 82))
+        header.setResizeContentsPrecision(_MEASURED_ROWS)
         buttons = column(*(button(text, action) for text, action in actions.items()), None, margin=8, gap=5)
         fill(self, "row", self.view, buttons)
+        document.opened.connect(lambda: self._refresh(afresh=True))
         document.changed.connect(self._refresh)
 
     def slots(self, entry: Entry) -> list[Slot]:
@@ -135,15 +137,18 @@ class _Table(Panel):
     def showEvent(self, event: QShowEvent) -> None:
         self._refresh()
 
-    def _refresh(self) -> None:
+    def _refresh(self, afresh: bool = False) -> None:
         entries = self.entries() if self.isVisible() else []
-        if len(entries) == len(self.model.entries):
+        if len(entries) == len(self.model.entries) and not afresh:
             self.model.entries = entries
             self.view.viewport().update()
             return
         self.model.beginResetModel()
         self.model.entries = entries
         self.model.endResetModel()
+        for position in range(len(self.model.names)):
+            wanted = max(self.view.sizeHintForColumn(position), self.view.horizontalHeader().sectionSizeHint(position))
+            self.view.setColumnWidth(position, min(max(wanted + 10, _NARROWEST), _WIDEST))
 
 
 class Tensors(_Table):
@@ -181,7 +186,8 @@ class Tensors(_Table):
             raise SdflowError("A tensor's scope follows its nodes.", remedy="Drag them into another scope.")
 
         tensor = Slot("", ir.Tensor, lambda: scope.tensors[name], lambda new: declaring.set_tensor(scope, name, new))
-        *fields, facts = tensor.fields(ir.Tensor)
+        fields = [slot for slot in tensor.fields(ir.Tensor) if values.fits_one_line(slot.hint)]
+        facts = tensor.field("facts", ir.IndexFacts)
         role = Slot("role", declaring.Role, lambda: declaring.role_of(graph, name), recast)
         place = Slot("scope", str, lambda: graph.name if scope is graph else ir.title(scope), move)
         fields.sort(key=lambda slot: slot.name not in ("name", "dtype", "shape", "storage"))

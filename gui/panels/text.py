@@ -80,6 +80,7 @@ class SourceText(QPlainTextEdit):
 
     def show_text(self, text: str, language: str, empty: str = "") -> None:
         self.language = language
+        self.setLineWrapMode(self.LineWrapMode.WidgetWidth if language == "text" else self.LineWrapMode.NoWrap)
         self.setPlaceholderText(empty)
         if text != self.toPlainText():
             position = self.verticalScrollBar().value()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
 
 from sdflow.errors import Refusal
@@ -14,6 +15,7 @@ from sdflow.gui.panels.forms import Form, Section, Slot
 from sdflow.gui.panels.problems import culprits
 from sdflow.gui.panels.rows import Row, Rows, row_of, set_row
 from sdflow.gui.panels.widgets import (
+    Choice,
     Panel,
     button,
     column,
@@ -24,6 +26,7 @@ from sdflow.gui.panels.widgets import (
     scrolled,
     search_box,
     split,
+    tip,
     with_role,
 )
 from sdflow.gui.work import transforming
@@ -31,6 +34,8 @@ from sdflow.gui.work.pool import Job
 from sdflow.gui.work.server import Failure
 from sdflow.gui.work.transforming import Offer
 from sdflow.transformations import Transformation, catalog
+
+_WIDEST_SITES = 640
 
 
 class Transform(Panel):
@@ -41,18 +46,22 @@ class Transform(Panel):
         self._step: Transformation[Any] | None = None
         self.filter, self.offers, self.form = search_box("Filter"), Rows(), Form()
         self._scope, self._name = label(role="muted"), label(role="title")
+        self.sites = Choice()
         self._summary, self._example = label(role="muted", wrap=True), mono(label(role="muted", wrap=True))
         self.verdict = label(wrap=True)
         self.preview, self.apply = button("Preview", self._preview), button("Apply", self._apply, "primary")
         self.everywhere = button("Everywhere", lambda: self._apply(everywhere=True))
         self.everywhere.setToolTip("Apply it at every site of the graph where it is legal.")
-        details = column(self._name, self._summary, self.form, self.verdict, self._example, None, margin=11, gap=8)
+        details = column(
+            self._name, self._summary, self.sites, self.form, self.verdict, self._example, None, margin=11, gap=8
+        )
         self._details = column(scrolled(details), row(self.everywhere, None, self.preview, self.apply, margin=9), gap=0)
         listing = column(row(self.filter, self._scope, margin=7, gap=9), self.offers, gap=0)
         fill(self, "column", split("column", (listing, 420), (self._details, 380)))
         self._details.hide()
         self.filter.textChanged.connect(self._filter)
         self.offers.itemSelectionChanged.connect(self._choose)
+        self.sites.activated.connect(self._choose_site)
         document.changed.connect(self._outdate)
         document.settled.connect(self._survey)
         document.selection_changed.connect(self._survey)
@@ -78,36 +87,52 @@ class Transform(Panel):
         document.workers.submit("transform", "survey", job)
 
     def _list(self, offers: list[Offer]) -> None:
-        for offer in offers:
-            refusal = offer.refusal
-            detail, colour = (refusal.reason, "bad") if refusal else (offer.place, "good")
-            tip = f"{offer.place}\n\n{refusal}" if refusal else offer.place
-            self.offers.add(Row(offer.name, detail, colour=colour, tip=tip, value=offer), self._groups[bool(refusal)])
+        """The offers of one transformation make a row for the sites where it applies, and one for the others."""
+        for refused, group in enumerate(self._groups):
+            if own := [offer for offer in offers if bool(offer.refusal) == refused]:
+                name, refusal = own[0].name, own[0].refusal
+                detail, colour = (refusal.reason, "bad") if refusal else (_described(name)[0], "good")
+                count = f"{len(own)}{'+' * (len(offers) == transforming.MOST_SITES)} sites" * (len(own) > 1)
+                self.offers.add(Row(name, detail, count, colour, tip=detail, value=own), group)
         if offers:
             self._filter()
 
     def _filter(self) -> None:
         words = self.filter.text().lower().split()
         for item in self.offers.all_items():
-            if offer := row_of(item).value:
-                item.setHidden(not all(word in f"{offer.name} {offer.place}".lower() for word in words))
+            if offers := row_of(item).value:
+                text = " ".join([offers[0].name, _described(offers[0].name)[0], *(offer.place for offer in offers)])
+                item.setHidden(not all(word in text.lower() for word in words))
         for group in self._groups if self.offers.topLevelItemCount() else ():
             count = sum(not item.isHidden() for item in self.offers.all_items(group))
             set_row(group, Row(row_of(group).title, remark=str(count), style="heading"))
 
     def _choose(self) -> None:
-        self._offer = next(iter(self.offers.chosen()), None)
-        self._details.setVisible(self._offer is not None)
-        if self._offer is None:
+        offers, self._offer = next(iter(self.offers.chosen()), []), None
+        self._details.setVisible(bool(offers))
+        if not offers:
             return
-        cls = catalog()[self._offer.name]
-        self._step = cls()
-        summary, _, example = (inspect.getdoc(cls) or "").partition("\n\n")
-        self._name.setText(self._offer.name)
-        self._summary.setText(f"{' '.join(summary.split())}\nAt {self._offer.place}")
-        self._example.setText(example.partition("\n\n")[0])
+        cls, (summary, example) = catalog()[offers[0].name], _described(offers[0].name)
+        self._offer, self._step = offers[0], cls()
+        self._name.setText(offers[0].name)
+        self._summary.setText(summary if len(offers) > 1 else f"{summary}\nAt {offers[0].place}")
+        self._example.setText(example)
+        self.sites.clear()
+        self.sites.addItems([offer.place for offer in offers])
+        self.sites.view().setMinimumWidth(min(self.sites.view().sizeHintForColumn(0) + 24, _WIDEST_SITES))
+        self.sites.setToolTip(tip(offers[0].place))
+        self.sites.setVisible(len(offers) > 1)
         self.form.show_sections(lambda: [Section("", Slot("", cls, lambda: self._step, self._set_step).fields(cls))])
-        self._show_verdict(self._offer.refusal)
+        self._document.workers.cancel("verdict")
+        self._show_verdict(offers[0].refusal)
+        QTimer.singleShot(0, self, lambda: self.offers.scrollTo(self.offers.currentIndex()))  # the form takes its room
+
+    def _choose_site(self, position: int) -> None:
+        """The parameters stay as they were set."""
+        assert self._step is not None
+        self._offer = self.offers.chosen()[0][position]
+        self.sites.setToolTip(tip(self.sites.currentText()))
+        self._set_step(self._step)
 
     def _set_step(self, step: Transformation[Any]) -> None:
         self._step = step
@@ -148,3 +173,9 @@ class Transform(Panel):
     def _apply(self, everywhere: bool = False) -> None:
         name = type(self._step).__name__
         self._submit("apply", transforming.applied, lambda text: self._document.replace(name, text), name, everywhere)
+
+
+def _described(name: str) -> tuple[str, str]:
+    """A transformation's summary and its example."""
+    summary, _, rest = (inspect.getdoc(catalog()[name]) or "").partition("\n\n")
+    return " ".join(summary.split()), rest.partition("\n\n")[0]

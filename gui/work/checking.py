@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sdflow import ir
 from sdflow.analysis import cost, problems, validate, value_at
 from sdflow.api.compile import uses_gpu
+from sdflow.api.explain import explain
 from sdflow.codegen import emit
 from sdflow.errors import Refusal, SdflowError
 from sdflow.gui.work.sizes import chosen_sizes
@@ -57,6 +58,14 @@ def generate(text: str, target: str) -> Listing:
     lines = (*module.device_lines, *(0,) * bool(module.device_source), *module.host_lines)
     source = "\n".join(filter(None, (module.device_source, module.host_source)))
     return Listing(source, tuple(owner.get(number, 0) for number in lines), "cuda" if module.device_source else "cpp")
+
+
+def graph_text(text: str) -> Listing:
+    return Listing(str(shared_graph(text)), (), "python")
+
+
+def report(text: str) -> Listing:
+    return Listing(str(explain(shared_graph(text))), (), "text")
 
 
 def owners_in(original: ir.Graph, filled: ir.Graph) -> dict[int, int]:

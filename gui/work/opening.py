@@ -15,7 +15,11 @@ from sdflow.api.files import load
 from sdflow.api.modules import import_file
 from sdflow.errors import SdflowError
 from sdflow.files import dumps
+from sdflow.gui.model.timeline import with_origin
+from sdflow.ir import DType, Graph
 from sdflow.ir.dtypes import NAMES, dtype_named
+
+_EXAMPLE_ROW = 8
 
 
 class Function(NamedTuple):
@@ -34,10 +38,24 @@ def functions_in(path: Path) -> list[Function]:
         raise SdflowError(f"Cannot read {path}: {error.strerror}.") from None
     except (SyntaxError, ValueError) as error:
         raise SdflowError(f"{path.name} is not valid Python: {error}.") from None
-    found = [_function(node) for node in tree.body if isinstance(node, ast.FunctionDef)]
+    found = [
+        _function(node) if isinstance(node, ast.FunctionDef) else Function(name, (), ())
+        for node in tree.body
+        if (name := defined_by(node))
+    ]
     if not found:
         raise SdflowError(f"{path.name} defines no function.")
     return found
+
+
+def defined_by(node: ast.stmt) -> str | None:
+    """The name of the function or the index program that a statement defines."""
+    match node:
+        case ast.FunctionDef(name):
+            return name
+        case ast.Assign([ast.Name(name)], ast.Call(ast.Name("index_program") | ast.Attribute(_, "index_program"))):
+            return name
+    return None
 
 
 def _function(node: ast.FunctionDef) -> Function:
@@ -53,18 +71,31 @@ def imported_text(path: Path) -> str:
 
 def traced_text(path: Path, name: str, examples: Mapping[str, str]) -> str:
     """`examples` has a type like `float32[64, 128]`, or a number, for each parameter, unless all are annotated."""
+    from sdflow.api.index_program import IndexProgram
     from sdflow.api.program import Program
 
     arguments = {parameter: _example(parameter, text) for parameter, text in examples.items()}
     function = _imported(path, name)
+    if isinstance(function, Graph | IndexProgram):
+        graph = function if isinstance(function, Graph) else function.to_graph()
+        graph.name = name
+        return dumps(with_origin(graph))
     bound = inspect.signature(getattr(function, "__sdflow_function__", function)).parameters
     by_position = [arguments.pop(n) for n, p in bound.items() if p.kind == p.POSITIONAL_ONLY and n in arguments]
     return dumps(Program(function).to_graph(*by_position, **arguments))
 
 
-def _imported(path: Path, name: str) -> Callable[..., Any]:
-    function: Callable[..., Any] | None = getattr(import_file(path), name, None)
-    if not callable(function):
+def expression_text(expression: str, formats: str, schedule: str) -> str:
+    """`formats` is like `A:ds B:ds:1,0`."""
+    from sdflow.api.index_program import index_program
+
+    pairs = (word.partition(":")[::2] for word in re.sub(r",(?!\d)|-f=", " ", formats).split())
+    return dumps(index_program(expression, dict(pairs), schedule).to_graph())
+
+
+def _imported(path: Path, name: str) -> Callable[..., Any] | Graph:
+    function: Callable[..., Any] | Graph | None = getattr(import_file(path), name, None)
+    if not (callable(function) or isinstance(function, Graph)):
         raise SdflowError(f"{path.name} has no function {name}.")
     return function
 
@@ -74,8 +105,18 @@ def _example(parameter: str, text: str) -> Any:
     if array and array[1] in NAMES:
         zeros = np.zeros([int(size) for size in (array[2] or "").replace(",", " ").split()], dtype_named(array[1]))
         return zeros if array[2] is not None else zeros[()]
+    if matrix := re.fullmatch(r"(csr|csc|coo)\s+(\w+)\s*\[\s*([0-9]+)\s*,\s*([0-9]+)\s*\]", text.strip()):
+        return _matrix(matrix[1], dtype_named(matrix[2]), int(matrix[3]), int(matrix[4]))
     try:
         return ast.literal_eval(text.strip())
     except (ValueError, SyntaxError):
-        remedy = "Write an array like float32[64, 128], or a value like 0.5."
+        remedy = "Write an array like float32[64, 128] or csr float64[900, 900], or a value like 0.5."
         raise SdflowError(f"{text[:60]!r} is no example for {parameter}.", remedy=remedy) from None
+
+
+def _matrix(format_: str, dtype: DType, rows: int, columns: int) -> Any:
+    import scipy.sparse
+
+    count, rng = rows * min(columns, _EXAMPLE_ROW), np.random.default_rng(0)
+    places = [rng.integers(extent or 1, size=count, dtype=np.int32) for extent in (rows, columns)]
+    return scipy.sparse.coo_array((np.ones(count, dtype), places), (rows, columns)).asformat(format_)

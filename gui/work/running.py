@@ -19,6 +19,7 @@ from sdflow.api.verify import Mismatch, differences, named_values, verify
 from sdflow.errors import SdflowError
 from sdflow.gui.model.timeline import checkpoints, graph_at
 from sdflow.gui.work.checking import owners_in
+from sdflow.gui.work.loading import random_operands, values_in
 from sdflow.gui.work.sizes import chosen_sizes
 from sdflow.gui.work.snapshots import shared_graph
 from sdflow.ir.dtypes import dtype_name
@@ -36,7 +37,7 @@ _SHOWN_VALUES = 8
 
 @dataclass(frozen=True)
 class Request:
-    """`files` are `.npz` archives, or `.npy` files named after arguments. The results are written to `output`."""
+    """`files` are `.npz` archives, or hold one argument each. The results are written to `output`."""
 
     target: str
     output: Path
@@ -123,10 +124,16 @@ class _Inputs:
     """Loaded arrays where there are any, and random ones for the rest."""
 
     def __init__(self, graph: ir.Graph, request: Request, target: str) -> None:
-        found = {name: array for path in request.files for name, array in _arrays_in(path, graph).items()}
+        found = {name: array for path in request.files for name, array in values_in(path, graph).items()}
         self._graph, self._seed = graph, request.seed
+        self._take(found, request.sizes, target)
+        if generated := random_operands(graph, found, self.sizes, request.sizes, request.seed):
+            self._take(found | generated, request.sizes, target)
+
+    def _take(self, found: Mapping[str, Any], sizes: Mapping[str, int], target: str) -> None:
+        graph = self._graph
         self._loaded = {name: array for name, array in found.items() if name in graph.tensors}
-        given = {**request.sizes, **{name: int(value) for name, value in found.items() if name in graph.symbols}}
+        given = {**sizes, **{name: int(value) for name, value in found.items() if name in graph.symbols}}
         self.sizes = chosen_sizes(graph, given | self._sizes_from_shapes(given), target in _SLOW_TARGETS)
 
     def _sizes_from_shapes(self, given: Mapping[str, int]) -> dict[str, int]:
@@ -145,21 +152,6 @@ class _Inputs:
                 raise SdflowError(f"{name} must be {_type_of(inputs[name])}, but the file has {_type_of(array)}.")
             inputs[name][...] = array
         return inputs
-
-
-def _arrays_in(path: Path, graph: ir.Graph) -> dict[str, Any]:
-    try:
-        data = np.load(path, allow_pickle=False)
-        tensors = [name for name in graph.arguments if name in graph.tensors]
-        only = tensors[0] if len(tensors) == 1 else path.stem
-        arrays = {only: data} if isinstance(data, np.ndarray) else dict(data)
-    except Exception as error:
-        raise SdflowError(f"Cannot read {path.name}: {error}") from None
-    wanted = {name: array for name, array in arrays.items() if name in graph.arguments or name in graph.symbols}
-    if not wanted:
-        remedy = f"Name the file, or the arrays in it, after the arguments: {', '.join(graph.arguments)}."
-        raise SdflowError(f"{path.name} holds no argument of {graph.name}.", remedy=remedy)
-    return wanted
 
 
 def _outcome(compiled: Compiled, inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from sdflow import ir
 from sdflow.analysis import validate
 from sdflow.errors import Refusal, SdflowError
 from sdflow.files import dumps
-from sdflow.gui.model.timeline import graph_at, recording
+from sdflow.gui.model.timeline import graph_at, has_edits_by_hand, recording
 from sdflow.gui.work.charting import Chart, chart_of
 from sdflow.gui.work.snapshots import shared_graph
 from sdflow.runtime.host import host_device
@@ -21,6 +21,8 @@ Change: TypeAlias = Literal["added", "removed", "changed"]
 
 MOST_SITES = 12
 """Of one transformation in one survey. A selection narrows the survey to the sites that hold it."""
+
+_EDITED = "# The graph was also edited by hand. Only its transformations are here.\n"
 
 
 class Offer(NamedTuple):
@@ -129,7 +131,8 @@ def text_at(text: str, count: int) -> str:
 
 
 def script(text: str) -> str:
-    return Recipe.of(shared_graph(text)).script()
+    graph = shared_graph(text)
+    return _EDITED * has_edits_by_hand(graph) + Recipe.of(graph).script()
 
 
 def compare(before: ir.Graph, after: ir.Graph) -> Comparison:

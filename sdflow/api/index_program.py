@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from sdflow.runtime.host import host_device
 from sdflow.runtime.signature import ArgumentError, Signature
 
 DEFAULT_SIZE = 42
+_OPERANDS = "index.sparse_operands"
 
 
 def index_program(
@@ -167,6 +168,7 @@ class IndexProgram(Dispatcher):
         with compiling():
             if key not in self._lowerings:
                 lowered = lower(self.assignment, types, result)
+                _annotate(lowered, self.assignment)
                 if self.schedule:
                     from sdflow.api.index_schedule import apply_schedule
 
@@ -189,6 +191,33 @@ def _implies_gpu(schedule: Sequence[str]) -> bool:
     from sdflow.api.index_schedule import implies_gpu  # the transformations are slow to import
 
     return implies_gpu(schedule)
+
+
+class SparseOperand(NamedTuple):
+    """The symbols and arguments of a graph that make up one sparse tensor."""
+
+    name: str
+    format: str
+    sizes: tuple[str, ...]
+    arrays: tuple[str, ...]
+
+
+def sparse_operands(graph: Graph) -> list[SparseOperand]:
+    """Of a graph that came from index notation, as far as it still has their arguments."""
+    rows = (line.split(" ") for line in graph.notes.get(_OPERANDS, "").splitlines())
+    found = (SparseOperand(*row[:2], *(tuple(x.split(",")) for x in row[2:])) for row in rows if len(row) == 4)
+    return [operand for operand in found if {*operand.arrays} <= graph.tensors.keys() & {*graph.arguments}]
+
+
+def _annotate(lowered: Lowered, assignment: Assignment) -> None:
+    """For the editor, which shows the expression and feeds the graph from .mtx and .tns files."""
+    rows = [
+        f"{x.tensor} {x.stored.format} {','.join(map(str, x.stored.shape))} {','.join(t.name for t in x.stored.arrays)}"
+        for x in lowered.inputs
+        if not x.stored.format.is_dense
+    ]
+    lowered.graph.sources = {assignment.location.file: assignment.location.text}
+    lowered.graph.notes = {_OPERANDS: "\n".join(rows)} if rows else {}
 
 
 def _among(

@@ -21,6 +21,7 @@ import numpy as np
 
 from sdflow.api.compile import Compiled, checked_target, compile, device_for, uses_gpu
 from sdflow.api.files import load
+from sdflow.api.index_program import IndexProgram
 from sdflow.api.inputs import random_inputs, random_values, sizes_from_shapes
 from sdflow.api.modules import import_file
 from sdflow.api.program import Program
@@ -172,8 +173,8 @@ def open_subject(place: str, words: Sequence[str] | None = None) -> Subject:
         return Subject(load(place), words or ())
     module = imported(match["module"] or match["dotted"])
     found = _member(module, match["name"] or match["member"], match["module"] or match["dotted"])
-    if isinstance(found, Graph):
-        return Subject(found, words or ())
+    if isinstance(found, Graph | IndexProgram):
+        return Subject(found if isinstance(found, Graph) else found.to_graph(), words or ())
     if not callable(found):
         raise SdflowError(f"{place} is a {type(found).__name__}, not a function or a graph.")
     return Function(found, words or ())
@@ -206,7 +207,8 @@ def _member(module: ModuleType, name: str | None, shown: str) -> object:
     own = {
         key: value
         for key, value in vars(module).items()
-        if isinstance(value, Program | Graph) or (inspect.isfunction(value) and value.__module__ == module.__name__)
+        if isinstance(value, Program | IndexProgram | Graph)
+        or (inspect.isfunction(value) and value.__module__ == module.__name__)
     }
     listing = f"It has: {', '.join(own)}." if own else "It has no function."
     if name is None:

@@ -6,6 +6,7 @@ import pytest
 
 import sdflow
 from sdflow.cli import taco_data
+from tests.support import GPU_TARGETS
 
 SPMV = 'taco "y(i) = A(i,j) * x(j)" -f=A:ds'
 INTERPRETED = "-target=interpreter -d=i:5 -verify"
@@ -79,3 +80,35 @@ def test_a_wrong_result_fails_verification(cli, monkeypatch):
 def test_bad_lines_are_explained(cli, flags, message):
     outcome = cli(f"{SPMV} {flags}")
     assert outcome.code == 2 and message in outcome.err
+
+
+GPU_STEPS = (
+    "split(fpos,block,fpos1,2048),split(fpos1,warp,fpos2,256),split(fpos2,thread,thread_nz,8),"
+    "reorder(block,warp,thread,thread_nz),precompute({},thread_nz,thread_nz_pre),unroll(thread_nz_pre,8),"
+    "parallelize(block,GPUBlock,IgnoreRaces),parallelize(warp,GPUWarp,IgnoreRaces),parallelize(thread,GPUThread,Atomics)"
+)
+
+
+def test_a_schedule_for_the_cpu(cli):
+    outcome = cli(f'{SPMV} -s="fuse(i,j,f),pos(f,fpos,A),precompute(A(i,j)*x(j),fpos,fpre)" -verify')
+    assert outcome.code == 0 and "agrees" in outcome.out, outcome.err
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(
+    "line",
+    [
+        f'{SPMV} -d=A:300,200 -s="fuse(i,j,f),pos(f,fpos,A)" -s="{GPU_STEPS.format("A(i,j)*x(j)")}"',
+        'taco "A(i,j) = B(i,j,k) * c(k)" -f=B:sss -d=B:90,9,70 '
+        f'-s="fuse(j,k,jk),fuse(i,jk,f),pos(f,fpos,B),{GPU_STEPS.format("B(i,j,k)*c(k)")}"',
+    ],
+    ids=["spmv", "ttv"],
+)
+def test_schedules_for_the_gpu(cli, line, target):
+    outcome = cli(f"{line} -verify " + ("-time=2" if target == "cuda" else "-target=emulator"))
+    assert outcome.code == 0 and "agrees" in outcome.out, outcome.err
+
+
+def test_other_commands_take_an_index_program(cli):
+    Path("mine.py").write_text('import sdflow\nspmv = sdflow.index_program("y(i) = A(i,j) * x(j)", {"A": "ds"})')
+    assert "A2_crd" in cli("show mine.py:spmv").out

@@ -71,10 +71,8 @@ class Driver:
         QTest.mouseClick(holder.tabBar(), LEFT, pos=holder.tabBar().tabRect(holder.indexOf(page)).center())
         self.settle()
 
-    def pick(self, rows, title, modifier=PLAIN, detail=""):
-        item = next(
-            i for i in rows.all_items() if title in row_of(i).title and detail in row_of(i).tip + row_of(i).detail
-        )
+    def pick(self, rows, title, modifier=PLAIN):
+        item = next(item for item in rows.all_items() if title in row_of(item).title)
         rows.scrollToItem(item)
         QTest.mouseClick(rows.viewport(), LEFT, modifier, rows.visualItemRect(item).center())
         self.settle()
@@ -143,6 +141,9 @@ class Driver:
 
     def transform(self, name, place="", **parameters):
         """Choose a transformation and fill in its form."""
-        self.tab(self.window.transform)
-        self.pick(self.window.transform.offers, name, detail=place)
-        self.fill(self.window.transform.form, **parameters)
+        panel = self.window.transform
+        self.tab(panel)
+        offers = self.pick(panel.offers, name).value
+        if place and len(offers) > 1:
+            self.enter(panel.sites, next(offer.place for offer in offers if place in offer.place))
+        self.fill(panel.form, **parameters)

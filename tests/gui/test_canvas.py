@@ -4,12 +4,14 @@ from PySide6.QtGui import QColor, QFontMetricsF, QTextCursor, QWheelEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+import sdflow
 from benchmarks.large_graph import large_graph
 from sdflow import ir
 from sdflow.files.pictures.style import SMALL_SIZE, TEXT_SIZE, text_width
 from sdflow.gui.canvas.pen import mono_font
 from sdflow.gui.look import LOOKS
-from sdflow.gui.panels.rows import row_of
+from sdflow.gui.panels.help import Help
+from sdflow.gui.panels.rows import Rows, row_of
 from tests.files.graphs import GRAPHS, control_flow, mid_edit, nested_row_max, scheduled_argmax
 from tests.gui.driver import CONTROL, LEFT, PLAIN, SHIFT
 
@@ -196,3 +198,21 @@ def test_the_theme_reaches_the_canvas(editor):
     for name in ("dark", "light"):
         editor.window.commands.actions["Dark theme"].setChecked(name == "dark")
         assert editor.canvas.grab().toImage().pixelColor(1, 1) == QColor(LOOKS[name].theme.background)
+
+
+def test_every_cell_of_the_tables_can_be_shown(editor):
+    editor.show(scheduled_argmax())
+    for table in (editor.window.tensors, editor.window.symbols):
+        editor.tab(table)
+        texts = [table.model.index(0, column).data() for column in range(table.model.columnCount())]
+        assert texts[0] == table.model.entries[0][1] and "False" in texts
+
+
+def test_the_other_views_and_the_help(editor):
+    editor.show(nested_row_max())
+    for view, text in (("Graph text", str(editor.graph)), ("Report", str(sdflow.explain(editor.graph)))):
+        editor.enter(editor.window.code.target, view)
+        assert editor.window.code.text.toPlainText() == text
+    editor.press("F1")
+    listed = [row_of(item) for rows in editor.window.findChild(Help).findChildren(Rows) for item in rows.all_items()]
+    assert {("Undo", "Ctrl+Z"), ("gpu_warp", "")} <= {(row.title, row.remark) for row in listed}

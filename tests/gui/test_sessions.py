@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox, QPushButton
 
@@ -313,3 +314,43 @@ def test_edit_returns_the_graph_that_the_window_showed(qapp, tmp_path, monkeypat
     graph = nested_row_max()
     QTimer.singleShot(0, rename_and_close)
     assert (sdflow.edit(graph).name, graph.name) == ("edited", "row_max")
+
+
+def test_index_notation_opens_and_runs_on_a_matrix_file(editor, tmp_path):
+    editor.press("Ctrl+Shift+N")
+    dialog = editor.window.filing.expression_dialog
+    editor.enter(dialog.expression, "C(i,j) = A(i,j) + 0 * B(i,j")
+    assert dialog.isVisible() and "Expected" in dialog.complaint.text()
+    dialog.formats.setText("A:ds:1,0, B:csc C:csc")
+    editor.enter(dialog.expression, "C(i,j) = A(i,j) + 0 * B(i,j)")
+    editor.activate()
+    assert not dialog.isVisible() and "A(i,j)" in editor.window.source.text.toPlainText()
+    matrix = np.triu(np.arange(35.0).reshape(5, 7), 3)
+    sdflow.write_tensor(scipy.sparse.csr_array(matrix), tmp_path / "A.mtx")
+    editor.window.runner.use_files(tmp_path / "A.mtx")
+    editor.enter(editor.window.runner.target, "Interpreter")
+    editor.press("F5")
+    parts = np.load(editor.window.runner.output)
+    total = scipy.sparse.csc_array((parts["C_vals"], parts["C2_crd"], parts["C2_pos"]), matrix.shape)
+    assert total.has_canonical_format and total.nnz > np.count_nonzero(matrix) and (total == matrix).all()
+
+
+def test_a_function_is_opened_on_a_sparse_example(editor, tmp_path):
+    (tmp_path / "mine.py").write_text("def rows(A):\n    return A.sum(axis=1)\n")
+    editor.open(tmp_path / "mine.py")
+    editor.fill(editor.window.findChild(FunctionDialog).form, A="csr float32[20, 30]")
+    assert editor.graph.tensors["A_vals"].dtype == np.float32
+
+
+def test_a_step_is_taken_at_the_chosen_site_and_the_script_owns_up_to_edits(editor):
+    graph = nested_row_max()
+    ExpandReduce().apply(graph)
+    editor.show(graph)
+    inner = graph.all(ir.Map)[-1]
+    editor.transform("SetSchedule", ir.title(inner), schedule="sequential")
+    editor.click(editor.window.transform.apply)
+    assert [scope.id for scope in editor.graph.all(ir.Map) if scope.schedule] == [inner.id]
+    for is_edited in (False, True):
+        editor.click(editor.window.history.copy)
+        assert ("edited by hand" in QApplication.clipboard().text()) == is_edited
+        editor.document.edit("Rename", lambda: setattr(editor.graph, "name", "other"))

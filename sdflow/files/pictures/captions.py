@@ -15,7 +15,7 @@ from sdflow.ir.declarations import properties_of
 from sdflow.ir.dtypes import dtype_name
 from sdflow.symbolic import Range, Subset
 
-_LONGEST_BADGE = 40
+_LONGEST_BADGE, _MOST_ASSIGNMENTS = 40, 12
 
 
 class Caption(NamedTuple):
@@ -87,6 +87,12 @@ def resolved_writes(element: ir.Element) -> Mapping[str, ir.Combiner]:
         elif child.CHILDREN:
             found.update(resolved_writes(child))
     return found
+
+
+def transition_label(jump: ir.Transition) -> tuple[str, ...]:
+    """A line for its condition, and one for each assignment."""
+    parts = ir.title(jump).split("; ", _MOST_ASSIGNMENTS)
+    return tuple(line for part in parts for line in wrapped(part))
 
 
 def edge_label(edge: ir.Edge, combiner: ir.Combiner | None, subset: Subset | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from sdflow import ir
-from sdflow.files.pictures.captions import Caption, caption, edge_label, resolved_writes, subset_of
+from sdflow.files.pictures.captions import Caption, caption, edge_label, resolved_writes, subset_of, transition_label
 from sdflow.files.pictures.style import wrapped
 from sdflow.symbolic import Subset
 
@@ -88,7 +88,7 @@ class _Diagrammer:
     def blocks(self, body: ir.StateGraph) -> Body:
         place = {block: position for position, block in enumerate(body.blocks)}
         links = [
-            Link(jump.id, place[jump.source], place[jump.target], "transition", tuple(wrapped(ir.title(jump))))
+            Link(jump.id, place[jump.source], place[jump.target], "transition", transition_label(jump))
             for jump in body.transitions
             if jump.source in place and jump.target in place
         ]
