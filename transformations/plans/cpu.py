@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
@@ -11,19 +11,20 @@ from typing import Any, Literal, get_args
 from sdflow.analysis import facts_inside
 from sdflow.analysis.widths import MOST_COLUMNS
 from sdflow.errors import Refused
-from sdflow.ir import Branch, Device, Graph, Loop, Map, Schedule, maps_below
+from sdflow.ir import Branch, Device, Graph, Loop, Map, Raise, Schedule, maps_below
 from sdflow.symbolic import less
 from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import together
 from sdflow.transformations.control import BranchToSelect
 from sdflow.transformations.data import KeepValues
-from sdflow.transformations.maps import CollapseMaps, FissionMap, SetSchedule
+from sdflow.transformations.maps import CollapseMaps, FissionMap, InterchangeMaps, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.cpu_cost import (
     LINE_BYTES,
     SHORT_SWEEP,
     Costs,
+    assignments,
     is_short,
     lane_count,
     operations,
@@ -38,7 +39,8 @@ from sdflow.transformations.statements import attempt
 # In the units of cpu_cost: sharing out less than this takes longer than it saves.
 _WORTH_THREADS = 50_000
 _HEAVY_BODY, _DEAREST_SELECTION = 24, 400
-_LONG_ROW_BYTES = 4096
+_SHORT_ROW_BYTES, _LONG_ROW_BYTES = 512, 4096
+_STREAMS, _LEAST_STREAM_BYTES = 4, 16 << 10
 _ROWS_PER_KEPT = 24  # So that the kept rows of all threads take less than a tenth of the input's memory.
 
 _BETWEEN_SWEEPS: dict[str, tuple[Transformation[Map], ...]] = {
@@ -63,6 +65,7 @@ class CpuPlan:
     rows       how many rows are combined in registers before a column's total in memory is updated
     sweeps     what to do about sweeps over the same row: keep a dear value from one for the next, or merge those
                of a variance or a softmax at the price of more arithmetic
+    streams    how many distant parts of the map take turns, since a core reads fastest from several places
     """
 
     threads: Threads = "none"
@@ -71,6 +74,7 @@ class CpuPlan:
     columns: int = 0
     rows: int = 8
     sweeps: Sweeps = "recompute"
+    streams: int = 1
 
 
 def plan_cpu(graph: Graph, device: Device, plans: Mapping[int, Any] | None = None) -> None:
@@ -121,7 +125,7 @@ def candidates(node: Map, device: Device) -> list[CpuPlan]:
     ]
     plans += [replace(best, registers=registers) for registers in (1, 2, 4, 8)]
     plans += [_plan_with(shape, device, lanes) for lanes in (*Costs(shape, device).lane_axes()[:2], None)]
-    plans += [replace(best, sweeps="recompute")]
+    plans += [replace(best, sweeps="recompute"), *(replace(best, streams=streams) for streams in (1, 2, 4))]
     if best.columns:
         plans += [replace(best, rows=rows) for rows in (2, 4, 16)]
         plans += [replace(best, columns=columns) for columns in (0, best.columns // 4)]
@@ -134,13 +138,46 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
     reduces = any(part.map.uses.updates for part in shape.walk())
     whole_body = lanes is not None and bool(shape.sweeps) and not columns
     registers = 1 if whole_body else (4 if reduces else 2) // (2 if heavy else 1)
-    return CpuPlan(
-        _threads(shape, device, lanes, columns),
-        lanes,
-        registers,
-        columns,
-        sweeps=_between_sweeps(shape, device, lanes, columns),
-    )
+    threads, sweeps = _threads(shape, device, lanes, columns), _between_sweeps(shape, device, lanes, columns)
+    plan = CpuPlan(threads, lanes, registers, columns, sweeps=sweeps)
+    return replace(plan, streams=_streams(shape, device, plan))
+
+
+def _streams(shape: Shape, device: Device, plan: CpuPlan) -> int:
+    """Light work on data beyond the core's own caches waits for memory. Stores gain nothing by taking turns."""
+    main, threads = shape.main_stream, 1 if plan.threads == "none" else device.cpu_threads
+    if main is None or main.bytes < 2 * device.cpu_l2_bytes * threads:
+        return 1
+    if any(operations(part.map) > _HEAVY_BODY or part.map.bindings for part in shape.walk()):
+        return 1
+    streams = max(_STREAMS // max(len({s.tensor for s in shape.heavy_streams if not s.written}), 1), 1)
+    stores, row_bytes = any(stream.written for stream in shape.heavy_streams), main.bytes // shape.trips
+    if plan.lanes and plan.columns:
+        is_long = row_bytes * min(shape.sizes[plan.lanes], plan.columns) >= streams * _LEAST_STREAM_BYTES
+        return streams if is_long and not _finds_positions(shape) else 1
+    if plan.lanes:
+        return 1 if stores or (_finds_positions(shape) and not shape.sweeps) else streams
+    if plan.threads == "inner":  # A few rows that are swept together need to start the threads only once.
+        are_few = len(shape.axes) == len(shape.sweeps) == 1 and shape.trips <= 2 * _STREAMS
+        return shape.trips if are_few and _can_go_in_step(shape) else 1
+    longest = _SHORT_ROW_BYTES if stores else device.cpu_l2_bytes // 2 // streams if len(shape.sweeps) > 1 else math.inf
+    fits = row_bytes <= longest and is_balanced(shape.trips // streams, device)
+    return streams if fits and _can_go_in_step(shape) else 1
+
+
+def _finds_positions(shape: Shape) -> bool:
+    """An argmax is fastest if it meets its values in order."""
+    return any(step.target.wcr and step.target.wcr.builtin in ("argmax", "argmin") for step in assignments(shape.map))
+
+
+def _can_go_in_step(shape: Shape) -> bool:
+    """Whether the map's iterations all make the same plain sweeps, so that several can make them together."""
+    node = shape.map
+    if not shape.sweeps or not node.body.structured or node.bindings or node.all(Loop) or node.all(Branch):
+        return False
+    ranges = [axis.range for sweep in shape.sweeps for axis in sweep.map.params]
+    is_plain = not any(sweep.sweeps for sweep in shape.sweeps) and not node.body.uses.assigned and not node.all(Raise)
+    return is_plain and not any(values.symbols.intersection(node.indices) for values in ranges)
 
 
 def _between_sweeps(shape: Shape, device: Device, lanes: str | None, columns: int) -> Sweeps:
@@ -214,36 +251,62 @@ def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
     order = shape.memory_order()
     if plan.lanes is None:
         layout.order(order)
+        band = layout.interleave(plan.streams) if _can_go_in_step(shape) else None
         layout.share(threads, heavy=bool(shape.sweeps))
+        registers = max(2 * plan.registers // plan.streams, 1) if band else plan.registers
         for sweep in shape.sweeps:
             inner = choose(sweep.map, graph.device)
             inner = replace(inner, threads=inner.threads if plan.threads == "inner" else "none")
+            inner = replace(inner, streams=1) if band else inner
             _apply(
-                graph,
-                sweep.map,
-                inner if sweep.sweeps else replace(inner, registers=min(inner.registers, plan.registers)),
+                graph, sweep.map, inner if sweep.sweeps else replace(inner, registers=min(inner.registers, registers))
             )
+        if band:
+            _sweep_in_step(graph, band)
         return
     run, lanes = run_along(shape, plan.lanes), lane_count(node, graph.device)
     flat = not shape.sweeps and reads_flat(shape, shape, plan.lanes, lanes)
     layout.order([*(name for name in order if name not in run), *run])
     layout.merge(run)
     if flat:
-        layout.vectorize_flat(lanes, threads)
+        layout.vectorize_flat(lanes, threads, plan.streams)
     elif partner := _transposed_partner(shape, run):
         layout.vectorize_in_tiles(*partner, lanes, threads)
     elif row := _reduced_row(shape, run):
-        layout.vectorize_in_rows(row, lanes, plan.registers, plan.rows, threads)
+        layout.vectorize_in_rows(row, lanes, plan.registers, plan.rows, threads, plan.streams)
     else:
         faster = order[order.index(plan.lanes) + 1 :] if shape.main_stream and shape.main_stream.depends_on(run) else ()
         nearer = [
             name for name in faster if name not in run and shape.main_stream and shape.main_stream.depends_on([name])
         ]
         layout.vectorize(
-            lanes, plan.registers, threads, heavy=bool(shape.sweeps), align=_large_output(shape, run), nearer=nearer
+            lanes,
+            plan.registers,
+            threads,
+            heavy=bool(shape.sweeps),
+            align=_large_output(shape, run),
+            nearer=nearer,
+            streams=plan.streams,
         )
     for part in list(shape.walk())[1:]:
         SetSchedule(Schedule.UNROLLED if is_short(part) else Schedule.SEQUENTIAL).apply(graph, part.map)
+
+
+def _sweep_in_step(graph: Graph, band: Map) -> None:
+    """Move a map over a few rows into each of its sweeps, down to their lanes."""
+    for piece in _pieces(graph, band):
+        while (inner := only_inner_map(piece)) and inner.schedule in (Schedule.CPU_THREAD, Schedule.SEQUENTIAL):
+            if not attempt(InterchangeMaps(), graph, NestedMaps(piece, inner)):
+                break
+        is_innermost = all(inner.schedule == Schedule.VECTOR for inner in piece.inner_maps())
+        SetSchedule(Schedule.UNROLLED if is_innermost else Schedule.SEQUENTIAL).apply(graph, piece)
+
+
+def _pieces(graph: Graph, node: Map) -> Sequence[Map]:
+    """Give each inner map, and each run of other statements, a copy of the map around it."""
+    statements = node.body.statements()
+    cuts = tuple(at for at in range(1, len(statements)) if any(isinstance(s, Map) for s in statements[at - 1 : at + 1]))
+    return FissionMap(cuts).apply(graph, node) if cuts else [node]
 
 
 def _transposed_partner(shape: Shape, run: tuple[str, ...]) -> tuple[str, int] | None:
@@ -282,9 +345,8 @@ def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
     layout.order([*(axis for axis in shape.memory_order() if axis not in run), *run])
     layout.merge(run)
     tile = layout.tile(plan.columns, plan.threads == "outer")
-    column, statements = tile.node.params[0].name, tile.node.body.statements()
-    cuts = tuple(at for at in range(1, len(statements)) if any(isinstance(s, Map) for s in statements[at - 1 : at + 1]))
-    for piece in FissionMap(cuts).apply(graph, tile.node) if cuts else [tile.node]:
+    column, threads = tile.node.params[0].name, plan.threads == "inner"
+    for piece in _pieces(graph, tile.node):
         sweep = only_inner_map(piece)
         if sweep is None:
             Layout(graph, piece, tile.sizes).vectorize(lanes, 1, threads=False)
@@ -295,8 +357,8 @@ def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
         )
         rows.order([*order, column])
         if flat[sweep]:
-            rows.vectorize_flat(lanes, plan.threads == "inner")
+            rows.vectorize_flat(lanes, threads, plan.streams if reduces else 1)
         elif reduces and order:
-            rows.vectorize_in_rows(order[-1], lanes, plan.registers, plan.rows, plan.threads == "inner")
+            rows.vectorize_in_rows(order[-1], lanes, plan.registers, plan.rows, threads, plan.streams)
         else:
-            rows.vectorize(lanes, min(plan.registers, 2), plan.threads == "inner")
+            rows.vectorize(lanes, min(plan.registers, 2), threads)

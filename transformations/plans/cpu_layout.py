@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from sdflow.ir import Device, Graph, Map, Schedule
-from sdflow.transformations.maps import FlattenMap, PermuteMap, SeparateMap, SetSchedule, SplitMap
+from sdflow.transformations.maps import CollapseMaps, FlattenMap, PermuteMap, SeparateMap, SetSchedule, SplitMap
 from sdflow.transformations.plans.cpu_cost import LINE_BYTES, SHORT_SWEEP
 
 _MOST_REGISTERS, _FLAT_REGISTERS = 8, 4
@@ -50,6 +50,23 @@ class Layout:
         self.share(threads, heavy=True)
         return inner
 
+    def interleave(self, parts: int, name: str = "") -> Map | None:
+        """Take so many distant parts of a parameter in turns, in an inner map. By default, the first long enough."""
+        name = name or next((name for name in self.names if self.sizes[name] >= parts), "")
+        if parts < 2 or not name or self.sizes[name] < parts:
+            return None
+        names, at = self.names, self.names.index(name)
+        length = math.ceil((self.node.params[at].length.constant or 0) / parts)
+        # Parts that lie a large power of two apart would compete for the same sets of the caches.
+        is_round = length > 0 and length % 64 == 0
+        step = SplitMap(name, length + (length // 100 | 1)) if is_round else SplitMap(name, pieces=parts)
+        split = step.apply(self.graph, self.node)
+        part, names[at] = self.names[at], split.inner.params[0].name
+        self.sizes[names[at]] = math.ceil(self.sizes[name] / parts)
+        CollapseMaps().apply(self.graph, split)
+        self.order([*names, part])
+        return SeparateMap(len(names)).apply(self.graph, self.node).inner
+
     def share(self, threads: bool, *, heavy: bool) -> None:
         """Give the map its schedule. Threads take whole runs of a light loop, so that it stays a plain one."""
         names, device = self.names, self.graph.device
@@ -72,28 +89,33 @@ class Layout:
         heavy: bool = False,
         align: str | None = None,
         nearer: Sequence[str] = (),
+        streams: int = 1,
     ) -> None:
         """map ...: map chunk: map lane [vector]. Parameters that are `nearer` in memory go inside the chunks."""
         self._split_off_lanes(self._chunk(lanes, registers, whole_up_to=1 if heavy else registers), align)
         self.order([*(name for name in self.names if name not in nearer), *nearer])
+        self._take_turns(streams, unrolled=not heavy)
         self.share(threads, heavy=heavy or self.sizes[self.names[-1]] == 1 < len(self.names))
 
-    def vectorize_flat(self, lanes: int, threads: bool) -> None:
+    def vectorize_flat(self, lanes: int, threads: bool, streams: int) -> None:
         """The same over the last two parameters as one. A chunk holds whole rows, so a lane stays in its column."""
         row = self.sizes[self.names[-1]]
         self.merge(self.names[-2:])
         period = math.lcm(row, lanes)
         unit = period if period <= _FLAT_REGISTERS * lanes else row
         self._split_off_lanes(_FLAT_REGISTERS * lanes // unit * unit)
+        self._take_turns(streams)
         self.share(threads, heavy=False)
 
-    def vectorize_in_rows(self, row: str, lanes: int, registers: int, rows: int, threads: bool) -> None:
+    def vectorize_in_rows(self, row: str, lanes: int, registers: int, rows: int, threads: bool, streams: int) -> None:
         """map ..., some rows: map chunk: map row: map lane [vector]. A chunk's totals stay in registers meanwhile."""
         self._split_off_lanes(
             self._chunk(lanes, registers, whole_up_to=_MOST_REGISTERS if registers > 2 else 2 * registers)
         )
         chunk = self.names[-1]
         self.order([*(name for name in self.names if name not in (row, chunk)), row, chunk])
+        if self._take_turns(streams, row):
+            row, rows = self.names[-2], rows // streams
         if self.sizes[chunk] == 1:
             shares = self.graph.device.cpu_threads * _SHARES_PER_THREAD if threads else 1
             rows = max(rows, math.ceil(self.sizes[row] / shares))
@@ -119,6 +141,11 @@ class Layout:
             strips = math.ceil(self.sizes[partner] / math.ceil(max(self.sizes[partner], 1) / _STRIPS_IN_A_TILE))
             self._schedule(self._split(partner, max(strips, 1)).node, Schedule.SEQUENTIAL)
         self.share(threads, heavy=not is_whole)
+
+    def _take_turns(self, streams: int, name: str = "", *, unrolled: bool = True) -> bool:
+        if turns := self.interleave(streams, name):
+            self._schedule(turns, Schedule.UNROLLED if unrolled else Schedule.SEQUENTIAL)
+        return turns is not None
 
     def _chunk(self, lanes: int, registers: int, whole_up_to: int) -> int:
         """How many values of the last parameter one vector map takes. A short axis is taken whole."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 
@@ -12,6 +12,7 @@ import numpy as np
 from sdflow.analysis import facts_at
 from sdflow.analysis.widths import short_index
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
+from sdflow.codegen.cpp.loops import loop
 from sdflow.codegen.cpp.place import Place, Sink
 from sdflow.codegen.cpp.registers import Holding, registers
 from sdflow.codegen.cpp.sinks import Accumulator, Direct, assign, compensated_sum, first_extreme, folded, identity_of
@@ -21,6 +22,7 @@ from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, ctype, is_builtin
 from sdflow.ir import (
     Assign,
+    Axis,
     Branch,
     Combiner,
     Derivation,
@@ -30,6 +32,7 @@ from sdflow.ir import (
     Loop,
     Map,
     Nest,
+    Schedule,
     Search,
     State,
     StateGraph,
@@ -40,10 +43,11 @@ from sdflow.ir import (
     scalar,
 )
 from sdflow.ir.dtypes import INT64, fields_of, real_part
-from sdflow.symbolic import ZERO, Expr, less, sym
+from sdflow.symbolic import ZERO, Expr, Range, less, sym
 
 # How many values a plain accumulator may take, by the bytes of its floats. The error grows with this number.
 _BLOCK = {2: 64, 4: 64, 8: 512}
+_MOST_ROWS = 8
 
 
 @cached_on_contents
@@ -134,25 +138,37 @@ def _depends_on_lane_alone(name: str, path: Sequence[Nest], lanes: Lanes) -> boo
     return wraps_round or all(_depends_on_lane_alone(source, path, lanes) for source in derivation.sources)
 
 
+def _unrolled_rows(update: Assign, path: Sequence[Nest]) -> Axis | None:
+    """The parameter of a short unrolled map just outside the lanes, if the update's target moves with it."""
+    if len(path) < 3 or not isinstance(around := path[-2], Map) or around.schedule != Schedule.UNROLLED:
+        return None
+    lanes, axis = _lanes_on(path), around.params[-1] if around.params else None
+    if not (lanes and lanes.map is path[-1] and lanes.groups and axis and axis.range == Range.of(axis.range.stop)):
+        return None
+    moves = any(axis.name in resolved(index, _derivations(path)).symbols for index in update.target.indices)
+    return axis if moves and 0 < (axis.length.constant or 0) <= _MOST_ROWS else None
+
+
 def _position(update: Assign) -> Expr | None:
     position = update.value.field(1)
     return position.value if isinstance(position, Index) else short_index(position, facts_at(tasklet_of(update)))
 
 
-def _first_position(update: Assign, path: Sequence[Nest]) -> Expr | None:
-    """Of ascending positions, the one in the first iteration, if the update is sure to run in it."""
+def _first_position(update: Assign, path: Sequence[Nest], rows: Axis | None) -> Expr | None:
+    """Of ascending positions, the one in the first iteration, if the update is sure to run in that or in none."""
     index, derivations, facts = _position(update), _derivations(path), facts_at(path[0])
     if index is None or path[0].all(Branch) or any(isinstance(derivation, Search) for derivation in derivations):
         return None
     axes = [axis for scope in path if isinstance(scope, Map) for axis in scope.params]
-    starts = {axis.name: axis.range.start for axis in axes}
-    needs = [guard.substitute(starts) for _, guard in resolved_guards(derivations)]
+    starts = {axis.name: axis.range.start for axis in axes if axis != rows}
+    tests = [guard for _, guard in resolved_guards(derivations) if not rows or guard.symbols & starts.keys()]
+    needs = [guard.substitute(starts) for guard in tests]
     needs += [less(0, axis.length) for axis in axes]
     is_sure = all(body.structured for body in path[0].all(StateGraph)) and all(map(facts.proves, needs))
     return resolved(index, derivations).substitute(starts) if is_sure else None
 
 
-def _positions_ascend(update: Assign, path: Sequence[Nest], apart: Lanes | None) -> bool:
+def _positions_ascend(update: Assign, path: Sequence[Nest], apart: Sequence[Axis | None]) -> bool:
     """Whether each run of an argmax's update has a later position than the run before with the same target."""
     position, facts, index = update.value.field(1), facts_at(tasklet_of(update)), _position(update)
     if index is None or update.value.field(0).dtype.kind == "c" or not all(isinstance(scope, Map) for scope in path):
@@ -162,7 +178,7 @@ def _positions_ascend(update: Assign, path: Sequence[Nest], apart: Lanes | None)
         return False
     index, passed, changing = resolved(index, _derivations(path)), ZERO, declared_names(path[0])
     axes = [axis for scope in path if isinstance(scope, Map) for axis in scope.params]
-    axes = [axis for axis in axes if not apart or axis != apart.axis]
+    axes = [axis for axis in axes if axis not in apart]
     for axis in reversed(axes):
         slope = index.coefficient(axis.name)
         if slope is None or (slope.symbols | axis.range.symbols) & changing:
@@ -180,7 +196,7 @@ def _block_size(combiner: Combiner) -> int | None:
     return _BLOCK[real_part((fields_of(combiner.dtype) or [combiner.dtype])[0]).itemsize]
 
 
-def _steps(path: Sequence[Nest]) -> float:
+def _steps(path: Sequence[Nest], rows: Axis | None) -> float:
     """A bound on how many values one accumulator takes during one run of the first scope."""
     steps = 1.0
     for scope in path:
@@ -189,7 +205,7 @@ def _steps(path: Sequence[Nest]) -> float:
         if isinstance(scope, Map):
             lanes = lanes_of(scope)
             for axis in scope.params[:-1] if lanes and lanes.groups else scope.params:
-                trips = facts_at(scope).bounds(axis.length)[1]
+                trips = 1 if axis == rows else facts_at(scope).bounds(axis.length)[1]
                 steps *= float("inf") if trips is None else max(trips, 1)
     return steps
 
@@ -203,7 +219,10 @@ def _declare(printer: Printer, accumulator: Accumulator) -> None:
         return
     type_ = vector_type(dtype, printer.lanes)
     type_ = f"sd::several<{type_}, {accumulator.groups}>" if accumulator.groups > 1 else type_
-    printer.out.line(f"{type_} {name} = {printer.vector(start)};")
+    if accumulator.rows:
+        printer.out.line(f"sd::several<{type_}, {accumulator.rows.length}> {name}({printer.vector(start)});")
+    else:
+        printer.out.line(f"{type_} {name} = {printer.vector(start)};")
 
 
 def _variable(at: Place, update: Assign, role: str, dtype: DType, lanes: Lanes | None) -> Code:
@@ -214,7 +233,9 @@ def _variable(at: Place, update: Assign, role: str, dtype: DType, lanes: Lanes |
 def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct) -> Accumulator | None:
     """An accumulator for the whole of the path's first map, if the update can have one and gains by it."""
     lanes, combiner, changing = _lanes_on(path), sink.combiner, declared_names(path[0])
-    moving = sorted(update.element.symbols & changing)
+    rows, moving = _unrolled_rows(update, path), sorted(update.element.symbols & changing)
+    if rows:
+        moving = [name for name in moving if resolved(sym(name), _derivations(path)).symbols & changing != {rows.name}]
     if moving and not (
         lanes
         and lanes.groups
@@ -225,14 +246,15 @@ def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct) ->
     ):
         return None
     block = _block_size(combiner)
-    long = block is not None and _steps(path) > block
-    ordered = combiner.builtin in ("argmax", "argmin") and _positions_ascend(update, path, lanes if moving else None)
+    long = block is not None and _steps(path, rows) > block
+    apart = [lanes.axis if lanes and moving else None, rows]
+    ordered = combiner.builtin in ("argmax", "argmin") and _positions_ascend(update, path, apart)
     if isinstance(sink.target, Code) and not (lanes or long or ordered or sink.atomic):
         return None
     start = None
     if ordered:
         around = at.printer.lanes if isinstance(at.printer, VectorPrinter) else lanes
-        first = _first_position(update, path)
+        first = _first_position(update, path, rows)
         combiner = first_extreme(combiner, around.lane_bytes if around else 0, from_first=first is not None)
         if first is not None:
             start = pack(identity_of(combiner).field(0), scalar(first, fields_of(combiner.dtype)[1]))
@@ -240,7 +262,7 @@ def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct) ->
         combiner = compensated_sum(combiner.dtype)
     touched = at.context.names.fresh(f"{update.target.name} touched") if update.target.indices else None
     variable = _variable(at, update, "total", combiner.dtype, lanes)
-    return Accumulator(variable, combiner, identity_of(sink.combiner), lanes, bool(moving), long, touched, start)
+    return Accumulator(variable, combiner, identity_of(sink.combiner), lanes, bool(moving), long, touched, start, rows)
 
 
 def _block_for(at: Place, update: Assign, path: Sequence[Nest], outer: Accumulator) -> Accumulator:
@@ -267,23 +289,23 @@ def accumulating(at: Place, map_: Map) -> Iterator[Place]:
         if accumulator := _outermost(at, update, _path(update, map_), sink):
             _declare(at.printer, accumulator)
             if accumulator.touched:
-                at.out.line(f"bool {accumulator.touched} = false;")
+                flags = f"[{accumulator.rows.length}] = {{}}" if accumulator.rows else " = false"
+                at.out.line(f"bool {accumulator.touched}{flags};")
             opened.append((update, accumulator, sink))
-    short = [update for update, _, block in _long_sums(at, map_) if 1 < _steps(_path(update, map_)) <= block]
+    short = [each for each, sink, block in _long_sums(at, map_) if 1 < _steps(_path(each, map_), sink.rows) <= block]
     inside = replace(at, sinks={**at.sinks, **{tasklet_of(update): accumulator for update, accumulator, _ in opened}})
     with in_blocks(inside, map_, short) as inside:
         yield inside
     for update, accumulator, sink in opened:
-        if accumulator.touched:
-            with at.out.block(f"if ({accumulator.touched})"):
-                _empty(at.printer, accumulator, sink, _path(update, map_))
-        else:
-            _empty(at.printer, accumulator, sink, _path(update, map_))
+        with _each_row(at.printer, accumulator) as printer, ExitStack() as blocks:
+            if accumulator.touched:
+                blocks.enter_context(at.out.block(f"if ({accumulator.touched}{accumulator.row(printer)})"))
+            _empty(printer, accumulator, sink, _path(update, map_))
 
 
 def blocking(at: Place, map_: Map) -> tuple[int, list[Assign]]:
     """How many trips of the map's last loop make a block, and the long sums that need it cut so."""
-    sums = [(update, block // _steps(_path(update, map_)[1:])) for update, _, block in _long_sums(at, map_)]
+    sums = [(each, block // _steps(_path(each, map_)[1:], sink.rows)) for each, sink, block in _long_sums(at, map_)]
     cut = [(update, int(trips)) for update, trips in sums if trips >= 2]
     return min((trips for _, trips in cut), default=0), [update for update, _ in cut]
 
@@ -302,8 +324,12 @@ def in_blocks(at: Place, map_: Map, updates: Sequence[Assign]) -> Iterator[Place
         if block.lanes is None:
             total.merge(at.printer, block.variable)
             continue
-        with _each_group(at.printer, block, 0) as group:
-            total.merge(VectorPrinter.of(at.printer, block.lanes, group), block.part(group))
+        with _each_row(at.printer, block) as printer, _each_group(printer, block, 0) as group:
+            total.merge(VectorPrinter.of(printer, block.lanes, group), block.part(printer, group))
+
+
+def _each_row(printer: Printer, accumulator: Accumulator) -> AbstractContextManager[Printer]:
+    return loop(printer, accumulator.rows, "SD_UNROLL ") if accumulator.rows else nullcontext(printer)
 
 
 @contextmanager
@@ -318,21 +344,22 @@ def _each_group(printer: Printer, accumulator: Accumulator, first: int) -> Itera
 
 def _empty(printer: Printer, accumulator: Accumulator, sink: Direct, path: Sequence[Nest]) -> None:
     lanes, finished = accumulator.lanes, accumulator.combiner.finished
+    if accumulator.apart or accumulator.rows:
+        assert isinstance(sink.target, Address)
+        sink = replace(sink, target=replace(sink.target, offset=resolved(sink.target.offset, _derivations(path))))
     if lanes is None:
         sink.add(printer, finished(accumulator.variable))
     elif accumulator.apart:
-        assert isinstance(sink.target, Address)
-        sink = replace(sink, target=replace(sink.target, offset=resolved(sink.target.offset, _derivations(path))))
         for register in registers(printer, lanes, _steady_limits(lanes, path), Holding.OWN_TARGETS):
-            sink.add(register, finished(accumulator.part(register.group)))
+            sink.add(register, finished(accumulator.part(printer, register.group)))
     else:
         vectors = VectorPrinter.of(printer, lanes)
-        total = vectors.vector(finished(accumulator.part("0")))
+        total = vectors.vector(finished(accumulator.part(printer, "0")))
         if accumulator.groups > 1:
             first, total = total, Code(printer.context.names.fresh("together"), total.dtype, is_vector=True)
             printer.out.line(f"{vector_type(total.dtype, lanes)} {total} = {first};")
             with _each_group(printer, accumulator, 1) as group:
-                assign(vectors, total, sink.combiner.combined(total, finished(accumulator.part(group))))
+                assign(vectors, total, sink.combiner.combined(total, finished(accumulator.part(printer, group))))
         sink.add(printer, folded(vectors, sink.combiner, total))
 
 

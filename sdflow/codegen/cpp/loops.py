@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from sdflow.codegen.indices import guards, limit_on, resolved_guards, within
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Tightness
-from sdflow.ir import Axis, Map, Search, Split
-from sdflow.symbolic import Condition, Range, equal, minimum, sym
+from sdflow.ir import Axis, Map, Search, Split, declared_names
+from sdflow.symbolic import ZERO, Condition, Expr, Range, equal, less, minimum, sym
 
 
 @contextmanager
@@ -30,8 +30,27 @@ def clamped(printer: Printer, map_: Map) -> tuple[tuple[Axis, ...], list[Conditi
     derived = {axis.name for axis in map_.axes} - {axis.name for axis in map_.params}
     limits = {guard: limit_on(last.name, in_params) for guard, in_params in resolved_guards(map_.derived)}
     usable = {guard: limit for guard, limit in limits.items() if limit is not None and not limit.symbols & derived}
-    stop = printer.facts.simplify(minimum(last.range.stop, *usable.values()))
+    facts = printer.assuming(*(bound for axis in map_.params for bound in within(axis.index, axis.range))).facts
+    inner = [limit for limit in _limits_below(map_) if not facts.proves(less(last.index, limit))]
+    stop = printer.facts.simplify(minimum(last.range.stop, *usable.values(), *inner))
     return (*others, Axis(last.name, Range(last.range.start, stop))), list(usable)
+
+
+def _limits_below(map_: Map) -> Iterator[Expr]:
+    """Values of the last parameter from which even the first iteration of the nest inside is skipped."""
+    nest = [map_]
+    while nest[-1].body.structured and not nest[-1].bindings:
+        statements = nest[-1].body.statements()
+        if len(statements) != 1 or not isinstance(statements[0], Map):
+            break
+        nest.append(statements[0])
+    axes = [axis for inner in nest[1:] for axis in inner.params if axis.range == Range.of(axis.range.stop)]
+    unknown = declared_names(map_).difference(axis.name for axis in map_.params)
+    for _, guard in resolved_guards([derivation for inner in nest for derivation in inner.derived]):
+        starts = {axis.name: ZERO for axis in axes if limit_on(axis.name, guard) is not None}
+        limit = limit_on(map_.params[-1].name, guard.substitute(starts)) if starts else None
+        if limit is not None and not limit.symbols & unknown:
+            yield limit
 
 
 def declare_cursors(printer: Printer, map_: Map) -> None:

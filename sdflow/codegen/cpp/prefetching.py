@@ -8,12 +8,15 @@ from sdflow.analysis import enclosing_maps
 from sdflow.codegen.cpp.accumulators import assignments_in
 from sdflow.codegen.cpp.vector_printing import VectorPrinter, address_of
 from sdflow.codegen.indices import derivations_in, resolved
-from sdflow.ir import Assign, Element, Load, Map, cached_on_graph, node_of
+from sdflow.ir import Assign, Element, Load, Map, Schedule, cached_on_graph, node_of
 from sdflow.symbolic import Expr
 
 
 def prefetch_next_row(printer: VectorPrinter, step: Assign) -> None:
-    for rows in enclosing_maps(node_of(step)) if printer.active is None else ():
+    """Rows that are swept in step keep the processor's own prefetcher busy, which does better."""
+    around = enclosing_maps(node_of(step))
+    is_alone = all(outer.schedule != Schedule.UNROLLED for outer in around)
+    for rows in around if printer.active is None and is_alone else ():
         for load, pitch in _next_rows(rows).get(node_of(step), ()):
             address = address_of(printer, load)
             if printer.stride(address) == 1:

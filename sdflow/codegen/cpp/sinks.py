@@ -9,7 +9,7 @@ from sdflow.codegen.cpp.lanes import Lanes
 from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, lane_of, vector_type
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, Tightness, ctype, integer
-from sdflow.ir import Combiner, DType, Port, Scalar, const, op, pack, where
+from sdflow.ir import Axis, Combiner, DType, Port, Scalar, const, op, pack, where
 from sdflow.ir.dtypes import INT64, fields_of, tuple_of, widened
 from sdflow.symbolic import sym, unequal
 
@@ -86,6 +86,7 @@ class Accumulator:
     long      whether it takes so many values that they should come in blocks, to limit the rounding error
     touched   a flag to raise, where the target must not be accessed unless the update runs
     start     its first value, if that is not the identity
+    rows      the parameter of an unrolled map around the lanes, if each of its values has a target of its own
     """
 
     variable: Code
@@ -96,23 +97,27 @@ class Accumulator:
     long: bool = False
     touched: str | None = None
     start: Scalar | None = None
+    rows: Axis | None = None
 
     @property
     def groups(self) -> int:
         return (self.lanes.groups or 1) if self.lanes else 1
 
-    def part(self, group: str) -> Code:
-        return replace(self.variable, text=f"{self.variable}[{group}]") if self.groups > 1 else self.variable
+    def row(self, printer: Printer) -> str:
+        return f"[{printer.symbol(self.rows.name)}]" if self.rows else ""
+
+    def part(self, printer: Printer, group: str) -> Code:
+        return replace(self.variable, text=f"{self.variable}{self.row(printer)}{f'[{group}]' * (self.groups > 1)}")
 
     def add(self, printer: Printer, value: Scalar) -> None:
         if self.touched:
-            printer.out.line(f"{self.touched} = true;")
+            printer.out.line(f"{self.touched}{self.row(printer)} = true;")
         self.merge(printer, value)
 
     def merge(self, printer: Printer, value: Scalar) -> None:
         state = self.variable
         if self.lanes and isinstance(printer, VectorPrinter):
-            state = self.part(printer.group)
+            state = self.part(printer, printer.group)
             if printer.active:
                 value = printer.masked(printer.vector(value), self.neutral)
         assign(printer, state, self.combiner.combined(state, value))

@@ -114,6 +114,7 @@ SD_VEC bits_of<T, N> bits(vec<T, N> a) { return reinterpret<int_of<sizeof(T)>>(a
 template <class T, int Count> struct several {
     T members[Count];
 
+    several() = default;
     SD_INLINE several(T all) { SD_UNROLL for (int at = 0; at < Count; ++at) members[at] = all; }
     SD_INLINE T& operator[](int64_t at) { return members[at]; }
 };

@@ -1,5 +1,7 @@
 """CPU plans give NumPy's results, and put the lanes and threads where the data has room for them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -93,6 +95,14 @@ def test_max_transposed_is_16_wide_with_a_tail_on_one_thread():
     (x,) = make(np.random.default_rng(0))
     x[np.arange(17), np.arange(17), np.arange(17)] = np.nan
     assert_matches(compiled(x), workloads.max_t(x))
+
+
+@pytest.mark.parametrize("name", ["whole", "few rows", "few columns", "argmax", "atax"])
+def test_large_inputs_are_read_from_several_places_at_once(name):
+    function, shapes, _ = CASES[name]
+    graph = optimize(traced(function, *shapes)[0], "cpu", replace(DEVICE, cpu_l2_bytes=32 << 10))
+    assert any(node.inner_maps() for node in scheduled(graph, Schedule.UNROLLED))
+    assert len(scheduled(graph, Schedule.CPU_THREAD)) == 1
 
 
 def test_a_plan_made_for_one_size_runs_at_any():
