@@ -97,8 +97,8 @@ class Signature:
         symbols = {name: symbol for name, symbol in self.symbols.items() if name not in own}
         assumptions = tuple(a for a in self.assumptions if isinstance(a, Aligned) or a.symbols.isdisjoint(own))
         names = tuple(name for name in symbols if name in needed)
-        return Signature(
-            self.name, self.arguments, tensors, symbols, names, assumptions, self.results, self.written, ()
+        return replace(
+            self, tensors=tensors, symbols=symbols, needed=names, assumptions=assumptions, guards=(), distribution=None
         )
 
     def without_facts(self, names: Collection[str]) -> Signature:
