@@ -18,7 +18,7 @@ from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import together
 from sdflow.transformations.control import BranchToSelect
 from sdflow.transformations.data import KeepValues
-from sdflow.transformations.maps import CollapseMaps, FissionMap, InterchangeMaps, SetSchedule
+from sdflow.transformations.maps import CollapseMaps, FissionMap, InterchangeMaps, SeparateMap, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.cpu_cost import (
     LINE_BYTES,
@@ -40,7 +40,7 @@ from sdflow.transformations.statements import attempt
 _WORTH_THREADS = 50_000
 _HEAVY_BODY, _DEAREST_SELECTION = 24, 400
 _SHORT_ROW_BYTES, _LONG_ROW_BYTES = 512, 4096
-_STREAMS, _LEAST_STREAM_BYTES = 4, 16 << 10
+_STREAMS, _LEAST_STREAM_BYTES, _BLOCK = 4, 16 << 10, 4
 _ROWS_PER_KEPT = 24  # So that the kept rows of all threads take less than a tenth of the input's memory.
 
 _BETWEEN_SWEEPS: dict[str, tuple[Transformation[Map], ...]] = {
@@ -66,6 +66,8 @@ class CpuPlan:
     sweeps     what to do about sweeps over the same row: keep a dear value from one for the next, or merge those
                of a variance or a softmax at the price of more arithmetic
     streams    how many distant parts of the map take turns, since a core reads fastest from several places
+    block      with lanes outside a sweep: how many values of a second parameter go through it together, sharing the
+               vectors that it loads, as in a matrix product
     """
 
     threads: Threads = "none"
@@ -75,6 +77,7 @@ class CpuPlan:
     rows: int = 8
     sweeps: Sweeps = "recompute"
     streams: int = 1
+    block: int = 1
 
 
 def plan_cpu(graph: Graph, device: Device, plans: Mapping[int, Any] | None = None) -> None:
@@ -126,6 +129,8 @@ def candidates(node: Map, device: Device) -> list[CpuPlan]:
     plans += [replace(best, registers=registers) for registers in (1, 2, 4, 8)]
     plans += [_plan_with(shape, device, lanes) for lanes in (*Costs(shape, device).lane_axes()[:2], None)]
     plans += [replace(best, sweeps="recompute"), *(replace(best, streams=streams) for streams in (1, 2, 4))]
+    if best.block > 1:
+        plans += [replace(best, block=block) for block in (2, 3, 4, 6, 8)]
     if best.columns:
         plans += [replace(best, rows=rows) for rows in (2, 4, 16)]
         plans += [replace(best, columns=columns) for columns in (0, best.columns // 4)]
@@ -133,6 +138,11 @@ def candidates(node: Map, device: Device) -> list[CpuPlan]:
 
 
 def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
+    if lanes and _sharing_axis(shape, lanes):
+        vectors = math.ceil(shape.sizes[lanes] / lane_count(shape.map, device))
+        registers = min(vectors, 4 if device.vector_bytes == 64 else 2)
+        block = _BLOCK if registers > 1 else 2 * _BLOCK
+        return CpuPlan(_threads(shape, device, lanes, 0), lanes, registers, block=block)
     columns = _columns(shape, device, lanes) if lanes else 0
     heavy = all(operations(part.map) > _HEAVY_BODY for part in shape.walk() if not part.sweeps)
     reduces = any(part.map.uses.updates for part in shape.walk())
@@ -146,7 +156,8 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
 def _streams(shape: Shape, device: Device, plan: CpuPlan) -> int:
     """Light work on data beyond the core's own caches waits for memory. Stores gain nothing by taking turns."""
     main, threads = shape.main_stream, 1 if plan.threads == "none" else device.cpu_threads
-    if main is None or main.bytes < 2 * device.cpu_l2_bytes * threads:
+    shares_loads = not plan.lanes and shape.work > _WORTH_THREADS and any(_is_shared(shape, a) for a in shape.axes)
+    if main is None or (main.bytes < 2 * device.cpu_l2_bytes * threads and not shares_loads):
         return 1
     if any(operations(part.map) > _HEAVY_BODY or part.map.bindings for part in shape.walk()):
         return 1
@@ -163,6 +174,24 @@ def _streams(shape: Shape, device: Device, plan: CpuPlan) -> int:
     longest = _SHORT_ROW_BYTES if stores else device.cpu_l2_bytes // 2 // streams if len(shape.sweeps) > 1 else math.inf
     fits = row_bytes <= longest and is_balanced(shape.trips // streams, device)
     return streams if fits and _can_go_in_step(shape) else 1
+
+
+def _sharing_axis(shape: Shape, lanes: str) -> str | None:
+    """A parameter whose values all load the same vectors in the map's one light reduction."""
+    if len(shape.sweeps) != 1 or not _can_go_in_step(shape):
+        return None
+    (sweep,), run = shape.sweeps, run_along(shape, lanes)
+    is_light = sweep.map.uses.updates and not sweep.map.uses.writes and operations(sweep.map) <= _HEAVY_BODY
+    if not is_light or is_short(sweep) or any(stream.strides.get(lanes, 0) not in (0, 1) for stream in sweep.streams):
+        return None
+    others = [name for name in shape.memory_order()[::-1] if name not in run and shape.sizes[name] >= _BLOCK]
+    return next((name for name in others if _is_shared(shape, name, lanes)), None)
+
+
+def _is_shared(shape: Shape, name: str, lanes: str | None = None) -> bool:
+    """Whether a sweep loads the same vectors for all values of a parameter."""
+    loads = [s for sweep in shape.sweeps for s in sweep.streams if s.depends_on(sweep.axes) and not s.written]
+    return any(not load.depends_on([name]) and (lanes is None or load.depends_on([lanes])) for load in loads)
 
 
 def _finds_positions(shape: Shape) -> bool:
@@ -243,6 +272,9 @@ def apply_plan(graph: Graph, node: Map, plan: CpuPlan) -> None:
 
 def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
     shape = shape_of(node)
+    if plan.lanes and plan.block > 1 and (sharing := _sharing_axis(shape, plan.lanes)):
+        _in_blocks(graph, shape, plan, plan.lanes, sharing)
+        return
     if plan.lanes and plan.columns:
         _by_columns(graph, shape, plan, plan.lanes)
         return
@@ -334,6 +366,25 @@ def _reduced_row(shape: Shape, run: tuple[str, ...]) -> str | None:
     totals = [stream for stream in shape.own_streams if stream.updated and stream.depends_on(run)]
     rows = [name for name in shape.memory_order() if name not in run and not any(t.depends_on([name]) for t in totals)]
     return rows[-1] if totals and rows and not shape.sweeps else None
+
+
+def _in_blocks(graph: Graph, shape: Shape, plan: CpuPlan, name: str, sharing: str) -> None:
+    """Take a few rows of a few vectors through the sweep, with all their totals in registers."""
+    node, run, layout = shape.map, run_along(shape, name), Layout(graph, shape.map, shape.sizes)
+    layout.order([*(axis for axis in shape.memory_order() if axis not in (*run, sharing)), sharing, *run])
+    layout.merge(run)
+    shared_bytes = sum(stream.bytes for stream in shape.sweeps[0].streams if not stream.depends_on([sharing]))
+    width, by_columns = plan.registers * lane_count(node, graph.device), shared_bytes > graph.device.cpu_l2_bytes // 2
+    block = layout.block(plan.block, width, plan.threads == "outer", by_columns=by_columns)
+    names = [axis.name for axis in block.params]
+    for piece in _pieces(graph, block):
+        if sweep := only_inner_map(piece):
+            order = shape.sweeps[0].memory_order()
+            Layout(graph, CollapseMaps().apply(graph, NestedMaps(piece, sweep)), {}).order([*order, *names])
+            SetSchedule(Schedule.SEQUENTIAL).apply(graph, piece)
+        rows = SeparateMap(len(piece.params) - 2).apply(graph, piece).inner if sweep else piece
+        SetSchedule(Schedule.VECTOR).apply(graph, SeparateMap().apply(graph, rows).inner)
+        SetSchedule(Schedule.UNROLLED).apply(graph, rows)
 
 
 def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from sdflow.ir import Device, Graph, Map, Schedule
 from sdflow.transformations.maps import CollapseMaps, FlattenMap, PermuteMap, SeparateMap, SetSchedule, SplitMap
+from sdflow.transformations.maps.nesting import NestedMaps
 from sdflow.transformations.plans.cpu_cost import LINE_BYTES, SHORT_SWEEP
 
 _MOST_REGISTERS, _FLAT_REGISTERS = 8, 4
@@ -49,6 +50,16 @@ class Layout:
             inner = self._split(self.names[-1], min(size, even))
         self.share(threads, heavy=True)
         return inner
+
+    def block(self, rows: int, columns: int, threads: bool, *, by_columns: bool) -> Map:
+        """Move so many values of the last two parameters into an inner map, and return that."""
+        extents = [axis.length.constant for axis in self.node.params[-2:]]
+        lanes = self._split(self.names[-1], min(columns, extents[1] or columns)).node
+        block = self._split(self.names[-2], min(rows, extents[0] or rows)).node
+        if by_columns:
+            self.order([*self.names[:-2], *self.names[:-3:-1]])
+        self.share(threads, heavy=True)
+        return CollapseMaps().apply(self.graph, NestedMaps(block, lanes))
 
     def interleave(self, parts: int, name: str = "") -> Map | None:
         """Take so many distant parts of a parameter in turns, in an inner map. By default, the first long enough."""
@@ -114,7 +125,7 @@ class Layout:
         )
         chunk = self.names[-1]
         self.order([*(name for name in self.names if name not in (row, chunk)), row, chunk])
-        if self._take_turns(streams, row):
+        if self._take_turns(streams, row, unrolled=False):
             row, rows = self.names[-2], rows // streams
         if self.sizes[chunk] == 1:
             shares = self.graph.device.cpu_threads * _SHARES_PER_THREAD if threads else 1

@@ -50,6 +50,11 @@ template <class To, class T, int N> SD_INLINE raw<To, N> resized(raw<T, N> a) {
         SD_EXTEND(1, 2, "bw") SD_EXTEND(1, 4, "bd") SD_EXTEND(1, 8, "bq")
         SD_EXTEND(2, 4, "wd") SD_EXTEND(2, 8, "wq") SD_EXTEND(4, 8, "dq")
         return wide;
+    } else if constexpr (has_instruction && sizeof(To) > sizeof(T) && sizeof(To) * N > SD_WIDEST) {
+        struct Narrow { raw<T, N / 2> low, high; };
+        struct Wide { raw<To, N / 2> low, high; };
+        auto [low, high] = bit_cast<Narrow>(a);
+        return bit_cast<raw<To, N>>(Wide{resized<To, T, N / 2>(low), resized<To, T, N / 2>(high)});
     }
 #endif
     if constexpr (is_float<To> || is_float<T> || (sizeof(To) <= 2 * sizeof(T) && sizeof(T) <= 2 * sizeof(To))) {

@@ -22,6 +22,10 @@ def transposed(x):
     return x.T + 1
 
 
+def min_plus(a, b):
+    return (a[:, :, None] + b).min(axis=1)
+
+
 def leaky(x):
     y = np.empty_like(x)
     count = 0
@@ -68,6 +72,7 @@ CASES = {
     "long softmax": (workloads.softmax, [(4, 70_001)], "OnlineSoftmax"),
     "standardize": (workloads.standardize, [(5001, 100)], "OnePassMoments FissionMap"),
     "nearest": (workloads.nearest, [(5001, 8), (20, 8)], "NarrowPositions"),
+    "product": (min_plus, [(101, 70), (70, 203)], "FissionMap CollapseMaps"),
     "atax": (workloads.atax, [(601, 700), (700,)], ""),
     "transposed": (transposed, [(601, 703)], ""),
     "branches": (leaky, [(500_001,)], "BranchToSelect"),

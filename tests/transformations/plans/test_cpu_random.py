@@ -49,6 +49,10 @@ def programs(axis, axes, order):
     def there_and_back(x, y):
         return ((x * y).sum(axis=axes, keepdims=True) * x).sum(axis=axis)
 
+    def all_pairs(x, y):
+        a, b = x.reshape(len(x), -1)[:70, :90], y.reshape(len(y), -1)[:70, :37]
+        return (a[:, :, None] * b[:, None]).sum(axis=0), (a[:, None, :33] - a[:, :33] ** 2).max(axis=2)
+
     def in_place(x, y):
         x += y.max(axis=axes, keepdims=True)
 
@@ -66,7 +70,7 @@ def programs(axis, axes, order):
         (lambda x, y: np.where(x > y, x, y).transpose(order).copy(), ORDERED),
         (lambda x, y: np.cumsum(x, axis=axis), [*FLOATS, "int32"]),
         (lambda x, y: x[x > y], ORDERED),
-        *((function, FLOATS) for function in (softmax, normalized, there_and_back, in_place)),
+        *((function, FLOATS) for function in (softmax, normalized, there_and_back, all_pairs, in_place)),
     ]
 
 
