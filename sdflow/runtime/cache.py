@@ -100,10 +100,7 @@ def write(name: str, contents: bytes) -> Path:
             RuntimeWarning,
             stacklevel=1,
         )
-    try:
-        return _store(_spare_folder(), name, contents)
-    except OSError as error:
-        raise _no_room(error) from error
+    return _store_spare(name, contents)
 
 
 def file(name: str, make: Callable[[], bytes]) -> Path:
@@ -126,7 +123,7 @@ def text_file(name: str, text: str) -> Path:
     try:
         return _store(folder(), name, text.encode(), checked=False)
     except OSError:
-        return _store(_spare_folder(), name, text.encode(), checked=False)
+        return _store_spare(name, text.encode(), checked=False)
 
 
 @contextlib.contextmanager
@@ -215,6 +212,13 @@ def _checksum(name: str, contents: bytes) -> bytes:
 
 
 _spare: list[Path] = []
+
+
+def _store_spare(name: str, contents: bytes, checked: bool = True) -> Path:
+    try:
+        return _store(_spare_folder(), name, contents, checked)
+    except OSError as error:
+        raise _no_room(error) from error
 
 
 def _spare_folder() -> Path:

@@ -54,13 +54,19 @@ def view(value: Any) -> Array:
 
     The capsule is held and never consumed, so its own destructor calls the producer's deleter.
     """
-    device_type = value.__dlpack_device__()[0]
+    try:
+        device_type = value.__dlpack_device__()[0]
+    except BufferError as error:
+        raise _unshared(value, error) from None
     if device_type not in _HOST_DEVICES + _CUDA_DEVICES:
         raise Unsupported(
             f"This {type(value).__name__} is on a device of DLPack type {int(device_type)}.",
             remedy="Move it to the host or to an NVIDIA GPU.",
         )
-    capsule = _export(value, _LEGACY_STREAM if device_type in _CUDA_DEVICES else None)
+    try:
+        capsule = _export(value, _LEGACY_STREAM if device_type in _CUDA_DEVICES else None)
+    except BufferError as error:
+        raise _unshared(value, error) from None
     tensor, writable = _open(capsule)
     name = (
         "bool" if tensor.code == _BOOL else f"{_KINDS.get(tensor.code, f'DLPack type {tensor.code} of ')}{tensor.bits}"
@@ -73,6 +79,12 @@ def view(value: Any) -> Array:
     if device_type in _HOST_DEVICES:
         return host_view(address, dtype, shape, strides, capsule, writable)
     return DeviceArray(address, dtype, shape, strides, tensor.device_id, writable, capsule)
+
+
+def _unshared(value: Any, error: BufferError) -> Unsupported:
+    return Unsupported(
+        f"This {type(value).__name__} cannot be shared: {error}", remedy="Pass a plain copy on one device."
+    )
 
 
 def _export(value: Any, stream: int | None) -> object:

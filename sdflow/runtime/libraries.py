@@ -5,9 +5,11 @@ None is imported here: an argument of one shows that it is loaded.
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import functools
 import operator
+import reprlib
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -295,19 +297,19 @@ def library_of_array(array: object) -> Library:
 
 def stream_handle(stream: Any) -> int:
     """The CUstream of a stream of any library, or of an integer."""
-    if hasattr(stream, "__cuda_stream__"):
-        handle = stream.__cuda_stream__()[1]
+    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
+        handle = (protocol() if callable(protocol) else protocol)[1]  # its first form was a property
     else:
-        handle = next(
-            (getattr(stream, name) for name in ("cuda_stream", "ptr", "handle") if hasattr(stream, name)), stream
-        )
-    try:
-        number = operator.index(handle)
-    except TypeError:
+        names = ("cuda_stream", "ptr", "handle")
+        handle = next((getattr(stream, name) for name in names if hasattr(stream, name)), stream)
+    if isinstance(handle, ctypes.c_void_p):
+        handle = handle.value or 0
+    is_handle = isinstance(handle, int | np.integer) or type(handle).__name__ in ("CUstream", "cudaStream_t")
+    if not is_handle or isinstance(handle, bool) or (number := int(handle)) < 0:
         raise ArgumentError(
-            f"stream= takes a CUDA stream, not {type(stream).__name__}.",
+            f"stream= takes a CUDA stream, not {reprlib.repr(stream)}.",
             remedy="Pass a stream of torch, CuPy or PyCUDA, or its handle.",
-        ) from None
+        )
     return DEFAULT_STREAM if number == _LEGACY_STREAM else number
 
 

@@ -13,7 +13,8 @@ from sdflow.codegen.includes import header_text
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.runtime import cache
 
-_OPTIONS = ("--std=c++17", "--generate-line-info", "--ptxas-options=-v", "--disable-warnings")
+# NVRTC's own cache starts the driver, which bars a fork, and a hit in it loses the assembler's report.
+_OPTIONS = ("--std=c++17", "--generate-line-info", "--ptxas-options=-v", "--disable-warnings", "--no-cache")
 _OLDEST, _FIRST_WITH_CLUSTERS = 75, 90
 
 
@@ -51,20 +52,25 @@ def version() -> str:
 
 
 def compile_cuda(source: str, arch: int, name: str = "kernels.cu") -> Cubin:
-    """Machine code for the compute capability `arch` (90 is sm_90). Line information refers to the file `name`."""
+    """Machine code for the compute capability `arch` (90 is sm_90). Line information refers to the file `name`.
+
+    For a GPU that NVRTC does not know, the binary is PTX, which the driver compiles as it loads it.
+    """
     _check_architecture(source, arch)
     nvrtc = _nvrtc()
+    known = max(other for other in _checked(nvrtc.nvrtcGetSupportedArchs())[0] if other <= arch)
     headers = sorted(path.name for path in HEADERS.glob("*.h"))
     texts, names = [header_text(header).encode() for header in headers], [header.encode() for header in headers]
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), len(headers), texts, names))
     try:
-        options = [option.encode() for option in (f"--gpu-architecture=sm_{arch}", *_OPTIONS)]
+        options = [option.encode() for option in (f"--gpu-architecture=sm_{known}", *_OPTIONS)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = _text(_fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status:
             raise _failure(source, log)
-        binary = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
-        return Cubin(binary, _text(_fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)), _usage(log))
+        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        binary = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN) if known == arch else ptx
+        return Cubin(binary, _text(ptx), _usage(log))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

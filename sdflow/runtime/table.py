@@ -15,11 +15,12 @@ import numpy as np
 
 from sdflow.codegen.abi import ENTRY, External, Failure, Module
 from sdflow.errors import describe
-from sdflow.runtime import blas, toolchain
+from sdflow.runtime import blas, openmp, toolchain
 from sdflow.runtime.arrays import Array, DeviceArray, host_view
 
 OK, FAILED, NO_MEMORY = 0, -1, -2
 _POOL_SLOTS = 15
+_ENTRY_MARKER = 0x80
 _MOST_POOLED_BYTES = 1 << 30
 
 
@@ -85,18 +86,35 @@ POOL = _pool()
 _raised: dict[int, BaseException] = {}
 
 
+def _guarded_from_its_start(function: Callable[..., int | None]) -> Callable[..., int | None]:
+    """Stretches the `try` that opens a function back over its prologue.
+
+    A signal that came during generated code is handled in that prologue. What the handler raised there, ctypes would
+    print and drop, and the program would go on without the function's work. An entry of the exception table begins
+    with its start, which has a marker bit, and its length; each is one byte while it is below 64.
+    """
+    start, length, *rest = function.__code__.co_exceptiontable
+    covered = start - _ENTRY_MARKER + length
+    if 0 < covered < 64:
+        function.__code__ = function.__code__.replace(co_exceptiontable=bytes([_ENTRY_MARKER, covered, *rest]))
+    return function
+
+
 def _served(result: Any, *parameters: Any) -> Callable[[Callable[..., int | None]], Any]:
     """Makes a C function of one that takes a server. What it raises becomes a null pointer or FAILED."""
 
     def decorate(function: Callable[..., int | None]) -> Any:
+        def serve(table: int, arguments: tuple[object, ...]) -> int | None:
+            return function(Table.from_address(table).server, *arguments) or OK
+
         def guarded(table: int, *arguments: object) -> int | None:
             try:
-                return function(Table.from_address(table).server, *arguments) or OK
+                return serve(table, arguments)
             except BaseException as error:
                 _raised.setdefault(table, error)
                 return FAILED if result is c_int else None
 
-        return ctypes.CFUNCTYPE(result, c_void_p, *parameters)(guarded)
+        return ctypes.CFUNCTYPE(result, c_void_p, *parameters)(_guarded_from_its_start(guarded))
 
     return decorate
 
@@ -155,7 +173,7 @@ class Entry:
     @classmethod
     def load(cls, module: Module) -> Entry:
         library = toolchain.load(module.host_source)
-        _survive_fork(library)
+        openmp.note_user(library)
         return cls(module, library, ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)((ENTRY, library)))
 
     def __call__(self, server: Server, tensors: Sequence[int], symbols: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -181,17 +199,3 @@ def release_block(address: int) -> None:
     """Frees a host block that an entry detached. Its header holds what malloc gave."""
     if address:
         ctypes.CDLL(None).free(c_void_p.from_address(address - 16))
-
-
-_paused_at_fork: set[int | None] = set()
-
-
-def _survive_fork(library: ctypes.CDLL) -> None:
-    """A child of a process with GNU OpenMP's threads waits for them for ever, so they are stopped before a fork."""
-    pause = getattr(library, "omp_pause_resource_all", None)
-    if pause is None or hasattr(library, "__kmpc_fork_call"):  # LLVM's OpenMP looks after itself
-        return
-    address = ctypes.cast(pause, c_void_p).value
-    if address not in _paused_at_fork:
-        _paused_at_fork.add(address)
-        os.register_at_fork(before=lambda: pause(2))  # omp_pause_hard

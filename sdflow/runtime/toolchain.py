@@ -8,10 +8,10 @@ import functools
 import itertools
 import os
 import platform
+import re
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from pathlib import Path
 
 from sdflow.codegen.abi import HEADERS
 from sdflow.errors import MissingDependency, SdflowError
-from sdflow.runtime import cache
+from sdflow.runtime import cache, openmp, processes
 
 _MACOS = sys.platform == "darwin"
 
@@ -34,14 +34,10 @@ _SEMANTICS = (
 )
 _LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti", "-pipe", "-w")
 _FOR_THIS_PROCESSOR = ("-march=native", "-mcpu=native")
-_OPENMP = (
-    ("-fopenmp",),
-    *(
-        ("-Xpreprocessor", "-fopenmp", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lomp")
-        for prefix in ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")
-        if _MACOS
-    ),
-)
+_OPENMP = ("-fopenmp",)
+_APPLE_OPENMP = ("-Xpreprocessor", "-fopenmp", "-undefined", "dynamic_lookup")
+_NO_ROOM = re.compile("No space left|quota exceeded|File size limit|File too large")
+_STOPPED = re.compile("Killed|Terminated|out of memory|memory exhausted")
 _PROBE = """
 extern "C" int omp_get_max_threads();
 int threads() {
@@ -68,22 +64,23 @@ class Compiler:
     def version(self) -> str:
         return _run([*self.command, "--version"]).partition("\n")[0]
 
-    def machine_flags(self) -> tuple[str, ...]:
+    def machine_flags(self, afresh: bool = False) -> tuple[str, ...]:
         """The flags that this compiler has for this processor and for OpenMP, found by trying them."""
-        name = f"{cache.digest(self, processor())}.flags"
-        known = cache.read(name)
+        name = f"{cache.digest(self, processor(), openmp.for_apple_clang())}.flags"
+        known = None if afresh else cache.read(name)
         if known is None:
             native = self._first_accepted([(flag,) for flag in _FOR_THIS_PROCESSOR])
-            known = " ".join(native + self._first_accepted(_OPENMP)).encode()
+            threads = self._first_accepted([_OPENMP, _APPLE_OPENMP] if openmp.for_apple_clang() else [_OPENMP])
+            known = " ".join(native + threads).encode()
             cache.write(name, known)
         return tuple(known.decode().split())
 
     def has_openmp(self) -> bool:
-        return "-fopenmp" in self.machine_flags() and "-fno-openmp" not in self.user_flags
+        return "-fopenmp" in self.machine_flags(afresh=True) and "-fno-openmp" not in self.user_flags
 
     def compile(self, source: str, flags: Sequence[str] = ()) -> bytes:
         """The shared library of `source`. Only when the usual machine flags fail does it ask which ones exist."""
-        usual = (_FOR_THIS_PROCESSOR[platform.machine() != "x86_64"], *_OPENMP[0])
+        usual = (_FOR_THIS_PROCESSOR[platform.machine() != "x86_64"], *_OPENMP)
         try:
             return self._compile(source, usual, flags)
         except CompileError:
@@ -153,7 +150,8 @@ def headers_digest() -> str:
 
 def library_name(source: str, flags: Sequence[str] = ()) -> str:
     """The name of the cache entry for a source."""
-    return cache.digest(source, tuple(flags), _SEMANTICS, compiler(), processor(), headers_digest()) + ".so"
+    tools = compiler(), processor(), openmp.for_apple_clang()
+    return cache.digest(source, tuple(flags), _SEMANTICS, tools, headers_digest()) + ".so"
 
 
 def build(source: str, flags: Sequence[str] = ()) -> Path:
@@ -163,9 +161,10 @@ def build(source: str, flags: Sequence[str] = ()) -> Path:
 
 def load(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
     """Builds a source and loads it."""
-    with contextlib.suppress(OSError):  # another process may have trimmed the cache in between
-        return ctypes.CDLL(str(build(source, flags)))
     try:
+        openmp.provide()
+        with contextlib.suppress(OSError):  # another process may have trimmed the cache in between
+            return ctypes.CDLL(str(build(source, flags)))
         return ctypes.CDLL(str(build(source, flags)))
     except OSError as error:
         raise SdflowError(
@@ -175,28 +174,26 @@ def load(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
 
 
 def _run(command: Sequence[str], text: str = "", place: Path | None = None) -> str:
-    """Runs a command in a process group of its own, so that Ctrl-C ends all its stages at once."""
     environment = {**os.environ, "LC_ALL": "C", **({"TMPDIR": str(place)} if place else {})}
     environment.pop("LD_PRELOAD", None)
-    pipe = subprocess.PIPE
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env=environment, process_group=0
-    ) as process:
-        try:
-            output = process.communicate(text.encode())[0].decode(errors="replace")
-        except BaseException:
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            raise
-    if process.returncode:
-        raise _failure(command[0], output, text)
+    try:
+        status, output = processes.run(command, text, environment)
+    except OSError as error:
+        raise MissingDependency(
+            f"{command[0]} cannot be run: {error.strerror}. Install it again, or set CXX."
+        ) from None
+    if status:
+        raise _failure(command[0], status, output, text)
     return output
 
 
-def _failure(program: str, output: str, source: str) -> CompileError:
-    if "No space left" in output or "quota exceeded" in output:
-        return CompileError("The compiler ran out of disk space.", remedy="Free some, or set TMPDIR.")
+def _failure(program: str, status: int, output: str, source: str) -> SdflowError:
+    """Only a CompileError says anything about the flags, and may be remembered."""
+    last_words = output.strip().rpartition("\n")[2]
+    if _NO_ROOM.search(output) or status == -signal.SIGXFSZ:
+        return SdflowError("The compiler ran out of disk space.", remedy="Free some space, or set TMPDIR.")
+    if status in (-signal.SIGKILL, -signal.SIGTERM) or ("<stdin>:" not in output and _STOPPED.search(output)):
+        return SdflowError(f"The compiler was stopped. {last_words}".strip(), remedy="If memory ran out, free some.")
     path = cache.text_file(f"{cache.digest(source)}.cpp", source)
     first_lines = "\n".join(output.replace("<stdin>", path.name).splitlines()[:30])
     return CompileError(

@@ -131,6 +131,15 @@ def test_a_compiler_without_openmp_still_works(monkeypatch, tmp_path):
     assert not toolchain.compiler().has_openmp()
 
 
+def test_a_compiler_that_is_killed_is_not_taken_to_lack_openmp(monkeypatch, tmp_path):
+    monkeypatch.setenv("CXX", wrapper(tmp_path, f'case "$*" in *openmp*) [ -e {tmp_path}/room ] || kill -9 $$;; esac'))
+    with pytest.raises(SdflowError, match="was stopped"):
+        toolchain.load(SOURCE, ["-DANSWER=3"])
+    assert cache.count() == 0
+    (tmp_path / "room").touch()
+    assert toolchain.load(SOURCE, ["-DANSWER=3"]).answer() == 3
+
+
 @pytest.mark.skipif(not shutil.which("clang++"), reason="clang++ is not installed")
 def test_clang_works(monkeypatch):
     monkeypatch.setenv("CXX", "clang++")

@@ -1,5 +1,6 @@
 """Host arrays of other libraries, and calls without the extension module."""
 
+import ctypes
 import gc
 import weakref
 from types import SimpleNamespace
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 import sdflow
-from sdflow.runtime import dlpack, doctor
+from sdflow.runtime import dlpack, doctor, nvrtc
+from sdflow.runtime.libraries import stream_handle
 from sdflow.runtime.shortcuts import native
 from tests.api import graphs
 from tests.support import assert_matches
@@ -52,9 +54,32 @@ def test_dlpack_arrays_are_written_in_place():
 def test_other_devices_and_other_arithmetic_are_refused():
     scaled = sdflow.compile(graphs.scaled(), "interpreter")
     metal = SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (8, 0))
-    for x, message in [(metal, "DLPack type 8"), (np.ma.masked_less(X, 3), "MaskedArray")]:
+    swapped = foreign(X.astype(">f4"))
+    for x, message in [
+        (metal, "DLPack type 8"),
+        (swapped, "cannot be shared"),
+        (np.ma.masked_less(X, 3), "MaskedArray"),
+    ]:
         with pytest.raises(sdflow.SdflowError, match=message):
             scaled(x, 1)
+
+
+def test_streams_are_known_in_each_form():
+    forms = [{"__cuda_stream__": lambda: (0, 64)}, {"__cuda_stream__": (0, 64)}, {"handle": ctypes.c_void_p(64)}]
+    assert {stream_handle(SimpleNamespace(**form)) for form in forms} == {64}
+    assert list(map(stream_handle, (0, 1, 2))) == [0, 0, 2]
+    for wrong in (-1, True, 2.0, "main"):
+        with pytest.raises(sdflow.SdflowError, match="takes a CUDA stream"):
+            stream_handle(wrong)
+
+
+def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx():
+    pytest.importorskip("cuda.bindings")
+    source = 'extern "C" __global__ void fill(int* x) { *x = 1; }'
+    known, newer = nvrtc.compile_cuda(source, 90), nvrtc.compile_cuda(source, 990)
+    assert known.binary.startswith(b"\x7fELF")
+    assert newer.binary == newer.ptx.encode() + b"\0"
+    assert known.usage["fill"].registers and newer.usage["fill"].registers
 
 
 def test_torch_tensors_give_torch_tensors():

@@ -20,6 +20,7 @@ from sdflow.codegen.abi import Kernel
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.ir import Device
 from sdflow.ir.dtypes import DType
+from sdflow.runtime import nvrtc
 from sdflow.runtime.gpu.cubins import cubin_of
 from sdflow.runtime.gpu.queue import Code, Gemm, Launch, Stream
 from sdflow.runtime.host import host_device
@@ -74,6 +75,16 @@ def _start() -> None:
         pycuda.init()
     except pycuda.Error as error:
         raise MissingDependency(f'No GPU can be used ({error}): check the driver, or use target="cpu".') from None
+    driven, needed = checked(driver.cuDriverGetVersion()) // 1000, int(nvrtc.version().partition(".")[0])
+    if driven < needed:
+        raise MissingDependency(
+            f"NVIDIA's driver is for CUDA {driven}, but NVRTC for CUDA {needed}: update the driver."
+        )
+
+
+def _refuse_after_fork() -> None:
+    if os.getpid() != _process:
+        raise SdflowError("CUDA cannot be used after a fork.", remedy='Start processes with the method "spawn".')
 
 
 def device_of(address: int) -> int:
@@ -108,8 +119,7 @@ class Gpu:
     @staticmethod
     def primary(ordinal: int) -> Gpu:
         """On the context that torch, CuPy and JAX use."""
-        if os.getpid() != _process:
-            raise SdflowError("CUDA cannot be used after a fork.", remedy='Start processes with the method "spawn".')
+        _refuse_after_fork()
         with _lock:
             if ordinal not in _primary:
                 _start()
@@ -139,6 +149,7 @@ class Gpu:
     @contextlib.contextmanager
     def pushed(self) -> Iterator[None]:
         """Makes the context current for the driver and for PyCUDA, whose stack must be empty when a thread ends."""
+        _refuse_after_fork()
         self.context.push()
         try:
             yield
@@ -164,7 +175,7 @@ class Gpu:
         from pycuda.gpuarray import GPUArray
 
         with self.pushed():
-            return GPUArray(shape, dtype, pycuda.mem_alloc if stream else self._array_memory, order=order)
+            return GPUArray(shape, dtype, functools.partial(_ArrayMemory, self.stream(0), not stream), order=order)
 
     def release_memory(self) -> None:
         with self.pushed():
@@ -178,9 +189,6 @@ class Gpu:
         """Streams end without notice, so the scratch of all is dropped when very many have some."""
         if sum(1 for stream in list(self._streams.values()) if stream.arena) >= _STREAMS_WITH_SCRATCH:
             self.release_memory()
-
-    def _array_memory(self, size: int) -> _ArrayMemory:
-        return _ArrayMemory(self.stream(0), size)
 
     @functools.cached_property
     def blas(self) -> Any:
@@ -223,21 +231,22 @@ class Gpu:
 
 
 class _ArrayMemory(pycuda.PointerHolderBase):  # type: ignore[misc]
-    """PyCUDA's own pool ends the process when an array is freed outside its context."""
+    """PyCUDA's own pool ends the process when an array is freed outside its context, and `mem_alloc` leaks then."""
 
-    def __init__(self, stream: CudaStream, size: int) -> None:
+    def __init__(self, stream: CudaStream, pooled: bool, size: int) -> None:
         super().__init__()
         with stream.active():
-            self._address = stream.allocate(size)
-        weakref.finalize(self, self._release, stream, self._address).atexit = False
+            self._address = stream.allocate(size) if pooled else int(checked(driver.cuMemAlloc(size)))
+        free = stream.release if pooled else driver.cuMemFree
+        weakref.finalize(self, self._release, stream, free, self._address).atexit = False
 
     def get_pointer(self) -> int:
         return self._address
 
     @staticmethod
-    def _release(stream: CudaStream, address: int) -> None:
+    def _release(stream: CudaStream, free: Callable[[int], object], address: int) -> None:
         with contextlib.suppress(SdflowError, pycuda.Error), stream.active():
-            stream.release(address)
+            free(address)
 
 
 class _Module:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Any
 
@@ -19,6 +17,7 @@ from sdflow.runtime.gpu.recording import record
 from sdflow.runtime.gpu.replay import Replay
 from sdflow.runtime.gpu.server import DeviceServer
 from sdflow.runtime.gpu.transfers import download
+from sdflow.runtime.processes import in_background
 from sdflow.runtime.signature import Signature, layout_of
 from sdflow.runtime.staging import Staging
 from sdflow.runtime.table import Entry
@@ -33,7 +32,7 @@ class OnDevice(Generated):
 
     def __init__(self, signature: Signature, module: Module, build_kernels: Callable[[Code], object]) -> None:
         self.code = Code(module.device_source, module.kernels)
-        entry = _in_background(lambda: Entry.load(module))
+        entry = in_background(lambda: Entry.load(module))
         if module.kernels:
             build_kernels(self.code)
         super().__init__(signature, module, entry.result())
@@ -123,17 +122,3 @@ class Emulated(Executable):
         resized = self.inner.run(placed, symbols, stream, stack)
         staging.finish()
         return {name: download(stream, x) if isinstance(x, DeviceArray) else x for name, x in resized.items()}
-
-
-def _in_background(load: Callable[[], Entry]) -> Future[Entry]:
-    """An executor would make Ctrl-C wait for the compiler."""
-    future: Future[Entry] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(load())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, name="sdflow-compile").start()
-    return future

@@ -10,7 +10,6 @@ import os
 import struct
 import sys
 import sysconfig
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +21,7 @@ from sdflow.errors import SdflowError
 from sdflow.runtime import cache, toolchain
 from sdflow.runtime.arrays import span
 from sdflow.runtime.executables import OnHost
+from sdflow.runtime.processes import in_background
 from sdflow.runtime.shortcuts.shortcut import NEW, Shortcut, Slot
 from sdflow.runtime.table import POOL, table_for
 
@@ -34,8 +34,7 @@ class _Build:
     def __init__(self) -> None:
         self.module: ModuleType | None = None
         self.problem = ""
-        self.thread = threading.Thread(target=self._load, name="sdflow-native")
-        self.thread.start()
+        self.done = in_background(self._load)
 
     def _load(self) -> None:
         try:
@@ -60,7 +59,7 @@ def start() -> None:
 def module() -> ModuleType | None:
     """The module, once its build has ended; None where it cannot be built, and calls go through ctypes."""
     start()
-    _builds[0].thread.join()
+    _builds[0].done.result()
     return _builds[0].module
 
 
