@@ -7,7 +7,6 @@ from collections.abc import Callable
 from sdflow.ir import Call, Communication, Copy, Graph, LibraryNode, Map, MatMul, Operand, State
 from sdflow.ir.dtypes import kind_of
 from sdflow.ir.library import ArgSort, Cholesky, Inverse, Solve, Sort
-from sdflow.symbolic import is_view_axis
 from sdflow.transformations.editing import call_of
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.offload.placing import crosses_devices
@@ -46,9 +45,7 @@ def routine_is_faster(call: Call) -> bool:
 
 
 def _is_strided(operand: Operand) -> bool:
-    offset = operand.tensor.offset(operand.subset.indices)
-    slopes = (offset.coefficient(f"_{axis}") for axis in range(operand.ndim))
-    return all(slope is not None and not any(map(is_view_axis, slope.symbols)) for slope in slopes)
+    return operand.tensor.strides_in(operand.subset) is not None
 
 
 def expand(graph: Graph, stays: Callable[[Call], bool]) -> None:

@@ -19,8 +19,8 @@ from sdflow.transformations.cleanup import (
     ReuseTemporaries,
 )
 from sdflow.transformations.control import CountLoop, HoistInvariant, RaiseControlFlow
-from sdflow.transformations.control.automatic import accumulate_in_registers, parallelize
 from sdflow.transformations.distribution import Distribute
+from sdflow.transformations.control.automatic import accumulate_in_registers, collapse_nests, parallelize
 from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
 from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings, sweep_masks
 from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes, unwrap_rows
@@ -28,6 +28,7 @@ from sdflow.transformations.offload import GpuOffload, ReturnToHost
 from sdflow.transformations.plans import cpu, gpu
 from sdflow.transformations.plans.stencil import schedule_tiles, tile_stencils
 from sdflow.transformations.reductions import NarrowPositions
+from sdflow.transformations.reductions.lift_matmul import lift_products
 from sdflow.transformations.statements import attempt
 
 _ON_GPU = {"cpu": False, "interpreter": False, "cuda": True, "emulator": True}
@@ -78,13 +79,15 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     sweep_masks(graph)
     expand(graph, routine_is_faster)
     undo_reshapes(graph)
-    parallelize(graph, on_gpu)
-    if len(graph.history) > steps:
-        _open_scopes(graph)
-    accumulate_in_registers(graph)
+    _find_maps(graph, on_gpu, steps)
     unroll_short_axes(graph)
     if len(graph.history) > steps:
         fuse(graph)
+    if lift_products(graph):
+        FoldUpdates().apply_everywhere(graph)
+        _forward_scalars(graph)
+        fuse(graph)
+    collapse_nests(graph)
     _tidy(graph)
     tiled = tile_stencils(graph, graph.device, on_gpu)
     if on_gpu:
@@ -126,6 +129,16 @@ def _on_gpu(target: str) -> bool:
 def _distribute(graph: Graph) -> None:
     if any(node.schedule == Schedule.MPI_RANK for node in graph.all(Map)):
         Distribute().apply(graph)
+def _find_maps(graph: Graph, on_gpu: bool, tidy_until: int) -> None:
+    """Totals in registers can show that each trip of an outer loop fills a whole array, and so open a second round."""
+    for _ in range(2):
+        parallelize(graph, on_gpu)
+        if len(graph.history) > tidy_until:
+            _open_scopes(graph)
+        tidy_until = len(graph.history)
+        accumulate_in_registers(graph)
+        if len(graph.history) == tidy_until or not graph.all(Loop) or not FoldUpdates().apply_everywhere(graph):
+            return
 
 
 def _open_scopes(graph: Graph) -> None:

@@ -11,7 +11,8 @@ from sdflow.ir.combiner import Combiner
 from sdflow.ir.distribution import Blocked
 from sdflow.ir.dtypes import DType, dtype_name
 from sdflow.ir.scalar import Load
-from sdflow.symbolic import Expr, ExprLike, Range, Subset, expr, product, total
+from sdflow.symbolic import Expr, ExprLike, Range, Subset, expr, is_view_axis, product, total
+from sdflow.symbolic.expr import without_remainders
 
 
 class Storage(StrEnum):
@@ -75,6 +76,13 @@ class Tensor:
     def offset(self, indices: tuple[Expr, ...]) -> Expr:
         """How many elements from the first one the element at `indices` lies."""
         return total(index * stride for index, stride in zip(indices, self.layout, strict=True))
+
+    def strides_in(self, view: Subset) -> list[Expr] | None:
+        """How far apart the neighbours along each axis of a view lie; None unless that is the same everywhere."""
+        offset = without_remainders(self.offset(view.indices))
+        slopes = (offset.coefficient(f"_{axis}") for axis in range(len(view.shape)))
+        strides = [slope for slope in slopes if slope is not None and not any(map(is_view_axis, slope.symbols))]
+        return strides if len(strides) == len(view.shape) else None
 
     def whole(self) -> Memlet:
         return Memlet(self.name, Subset.whole(self.shape))

@@ -216,6 +216,18 @@ def maximum(*values: ExprLike) -> Expr:
     return _extreme("max", values)
 
 
+def without_remainders(value: Expr) -> Expr:
+    """`a % b` spelled as `a - a // b * b`, so that the parts of an unravelled index cancel."""
+
+    def spelled(atom: Atom) -> Expr:
+        if isinstance(atom, Func) and atom.kind == "mod":
+            dividend, divisor = atom.args
+            return without_remainders(dividend) - dividend // divisor * divisor
+        return Expr({(atom,): 1})
+
+    return total(product(map(spelled, atoms)) * factor for atoms, factor in value.terms)
+
+
 def call(kind: FuncKind, args: Iterable[Expr]) -> Expr:
     """A function of expressions, simplified."""
     if kind == "min" or kind == "max":

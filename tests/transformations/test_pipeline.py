@@ -119,7 +119,7 @@ MATRIX = (2000, 1500)
         (result_and_its_sums, [MATRIX], "1(1)"),
         (updates_in_place, [MATRIX] * 2, "2"),
         (smooth, [MATRIX], "2"),
-        (loops_of_a_product, [(100, 200), (200, 300), (100, 300)], "2(1)"),
+        (loops_of_a_product, [(100, 10), (10, 300), (100, 300)], "2(1)"),
         (loops_of_a_sum, [MATRIX], "0(2)"),
     ],
 )

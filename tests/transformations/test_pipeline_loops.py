@@ -78,7 +78,7 @@ def tally(x):
         (along_rows, [SQUARE], "cpu", "1", 0),
         (down_columns, [SQUARE], "cpu", "1", 1),
         (down_columns, [SQUARE], "emulator", "1", 0),
-        (by_outer_products, [SQUARE] * 3, "cpu", "2(1)", 0),
+        (by_outer_products, [(300, 10), (10, 300), SQUARE], "cpu", "2(1)", 0),
         (substitution, [SQUARE, VECTOR], "cpu", "0(1)", 1),
         (action_and_reaction, [VECTOR] * 2, "cpu", "0(1)", 1),
         (two_components, [SQUARE] * 2, "cpu", "1(1)", 0),
@@ -243,3 +243,30 @@ def test_an_array_that_was_never_set_may_be_copied():
 
     graph = prepare(traced(alternate, VECTOR))
     check(graph, alternate, [VECTOR])
+
+
+def both_products(a, x, y, z):
+    for i in range(len(a)):
+        y[i] = 0
+        for j in range(len(x)):
+            y[i] += a[i, j] * x[j]
+            z[j] += a[i, j] * x[i]
+
+
+def many_short_loops(x, y):
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            for step in range(3):
+                for k in range(x.shape[2]):
+                    for again in range(2):
+                        y[i, j, k] = np.sin(y[i, j, k] @ x[i, j, k]) + step * again
+
+
+@pytest.mark.parametrize("target", ["cpu", "emulator"])
+@pytest.mark.parametrize(
+    ("function", "shapes"), [(both_products, [SQUARE, *[VECTOR] * 3]), (many_short_loops, [(5, 6, 7, 4, 4)] * 2)]
+)
+def test_no_loop_is_left_outside_the_maps(function, shapes, target):
+    graph = prepared(function, *shapes, target=target, exact=function is many_short_loops)
+    assert all(loop.enclosing(Map) for loop in graph.all(Loop))
+    check(graph, function, shapes, exact=function is many_short_loops)

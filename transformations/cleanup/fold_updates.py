@@ -22,7 +22,7 @@ class FoldUpdates(Transformation[Map]):
     """
 
     def sites(self, graph: Graph) -> Iterable[Map]:
-        return [node for node in graph.all(Map) if node.uses.updates & node.uses.writes]
+        return [node for node in graph.all(Map) if node.body.uses.updates & node.body.uses.writes]
 
     def check(self, graph: Graph, site: Map) -> Refusal | None:
         if refusal := is_structured(site):

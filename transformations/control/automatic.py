@@ -14,6 +14,7 @@ from sdflow.transformations.control.loop_to_map import LoopToMap, private_tensor
 from sdflow.transformations.control.sink_loop import SinkLoop, map_inside
 from sdflow.transformations.data import AccumulateLocally, PromoteElements
 from sdflow.transformations.estimates import estimate
+from sdflow.transformations.fusion.profit import FEWEST_ROWS, LONGEST_ROW_BYTES
 from sdflow.transformations.maps import CollapseMaps, PermuteMap, SeparateMap
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.shape import Estimates, shape_of
@@ -31,6 +32,12 @@ SMALL_ARRAY = 64
 FULL_GPU = 1 << 15
 """So many iterations occupy any machine, without the parallel work inside them."""
 
+MANY_TRIPS = 1024
+"""With this many in a nest, its iterations alone give every core work, and each can have arrays of its own."""
+
+MOST_SCRATCH = 1 << 25
+"""The most elements that those arrays may have together on a GPU."""
+
 MOST_BINS = 1 << 16
 """Each CPU thread gets its own copy of a histogram."""
 
@@ -38,8 +45,14 @@ MOST_BINS = 1 << 16
 def parallelize(graph: Graph, on_gpu: bool) -> None:
     """Inner loops go first, so that each outer one is judged by what it then holds."""
     for loop in reversed(graph.all(Loop)):
-        if not _make_map(graph, loop, on_gpu):
-            _sink(graph, loop, on_gpu)
+        if _make_map(graph, loop, on_gpu) or _sink(graph, loop, on_gpu):
+            continue
+        if _adds_up_rows(loop) and _has_room_for_a_map(loop, on_gpu, FEWEST_TRIPS):
+            attempt(LoopToMap(), graph, loop)
+    collapse_nests(graph)
+
+
+def collapse_nests(graph: Graph) -> None:
     for outer in reversed(graph.all(Map)):
         _collapse(graph, outer)
 
@@ -72,10 +85,23 @@ def _has_room_for_a_map(loop: Loop, on_gpu: bool, fewest_trips: int) -> bool:
         return False
     is_perfect = len(inside) == 1 and loop.body.statements() == (inside[0],) and not inside[0].uses.updates
     widest = max((_width(node) for node in inside), default=0)
-    if trips < (min(widest, ENOUGH_TRIPS) if inside else fewest_trips) and not is_perfect and not _is_total(loop):
+    is_short = trips < (min(widest, ENOUGH_TRIPS) if inside else fewest_trips)
+    if is_short and not (is_perfect or _is_total(loop) or (inside and _breadth(loop) >= min(widest, MANY_TRIPS))):
         return False
-    sizes = (tensor.size.constant for tensor in (*loop.tensors.values(), *private_tensors(loop)))
-    return not (on_gpu and any(size is None or size > SMALL_ARRAY for size in sizes))
+    own = (*loop.tensors.values(), *private_tensors(loop))
+    large = [tensor for tensor in own if tensor.size.constant is None or tensor.size.offset > SMALL_ARRAY]
+    if not (on_gpu and large):
+        return True
+    scratch = _breadth(loop) * sum(estimate(tensor.shape, loop.body) for tensor in large)
+    is_bounded = all(tensor.symbols.isdisjoint(loop.uses.assigned) for tensor in large)
+    return is_bounded and _breadth(loop) >= max(MANY_TRIPS, widest // SMALL_ARRAY) and scratch <= MOST_SCRATCH
+
+
+def _breadth(loop: Loop) -> int:
+    """How many of its trips could run at once, with those of the loops around it that can become maps."""
+    around = (scope for scope in loop.ancestors() if isinstance(scope, Loop) and scope.axis and scope.graph)
+    free = [scope for scope in around if not reductions(scope) and LoopToMap().check(scope.graph, scope) is None]
+    return estimate((scope.axis.length for scope in (loop, *free) if scope.axis), loop)
 
 
 def _width(node: Map) -> int:
@@ -101,15 +127,27 @@ def _has_cheap_totals(loop: Loop) -> bool:
     return all(data_symbols(touch) & touch.subset.symbols and _is_histogram(loop, touch.tensor) for touch in moving)
 
 
+def _adds_up_rows(loop: Loop) -> bool:
+    """Whether each trip adds to all of some short vectors, for which each thread can have totals of its own."""
+    if loop.axis is None or len(loop.all(Loop)) > 1 or Estimates(loop).size(loop.axis) < FEWEST_ROWS:
+        return False
+    touches = [touch for touch in accesses(loop) if touch.tensor in reductions(loop)]
+    if any(loop.axis.name in touch.subset.symbols or data_symbols(touch) for touch in touches):
+        return False
+    tensors = [loop.tensor(name) for name in reductions(loop)]
+    is_regular = all(loop.axis.name not in node.trips.symbols and not node.inner_maps() for node in maps_below(loop))
+    return is_regular and 0 < sum(estimate(t.shape, loop) * t.dtype.itemsize for t in tensors) <= LONGEST_ROW_BYTES
+
+
 def _is_histogram(loop: Loop, name: str) -> bool:
     return estimate(loop.tensor(name).shape, loop) <= MOST_BINS
 
 
-def _sink(graph: Graph, loop: Loop, on_gpu: bool) -> None:
+def _sink(graph: Graph, loop: Loop, on_gpu: bool) -> bool:
     """Move a loop that has to run in order into its map, where it may turn out to be a reduction."""
     inner = map_inside(loop)
     if inner is None or any(node.schedule for node in loop.all(Map)):
-        return
+        return False
     _collapse(graph, inner)
     with suppress(Refused), graph.journal.transaction("SinkLoop"):
         inner = map_inside(loop)
@@ -119,12 +157,16 @@ def _sink(graph: Graph, loop: Loop, on_gpu: bool) -> None:
         attempt(OpenScope(), graph, inner)
         if not (_make_map(graph, loop, on_gpu, fewest_trips=2) or pays):
             raise Refused(Refusal("the loop does better outside."))
+        return True
+    return False
 
 
 def _pays_to_sink(loop: Loop, inner: Map, on_gpu: bool) -> bool:
     """On a GPU it saves launches. On a CPU it makes sense where the loop, not the map, walks along memory."""
     assert loop.axis is not None
     shape = shape_of(inner)
+    if any(isinstance(statement, Loop) for statement in inner.body.statements()):
+        return True
     if shape.sweeps or inner.all(Loop):
         widths = estimate((axis.length for axis in inner.params), inner), _width(inner)
         return widths[0] ** 2 >= widths[1] and (widths[1] <= SMALL_ARRAY * widths[0] or widths[0] >= FULL_GPU)

@@ -126,6 +126,17 @@ def pays_along_all_axes(group: Group, member: Member, match: Match) -> bool:
     return (match.shared[ours] if ours else None) == theirs
 
 
+def writes_the_same_array(group: Group, member: Member, match: Match) -> bool:
+    """Whether only their writes to one array keep a producer and its consumer apart, as in `a[i] = a[:, i] = ...`."""
+    (first,) = group.members
+    if match.shared or not isinstance(first, Map) or not isinstance(member, Map) or not is_flat(member):
+        return False
+    ours, theirs = first.uses, member.uses
+    if ours.writes.isdisjoint(theirs.reads) or not theirs.changes <= ours.writes - ours.reads - theirs.reads:
+        return False
+    return 0 < len(group.axes) == len(group.in_order(member)) == len(axes_of(member))
+
+
 def saves_a_launch(group: Group, member: Member, match: Match) -> bool:
     """Whether elementwise maps are so small that starting them takes much of their time, whatever they share."""
     if group.heavy or not is_flat(member) or not group.axes or not _covers_both(group, member, match):

@@ -2,8 +2,17 @@
 
 from sdflow.transformations.reductions.expand import ExpandLibrary, ExpandReduce
 from sdflow.transformations.reductions.lift import LiftReduce
+from sdflow.transformations.reductions.lift_matmul import LiftMatMul
 from sdflow.transformations.reductions.narrow import NarrowPositions
 from sdflow.transformations.reductions.scan import ExpandScan
 from sdflow.transformations.reductions.split import SplitReduction
 
-__all__ = ["ExpandLibrary", "ExpandReduce", "ExpandScan", "LiftReduce", "NarrowPositions", "SplitReduction"]
+__all__ = [
+    "ExpandLibrary",
+    "ExpandReduce",
+    "ExpandScan",
+    "LiftMatMul",
+    "LiftReduce",
+    "NarrowPositions",
+    "SplitReduction",
+]

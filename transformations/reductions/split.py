@@ -8,7 +8,20 @@ from typing import NamedTuple
 
 from sdflow.analysis import enclosing_maps, on_gpu
 from sdflow.errors import Refusal
-from sdflow.ir import Assign, Graph, Map, Memlet, Schedule, StateGraph, Statement, Storage, Tensor, as_steps, title
+from sdflow.ir import (
+    Assign,
+    Fuse,
+    Graph,
+    Map,
+    Memlet,
+    Schedule,
+    StateGraph,
+    Statement,
+    Storage,
+    Tensor,
+    as_steps,
+    title,
+)
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import is_structured, makes_no_race, schedules_survive
 from sdflow.transformations.data.accumulate import are_one_reduction, is_only_updated_around, reduction_of
@@ -80,7 +93,8 @@ class SplitReduction(Transformation[Map]):
         assert isinstance(before, Map) and isinstance(after, Map)
         if in_kernel and not any(map(on_gpu, enclosing_maps(site))):
             before.schedule = after.schedule = Schedule.GPU_THREAD
-        is_written = len(uses) == 1 and Box(site, outer, uses).is_filled_by(uses[0])
+        skips_none = all(isinstance(derivation, Fuse) for derivation in site.derived)
+        is_written = skips_none and len(uses) == 1 and Box(site, outer, uses).is_filled_by(uses[0])
         box.send(uses, outer.name, name, own)
         if is_written:
             move_uses(uses_in(site, name), name, lambda _, memlet: replace(memlet, wcr=None))

@@ -10,7 +10,7 @@ from sdflow.codegen.spelling import ctype
 from sdflow.errors import Unsupported
 from sdflow.ir import Call, Communication, Copy, LibraryNode, Operand, Storage, clone, library
 from sdflow.ir.dtypes import INT64
-from sdflow.symbolic import ONE, ZERO, Expr, at_least, is_view_axis, maximum, product
+from sdflow.symbolic import ONE, ZERO, Expr, at_least, maximum, product
 
 _ROUTINES: dict[type[LibraryNode], abi.Routine] = {
     library.Copy: "copy",
@@ -31,7 +31,7 @@ def call_routine(at: Place, call: Call) -> None:
         return
     operands = [by_port[port] for port in node.INPUTS + node.OUTPUTS]
     routine = _ROUTINES.get(type(node))
-    strides = [steps for operand in operands if (steps := _strides(operand)) is not None]
+    strides = [steps for operand in operands if (steps := operand.tensor.strides_in(operand.subset)) is not None]
     if routine is None or len(strides) < len(operands):
         raise Unsupported(
             f"There is no routine for this {type(node).__name__}.", node.nearest_location, "Apply ExpandLibrary to it."
@@ -76,14 +76,6 @@ def _communicate(at: Place, node: Communication, operands: Sequence[Operand]) ->
 
 def _on_device(operand: Operand) -> bool:
     return operand.tensor.storage == Storage.GPU_GLOBAL
-
-
-def _strides(operand: Operand) -> list[Expr] | None:
-    """None if the subset is no strided view."""
-    offset = operand.tensor.offset(operand.subset.indices)
-    slopes = [offset.coefficient(f"_{axis}") for axis in range(operand.ndim)]
-    strides = [slope for slope in slopes if slope is not None and not any(map(is_view_axis, slope.symbols))]
-    return strides if len(strides) == operand.ndim else None
 
 
 def _is_dense(operand: Operand, strides: Sequence[Expr]) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Failure, NotStatic, Shape, axes
-from sdflow.symbolic import ONE, ZERO, Expr, Func, equal, expr, product, total, unequal, view_axis
+from sdflow.symbolic import ONE, ZERO, Expr, equal, expr, product, unequal, view_axis
+from sdflow.symbolic.expr import without_remainders
 
 
 def axis_number(axis: int, ndim: int) -> int:
@@ -165,21 +166,9 @@ def _groups(t: Tracer, old: Shape, new: Shape) -> Iterator[tuple[list[int], list
 
 def strides_of(t: Tracer, array: Array) -> list[Expr] | None:
     """How far apart in memory the neighbours along each axis are, if that is the same everywhere."""
-    offset = _without_remainders(t.guards.normal(t.tensors[array.load.tensor].offset(array.load.indices)))
+    offset = without_remainders(t.guards.normal(t.tensors[array.load.tensor].offset(array.load.indices)))
     strides = [offset.coefficient(f"_{axis}") for axis in range(array.ndim)]
     return None if None in strides else [stride for stride in strides if stride is not None]
-
-
-def _without_remainders(value: Expr) -> Expr:
-    """`a % b` spelled as `a - a // b * b`, so that the parts of an unravelled index cancel."""
-
-    def spelled(atom: str | Func) -> Expr:
-        if isinstance(atom, Func) and atom.kind == "mod":
-            dividend, divisor = atom.args
-            return _without_remainders(dividend) - dividend // divisor * divisor
-        return Expr({(atom,): 1})
-
-    return total(product(map(spelled, atoms)) * factor for atoms, factor in value.terms)
 
 
 def _are_evenly_spaced(t: Tracer, array: Array, run: Sequence[int]) -> bool:

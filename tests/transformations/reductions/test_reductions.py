@@ -8,6 +8,7 @@ from sdflow.ir.combiner import plain
 from sdflow.ir.library import Scan
 from sdflow.symbolic import Range
 from sdflow.transformations import (
+    CollapseMaps,
     ExpandLibrary,
     ExpandReduce,
     ExpandScan,
@@ -59,6 +60,13 @@ def test_partial_results(make, index, offload):
         partials = SplitReduction().apply(graph, pieces)
     assert pieces.tensor(partials.tensor).shape[0] == 3
     assert pieces.uses.updates == {partials.tensor}
+
+
+def test_an_iteration_that_is_skipped_still_has_a_partial_result():
+    with keeping_results(kernels.row_sums()) as graph:
+        ExpandReduce().apply(graph)
+        tiles = SplitMap(size=4).apply(graph, graph.all(Map)[-1])
+        assert SplitReduction().apply(graph, CollapseMaps().apply(graph, tiles)).reset
 
 
 def test_there_must_be_a_reduction_to_split():
