@@ -19,8 +19,8 @@ from sdflow.transformations.cleanup import (
     ReuseTemporaries,
 )
 from sdflow.transformations.control import CountLoop, HoistInvariant, RaiseControlFlow
-from sdflow.transformations.distribution import Distribute
 from sdflow.transformations.control.automatic import accumulate_in_registers, collapse_nests, parallelize
+from sdflow.transformations.distribution import Distribute
 from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
 from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings, sweep_masks
 from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes, unwrap_rows
@@ -129,6 +129,8 @@ def _on_gpu(target: str) -> bool:
 def _distribute(graph: Graph) -> None:
     if any(node.schedule == Schedule.MPI_RANK for node in graph.all(Map)):
         Distribute().apply(graph)
+
+
 def _find_maps(graph: Graph, on_gpu: bool, tidy_until: int) -> None:
     """Totals in registers can show that each trip of an outer loop fills a whole array, and so open a second round."""
     for _ in range(2):

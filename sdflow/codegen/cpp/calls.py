@@ -58,7 +58,7 @@ def _suits_host_blas(operands: Sequence[Operand]) -> bool:
 def _communicate(at: Place, node: Communication, operands: Sequence[Operand]) -> None:
     described, views = [abi.Operand(operand.dtype, _on_device(operand)) for operand in operands], []
     for operand in operands:
-        strides = _strides(operand)
+        strides = operand.tensor.strides_in(operand.subset)
         if strides is None:
             raise Unsupported(f"{operand.memlet} is no strided view, so it cannot be sent.", node.nearest_location)
         views.append(_view(at, operand, strides))

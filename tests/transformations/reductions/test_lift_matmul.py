@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sdflow
-from sdflow.ir import Loop, MatMul
+from sdflow.ir import Loop, Map, MatMul
 from sdflow.transformations import LiftMatMul
 from tests.support import GPU_TARGETS, assert_like_numpy
 from tests.transformations.kernels import assert_refused
@@ -83,7 +83,8 @@ def test_the_routine_reads_merged_axes_in_place(target):
 
     program = sdflow.program(flat, target=target)
     assert_like_numpy(program, flat, lambda rng: [rng.random((60, 20, 48)), rng.random((48, 40))])
-    assert len(program.variants[0].graph.all(MatMul)) == 2
+    graph = program.variants[0].graph
+    assert graph.all(MatMul) and not any(node.uses.reads & {"x", "w"} for node in graph.all(Map))
 
 
 def changes_a_factor_first(a, b, c):
