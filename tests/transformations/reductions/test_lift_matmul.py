@@ -3,7 +3,7 @@ import pytest
 
 import sdflow
 from sdflow.ir import Loop, Map, MatMul
-from sdflow.transformations import LiftMatMul
+from sdflow.transformations import LiftMatMul, LoopToMap
 from tests.support import GPU_TARGETS, assert_like_numpy
 from tests.transformations.kernels import assert_refused
 from tests.transformations.test_pipeline import check, prepared
@@ -69,8 +69,9 @@ def test_a_large_product_goes_to_the_routine(function):
 
 @pytest.mark.parametrize("function", CASES)
 def test_a_lifted_product_is_the_same(function):
-    shapes = CASES[function](26, 5, 5)
+    shapes = CASES[function](7, 6, 5)
     graph = prepared(function, *shapes, exact=True)
+    LoopToMap().apply_everywhere(graph)
     assert LiftMatMul().apply_everywhere(graph) == 1
     sdflow.validate(graph)
     check(graph, function, shapes, exact=True)
