@@ -48,6 +48,18 @@ def test_host_code_that_reads_data_runs_each_time(target):
         assert x.tolist() == [1, 3]
 
 
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_long_loop_with_a_number_is_replayed(target):
+    def relax(x, rate):
+        for _ in range(12):
+            x[:] = np.roll(x, 1) * rate + x.mean()
+        return x
+
+    program, start = sdflow.program(relax, target=target), np.random.default_rng(0).random(3000)
+    for rate in [0.5] * 5 + [0.25] * 5:
+        assert_matches(program(start.copy(), rate), relax(start.copy(), rate), start.size)
+
+
 def test_the_extension_calls_the_driver_as_cuda_declares_it():
     pointer, calls, failures = ctypes.c_void_p, [], []
 

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from sdflow.codegen.abi import Module
 from sdflow.runtime.gpu.queue import Stream
 from sdflow.runtime.gpu.recording import LaunchStep, MethodStep, Pointer, Recording
@@ -65,8 +67,9 @@ class Replay:
         if fault := self._recording.fault:
             raise_fault(self._stream, self._module, regions[fault.region] + fault.offset)
 
-    def _graph(self, regions: tuple[int, ...]) -> Callable[[], object] | None:
+    def _graph(self, slots: Sequence[Any]) -> Callable[[], object] | None:
         """A graph holds its addresses, so one is built only for addresses that have come before."""
+        regions = tuple(0 if isinstance(slot, np.ndarray) else slot for slot in slots)  # numbers are in the recording
         if regions not in self._graphs:
             if len(self._graphs) == _MOST_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
