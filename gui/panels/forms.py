@@ -135,7 +135,7 @@ class Form(QWidget):
     def _row(self, slot: Slot, editor: QWidget, *tools: QWidget) -> Callable[[Callable[[], Any]], None]:
         """Gives the function that commits a value, and shows a refusal under the row."""
         name, complaint = (
-            label(_caption(slot.name), "muted", wrap=True),
+            label(caption(slot.name), "muted", wrap=True),
             label("", "bad", wrap=True),
         )
         name.setFixedWidth(_LABEL_WIDTH)
@@ -296,7 +296,7 @@ class Form(QWidget):
             self._add(slot.item(position, member), remover(position))
 
 
-def _caption(name: str) -> str:
+def caption(name: str) -> str:
     return _ACRONYMS.sub(lambda word: word[0].upper(), name.replace("_", " ").capitalize())
 
 

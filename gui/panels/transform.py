@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
+import re
+from functools import cache
+from typing import Any, NamedTuple
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
@@ -11,7 +13,7 @@ from PySide6.QtGui import QShowEvent
 from sdflow.errors import Refusal
 from sdflow.gui.model.document import Document
 from sdflow.gui.panels.comparison import ComparisonView
-from sdflow.gui.panels.forms import Form, Section, Slot
+from sdflow.gui.panels.forms import Form, Section, Slot, caption
 from sdflow.gui.panels.problems import culprits
 from sdflow.gui.panels.rows import Row, Rows, row_of, set_row
 from sdflow.gui.panels.widgets import (
@@ -48,16 +50,25 @@ class Transform(Panel):
         self._scope, self._name = label(role="muted"), label(role="title")
         self.sites = Choice()
         self._summary, self._example = label(role="muted", wrap=True), mono(label(role="muted", wrap=True))
-        self.verdict = label(wrap=True)
+        self.verdict, self._parameters = label(wrap=True), label(role="muted", wrap=True)
         self.preview, self.apply = button("Preview", self._preview), button("Apply", self._apply, "primary")
         self.everywhere = button("Everywhere", lambda: self._apply(everywhere=True))
         self.everywhere.setToolTip("Apply it at every site of the graph where it is legal.")
         details = column(
-            self._name, self._summary, self.sites, self.form, self.verdict, self._example, None, margin=11, gap=8
+            self._name,
+            self._summary,
+            self.sites,
+            self.form,
+            self.verdict,
+            self._example,
+            self._parameters,
+            None,
+            margin=11,
+            gap=8,
         )
         self._details = column(scrolled(details), row(self.everywhere, None, self.preview, self.apply, margin=9), gap=0)
         listing = column(row(self.filter, self._scope, margin=7, gap=9), self.offers, gap=0)
-        fill(self, "column", split("column", (listing, 420), (self._details, 380)))
+        fill(self, "column", split("column", (listing, 370), (self._details, 430)))
         self._details.hide()
         self.filter.textChanged.connect(self._filter)
         self.offers.itemSelectionChanged.connect(self._choose)
@@ -91,7 +102,7 @@ class Transform(Panel):
         for refused, group in enumerate(self._groups):
             if own := [offer for offer in offers if bool(offer.refusal) == refused]:
                 name, refusal = own[0].name, own[0].refusal
-                detail, colour = (refusal.reason, "bad") if refusal else (_described(name)[0], "good")
+                detail, colour = (refusal.reason, "bad") if refusal else (_described(name).summary, "good")
                 count = f"{len(own)}{'+' * (len(offers) == transforming.MOST_SITES)} sites" * (len(own) > 1)
                 self.offers.add(Row(name, detail, count, colour, tip=detail, value=own), group)
         if offers:
@@ -101,7 +112,9 @@ class Transform(Panel):
         words = self.filter.text().lower().split()
         for item in self.offers.all_items():
             if offers := row_of(item).value:
-                text = " ".join([offers[0].name, _described(offers[0].name)[0], *(offer.place for offer in offers)])
+                text = " ".join(
+                    [offers[0].name, _described(offers[0].name).summary, *(offer.place for offer in offers)]
+                )
                 item.setHidden(not all(word in text.lower() for word in words))
         for group in self._groups if self.offers.topLevelItemCount() else ():
             count = sum(not item.isHidden() for item in self.offers.all_items(group))
@@ -112,11 +125,12 @@ class Transform(Panel):
         self._details.setVisible(bool(offers))
         if not offers:
             return
-        cls, (summary, example) = catalog()[offers[0].name], _described(offers[0].name)
+        cls, (summary, example, parameters) = catalog()[offers[0].name], _described(offers[0].name)
         self._offer, self._step = offers[0], cls()
         self._name.setText(offers[0].name)
         self._summary.setText(summary if len(offers) > 1 else f"{summary}\nAt {offers[0].place}")
         self._example.setText(example)
+        self._parameters.setText("\n\n".join(f"{caption(name)}: {meaning}" for name, meaning in parameters.items()))
         self.sites.clear()
         self.sites.addItems([offer.place for offer in offers])
         self.sites.view().setMinimumWidth(min(self.sites.view().sizeHintForColumn(0) + 24, _WIDEST_SITES))
@@ -175,7 +189,16 @@ class Transform(Panel):
         self._submit("apply", transforming.applied, lambda text: self._document.replace(name, text), name, everywhere)
 
 
-def _described(name: str) -> tuple[str, str]:
-    """A transformation's summary and its example."""
+class _Manual(NamedTuple):
+    summary: str
+    example: str
+    parameters: dict[str, str]
+
+
+@cache
+def _described(name: str) -> _Manual:
+    """From the docstring, where each parameter starts a line, with its meaning at least two spaces on."""
     summary, _, rest = (inspect.getdoc(catalog()[name]) or "").partition("\n\n")
-    return " ".join(summary.split()), rest.partition("\n\n")[0]
+    found = re.findall(r"^(\w+)  +(.*(?:\n +.*)*)", rest, re.MULTILINE)
+    parameters = {parameter: " ".join(meaning.split()) for parameter, meaning in found}
+    return _Manual(" ".join(summary.split()), rest.partition("\n\n")[0], parameters)

@@ -12,6 +12,7 @@ from sdflow.symbolic.estimates import Estimates, exact_quotient, has_products, o
 from sdflow.symbolic.expr import ZERO, Atom, Expr, ExprLike, call, expr, product, total
 
 MAX_RELATED = 120
+_MOST_PRODUCTS = 6
 
 
 class Facts:
@@ -94,16 +95,17 @@ class Facts:
         if isinstance(atom, str):
             return of_atom(atom)
         args = [self.simplify(arg) for arg in atom.args]
+        proves = self.suggests if any(map(_is_unwieldy, args)) else self.proves
         if atom.kind in ("min", "max"):
             beats = at_most if atom.kind == "min" else at_least
             for arg in list(args):
-                if any(other is not arg and self.proves(beats(other, arg)) for other in args):
+                if any(other is not arg and proves(beats(other, arg)) for other in args):
                     args = [other for other in args if other is not arg]
-        elif self.proves(less(args[0], args[1])) and self.proves(at_least(args[0], 0)):
+        elif proves(less(args[0], args[1])) and proves(at_least(args[0], 0)):
             return args[0] if atom.kind == "mod" else ZERO
-        elif args[0] == -1 and self.proves(less(0, args[1])):
+        elif args[0] == -1 and proves(less(0, args[1])):
             return args[1] - 1 if atom.kind == "mod" else args[0]
-        elif atom.kind == "mod" and self.proves(Condition(call("mod", args), "==")):
+        elif atom.kind == "mod" and proves(Condition(call("mod", args), "==")):
             return ZERO
         elif atom.kind == "floordiv" and not self.proves(unequal(args[1], 0)):
             return exact_quotient(*args)
@@ -111,6 +113,11 @@ class Facts:
 
     def __repr__(self) -> str:
         return f"Facts({', '.join(map(str, self.conditions))})"
+
+
+def _is_unwieldy(value: Expr) -> bool:
+    """A sum of many products, such as a count of operations. isl takes seconds to say that it cannot tell."""
+    return sum(len(atoms) > 1 for atoms, _ in value.terms) > _MOST_PRODUCTS
 
 
 @lru_cache(maxsize=4096)
