@@ -36,6 +36,7 @@ class Twins:
 
     statement  the one whose paths met
     held       the copy is, or came from, an item of a list, so that only changes to items count
+    is_reshaped  it is the original in another shape
 
     Where the copy was made on entering a loop:
     is_written_back  the loop's changes to the copy have reached the original by `loop_end`
@@ -48,6 +49,7 @@ class Twins:
     since: int
     statement: ast.stmt | None
     held: bool
+    is_reshaped: bool
     loop_end: int = _FOREVER
     is_written_back: bool = False
     ends_with_loop: Callable[[], bool] = bool
@@ -81,9 +83,11 @@ class Aliases:
         own = (twins for twins in self.twins if twins.copy == tensor and twins not in ignoring)
         return [tensor, *dict.fromkeys(twins.original for twins in own if not twins.ends_with_loop())]
 
-    def pair(self, copy: str, original: str, name: str, since: int, *, held: bool = False) -> None:
+    def pair(
+        self, copy: str, original: str, name: str, since: int, *, held: bool = False, is_reshaped: bool = False
+    ) -> None:
         if copy != original:
-            self.twins.append(Twins(copy, original, name, since, self.statement, held))
+            self.twins.append(Twins(copy, original, name, since, self.statement, held, is_reshaped))
 
     def pass_on(self, twins: Sequence[Twins], passes: Sequence[tuple[str, str]]) -> list[Twins]:
         """Add the pairs that arise when contents pass from one tensor to another, any number of times."""

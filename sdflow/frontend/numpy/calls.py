@@ -17,6 +17,7 @@ from sdflow.frontend.numpy.containers import CHANGING_METHODS, READING_METHODS, 
 from sdflow.frontend.numpy.conversion import data_of, dtype_of
 from sdflow.frontend.numpy.elementwise import is_supported
 from sdflow.frontend.numpy.expressions import Method
+from sdflow.frontend.numpy.forms import Maybe
 from sdflow.frontend.numpy.frames import Closure, Frame, Unreachable, evaluate, evaluate_all, execute, expression
 from sdflow.frontend.numpy.joining import Target, gather
 from sdflow.frontend.numpy.language import Type
@@ -34,7 +35,7 @@ from sdflow.frontend.numpy.table import (
     on_host,
 )
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Failure, Listed, NotStatic, Sparse, Value, is_static, kind_name
+from sdflow.frontend.numpy.values import Failure, Listed, Sparse, Value, is_static, kind_name
 
 Keywords = Mapping[str, Value]
 _DEEPEST_CALL = 24
@@ -148,6 +149,10 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
         is_ours = (function.__module__ or "").startswith(f"{__package__}.functions.")
         if is_ours or (function.__module__ or "").partition(".")[0] not in _LIBRARIES:
             return inline(t, function, arguments, keywords, is_ours=is_ours)
+    if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
+        return call(t, function.__wrapped__, arguments, keywords)
+    if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_make"):
+        return on_host(function, *t.settle(arguments), **t.settle(keywords))
     if isinstance(getattr(function, "__self__", None), str) and is_static((arguments, keywords)):
         return on_host(function, *arguments, **keywords)
     method = inspect.getattr_static(type(function), "__call__", None)
@@ -208,7 +213,7 @@ def run(frame: Frame, parameters: Keywords) -> Value:
     t = frame.t
     if len(t.callers) >= _DEEPEST_CALL:
         remedy = "Write the recursion as a loop."
-        raise NotStatic(f"Calls are inlined, and here they nest more than {_DEEPEST_CALL} deep.", t.location, remedy)
+        raise Unsupported(f"Calls are inlined, and here they nest more than {_DEEPEST_CALL} deep.", t.location, remedy)
     t.settle_held()
     for name, value in parameters.items():
         frame.assign(name, value)
@@ -228,4 +233,5 @@ def run(frame: Frame, parameters: Keywords) -> Value:
         t.callers.pop()
     if not returns:
         raise Unreachable
-    return frame.variables["return"]
+    result = frame.variables["return"]
+    return result.unwrapped(t, "return") if isinstance(result, Maybe) else result

@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from sdflow.frontend.numpy.drafts import Draft, Nested
-from sdflow.frontend.numpy.frames import Frame
-from sdflow.frontend.numpy.joining import Arrival, Target, note_sharing, resume, slot_for
-from sdflow.frontend.numpy.liveness import assigned_in
-from sdflow.frontend.numpy.slots import (
+from sdflow.frontend.numpy.forms import (
     UNBOUND,
     Fixed,
     Form,
     NumberForm,
-    Slot,
-    fill_all,
+    changes_meaning,
     joined,
     needs_other_storage,
     storable,
 )
+from sdflow.frontend.numpy.frames import Frame
+from sdflow.frontend.numpy.joining import Arrival, Target, note_sharing, resume, slot_for
+from sdflow.frontend.numpy.liveness import assigned_in
+from sdflow.frontend.numpy.slots import Slot, fill_all
 from sdflow.frontend.numpy.storing import write
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Value, is_number
@@ -73,6 +73,8 @@ def trace_loop(
         t.aliases.forget_since(started)
         for target, count in outward:
             del target.arrivals[count:]
+    if isinstance(attempt.body.nest, Loop) and any(changes_meaning(forms[n], before.get(n)) for n in forms):
+        t.lessons.split(node)
     _close(t, attempt, before, since, surely_runs)
     resume(frame, before, assigned, attempt.slots)
     return attempt

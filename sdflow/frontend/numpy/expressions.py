@@ -15,13 +15,13 @@ from sdflow.errors import Unsupported
 from sdflow.frontend.numpy import gathering, lists, sparse
 from sdflow.frontend.numpy.containers import created, member_of, repeated, site_of
 from sdflow.frontend.numpy.conversion import array_of, converted
+from sdflow.frontend.numpy.forms import UNBOUND, Fixed, Maybe, NumberForm, changes_meaning, joined
 from sdflow.frontend.numpy.frames import Closure, Frame, Unreachable, attempt, evaluate, evaluate_all, expression
 from sdflow.frontend.numpy.indexing import subscript
 from sdflow.frontend.numpy.integers import constant_of, members_of
 from sdflow.frontend.numpy.joining import branch
 from sdflow.frontend.numpy.operators import negation, operate, truth
 from sdflow.frontend.numpy.outside import MISSING
-from sdflow.frontend.numpy.slots import UNBOUND, Fixed, NumberForm, joined
 from sdflow.frontend.numpy.source import Definition
 from sdflow.frontend.numpy.table import ATTRIBUTES, METHODS, SUBSCRIPTED
 from sdflow.frontend.numpy.tracer import Tracer, truth_of
@@ -129,20 +129,26 @@ def _unary(node: ast.UnaryOp, frame: Frame) -> Value:
 @expression.register
 def _comparison(node: ast.Compare, frame: Frame) -> Value:
     def rest(left: Value, at: int) -> Value:
+        operand = node.comparators[at]
+        if isinstance(operand, ast.Set) and isinstance(node.ops[at], ast.In | ast.NotIn):
+            operand = ast.copy_location(ast.Tuple(operand.elts, ast.Load()), operand)
         with frame.t.holding(left):
-            right = evaluate(node.comparators[at], frame)
+            right = evaluate(operand, frame)
         outcome = _compare(frame.t, node.ops[at], left, right)
         if at + 1 == len(node.ops):
             return outcome
         with frame.t.holding(right):
             return _short_circuit(frame, outcome, partial(rest, right, at + 1), goes_on_if=True)
 
+    optional = frame.variables.get(node.left.id) if isinstance(node.left, ast.Name) else None
+    if isinstance(optional, Maybe) and ast.unparse(node).endswith((" is None", " is not None")) and len(node.ops) == 1:
+        return (negation if isinstance(node.ops[0], ast.Is) else truth)(frame.t, replace(as_number(optional.is_set)))
     return rest(evaluate(node.left, frame), 0)
 
 
 def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
     if isinstance(kind, ast.Is | ast.IsNot):
-        return (left is right) == isinstance(kind, ast.Is)
+        return (truth if isinstance(kind, ast.Is) else negation)(t, _is_identical(t, left, right))
     if not isinstance(kind, ast.In | ast.NotIn):
         return operate(t, type(kind), left, right)
     if isinstance(right, Array | Listed):
@@ -155,6 +161,19 @@ def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
         for member in members_of(t, right):
             found = operate(t, ast.BitOr, found, truth(t, operate(t, ast.Eq, left, member)))
     return truth(t, found) if isinstance(kind, ast.In) else negation(t, found)
+
+
+def _is_identical(t: Tracer, left: Value, right: Value) -> Value:
+    if is_number(left) and is_number(right) and not is_static((left, right)):
+        first, second = as_number(left), as_number(right)
+        return (first.dtype, first.weak) == (second.dtype, second.weak) and operate(t, ast.Eq, first, second)
+    if isinstance(left, Array) and isinstance(right, Array) and left is not right:
+        names = [load.tensor for side in (left, right) for load in side.tree.loads if side.stored]
+        if not t.refilled.isdisjoint(names):
+            remedy = "Keep a flag that says which array the name stands for."
+            raise NotStatic("Whether these are one array is decided as the program runs.", t.location, remedy)
+        return len(names) == 2 and t.tangled.issuperset(names) and (left.tree, left.shape) == (right.tree, right.shape)
+    return left is right
 
 
 @expression.register
@@ -216,7 +235,8 @@ def choose(frame: Frame, test: Number, *arms: Callable[[], Value]) -> Value:
 
     if not branch(frame, test, [partial(assigning, arm) for arm in arms], [name], frozenset([name])):
         raise Unreachable
-    return frame.variables.pop(name)
+    chosen = frame.variables.pop(name)
+    return chosen.unwrapped(t, name) if isinstance(chosen, Maybe) else chosen
 
 
 def _assigned(frame: Frame, name: str, value: Value) -> bool:
@@ -240,6 +260,8 @@ def _selection(frame: Frame, test: Number, arms: Sequence[Callable[[], Value]]) 
     form = joined(t, joined(t, Fixed(UNBOUND), values[0], 0, _CHOICE), values[1], 0, _CHOICE)
     if not isinstance(form, NumberForm):
         return as_number(values[0])
+    if any(changes_meaning(form, value) for value in values):
+        t.lessons.split(t.aliases.statement)
     chosen, other = (converted(t, as_number(value), form.dtype) for value in values)
     if other == as_number(False).tree or chosen == as_number(True).tree:
         name, operand = ("logical_and", chosen) if other == as_number(False).tree else ("logical_or", other)
@@ -252,7 +274,9 @@ def _subscript(node: ast.Subscript, frame: Frame) -> Value:
     t = frame.t
     container, key = evaluate_all([node.value, node.slice], frame)
     if isinstance(container, Array):
-        return gathering.read(t, subscript(t, container, key))
+        part = gathering.read(t, subscript(t, container, key))
+        is_copy = isinstance(node.value, ast.Attribute) and node.value.attr == "flat" and isinstance(key, slice)
+        return Array(part.tree, part.shape) if is_copy else part
     if isinstance(container, Number) and key in ((), Ellipsis, None):
         return gathering.read(t, subscript(t, Array(container.tree, ()), key))
     if isinstance(container, Sparse):

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING
 
 from sdflow.errors import Location, Unsupported, describe
 from sdflow.frontend.numpy.drafts import Draft
+from sdflow.frontend.numpy.forms import UNBOUND, Maybe, NumberForm, hint_for
 from sdflow.frontend.numpy.integers import members_of
 from sdflow.frontend.numpy.liveness import Liveness
 from sdflow.frontend.numpy.outside import MISSING
-from sdflow.frontend.numpy.slots import UNBOUND, NumberForm, Slot, hint_for
+from sdflow.frontend.numpy.slots import Slot
 from sdflow.frontend.numpy.source import Definition, SourceFile
 from sdflow.frontend.numpy.tracer import RUN_TIME_ERRORS, Tracer
 from sdflow.frontend.numpy.values import Failure, Number, Value
@@ -30,9 +31,10 @@ _REMEDIES: dict[type[ast.AST], tuple[str, str]] = {
     ast.Nonlocal: ("nonlocal", "Return the value, or keep it in an array."),
     ast.ClassDef: ("A class definition", "Define the class outside the function."),
     ast.Match: ("match", "Use if and elif."),
+    ast.JoinedStr: ("An f-string", "Format the results after the call."),
     ast.Yield: ("yield", "Fill an array, or return a tuple."),
     ast.YieldFrom: ("yield", "Fill an array, or return a tuple."),
-    ast.Set: ("A set", "Use a tuple."),
+    ast.Set: ("A set", "Use a tuple, or an array of flags."),
     ast.SetComp: ("A set", "Use a tuple."),
 }
 
@@ -58,6 +60,8 @@ class Frame:
 
     def lookup(self, name: str) -> Value:
         value = self.variables.get(name, UNBOUND)
+        if isinstance(value, Maybe):
+            value = value.unwrapped(self.t, name)
         if value is not UNBOUND:
             return replace(value) if isinstance(value, Number) else value
         if name in self.locals:
@@ -178,7 +182,7 @@ def execute(block: Sequence[ast.stmt], frame: Frame) -> bool:
     outer = t.location, t.aliases.statement
     for position, node in enumerate(block, 1):
         t.location, t.aliases.statement = frame.location(node), node
-        if node in t.lessons.splits and position < len(block):
+        if node in t.lessons.splits:
             goes_on = attempt(frame, partial(statement_and_rest, node, block[position:], frame))
             break
         if not (goes_on := attempt(frame, partial(statement, node, frame))):

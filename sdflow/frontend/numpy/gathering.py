@@ -10,6 +10,7 @@ import numpy as np
 from sdflow.frontend.numpy.conversion import converted
 from sdflow.frontend.numpy.elementwise import apply_ufunc
 from sdflow.frontend.numpy.indexing import Subscript, checked_index
+from sdflow.frontend.numpy.layouts import note_layout
 from sdflow.frontend.numpy.selection import Selection, is_lazy, is_same_mask, true_positions
 from sdflow.frontend.numpy.storing import begin_write, store, write
 from sdflow.frontend.numpy.tracer import Tracer
@@ -90,7 +91,9 @@ def read(t: Tracer, chosen: Subscript) -> Data:
     if mask is not None and chosen.arrays[0][1].ndim == mask.ndim:
         return Selection(t, mask, chosen.view)
     gather = _gather(t, chosen)
-    result = t.allocate("gathered", chosen.view.dtype, gather.shape)
+    result = note_layout(t, t.allocate("gathered", chosen.view.dtype, gather.shape), chosen.view)
+    if chosen.place:
+        t.unordered.add(result.load.tensor)
     with t.over(gather.shape) as position:
         t.assign(result.element(position), chosen.view.at(gather.source(t, position)))
     return result

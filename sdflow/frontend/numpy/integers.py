@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from sdflow.errors import Unsupported
 from sdflow.frontend.numpy.guards import Interval
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import (
@@ -132,6 +133,10 @@ def stream_of(t: Tracer, value: Value) -> Stream | list[Value]:
     if isinstance(value, range):
         return Stream(Range.of(value.start, value.stop, value.step), integer)
     if isinstance(value, Stream):
+        if value.users is not None:
+            value.users.add(t.aliases.statement)
+            if len(value.users) > 1:
+                raise Unsupported("An iterator cannot be used twice.", t.location, "Make it anew for each loop.")
         return value
     if isinstance(value, Array | Number) or not hasattr(value, "__iter__"):
         raise Failure(TypeError, f"{kind_name(value)} is not iterable")

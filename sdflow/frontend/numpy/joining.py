@@ -8,8 +8,9 @@ from itertools import takewhile
 
 from sdflow.frontend.numpy.aliases import Twins
 from sdflow.frontend.numpy.drafts import Draft, Nested
+from sdflow.frontend.numpy.forms import UNBOUND, Fixed, Form, Mismatch, changes_meaning, joined, needs_other_storage
 from sdflow.frontend.numpy.frames import Frame
-from sdflow.frontend.numpy.slots import UNBOUND, Fixed, Form, Slot, fill_all, joined, needs_other_storage
+from sdflow.frontend.numpy.slots import Slot, fill_all
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Number, Value
 from sdflow.ir import Exit, Region
@@ -48,8 +49,14 @@ def merge(frame: Frame, arrivals: Sequence[Arrival], names: Sequence[str], since
     slots: dict[str, Slot] = {}
     for name in names:
         form: Form = Fixed(UNBOUND)
-        for arrival in arrivals:
-            form = joined(t, form, arrival.value(name), since, name)
+        try:
+            for arrival in arrivals:
+                form = joined(t, form, arrival.value(name), since, name)
+        except Mismatch:
+            t.lessons.split(t.aliases.statement)
+            raise
+        if any(changes_meaning(form, arrival.value(name)) for arrival in arrivals):
+            t.lessons.split(t.aliases.statement)
         slots[name] = slot_for(frame, name, form)
     for arrival in arrivals:
         moves = [pair for name, slot in slots.items() for pair in slot.pairs(arrival.value(name))]

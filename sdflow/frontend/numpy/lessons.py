@@ -16,7 +16,8 @@ from sdflow.ir import DType
 Site: TypeAlias = tuple[Location | None, ...]
 """Where a list is made: the calls that lead there, and the place itself."""
 
-MOST_SPLITS = 5
+_MOST_SPLITS = 5
+_LONGEST_PERIOD = 4
 
 
 @dataclass(frozen=True)
@@ -34,20 +35,45 @@ class Lessons:
     """The choices that differ from the usual ones.
 
     splits      the statements whose paths each get their own copy of the statements after them
+    periods     the loops that are traced some trips at a time, so that arrays which trade names are back in place
+    optional    a variable may be None on some paths and data on others
     stored      the lists that are kept in arrays, with the form of their items once that is known
     growing     those of them whose length changes
     unstorable  the lists that no array can hold
     """
 
     splits: set[ast.stmt] = field(default_factory=set)
+    periods: dict[ast.stmt, int] = field(default_factory=dict)
+    optional: bool = False
     stored: dict[Site, ItemForm | None] = field(default_factory=dict)
     growing: set[Site] = field(default_factory=set)
     unstorable: set[Site] = field(default_factory=set)
+
+    def split(self, statement: ast.stmt | None) -> None:
+        """Start again with the statement's paths kept apart, unless that is impossible or was of no help."""
+        if statement and _can_split(statement) and statement not in self.splits and len(self.splits) < _MOST_SPLITS:
+            self.splits.add(statement)
+            raise Retrace
+
+    def lengthen_period(self, statement: ast.stmt | None) -> None:
+        if isinstance(statement, ast.For) and (period := self.periods.get(statement, 1)) < _LONGEST_PERIOD:
+            self.periods[statement] = period + 1
+            raise Retrace
+
+    def allow_none(self) -> None:
+        if not self.optional:
+            self.optional = True
+            raise Retrace
 
     def keep_as_list(self, site: Site) -> NoReturn:
         del self.stored[site]
         self.unstorable.add(site)
         raise Retrace
+
+
+def _can_split(node: ast.stmt) -> bool:
+    is_choice = isinstance(node, ast.Assign) and isinstance(node.value, ast.IfExp)
+    return is_choice or isinstance(node, ast.If | ast.For | ast.While)
 
 
 class Retrace(Exception):

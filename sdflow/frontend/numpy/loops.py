@@ -6,21 +6,22 @@ import ast
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.numpy.carrying import Attempt, trace_loop
-from sdflow.frontend.numpy.containers import remembered
+from sdflow.frontend.numpy.containers import CHANGING_METHODS, remembered
+from sdflow.frontend.numpy.forms import Mismatch, NoneMismatch, hint_for
 from sdflow.frontend.numpy.frames import Frame, evaluate, execute, statement
 from sdflow.frontend.numpy.integers import SHORT_LIST, UNROLL_LIMIT, stream_of
 from sdflow.frontend.numpy.joining import Target, branch, gather
 from sdflow.frontend.numpy.lessons import NeedsArray
 from sdflow.frontend.numpy.liveness import assigned_in
 from sdflow.frontend.numpy.operators import truth
-from sdflow.frontend.numpy.slots import Mismatch, hint_for
 from sdflow.frontend.numpy.statements import assign_to
-from sdflow.frontend.numpy.values import NotStatic, Number, ParallelRanges, Stream, Value, integer
+from sdflow.frontend.numpy.values import Listed, NotStatic, Number, ParallelRanges, Stream, Value, integer
 from sdflow.ir import Loop, Map, const
-from sdflow.symbolic import at_least
+from sdflow.symbolic import Expr, Range, at_least
 
 Step = Callable[[Target], bool]
 
@@ -31,7 +32,21 @@ def _scope(node: ast.For | ast.While) -> list[str]:
 
 @statement.register
 def _for(node: ast.For, frame: Frame) -> bool:
-    return for_loop(node, frame, frame.t.settle(evaluate(node.iter, frame)))
+    return for_loop(node, frame, iterable_of(node, frame))
+
+
+def iterable_of(node: ast.For, frame: Frame) -> Value:
+    t, iterable = frame.t, frame.t.settle(evaluate(node.iter, frame))
+    if isinstance(iterable, Listed) and _changes_own_list(node):
+        remedy = "Loop with `while position < len(items)`."
+        raise Unsupported("This loop changes the list that it runs through.", t.location, remedy)
+    return iterable
+
+
+def _changes_own_list(node: ast.For) -> bool:
+    parts = (part for step in node.body for part in ast.walk(step))
+    methods = (part for part in parts if isinstance(part, ast.Attribute) and part.attr in CHANGING_METHODS)
+    return any(ast.dump(method.value) == ast.dump(node.iter) for method in methods)
 
 
 def for_loop(node: ast.For, frame: Frame, iterable: Value) -> bool:
@@ -39,12 +54,20 @@ def for_loop(node: ast.For, frame: Frame, iterable: Value) -> bool:
         return _parallel(node, frame, iterable)
     stream = stream_of(frame.t, iterable)
     if isinstance(stream, list):
-        items = [partial(stream.__getitem__, at) for at in range(len(stream))]
-        return _in_steps(node, frame, [partial(_one_trip, node, frame, item) for item in items])
+        items = islice(iterable if isinstance(iterable, list) else stream, len(stream) + UNROLL_LIMIT)  # it may grow
+        return _in_steps(node, frame, (partial(_one_trip, node, frame, partial(_same, item)) for item in items))
     if frame.t.holds(at_least(0, stream.range.length), guard=False):
         return execute(node.orelse, frame)
+    period = frame.t.lessons.periods.get(node)
+    left_over = period and frame.t.fixed(frame.t.larger(stream.range.length, 0) % period)
+    if period and left_over is not None:
+        return _in_periods(node, frame, stream, period, left_over)
     ways = [_as_loop, _with_first_trip_apart, _unrolled]
     return _first_that_works(frame, [partial(way, node, frame, stream) for way in ways])
+
+
+def _same(value: Value) -> Value:
+    return value
 
 
 @statement.register
@@ -125,13 +148,33 @@ def _peeled(node: ast.For, frame: Frame, stream: Stream) -> bool:
     return _in_steps(node, frame, [first, partial(_counted_loop, node, frame, rest)])
 
 
-def _most_trips(reason: NotStatic | None) -> int:
+def _in_periods(node: ast.For, frame: Frame, stream: Stream, period: int, left_over: int) -> bool:
+    whole = frame.t.larger(stream.range.length, 0) // period
+
+    def trips(first: Expr, count: int, leave: Target) -> bool:
+        return all(_one_trip(node, frame, partial(stream.at, first + at), leave) for at in range(count))
+
+    def periods(end: Target) -> bool:
+        def trip(attempt: Attempt) -> bool:
+            assert isinstance(attempt.body.nest, Loop)
+            attempt.body.nest.axis = axis = frame.t.axis("period", Range.of(whole))
+            return trips(axis.index * period, period, end)
+
+        trace_loop(frame, node, lambda: Loop(location=frame.t.location), trip, bool, end)
+        return True
+
+    return _in_steps(node, frame, [periods, partial(trips, whole * period, left_over)])
+
+
+def _most_trips(frame: Frame, reason: NotStatic | None) -> int:
+    if isinstance(reason, NoneMismatch):
+        frame.t.lessons.allow_none()
     return SHORT_LIST if isinstance(reason, NeedsArray) else UNROLL_LIMIT
 
 
 def _unrolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | None) -> bool:
     trips = frame.t.guards.example(frame.t.guards.normal(stream.range.length))
-    if trips is None or trips > _most_trips(reason) or frame.t.fixed(stream.range.length) is None:
+    if trips is None or trips > _most_trips(frame, reason) or frame.t.fixed(stream.range.length) is None:
         raise reason or AssertionError
     return _in_steps(node, frame, [partial(_one_trip, node, frame, partial(stream.at, at)) for at in range(trips)])
 
@@ -188,7 +231,7 @@ def _while_loop(node: ast.While, frame: Frame, end: Target) -> bool:
 
 def _unrolled_while(node: ast.While, frame: Frame, reason: NotStatic | None) -> bool:
     def steps() -> Iterable[Step]:
-        for _ in range(_most_trips(reason)):
+        for _ in range(_most_trips(frame, reason)):
             test = truth(frame.t, evaluate(node.test, frame))
             if test is False:
                 return

@@ -18,6 +18,7 @@ from sdflow.frontend.numpy.table import call_builtin, on_host
 from sdflow.frontend.numpy.tracer import Tracer, truth_of
 from sdflow.frontend.numpy.values import (
     Array,
+    Failure,
     Listed,
     Number,
     Sparse,
@@ -30,7 +31,7 @@ from sdflow.frontend.numpy.values import (
     is_static,
     typed_integer,
 )
-from sdflow.ir import Const, op
+from sdflow.ir import Const, Load, op
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import Condition, Expr, at_least, at_most, equal, less, product, unequal
 
@@ -75,6 +76,8 @@ _CONDITIONS: dict[str, Callable[[Expr, Expr], Condition]] = {
 }
 _DIVISIONS = ("divide", "floor_divide", "remainder")
 _HIGHEST_POWER = 64
+_LARGEST_INT = 2**63 - 1
+_OVERFLOW = "a Python int needs more than 64 bits here; use a float, or np.uint64 for arithmetic that wraps"
 
 
 def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
@@ -86,6 +89,9 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
     if kind is ast.MatMult:
         return call_builtin(t, np.matmul, operands, {})
     if all(map(is_number, operands)):
+        is_whole = all(as_number(x).dtype.kind in "biu" or isinstance(x, int) for x in operands)
+        if is_whole and kind is not ast.Div and any(isinstance(x, int) and abs(x) >= 1 << 64 for x in operands):
+            raise Failure(OverflowError, _OVERFLOW)
         return _on_numbers(t, chosen, [as_number(operand) for operand in operands])
     if kind is ast.Pow and isinstance(operands[0], Array) and _is_python_two(operands[1]):
         return apply_ufunc(t, np.square, operands[:1])  # as in NumPy, where it decides the type for flags
@@ -107,6 +113,13 @@ def _on_sequences(t: Tracer, kind: type[ast.AST], left: Value, right: Value) -> 
         for a, b in zip(left, right, strict=True) if same else ():
             same = operate(t, ast.BitAnd, same, operate(t, ast.Eq, a, b))
         return same if kind is ast.Eq else negation(t, same)
+    if OPERATORS[kind].ufunc.__name__ in COMPARISONS and type(left) is type(right):
+        outcome: Value = OPERATORS[kind].python(len(left), len(right))
+        for a, b in reversed(list(zip(left, right, strict=False))):
+            is_tie = truth(t, operate(t, ast.Eq, a, b))
+            decides = operate(t, ast.BitAnd, negation(t, is_tie), truth(t, operate(t, kind, a, b)))
+            outcome = operate(t, ast.BitOr, decides, operate(t, ast.BitAnd, is_tie, outcome))
+        return outcome
     counts = [t.fixed(index_of(t, side)) if isinstance(side, Number) else side for side in (left, right)]
     return on_host(OPERATORS[kind].python, *counts)
 
@@ -122,13 +135,35 @@ def _on_numbers(t: Tracer, chosen: Operator, numbers: Sequence[Number]) -> Value
             return comparison(t, _CONDITIONS[name](*indices), weak)
         exact = _exactly(t, chosen, indices)
         if exact is not None and weak:
+            _check_size(t, exact)
             return integer(exact)
         if exact is not None and _fits(t, exact, dtype := common_dtype(numbers)):
             return folded(typed_integer(exact, dtype))
+    if weak and all(number.dtype.kind in "iu" for number in numbers):
+        _check_overflow(t, name, numbers)
     result = Number(apply_ufunc(t, chosen.ufunc, numbers).tree, weak)
     if name == "bitwise_and":
         result.holds = numbers[0].holds + numbers[1].holds
     return result
+
+
+def _check_size(t: Tracer, value: Expr) -> None:
+    """Products of arguments are guarded, since they can leave 64 bits where Python's ints go on."""
+    is_steep = any(len(atoms) > 2 or abs(factor) >= 1 << 24 for atoms, factor in value.terms if atoms)
+    if is_steep and t.guards.example(value) is not None and not value.is_constant:
+        t.require(less(value, _LARGEST_INT), OverflowError, _OVERFLOW)
+        t.require(less(-value, _LARGEST_INT), OverflowError, _OVERFLOW)
+
+
+def _check_overflow(t: Tracer, name: str, numbers: Sequence[Number]) -> None:
+    """Python's ints never wrap. What can grow quickly is checked; counters and totals are left free to be reordered."""
+    if any(number.dtype != INT64 for number in numbers):
+        raise Failure(OverflowError, _OVERFLOW)
+    are_variables = all(isinstance(number.tree, Load) and not number.tree.indices for number in numbers)
+    if name in ("power", "left_shift", "multiply") or (name == "add" and are_variables):
+        first, second = (number.tree.astype(np.float64) for number in numbers)
+        size = first * op("exp2", second) if name == "left_shift" else op(name, first, second)
+        t.fail_if(op("absolute", size) >= float(_LARGEST_INT), OverflowError, _OVERFLOW)
 
 
 def _checked_as_python(t: Tracer, name: str, numbers: Sequence[Number]) -> Sequence[Number]:

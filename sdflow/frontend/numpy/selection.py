@@ -79,6 +79,7 @@ def count_true(t: Tracer, mask: Array) -> Expr:
     key, total = mask.tree, t.allocate("count", INT64)
     t.call(Reduce(plain("add", INT64), tuple(range(mask.ndim))), total, x=mask)
     count = t.bind("selected_size", op("maximum", t.freeze(total).tree, 0), within=Interval(ZERO))
+    t.counts.add(count.name)
     for tree in (key, mask.tree):
         t.remember(tree, mask.shape, count)
     return count

@@ -1,149 +1,31 @@
-"""Where a variable lives when its value depends on the path taken.
-
-A `Form` says what all of the variable's values have in common, and a `Slot` is storage of that form.
-"""
+"""Where a variable lives when its value depends on the path taken: storage of the form that its values share."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from itertools import repeat
 
-import numpy as np
-
-from sdflow.frontend.numpy.conversion import common_dtype, converted
+from sdflow.frontend.numpy.conversion import converted
+from sdflow.frontend.numpy.forms import (
+    UNBOUND,
+    ArrayForm,
+    Fixed,
+    Form,
+    NumberForm,
+    SequenceForm,
+    WindowForm,
+    hint_for,
+    members_for,
+)
 from sdflow.frontend.numpy.guards import Interval
+from sdflow.frontend.numpy.layouts import note_layout
 from sdflow.frontend.numpy.storing import write
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, NotStatic, Number, Value, as_number, is_number, kind_name
-from sdflow.ir import Allocate, Const, DType, Index, Swap, Tensor, const
+from sdflow.frontend.numpy.values import Array, NotStatic, Number, Value, as_number
+from sdflow.ir import Allocate, Index, Swap, Tensor
 from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import ZERO, Expr, sym
-
-UNBOUND = object()
-
-
-@dataclass(frozen=True, eq=False)
-class Fixed:
-    """The same value on every path. `UNBOUND` gives way to any other form."""
-
-    value: Value
-
-
-@dataclass(frozen=True)
-class NumberForm:
-    """`constants` are the Python ints among the values, which a narrow type might not hold."""
-
-    dtype: DType
-    weak: bool
-    constants: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
-class ArrayForm:
-    """An extent of None differs from path to path."""
-
-    dtype: DType
-    shape: tuple[Expr | None, ...]
-
-
-@dataclass(frozen=True)
-class SequenceForm:
-    kind: type[Any]
-    members: tuple[Form, ...]
-
-
-Form: TypeAlias = Fixed | NumberForm | ArrayForm | SequenceForm
-
-
-class Mismatch(NotStatic):
-    """A variable's values are of kinds that no storage can hold."""
-
-
-def hint_for(name: str) -> str:
-    """What to call the tensors of a variable. Keywords name the values that the tracer itself passes along paths."""
-    return {"return": "result", "if": "choice", "for": "total", "in": "position"}.get(name, name)
-
-
-def is_same_value(a: Value, b: Value) -> bool:
-    if a is b or type(a) is not type(b):
-        return a is b
-    if isinstance(a, Array):
-        return (a.tree, a.shape) == (b.tree, b.shape)
-    if isinstance(a, Number):
-        return (a.tree, a.weak) == (b.tree, b.weak)
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(is_same_value, a, b))
-    return (is_number(a) or isinstance(a, str | np.dtype)) and repr(a) == repr(b)
-
-
-def storable(t: Tracer, value: Value, since: int) -> Form | None:
-    """The form of storage that can hold the value. Only what was made before `since` may size it."""
-    if is_number(value):
-        number = as_number(value)
-        known = number.weak and number.dtype.kind in "iu" and isinstance(number.tree, Const)
-        return NumberForm(number.dtype, number.weak, (value,) if known and isinstance(value, int) else ())
-    if isinstance(value, Array):
-        older = [t.is_older(Number(Index(extent)), since) for extent in value.shape]
-        return ArrayForm(value.dtype, tuple(n if ok else None for n, ok in zip(value.shape, older, strict=True)))
-    if type(value) in (tuple, list):
-        return SequenceForm(type(value), tuple(joined(t, Fixed(UNBOUND), m, since, "") for m in value))
-    return None
-
-
-def joined(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form:
-    """The least form that covers `form` and `value`. It is `form` itself if that is enough."""
-    if value is UNBOUND:
-        return form
-    if isinstance(form, Fixed):
-        if is_same_value(form.value, value):
-            return form
-        if form.value is UNBOUND:
-            if t.is_older(value, since):
-                return Fixed(value)
-            return storable(t, value, since) or _refuse(t, name, value, value)
-        return joined(t, storable(t, form.value, since) or _refuse(t, name, form.value, value), value, since, name)
-    if isinstance(form, SequenceForm) and type(value) is form.kind and len(value) == len(form.members):
-        members = tuple(joined(t, old, new, since, name) for old, new in zip(form.members, value, strict=True))
-        return form if members == form.members else SequenceForm(form.kind, members)
-    if isinstance(form, NumberForm) and is_number(value):
-        wider = _joined_numbers(form, storable(t, value, since))
-        return form if (wider.dtype, wider.weak) == (form.dtype, form.weak) and not wider.weak else wider
-    if isinstance(form, ArrayForm) and isinstance(value, Array) and value.ndim == len(form.shape):
-        pairs = zip(form.shape, value.shape, strict=True)
-        shape = tuple(old if old is not None and t.same(old, new) else None for old, new in pairs)
-        new_form = ArrayForm(common_dtype([Number(const(0, form.dtype)), value]), shape)
-        return form if new_form == form else new_form
-    return _refuse(t, name, form, value)
-
-
-def _joined_numbers(form: NumberForm, other: Form | None) -> NumberForm:
-    assert isinstance(other, NumberForm)
-    dtype = common_dtype([Number(const(0, side.dtype), side.weak) for side in (form, other)])
-    constants = form.constants + other.constants
-    if dtype.kind in "iu" and not all(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max for value in constants):
-        dtype = INT64 if max(constants) < 2**63 else np.dtype(np.uint64)
-    extremes = tuple(sorted({min(constants), max(constants)})) if constants else ()
-    return NumberForm(dtype, form.weak and other.weak, extremes)
-
-
-def needs_other_storage(old: Form, new: Form) -> bool:
-    if isinstance(old, NumberForm) and isinstance(new, NumberForm):
-        return (old.dtype, old.weak) != (new.dtype, new.weak)
-    if isinstance(old, SequenceForm) and isinstance(new, SequenceForm):
-        return any(map(needs_other_storage, old.members, new.members))
-    return old is not new
-
-
-def _refuse(t: Tracer, name: str, one: Value, other: Value) -> Form:
-    words = {NumberForm: "a number", SequenceForm: "a sequence of another length"}
-    first = f"a {len(one.shape)}-d array" if isinstance(one, ArrayForm) else words.get(type(one)) or kind_name(one)
-    what = repr(name) if name == hint_for(name) else "The result"
-    raise Mismatch(
-        f"{what} is {first} on one path and {kind_name(other)} on another, and the path is decided at run time.",
-        t.location,
-        "Give it numbers, or arrays with equally many dimensions, on all paths.",
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +45,9 @@ class Slot:
             return cls(name, form)
         if isinstance(form, SequenceForm):
             return cls(name, form, members=tuple(cls.declare(t, name, member) for member in form.members))
+        if isinstance(form, WindowForm):
+            places = (cls.declare(t, name, NumberForm(INT64, True)) for _ in range(form.window.unknowns))
+            return cls(name, form, members=tuple(places))
         shape = form.shape if isinstance(form, ArrayForm) else ()
         known = [extent for extent in shape if extent is not None]
         if len(known) == len(shape):
@@ -173,6 +58,7 @@ class Slot:
         else:
             sizes = [sym(t.namer.fresh(f"{hint}_size")) for _ in shape]
             t.emit(tensor := t.register(hint, form.dtype, sizes, resizable=True))
+        t.refilled.add(tensor.name)
         return cls(name, form, tensor)
 
     def value(self, t: Tracer) -> Value:
@@ -180,7 +66,10 @@ class Slot:
         if isinstance(self.form, Fixed):
             return self.form.value
         if isinstance(self.form, SequenceForm):
-            return self.form.kind(t.settle(member.value(t), self.name) for member in self.members)
+            members = (t.settle(member.value(t), hint_for(self.name)) for member in self.members)
+            return getattr(self.form.kind, "_make", self.form.kind)(members)
+        if isinstance(self.form, WindowForm):
+            return self.form.window.view(t, hint_for(self.name), [member.storage[()] for member in self.members])
         assert self.tensor is not None
         if isinstance(self.form, NumberForm):
             return Number(self.tensor[()], self.form.weak)
@@ -197,8 +86,9 @@ class Slot:
         """The slots that have tensors, each with its part of the value."""
         if self.tensor is not None:
             yield self, value
-        for position, member in enumerate(self.members):
-            yield from member.pairs(UNBOUND if value is UNBOUND else value[position])
+        parts = members_for(self.form, value) if self.members and value is not UNBOUND else repeat(UNBOUND)
+        for member, part in zip(self.members, parts, strict=False):
+            yield from member.pairs(part)
 
     @property
     def storage(self) -> Tensor:
@@ -224,6 +114,7 @@ class Slot:
             t.emit(Allocate(self.storage.name, shape, location=t.location))
             target = replace(target, shape=shape)
         if value is not UNBOUND:
+            note_layout(t, target, value)
             write(t, target, Array(converted(t, value, target.dtype), target.shape))
 
 

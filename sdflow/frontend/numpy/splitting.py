@@ -1,7 +1,7 @@
 """Paths that are kept apart to the end of their block.
 
-Where paths meet, a name that stands for different arrays gets a copy, and a later write would miss the original.
-Giving each path its own copy of the following statements keeps every name on the array that it has in NumPy.
+Where paths meet, a variable gets one type and one place: a later write would miss the array that it was copied from.
+Giving each path its own copy of the following statements keeps every name on the value that it has in NumPy.
 """
 
 from __future__ import annotations
@@ -14,28 +14,27 @@ from sdflow.frontend.numpy.frames import Frame, attempt, evaluate, execute, stat
 from sdflow.frontend.numpy.integers import stream_of
 from sdflow.frontend.numpy.joining import branch
 from sdflow.frontend.numpy.liveness import assigned_in
-from sdflow.frontend.numpy.loops import for_loop, running_for_loop, running_while_loop
+from sdflow.frontend.numpy.loops import for_loop, iterable_of, running_for_loop, running_while_loop
 from sdflow.frontend.numpy.operators import comparison, truth
 from sdflow.frontend.numpy.values import Number, ParallelRanges, Stream, Value
 from sdflow.symbolic import at_least
-
-
-def can_split(node: ast.stmt) -> bool:
-    is_choice = isinstance(node, ast.Assign) and isinstance(node.value, ast.IfExp)
-    return is_choice or isinstance(node, ast.If | ast.For | ast.While)
 
 
 def _apart(node: ast.stmt, rest: Sequence[ast.stmt], frame: Frame, test: Value, *arms: Callable[[], bool]) -> bool:
     if not isinstance(test, Number):
         return arms[0 if test else 1]()
     attempts = [partial(attempt, frame, arm) for arm in arms]
-    return branch(frame, test, attempts, assigned_in([node, *rest]), frame.liveness.after[rest[-1]])
+    return branch(frame, test, attempts, assigned_in([node, *rest]), frame.liveness.after[(node, *rest)[-1]])
 
 
 @statement_and_rest.register
 def _if(node: ast.If, rest: Sequence[ast.stmt], frame: Frame) -> bool:
-    arms = [partial(execute, [*arm, *rest], frame) for arm in (node.body, node.orelse)]
-    return _apart(node, rest, frame, truth(frame.t, evaluate(node.test, frame)), *arms)
+    return _by_test(node, rest, frame, node.test, node.body, node.orelse)
+
+
+def _by_test(node: ast.stmt, rest: Sequence[ast.stmt], frame: Frame, test: ast.expr, *arms: Sequence[ast.stmt]) -> bool:
+    paths = [partial(execute, [*arm, *rest], frame) for arm in arms]
+    return _apart(node, rest, frame, truth(frame.t, evaluate(test, frame)), *paths)
 
 
 @statement_and_rest.register
@@ -43,7 +42,7 @@ def _choice(node: ast.Assign, rest: Sequence[ast.stmt], frame: Frame) -> bool:
     assert isinstance(node.value, ast.IfExp)
     sides = node.value.body, node.value.orelse
     then, otherwise = (ast.copy_location(ast.Assign(node.targets, side), node) for side in sides)
-    return _if(ast.If(node.value.test, [then], [otherwise]), rest, frame)
+    return _by_test(node, rest, frame, node.value.test, [then], [otherwise])
 
 
 def _by_first_trip(
@@ -55,9 +54,9 @@ def _by_first_trip(
 
 @statement_and_rest.register
 def _for(node: ast.For, rest: Sequence[ast.stmt], frame: Frame) -> bool:
-    iterable = frame.t.settle(evaluate(node.iter, frame))
+    iterable = iterable_of(node, frame)
     stream = iterable if isinstance(iterable, ParallelRanges) else stream_of(frame.t, iterable)
-    if not isinstance(stream, Stream):
+    if not isinstance(stream, Stream) or node in frame.t.lessons.periods:
         return for_loop(node, frame, stream) and execute(rest, frame)
     runs = comparison(frame.t, at_least(stream.range.length, 1))
     return _by_first_trip(node, rest, frame, runs, partial(running_for_loop, node, frame, stream))

@@ -11,20 +11,21 @@ import numpy as np
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.numpy import gathering
+from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.containers import change_container, member_of
-from sdflow.frontend.numpy.conversion import data_of
+from sdflow.frontend.numpy.conversion import assembled, data_of
 from sdflow.frontend.numpy.expressions import attribute_of, closure_of
+from sdflow.frontend.numpy.forms import UNBOUND, hint_for
 from sdflow.frontend.numpy.frames import Frame, evaluate, evaluate_all, execute, statement
 from sdflow.frontend.numpy.indexing import Subscript, subscript
 from sdflow.frontend.numpy.integers import members_of
 from sdflow.frontend.numpy.joining import branch
 from sdflow.frontend.numpy.liveness import assigned_in
 from sdflow.frontend.numpy.operators import OPERATORS, operate, truth
-from sdflow.frontend.numpy.slots import UNBOUND
 from sdflow.frontend.numpy.storing import check_cast, store, store_result
 from sdflow.frontend.numpy.table import call_builtin
 from sdflow.frontend.numpy.tracer import RUN_TIME_ERRORS, Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Listed, Number, Value, complex_whole
+from sdflow.frontend.numpy.values import Array, Failure, Listed, Number, Value, complex_whole, integer
 
 
 def assign_to(target: ast.expr, value: Value, frame: Frame) -> None:
@@ -37,7 +38,8 @@ def assign_to(target: ast.expr, value: Value, frame: Frame) -> None:
         with t.holding(value):
             container, key = evaluate_all([target.value, target.slice], frame)
         if isinstance(container, Array):
-            gathering.assign(t, _destination(t, container, key), data_of(t, value))
+            data = assembled(t, value, container.dtype) if isinstance(value, tuple | list) else data_of(t, value)
+            gathering.assign(t, _destination(t, container, key), data)
         else:
             change_container(t, container, "__setitem__", key, value)
     else:
@@ -56,6 +58,8 @@ def _destination(t: Tracer, array: Array, key: Value) -> Subscript:
 def _set_attribute(t: Tracer, owner: Value, name: str, value: Value) -> None:
     if not isinstance(owner, Array) or name not in ("shape", "real", "imag", "flat"):
         raise Unsupported("Assigning this attribute cannot be compiled.", t.location, "Assign a variable, or x[...].")
+    if name == "flat" and data_of(t, value).ndim:
+        value = call(t, np.resize, [value, integer(owner.size)])
     if name != "shape":
         store(t, attribute_of(t, t.settle(owner), name), data_of(t, value))
         return
@@ -86,7 +90,10 @@ def _unpack(targets: list[ast.expr], values: list[Value], frame: Frame) -> None:
 
 @statement.register
 def _assign(node: ast.Assign, frame: Frame) -> bool:
+    t, first = frame.t, node.targets[0]
+    outer, t.target = t.target, hint_for(first.id) if isinstance(first, ast.Name) and frame.file else t.target
     value = evaluate(node.value, frame)
+    t.target = outer
     if len(node.targets) > 1:
         frame.t.settle(value)
     for target in node.targets:
@@ -161,9 +168,14 @@ def _pass(node: ast.Pass, frame: Frame) -> bool:
 
 @statement.register
 def _delete(node: ast.Delete, frame: Frame) -> bool:
-    if not all(isinstance(target, ast.Name) for target in node.targets):
-        raise Unsupported("Only variables can be deleted.", frame.t.location, "Build a new list or array instead.")
-    frame.variables |= dict.fromkeys(assigned_in(node.targets), UNBOUND)
+    for target in node.targets:
+        if isinstance(target, ast.Subscript):
+            container, key = evaluate_all([target.value, target.slice], frame)
+            change_container(frame.t, container, "pop", key)
+        elif isinstance(target, ast.Name):
+            frame.variables[target.id] = UNBOUND
+        else:
+            raise Unsupported("Only variables and items can be deleted.", frame.t.location, "Delete each on its own.")
     return True
 
 
@@ -211,9 +223,9 @@ def _assert(node: ast.Assert, frame: Frame) -> bool:
 
 @statement.register
 def _raise(node: ast.Raise, frame: Frame) -> bool:
-    call = node.exc if isinstance(node.exc, ast.Call) else None
-    error = evaluate(call.func if call else node.exc, frame) if node.exc else None
-    message = _text(call.args[0]) if call and call.args else ""
+    made = node.exc if isinstance(node.exc, ast.Call) else None
+    error = evaluate(made.func if made else node.exc, frame) if node.exc else None
+    message = _text(made.args[0]) if made and made.args else ""
     if error is NotImplementedError and frame.file is None:
         raise Unsupported(message, frame.t.location, "Compute this outside the function.")
     is_error = isinstance(error, type) and issubclass(error, Exception)

@@ -12,6 +12,7 @@ from sdflow.errors import Location
 from sdflow.frontend.numpy.aliases import Aliases, Write
 from sdflow.frontend.numpy.drafts import Draft, Fork, Item, Nested
 from sdflow.frontend.numpy.guards import Context, Guards, Interval
+from sdflow.frontend.numpy.layouts import note_layout
 from sdflow.frontend.numpy.lessons import Lessons, Site
 from sdflow.frontend.numpy.outside import Outside
 from sdflow.frontend.numpy.values import Array, Failure, Listed, Number, Value, complex_whole, leaves
@@ -53,9 +54,13 @@ class Made(NamedTuple):
 class Tracer:
     """Statements go to `draft` and get `location`.
 
-    held     the operands of the expressions that are being evaluated
-    frozen   the 0-d tensors that are assigned just once
-    tangled  the tensors in which different indices may name one element
+    held       the operands of the expressions that are being evaluated
+    frozen     the 0-d tensors that are assigned just once
+    tangled    the tensors in which different indices may name one element
+    refilled   those that hold a variable where paths meet
+    unordered  those that NumPy may lay out otherwise than by rows
+    counts     the symbols that say how many elements a mask has set
+    target     the variable that the current statement assigns, after which new arrays are named
     """
 
     def __init__(self, lessons: Lessons) -> None:
@@ -71,6 +76,10 @@ class Tracer:
         self.held: list[Value] = []
         self.frozen: set[str] = set()
         self.tangled: set[str] = set()
+        self.refilled: set[str] = set()
+        self.unordered: set[str] = set()
+        self.counts: set[str | None] = set()
+        self.target: str | None = None
         self.parallel_loops: list[Map] = []
         self.callers: list[Location | None] = []
         self.containers: dict[int, Made] = {}
@@ -173,6 +182,8 @@ class Tracer:
     def call(self, node: LibraryNode, out: Array, **inputs: Array) -> None:
         node.location = self.location
         memlets = {port: self.settle(array).memlet for port, array in inputs.items()}
+        if "x" in inputs:
+            note_layout(self, out, inputs["x"])
         self.emit(Call(node, memlets | {"out": out.memlet}))
         self.aliases.note_reads(memlet.name for memlet in memlets.values())
         self.aliases.last_change[out.load.tensor] = self.aliases.now
@@ -189,7 +200,10 @@ class Tracer:
         """Compute the formulas in a value now, so that later writes cannot change it. The value itself is updated."""
         for leaf in leaves(value):
             if isinstance(leaf, Array) and not leaf.stored:
-                whole, leaf.tree, leaf.stored = complex_whole(leaf), self.computed(leaf, hint).tree, True
+                whole, base = complex_whole(leaf), leaf.reshapes
+                leaf.tree, leaf.stored = self.computed(leaf, hint).tree, True
+                if base is not None:
+                    self.aliases.pair(leaf.load.tensor, base, hint, self.aliases.tick(), is_reshaped=True)
                 if whole is not None:
                     self.aliases.pair(leaf.load.tensor, whole.load.tensor, hint, self.aliases.tick())
                     leaf.writable = True
@@ -212,7 +226,7 @@ class Tracer:
 
     def computed(self, array: Array, hint: str = "tmp") -> Array:
         """A new array with the same elements."""
-        result = self.allocate(hint, array.dtype, array.shape)
+        result = note_layout(self, self.allocate(hint, array.dtype, array.shape), array)
         with self.over(array.shape) as position:
             self.assign(result.element(position), array.at(position))
         return result

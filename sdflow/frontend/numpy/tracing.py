@@ -16,11 +16,11 @@ from sdflow.errors import Location, Unsupported
 from sdflow.frontend.numpy.arguments import Spec
 from sdflow.frontend.numpy.calls import frame_for, plain_function, run
 from sdflow.frontend.numpy.drafts import Lowering
+from sdflow.frontend.numpy.forms import NoneMismatch
 from sdflow.frontend.numpy.frames import Unreachable, as_error
 from sdflow.frontend.numpy.interface import Inputs, Path, annotated_specs, annotations_of, results_of
-from sdflow.frontend.numpy.lessons import MOST_SPLITS, Lessons, NeedsArray, Retrace
+from sdflow.frontend.numpy.lessons import Lessons, NeedsArray, Retrace
 from sdflow.frontend.numpy.outside import Watch
-from sdflow.frontend.numpy.splitting import can_split
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Failure, kind_name
 from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
@@ -28,7 +28,7 @@ from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import flatten_results
 from sdflow.ir.names import Namer
 
-for _registering in ("comprehensions", "functions"):
+for _registering in ("comprehensions", "functions", "splitting"):
     importlib.import_module(f"sdflow.frontend.numpy.{_registering}")
 
 
@@ -69,6 +69,10 @@ def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = N
             return _trace(Tracer(lessons), function, arguments)
         except Retrace:
             pass
+        except NoneMismatch:
+            if lessons.optional:
+                raise
+            lessons.optional = True
         except NeedsArray as need:
             lessons.stored[need.site] = need.form
 
@@ -98,12 +102,13 @@ def _trace(t: Tracer, function: FunctionType, arguments: Mapping[str, Spec] | No
 def _check_copies(t: Tracer, visible: set[str]) -> None:
     """If a copy that tracing made would show, keep the paths apart that it was made for, or else refuse."""
     showing = list(t.aliases.showing(visible))
-    sites = (twins.statement for twins, _ in showing if twins.statement not in t.lessons.splits)
-    site = next((site for site in sites if site and can_split(site)), None)
-    if site is not None and len(t.lessons.splits) < MOST_SPLITS:
-        t.lessons.splits.add(site)
-        raise Retrace
+    for lesson in (t.lessons.split, t.lessons.lengthen_period):
+        for twins, _ in showing:
+            lesson(twins.statement)
     for twins, write in showing:
+        if twins.is_reshaped:
+            cause = "This writes to an array that NumPy reshapes as a view or as a copy, by how it was laid out."
+            raise Unsupported(cause, write.location, "Make the array row-major with .copy() before reshaping it.")
         name = repr(twins.name) if twins.name.isidentifier() and not keyword.iskeyword(twins.name) else "a value"
         name = twins.name if " " in twins.name else name
         raise Unsupported(

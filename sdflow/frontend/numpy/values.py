@@ -62,12 +62,16 @@ class Array:
 
     A stored array is a view: its tree is one load, and writing goes through it. Any other is a formula that is
     still to be computed. Formulas live within one statement, so that a whole expression becomes one map.
+    `by_rows` says how NumPy lays out a formula, where that does not follow from its operands: see `layouts`.
+    `reshapes` names the tensor that a formula may be a view of in NumPy.
     """
 
     tree: Scalar
     shape: Shape
     stored: bool = False
     writable: bool = True
+    by_rows: bool | None = None
+    reshapes: str | None = None
 
     @classmethod
     def of(cls, tensor: Tensor) -> Array:
@@ -107,7 +111,7 @@ class Array:
 
     def view(self, position: Sequence[ExprLike], shape: Sequence[ExprLike]) -> Array:
         """The array of `shape` whose element `_0, _1, ...` is this one's at `position`."""
-        return Array(self.at(position), tuple(map(expr, shape)), self.stored, self.writable)
+        return Array(self.at(position), tuple(map(expr, shape)), self.stored, self.writable, None, self.reshapes)
 
 
 Data: TypeAlias = Number | Array
@@ -148,6 +152,7 @@ class Stream:
 
     range: Range
     item: Callable[[Expr], Value]
+    users: set[object] | None = None  # of an iterator, which the first use exhausts: the statements that use it
 
     def at(self, position: ExprLike) -> Value:
         return self.item(self.range.at(position))

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sdflow.frontend.numpy.tracer import Tracer
+from sdflow.frontend.numpy.tracer import Tracer, truth_of
 from sdflow.frontend.numpy.values import Array, Failure, NotStatic, Shape, axes
-from sdflow.symbolic import ONE, ZERO, Expr, equal, expr, product, unequal, view_axis
+from sdflow.symbolic import ONE, ZERO, Expr, equal, expr, less, minimum, product, unequal, view_axis
 from sdflow.symbolic.expr import without_remainders
 
 
@@ -83,13 +83,18 @@ def broadcast_shapes(t: Tracer, shapes: Sequence[Shape], error: type[Exception] 
         for axis, extent in enumerate(shape, ndim - len(shape)):
             if extent == 1 or (result[axis] != 1 and t.same(result[axis], extent)):
                 continue
-            if t.same(result[axis], 1):
+            if t.same(result[axis], 1) or _may_stretch(t, result[axis], extent):
                 result[axis] = extent
-            elif not t.same(extent, 1):
+            elif not t.same(extent, 1) and not _may_stretch(t, extent, result[axis]):
                 listed = " ".join(t.shown(*shape) for shape in shapes if shape)
                 message = f"operands could not be broadcast together with shapes {listed}"
                 _require_same(t, result[axis], extent, error, message)
     return tuple(result)
+
+
+def _may_stretch(t: Tracer, extent: Expr, wanted: Expr) -> bool:
+    """Whether a mask decides `extent`, and the arguments the size that it meets: as in `y * x[x == x.max()]`."""
+    return extent.name in t.counts and t.guards.is_global(t.guards.normal(wanted))
 
 
 def _require_same(t: Tracer, first: Expr, second: Expr, error: type[Exception], message: str) -> None:
@@ -108,6 +113,11 @@ def broadcast(t: Tracer, array: Array, shape: Shape) -> Array:
         repeats = extent == 1 or (not t.same(extent, wanted) and t.same(extent, 1))
         if not repeats and not t.same(extent, wanted):
             message = f"could not broadcast input array from shape {t.shown(*array.shape)} into shape {t.shown(*shape)}"
+            if axis >= 0 and _may_stretch(t, extent, wanted) and t.holds(less(0, wanted)):
+                t.require(less(0, extent), ValueError, message)
+                t.fail_if(truth_of(unequal(extent, 1)) & truth_of(unequal(extent, wanted)), ValueError, message)
+                position.append(minimum(view_axis(axis), extent - 1))
+                continue
             _require_same(t, extent, wanted, ValueError, message)
         position.append(ZERO if repeats or axis < 0 else view_axis(axis))
     return array.view(position, shape)
@@ -116,16 +126,19 @@ def broadcast(t: Tracer, array: Array, shape: Shape) -> Array:
 def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
     """The same elements in another shape of the same size: a view where NumPy makes one, and otherwise a copy."""
     position = [ZERO] * array.ndim
-    is_view = True
+    is_view, base = True, array.reshapes
     for old, new in _groups(t, array.shape, shape):
         if len(old) + len(new) > 3:
             array, shape = replace(array, shape=with_fixed(t, array.shape, old[1:])), with_fixed(t, shape, new[1:])
+            t.same(product(array.shape[axis] for axis in old), product(shape[axis] for axis in new))  # now linear
         flat = flat_position([view_axis(axis) for axis in new], [shape[axis] for axis in new])
         for axis, index in zip(old, unravelled(flat, [array.shape[axis] for axis in old]), strict=True):
             position[axis] = index
         is_view = is_view and array.stored and _are_evenly_spaced(t, array, old)
+        if array.stored and len(old) > 1 and array.load.tensor in t.unordered:
+            is_view, base = False, array.load.tensor
     result = array.view(position, shape)
-    return result if is_view else Array(result.tree, result.shape)
+    return result if is_view else Array(result.tree, result.shape, by_rows=True, reshapes=base)
 
 
 def with_fixed(t: Tracer, shape: Shape, inner: Sequence[int]) -> Shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from sdflow.frontend.numpy.conversion import array_of, assembled, common_dtype, 
 from sdflow.frontend.numpy.elementwise import cast, combine
 from sdflow.frontend.numpy.guards import Interval
 from sdflow.frontend.numpy.integers import index_of, shape_of
-from sdflow.frontend.numpy.storing import store
+from sdflow.frontend.numpy.layouts import is_by_rows, note_layout
+from sdflow.frontend.numpy.storing import check_cast, store
 from sdflow.frontend.numpy.table import implements, subscripted
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import (
@@ -37,8 +39,8 @@ from sdflow.symbolic import ZERO, Expr, Range, at_least, view_axis
 def empty(t: Tracer, shape: Value, dtype: Value = None, order: str = "C") -> Array:
     extents = shape_of(t, shape)
     if order == "F":
-        return transposed(t.allocate("array", dtype_of(dtype), extents[::-1]), range(len(extents))[::-1])
-    return t.allocate("array", dtype_of(dtype), extents)
+        return transposed(t.allocate(t.target or "array", dtype_of(dtype), extents[::-1]), range(len(extents))[::-1])
+    return t.allocate(t.target or "array", dtype_of(dtype), extents)
 
 
 @implements(np.full)
@@ -52,9 +54,9 @@ def full(t: Tracer, shape: Value, fill_value: Value, dtype: Value = None, order:
 def in_order(t: Tracer, array: Array, order: str) -> Array:
     """A new array, laid out by columns if `order` is "F"."""
     reverse = range(array.ndim)[::-1]
-    return (
-        transposed(t.computed(transposed(array, reverse)), reverse) if order == "F" else Array(array.tree, array.shape)
-    )
+    if order == "F":
+        return transposed(t.computed(in_order(t, transposed(array, reverse), "C")), reverse)
+    return Array(array.tree, array.shape, by_rows=order == "C" or is_by_rows(t, array))
 
 
 def _filled(value: int) -> Callable[..., Array]:
@@ -67,9 +69,16 @@ def _filled(value: int) -> Callable[..., Array]:
 def _like(make: Callable[..., Array]) -> Callable[..., Array]:
     def like(t: Tracer, a: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Array:
         model = data_of(t, a)
-        return make(t, shape_like(model) if shape is None else shape, dtype_of(dtype, model.dtype), order)
+        made = make(t, shape_like(model) if shape is None else shape, dtype_of(dtype, model.dtype), order)
+        return _laid_out_like(t, made, model, order)
 
     return like
+
+
+def _laid_out_like(t: Tracer, made: Array, model: Data, order: str) -> Array:
+    if order in ("C", "F"):
+        return made
+    return note_layout(t, made, model) if made.stored else replace(made, by_rows=is_by_rows(t, model))
 
 
 def shape_like(data: Data) -> tuple[Value, ...]:
@@ -84,9 +93,12 @@ implements(np.ones_like)(_like(_filled(1)))
 
 
 @implements(np.full_like)
-def full_like(t: Tracer, a: Value, fill_value: Value, dtype: Value = None, *, shape: Value = None) -> Array:
+def full_like(
+    t: Tracer, a: Value, fill_value: Value, dtype: Value = None, order: str = "K", *, shape: Value = None
+) -> Array:
     model = data_of(t, a)
-    return full(t, shape_like(model) if shape is None else shape, fill_value, dtype_of(dtype, model.dtype))
+    made = full(t, shape_like(model) if shape is None else shape, fill_value, dtype_of(dtype, model.dtype), order)
+    return _laid_out_like(t, made, model, order)
 
 
 @implements(np.array)
@@ -96,8 +108,10 @@ def array(
     wanted = None if dtype is None else dtype_of(dtype)
     if isinstance(object, tuple | list | range | Stream):
         result = assembled(t, object, wanted)
+        result = in_order(t, result, order) if order == "F" else result
     elif isinstance(object, Array) and not copy and wanted in (None, object.dtype):
-        result = object
+        conversion = {"C": np.ascontiguousarray, "F": np.asfortranarray}.get(order)
+        result = call(t, conversion, [object]) if conversion and object.ndim else object
     else:
         data = data_of(t, object)
         result = in_order(t, as_array(cast(t, data, wanted or data.dtype)), order)
@@ -105,22 +119,28 @@ def array(
 
 
 @implements(np.asarray, np.asanyarray)
-def asarray(t: Tracer, a: Value, dtype: Value = None) -> Array:
-    return array(t, a, dtype, copy=None)
+def asarray(t: Tracer, a: Value, dtype: Value = None, order: str = "K", *, copy: bool | None = None) -> Array:
+    return array(t, a, dtype, copy=copy, order=order)
 
 
-@implements(np.copy, method="copy")
+@implements(method="copy")
 def copy(t: Tracer, a: Value, order: str = "C") -> Data:
     return a if isinstance(a, Number) else array(t, a, order=order)
 
 
+implements(np.copy)(lambda t, a, order="K": array(t, a, order=order))
+
+
 @implements(np.copyto)
-def copyto(t: Tracer, dst: Array, src: Value) -> None:
+def copyto(t: Tracer, dst: Array, src: Value, casting: str = "same_kind", where: Value = True) -> None:
     t.settle_held()
-    store(t, dst, data_of(t, src))
+    source = data_of(t, src)
+    if casting != "unsafe" and not (source.weak and source.dtype.kind == "i" and dst.dtype.kind == "u"):
+        check_cast(source, dst, "copyto")
+    store(t, dst, source if where is True else call(t, np.where, [where, cast(t, source, dst.dtype), dst]))
 
 
-implements(method="fill")(copyto)
+implements(method="fill")(lambda t, a, value: copyto(t, a, value, "unsafe"))
 
 
 @implements(np.arange)

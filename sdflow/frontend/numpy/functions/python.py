@@ -90,7 +90,9 @@ def enumerate_(t: Tracer, iterable: Value, start: Value = 0) -> Value:
     stream, first = stream_of(t, iterable), index_of(t, start)
     if isinstance(stream, list):
         return [(integer(first + position), item) for position, item in enumerate(stream)]
-    return Stream(Range.of(stream.range.length), lambda position: (integer(first + position), stream.at(position)))
+    return Stream(
+        Range.of(stream.range.length), lambda position: (integer(first + position), stream.at(position)), set()
+    )
 
 
 @implements(zip)
@@ -102,7 +104,7 @@ def zip_(t: Tracer, *iterables: Value, strict: bool = False) -> Value:
     shortest = reduce(t.smaller, lengths)
     lazy = [stream for stream in streams if isinstance(stream, Stream)]
     if len(lazy) == len(streams):
-        return Stream(Range.of(shortest), lambda position: tuple(stream.at(position) for stream in lazy))
+        return Stream(Range.of(shortest), lambda position: tuple(stream.at(position) for stream in lazy), set())
     positions = range(constant_of(t, integer(shortest), "The length of this zip"))
     return [tuple(s[at] if isinstance(s, list) else s.at(at) for s in streams) for at in positions]
 
@@ -114,7 +116,9 @@ def reversed_(t: Tracer, sequence: Value) -> Value:
         return stream[::-1]
     values = stream.range
     if values.step.is_constant:
-        return replace(stream, range=Range(values.at(values.length - 1), values.start - values.step, -values.step))
+        return replace(
+            stream, range=Range(values.at(values.length - 1), values.start - values.step, -values.step), users=set()
+        )
     return Stream(Range.of(values.length), lambda position: stream.at(values.length - 1 - position))
 
 

@@ -11,6 +11,7 @@ from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of, dtype_of
 from sdflow.frontend.numpy.functions.creation import grid, in_order, shape_like
 from sdflow.frontend.numpy.integers import constant_of, index_of, members_of, shape_of
+from sdflow.frontend.numpy.layouts import note_layout
 from sdflow.frontend.numpy.operators import comparison
 from sdflow.frontend.numpy.storing import write
 from sdflow.frontend.numpy.table import implements, subscripted
@@ -111,7 +112,7 @@ def ravel(t: Tracer, a: Value, order: str = "C") -> Array:
         raise Unsupported(f"The order {order!r} depends on the layout in memory.", t.location, 'Use "C" or "F".')
     x = array_of(t, a) if order == "C" else transpose(t, a)
     flat = flattened(t, x)
-    return flat if x.stored and is_contiguous(t, x) else Array(flat.tree, flat.shape)
+    return flat if not flat.stored or is_contiguous(t, x) else Array(flat.tree, flat.shape)
 
 
 @implements(method="flatten")
@@ -123,7 +124,15 @@ def flatten(t: Tracer, a: Value, order: str = "C") -> Array:
 def ascontiguousarray(t: Tracer, a: Value, dtype: Value = None) -> Array:
     x = at_least_axes(t, a, 1)
     wanted = dtype_of(dtype, x.dtype)
-    return x if x.stored and wanted == x.dtype and is_contiguous(t, x) else Array(converted(t, x, wanted), x.shape)
+    if x.stored and wanted == x.dtype and x.load.tensor in t.unordered:
+        return Array(x.tree, x.shape, by_rows=True, reshapes=x.load.tensor)
+    is_ready = x.stored and wanted == x.dtype and is_contiguous(t, x)
+    return x if is_ready else Array(converted(t, x, wanted), x.shape, by_rows=True)
+
+
+implements(np.asfortranarray)(
+    lambda t, a, dtype=None: transpose(t, t.settle(ascontiguousarray(t, transpose(t, a), dtype)))
+)
 
 
 @implements(np.transpose, attribute="T")
@@ -265,7 +274,7 @@ def concatenate(t: Tracer, arrays: Value, axis: Value = 0, *, dtype: Value = Non
         target = along(result, at, start + view_axis(at), part.shape[at])
         write(t, target, Array(converted(t, part, result.dtype), target.shape))
         start += part.shape[at]
-    return result
+    return note_layout(t, result, *parts)
 
 
 @implements(np.stack)

@@ -7,11 +7,12 @@ import numpy as np
 from sdflow.frontend.numpy import gathering
 from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of, dtype_of
 from sdflow.frontend.numpy.elementwise import apply_ufunc, cast, combine
+from sdflow.frontend.numpy.functions.creation import array
 from sdflow.frontend.numpy.indexing import subscript
 from sdflow.frontend.numpy.integers import constant_of
 from sdflow.frontend.numpy.selection import is_lazy
 from sdflow.frontend.numpy.storing import check_cast, store_result
-from sdflow.frontend.numpy.table import implements, ufunc_method
+from sdflow.frontend.numpy.table import implements, on_host, ufunc_method
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Data, Failure, Number, Value
 from sdflow.frontend.numpy.views import with_new_axes
@@ -21,17 +22,27 @@ from sdflow.ir.dtypes import BOOL, FLOAT64
 
 @ufunc_method("__call__")
 def call(
-    t: Tracer, ufunc: np.ufunc, *operands: Value, out: Value = None, where: Value = True, dtype: Value = None
+    t: Tracer,
+    ufunc: np.ufunc,
+    *operands: Value,
+    out: Value = None,
+    where: Value = True,
+    dtype: Value = None,
+    casting: str = "same_kind",
 ) -> Value:
     if len(operands) == ufunc.nin + 1:
         operands, out = operands[:-1], operands[-1]
     if len(operands) != ufunc.nin:
         raise Failure(TypeError, f"{ufunc.__name__}() takes {ufunc.nin} inputs, but {len(operands)} were given")
+    if casting == "unsafe" and dtype is not None:
+        operands = tuple(cast(t, data_of(t, operand), dtype_of(dtype)) for operand in operands)
     result = apply_ufunc(t, ufunc, operands, None if dtype is None else dtype_of(dtype))
     out, name = out[0] if isinstance(out, tuple) else out, f"ufunc {ufunc.__name__!r}"
     if out is None:
         return result
     t.settle_held()
+    if casting == "unsafe":
+        result = cast(t, result, out.dtype)
     if where is not True:
         check_cast(result, out, name)
         result = where_(t, where, cast(t, result, out.dtype), out)
@@ -62,8 +73,8 @@ def where_(t: Tracer, condition: Value, x: Value = None, y: Value = None) -> Val
 
 @implements(np.nonzero, method="nonzero")
 def nonzero(t: Tracer, a: Value) -> tuple[Array, ...]:
-    array = array_of(t, a)
-    return tuple(gathering.coordinates(t, Array(converted(t, array, BOOL), array.shape)))
+    x = array_of(t, a)
+    return tuple(gathering.coordinates(t, Array(converted(t, x, BOOL), x.shape)))
 
 
 @implements(np.clip, method="clip")
@@ -86,8 +97,12 @@ def clip(
 
 
 @implements(np.astype, method="astype")
-def astype(t: Tracer, x: Value, dtype: Value, order: str = "K", *, copy: bool = True) -> Data:
+def astype(t: Tracer, x: Value, dtype: Value, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Data:
     data, wanted = data_of(t, x), dtype_of(dtype)
+    if not on_host(np.can_cast, data.dtype, wanted, casting):
+        raise Failure(TypeError, f"Cannot cast array data from {data.dtype} to {wanted} by the rule {casting!r}")
+    if isinstance(data, Array) and order in ("C", "F"):
+        return array(t, data, wanted, copy=copy or None, order=order)
     return data if not copy and isinstance(data, Array) and data.dtype == wanted else cast(t, data, wanted)
 
 
@@ -115,7 +130,7 @@ def imag(t: Tracer, val: Value) -> Data:
 
 @implements(method="conj conjugate")
 def conjugate(t: Tracer, x: Value) -> Data:
-    return apply_ufunc(t, np.conjugate, [x])
+    return x if isinstance(x, Array) and x.dtype.kind != "c" else apply_ufunc(t, np.conjugate, [x])
 
 
 @implements(np.round, np.around, method="round", folds=True)
