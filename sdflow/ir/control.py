@@ -13,7 +13,16 @@ from sdflow.ir.stategraph import StateGraph
 from sdflow.ir.uses import Uses
 from sdflow.symbolic import Expr
 
-ErrorName = Literal["IndexError", "ValueError", "ZeroDivisionError", "OverflowError", "AssertionError", "LinAlgError"]
+ErrorName = Literal[
+    "IndexError",
+    "ValueError",
+    "ZeroDivisionError",
+    "OverflowError",
+    "AssertionError",
+    "LinAlgError",
+    "RuntimeError",
+    "Exception",
+]
 
 
 class Nest(Scope):

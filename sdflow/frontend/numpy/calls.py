@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
@@ -42,6 +43,8 @@ _DEEPEST_CALL = 24
 _LIBRARIES = ("numpy", "scipy", "sdflow")
 _REMEDIES = {
     "random": "Draw the numbers before the call, and pass them in an array.",
+    "linalg": "Call it outside the function. cholesky, solve, inv and det are compiled.",
+    "time": "Measure around the call, or use sdflow.profile.",
     "print": "Return the values, or record them in an array, and print them after the call.",
 }
 
@@ -95,9 +98,7 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
 
 def _apply(t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Keywords) -> Value:
     """Call a function of the table. Any of them can be given `out`."""
-    keywords = dict(keywords)
-    if len(arguments) == entry.position_of_out + 1:
-        *arguments, keywords["out"] = arguments
+    arguments, keywords = entry.arranged(arguments, keywords)
     out = None if "out" in entry.signature.parameters else keywords.pop("out", None)
     check_call(t, entry, arguments, keywords)
     if entry.is_composite:
@@ -141,22 +142,32 @@ def plain_function(function: Any) -> Any:
     return getattr(function, "__sdflow_function__", function)
 
 
+def _is_of_library(function: FunctionType) -> bool:
+    file = function.__code__.co_filename
+    is_standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
+    return is_standard or (function.__module__ or "").partition(".")[0] in _LIBRARIES
+
+
 def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
     function = plain_function(function)
     if not callable(function):
         raise Failure(TypeError, f"{kind_name(function)} is not callable")
+    if isinstance(function, np.vectorize):
+        return call(t, call(t, np.vectorize, [function.pyfunc], {"otypes": function.otypes}), arguments, keywords)
     if isinstance(function, FunctionType):
         is_ours = (function.__module__ or "").startswith(f"{__package__}.functions.")
-        if is_ours or (function.__module__ or "").partition(".")[0] not in _LIBRARIES:
+        if is_ours or not _is_of_library(function):
             return inline(t, function, arguments, keywords, is_ours=is_ours)
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
         return call(t, function.__wrapped__, arguments, keywords)
     if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_make"):
         return on_host(function, *t.settle(arguments), **t.settle(keywords))
-    if isinstance(getattr(function, "__self__", None), str) and is_static((arguments, keywords)):
+    if isinstance(getattr(function, "__self__", None), str | int | float | tuple) and is_static(
+        (function.__self__, arguments, keywords)
+    ):
         return on_host(function, *arguments, **keywords)
     method = inspect.getattr_static(type(function), "__call__", None)
-    if isinstance(method, FunctionType) and method.__module__.partition(".")[0] not in _LIBRARIES:
+    if isinstance(method, FunctionType) and not _is_of_library(method):
         return inline(t, method, [function, *arguments], keywords)
     raise _not_supported(t, name_of(function))
 

@@ -122,6 +122,14 @@ def _searching(found: bool) -> Callable[..., Value]:
     return fold
 
 
+def _first(node: ast.GeneratorExp, frame: Frame, *default: Value) -> Value:
+    _prepare(node, frame)
+    loops = _loops(node.generators, evaluate(node.generators[0].iter, frame), ast.Return(node.elt))
+    exhausted = ast.Raise(ast.Call(_given(RuntimeError), [_given("the generator has no next item")], []))
+    return _run(node, frame, loops, ast.Return(_given(default[0])) if default else exhausted)
+
+
+FOLDS[next] = _first
 FOLDS.update(
     {sum: _totalling(ast.Add, 0), math.prod: _totalling(ast.Mult, 1), any: _searching(True), all: _searching(False)}
 )

@@ -14,12 +14,13 @@ from sdflow.errors import Unsupported
 from sdflow.frontend.numpy import lists
 from sdflow.frontend.numpy.conversion import assembled
 from sdflow.frontend.numpy.gathering import read
-from sdflow.frontend.numpy.indexing import subscript
-from sdflow.frontend.numpy.integers import SHORT_LIST, UNROLL_LIMIT, constant_of, index_of, members_of
+from sdflow.frontend.numpy.indexing import checked_index, subscript
+from sdflow.frontend.numpy.integers import SHORT_LIST, UNROLL_LIMIT, as_integer, constant_of, index_of, members_of
 from sdflow.frontend.numpy.lessons import NeedsArray, Site
 from sdflow.frontend.numpy.table import on_host
 from sdflow.frontend.numpy.tracer import Made, Tracer
 from sdflow.frontend.numpy.values import (
+    Array,
     Failure,
     Listed,
     NotStatic,
@@ -31,7 +32,8 @@ from sdflow.frontend.numpy.values import (
     is_number,
     kind_name,
 )
-from sdflow.symbolic import Range
+from sdflow.ir import Index
+from sdflow.symbolic import Range, view_axis
 
 if TYPE_CHECKING:
     from sdflow.frontend.numpy.frames import Frame
@@ -90,6 +92,12 @@ def member_of(t: Tracer, container: Value, key: Value) -> Value:
         raise Failure(IndexError, "invalid index to scalar variable.")
     if isinstance(container, Listed):
         return lists.get(t, container, key)
+    if isinstance(container, Stream):
+        length = t.larger(container.range.length, 0)
+        if not isinstance(key, slice):
+            return container.at(checked_index(t, as_integer(key), length, 0))
+        part = subscript(t, Array(Index(view_axis(0)), (length,)), key).view
+        return Stream(Range.of(part.shape[0]), lambda at: container.at(index_of(t, Number(part.at([at])))))
     if isinstance(key, Number) and _is_table(container) and (key.index is None or not t.guards.is_global(key.index)):
         element = read(t, subscript(t, assembled(t, container), key))
         return Number(element.tree, as_number(container[0]).weak)
@@ -119,7 +127,7 @@ def change_container(t: Tracer, container: Value, method: str, *arguments: Value
         if any(draft.may_be_skipped for draft in takewhile(lambda draft: draft not in around, t.draft.path())):
             raise NotStatic(
                 "A list that a loop or branch changes as the program runs must hold numbers, or arrays of one shape,"
-                " and be used only with indexing, append and pop().",
+                " and be used only with indexing, append, pop and reverse.",
                 t.location,
                 "Allocate an array beforehand and fill it.",
             )

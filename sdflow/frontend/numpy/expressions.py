@@ -36,6 +36,7 @@ from sdflow.frontend.numpy.values import (
     as_number,
     is_number,
     is_static,
+    kind_name,
 )
 from sdflow.ir import Load, Op, where
 from sdflow.ir.dtypes import BOOL
@@ -178,8 +179,19 @@ def _is_identical(t: Tracer, left: Value, right: Value) -> Value:
 
 @expression.register
 def _boolean(node: ast.BoolOp, frame: Frame) -> Value:
+    return _connected(node, frame, evaluate)
+
+
+def outcome_of(node: ast.expr, frame: Frame) -> bool | Number:
+    """What `if` tests. Only the truth of each side of `and` counts here, so their types need not agree."""
+    return truth(
+        frame.t, _connected(node, frame, outcome_of) if isinstance(node, ast.BoolOp) else evaluate(node, frame)
+    )
+
+
+def _connected(node: ast.BoolOp, frame: Frame, value_of: Callable[[ast.expr, Frame], Value]) -> Value:
     def rest(at: int) -> Value:
-        value = evaluate(node.values[at], frame)
+        value = value_of(node.values[at], frame)
         if at + 1 == len(node.values):
             return value
         return _short_circuit(frame, value, partial(rest, at + 1), goes_on_if=isinstance(node.op, ast.And))
@@ -216,7 +228,7 @@ def _short_circuit(frame: Frame, first: Value, second: Callable[[], Value], *, g
 
 @expression.register
 def _conditional(node: ast.IfExp, frame: Frame) -> Value:
-    test = truth(frame.t, evaluate(node.test, frame))
+    test = outcome_of(node.test, frame)
     if not isinstance(test, Number):
         return evaluate(node.body if test else node.orelse, frame)
     return choose(frame, test, partial(evaluate, node.body, frame), partial(evaluate, node.orelse, frame))
@@ -293,13 +305,13 @@ def _attribute(node: ast.Attribute, frame: Frame) -> Value:
 def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
     if isinstance(owner, Sparse):
         return Method(owner, name) if name in sparse.METHODS else sparse.attribute(t, owner, name)
-    if isinstance(owner, Array | Number) or (is_number(owner) and name in METHODS):
+    if isinstance(owner, Array | Number) or (is_number(owner) and name in METHODS and name != "bit_length"):
         if name in ATTRIBUTES:
             return ATTRIBUTES[name].function(t, owner)
         if name in METHODS:
             return Method(owner, name)
-        remedy = "docs/numpy.md lists the methods and attributes that are."
-        raise Unsupported(f"The attribute {name!r} of an array is not supported.", t.location, remedy)
+        remedy = "Use it outside the function, or write it with what docs/numpy.md lists."
+        raise Unsupported(f"The attribute {name!r} of {kind_name(owner)} cannot be compiled.", t.location, remedy)
     if isinstance(owner, Listed) and hasattr(list, name):
         return Method(owner, name)
     if isinstance(owner, np.ufunc | list | dict) and inspect.isbuiltin(getattr(owner, name, None)):

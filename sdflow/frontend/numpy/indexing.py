@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sdflow.errors import Unsupported
 from sdflow.frontend.numpy.conversion import assembled, data_of
 from sdflow.frontend.numpy.guards import Interval
 from sdflow.frontend.numpy.integers import as_integer, index_of
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Listed, Number, Stream, Value, as_number, is_number
+from sdflow.frontend.numpy.values import Array, Failure, Listed, NotStatic, Number, Stream, Value, as_number, is_number
 from sdflow.ir import scalar, where
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import ONE, ZERO, Expr, Range, at_least, at_most, less, maximum, minimum, view_axis
@@ -71,6 +72,8 @@ def _part(t: Tracer, part: Value) -> Value:
         part = t.settle(data_of(t, part))
     if isinstance(part, Array) and part.ndim == 0:
         part = Number(part.tree)
+    if is_number(part) and as_number(part).dtype == BOOL:
+        raise Unsupported("A single flag cannot be compiled as an index.", t.location, "Use if, or int(flag).")
     if isinstance(part, Array) and part.dtype.kind in "biu":
         return part
     if is_number(part) and as_number(part).dtype.kind in "iu":
@@ -128,6 +131,8 @@ def step_of(t: Tracer, value: Value, if_zero: str) -> Expr:
     known = t.fixed(step)
     if known == 0:
         raise Failure(ValueError, if_zero)
+    if known is None and t.holds(less(step, 0), guard=False):
+        raise NotStatic("A negative step must be known when compiling.", t.location, "Write x[::-1][::step].")
     if known is None:
         t.require(at_least(step, 1), ValueError, "a step that is computed as the program runs must be positive")
     return step if known is None else ZERO + known

@@ -79,10 +79,13 @@ def constant_of(t: Tracer, value: Value, what: str) -> Any:
     return known
 
 
+def is_several(value: Value) -> bool:
+    return isinstance(value, tuple | list | Listed) or (isinstance(value, Array) and value.ndim == 1)
+
+
 def shape_of(t: Tracer, value: Value) -> Shape:
     """A shape argument: one size or several."""
-    several = isinstance(value, tuple | list) or (isinstance(value, Array) and value.ndim == 1)
-    shape = tuple(index_of(t, size) for size in (members_of(t, value) if several else (value,)))
+    shape = tuple(index_of(t, size) for size in (members_of(t, value) if is_several(value) else (value,)))
     for extent in shape:
         t.require(at_least(extent, 0), ValueError, "negative dimensions are not allowed")
     return shape

@@ -29,12 +29,21 @@ class Arrival:
 
 @dataclass
 class Target:
-    """A place that paths lead to."""
+    """A place that paths lead to: the end of `draft`, if that is given."""
 
+    draft: Draft | None = None
     arrivals: list[Arrival] = field(default_factory=list)
 
     def arrive(self, frame: Frame) -> None:
         self.arrivals.append(Arrival(frame.t.draft, dict(frame.variables)))
+
+    def jump(self, frame: Frame) -> None:
+        """Arrive from elsewhere than the end. If that may not happen, neither may what is traced from here on."""
+        self.arrive(frame)
+        left = [*takewhile(lambda draft: draft is not self.draft, frame.t.draft.path())]
+        if self.draft and any(draft.may_be_skipped for draft in left):
+            for draft in (*left, self.draft):
+                draft.conditional = draft.may_be_skipped = True
 
 
 def slot_for(frame: Frame, name: str, form: Form) -> Slot:
@@ -119,7 +128,7 @@ def gather(
 ) -> bool:
     """Trace a body that may jump to its own end, and say whether that end is reached."""
     t, before, since, location = frame.t, dict(frame.variables), frame.t.aliases.tick(), frame.t.location
-    draft, end = t.new_draft(), Target()
+    end = Target(draft := t.new_draft())
     with t.inside(draft):
         falls_through = body(end)
         jumps = list(end.arrivals)

@@ -137,14 +137,19 @@ def append(t: Tracer, listed: Listed, item: Value) -> None:
     t.assign(listed.count, count + 1)
 
 
-def pop(t: Tracer, listed: Listed) -> Value:
+def pop(t: Tracer, listed: Listed, key: Value = None) -> Value:
     count = _count(t, listed).tree
     assert listed.count is not None
     t.fail_if(count < 1, IndexError, "pop from empty list")
-    last = t.settle(get(t, listed, -1))
+    length = length_of(t, listed)
+    position = checked_index(t, as_integer(-1 if key is None else key), length, 0)
+    item = t.settle(item_of(t, listed, position))
     t.note_write(listed.items.load.tensor, of_list=True)
+    if key is not None:
+        kept, later = (along(listed.items, 0, position + by + view_axis(0), length - position - 1) for by in (0, 1))
+        write(t, kept, later)
     t.assign(listed.count, count - 1)
-    return last
+    return item
 
 
 def call_method(t: Tracer, listed: Listed, name: str, arguments: Sequence[Value]) -> Value:
@@ -156,8 +161,11 @@ def call_method(t: Tracer, listed: Listed, name: str, arguments: Sequence[Value]
             for item in items:
                 append(t, listed, item)
             return None
-        case "pop", []:
-            return pop(t, listed)
+        case "pop", _:
+            return pop(t, listed, *arguments)
+        case "reverse", [] if listed.items.ndim == 1:
+            t.note_write(listed.items.load.tensor, of_list=True)
+            return write(t, whole := content_of(t, listed), subscript(t, whole, slice(None, None, -1)).view)
         case "copy", []:
             return get(t, listed, slice(None))
         case "__setitem__", [key, item]:

@@ -11,13 +11,13 @@ from itertools import islice
 from sdflow.errors import Unsupported
 from sdflow.frontend.numpy.carrying import Attempt, trace_loop
 from sdflow.frontend.numpy.containers import CHANGING_METHODS, remembered
+from sdflow.frontend.numpy.expressions import outcome_of
 from sdflow.frontend.numpy.forms import Mismatch, NoneMismatch, hint_for
 from sdflow.frontend.numpy.frames import Frame, evaluate, execute, statement
 from sdflow.frontend.numpy.integers import SHORT_LIST, UNROLL_LIMIT, stream_of
 from sdflow.frontend.numpy.joining import Target, branch, gather
 from sdflow.frontend.numpy.lessons import NeedsArray
 from sdflow.frontend.numpy.liveness import assigned_in
-from sdflow.frontend.numpy.operators import truth
 from sdflow.frontend.numpy.statements import assign_to
 from sdflow.frontend.numpy.values import Listed, NotStatic, Number, ParallelRanges, Stream, Value, integer
 from sdflow.ir import Loop, Map, const
@@ -206,7 +206,7 @@ def _while_loop(node: ast.While, frame: Frame, end: Target) -> bool:
     t = frame.t
 
     def trip(attempt: Attempt) -> bool:
-        loop, test = attempt.body.nest, truth(t, evaluate(node.test, frame))
+        loop, test = attempt.body.nest, outcome_of(node.test, frame)
         assert isinstance(loop, Loop)
         loop.condition = const(True)
 
@@ -232,7 +232,7 @@ def _while_loop(node: ast.While, frame: Frame, end: Target) -> bool:
 def _unrolled_while(node: ast.While, frame: Frame, reason: NotStatic | None) -> bool:
     def steps() -> Iterable[Step]:
         for _ in range(_most_trips(frame, reason)):
-            test = truth(frame.t, evaluate(node.test, frame))
+            test = outcome_of(node.test, frame)
             if test is False:
                 return
             if test is not True:

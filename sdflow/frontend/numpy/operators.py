@@ -160,7 +160,8 @@ def _check_overflow(t: Tracer, name: str, numbers: Sequence[Number]) -> None:
     if any(number.dtype != INT64 for number in numbers):
         raise Failure(OverflowError, _OVERFLOW)
     are_variables = all(isinstance(number.tree, Load) and not number.tree.indices for number in numbers)
-    if name in ("power", "left_shift", "multiply") or (name == "add" and are_variables):
+    may_grow = (name == "multiply" or (name == "add" and are_variables)) and not t.draft.in_map
+    if may_grow or name in ("power", "left_shift"):
         first, second = (number.tree.astype(np.float64) for number in numbers)
         size = first * op("exp2", second) if name == "left_shift" else op(name, first, second)
         t.fail_if(op("absolute", size) >= float(_LARGEST_INT), OverflowError, _OVERFLOW)

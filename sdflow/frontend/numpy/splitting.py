@@ -10,12 +10,13 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from sdflow.frontend.numpy.frames import Frame, attempt, evaluate, execute, statement_and_rest
+from sdflow.frontend.numpy.expressions import outcome_of
+from sdflow.frontend.numpy.frames import Frame, attempt, execute, statement_and_rest
 from sdflow.frontend.numpy.integers import stream_of
 from sdflow.frontend.numpy.joining import branch
 from sdflow.frontend.numpy.liveness import assigned_in
 from sdflow.frontend.numpy.loops import for_loop, iterable_of, running_for_loop, running_while_loop
-from sdflow.frontend.numpy.operators import comparison, truth
+from sdflow.frontend.numpy.operators import comparison
 from sdflow.frontend.numpy.values import Number, ParallelRanges, Stream, Value
 from sdflow.symbolic import at_least
 
@@ -34,7 +35,7 @@ def _if(node: ast.If, rest: Sequence[ast.stmt], frame: Frame) -> bool:
 
 def _by_test(node: ast.stmt, rest: Sequence[ast.stmt], frame: Frame, test: ast.expr, *arms: Sequence[ast.stmt]) -> bool:
     paths = [partial(execute, [*arm, *rest], frame) for arm in arms]
-    return _apart(node, rest, frame, truth(frame.t, evaluate(test, frame)), *paths)
+    return _apart(node, rest, frame, outcome_of(test, frame), *paths)
 
 
 @statement_and_rest.register
@@ -64,5 +65,5 @@ def _for(node: ast.For, rest: Sequence[ast.stmt], frame: Frame) -> bool:
 
 @statement_and_rest.register
 def _while(node: ast.While, rest: Sequence[ast.stmt], frame: Frame) -> bool:
-    runs = truth(frame.t, evaluate(node.test, frame))
+    runs = outcome_of(node.test, frame)
     return _by_first_trip(node, rest, frame, runs, partial(running_while_loop, node, frame))

@@ -12,16 +12,16 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.numpy import gathering
 from sdflow.frontend.numpy.calls import call
-from sdflow.frontend.numpy.containers import change_container, member_of
+from sdflow.frontend.numpy.containers import change_container, created, member_of
 from sdflow.frontend.numpy.conversion import assembled, data_of
-from sdflow.frontend.numpy.expressions import attribute_of, closure_of
+from sdflow.frontend.numpy.expressions import attribute_of, closure_of, outcome_of
 from sdflow.frontend.numpy.forms import UNBOUND, hint_for
 from sdflow.frontend.numpy.frames import Frame, evaluate, evaluate_all, execute, statement
 from sdflow.frontend.numpy.indexing import Subscript, subscript
 from sdflow.frontend.numpy.integers import members_of
 from sdflow.frontend.numpy.joining import branch
 from sdflow.frontend.numpy.liveness import assigned_in
-from sdflow.frontend.numpy.operators import OPERATORS, operate, truth
+from sdflow.frontend.numpy.operators import OPERATORS, operate
 from sdflow.frontend.numpy.storing import check_cast, store, store_result
 from sdflow.frontend.numpy.table import call_builtin
 from sdflow.frontend.numpy.tracer import RUN_TIME_ERRORS, Tracer
@@ -181,7 +181,7 @@ def _delete(node: ast.Delete, frame: Frame) -> bool:
 
 @statement.register
 def _if(node: ast.If, frame: Frame) -> bool:
-    test = truth(frame.t, evaluate(node.test, frame))
+    test = outcome_of(node.test, frame)
     if not isinstance(test, Number):
         return execute(node.body if test else node.orelse, frame)
     arms = [partial(execute, arm, frame) for arm in (node.body, node.orelse)]
@@ -196,8 +196,9 @@ def _jump(node: ast.Break | ast.Continue | ast.Return, frame: Frame) -> bool:
         if frame.t.draft is frame.body and not frame.jumps[ast.Return].arrivals:
             frame.variables["return"] = value
         else:
-            frame.assign("return", value)
-    frame.jumps[type(node)].arrive(frame)
+            is_own_list = isinstance(value, list) and frame.t.draft is not frame.body
+            frame.assign("return", created(frame.t, [*value]) if is_own_list else value)  # other paths may change it
+    frame.jumps[type(node)].jump(frame)
     return False
 
 
@@ -211,7 +212,7 @@ def _define(node: ast.FunctionDef, frame: Frame) -> bool:
 
 @statement.register
 def _assert(node: ast.Assert, frame: Frame) -> bool:
-    test = truth(frame.t, evaluate(node.test, frame))
+    test = outcome_of(node.test, frame)
     message = _text(node.msg) if node.msg else f"assert {ast.unparse(node.test)}"
     if test is False:
         raise Failure(AssertionError, message)

@@ -9,9 +9,10 @@ To add a function, write it once under `functions/` and mark it:
 from __future__ import annotations
 
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Failure, Value, is_host_number, is_static
 
 F = TypeVar("F", bound=Callable[..., Any])
+_WITHOUT_EFFECT = ("subok", "overwrite_input", "check_finite", "assume_unique")
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,29 @@ class Entry:
         return inspect.Signature(bare)
 
     @cached_property
-    def position_of_out(self) -> int:
-        """Where NumPy takes `out` without its name, if that is just after our last positional parameter; or else -2."""
-        count = sum(p.kind == p.POSITIONAL_OR_KEYWORD for p in self.signature.parameters.values())
+    def theirs(self) -> Mapping[str, inspect.Parameter]:
         try:
-            theirs = inspect.signature(self.original).parameters.values()
-            names = [p.name for p in theirs if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+            return inspect.signature(self.original).parameters
         except (TypeError, ValueError):
-            names = ["a", "b", "out"] if self.original in (np.dot, np.matmul) else []
-        return count if names[count : count + 1] == ["out"] else -2
+            is_product = self.original in (np.dot, np.matmul)
+            return inspect.signature(lambda a, b, out=None: None).parameters if is_product else {}
+
+    def arranged(
+        self, arguments: Sequence[Value], keywords: Mapping[str, Value]
+    ) -> tuple[list[Value], dict[str, Value]]:
+        """A call of the original as one of ours: late arguments are named, and those that change nothing go."""
+        ours = self.signature.parameters
+        count = sum(p.kind == p.POSITIONAL_OR_KEYWORD for p in ours.values())
+        places = [name for name, p in self.theirs.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        if len(arguments) > len(places) or any(p.kind == p.VAR_POSITIONAL for p in ours.values()):
+            count = len(arguments)
+        named = dict(zip(places[count:], arguments[count:], strict=False)) | dict(keywords)
+
+        def matters(name: str, value: Value) -> bool:
+            is_default = name in self.theirs and is_static(value) and repr(value) == repr(self.theirs[name].default)
+            return name in ours or not (is_default or name in _WITHOUT_EFFECT)
+
+        return list(arguments[:count]), {name: value for name, value in named.items() if matters(name, value)}
 
 
 FUNCTIONS: dict[Any, Entry] = {}
@@ -58,6 +74,7 @@ METHODS: dict[str, Entry] = {}
 ATTRIBUTES: dict[str, Entry] = {}
 UFUNC_METHODS: dict[str, Entry] = {}
 SUBSCRIPTED: dict[type, Entry] = {}
+OPTIONAL: dict[tuple[str, str], Entry] = {}
 
 
 def name_of(function: Any) -> str:
@@ -66,6 +83,8 @@ def name_of(function: Any) -> str:
     name = getattr(function, "__name__", None) or type(function).__name__
     if not owner and hasattr(function, "__self__"):
         owner = type(function.__self__).__module__
+    if isinstance(function, np.ufunc) and not owner:
+        owner = "numpy" if hasattr(np, name) else "scipy.special"
     if owner.startswith("sdflow"):
         return f"sdflow.{name}"
     parts = owner.removeprefix("_").split(".")
@@ -93,6 +112,16 @@ def composite(*originals: Any, method: str = "", folds: bool = False) -> Callabl
     return implements(*originals, method=method, folds=folds, is_composite=True)
 
 
+def optional(module: str, name: str) -> Callable[[F], F]:
+    """Enter a composite for a function of SciPy's, which is not imported for that."""
+
+    def enter(function: F) -> F:
+        OPTIONAL[module, name] = Entry(f"{module}.{name}", function, is_composite=True)
+        return function
+
+    return enter
+
+
 def ufunc_method(name: str) -> Callable[[F], F]:
     """Enter a method of all ufuncs. It gets the ufunc as its first argument."""
 
@@ -115,9 +144,11 @@ def subscripted(name: str, *objects: object) -> Callable[[F], F]:
 
 def entry_of(function: Any) -> Entry | None:
     try:
-        return FUNCTIONS.get(function)
+        entry = FUNCTIONS.get(function)
     except TypeError:  # it cannot be hashed, so it is none of ours
         return None
+    found = (e for (module, name), e in OPTIONAL.items() if getattr(sys.modules.get(module), name, e) is function)
+    return entry or next((replace(e, original=function) for e in found), None)
 
 
 def on_host(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

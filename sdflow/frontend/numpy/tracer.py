@@ -39,7 +39,16 @@ from sdflow.ir.control import ErrorName
 from sdflow.ir.nodes import Call
 from sdflow.symbolic import ZERO, Condition, Expr, ExprLike, Range, at_least, equal, expr, less, maximum, minimum, sym
 
-RUN_TIME_ERRORS = (IndexError, ValueError, ZeroDivisionError, OverflowError, AssertionError, np.linalg.LinAlgError)
+RUN_TIME_ERRORS = (
+    IndexError,
+    ValueError,
+    ZeroDivisionError,
+    OverflowError,
+    AssertionError,
+    np.linalg.LinAlgError,
+    RuntimeError,
+    Exception,
+)
 _RELATIONS = {">=": "greater_equal", "==": "equal", "!=": "not_equal"}
 
 

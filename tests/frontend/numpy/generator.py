@@ -284,6 +284,14 @@ class Writer:
             raise Inexact
         return f"{name} = {value}"
 
+    def repoint(self):
+        """A name becomes a view, perhaps of the array that it is a view of already."""
+        name = self.array()[0]
+        value = self.pick(f"{name}[1:]", f"{name}[:-1]", self.target()[1], self.target()[1], self.array()[0])
+        if kind_of(self.value(value)) != kind_of(self.variables[name]):
+            raise Inexact
+        return f"{name} = {value}"
+
     def swap(self):
         first, second = self.rng.sample(self.named(np.ndarray), 2)
         if kind_of(self.variables[first]) != kind_of(self.variables[second]):
@@ -318,7 +326,7 @@ class Writer:
 
     def statement(self, depth=0):
         simple = [*[self.store] * 7, *[self.define] * (2 if depth else 7), *[self.rebind] * 3]
-        simple += [self.masked_store, self.scatter, self.into, self.swap]
+        simple += [self.masked_store, self.scatter, self.into, self.swap, self.repoint]
         nested = [*[self.loop] * 5, self.branch] if depth < 3 else []
         for _ in range(30):
             form = self.pick(*simple, *nested)

@@ -54,7 +54,7 @@ def check(seed, target):
         compare(program, function, compiled, program.other_sizes)
         return "agreed at two sizes"
     except Unsupported as refusal:
-        assert "may share with another name" in refusal.cause
+        assert "may share with another name" in refusal.cause or "as a view or as a copy" in refusal.cause
         return "refused"
     except BaseException as error:
         if "is not stretched even if it is 1" in str(error):

@@ -11,8 +11,11 @@ from sdflow.frontend.numpy.functions import (
     products,
     python,
     reductions,
+    scalars,
+    scientific,
     searching,
     shaping,
+    stacking,
     statistics,
     ufuncs,
 )
@@ -28,8 +31,11 @@ __all__ = [
     "products",
     "python",
     "reductions",
+    "scalars",
+    "scientific",
     "searching",
     "shaping",
+    "stacking",
     "statistics",
     "ufuncs",
 ]

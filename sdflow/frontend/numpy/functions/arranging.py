@@ -16,8 +16,66 @@ def on_axis(a: Any, axis: int, key: Any) -> Any:
 
 
 @composite(np.take, method="take")
-def take(a: Any, indices: Any, axis: int | None = None) -> Any:
-    return np.ravel(a)[indices].copy() if axis is None else on_axis(np.asarray(a), axis, indices).copy()
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+    a, along = (np.ravel(a), 0) if axis is None else (np.asarray(a), axis)
+    return on_axis(a, along, within(np.asarray(indices), a.shape[along], mode)).copy()
+
+
+def within(indices: Any, extent: int, mode: str) -> Any:
+    return indices % extent if mode == "wrap" else np.clip(indices, 0, extent - 1) if mode == "clip" else indices
+
+
+@composite(np.choose, method="choose")
+def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
+    picks = within(np.asarray(a), len(choices), mode)
+    if np.any((picks < 0) | (picks >= len(choices))):
+        raise ValueError("invalid entry in choice array")
+    return np.select([picks == k for k in range(len(choices))], list(choices), choices[0])
+
+
+@composite(np.compress)
+def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
+    return np.take(a, np.flatnonzero(condition), axis)
+
+
+@composite(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return np.compress(condition, arr)
+
+
+@composite(np.place)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    np.put(arr, np.flatnonzero(mask), vals)
+
+
+@composite(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
+    x, conditions = np.asarray(x), [*condlist] if isinstance(condlist, list | tuple) else [condlist]
+    if len(funclist) == len(conditions) + 1:
+        conditions = [*conditions, ~np.any(conditions, 0)]
+    result = np.zeros_like(x)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        result[condition] = piece(x[condition]) if callable(piece) else piece
+    return result
+
+
+@composite(np.resize)
+def resize(a: Any, new_shape: Any) -> Any:
+    values, result = np.ravel(a), np.zeros(new_shape, np.asarray(a).dtype)
+    return values[np.arange(result.size) % values.size].reshape(result.shape) if values.size else result
+
+
+@composite(np.rollaxis)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    before = start + a.ndim if start < 0 else start
+    return np.moveaxis(a, axis, before - (axis % a.ndim < before))
+
+
+@composite(np.trim_zeros)
+def trim_zeros(filt: Any, trim: str = "fb") -> Any:
+    places, is_set = np.arange(len(filt)), np.asarray(filt) != 0
+    first = np.min(places, where=is_set, initial=len(filt)) if "f" in trim.lower() else 0
+    return filt[first : np.max(places, where=is_set, initial=-1) + 1 if "b" in trim.lower() else None]
 
 
 def _lines(a: Any, indices: Any, axis: int) -> Any:
@@ -95,6 +153,26 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> Any:
 @composite(np.diag_indices)
 def diag_indices(n: int, ndim: int = 2) -> Any:
     return (np.arange(n),) * ndim
+
+
+@composite(np.tril_indices_from)
+def tril_indices_from(arr: Any, k: int = 0) -> Any:
+    return np.tril_indices(arr.shape[0], k, arr.shape[1])
+
+
+@composite(np.triu_indices_from)
+def triu_indices_from(arr: Any, k: int = 0) -> Any:
+    return np.triu_indices(arr.shape[0], k, arr.shape[1])
+
+
+@composite(np.diag_indices_from)
+def diag_indices_from(arr: Any) -> Any:
+    return np.diag_indices(len(arr), arr.ndim)
+
+
+@composite(np.diagflat)
+def diagflat(v: Any, k: int = 0) -> Any:
+    return np.diag(np.ravel(v), k)
 
 
 @composite(np.diag)

@@ -144,7 +144,7 @@ implements(method="fill")(lambda t, a, value: copyto(t, a, value, "unsafe"))
 
 
 @implements(np.arange)
-def arange(t: Tracer, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None) -> Array:
+def arange(t: Tracer, start: Value = 0, stop: Value = None, step: Value = 1, dtype: Value = None) -> Array:
     bounds = [t.settle(data_of(t, bound)) for bound in ((0, start, step) if stop is None else (start, stop, step))]
     first, last, stride = bounds
     if isinstance(stride.tree, Const) and stride.tree.value == 0:
@@ -175,6 +175,7 @@ def linspace(
     endpoint: bool = True,
     retstep: bool = False,
     dtype: Value = None,
+    axis: Value = 0,
 ) -> Value:
     ends, count = t.settle([data_of(t, start), data_of(t, stop)]), index_of(t, num)
     t.require(at_least(count, 0), ValueError, "Number of samples must be non-negative.")
@@ -189,14 +190,15 @@ def linspace(
         return op("floor", value) if dtype_of(dtype, working).kind in "iu" else value
 
     result = cast(t, combine(t, point, [position, *ends, step], [INT64, *[working] * 3]), dtype_of(dtype, working))
+    result = call(t, np.moveaxis, [result, 0, axis])
     return (result, step) if retstep else result
 
 
 def _diagonals(name: str) -> Callable[..., Array]:
-    def make(t: Tracer, N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Array:
+    def make(t: Tracer, N: Value, M: Value = None, k: Value = 0, dtype: Value = None, order: str = "C") -> Array:
         row, column = axes(2)
         chosen = op(name, Index(column), Index(row + index_of(t, k)))
-        return Array(chosen.astype(dtype_of(dtype)), shape_of(t, (N, N if M is None else M)))
+        return in_order(t, Array(chosen.astype(dtype_of(dtype)), shape_of(t, (N, N if M is None else M))), order)
 
     return make
 

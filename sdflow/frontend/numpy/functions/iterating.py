@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import itertools
 from collections.abc import Sequence
@@ -10,16 +11,20 @@ from typing import Any
 
 import numpy as np
 
+from sdflow.errors import Unsupported
 from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.conversion import array_of
 from sdflow.frontend.numpy.expressions import attribute_of
-from sdflow.frontend.numpy.integers import members_of, shape_of, stream_of
+from sdflow.frontend.numpy.integers import SHORT_LIST, constant_of, members_of, shape_of, stream_of
 from sdflow.frontend.numpy.operators import OPERATORS, operate
+from sdflow.frontend.numpy.outside import MISSING
 from sdflow.frontend.numpy.table import composite, implements
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Number, Stream, Value, integer
+from sdflow.frontend.numpy.values import Array, Failure, Listed, Number, Stream, Value, integer, is_number
 from sdflow.frontend.numpy.views import reshaped, unravelled, with_fixed
 from sdflow.symbolic import Expr, Range, product
+
+_ENDLESS = 1 << 62
 
 
 def _combinations(t: Tracer, streams: Sequence[Stream]) -> Stream:
@@ -52,6 +57,53 @@ def product_(t: Tracer, *iterables: Value, repeat: int = 1) -> Value:
     if len(lazy) == len(streams):
         return _combinations(t, lazy)
     return list(itertools.product(*(t.settle(members_of(t, stream)) for stream in streams)))
+
+
+@implements(itertools.count)
+def count(t: Tracer, start: Value = 0, step: Value = 1) -> Stream:
+    first, stride = t.settle([start, step])
+    return Stream(Range.of(_ENDLESS), lambda at: operate(t, ast.Add, first, operate(t, ast.Mult, integer(at), stride)))
+
+
+@composite(itertools.pairwise)
+def pairwise(iterable: Any) -> Any:
+    earlier, later = iterable[:-1], iterable[1:]
+    return zip(earlier, later, strict=True)
+
+
+@implements(itertools.combinations)
+def combinations(t: Tracer, iterable: Value, r: Value) -> Value:
+    stream, size = (
+        stream_of(t, t.computed(iterable) if isinstance(iterable, Array) else iterable),
+        constant_of(t, r, "r"),
+    )
+    if isinstance(stream, list) or size != 2:
+        return list(itertools.combinations(members_of(t, stream, SHORT_LIST * 2), size))
+    length = t.larger(stream.range.length, 0)
+    pairs = t.settle(call(t, np.triu_indices, [integer(length), 1]))
+    return Stream(
+        Range.of(pairs[0].shape[0]), lambda at: tuple(stream.at(t.bind("at", p.at([at]), limit=length)) for p in pairs)
+    )
+
+
+@composite(np.vectorize)
+def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
+    def vectorized(*args: Any) -> Any:
+        arrays = np.broadcast_arrays(*args)
+        first = [x[(0,) * x.ndim] for x in arrays] if otypes is None else []
+        result = np.empty(arrays[0].shape, np.asarray(pyfunc(*first)).dtype if otypes is None else otypes[0])
+        for place in np.ndindex(result.shape):
+            result[place] = pyfunc(*[x[place].item() for x in arrays])
+        return result
+
+    return vectorized
+
+
+@implements(copy.copy, copy.deepcopy)
+def copy_(t: Tracer, x: Value) -> Value:
+    if not isinstance(x, Array) and not is_number(x):
+        raise Unsupported("Only arrays and numbers can be copied in this way.", t.location, "Use list(x) or dict(x).")
+    return call(t, np.copy, [x]) if isinstance(x, Array) else x
 
 
 @implements(attribute="flat")
@@ -105,6 +157,13 @@ def getattr_(t: Tracer, obj: Value, name: str, *default: Value) -> Value:
         if not default:
             raise
         return default[0]
+
+
+@implements(hasattr)
+def hasattr_(t: Tracer, obj: Value, name: str) -> bool:
+    if isinstance(obj, Array | Number | Listed):
+        return hasattr(call(t, type, [obj]), name)
+    return getattr_(t, obj, name, MISSING) is not MISSING
 
 
 def _operator(kind: type[ast.AST]) -> Any:

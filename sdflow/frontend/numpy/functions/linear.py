@@ -8,6 +8,7 @@ import numpy as np
 
 from sdflow.frontend.numpy.conversion import array_of
 from sdflow.frontend.numpy.functions.products import operand
+from sdflow.frontend.numpy.functions.shaping import swapaxes
 from sdflow.frontend.numpy.table import composite, implements
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Failure, Value
@@ -40,7 +41,13 @@ def _of_matrix(t: Tracer, node: LibraryNode, hint: str, value: Value) -> Array:
     return out
 
 
-implements(np.linalg.cholesky)(lambda t, a: _of_matrix(t, Cholesky(), "factor", a))
+@implements(np.linalg.cholesky)
+def cholesky(t: Tracer, a: Value, *, upper: bool = False) -> Array:
+    if not upper:
+        return _of_matrix(t, Cholesky(), "factor", a)
+    return swapaxes(t, cholesky(t, swapaxes(t, a, -1, -2)), -1, -2)
+
+
 implements(np.linalg.inv)(lambda t, a: _of_matrix(t, Inverse(), "inverse", a))
 
 
@@ -107,6 +114,14 @@ def vecdot(x1: Any, x2: Any, axis: int = -1) -> Any:
     return np.einsum("...i,...i", np.conj(np.moveaxis(x1, axis, -1)), np.moveaxis(x2, axis, -1))
 
 
+@composite(np.linalg.vector_norm)
+def vector_norm(x: Any, *, axis: int | None = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    if axis is not None:
+        return np.linalg.norm(x, ord, axis, keepdims)
+    length = np.linalg.norm(np.ravel(x), ord)
+    return np.reshape(length, (1,) * np.ndim(x)) if keepdims else length
+
+
 @composite(np.kron)
 def kron(a: Any, b: Any) -> Any:
     ndim = max(np.ndim(a), np.ndim(b))
@@ -118,6 +133,8 @@ def kron(a: Any, b: Any) -> Any:
 @composite(np.cross)
 def cross(a: Any, b: Any, axis: int = -1) -> Any:
     a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
+    if a.shape[-1] == b.shape[-1] == 2:
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         raise ValueError("incompatible dimensions for cross product (dimension must be 3)")
     return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)

@@ -28,24 +28,47 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 
 @composite(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = np.asarray(f, np.float64 if np.asarray(f).dtype.kind in "biu" else None)
     axes = tuple(range(f.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     spacings = (varargs or (1.0,)) * (1 if len(varargs) > 1 else len(axes))
-    slopes = tuple(_slope(f, one, spacing) for one, spacing in zip(axes, spacings, strict=True))
+    slopes = tuple(_slope(f, one, spacing, edge_order) for one, spacing in zip(axes, spacings, strict=True))
     return slopes[0] if len(axes) == 1 else slopes
 
 
-def _slope(f: Any, axis: int, spacing: Any) -> Any:
-    if np.ndim(spacing) > 0:
-        raise NotImplementedError("np.gradient supports even spacing only.")
-    if f.shape[axis] < 2:
+def _slope(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
+    if f.shape[axis] <= edge_order:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
     result = np.empty_like(f)
     y, slope = np.moveaxis(f, axis, 0), np.moveaxis(result, axis, 0)
-    slope[1:-1] = (y[2:] - y[:-2]) / (2.0 * spacing)
-    slope[0] = (y[1] - y[0]) / spacing
-    slope[-1] = (y[-1] - y[-2]) / spacing
+    if np.ndim(spacing) == 0:
+        first = second = last = second_last = spacing
+        slope[1:-1] = (y[2:] - y[:-2]) / (2.0 * spacing)
+    else:
+        h = np.diff(spacing).reshape((-1,) + (1,) * (f.ndim - 1))
+        first, second, last, second_last = h[0], h[edge_order - 1], h[-1], h[-edge_order]
+        slope[1:-1] = ((y[2:] - y[1:-1]) * h[:-1] / h[1:] + (y[1:-1] - y[:-2]) * h[1:] / h[:-1]) / (h[:-1] + h[1:])
+    slope[0], slope[-1] = (y[1] - y[0]) / first, (y[-1] - y[-2]) / last
+    if edge_order == 2:  # the slope of the parabola through three points
+        slope[0] += (slope[0] - (y[2] - y[1]) / second) * first / (first + second)
+        slope[-1] += (slope[-1] - (y[-2] - y[-3]) / second_last) * last / (last + second_last)
+    return result
+
+
+@composite(np.ediff1d)
+def ediff1d(ary: Any) -> Any:
+    return np.diff(np.ravel(ary))
+
+
+@composite(np.unwrap)
+def unwrap(p: Any, *, axis: int = -1, period: float = 2 * np.pi) -> Any:
+    result = np.array(p, np.result_type(np.asarray(p), period))
+    steps = np.diff(result, axis=axis)
+    short = (steps + period / 2) % period - period / 2
+    jumps = np.where(
+        np.abs(steps) <= period / 2, 0, np.where((short == -period / 2) & (steps > 0), -short, short) - steps
+    )
+    on_axis(result, axis, slice(1, None))[...] += np.cumsum(jumps, axis).astype(result.dtype)
     return result
 
 
@@ -108,6 +131,18 @@ def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: 
     return np.power(base, np.linspace(start, stop, num, endpoint))
 
 
+@composite(np.geomspace)
+def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
+    if start == 0 or stop == 0:
+        raise ValueError("Geometric sequence cannot include zero")
+    return start * (stop / start) ** np.linspace(0, 1, num, endpoint)
+
+
+@composite(np.bartlett)
+def bartlett(M: int) -> Any:
+    return 1 - np.abs(np.arange(1 - M, M, 2)) / max(M - 1, 1)
+
+
 def _cosine_window(points: int, *weights: float) -> Any:
     angle = np.pi * np.arange(1 - points, points, 2) / max(points - 1, 1)
     return sum([weight * np.cos(order * angle) for order, weight in enumerate(weights)])
@@ -143,6 +178,16 @@ def fix(x: Any) -> Any:
     return np.trunc(x)
 
 
+@composite(np.isreal)
+def isreal(x: Any) -> Any:
+    return np.imag(x) == 0
+
+
+@composite(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return np.imag(x) != 0
+
+
 @composite(np.isposinf)
 def isposinf(x: Any) -> Any:
     return np.equal(x, np.inf)
@@ -154,8 +199,11 @@ def isneginf(x: Any) -> Any:
 
 
 @composite(np.nan_to_num)
-def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Any:
+def nan_to_num(x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = np.asarray(x)
+    if not copy:
+        x[...] = np.nan_to_num(x, True, nan, posinf, neginf)
+        return x
     if x.dtype.kind in "biu":
         return x.copy()
     if x.dtype.kind == "c":
@@ -177,8 +225,8 @@ def allclose(a: Any, b: Any, rtol: float = 1e-05, atol: float = 1e-08, equal_nan
 
 
 @composite(np.array_equal)
-def array_equal(a1: Any, a2: Any) -> Any:
-    return np.shape(a1) == np.shape(a2) and bool(np.all(np.equal(a1, a2)))
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    return np.shape(a1) == np.shape(a2) and bool(np.all(np.equal(a1, a2) | np.isnan(a1) & np.isnan(a2) & equal_nan))
 
 
 @composite(np.divmod)
@@ -188,14 +236,14 @@ def divmod_(x1: Any, x2: Any) -> Any:
 
 @composite(np.modf)
 def modf(x: Any) -> Any:
-    x = np.asarray(x, np.result_type(x, np.float16))
+    x = np.asarray(x, np.result_type(np.asarray(x), np.float16))
     return np.copysign(np.where(np.isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)
 
 
 @composite(np.frexp)
 def frexp(x: Any) -> Any:
     """The logarithm may round up to the next integer, which the mantissa then shows."""
-    x = np.asarray(x, np.result_type(x, np.float16))
+    x = np.asarray(x, np.result_type(np.asarray(x), np.float16))
     is_ordinary = np.isfinite(x) & (x != 0)
     guess = np.where(is_ordinary, np.floor(np.log2(np.abs(x), dtype=np.float64)) + 1, 0).astype(np.int32)
     exponent = guess - (is_ordinary & (np.abs(np.ldexp(x, -guess)) < 0.5))

@@ -9,7 +9,7 @@ from string import ascii_letters
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of
+from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, dtype_of
 from sdflow.frontend.numpy.elementwise import apply_ufunc
 from sdflow.frontend.numpy.functions.reductions import sum_
 from sdflow.frontend.numpy.integers import constant_of
@@ -39,9 +39,14 @@ def operand(t: Tracer, x: Array, dtype: DType) -> Array:
     return settled
 
 
+def _of_type(t: Tracer, value: Value, dtype: Value) -> Array:
+    x = array_of(t, value)
+    return x if dtype_of(dtype, x.dtype) == x.dtype else Array(converted(t, x, dtype_of(dtype)), x.shape)
+
+
 @implements(np.matmul)
-def matmul(t: Tracer, x1: Value, x2: Value) -> Data:
-    a, b = array_of(t, x1), array_of(t, x2)
+def matmul(t: Tracer, x1: Value, x2: Value, *, dtype: Value = None) -> Data:
+    a, b = (_of_type(t, x, dtype) for x in (x1, x2))
     if not a.ndim or not b.ndim:
         raise Failure(ValueError, "matmul: Input operand does not have enough dimensions")
     message = f"matmul: shapes {t.shown(*a.shape)} and {t.shown(*b.shape)} have a mismatch in their core dimension"
@@ -93,8 +98,8 @@ def tensordot(t: Tracer, a: Value, b: Value, axes: Value = 2) -> Data:
 
 
 @implements(np.einsum)
-def einsum(t: Tracer, subscripts: str, *operands: Value, optimize: Value = False) -> Data:
-    arrays = [as_array(data_of(t, value)) for value in operands]
+def einsum(t: Tracer, subscripts: str, *operands: Value, dtype: Value = None, optimize: Value = False) -> Data:
+    arrays = [_of_type(t, value, dtype) for value in operands]
     if not isinstance(subscripts, str):
         raise Unsupported("einsum needs its subscripts as a string.", t.location, 'Write np.einsum("ij,j", a, x).')
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")

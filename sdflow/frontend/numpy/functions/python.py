@@ -1,9 +1,8 @@
-"""Python's own functions, and `math`."""
+"""Python's own functions, and those of NumPy that work on types."""
 
 from __future__ import annotations
 
 import ast
-import cmath
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,7 +15,10 @@ from sdflow.frontend.numpy import lists
 from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.containers import created
 from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of
-from sdflow.frontend.numpy.elementwise import apply_ufunc, combine, operation
+from sdflow.frontend.numpy.elementwise import apply_ufunc, combine
+from sdflow.frontend.numpy.expressions import Method
+from sdflow.frontend.numpy.forms import UNBOUND
+from sdflow.frontend.numpy.frames import Closure
 from sdflow.frontend.numpy.functions import reductions
 from sdflow.frontend.numpy.guards import Interval
 from sdflow.frontend.numpy.integers import constant_of, index_of, length_of, members_of, stream_of
@@ -150,7 +152,22 @@ implements(dict)(
 implements(slice)(lambda t, *bounds: slice(*bounds))
 implements(bool)(lambda t, x=False: truth(t, x))
 implements(divmod)(lambda t, a, b: (operate(t, ast.FloorDiv, a, b), operate(t, ast.Mod, a, b)))
-implements(pow)(lambda t, base, exp: operate(t, ast.Pow, base, exp))
+implements(callable)(lambda t, obj: callable(obj) or isinstance(obj, Closure | Method))
+
+
+@implements(pow, folds=True)
+def pow_(t: Tracer, base: Value, exp: Value, mod: Value = None) -> Value:
+    return operate(t, ast.Pow, base, exp) if mod is None else call(t, _modular_power, [base, exp, mod])
+
+
+def _modular_power(base: int, exp: int, mod: int) -> int:
+    if exp < 0:
+        raise ValueError("compiled code has no modular inverse")
+    result, square = 1 % int(mod), int(base) % int(mod)
+    while exp:
+        result = result * square % int(mod) if exp & 1 else result
+        square, exp = square * square % int(mod), exp >> 1
+    return result
 
 
 def _python_class(value: Value) -> type:
@@ -163,41 +180,45 @@ implements(type)(lambda t, obj: _python_class(obj))
 implements(isinstance)(lambda t, obj, classes: on_host(issubclass, _python_class(obj), classes))
 
 
-def _scalar(t: Tracer, value: Value) -> Number:
+def scalar_of(t: Tracer, value: Value) -> Number:
     data = data_of(t, value)
     if isinstance(data, Array) and data.ndim:
         raise Failure(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
     return data if isinstance(data, Number) else Number(data.tree)
 
 
-def _python_number(t: Tracer, value: Value, dtype: DType) -> Number:
-    number = _scalar(t, value)
+def python_number(t: Tracer, value: Value, dtype: DType) -> Number:
+    number = scalar_of(t, value)
     return Number(converted(t, number, dtype), True, number.index if dtype == INT64 else None)
 
 
 @implements(int, math.trunc, folds=True)
 def int_(t: Tracer, x: Value) -> Value:
-    number = _python_number(t, x, INT64)
+    number = python_number(t, x, INT64)
     return number if number.index is None else integer(number.index)
 
 
-implements(float, folds=True)(lambda t, x: _python_number(t, x, FLOAT64))
+implements(float, folds=True)(lambda t, x: python_number(t, x, FLOAT64))
 
 
 @implements(complex, folds=True)
 def complex_(t: Tracer, real: Value, imag: Value = 0) -> Value:
-    parts = [_scalar(t, real), _scalar(t, imag)]
+    parts = [scalar_of(t, real), scalar_of(t, imag)]
     if any(part.dtype.kind == "c" for part in parts):
-        return operate(t, ast.Add, _python_number(t, real, COMPLEX), operate(t, ast.Mult, 1j, imag))
+        return operate(t, ast.Add, python_number(t, real, COMPLEX), operate(t, ast.Mult, 1j, imag))
     return Number(op("complex", *(converted(t, part, FLOAT64) for part in parts)), weak=True)
 
 
+def _element(a: Value, place: Value) -> Value:
+    return a[place] if isinstance(place, tuple) else a.flat[place]
+
+
 @implements(method="item")
-def item(t: Tracer, a: Value) -> Number:
-    data = data_of(t, a)
+def item(t: Tracer, a: Value, *args: Value) -> Number:
+    data = data_of(t, call(t, _element, [a, args[0] if len(args) == 1 else args]) if args else a)
     for extent in data.shape:
         t.require(equal(extent, 1), ValueError, "can only convert an array of size 1 to a Python scalar")
-    return _python_number(t, Number(data.at([0] * data.ndim)), np.dtype(python_type(data.dtype)))
+    return python_number(t, Number(data.at([0] * data.ndim)), np.dtype(python_type(data.dtype)))
 
 
 @implements(abs, folds=True)
@@ -210,14 +231,14 @@ def abs_(t: Tracer, x: Value) -> Value:
 
 @implements(round, folds=True)
 def round_(t: Tracer, number: Value, ndigits: Value = None) -> Value:
-    rounded = call(t, np.round, [_scalar(t, number), ndigits or 0])
+    rounded = call(t, np.round, [scalar_of(t, number), ndigits or 0])
     return int_(t, rounded) if ndigits is None else Number(rounded.tree, as_number(number).weak)
 
 
 def _extreme(ufunc: np.ufunc, beats: str) -> Callable[..., Value]:
     def of_two(t: Tracer, first: Value, second: Value) -> Value:
         """Python keeps the first unless the second beats it, which decides what becomes of a NaN."""
-        numbers = [_scalar(t, value) for value in (first, second)]
+        numbers = [scalar_of(t, value) for value in (first, second)]
         t.settle([number for number in numbers if kind_of(number.dtype) == "f" and number.tree.operands])
         dtype, weak = common_dtype(numbers), all(number.weak for number in numbers)
         indices = [number.index for number in numbers if number.index is not None]
@@ -229,7 +250,14 @@ def _extreme(ufunc: np.ufunc, beats: str) -> Callable[..., Value]:
         a, b = (converted(t, number, dtype) for number in numbers)
         return Number(where(op(beats, b, a), b, a) if kind_of(dtype) == "f" else op(ufunc.__name__, a, b), weak)
 
-    def extreme(t: Tracer, first: Value, *others: Value) -> Value:
+    def extreme(t: Tracer, first: Value, *others: Value, key: Value = None, default: Value = UNBOUND) -> Value:
+        items = (first, *others) if others else first
+        if (
+            key is not None
+            or default is not UNBOUND
+            or (isinstance(items, tuple | list) and items and isinstance(items[0], tuple))
+        ):
+            return call(t, _best, [items, key, getattr(np, beats), *([] if default is UNBOUND else [default])])
         if not others and isinstance(first, Listed) and first.items.ndim == 1:
             return Number(python_extreme(t, ufunc, array_of(t, first), [0]).tree, first.weak)
         if not others and isinstance(first, Array) and first.ndim == 1:
@@ -240,6 +268,20 @@ def _extreme(ufunc: np.ufunc, beats: str) -> Callable[..., Value]:
         return reduce(lambda a, b: of_two(t, a, b), values)
 
     return extreme
+
+
+def _best(items: Value, key: Value, beats: Value, *default: Value) -> Value:
+    if len(items) == 0 and default:
+        return default[0]
+    if len(items) == 0:
+        raise ValueError("iterable argument is empty")
+    best = items[0]
+    score = best if key is None else key(best)
+    for item in items:
+        own = item if key is None else key(item)
+        if own < score if beats is np.less else own > score:
+            best, score = item, own
+    return best
 
 
 def _fits(number: Number, dtype: DType) -> bool:
@@ -300,46 +342,6 @@ implements(any)(_quantifier(np.any, ast.BitOr, False))
 implements(all)(_quantifier(np.all, ast.BitAnd, True))
 implements(math.prod)(lambda t, iterable: reduce(lambda a, b: operate(t, ast.Mult, a, b), members_of(t, iterable), 1))
 
-_SAME_NAMES = (
-    "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh erf erfc gamma lgamma"
-    " hypot copysign fmod nextafter fabs radians degrees isnan isinf isfinite"
-)
-_INVERTED = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
-_MATH_NAMES = {name: name for name in _SAME_NAMES.split()} | {f"a{n}": f"arc{n}" for n in _INVERTED} | {"pow": "power"}
-
-
-def _math(name: str, dtype: DType) -> Callable[..., Number]:
-    def apply(t: Tracer, *x: Value) -> Number:
-        trees = [_python_number(t, value, dtype).tree for value in x]
-        return Number(on_host(operation, name, *trees), weak=True)
-
-    return apply
-
-
-for _name, _operation in _MATH_NAMES.items():
-    implements(getattr(math, _name), folds=True)(_math(_operation, FLOAT64))
-    if hasattr(cmath, _name):
-        implements(getattr(cmath, _name), folds=True)(_math(_operation, COMPLEX))
-implements(math.gcd, folds=True)(_math("gcd", INT64))
-implements(math.lcm, folds=True)(_math("lcm", INT64))
-
-
-@implements(math.log, folds=True)
-def log(t: Tracer, x: Value, base: Value = None) -> Value:
-    natural = _math("log", FLOAT64)
-    return natural(t, x) if base is None else operate(t, ast.Div, natural(t, x), natural(t, base))
-
-
-def _to_integer(name: str) -> Callable[..., Value]:
-    def rounded(t: Tracer, x: Value) -> Value:
-        return int_(t, x if _scalar(t, x).dtype.kind in "biu" else _math(name, FLOAT64)(t, x))
-
-    return rounded
-
-
-implements(math.floor, folds=True)(_to_integer("floor"))
-implements(math.ceil, folds=True)(_to_integer("ceil"))
-
 
 def _now(function: Callable[..., Value]) -> Callable[..., Value]:
     def evaluated(t: Tracer, *arguments: Value) -> Value:
@@ -348,7 +350,7 @@ def _now(function: Callable[..., Value]) -> Callable[..., Value]:
     return evaluated
 
 
-for _function in (np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, math.factorial, math.comb, math.isqrt):
+for _function in (np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast):
     implements(_function)(_now(_function))
 
 

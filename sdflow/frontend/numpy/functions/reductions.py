@@ -10,21 +10,33 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import Unsupported
+from sdflow.frontend.numpy.calls import call
 from sdflow.frontend.numpy.conversion import array_of, converted, data_of, dtype_of
 from sdflow.frontend.numpy.elementwise import apply_ufunc, cast, combine
 from sdflow.frontend.numpy.integers import constant_of
+from sdflow.frontend.numpy.language import parallel_range
 from sdflow.frontend.numpy.operators import operate
 from sdflow.frontend.numpy.selection import Selection, is_lazy
 from sdflow.frontend.numpy.table import implements, ufunc_method
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Data, Number, Value, as_array, integer
+from sdflow.frontend.numpy.values import (
+    Array,
+    Data,
+    Number,
+    Value,
+    as_array,
+    as_number,
+    integer,
+    is_number,
+    typed_integer,
+)
 from sdflow.frontend.numpy.views import axis_number, axis_numbers, flattened, with_new_axes
 from sdflow.ir import Cast, Combiner, DType, Load, Reduce, Scalar, op
 from sdflow.ir import where as select
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS, argmax, argmin, plain
 from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, real_part, widened
 from sdflow.ir.library import Scan
-from sdflow.symbolic import at_least, product
+from sdflow.symbolic import ZERO, at_least, product
 
 _WITHOUT_IDENTITY = ("minimum", "maximum", "fmin", "fmax")
 _SHORTEST_BLOCKED_SCAN = 1 << 14
@@ -90,6 +102,9 @@ def reduce(
     initial: Value = None,
     where: Value = True,
 ) -> Data:
+    if ufunc.__name__ not in REORDERABLE_OPERATIONS and (dtype, where) == (None, True):
+        in_order: Data = call(t, _reduce_in_order, [ufunc, array, axis, keepdims, initial])
+        return in_order
     x, name = array_of(t, array), ufunc.__name__
     result = _result_dtype(name, x.dtype, dtype)
     combiner = _combiner(t, ufunc, result)
@@ -112,6 +127,51 @@ def reduce(
     return finished(t, out, axes, keepdims)
 
 
+def _of_sizes(t: Tracer, ufunc: np.ufunc, values: Value) -> Number | None:
+    """`np.prod(x.shape)` stays an integer expression, so that it can be a size."""
+    if not isinstance(values, tuple | list) or not values or not all(map(is_number, values)):
+        return None
+    sizes = [n.index for n in map(as_number, values) if n.index is not None and n.dtype == INT64]
+    is_exact = len(sizes) == len(values) and all(0 <= (t.guards.example(size) or 0) < 1 << 31 for size in sizes)
+    exact = product(sizes) if ufunc is np.multiply else sum(sizes, ZERO)
+    return typed_integer(exact) if is_exact and (t.guards.example(exact) or 0) < 1 << 63 else None
+
+
+def _accumulate_in_order(ufunc: Any, array: Any, axis: int) -> Any:
+    running = np.array(array, ufunc(np.ones(1, np.asarray(array).dtype), np.ones(1, np.asarray(array).dtype)).dtype)
+    lines = np.moveaxis(running, axis, 0)
+    for k in range(1, len(lines)):
+        lines[k] = ufunc(lines[k - 1], lines[k])
+    return running
+
+
+def _reduce_in_order(ufunc: Any, array: Any, axis: int | None, keepdims: bool, initial: Any) -> Any:
+    lines = np.ravel(array) if axis is None else np.moveaxis(array, axis, 0)
+    start = ufunc.identity if initial is None else initial
+    if start is not None:
+        lines = np.concatenate([np.full((1, *lines.shape[1:]), start, lines.dtype), lines])
+    if len(lines) == 0:
+        raise ValueError("zero-size array to a reduction operation which has no identity")
+    last = _accumulate_in_order(ufunc, lines, 0)[-1].copy()
+    return np.expand_dims(last, tuple(range(np.ndim(array))) if axis is None else axis) if keepdims else last
+
+
+def _reduce_segments(ufunc: Any, array: Any, indices: Any, axis: int) -> Any:
+    lines, starts = np.moveaxis(array, axis, 0), np.asarray(indices)
+    if np.any((starts < 0) | (starts >= len(lines))):
+        raise IndexError("an index of reduceat is out of bounds")
+    ends = np.maximum(np.append(starts[1:], len(lines)), starts + 1)
+    totals = np.empty((len(starts), *lines.shape[1:]), ufunc.reduce(np.ones(1, lines.dtype)).dtype)
+    for k in parallel_range[0 : len(starts)]:
+        totals[k] = ufunc.reduce(lines[starts[k] : ends[k]])
+    return np.moveaxis(totals, 0, axis)
+
+
+ufunc_method("reduceat")(
+    lambda t, ufunc, array, indices, axis=0: call(t, _reduce_segments, [ufunc, array, indices, axis])
+)
+
+
 def _totalling(ufunc: np.ufunc) -> Callable[..., Data]:
     def total(
         t: Tracer,
@@ -123,6 +183,9 @@ def _totalling(ufunc: np.ufunc) -> Callable[..., Data]:
         initial: Value = None,
         where: Value = True,
     ) -> Data:
+        is_plain = (axis, dtype, keepdims, initial, where) == (None, None, False, None, True)
+        if is_plain and (exact := _of_sizes(t, ufunc, a)):
+            return exact
         return reduce(t, ufunc, a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
     return total
@@ -197,8 +260,9 @@ def _spread(finish: Callable[[Scalar], Scalar]) -> Callable[..., Data]:
         ddof: Value = 0,
         keepdims: Value = False,
         where: Value = True,
+        correction: Value = None,
     ) -> Data:
-        x = t.settle(array_of(t, a))
+        x, ddof = t.settle(array_of(t, a)), ddof if correction is None else correction
         result = _mean_dtype(x, dtype)
         centre = t.settle(mean(t, x, axis, widened(result), keepdims=True, where=where), "mean")
         squares = combine(t, lambda v, m: squared_magnitude(v - m), [x, centre], [centre.dtype] * 2)
@@ -223,6 +287,9 @@ implements(np.std, method="std")(_spread(lambda variance: op("sqrt", variance)))
 
 @ufunc_method("accumulate")
 def accumulate(t: Tracer, ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None) -> Array:
+    if ufunc.__name__ not in REORDERABLE_OPERATIONS and dtype is None:
+        in_order: Array = call(t, _accumulate_in_order, [ufunc, array, axis])
+        return in_order
     x = array_of(t, array)
     result, along = _result_dtype(ufunc.__name__, x.dtype, dtype), axis_number(constant_of(t, axis, "An axis"), x.ndim)
     combiner, out = _combiner(t, ufunc, result), t.allocate("running", result, x.shape)

@@ -11,6 +11,7 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.numpy import language
 from sdflow.frontend.numpy.conversion import array_of
+from sdflow.frontend.numpy.functions.arranging import within
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.functions.shaping import axis_of
 from sdflow.frontend.numpy.language import parallel_range
@@ -58,8 +59,8 @@ def distinct(t: Tracer, indices: Value) -> Array:
 
 
 @composite(np.searchsorted, method="searchsorted")
-def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    a, values = np.asarray(a), np.ravel(v)
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    a, values = np.asarray(a) if sorter is None else np.take(a, sorter), np.ravel(v)
     places = np.empty(values.size, np.intp)
     for i in parallel_range[0 : values.size]:
         low, high = 0, a.shape[0]
@@ -103,19 +104,75 @@ def argwhere(a: Any) -> Any:
     return np.stack(np.nonzero(a), axis=1)
 
 
+@composite(np.partition)
+def partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+    """Sorting is one way to partition."""
+    return np.sort(a, axis)
+
+
+@composite(np.argpartition, method="argpartition")
+def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+    return np.argsort(a, axis)
+
+
+@composite(np.lexsort)
+def lexsort(keys: Any) -> Any:
+    order = np.argsort(keys[0])
+    for key in keys[1:]:
+        order = np.take_along_axis(order, np.argsort(np.take_along_axis(np.asarray(key), order, -1)), -1)
+    return order
+
+
 @composite(np.unique)
-def unique(ar: Any, *, return_counts: bool = False) -> Any:
-    ordered = np.sort(ar, axis=None)
+def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    order: Any = np.argsort(ar, axis=None) if return_index or return_inverse else None
+    ordered = np.sort(ar, axis=None) if order is None else np.ravel(ar)[order]
     is_first = np.ones(ordered.size, bool)
     is_first[1:] = _precedes(ordered[:-1], ordered[1:])
     starts = np.flatnonzero(is_first)
-    return (ordered[starts], np.diff(starts, append=ordered.size)) if return_counts else ordered[starts]
+    results: Any = (ordered[starts], order[starts]) if return_index else (ordered[starts],)
+    if return_inverse:
+        inverse = np.empty(ordered.size, np.intp)
+        inverse[order] = np.cumsum(is_first) - 1
+        results += (inverse.reshape(np.shape(ar)),)
+    if return_counts:
+        results += (np.diff(starts, append=ordered.size),)
+    return results if len(results) > 1 else results[0]
 
 
 @composite(np.isin)
-def isin(element: Any, test_elements: Any) -> Any:
+def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
     ordered = np.sort(test_elements, axis=None)
-    return (np.searchsorted(ordered, element, "right") > np.searchsorted(ordered, element)) & ~np.isnan(element)
+    found = (np.searchsorted(ordered, element, "right") > np.searchsorted(ordered, element)) & ~np.isnan(element)
+    return ~found if invert else found
+
+
+@composite(np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return np.unique(np.concatenate((ar1, ar2), None))
+
+
+@composite(np.intersect1d)
+def intersect1d(ar1: Any, ar2: Any) -> Any:
+    values = np.union1d(ar1, ar2)
+    return values[np.isin(values, ar1) & np.isin(values, ar2)]
+
+
+@composite(np.setdiff1d)
+def setdiff1d(ar1: Any, ar2: Any) -> Any:
+    values = np.unique(ar1)
+    return values[~np.isin(values, ar2)]
+
+
+@composite(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Any:
+    flat: Any = 0
+    for axis, extent in enumerate(dims):
+        index = within(np.asarray(multi_index[axis], np.intp), extent, mode)
+        if np.any((index < 0) | (index >= extent)):
+            raise ValueError("invalid entry in coordinates array")
+        flat = flat * extent + index
+    return flat
 
 
 @composite(np.unravel_index)
@@ -154,6 +211,23 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
             place = _even_bin(edges, value) if np.ndim(bins) == 0 else _any_bin(edges, value)
             counts[place] += 1 if amounts is None else amounts[i]
     return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
+
+
+@composite(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    return _even_edges(np.ravel(a), bins, range) if np.ndim(bins) == 0 else np.array(bins)
+
+
+@composite(np.histogram2d)
+def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    per_axis = bins if (isinstance(bins, tuple | list) or np.ndim(bins)) and len(bins) == 2 else (bins, bins)
+    rows = np.histogram_bin_edges(x, per_axis[0], None if range is None else range[0])
+    columns = np.histogram_bin_edges(y, per_axis[1], None if range is None else range[1])
+    counts = np.zeros((rows.size - 1, columns.size - 1))
+    for i in parallel_range[0 : len(x)]:
+        if (rows[0] <= x[i]) & (x[i] <= rows[-1]) & (columns[0] <= y[i]) & (y[i] <= columns[-1]):
+            counts[_any_bin(rows, x[i]), _any_bin(columns, y[i])] += 1 if weights is None else weights[i]
+    return counts / np.outer(np.diff(rows), np.diff(columns)) / counts.sum() if density else counts, rows, columns
 
 
 def _even_edges(values: Any, bins: int, limits: Any) -> Any:

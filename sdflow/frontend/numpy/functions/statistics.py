@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -87,32 +88,69 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
 
 
 def _sorted_lines(a: Any, axis: Any) -> Any:
-    return np.sort(a, None) if axis is None else np.sort(np.moveaxis(a, axis, -1))
+    """The reduced axes as one, in front."""
+    if axis is None:
+        return np.sort(a, None)
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    x = np.moveaxis(a, axes, tuple(range(-len(axes), 0)))
+    return np.moveaxis(np.sort(x.reshape(*x.shape[: -len(axes)], math.prod(x.shape[-len(axes) :]))), -1, 0)
+
+
+def _kept(result: Any, a: Any, axis: Any, keepdims: bool) -> Any:
+    axes = range(np.ndim(a)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    return np.expand_dims(result, [one % np.ndim(a) - np.ndim(a) for one in axes]) if keepdims else result[()]
 
 
 @composite(np.median)
-def median(a: Any, axis: int | None = None) -> Any:
+def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     ordered = _sorted_lines(a, axis)
-    count = ordered.shape[-1]
-    return np.where(np.isnan(ordered[..., -1]), np.nan, ordered[..., (count - 1) // 2 : count // 2 + 1].mean(-1))
+    middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1].mean(0)
+    return _kept(np.where(np.any(np.isnan(ordered[-1:]), 0), np.nan, middle), a, axis, keepdims)
 
 
-@composite(np.quantile)
-def quantile(a: Any, q: Any, axis: int | None = None) -> Any:
+def _between(ordered: Any, count: Any, q: Any) -> Any:
+    """Quantiles of the first `count` elements of each line."""
     if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
         raise ValueError("Quantiles must be in the range [0, 1]")
-    ordered = np.moveaxis(_sorted_lines(a, axis), -1, 0)
-    place = np.asarray(q) * (len(ordered) - 1)
-    below = np.floor(place).astype(np.intp)
-    low, high = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
-    share = np.reshape(place - below, np.shape(q) + (1,) * (ordered.ndim - 1))
-    result = np.where(np.isnan(ordered[-1]), np.nan, low + (high - low) * share)
+    last = np.maximum(count - 1, 0)
+    place = np.reshape(q, np.shape(q) + (1,) * (ordered.ndim - 1)) * last
+    below, lines = np.floor(place).astype(np.intp), np.indices(ordered.shape[1:], sparse=True)
+    low, high = ordered[(below, *lines)], ordered[(np.minimum(below + 1, last), *lines)]
+    result = low + (high - low) * (place - below)
     return result.astype(ordered.dtype) if isinstance(q, int | float) and ordered.dtype.kind == "f" else result
 
 
+@composite(np.quantile)
+def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    ordered = _sorted_lines(a, axis)
+    return _kept(np.where(np.isnan(ordered[-1]), np.nan, _between(ordered, len(ordered), q)), a, axis, keepdims)
+
+
+@composite(np.nanquantile)
+def nanquantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    ordered = _sorted_lines(a, axis)
+    return _kept(_between(ordered, np.sum(~np.isnan(ordered), 0), q), a, axis, keepdims)
+
+
+@composite(np.nanmedian)
+def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    ordered = _sorted_lines(a, axis)
+    count, lines = np.sum(~np.isnan(ordered), 0), np.indices(ordered.shape[1:], sparse=True)
+    return _kept(np.mean([ordered[((count - 1) // 2, *lines)], ordered[(count // 2, *lines)]], 0), a, axis, keepdims)
+
+
+def _shares(q: Any) -> Any:
+    return q / 100 if isinstance(q, int | float) else np.asarray(q) / 100
+
+
 @composite(np.percentile)
-def percentile(a: Any, q: Any, axis: int | None = None) -> Any:
-    return np.quantile(a, q / 100 if isinstance(q, int | float) else np.asarray(q) / 100, axis)
+def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.quantile(a, _shares(q), axis, keepdims=keepdims)
+
+
+@composite(np.nanpercentile)
+def nanpercentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.nanquantile(a, _shares(q), axis, keepdims=keepdims)
 
 
 def _variables(m: Any, rowvar: bool) -> Any:
