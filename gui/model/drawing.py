@@ -50,7 +50,11 @@ def stamps() -> dict[str, Stamp]:
         **{cls.__name__: declared(cls, "Control", "loop") for cls in (ir.Break, ir.Continue)},
         **{cls.__name__: declared(cls, "Control", "branch") for cls in (ir.Region, ir.Exit, ir.Raise)},
         **{cls.__name__: declared(cls, "Control", "plain") for cls in (ir.Allocate, ir.Swap)},
-        **{name: declared(cls, "Library", "library") for name, cls in sorted(ir.LIBRARY.items()) if cls not in common},
+        **{
+            name: declared(cls, "Library", "library")
+            for name, cls in sorted(ir.LIBRARY.items())
+            if cls not in common and not issubclass(cls, ir.Communication)  # only Distribute makes those
+        },
     }
 
 

@@ -137,7 +137,7 @@ class _Inputs:
         self.sizes = chosen_sizes(graph, given | self._sizes_from_shapes(given), target in _SLOW_TARGETS)
 
     def _sizes_from_shapes(self, given: Mapping[str, int]) -> dict[str, int]:
-        signature = Signature.of(self._graph)
+        signature = Signature.of(self._graph).whole
         if self._loaded and all(tensor.name in self._loaded for tensor in signature.inputs):
             with contextlib.suppress(SdflowError):
                 unshaped = {n: v for n, v in given.items() if all(n not in t.symbols for t in signature.inputs)}

@@ -73,6 +73,11 @@ def cost(element: Element) -> Cost:
     return Cost(simplify(total(read)), simplify(total(written)), simplify(_operations(element, {})))
 
 
+def repeats(element: Element, root: Element) -> Expr:
+    """How often an element runs in one run of a scope around it, counted as a `Cost` is."""
+    return facts_at(root).simplify(_repeated(ONE, _scopes(element, root)))
+
+
 def _carried(edge: Edge) -> Cost:
     reading = isinstance(edge.source, Access)
     node = edge.target if reading else edge.source

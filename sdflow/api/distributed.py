@@ -16,7 +16,8 @@ from sdflow.errors import Unsupported
 from sdflow.ir import Graph
 from sdflow.runtime.mpi.array import DistributedArray
 from sdflow.runtime.mpi.ranks import Ranks
-from sdflow.runtime.mpi.share import Share, StandIns, ranks_for, stood_for
+from sdflow.runtime.mpi.share import Share, ranks_for
+from sdflow.runtime.mpi.stand_ins import StandIns, stood_for
 from sdflow.runtime.signature import Binding, Signature
 
 if TYPE_CHECKING:
@@ -55,7 +56,11 @@ class OverRanks:
     @staticmethod
     def as_whole(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         stand_ins = StandIns()
-        return mapped(stand_ins, args), {name: mapped(stand_ins, value) for name, value in kwargs.items()}
+
+        def whole(value: Any) -> Any:
+            return stand_ins.whole(value) if isinstance(value, DistributedArray) else value
+
+        return mapped(whole, args), {name: mapped(whole, value) for name, value in kwargs.items()}
 
     def _share(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Resolved, _Distributed, Share]:
         resolved = self.program.resolve(*self.as_whole(args, kwargs), apart=self.ranks)

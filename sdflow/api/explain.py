@@ -9,11 +9,28 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdflow.analysis import Method, bounds_guards, cost, lowering, on_gpu, schedule_of, validate, value_at
+from sdflow.analysis.costs import repeats
 from sdflow.analysis.gpu import geometry, resolution
 from sdflow.api.compile import Compiled
 from sdflow.errors import Refusal, SdflowError
-from sdflow.ir import Assign, Combiner, Edge, Element, Graph, IndexFacts, LibraryNode, Loop, Map, Nest, State, title
+from sdflow.ir import (
+    Assign,
+    Call,
+    Combiner,
+    Communication,
+    Edge,
+    Element,
+    Graph,
+    IndexFacts,
+    LibraryNode,
+    Loop,
+    Map,
+    Nest,
+    State,
+    title,
+)
 from sdflow.ir.dtypes import kind_of
+from sdflow.ir.library import AllReduce
 from sdflow.symbolic import Expr
 from sdflow.transformations import catalog
 
@@ -87,6 +104,23 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Message:
+    """A communication node. In each of its `runs` a rank gets about `bytes`, in `rounds` one after another."""
+
+    element_id: int
+    kind: str
+    tensor: str
+    location: str | None
+    bytes: Count
+    rounds: int
+    runs: Count
+
+    def __str__(self) -> str:
+        head = f"{self.kind} of {self.tensor}" + (f"  # {self.location}" if self.location else "")
+        return f"{head}\n  - bytes received: {self.bytes}\n  - rounds: {self.rounds}\n  - runs: {self.runs}"
+
+
+@dataclass(frozen=True)
 class Obstacle:
     """Why a loop is still a loop, or two maps are still two. If it is `legal`, nothing but a choice is in the way."""
 
@@ -101,7 +135,7 @@ class Obstacle:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Print it, read its fields, or take `data()`."""
+    """Print it, read its fields, or take `data()`. For a distributed graph, all counts are one rank's."""
 
     name: str
     sizes: Mapping[str, int]
@@ -112,6 +146,8 @@ class Report:
     unfused_maps: tuple[Obstacle, ...]
     promises: tuple[str, ...]
     assumptions: tuple[str, ...]
+    ranks: int = 1
+    messages: tuple[Message, ...] = ()
 
     @property
     def reproducible(self) -> bool:
@@ -127,6 +163,7 @@ class Report:
         head = [self.name + (f" at {sizes}" if sizes else ""), f"bytes: {self.bytes}", f"operations: {self.operations}"]
         sections: dict[str, Sequence[object]] = {
             f"Kernels ({len(self.kernels)})": self.kernels,
+            f"Messages to one of {self.ranks} ranks ({len(self.messages)})": self.messages,
             "Loops that run in order": self.sequential_loops,
             "Maps that are apart": self.unfused_maps,
             "Taken on trust": self.promises,
@@ -153,18 +190,20 @@ def explain(graph: Graph | Compiled, sizes: Mapping[str, int] | None = None) -> 
         raise SdflowError(f"{graph.name} has no symbol {unknown[0]}.", remedy=f"It has: {', '.join(graph.symbols)}.")
     validate(graph)
     known = {**graph.hints, **(sizes or {})}
-    whole = cost(graph)
+    whole, ranks = cost(graph), graph.distribution.ranks if graph.distribution else 1
     counted = whole.bytes.symbols | whole.operations.symbols
     return Report(
         graph.name,
         {name: value for name, value in known.items() if name in counted},
         _count(whole.bytes, known),
         _count(whole.operations, known),
-        tuple(_kernel(node, known) for node in _outermost(graph)),
+        tuple(_kernel(node, known) for node in _outermost(graph) if not isinstance(node, Communication)),
         tuple(_obstacles(graph, "LoopToMap")),
         tuple(_obstacles(graph, "FuseMaps")),
         tuple(dict.fromkeys(_promises(graph))),
         tuple(dict.fromkeys(_assumptions(graph))),
+        ranks,
+        tuple(_message(node, graph, ranks, known) for node in graph.all(Communication)),
     )
 
 
@@ -198,6 +237,23 @@ def _kernel(node: Map | LibraryNode, sizes: Mapping[str, int]) -> Kernel:
         _count(cost(node).bytes, sizes),
         _count(cost(node).operations, sizes),
         tuple(_update(step, step.target.wcr) for step in steps if isinstance(step, Assign) and step.target.wcr),
+    )
+
+
+def _message(node: Communication, graph: Graph, ranks: int, sizes: Mapping[str, int]) -> Message:
+    assert isinstance(node.parent, State)
+    call = node.parent.step_of(node)
+    assert isinstance(call, Call)
+    operands = call.operands()
+    received = node.received(operands, ranks) * operands["x"].dtype.itemsize * (ranks > 1)
+    return Message(
+        node.id,
+        type(node).__name__ + (f"<{node.combiner}>" if isinstance(node, AllReduce) else ""),
+        operands["x"].tensor.name,
+        str(node.nearest_location) if node.nearest_location else None,
+        _count(received, sizes),
+        node.rounds(ranks),
+        _count(repeats(node, graph), sizes),
     )
 
 

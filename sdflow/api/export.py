@@ -35,7 +35,7 @@ def export(graph: Graph, path: PathLike, *, name: str | None = None, optimize: b
     target = _TARGETS[path.suffix]
     if target == "cpu" and uses_gpu(graph):
         raise SdflowError(f"{graph.name} is scheduled for a GPU.", remedy="Export it to a .cu file.")
-    if any(node.schedule == Schedule.MPI_RANK for node in graph.all(Map)):
+    if graph.distribution or any(node.schedule == Schedule.MPI_RANK for node in graph.all(Map)):
         raise Unsupported(f"{graph.name} is distributed over ranks.", remedy="Export it before that step.")
     header = path.with_suffix(".h")
     _spare_own_files(path, header)

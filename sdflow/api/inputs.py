@@ -26,6 +26,8 @@ def random_sizes(*graphs: Graph, sizes: Mapping[str, int] | None = None, seed: i
     symbols = {name: symbol for graph in graphs for name, symbol in graph.symbols.items()}
     if unknown := sorted(given.keys() - symbols.keys()):
         raise SdflowError(f"{graphs[0].name} has no symbol {unknown[0]}.", remedy=f"It has: {', '.join(symbols)}.")
+    own = {name for graph in graphs if graph.distribution for name in graph.distribution.symbols}
+    given = {name: value for name, value in given.items() if name not in own}
     search = _Search([condition for graph in graphs for condition in _requirements(graph)], list(symbols))
     if not search.require([equal(sym(name), value) for name, value in given.items()]):
         assumed = "; ".join(str(a) for graph in graphs for a in graph.assumptions) or "accesses within bounds"
@@ -46,7 +48,7 @@ def random_sizes(*graphs: Graph, sizes: Mapping[str, int] | None = None, seed: i
 def sizes_from_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]], known: Mapping[str, int]) -> dict[str, int]:
     """`known`, and the symbols that follow from the shapes of some of the arguments."""
     sizes = dict(known)
-    pairs = (zip(graph.tensors[name].shape, shapes[name], strict=False) for name in shapes if name in graph.tensors)
+    pairs = (zip(graph.tensors[n].unblocked().shape, shapes[n], strict=False) for n in shapes if n in graph.tensors)
     zeros = [extent - actual for pair in pairs for extent, actual in pair]
     while found := next(filter(None, (solution(zero, sizes) for zero in zeros)), None):
         sizes[found[0]] = found[1]
@@ -56,6 +58,7 @@ def sizes_from_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]], known: 
 def _requirements(graph: Graph) -> Iterator[Condition]:
     validate(graph)
     yield from facts_at(graph).conditions
+    yield from graph.distribution.alone if graph.distribution else ()
     yield from (guard.condition for guard in bounds_guards(graph))
     for name in graph.arguments:
         tensor = graph.tensors.get(name)

@@ -112,6 +112,10 @@ class Program(Dispatcher):
         found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
+        if "cloudpickle" in sys.modules and (found is not self or self.__module__ == "__main__"):
+            from sdflow.api.shipping import shipped
+
+            return shipped(Program, self.__sdflow_function__, self.target)
         return name if found is self else (Program, (self.__sdflow_function__, self.target))
 
     def to_graph(self, /, *args: Any, **kwargs: Any) -> Graph:

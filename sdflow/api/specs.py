@@ -47,6 +47,9 @@ def leaves(values: Mapping[str, Any]) -> dict[Path, Any]:
 
 def described(value: Any) -> Spec:
     if not isinstance(value, np.ndarray | DeviceArray):
+        if type(value).__name__ == "DistributedArray":
+            remedy = "Pass one rank's .local instead, or time whole calls."
+            raise Unsupported("A call on distributed arrays cannot be profiled or tuned.", remedy=remedy)
         return spec_of(value)
     strides = None if is_row_major(value) else tuple(stride // value.dtype.itemsize for stride in value.strides)
     return ArraySpec(as_dtype(value.dtype), value.shape, strides)

@@ -94,7 +94,7 @@ def named_values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, tuple):
         for position, member in enumerate(value):
             yield from named_values(f"{name}[{position}]", member)
-    elif value is not None and (fields := np.asarray(value).dtype.names):
+    elif isinstance(value, np.ndarray | np.void) and (fields := value.dtype.names):
         for field in fields:
             yield from named_values(f"{name}.{field}", value[field])
     elif value is not None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sdflow.errors import InvalidGraph, MissingDependency, Refusal, Refused, SdflowError, Unsupported
+from sdflow.runtime.mpi import launcher
 
 
 class Exit(enum.IntEnum):
@@ -59,6 +60,8 @@ def _report(error: Exception, as_json: bool) -> Exit:
     import traceback
 
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), Exit.INTERNAL)
+    if launcher.is_shared(error) and launcher.rank():  # the first rank reports it
+        return code
     message = str(error) or type(error).__name__
     if code == Exit.INTERNAL or os.environ.get("SDFLOW_TRACEBACK"):
         traceback.print_exception(error)

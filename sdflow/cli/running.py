@@ -18,12 +18,13 @@ from sdflow.api.verify import differences, named_values
 from sdflow.cli.exits import Exit, ProgramRaised
 from sdflow.cli.options import Json, Optimize, Place, Seed, Target, Values
 from sdflow.cli.output import answer, remark
+from sdflow.cli.ranks import distributed, on_first_rank, saved_in_parts
 from sdflow.cli.subjects import Job, check_graph_file, open_subject, users_errors
 from sdflow.cli.values import check_array_file, type_of, write_arrays
 from sdflow.errors import SdflowError
 from sdflow.ir.dtypes import kind_of, widened
 from sdflow.runtime.caller import Caller
-from sdflow.runtime.signature import Signature
+from sdflow.runtime.mpi.ranks import ranks_of
 
 _RAISED_BY_DATA = (IndexError, ValueError, ArithmeticError, AssertionError, RuntimeError)
 
@@ -42,22 +43,38 @@ def run(
     check: Annotated[
         bool, Option("--check", help="Compare with the plain function, or for a graph file with the interpreter.")
     ] = False,
+    distribute: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[:AXIS]", help="Under mpiexec, an argument to cut into blocks. By default, the largest."),
+    ] = None,
     as_json: Json = False,
 ) -> Exit:
     """The outputs are the results, and the arguments that were written. Input files are left as they are."""
     if output:
         check_array_file(output)
-    subject = open_subject(place, values)
-    job = subject.job(random, seed)
-    outputs = _outputs(subject.compiled(job, target, optimize), job)
-    if output:
+    ranks = ranks_of()
+    is_distributed = ranks.size > 1 or bool(distribute)
+    with ranks.preparing():
+        subject = open_subject(place, values, unread=is_distributed)
+        job = whole = subject.job(random, seed)
+        if is_distributed:
+            job = distributed(whole, distribute or (), ranks)
+        outputs = _outputs(subject.compiled(job, target, optimize), job)
+        is_saved = saved_in_parts(outputs, output)
+        if check or not is_saved:
+            outputs = on_first_rank(outputs)
+    if ranks.rank:
+        return Exit.OK
+    if output and not is_saved:
         write_arrays(outputs, output)
+    if check and is_distributed:
+        subject = open_subject(place, values)
     difference = _difference(outputs, subject.job(random, seed)) if check else None
     lines = [f"{name}: {type_of(value)}" + ("" if output else f"\n{value!s}") for name, value in outputs.items()]
     data = {"outputs": {name: _described(value, as_json and not output) for name, value in outputs.items()}}
     answer("\n".join(lines) or "There are no outputs.", data | ({"difference": difference} if check else {}), as_json)
     if check:
-        reference = "NumPy" if job.reference else "the interpreter"
+        reference = "NumPy" if whole.reference else "the interpreter"
         remark(f"This differs from {reference}: {difference}." if difference else f"This agrees with {reference}.")
     return Exit.NO if difference else Exit.OK
 
@@ -106,7 +123,7 @@ def tune(
     check_graph_file(output)
     subject = open_subject(place, values)
     job = subject.job(True, seed)
-    variants, binding = subject.variants(job, target), Signature.of(job.graph).bind(job.inputs)
+    variants, binding = subject.variants(job, target), job.binding()
     with _raised_by_program():
         tuning = tune_variants(variants, binding, Caller(), budget)
     if output:
@@ -168,7 +185,7 @@ def _plain_seconds(job: Job) -> float:
 
 
 def _described(value: Any, with_values: bool) -> dict[str, Any]:
-    array = np.asarray(value)
+    array = value if hasattr(value, "dtype") else np.asarray(value)
     description = {"dtype": array.dtype.name, "shape": array.shape}
     if not with_values:
         return description

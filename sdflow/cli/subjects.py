@@ -32,7 +32,9 @@ from sdflow.cli.values import Shaped, read_values
 from sdflow.errors import Location, SdflowError
 from sdflow.frontend.numpy.values import Failure
 from sdflow.ir import Graph
-from sdflow.runtime.signature import Signature
+from sdflow.runtime.arrays import DeviceArray
+from sdflow.runtime.caller import Caller
+from sdflow.runtime.signature import Binding, Signature
 
 _GRAPH_SUFFIXES = (".sdflow", ".sdflow.gz", ".sdflowz", ".json")
 _FUNCTION = re.compile(r"(?P<module>.+\.py)(?::(?P<name>[\w.]+))?|(?P<dotted>[\w.]+):(?P<member>[\w.]+)", re.DOTALL)
@@ -46,16 +48,25 @@ class Job:
     inputs: Mapping[str, Any]
     reference: Callable[[], Any] | None = None
 
+    def binding(self) -> Binding:
+        """For a distributed graph, that of this rank."""
+        signature = Signature.of(self.graph)
+        if signature.distribution is None:
+            return signature.bind(self.inputs)
+        from sdflow.runtime.mpi.share import Share, ranks_for
+
+        return Share(signature, self.inputs, Caller(), ranks_for(self.inputs.values())).binding
+
 
 class Subject:
     """A graph from a file, or one that a module has made."""
 
     optimized_by_default = False
 
-    def __init__(self, graph: Graph, words: Sequence[str]) -> None:
+    def __init__(self, graph: Graph, words: Sequence[str], unread: bool = False) -> None:
         self._graph = graph
         known = tuple(dict.fromkeys((*graph.arguments, *graph.symbols)))
-        self._given = read_values(words, graph.arguments, known, graph.name)
+        self._given = read_values(words, graph.arguments, known, graph.name, unread)
 
     @functools.cached_property
     def graph(self) -> Graph:
@@ -87,7 +98,7 @@ class Subject:
         """Optimised code is what a program would run for these values, and shares its cache and its tuning."""
         if not self.optimizes(optimize):
             return compile(job.graph, self.target(target))
-        return self.variants(job, target).select(Signature.of(job.graph).bind(job.inputs))[0]
+        return self.variants(job, target).select(job.binding())[0]
 
     def variants(self, job: Job, target: str | None) -> Variants:
         chosen = self.target(target)
@@ -99,7 +110,7 @@ class Function(Subject):
 
     optimized_by_default = True
 
-    def __init__(self, function: Callable[..., Any], words: Sequence[str]) -> None:
+    def __init__(self, function: Callable[..., Any], words: Sequence[str], unread: bool = False) -> None:
         self._program = Program(function, getattr(function, "target", None))
         self._function = self._program.__sdflow_function__
         self._signature = inspect.signature(self._function)
@@ -109,7 +120,7 @@ class Function(Subject):
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         }
         self._name = getattr(self._function, "__name__", "function")
-        self._given = read_values(words, tuple(self._parameters), None, self._name)
+        self._given = read_values(words, tuple(self._parameters), None, self._name, unread)
 
     @functools.cached_property
     def graph(self) -> Graph:
@@ -166,18 +177,18 @@ class Function(Subject):
         return bound.args, bound.kwargs
 
 
-def open_subject(place: str, words: Sequence[str] | None = None) -> Subject:
+def open_subject(place: str, words: Sequence[str] | None = None, unread: bool = False) -> Subject:
     """`place` is a graph file, `file.py:name`, `package.module:name`, or a file with just one function."""
     match = _FUNCTION.fullmatch(place)
     if match is None or (match["dotted"] and os.path.exists(place)):
-        return Subject(load(place), words or ())
+        return Subject(load(place), words or (), unread)
     module = imported(match["module"] or match["dotted"])
     found = _member(module, match["name"] or match["member"], match["module"] or match["dotted"])
     if isinstance(found, Graph | IndexProgram):
-        return Subject(found if isinstance(found, Graph) else found.to_graph(), words or ())
+        return Subject(found if isinstance(found, Graph) else found.to_graph(), words or (), unread)
     if not callable(found):
         raise SdflowError(f"{place} is a {type(found).__name__}, not a function or a graph.")
-    return Function(found, words or ())
+    return Function(found, words or (), unread)
 
 
 def check_graph_file(path: Path | None) -> None:
@@ -261,7 +272,9 @@ def _sizes(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
             raise SdflowError(f"{graph.name} takes {name} as a 64-bit integer, not as {value!r}.")
         if value < 0 and graph.symbols[name].nonnegative:
             raise SdflowError(f"{graph.name} assumes {name} >= 0, but {name} = {value}.")
-    shapes = {name: value.shape for name, value in given.items() if isinstance(value, np.ndarray | Shaped)}
+    shapes = {
+        name: value.shape for name, value in given.items() if isinstance(value, np.ndarray | DeviceArray | Shaped)
+    }
     return sizes_from_shapes(graph, shapes, {name: int(value) for name, value in sizes.items()})
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import io
 import math
 import re
@@ -19,6 +20,8 @@ from sdflow.cli.output import suggestion
 from sdflow.errors import SdflowError
 from sdflow.files import FileError, write_atomically
 from sdflow.ir.dtypes import NAMES, DType, dtype_name, dtype_named
+from sdflow.runtime.mpi import npy
+from sdflow.runtime.mpi.stand_ins import StandIns
 
 _FORMS = "Give x.npy, all.npz:x, a number, True, None, a tuple, a quoted string, or a type like 'float32[64,128]'."
 _MOST_ELEMENTS, _MOST_AXES = 1 << 56, 64
@@ -34,9 +37,13 @@ class Shaped:
 
 
 def read_values(
-    words: Sequence[str], order: Sequence[str], known: Collection[str] | None, owner: str
+    words: Sequence[str], order: Sequence[str], known: Collection[str] | None, owner: str, unread: bool = False
 ) -> dict[str, Any]:
-    """Values by name. Unnamed ones go to the first names of `order` that have none, and an archive names its own."""
+    """Values by name. Unnamed ones go to the first names of `order` that have none, and an archive names its own.
+
+    With `unread`, the array of a .npy file is only described, by a stand-in whose owner maps the file.
+    """
+    value_of = functools.partial(_unread_value, StandIns()) if unread else _value
     spelled: dict[str, Any] = {}
     named: dict[str, Any] = {}
     unnamed = []
@@ -47,11 +54,11 @@ def read_values(
                 raise SdflowError(f"{owner} has no argument or size {pair[1]}.", remedy=remedy)
             if pair[1] in spelled:
                 raise SdflowError(f"{owner} got two values for {pair[1]}.")
-            spelled[pair[1]] = _value(pair[2])
+            spelled[pair[1]] = value_of(pair[2])
         elif word.endswith(".npz"):
             named |= _wanted_in(word, order if known is None else known, owner)
         else:
-            unnamed.append(_value(word))
+            unnamed.append(value_of(word))
     named |= spelled  # a value by name overrides an archive's
     free = [name for name in order if name not in named]
     if len(unnamed) > len(free):
@@ -65,6 +72,11 @@ def _wanted_in(path: str, known: Collection[str], owner: str) -> dict[str, Any]:
         remedy = f"Name its arrays after the arguments ({', '.join(known)}), or pick one with NAME={path}:KEY."
         raise SdflowError(f"{path} holds no argument of {owner}.", remedy=remedy)
     return wanted
+
+
+def _unread_value(stand_ins: StandIns, text: str) -> Any:
+    stored = npy.mapped(text) if text.endswith(".npy") else None
+    return _value(text) if stored is None or not stored.ndim else stand_ins.whole(stored)
 
 
 def _value(text: str) -> Any:
@@ -139,5 +151,5 @@ def write_arrays(arrays: Mapping[str, Any], path: Path) -> None:
 
 
 def type_of(value: Any) -> str:
-    array = np.asarray(value)
+    array = value if hasattr(value, "dtype") else np.asarray(value)
     return dtype_name(array.dtype) + (str(list(array.shape)) if array.ndim else "")

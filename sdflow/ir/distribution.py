@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sdflow.symbolic import ZERO, Expr, sym
+from sdflow.symbolic import ZERO, Condition, Expr, equal, maximum, sym
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,12 @@ class Distribution:
     @property
     def symbols(self) -> tuple[str, ...]:
         return (*(name for part in self.partitions for name in (part.start, part.length)), self.first, self.last)
+
+    @property
+    def alone(self) -> tuple[Condition, ...]:
+        """What holds where one rank has everything."""
+        runs = ((equal(part.low, 0), equal(part.high, maximum(part.extent, 0))) for part in self.partitions)
+        return equal(sym(self.first), 1), equal(sym(self.last), 1), *(condition for run in runs for condition in run)
 
     def __str__(self) -> str:
         return f"each mpi_rank has {' and '.join(map(str, self.partitions))}"

@@ -79,7 +79,8 @@ class Specialize(Transformation[Graph]):
         return Specialize({name: None if v == graph.hints.get(name) else v for name, v in self.values.items()})
 
     def _values(self, graph: Graph) -> Mapping[str, int]:
-        values = self.values or {name: None for name in graph.hints if name not in graph.body.uses.assigned}
+        varying = graph.body.uses.assigned.union(graph.distribution.symbols if graph.distribution else ())
+        values = self.values or {name: None for name in graph.hints if name not in varying}
         return {name: graph.hints[name] if value is None else value for name, value in values.items()}
 
 

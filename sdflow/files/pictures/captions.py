@@ -50,6 +50,8 @@ def _words(element: ir.Element) -> tuple[str, str, list[str], str]:
             return schedule or "map", title, [*map(str, (*element.derived, *element.bindings))], schedule
         case UnknownNode():
             return "library", element.type_name, ["plug-in not imported"], ""
+        case ir.Communication():
+            return "mpi_rank", type(element).__name__, [s for s in _settings(element) if not s.endswith(": 0")], "MPI"
         case ir.LibraryNode():
             return "library", type(element).__name__, list(_settings(element)), ""
         case ir.State():
@@ -67,7 +69,8 @@ def _access_words(access: ir.Access) -> tuple[str, str, list[str], str]:
     tensor = owner.tensors[access.name]
     shape = f"[{', '.join(map(str, tensor.shape))}]" if tensor.shape else ""
     storage = "" if tensor.storage == ir.Storage.HOST else f" · {tensor.storage}"
-    return str(tensor.storage), access.name, [dtype_name(tensor.dtype) + shape + storage], ""
+    block = [str(tensor.blocked)] if tensor.blocked else []
+    return str(tensor.storage), access.name, [dtype_name(tensor.dtype) + shape + storage, *block], ""
 
 
 def _settings(node: ir.LibraryNode) -> Iterable[str]:

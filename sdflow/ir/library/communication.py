@@ -41,8 +41,12 @@ class Communication(LibraryNode):
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         _copy_box(build, operands["x"], operands["out"], [ZERO] * operands["x"].ndim)
 
-    def received(self, operands: Mapping[str, Operand], rounds: int) -> Expr:
-        """About how many elements a rank gets from others. A tree over the ranks has `rounds` levels."""
+    def rounds(self, ranks: int) -> int:
+        """How many messages wait for one another: the levels of a tree over the ranks."""
+        return (ranks - 1).bit_length()
+
+    def received(self, operands: Mapping[str, Operand], ranks: int) -> Expr:
+        """About how many elements a rank gets from others."""
         return operands["out"].subset.size
 
 
@@ -60,8 +64,8 @@ class AllReduce(Communication):
             raise ValueError("x must hold the states of a combiner that is associative and commutative")
         return {"out": operands["x"].shape}
 
-    def received(self, operands: Mapping[str, Operand], rounds: int) -> Expr:
-        return operands["out"].subset.size * rounds
+    def received(self, operands: Mapping[str, Operand], ranks: int) -> Expr:
+        return operands["out"].subset.size * self.rounds(ranks)
 
 
 class ExclusiveScan(AllReduce):
@@ -109,7 +113,10 @@ class HaloExchange(RowTransfer):
         for port, row in rows.items():
             _copy_box(build, x, operands[port], [row if axis == self.axis else ZERO for axis in range(x.ndim)])
 
-    def received(self, operands: Mapping[str, Operand], rounds: int) -> Expr:
+    def rounds(self, ranks: int) -> int:
+        return min(ranks - 1, 1)
+
+    def received(self, operands: Mapping[str, Operand], ranks: int) -> Expr:
         low, high = (operands[port].shape[self.axis] for port in ("low", "high"))
         outside = minimum(low, max(-self.low_from, 0)) + minimum(high, maximum(high + self.high_from, 0))
         for axis, extent in enumerate(operands["x"].shape):

@@ -13,6 +13,7 @@ _RANK = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PALS_RANKID")
 _SIZE = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _LOCAL_RANK = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "SLURM_LOCALID")
 _LOCAL_SIZE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "PALS_LOCAL_SIZE")
+_SHARED = "_is_raised_on_all_ranks"
 _SECONDS_TO_FORWARD_OUTPUT = 0.2
 
 
@@ -22,6 +23,10 @@ def _number(names: tuple[str, ...]) -> int | None:
 
 def is_launched() -> bool:
     return _number(_RANK) is not None
+
+
+def rank() -> int:
+    return _number(_RANK) or 0
 
 
 def launched_size() -> int | None:
@@ -43,6 +48,15 @@ def join_job() -> None:
         end_job_on_exception()
 
 
+def mark_as_shared(error: BaseException) -> None:
+    setattr(error, _SHARED, True)
+
+
+def is_shared(error: BaseException) -> bool:
+    """Whether all ranks are raising it, so that none is left waiting."""
+    return hasattr(error, _SHARED)
+
+
 def end_job_on_exception() -> None:
     """Otherwise the rank would wait in MPI_Finalize for the others, while they wait for its messages."""
     previous, process = sys.excepthook, os.getpid()
@@ -62,7 +76,7 @@ def end_job(reason: str, code: int = 1) -> NoReturn:
     world = mpi.COMM_WORLD if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
-        sys.stderr.write(f"Rank {world.rank if world else _number(_RANK) or 0} ends the job. {reason}\n")
+        sys.stderr.write(f"Rank {world.rank if world else rank()} ends the job. {reason}\n")
         sys.stderr.flush()
     if world:
         time.sleep(_SECONDS_TO_FORWARD_OUTPUT)  # a launcher drops what it has not read when the abort comes

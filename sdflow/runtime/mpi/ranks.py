@@ -19,8 +19,7 @@ Parcels: TypeAlias = Sequence[tuple[int, Array]]
 """Row-major arrays, each with the other rank. Those between two ranks are paired in order."""
 
 FAILED = 0
-_SECONDS_FOR_OTHERS_TO_FAIL = 5.0
-_SHARED = "_is_raised_on_all_ranks"
+SECONDS_FOR_OTHERS_TO_FAIL = 5.0
 
 
 class OutOfStep(SdflowError):
@@ -74,7 +73,7 @@ class Ranks:
         """Work that all ranks describe alike. What one raises is raised on all, or ends the job if they wait for it."""
         with self._lock:
             self._meet(doing)
-            with self._sharing_errors(_SECONDS_FOR_OTHERS_TO_FAIL):
+            with self._sharing_errors(SECONDS_FOR_OTHERS_TO_FAIL):
                 yield
             self._meet("has finished")
 
@@ -83,11 +82,11 @@ class Ranks:
         try:
             yield
         except Exception as error:
-            if self.size > 1 and not is_shared(error):
+            if self.size > 1 and not launcher.is_shared(error):
                 if self.all_say(FAILED, seconds) is None:
                     launcher.end_job(f"{type(error).__name__}: {error}")
                 self.collect(_portable(error))
-                setattr(error, _SHARED, True)
+                launcher.mark_as_shared(error)
             raise
 
     def _meet(self, doing: str) -> None:
@@ -101,13 +100,8 @@ class Ranks:
             error = OutOfStep(f"The ranks are out of step.\nRank 0 {said[0]}.\nRank {rank} {said[rank]}.", None, remedy)
         else:
             error.add_note(f"It was raised on rank {rank}.")
-        setattr(error, _SHARED, True)
+        launcher.mark_as_shared(error)
         raise error
-
-
-def is_shared(error: BaseException) -> bool:
-    """Whether all ranks are raising, so that none is left waiting."""
-    return hasattr(error, _SHARED)
 
 
 def word_for(doing: str) -> int:

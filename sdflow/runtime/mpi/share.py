@@ -21,28 +21,8 @@ from sdflow.runtime.mpi.array import DistributedArray, described, moved, ranks_h
 from sdflow.runtime.mpi.messages import running_on
 from sdflow.runtime.mpi.ranks import ALONE, Ranks, ranks_of
 from sdflow.runtime.mpi.rows import Bounds, assign, even_bounds, on_host
+from sdflow.runtime.mpi.stand_ins import StandIns
 from sdflow.runtime.signature import ArgumentError, Binding, Signature
-
-_NOWHERE = 1 << 60
-
-
-class StandIns:
-    """Describes distributed arrays as whole ones, at addresses that nothing else has. Their `owner` is the array."""
-
-    def __init__(self) -> None:
-        self._address = _NOWHERE
-
-    def __call__(self, value: Any) -> Any:
-        return self.whole(value) if isinstance(value, DistributedArray) else value
-
-    def whole(self, value: DistributedArray | Array) -> DeviceArray:
-        packed = DeviceArray.row_major(self._address, value.dtype, value.shape)
-        self._address += (packed.size * packed.dtype.itemsize // 256 + 1) * 256
-        return DeviceArray(packed.address, packed.dtype, packed.shape, packed.strides, owner=value)
-
-
-def stood_for(value: Any) -> Any:
-    return value.owner if isinstance(value, DeviceArray) and isinstance(value.owner, DistributedArray) else value
 
 
 def ranks_for(values: Iterable[Any]) -> Ranks:

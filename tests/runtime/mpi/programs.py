@@ -123,6 +123,19 @@ def moments(a):
     return a.var(), a.std(axis=0, ddof=1), a.max(axis=0), (a > 0).any(), (a > 0).sum(), a[a > 0].sum(), np.prod(a[:, 0])
 
 
+def merge_moments(p, q):
+    count, delta = p[0] + q[0], q[1] - p[1]
+    share = q[0] / max(count, 1.0)
+    return count, p[1] + delta * share, p[2] + q[2] + delta * delta * p[0] * share
+
+
+WELFORD = sdflow.Combiner(merge_moments, (0.0, 0.0, 0.0), lambda x: (1.0, x, 0.0), lambda s: s[2] / s[0])
+
+
+def welford(a):
+    return sdflow.reduce(WELFORD, a, axis=0)
+
+
 def softmax_down(a):
     e = np.exp(a - a.max(axis=0))
     return e / e.sum(axis=0)
@@ -212,6 +225,18 @@ OTHERS = (
         strided,
         reshaped,
     ),
-    *(running, moments, softmax_down, dense_layer, least_squares, power_iteration, counts, lookup, best_row, loops),
+    *(
+        running,
+        moments,
+        welford,
+        softmax_down,
+        dense_layer,
+        least_squares,
+        power_iteration,
+        counts,
+        lookup,
+        best_row,
+        loops,
+    ),
     *(into_plain, beside_plain, branches, unused_answer, narrow_types, with_nan),
 )

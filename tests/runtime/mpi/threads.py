@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from sdflow import DistributedArray
 from sdflow.runtime.arrays import address_of, host_view
 from sdflow.runtime.mpi.combining import combine_into
 from sdflow.runtime.mpi.ranks import Ranks
@@ -94,15 +93,3 @@ def on_threads(size, work):
     if errors:
         raise min(errors, key=lambda error: isinstance(error, threading.BrokenBarrierError))
     return [future.result() for future in futures]
-
-
-def cut(array, shares, comm, axis=0):
-    """Blocks in about these proportions."""
-    ends = np.cumsum(shares)[:-1] * array.shape[axis] // sum(shares)
-    return DistributedArray.from_local(np.split(array, ends, axis)[comm.rank].copy(), axis, comm=comm)
-
-
-def gathered(value):
-    if isinstance(value, tuple | list):
-        return tuple(map(gathered, value))
-    return value.gather(root=None) if isinstance(value, DistributedArray) else value
