@@ -12,6 +12,19 @@ MOST_COLUMNS = 64
 """How long a row may be that a lane has to itself: as an array of its own, or transposed in registers."""
 
 
+_SMALL_COPY, _READS_PER_COPIED = 1 << 16, 2
+
+
+def copies_pay(size: Expr, scope: Map) -> bool:
+    """Whether each thread had better scatter into its own copy of so many elements: they are few beside the input."""
+    graph = scope.graph
+    if graph is None or not size.symbols <= graph.hints.keys():
+        return False
+    inputs = (scope.tensor(name).size for name in scope.uses.reads)
+    largest = max((read.evaluate(graph.hints) for read in inputs if read.symbols <= graph.hints.keys()), default=0)
+    return size.evaluate(graph.hints) <= max(_SMALL_COPY, largest // (_READS_PER_COPIED * graph.device.cpu_threads))
+
+
 def fits_in_lane(tensor: Tensor, scope: Map) -> bool:
     """Whether a vector map can hold a tensor of its own as vectors, given that all lanes index it alike."""
     if not tensor.shape:

@@ -136,12 +136,12 @@ def test_colliding_updates(flags, monkeypatch):
     build, best = GraphBuilder(), combiner.argmax(F32)
     n = build.symbol("n", 300_000)
     x, keys = build.argument("x", F32, n), build.argument("keys", "int64", n)
-    few, many = build.argument("few", "int64", 7), build.argument("many", "complex128", 70_000)
+    few, many = build.argument("few", "int64", 7), build.argument("many", "complex128", 200_000)
     total, place = build.tensor("total", F32), build.tensor("place", "int64")
     top = build.register("top", best.dtype, best.identity)
     build.assign(total[()], 5)
     with build.map("cpu_thread", i=n) as i:
-        key = build.bind("key", keys[i], 70_000)
+        key = build.bind("key", keys[i], 200_000)
         build.assign(total[()], x[i], "add")
         build.assign(top, best.lifted(x[i], scalar(i)), best)
         build.assign(few[key % 7], 1, "add")
@@ -149,9 +149,9 @@ def test_colliding_updates(flags, monkeypatch):
     build.assign(place[()], best.finished(top))
     compiled, rng = native(build.finish(total, place)), np.random.default_rng(0)
     x, keys = rng.integers(0, 1000, 300_000).astype(F32) / 7, rng.integers(0, 9, 300_000)
-    few, many = np.zeros(7, np.int64), np.zeros(70_000, complex)
+    few, many = np.zeros(7, np.int64), np.zeros(200_000, complex)
     assert_matches(compiled(x, keys, few, many), (x.sum(dtype=float) + 5, x.argmax()), len(x))
-    assert_matches((few, many), (np.bincount(keys % 7), 1j * np.bincount(keys, minlength=70_000)))
+    assert_matches((few, many), (np.bincount(keys % 7), 1j * np.bincount(keys, minlength=200_000)))
     assert compiled.source.count("atomically") == 1
     assert len({float(compiled(x, keys, few, many)[0]) for _ in range(10)}) == 1
 

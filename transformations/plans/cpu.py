@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
-from sdflow.analysis import facts_inside
-from sdflow.analysis.widths import MOST_COLUMNS
+from sdflow.analysis import collides, facts_inside
+from sdflow.analysis.widths import MOST_COLUMNS, copies_pay
 from sdflow.errors import Refused
 from sdflow.ir import Branch, Device, Graph, Loop, Map, Raise, Schedule, maps_below
 from sdflow.symbolic import less
@@ -18,6 +18,7 @@ from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import together
 from sdflow.transformations.control import BranchToSelect
 from sdflow.transformations.data import KeepValues
+from sdflow.transformations.estimates import estimate
 from sdflow.transformations.maps import CollapseMaps, FissionMap, InterchangeMaps, SeparateMap, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.cpu_cost import (
@@ -34,6 +35,8 @@ from sdflow.transformations.plans.cpu_cost import (
 )
 from sdflow.transformations.plans.cpu_layout import Layout, is_balanced
 from sdflow.transformations.plans.shape import Shape, shape_of
+from sdflow.transformations.plans.sparse import lanes_inside_segment, sweeps_a_segment
+from sdflow.transformations.segments import is_segment
 from sdflow.transformations.statements import attempt
 
 # In the units of cpu_cost: sharing out less than this takes longer than it saves.
@@ -41,6 +44,7 @@ _WORTH_THREADS = 50_000
 _HEAVY_BODY, _DEAREST_SELECTION = 24, 400
 _SHORT_ROW_BYTES, _LONG_ROW_BYTES = 512, 4096
 _STREAMS, _LEAST_STREAM_BYTES, _BLOCK = 4, 16 << 10, 4
+_REGISTERS_FOR_A_ROW = 8
 _ROWS_PER_KEPT = 24  # So that the kept rows of all threads take less than a tenth of the input's memory.
 
 _BETWEEN_SWEEPS: dict[str, tuple[Transformation[Map], ...]] = {
@@ -114,6 +118,11 @@ def _is_unplanned(node: Map) -> bool:
 
 def choose(node: Map, device: Device) -> CpuPlan:
     shape = shape_of(node)
+    if sweeps_a_segment(node):
+        lanes = shape.memory_order()[-1]
+        return CpuPlan(_threads(shape, device, lanes, 0), lanes, _REGISTERS_FOR_A_ROW)
+    if is_segment(node) and node.bindings and not shape.sweeps:
+        return CpuPlan(_threads(shape, device, None, 0))  # Lanes would gather one by one, and end in a slow tail.
     costs = Costs(shape, device)
     lanes = min([*costs.lane_axes(), None], key=lambda name: costs.across(name) if name else costs.inside())
     return _plan_with(shape, device, lanes)
@@ -254,12 +263,11 @@ def _threads(shape: Shape, device: Device, lanes: str | None, columns: int) -> T
 
 def _scatters_widely(shape: Shape) -> bool:
     """Whether threads would need atomics for light work, which cost more than a few threads gain."""
+    node = shape.map
     scattered = {stream.tensor for stream in shape.streams if stream.updated and None in stream.strides.values()}
-    hints = shape.map.graph.hints if shape.map.graph else {}
-    sizes = [shape.map.tensor(name).size for name in sorted(scattered & shape.map.uses.updates)]
-    return any(
-        not size.symbols <= hints.keys() or size.evaluate(hints) > min(1 << 16, shape.work // 4) for size in sizes
-    )
+    updates = (step for step in assignments(node) if step.target.name in scattered & node.uses.updates)
+    sizes = [node.tensor(step.target.name).size for step in updates if collides(step, node)]
+    return any(not copies_pay(size, node) or estimate([size], node) > shape.work // 4 for size in sizes)
 
 
 def apply_plan(graph: Graph, node: Map, plan: CpuPlan) -> None:
@@ -300,6 +308,11 @@ def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
     flat = not shape.sweeps and reads_flat(shape, shape, plan.lanes, lanes)
     layout.order([*(name for name in order if name not in run), *run])
     layout.merge(run)
+    if sweeps_a_segment(node):
+        size = layout.sizes[layout.names[-1]]
+        tile = layout.tile(lanes * min(plan.registers, math.ceil(max(size, 1) / lanes)), threads)
+        SetSchedule(Schedule.SEQUENTIAL).apply(graph, lanes_inside_segment(graph, tile.node))
+        return
     if flat:
         layout.vectorize_flat(lanes, threads, plan.streams)
     elif partner := _transposed_partner(shape, run):

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from sdflow.analysis import facts_at
+from sdflow.analysis import enclosing_maps, facts_at
 from sdflow.analysis.widths import short_index
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
 from sdflow.codegen.cpp.loops import loop
@@ -43,7 +43,7 @@ from sdflow.ir import (
     scalar,
 )
 from sdflow.ir.dtypes import INT64, fields_of, real_part
-from sdflow.symbolic import ZERO, Expr, Range, less, sym
+from sdflow.symbolic import ZERO, Condition, Expr, Range, at_most, less, sym
 
 # How many values a plain accumulator may take, by the bytes of its floats. The error grows with this number.
 _BLOCK = {2: 64, 4: 64, 8: 512}
@@ -230,7 +230,7 @@ def _variable(at: Place, update: Assign, role: str, dtype: DType, lanes: Lanes |
     return Code(name, dtype, is_vector=bool(lanes) or isinstance(at.printer, VectorPrinter))
 
 
-def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct) -> Accumulator | None:
+def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct, is_short: bool) -> Accumulator | None:
     """An accumulator for the whole of the path's first map, if the update can have one and gains by it."""
     lanes, combiner, changing = _lanes_on(path), sink.combiner, declared_names(path[0])
     rows, moving = _unrolled_rows(update, path), sorted(update.element.symbols & changing)
@@ -246,7 +246,7 @@ def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct) ->
     ):
         return None
     block = _block_size(combiner)
-    long = block is not None and _steps(path, rows) > block
+    long = not is_short and block is not None and _steps(path, rows) > block
     apart = [lanes.axis if lanes and moving else None, rows]
     ordered = combiner.builtin in ("argmax", "argmin") and _positions_ascend(update, path, apart)
     if isinstance(sink.target, Code) and not (lanes or long or ordered or sink.atomic):
@@ -278,15 +278,30 @@ def _long_sums(at: Place, map_: Map) -> Iterator[tuple[Assign, Accumulator, int]
             yield update, sink, _block_size(combiner_of(update)) or 1
 
 
+def one_block(at: Place, map_: Map) -> Condition | None:
+    """For an innermost sum whose length is read from data, and so is mostly small: that it fits in a block."""
+    bound = {binding.name for outer in enclosing_maps(map_) for binding in outer.bindings}
+    if len(map_.params) != 1 or bound.isdisjoint(map_.trips.symbols) or lanes_of(map_):
+        return None
+    blocks = []
+    for update in updates_in(map_):
+        sink, path = sink_of(at, update), _path(update, map_)
+        if not isinstance(sink, Direct) or _steps(path[1:], None) > 1:
+            return None
+        if can_defer(update, map_) and (total := _outermost(at, update, path, sink, is_short=False)) and total.long:
+            blocks.append(_block_size(combiner_of(update)) or 1)
+    return at_most(map_.trips, min(blocks)) if blocks else None
+
+
 @contextmanager
-def accumulating(at: Place, map_: Map) -> Iterator[Place]:
-    """Open accumulators before a map's loops, and empty them after."""
+def accumulating(at: Place, map_: Map, *, is_short: bool = False) -> Iterator[Place]:
+    """Open accumulators before a map's loops, and empty them after. If it `is_short`, its sums need no blocks."""
     opened: list[tuple[Assign, Accumulator, Direct]] = []
     for update in updates_in(map_) if map_.params else ():
         sink = sink_of(at, update)
         if not isinstance(sink, Direct) or not can_defer(update, map_):
             continue
-        if accumulator := _outermost(at, update, _path(update, map_), sink):
+        if accumulator := _outermost(at, update, _path(update, map_), sink, is_short):
             _declare(at.printer, accumulator)
             if accumulator.touched:
                 flags = f"[{accumulator.rows.length}] = {{}}" if accumulator.rows else " = false"

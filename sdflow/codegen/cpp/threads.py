@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import Method, collides, enclosing_maps, lowering
+from sdflow.analysis.widths import copies_pay
 from sdflow.codegen.cpp.accumulators import assignments_in, can_defer, combiner_of, direct, tasklet_of, updates_in
 from sdflow.codegen.cpp.lanes import lanes_of
 from sdflow.codegen.cpp.loops import loop
@@ -35,7 +36,6 @@ from sdflow.symbolic import Expr, Range, product, total
 
 # Waking the threads takes about as long as this many simple operations.
 _WORTHWHILE_OPERATIONS = 12_000
-_LARGEST_PRIVATE_COPY = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -124,13 +124,8 @@ def _partials(at: Place, map_: Map, colliding: Sequence[Assign]) -> Iterator[_Pa
         )
         partials = _Partials("", updates, tensor, varying)
         regular = all(lowering(update).method == Method.THREAD_PARTIALS for update in updates)
-        if all(can_defer(update, map_) for update in updates) and (regular or _is_small(at, partials)):
+        if all(can_defer(update, map_) for update in updates) and (regular or copies_pay(partials.size, map_)):
             yield replace(partials, name=at.context.names.fresh(f"{name} partials"))
-
-
-def _is_small(at: Place, partials: _Partials) -> bool:
-    hints = at.context.graph.hints
-    return partials.size.symbols <= hints.keys() and partials.size.evaluate(hints) <= _LARGEST_PRIVATE_COPY
 
 
 def _combine(at: Place, partials: _Partials) -> None:

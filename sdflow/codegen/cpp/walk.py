@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sdflow.analysis import enclosing_maps, facts_at, schedule_of
 from sdflow.codegen.cpp import memory
-from sdflow.codegen.cpp.accumulators import accumulating, blocking, in_blocks, sink_of
+from sdflow.codegen.cpp.accumulators import accumulating, blocking, in_blocks, one_block, sink_of
 from sdflow.codegen.cpp.calls import call_routine
 from sdflow.codegen.cpp.columns import transposed_rows
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
@@ -228,8 +228,13 @@ def _map(at: Place, map_: Map) -> None:
         if (pragma or outermost is map_) and streamed_stores(outermost):
             blocks.callback(at.out.line, "sd::finish_streams();")
         at = memory.with_shared_buffers(at, map_) if map_.params else at
-        at = blocks.enter_context(accumulating(at, map_))
         declare_cursors(at.printer, map_)
+        if not pragma and (fits := one_block(at, map_)):
+            test = f"if (SD_LIKELY({at.printer.condition(fits)}))"
+            with at.out.block(test), accumulating(at, map_, is_short=True) as short:
+                _plain_loops(short, map_, unrolled=False)
+            blocks.enter_context(at.out.block("else"))
+        at = blocks.enter_context(accumulating(at, map_))
         if lanes := lanes_of(map_):
             _vector_loops(at, lanes)
         elif pragma:

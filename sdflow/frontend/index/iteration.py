@@ -98,7 +98,7 @@ class Point:
             return
         first = cover[0]
         adds_up = len(cover) == 1 and not in_order and list(walk(expression)).count(first.access) == 1
-        if not adds_up:
+        if not adds_up or first.coordinates.facts.distinct:
             self.findings.canonical.update(cursor.access.tensor for cursor in cover)
         if len(cover) > 1 or (first.repeats and not adds_up):
             with self._merging(index, cover) as point:

@@ -76,7 +76,7 @@ def declare(build: GraphBuilder, name: str, kind: TensorType, shape: Sequence[Ex
             offsets[level] = build.argument(
                 f"{prefix}_pos", kind.offset_dtype, segments + 1, facts=facts, longest=longest
             )
-        facts = IndexFacts(Range.of(shape[mode]))
+        facts = IndexFacts(Range.of(shape[mode]), distinct=level == 0 and format_.levels[0] == "s")
         longest = max(kind.stored.get(level, 0), 2) if format_.is_singleton(level + 1) else None
         coordinates[level] = build.argument(
             f"{prefix}_crd", kind.coordinate_dtype, *positions, facts=facts, longest=longest

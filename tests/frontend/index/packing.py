@@ -96,7 +96,7 @@ class Problem:
     """An expression with its formats and sizes. `formats` is like "A:ds x:s"; other tensors are dense."""
 
     def __init__(self, text, formats="", sizes=None, dtype=np.float64, index_dtype=np.int32, **hints):
-        self.assignment, self.index_dtype, self.dtype = parse(text), index_dtype, dtype
+        self.assignment, self.formats, self.index_dtype, self.dtype = parse(text), formats, index_dtype, dtype
         self.sizes = dict.fromkeys(self.assignment.indices, 5) | (sizes or {})
         given = dict(item.split(":", 1) for item in formats.split())
 
@@ -108,6 +108,9 @@ class Problem:
         self.types = {access.tensor: type_of(access) for access in self.assignment.accesses}
         self.lowered = lower(self.assignment, self.types, type_of(self.assignment.result))
         self.graph = self.lowered.graph
+
+    def __repr__(self):
+        return f"Problem({str(self.assignment)!r}, {self.formats!r}, {self.sizes})"
 
     def shape(self, access):
         return tuple(self.sizes[index] for index in access.indices)
