@@ -37,8 +37,8 @@ def lane_bytes(scope: Map) -> int:
     """The size of the widest value that differs between iterations. Halves are computed as floats."""
     own, widest = declared_names(scope), 1
     for step in (step for state in scope.all(State) for step in state.steps() if isinstance(step, Assign)):
-        value = step.value
-        if isinstance(value, Cast) and (value.operand.dtype, value.dtype) == (INT32, INT64) and step.target.indices:
+        value, is_stored = step.value, bool(step.target.indices) and not step.target.wcr
+        if isinstance(value, Cast) and (value.operand.dtype, value.dtype) == (INT32, INT64) and is_stored:
             value = value.operand  # It is wide only on its way to memory.
         widest = max(widest, _bytes(value.dtype), _widest_varying(value, own, facts_at(node_of(step))))
     return widest

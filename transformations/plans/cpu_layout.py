@@ -10,9 +10,10 @@ from sdflow.transformations.maps import CollapseMaps, FlattenMap, PermuteMap, Se
 from sdflow.transformations.maps.nesting import NestedMaps
 from sdflow.transformations.plans.cpu_cost import LINE_BYTES, SHORT_SWEEP
 
-_MOST_REGISTERS, _FLAT_REGISTERS = 8, 4
+MOST_REGISTERS, _FLAT_REGISTERS = 8, 4
 _TRIPS_IN_A_SHARE, _SHARES_PER_THREAD = 64, 8
 _STRIP_BYTES, _LEAST_COLUMNS, _STRIPS_IN_A_TILE = 16, 4, 64
+_LINES_IN_A_TILE = 2048
 
 
 def is_balanced(shares: int, device: Device) -> bool:
@@ -40,11 +41,20 @@ class Layout:
             FlattenMap(tuple(names)).apply(self.graph, self.node)
             self.sizes[self.names[-1]] = math.prod(self.sizes[name] for name in names)
 
-    def tile(self, size: int, threads: bool) -> Layout:
-        """Move up to `size` values of the last parameter into an inner map, and return that."""
+    def tile(self, size: int, threads: bool, *, tall: bool = False) -> Layout:
+        """Move up to `size` values of the last parameter into an inner map, and return that.
+
+        A `tall` tile fills the room that is left with values of the parameter before.
+        """
         extent, length = self.node.params[-1].length.constant, self.sizes[self.names[-1]]
         if extent is not None and extent <= size:
             inner = Layout(self.graph, SeparateMap(len(self.names) - 1).apply(self.graph, self.node).inner, self.sizes)
+            shares = self.graph.device.cpu_threads * _SHARES_PER_THREAD if threads else 1
+            rows = min(size // max(extent, 1), math.prod(self.sizes[name] for name in self.names) // shares)
+            if tall and (rows := min(rows, self.sizes[self.names[-1]])) > 1:
+                band = self._split(self.names[-1], rows)
+                CollapseMaps().apply(self.graph, NestedMaps(band.node, inner.node))
+                inner = Layout(self.graph, band.node, inner.sizes | band.sizes)
         else:
             even = math.ceil(length / math.ceil(max(length, 1) / size) / 64) * 64 if extent else size
             inner = self._split(self.names[-1], min(size, even))
@@ -73,7 +83,7 @@ class Layout:
         step = SplitMap(name, length + (length // 100 | 1)) if is_round else SplitMap(name, pieces=parts)
         split = step.apply(self.graph, self.node)
         part, names[at] = self.names[at], split.inner.params[0].name
-        self.sizes[names[at]] = math.ceil(self.sizes[name] / parts)
+        self.sizes[names[at]] = split.inner.trips.constant or math.ceil(self.sizes[name] / parts)
         CollapseMaps().apply(self.graph, split)
         self.order([*names, part])
         return SeparateMap(len(names)).apply(self.graph, self.node).inner
@@ -118,16 +128,18 @@ class Layout:
         self._take_turns(streams)
         self.share(threads, heavy=False)
 
-    def vectorize_in_rows(self, row: str, lanes: int, registers: int, rows: int, threads: bool, streams: int) -> None:
+    def vectorize_in_rows(
+        self, row: str, lanes: int, registers: int, rows: int, threads: bool, streams: int, nearer: Sequence[str] = ()
+    ) -> None:
         """map ..., some rows: map chunk: map row: map lane [vector]. A chunk's totals stay in registers meanwhile."""
         self._split_off_lanes(
-            self._chunk(lanes, registers, whole_up_to=_MOST_REGISTERS if registers > 2 else 2 * registers)
+            self._chunk(lanes, registers, whole_up_to=MOST_REGISTERS if registers > 2 else 2 * registers)
         )
-        chunk = self.names[-1]
-        self.order([*(name for name in self.names if name not in (row, chunk)), row, chunk])
+        inside = [*nearer, self.names[-1]]
+        self.order([*(name for name in self.names if name not in (row, *inside)), row, *inside])
         if self._take_turns(streams, row, unrolled=False):
-            row, rows = self.names[-2], rows // streams
-        if self.sizes[chunk] == 1:
+            row, rows = self.names[-1 - len(inside)], rows // (2 * streams)
+        if all(self.sizes[name] == 1 for name in inside):
             shares = self.graph.device.cpu_threads * _SHARES_PER_THREAD if threads else 1
             rows = max(rows, math.ceil(self.sizes[row] / shares))
         self._schedule(self._split(row, max(min(rows, self.sizes[row]), 1)).node, Schedule.SEQUENTIAL)
@@ -152,6 +164,15 @@ class Layout:
             strips = math.ceil(self.sizes[partner] / math.ceil(max(self.sizes[partner], 1) / _STRIPS_IN_A_TILE))
             self._schedule(self._split(partner, max(strips, 1)).node, Schedule.SEQUENTIAL)
         self.share(threads, heavy=not is_whole)
+
+    def vectorize_beside(self, partner: str, itemsize: int, lanes: int, threads: bool) -> None:
+        """map ..., tiles: map column, chunk: map lane [vector]. The lines that the lanes cut across stay cached."""
+        self._split_off_lanes(self._chunk(lanes, 1, whole_up_to=1))
+        chunks = self._split(self.names[-1], max(min(_LINES_IN_A_TILE // lanes, self.sizes[self.names[-1]]), 1)).node
+        length = max(self.sizes[partner], 1)
+        columns = self._split(partner, math.ceil(length / max(length * itemsize // LINE_BYTES, 1))).node
+        self._schedule(CollapseMaps().apply(self.graph, NestedMaps(columns, chunks)), Schedule.SEQUENTIAL)
+        self.share(threads, heavy=True)
 
     def _take_turns(self, streams: int, name: str = "", *, unrolled: bool = True) -> bool:
         if turns := self.interleave(streams, name):

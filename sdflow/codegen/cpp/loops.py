@@ -11,6 +11,8 @@ from sdflow.codegen.spelling import Tightness
 from sdflow.ir import Axis, Map, Search, Split, declared_names
 from sdflow.symbolic import ZERO, Condition, Expr, Range, equal, less, minimum, sym
 
+_NOT_WORTH_CLAMPING = range(5)
+
 
 @contextmanager
 def loop(printer: Printer, axis: Axis, hint: str = "") -> Iterator[Printer]:
@@ -24,7 +26,7 @@ def loop(printer: Printer, axis: Axis, hint: str = "") -> Iterator[Printer]:
 
 def clamped(printer: Printer, map_: Map) -> tuple[tuple[Axis, ...], list[Condition]]:
     """The map's parameters, with the last one stopping where tail guards would begin to fail; and those guards."""
-    if not map_.params or map_.params[-1].range.step != 1:
+    if not map_.params or map_.params[-1].range.step != 1 or map_.params[-1].length.constant in _NOT_WORTH_CLAMPING:
         return map_.params, []
     *others, last = map_.params
     derived = {axis.name for axis in map_.axes} - {axis.name for axis in map_.params}
