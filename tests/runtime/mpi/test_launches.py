@@ -15,15 +15,21 @@ from tests.runtime.mpi import programs
 from tests.support import assert_matches
 
 ROOT = Path(__file__).parents[3]
-MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 SECONDS = 300
 
 
+def mpiexec():
+    """That of the environment that holds mpi4py, where the mpich wheel puts it."""
+    places = [str(folder / "bin") for folder in Path(importlib.util.find_spec("mpi4py").origin).parents[:5]]
+    found = shutil.which("mpiexec", path=os.pathsep.join([*places, os.environ["PATH"]]))
+    assert found, "There is no mpiexec. The dev extra installs MPICH's."
+    return found
+
+
 def launch(ranks, *words):
-    assert MPIEXEC, "There is no mpiexec. The dev extra installs MPICH's."
     # MPICH's waiting ranks spin unless they are throttled, and it ends a job that is late.
     settings = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIEXEC_TIMEOUT": str(SECONDS)}
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, "-m", *map(str, words)]
+    command = [mpiexec(), "-n", str(ranks), sys.executable, "-m", *map(str, words)]
     return subprocess.run(
         command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True, timeout=SECONDS + 10
     )
