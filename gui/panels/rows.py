@@ -17,6 +17,7 @@ from sdflow.gui.panels.widgets import tip
 
 _ROLE = Qt.ItemDataRole.UserRole
 _LINE, _DETAIL_LINE = 23, 14
+_LONGEST_BAR = 48
 _MARKS = {
     # mark: (width, height, radius)
     "pill": (14, 9, 4.5),
@@ -114,10 +115,11 @@ class _RowPainter(QStyledItemDelegate):
             line.setLeft(line.left() + 21)
         small = QFont(option.font)
         small.setPixelSize(11)
-        _write(painter, row.detail, line.translated(0, _DETAIL_LINE + 1), small, colours.muted)
+        below = line.translated(0, _DETAIL_LINE + 1).adjusted(0, 0, -(_LONGEST_BAR + 4) * bool(row.share), 0)
+        _write(painter, row.detail, below, small, colours.muted)
         remark_width = QFontMetrics(small).horizontalAdvance(row.remark)
         if row.share:
-            length = max(row.share * 56, 2)
+            length = max(row.share * _LONGEST_BAR, 2)
             QtPen(painter).box(line.right() - length, line.bottom() + 2, length, 4, 2, faded(colours.warm, 0.85))
         _write(painter, row.remark, line.adjusted(line.width() - remark_width - 1, 0, 1, 0), small, colours.muted)
         line.setRight(line.right() - remark_width - 6 * bool(remark_width))

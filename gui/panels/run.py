@@ -158,6 +158,7 @@ class Run(Panel):
         match report:
             case running.Ran(target, sizes, results):
                 name = next(name for name, known in _TARGETS.items() if known == target)
+                name += " (its times say nothing of a GPU)" * (target == "emulator")
                 self._say(f"{name}  ·  {values.to_text(sizes)}".rstrip(" ·"), "muted")
                 self._overlays.set_sizes(sizes)
                 for result in results:

@@ -68,7 +68,7 @@ class Transform(Panel):
         )
         self._details = column(scrolled(details), row(self.everywhere, None, self.preview, self.apply, margin=9), gap=0)
         listing = column(row(self.filter, self._scope, margin=7, gap=9), self.offers, gap=0)
-        fill(self, "column", split("column", (listing, 370), (self._details, 430)))
+        fill(self, "column", split("column", (listing, 370), (self._details, 430), elastic=1))
         self._details.hide()
         self.filter.textChanged.connect(self._filter)
         self.offers.itemSelectionChanged.connect(self._choose)
@@ -98,13 +98,17 @@ class Transform(Panel):
         document.workers.submit("transform", "survey", job)
 
     def _list(self, offers: list[Offer]) -> None:
-        """The offers of one transformation make a row for the sites where it applies, and one for the others."""
+        """The offers of one transformation make a row for the sites where it applies, and one for the others.
+
+        Each row leads to all the sites, its own first: other parameters may change the verdict.
+        """
         for refused, group in enumerate(self._groups):
             if own := [offer for offer in offers if bool(offer.refusal) == refused]:
                 name, refusal = own[0].name, own[0].refusal
                 detail, colour = (refusal.reason, "bad") if refusal else (_described(name).summary, "good")
                 count = f"{len(own)}{'+' * (len(offers) == transforming.MOST_SITES)} sites" * (len(own) > 1)
-                self.offers.add(Row(name, detail, count, colour, tip=detail, value=own), group)
+                sites = sorted(offers, key=lambda offer: bool(offer.refusal) != refused)
+                self.offers.add(Row(name, detail, count, colour, tip=detail, value=sites), group)
         if offers:
             self._filter()
 

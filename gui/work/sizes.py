@@ -26,7 +26,8 @@ def chosen_sizes(graph: Graph, given: Mapping[str, int], slow: bool = False) -> 
         with contextlib.suppress(SdflowError):
             if name not in sizes and random_sizes(graph, sizes=sizes | {name: wish}):
                 sizes[name] = wish
-    return random_sizes(graph, sizes=sizes)
+    found = random_sizes(graph, sizes=sizes)
+    return {name: found[name] for name in graph.symbols if name in found}
 
 
 def _striding(graph: Graph) -> set[str]:

@@ -354,3 +354,28 @@ def test_a_step_is_taken_at_the_chosen_site_and_the_script_owns_up_to_edits(edit
         editor.click(editor.window.history.copy)
         assert ("edited by hand" in QApplication.clipboard().text()) == is_edited
         editor.document.edit("Rename", lambda: setattr(editor.graph, "name", "other"))
+
+
+def test_the_manuals_hand_schedule_replays_at_other_sizes(editor, tmp_path):
+    (tmp_path / "kernels.py").write_text("import numpy as np\ndef row_norms(x): return np.sqrt((x * x).sum(axis=1))")
+    editor.open(tmp_path / "kernels.py")
+    editor.fill(editor.window.findChild(FunctionDialog).form, x="float32[64, 1000]")
+    editor.activate()
+
+    def step(name, depth=None, **parameters):
+        editor.transform(name, "" if depth is None else ir.title(editor.graph.all(ir.Map)[depth]), **parameters)
+        editor.click(editor.window.transform.apply)
+
+    for name in ("ExpandReduce", "InlineProducers", "FuseMaps", "GpuOffload"):
+        step(name)
+    step("SetSchedule", 0, schedule="gpu_block")
+    step("SplitMap", 1, size="256", interleaved=True)
+    step("SetSchedule", 1, schedule="gpu_thread")
+    editor.click(editor.window.history.copy)
+    (tmp_path / "script.py").write_text(QApplication.clipboard().text())
+    x = np.random.default_rng(0).random((3, 300), np.float32)
+    function = runpy.run_path(tmp_path / "kernels.py")["row_norms"]
+    graph = sdflow.program(function).to_graph(x)
+    runpy.run_path(tmp_path / "script.py")["schedule"](graph)
+    assert [scope.schedule for scope in graph.all(ir.Map)] == ["gpu_block", "gpu_thread", None]
+    np.testing.assert_allclose(sdflow.compile(graph, "interpreter")(x), function(x), rtol=1e-5)
