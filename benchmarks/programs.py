@@ -126,38 +126,49 @@ def arguments_of(sample, small):
 
 def first_call(name, target, small):
     """Whether the results are right, and how long ours took to compile. This fills each library's cache on disk."""
-    sample, outcomes = SAMPLES[name], []
+    sample, outcomes, unable = SAMPLES[name], [], []
     arguments = arguments_of(sample, small)
-    for function, place in contenders(sample, target).values():
+    for library, (function, place) in contenders(sample, target).items():
         placed, start = place(arguments), time.perf_counter()
-        outcomes.append(outcome(function, placed))
+        try:
+            outcomes.append(outcome(function, placed))
+        except Exception:
+            if library != "CuPy":  # which does not take all that NumPy does
+                raise
+            unable.append(library)
     seconds = time.perf_counter() - start
-    return {
-        "right": all(agrees(*pair) for pair in zip(outcomes[-1], outcomes[0], strict=True)),
-        "first_call_s": seconds,
-    }
+    right = all(agrees(*pair) for pair in zip(outcomes[-1], outcomes[0], strict=True))
+    return {"right": right, "first_call_s": seconds, "unable": unable}
 
 
-def timings(sample, target, small):
+def timings(sample, target, small, unable):
     arguments, times = arguments_of(sample, small), {}
     for library, (function, place) in contenders(sample, target).items():
+        if library in unable:
+            times[library] = None
+            continue
         if library != "NumPy":
             function(*place(arguments))
         time.sleep(PAUSE if target == "cpu" else 0)
         times[library] = 1e3 * least_seconds(function, place, arguments)
-    *peers, ours = times.values()
+    *peers, ours = filter(None, times.values())
     return {"ms": times, "lead": min(peers) / ours}
 
 
 def table(samples, first_calls, target, small):
     rows = {}
     for sample in samples:
-        row = first_calls[sample.name] | timings(sample, target, small)
+        row = first_calls[sample.name]
+        try:
+            row |= timings(sample, target, small, row["unable"])
+        except Exception as error:
+            print(f"{sample.name} FAILED: {error!r}", file=sys.stderr)
+            continue
         if not rows:
             print(f"| Program (ms) | {' | '.join(row['ms'])} | fastest peer / sdflow | first call (s) |")
             print("|---|" + "--:|" * (len(row["ms"]) + 2))
         name = sample.name if row["right"] else f"{sample.name} WRONG"
-        times = " | ".join(f"{time:.3g}" for time in row["ms"].values())
+        times = " | ".join(f"{time:.3g}" if time else "fails" for time in row["ms"].values())
         print(f"| {name} | {times} | {row['lead']:.2f} | {row['first_call_s']:.1f} |", flush=True)
         rows[sample.name] = row
     if leads := [row["lead"] for row in rows.values()]:

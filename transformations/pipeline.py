@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from sdflow.errors import SdflowError
-from sdflow.ir import Device, Graph, Loop, Map, Schedule
+from sdflow.errors import Refused, SdflowError
+from sdflow.ir import Device, Graph, Loop, Map, Schedule, maps_below
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.library import Nonzero
+from sdflow.transformations.checks import together
 from sdflow.transformations.cleanup import (
     FoldUpdates,
     OpenScope,
@@ -24,6 +27,7 @@ from sdflow.transformations.distribution import Distribute
 from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
 from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings, sweep_masks
 from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes, unwrap_rows
+from sdflow.transformations.maps import SetSchedule
 from sdflow.transformations.offload import GpuOffload, ReturnToHost
 from sdflow.transformations.plans import cpu, gpu
 from sdflow.transformations.plans.stencil import schedule_tiles, tile_stencils
@@ -92,7 +96,7 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     tiled = tile_stencils(graph, graph.device, on_gpu)
     if on_gpu:
         fuse_small_siblings(graph)
-        _offload(graph)
+        _offload_loops(graph, tiled)
     else:
         unwrap_rows(graph)
     for tiles in tiled:
@@ -175,3 +179,19 @@ def _forward_scalars(graph: Graph) -> None:
 def _offload(graph: Graph) -> None:
     if not any(node.schedule and node.schedule.on_gpu for node in graph.all(Map)):
         GpuOffload().apply(graph, graph)
+
+
+def _offload_loops(graph: Graph, tiled: Sequence[Map]) -> None:
+    """Offload, and plan the loops that run as a whole: in one block, or on the host in vectors."""
+    unplanned = [node for node in maps_below(graph) if not any(inner.schedule for inner in node.all(Map))]
+    if tiled or len(unplanned) < len(maps_below(graph)) or not attempt(GpuOffload(whole_loops=True), graph, graph):
+        _offload(graph)
+        return
+    for node in maps_below(graph):
+        if node.schedule == Schedule.GPU_BLOCK:
+            gpu.plan_one_block(graph, node)
+        elif node.schedule == Schedule.SEQUENTIAL:
+            with suppress(Refused), together(graph):
+                for inner in node.all(Map):
+                    SetSchedule(None).apply(graph, inner)
+                cpu.apply_plan(graph, node, replace(cpu.choose(node, graph.device), threads="none"))

@@ -26,6 +26,9 @@ FEWEST_TRIPS = 4
 ENOUGH_TRIPS = 64
 """With this many, a loop can take the place of the parallel work inside it."""
 
+LITTLE_WORK = 4096
+"""So few iterations are not worth a launch or a team of threads, and any loop around them can take their place."""
+
 SMALL_ARRAY = 64
 """The most elements that every GPU thread can have for itself."""
 
@@ -85,7 +88,7 @@ def _has_room_for_a_map(loop: Loop, on_gpu: bool, fewest_trips: int) -> bool:
         return False
     is_perfect = len(inside) == 1 and loop.body.statements() == (inside[0],) and not inside[0].uses.updates
     widest = max((_width(node) for node in inside), default=0)
-    is_short = trips < (min(widest, ENOUGH_TRIPS) if inside else fewest_trips)
+    is_short = trips < (ENOUGH_TRIPS if widest > LITTLE_WORK else min(widest, FEWEST_TRIPS) if inside else fewest_trips)
     if is_short and not (is_perfect or _is_total(loop) or (inside and _breadth(loop) >= min(widest, MANY_TRIPS))):
         return False
     own = (*loop.tensors.values(), *private_tensors(loop))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
 from sdflow.analysis import accesses, enclosing_maps, on_gpu
 from sdflow.errors import Refusal
-from sdflow.ir import Exit, Graph, Loop, Map, Storage, Tensor, maps_below, title
+from sdflow.ir import Element, Exit, Graph, Loop, Map, State, Storage, Tensor, maps_below, title
 from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_stay_legal
+from sdflow.transformations.checks import schedule_problem, schedules_stay_legal
 from sdflow.transformations.offload.mirrors import mirror
 from sdflow.transformations.offload.placing import Placement, make_kernel
+from sdflow.transformations.offload.whole_loops import put_in_one_block, venue
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,12 @@ class GpuOffload(Transformation[Graph | Map]):
     For a graph, which is the default site, the tensors that kernels use move to the device for good. Conditions fetch
     the elements that they test, and a loop with no parallel work inside runs on the host or as a single kernel.
     One map works on copies, which are made outside every loop in which nothing else needs the tensor.
+
+    whole_loops  a loop of maps that are too small to pay for their launches becomes a kernel of one block, or stays on
+                 the host
     """
+
+    whole_loops: bool = False
 
     def sites(self, graph: Graph) -> Iterable[Graph | Map]:
         return [graph, *maps_below(graph)]
@@ -38,13 +44,19 @@ class GpuOffload(Transformation[Graph | Map]):
             return Refusal(f"{title(site)} is inside another map.", remedy="Offload the outermost one.")
         if isinstance(site, Map) and any(map(on_gpu, site.all(Map))):
             return Refusal(f"{title(site)} runs on the GPU already.")
+        if self.whole_loops and site is graph and any(venue(loop).kind == "block" for loop in _whole_loops(graph)):
+            with self.tried(graph, site):
+                return schedule_problem(maps_below(graph))
         # The schedules that this step chooses fit anywhere; those that were there may not.
         return schedules_stay_legal(self, graph, site) if any(node.schedule for node in site.all(Map)) else None
 
     def rewrite(self, graph: Graph, site: Graph | Map) -> None:
         namer = graph.namer()
         if isinstance(site, Graph):
-            Placement(graph, namer).apply()
+            kinds = {loop: venue(loop).kind for loop in _whole_loops(graph)} if self.whole_loops else {}
+            for loop in (loop for loop, kind in kinds.items() if kind == "block"):
+                put_in_one_block(loop, graph, namer)
+            Placement(graph, namer, [loop for loop, kind in kinds.items() if kind == "host"]).apply()
             return
         tensors = [site.tensor(name) for name in sorted(site.uses.tensors)]
         copied = [t for t in tensors if t.storage != Storage.GPU_GLOBAL and (t.ndim or t.name in site.uses.changes)]
@@ -52,6 +64,15 @@ class GpuOffload(Transformation[Graph | Map]):
         for place, group in groupby(places, key=lambda pair: pair[0]):
             mirror(site, place, [tensor for _, tensor in group], Storage.GPU_GLOBAL, namer)
         make_kernel(site)
+
+
+def _whole_loops(element: Element) -> Iterator[Loop]:
+    """The outermost loops that are better not launched map by map."""
+    for child in element.children():
+        if isinstance(child, Loop) and venue(child).kind != "launches":
+            yield child
+        elif not isinstance(child, State):
+            yield from _whole_loops(child)
 
 
 def _outermost_place(kernel: Map, tensor: Tensor) -> Map | Loop:

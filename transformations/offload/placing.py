@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -42,11 +42,12 @@ class Placement:
     """Offloads the body of a scope.
 
     Maps and library nodes run on the device, and their tensors live there; a scalar that they only read is passed by
-    value. Statements between them follow their data. Control flow and serial loops stay on the host.
+    value. Statements between them follow their data. Control flow and serial loops stay on the host, as do the loops
+    `for_host`.
     """
 
-    def __init__(self, root: Nest, namer: Namer) -> None:
-        self._namer = namer
+    def __init__(self, root: Nest, namer: Namer, for_host: Collection[Loop] = ()) -> None:
+        self._namer, self._for_host = namer, for_host
         self._bodies: list[StateGraph] = []
         self._kernels: list[Map] = []
         self._calls: list[Call] = []
@@ -81,7 +82,7 @@ class Placement:
                     self._survey_step(step)
             elif isinstance(block, Swap):
                 self._swaps.append(block)
-            elif isinstance(block, Loop) and is_serial(block):
+            elif isinstance(block, Loop) and (block in self._for_host or is_serial(block)):
                 self._serial.append(block)
             elif isinstance(block, Nest | Branch):
                 for inner in block.children():

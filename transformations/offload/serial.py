@@ -6,8 +6,22 @@ import math
 from collections.abc import Sequence
 
 from sdflow.analysis import enclosing_maps
-from sdflow.ir import Allocate, Element, Exit, LibraryNode, Loop, Map, Region, StateGraph, Swap, Tasklet, Tensor
+from sdflow.ir import (
+    Allocate,
+    Element,
+    Exit,
+    LibraryNode,
+    Loop,
+    Map,
+    Region,
+    Schedule,
+    StateGraph,
+    Swap,
+    Tasklet,
+    Tensor,
+)
 from sdflow.symbolic import Expr, product
+from sdflow.transformations.checks import outermost_map
 from sdflow.transformations.editing import call_of
 from sdflow.transformations.plans.shape import Estimates
 
@@ -23,14 +37,23 @@ _UNKNOWN_TRIPS = _LONG
 
 
 def is_serial(loop: Loop) -> bool:
-    """Whether the loop touches data only in steps that are not worth a launch, and always runs to its end."""
+    """Whether the loop has only steps that are not worth a launch or not meant for one, and always runs to its end."""
+    nodes = (part for part in loop.walk() if isinstance(part, Map | LibraryNode) and not _is_for_one_core(part))
+    return can_leave_the_device(loop) and all(_is_tiny(size, node, loop) for node in nodes for size in _sizes(node))
+
+
+def _is_for_one_core(node: Map | LibraryNode) -> bool:
+    outermost = outermost_map(node)
+    return outermost is not None and outermost.schedule in (Schedule.SEQUENTIAL, Schedule.VECTOR)
+
+
+def can_leave_the_device(loop: Loop) -> bool:
+    """Whether the loop keeps its arrays, is left only at its end, and holds nothing that is planned for a GPU."""
     regions = {region.name for region in loop.all(Region)}
     for part in loop.walk():
         if isinstance(part, Allocate | Swap) or (isinstance(part, Exit) and part.region not in regions):
             return False
         if isinstance(part, Map) and part.schedule and part.schedule.on_gpu:
-            return False
-        if isinstance(part, Map | LibraryNode) and not all(_is_tiny(size, part, loop) for size in _sizes(part)):
             return False
     return True
 

@@ -1,0 +1,111 @@
+"""Loops whose maps are so small that launching them would take most of the time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from sdflow.analysis import exposed_symbols
+from sdflow.ir import (
+    Assign,
+    Graph,
+    LibraryNode,
+    Loop,
+    Map,
+    Memlet,
+    Namer,
+    Nest,
+    Schedule,
+    StateGraph,
+    Storage,
+    Tensor,
+    Transition,
+    cached_on_graph,
+    maps_below,
+    rename,
+)
+from sdflow.transformations.control.liveness import flow_through, is_live_after
+from sdflow.transformations.editing import Place
+from sdflow.transformations.offload import timing
+from sdflow.transformations.offload.serial import can_leave_the_device, is_serial
+from sdflow.transformations.statements import body_around, may_stop
+
+_BLOCK_SAVES = 20 * timing.LAUNCH
+_HOST_GAINS, _HOST_SAVES = 2, 1_000_000
+"""Who asks for the GPU should get it, unless the host is this many times faster and saves this many nanoseconds."""
+
+
+class Venue(NamedTuple):
+    kind: Literal["launches", "block", "host"]
+    time: float
+
+
+@cached_on_graph
+def venue(loop: Loop) -> Venue:
+    """Where a loop is likely to be done soonest."""
+    host = _HOST_GAINS * (timing.on_host(loop) + timing.there_and_back(loop))
+    if is_serial(loop):
+        return Venue("host", min(host, timing.LAUNCH + timing.in_one_block(loop)))
+    best = Venue("launches", timing.by_launches(loop, lambda inner: venue(inner).time))
+    block = timing.LAUNCH + timing.in_one_block(loop) if _fits_in_a_block(loop) else math.inf
+    if block + _BLOCK_SAVES < best.time:
+        best = Venue("block", block)
+    if host + _HOST_SAVES < best.time and can_leave_the_device(loop):
+        best = Venue("host", host)
+    return best
+
+
+def _fits_in_a_block(loop: Loop) -> bool:
+    bound = loop.uses.assigned
+    if not can_leave_the_device(loop) or loop.all(LibraryNode) or any(node.schedule for node in loop.all(Map)):
+        return False
+    if not all(body.structured for body in (body_around(loop), *loop.all(StateGraph))):
+        return False
+    # A failed check ends one iteration of a map, after which a loop that waits for a result might never end.
+    if any(inner.axis is None and may_stop(inner) for inner in loop.all(Loop)):
+        return False
+    sizes = frozenset().union(*(tensor.symbols for nest in loop.all(Nest) for tensor in nest.tensors.values()))
+    return bound.isdisjoint(sizes | exposed_symbols(loop.body) | loop.header_uses.symbols | _bound_outside(loop))
+
+
+def _bound_outside(loop: Loop) -> set[str]:
+    graph = loop.graph
+    if graph is None or not loop.uses.assigned:
+        return set()
+    outside = (transition for transition in graph.all(Transition) if loop not in transition.ancestors())
+    names = {binding.name for transition in outside for binding in transition.assignments}
+    return names.union(graph.symbols, (name for name in loop.uses.assigned if is_live_after(name, loop)))
+
+
+def put_in_one_block(loop: Loop, graph: Graph, namer: Namer) -> Map:
+    """Make a loop a kernel whose threads share each map. The scalars that it changes stay in registers meanwhile."""
+    place, exposed = Place(loop), flow_through(loop.body).exposed | loop.header_uses.reads
+    changed = [loop.tensor(name) for name in sorted(loop.uses.changes - set(graph.arguments))]
+    held = {t: Tensor(namer.fresh(t.name), t.dtype, storage=Storage.REGISTER) for t in changed if not t.ndim}
+    wanted = [tensor for tensor in held if is_live_after(tensor.name, loop)]
+    loads = [_moved(tensor, own, loop) for tensor, own in held.items() if tensor in wanted or tensor.name in exposed]
+    stores = [_moved(held[tensor], tensor, loop) for tensor in wanted]
+    rename(loop, {tensor.name: own.name for tensor, own in held.items()})
+    _share_maps(loop)
+    own = {tensor.name: tensor for tensor in held.values()}
+    kernel = Map(schedule=Schedule.GPU_BLOCK, tensors=own, location=loop.location)
+    kernel.body = StateGraph.of([*loads, loop, *stores])
+    place.fill([kernel])
+    return kernel
+
+
+def _moved(source: Tensor, target: Tensor, near: Loop) -> Assign:
+    return Assign(Memlet.of(target[()]), source[()], near.location)
+
+
+def _share_maps(scope: Loop | Map) -> None:
+    """All threads see the arrays between the maps."""
+    nests = (nest for nest in scope.all(Nest) if nest is scope or not isinstance(nest, Map))
+    for nest in [nest for nest in nests if nest is scope or nest.enclosing(Map) in (None, scope)]:
+        nest.declare(*(replace(t, storage=Storage.GPU_GLOBAL) for t in nest.tensors.values() if t.ndim))
+    for node in maps_below(scope):
+        if node.params:
+            node.schedule = Schedule.GPU_THREAD
+        else:
+            _share_maps(node)
