@@ -22,7 +22,7 @@ from sdflow.transformations.plans.gpu.lanes import (
     scheduled,
     unpeeled_run,
 )
-from sdflow.transformations.plans.shape import Estimates, Shape
+from sdflow.transformations.plans.shape import Estimates, Shape, shape_of
 from sdflow.transformations.plans.sparse import (
     is_straight,
     lanes_inside_segment,
@@ -121,11 +121,16 @@ class SegmentPlan:
                 self._along_dense(graph, sweep)
 
     def _along_segment(self, graph: Graph, node: Map) -> None:
+        is_innermost = not node.inner_maps()
+        if is_innermost and self.width > 1 and (main := shape_of(node).main_stream):
+            entries = (s for s in shape_of(node).streams if s.strides.get(node.params[0].name) == 1)
+            split = SplitMap(size=self.width, align=next(entries, main).tensor, names=fresh(node, "chunk v"))
+            scheduled(graph, split.apply(graph, node).inner, Schedule.VECTOR)
         if self.lanes > 1:
             node = outer(graph, node, self.lanes, "lane turn", Schedule.GPU_THREAD)
-        if not node.inner_maps():
+        if is_innermost:
             self._in_batches(graph, node)
-        for sweep in node.inner_maps():
+        for sweep in () if is_innermost else node.inner_maps():
             if sweep.params and not is_segment(sweep):
                 self._along_dense(graph, sweep)
 
@@ -178,12 +183,15 @@ class PositionPlan:
     def apply(self, graph: Graph, node: Map) -> None:
         if len(node.params) > 1:
             SeparateMap(1).apply(graph, node)
-        dense, teams = node.inner_maps(), self.threads // self.lanes
+        dense = node.inner_maps()
         entries = inner(graph, node, self.entries, "chunk entry")
-        team = inner(graph, node, teams * self.turns, "block thread")
         if self.turns > 1:
-            scheduled(graph, outer(graph, team, teams, "team turn", Schedule.GPU_THREAD), Schedule.SEQUENTIAL)
-        scheduled(graph, team, Schedule.GPU_THREAD)
+            # A warp stays in one stretch of positions, so that each search starts near its answer.
+            inner(graph, node, WARP_SIZE // self.lanes, "stretch thread", Schedule.GPU_THREAD)
+            inner(graph, node, self.turns, "share turn", Schedule.SEQUENTIAL)
+            inner(graph, node, self.threads // WARP_SIZE, "block warp", Schedule.GPU_WARP)
+        else:
+            inner(graph, node, self.threads // self.lanes, "block thread", Schedule.GPU_THREAD)
         scheduled(graph, node, Schedule.GPU_BLOCK)
         if not dense:
             scheduled(graph, entries, Schedule.VECTOR if is_straight(entries) else Schedule.SEQUENTIAL)
