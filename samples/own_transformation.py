@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import sdflow
-from sdflow.errors import Refusal
+from sdflow import Refusal
 from sdflow.ir import Axis, Graph, Map
 from sdflow.symbolic import Range
 from sdflow.transformations import Transformation, catalog

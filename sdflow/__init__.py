@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sdflow.api.program import Program, program
     from sdflow.api.tune import tune
     from sdflow.api.verify import verify
-    from sdflow.errors import InvalidGraph, MissingDependency, Refused, SdflowError, Unsupported
+    from sdflow.errors import InvalidGraph, Mismatch, MissingDependency, Refusal, Refused, SdflowError, Unsupported
     from sdflow.files.pictures import draw
     from sdflow.frontend.numpy import (
         Combiner,
@@ -67,7 +67,15 @@ _HOMES = {
     "sdflow.runtime.mpi.array": ("DistributedArray",),
     "sdflow.files.pictures": ("draw",),
     "sdflow.gui": ("edit",),
-    "sdflow.errors": ("InvalidGraph", "MissingDependency", "Refused", "SdflowError", "Unsupported"),
+    "sdflow.errors": (
+        "InvalidGraph",
+        "Mismatch",
+        "MissingDependency",
+        "Refusal",
+        "Refused",
+        "SdflowError",
+        "Unsupported",
+    ),
     "sdflow.frontend.numpy": (
         *("Combiner", "distinct", "map", "reduce", "symbol"),
         *("bool_", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -75,6 +83,8 @@ _HOMES = {
     ),
     "sdflow.ir": ("Graph",),
 }
+
+_PACKAGES = ("ir", "symbolic", "transformations")
 
 __all__ = [
     "Combiner",
@@ -84,8 +94,10 @@ __all__ = [
     "Graph",
     "IndexProgram",
     "InvalidGraph",
+    "Mismatch",
     "MissingDependency",
     "Program",
+    "Refusal",
     "Refused",
     "SdflowError",
     "SparseTensor",
@@ -136,6 +148,10 @@ def __getattr__(name: str) -> Any:
         if name in names:
             globals()[name] = getattr(importlib.import_module(home), name)
             return globals()[name]
+    if name in _PACKAGES:
+        return importlib.import_module(f"sdflow.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("sdflow")
     raise AttributeError(f"module 'sdflow' has no attribute {name!r}")
 
 

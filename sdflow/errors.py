@@ -97,6 +97,10 @@ class MissingDependency(SdflowError):
     """A compiler, driver or extra is not installed."""
 
 
+class Mismatch(SdflowError):
+    """Two graphs that should compute the same do not."""
+
+
 class Refused(SdflowError):
     """A transformation does not apply. The graph is as it was."""
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, wraps
 from importlib.metadata import entry_points
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, TypeVar, get_origin, get_type_hints
 
 from sdflow.errors import Refusal, Refused, SdflowError
 from sdflow.ir import Graph, Record, reconnect
+from sdflow.ir.graph import require_graph
 from sdflow.ir.journal import Transaction
 from sdflow.ir.plain import from_plain, to_plain
 from sdflow.transformations.sites import as_site, describe_site, elements_of, is_current, site_ids
@@ -34,12 +35,19 @@ class Transformation(ABC, Generic[Site]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _CLASSES[cls.__name__] = cls
+        if check := vars(cls).get("check"):
+            cls.check = _taking_any_site(check)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
-        """Parameters may be given as the history writes them: "gpu_block", "N // 2", a list for a tuple."""
+        """Parameters may be given as the history writes them: "gpu_block", "N // 2", a list for a tuple.
+
+        One value may stand for a tuple of one.
+        """
         for name, hint in parameter_types(type(self)).items():
             try:
-                object.__setattr__(self, name, from_plain(to_plain(getattr(self, name)), hint))
+                plain = to_plain(getattr(self, name))
+                is_single = get_origin(hint) is tuple and isinstance(plain, int | str)
+                object.__setattr__(self, name, from_plain([plain] if is_single else plain, hint))
             except SdflowError as error:
                 raise SdflowError(f"{type(self).__name__}({name}=...): {error.cause}", remedy=error.remedy) from None
 
@@ -61,6 +69,7 @@ class Transformation(ABC, Generic[Site]):
         The site may be left out where there is just one, or just one that is legal. An element stands for
         the one site that starts with it.
         """
+        require_graph(graph, type(self).__name__)
         if refusal := is_current(graph, site):
             raise Refused(self._explained(refusal, site))
         chosen = self.default_site(graph) if site is None else self._resolved(graph, site)
@@ -70,6 +79,7 @@ class Transformation(ABC, Generic[Site]):
 
     def apply_everywhere(self, graph: Graph) -> int:
         """Apply once at each site that the graph has now and that is legal when its turn comes. Returns the count."""
+        require_graph(graph, type(self).__name__)
         count = 0
         for site in list(self.sites(graph)):
             if is_current(graph, site) is None and self.check(graph, site) is None:
@@ -120,6 +130,8 @@ class Transformation(ABC, Generic[Site]):
         site: Site | None = as_site(given, _site_type(type(self)))
         if site is not None:
             return site
+        if isinstance(given, list) and len(given) == 1:  # as `select` gives it
+            return self._resolved(graph, given[0])
         starting = [site for site in self.sites(graph) if next(elements_of(site), None) is given]
         if len(starting) == 1:
             return starting[0]
@@ -138,6 +150,23 @@ class Transformation(ABC, Generic[Site]):
     @classmethod
     def summary(cls) -> str:
         return (inspect.getdoc(cls) or cls.__name__).splitlines()[0]
+
+
+def _taking_any_site(check: Callable[..., Refusal | None]) -> Callable[..., Refusal | None]:
+    """Lets a check take what `apply` does, and refuse a stale handle or a site of another kind instead of failing."""
+
+    @wraps(check)
+    def checking(self: Transformation[Any], graph: Graph, site: Any) -> Refusal | None:
+        if site is not None and type(self).check is checking:
+            if refusal := is_current(graph, site):
+                return refusal
+            try:
+                site = site if hasattr(site, "_fields") else self._resolved(graph, site)
+            except Refused as error:
+                return error.refusal
+        return check(self, graph, site)
+
+    return checking
 
 
 @cache

@@ -11,6 +11,7 @@ from typing import Any
 from sdflow.analysis import facts_at, problems, race, schedule_problems
 from sdflow.errors import Refusal, Refused
 from sdflow.ir import Element, Graph, Map, Nest, Storage, maps_below, title
+from sdflow.ir.graph import require_graph
 from sdflow.symbolic import Expr, at_least, expr
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.editing import visible_symbols
@@ -39,6 +40,7 @@ def together(graph: Graph) -> Iterator[None]:
 
     Inside the block they may be set in any order.
     """
+    require_graph(graph, "together")
     if _postponed(graph):
         yield
         return

@@ -10,6 +10,7 @@ from typing import Any
 from sdflow.errors import Refused, SdflowError
 from sdflow.ir import Device, Graph, Loop, Map, Schedule, maps_below
 from sdflow.ir.garbage import collector_paused
+from sdflow.ir.graph import require_graph
 from sdflow.ir.library import Nonzero
 from sdflow.transformations.checks import together
 from sdflow.transformations.cleanup import (
@@ -49,6 +50,7 @@ def optimize(
 
     `plans` overrides the planner's choice for top-level maps, by their ordinals.
     """
+    require_graph(graph, "optimize")
     prepare(graph, target, device)
     (gpu.plan_gpu if _on_gpu(target) else cpu.plan_cpu)(graph, graph.device, plans)
     return graph

@@ -10,6 +10,7 @@ from typing import Any
 
 from sdflow.errors import Refusal, Refused, SdflowError
 from sdflow.ir import Graph, Record
+from sdflow.ir.graph import require_graph
 from sdflow.ir.journal import Transaction
 from sdflow.ir.plain import from_plain, to_plain
 from sdflow.transformations.base import Transformation, catalog
@@ -18,7 +19,7 @@ from sdflow.transformations.checks import together
 _PACKAGE = "sdflow.transformations"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Recipe:
     """The steps that were applied to a graph. It can be sliced, and prints as a numbered list."""
 
@@ -26,6 +27,7 @@ class Recipe:
 
     @classmethod
     def of(cls, graph: Graph) -> Recipe:
+        require_graph(graph, "Recipe.of")
         return cls(graph.history)
 
     def __len__(self) -> int:
@@ -34,10 +36,10 @@ class Recipe:
     def __iter__(self) -> Iterator[Record]:
         return iter(self.records)
 
-    def __getitem__(self, part: slice) -> Recipe:
-        return Recipe(self.records[part])
+    def __getitem__(self, part: slice | int) -> Recipe:
+        return Recipe(self.records[part] if isinstance(part, slice) else (self.records[part],))
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         pairs = enumerate(zip(self.steps(), self.records, strict=True), 1)
         return "\n".join(f"{number}. {_call(step)} at {record.summary}" for number, (step, record) in pairs)
 
@@ -70,6 +72,7 @@ class Recipe:
 
         Every step is checked again. If one is refused, the graph stays as it was.
         """
+        require_graph(graph, "replay")
         ids = _Ids()
         with together(graph):
             for number, (step, record) in enumerate(zip(self.steps(), self.records, strict=True), 1):
@@ -84,6 +87,7 @@ class Recipe:
 
 def undo(graph: Graph, steps: int = 1) -> None:
     """Take back the last steps of the history, and any edits made since."""
+    require_graph(graph, "undo")
     journal, length = graph.journal, len(graph.history) - steps
     if not 0 <= steps <= len(graph.history):
         raise SdflowError(f"Cannot undo {steps} steps: {graph.name} has {len(graph.history)} in its history.")

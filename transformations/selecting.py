@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from types import UnionType
 from typing import Any
 
 from sdflow.errors import SdflowError
 from sdflow.ir import Element, LibraryNode, Nest, State, Tasklet, uses_of
+from sdflow.ir.graph import require_graph
 from sdflow.transformations.sites import describe_site, elements_of
 
 _STATEMENTS = (Nest, Tasklet, LibraryNode)
@@ -63,6 +65,10 @@ def select_one(among: Element | Iterable[Any], kind: type[Element] | None = None
 
 
 def _candidates(among: Element | Iterable[Any], kind: type[Element] | None) -> list[Any]:
+    if kind is not None and not isinstance(kind, type | UnionType):
+        raise SdflowError(f"The kind {kind!r} is no class.", remedy="Pass one of sdflow.ir, such as Map or Loop.")
+    if not isinstance(among, Element | Iterable):
+        require_graph(among, "select")
     if not isinstance(among, Element):
         return list(among)
     return [element for element in among.walk() if element is not among and isinstance(element, kind or _STATEMENTS)]

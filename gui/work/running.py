@@ -15,8 +15,8 @@ from sdflow import ir
 from sdflow.analysis import cost, validate, value_at
 from sdflow.api.compile import Compiled, compile, uses_gpu
 from sdflow.api.inputs import random_inputs
-from sdflow.api.verify import Mismatch, differences, named_values, verify
-from sdflow.errors import SdflowError
+from sdflow.api.verify import differences, named_values, verify
+from sdflow.errors import Mismatch, SdflowError
 from sdflow.gui.model.timeline import checkpoints, graph_at
 from sdflow.gui.work.checking import owners_in
 from sdflow.gui.work.loading import random_operands, values_in

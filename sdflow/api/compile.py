@@ -12,6 +12,7 @@ from typing import Any
 from sdflow.codegen.abi import Failure, Module
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
+from sdflow.ir.graph import require_graph
 from sdflow.runtime import cache
 from sdflow.runtime.call import Call, split_options
 from sdflow.runtime.caller import Caller
@@ -28,10 +29,7 @@ def compile(graph: Graph, target: str | None = None) -> Compiled:
 
     The default target is "cuda" for a graph that is scheduled or stored on a GPU, and otherwise "cpu".
     """
-    if not isinstance(graph, Graph):
-        raise SdflowError(
-            f"compile takes a graph, not {type(graph).__name__}.", remedy="Use sdflow.program(function).to_graph(...)."
-        )
+    require_graph(graph, "compile")
     target = checked_target(target or ("cuda" if uses_gpu(graph) else "cpu"))
     if target == "cpu" and uses_gpu(graph):
         raise SdflowError(

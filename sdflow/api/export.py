@@ -15,6 +15,7 @@ from sdflow.errors import SdflowError, Unsupported
 from sdflow.files import write_atomically
 from sdflow.files.disk import PathLike
 from sdflow.ir import Call, Copy, Graph, Map, Schedule
+from sdflow.ir.graph import require_graph
 from sdflow.transformations import pipeline
 from sdflow.transformations.expanding import expand, has_routine
 
@@ -28,8 +29,7 @@ def export(graph: Graph, path: PathLike, *, name: str | None = None, optimize: b
     Library nodes become loops, so that the code needs no library. With `optimize` they are optimised with the rest.
     """
     path = Path(path)
-    if not isinstance(graph, Graph):
-        raise SdflowError(f"export takes a graph, not {type(graph).__name__}.", remedy="Use to_graph(...).")
+    require_graph(graph, "export")
     if path.suffix not in _TARGETS:
         raise SdflowError(f"{path} is no name for a source file.", remedy="End it in .cpp for a CPU, or .cu for a GPU.")
     target = _TARGETS[path.suffix]

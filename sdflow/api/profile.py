@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sdflow.api.compile import Compiled
+from sdflow.api.compile import Compiled, compile
 from sdflow.api.dispatch import Dispatcher
 from sdflow.api.program import Program
 from sdflow.errors import Location, MissingDependency
-from sdflow.ir import WARP_SIZE, Device, Element
+from sdflow.ir import WARP_SIZE, Device, Element, Graph
 from sdflow.runtime.bench import Bench, Work
 from sdflow.runtime.gpu.cubins import cubin_of
 
@@ -83,8 +83,9 @@ class Profile:
         return "\n".join([f"{name} on {target}: {self.seconds * 1e6:,.1f} µs{rate}", *table])
 
 
-def profile(program: Dispatcher | Compiled | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
-    """Times a program or a compiled graph on these arguments, which are left as they are."""
+def profile(program: Graph | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
+    """Times a function, a program or a graph, compiled or not, on these arguments, which are left as they are."""
+    program = compile(program) if isinstance(program, Graph) else program
     runnable = program if isinstance(program, Dispatcher | Compiled) else Program(program)
     compiled = runnable.variant(*args, **kwargs) if isinstance(runnable, Dispatcher) else runnable
     call = runnable.prepare(args, kwargs)

@@ -24,7 +24,7 @@ from sdflow.runtime.tolerance import mismatch
 _WORTHWHILE = 0.98  # of the best time so far; smaller gains are noise
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Tuning:
     """The times of a run, the plans that replace the planner's by map, and the candidates that failed, with why."""
 
@@ -34,7 +34,7 @@ class Tuning:
     tried: int
     rejected: tuple[tuple[Any, str], ...]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         times = f"{self.before * 1e6:,.1f} µs -> {self.after * 1e6:,.1f} µs"
         lines = [f"{times}, after {self.tried} candidates, of which {len(self.rejected)} were rejected"]
         return "\n".join(lines + [f"map {ordinal}: {plan}" for ordinal, plan in sorted(self.plans.items())])
@@ -138,13 +138,15 @@ def _progress(budget: float) -> Iterator[Callable[[float, Tuning], None]]:
     from rich.progress import BarColumn, Progress, TextColumn
 
     console = Console(stderr=True)
-    with Progress(BarColumn(), TextColumn("{task.description}", markup=False), console=console, transient=True) as bar:
+    is_live = console.is_terminal or console.is_jupyter
+    columns = BarColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=console, transient=True, disable=not is_live) as bar:
         task = bar.add_task("", total=budget)
 
         def show(seconds: float, state: Tuning) -> None:
             summary = str(state).partition("\n")[0]
             bar.update(task, completed=seconds, description=summary)
-            if not (console.is_terminal or console.is_jupyter):
+            if not is_live:
                 console.print(f"[{seconds:.0f} s of {budget:.0f}] {summary}", markup=False)
 
         yield show

@@ -10,25 +10,22 @@ import numpy as np
 
 from sdflow.api.compile import Compiled, compile
 from sdflow.api.inputs import random_inputs, random_sizes
-from sdflow.errors import SdflowError
+from sdflow.errors import Mismatch, SdflowError
 from sdflow.ir import Graph
 from sdflow.ir.dtypes import dtype_name
+from sdflow.ir.graph import require_graph
 from sdflow.runtime.tolerance import mismatch
 
 _RAISED_BY_DATA = (IndexError, ValueError, ArithmeticError, AssertionError)
 
 
-class Mismatch(SdflowError):
-    """Two graphs differ."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Verified:
     """The sizes of each trial in which two graphs gave the same values."""
 
     sizes: tuple[Mapping[str, int], ...]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"The graphs agree on {len(self.sizes)} random input{'s' * (len(self.sizes) != 1)}."
 
 
@@ -46,6 +43,8 @@ def verify(
 
     Inputs are random, within what both graphs assume. Symbols that `sizes` leaves out are small, and vary by trial.
     """
+    require_graph(before, "verify")
+    require_graph(after, "verify")
     first, second = compile(before, reference), compile(after, target)
     if _interface(before) != _interface(after):
         raise Mismatch(f"The graphs take different arguments: ({_interface(before)}) and ({_interface(after)}).")

@@ -11,7 +11,7 @@ from sdflow.cli.exits import Exit, refusal_data, refusals_in
 from sdflow.cli.options import Json, Optimize, Place, Seed, Target, Values
 from sdflow.cli.output import answer, counted
 from sdflow.cli.subjects import open_subject
-from sdflow.errors import InvalidGraph, Refusal, SdflowError, Unsupported
+from sdflow.errors import InvalidGraph, Mismatch, Refusal, SdflowError, Unsupported
 from sdflow.files import dumps, write_text
 from sdflow.ir import Graph
 
@@ -106,8 +106,6 @@ def diff(
 
 
 def _compare_results(before: Graph, after: Graph, target: str, seed: int) -> tuple[bool, str]:
-    from sdflow.api.verify import Mismatch
-
     try:
         return True, str(sdflow.verify(before, after, seed=seed, target=target))
     except Mismatch as mismatch:

@@ -154,7 +154,10 @@ class Element(_Declared):
         return {**self.__dict__, "_cache": {}}
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} #{self.id}{' ' * bool(self.label)}{self.label}>"
+        from sdflow.ir.text import title
+
+        place = f" ({self.location})" if self.location else ""
+        return f"<{type(self).__name__} #{self.id}{' ' * bool(self.label)}{self.label}: {title(self)}{place}>"
 
 
 class Scope(Element):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from sdflow.errors import SdflowError
 from sdflow.ir.control import Nest
 from sdflow.ir.defaults import Default
 from sdflow.ir.device import Device
@@ -170,6 +171,13 @@ class Graph(Nest):
         from sdflow.files.pictures import notebook_svg
 
         return notebook_svg(self)
+
+
+def require_graph(value: object, taker: str) -> None:
+    """Refuses what users pass by mistake, which is most often the program itself."""
+    if not isinstance(value, Graph):
+        remedy = "A program gives one with to_graph(*arguments), a file with sdflow.load, and compiled code as .graph."
+        raise SdflowError(f"{taker} takes a graph, not {type(value).__name__}.", remedy=remedy)
 
 
 def flatten_results(results: Results) -> Iterator[Result]:

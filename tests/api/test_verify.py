@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import sdflow
+from sdflow import Mismatch
 from sdflow.api.inputs import random_inputs
-from sdflow.api.verify import Mismatch
 from sdflow.ir import Aligned, GraphBuilder, IndexFacts, Raise
 from sdflow.symbolic import Range, expr, parse_condition, sym
 

@@ -13,6 +13,7 @@ from sdflow.analysis.validation.names import name_problems
 from sdflow.analysis.validation.placement import placement_problems
 from sdflow.errors import InvalidGraph, Refusal
 from sdflow.ir import Element, Graph, cached_on_graph
+from sdflow.ir.graph import require_graph
 
 UNCHECKABLE = "could not be checked"
 
@@ -31,6 +32,7 @@ def problems(graph: Graph) -> list[Refusal]:
 
 def validate(graph: Graph) -> None:
     """Raise InvalidGraph, with all the problems found, unless the graph is valid."""
+    require_graph(graph, "validate")
     if found := _problems(graph):
         raise InvalidGraph(found)
 

@@ -11,6 +11,7 @@ from sdflow.files.pictures.scene import Scene, lay_out
 from sdflow.files.pictures.style import THEMES
 from sdflow.files.pictures.svg import to_svg
 from sdflow.ir import Graph, Node
+from sdflow.ir.graph import require_graph
 
 __all__ = ["FORMATS", "draw", "notebook_svg", "picture"]
 
@@ -20,6 +21,7 @@ _LARGEST_IN_NOTEBOOKS = 2000
 
 def draw(graph: Graph, path: PathLike, theme: str = "light") -> None:
     """Write a picture of a graph, valid or not. The suffix chooses SVG, PNG, PDF or DOT."""
+    require_graph(graph, "draw")
     write_atomically(picture(graph, Path(path).suffix.lower().removeprefix("."), theme), path)
 
 
