@@ -11,6 +11,8 @@ from sdflow.symbolic import Condition, at_least, equal, less, sym
 
 # A general variant serves the values between two of these, so that its plan suits them all.
 _SIZE_CLASSES = (32, 256, 2048, 1 << 14, 1 << 17, 1 << 20, 1 << 23)
+# A GPU keeps a row in registers by the bound on its length. So that bound is close, and is itself a power of two.
+_ROW_CLASSES = tuple(1 + (1 << bits) for bits in (5, 7, *range(9, 18), 20, 23))
 _NUMBER_CLASSES = (256, 1 << 16)
 _SMALL_SPARSE_CLASSES = (1 << 10, 1 << 14)
 _WIDE_ACCESS = 8  # elements; rows that are a multiple of it all start as aligned as the first
@@ -74,11 +76,13 @@ class Generality:
 
     def _class_of(self, name: str, value: int) -> Iterator[Condition]:
         bounds: tuple[int, ...] = _SIZE_CLASSES if name in self._extents | self._sparse else _NUMBER_CLASSES
+        is_row = self._wide_accesses and name in self._strides - self._sparse
+        bounds = _ROW_CLASSES if is_row and name in self._extents else bounds
         bounds = _SMALL_SPARSE_CLASSES if self._is_small(name, value) else bounds
         position = bisect.bisect_right(bounds, value)
         if position:
             yield at_least(sym(name), bounds[position - 1])
         if position < len(bounds):
             yield less(sym(name), bounds[position])
-        if self._wide_accesses and name in self._strides - self._sparse and value % _WIDE_ACCESS == 0:
+        if is_row and value % _WIDE_ACCESS == 0:
             yield equal(sym(name) % _WIDE_ACCESS, 0)

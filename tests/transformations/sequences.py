@@ -4,6 +4,7 @@ import argparse
 import random
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,12 +12,13 @@ import sdflow
 from sdflow.api.compile import uses_gpu
 from sdflow.errors import Refused
 from sdflow.ir import Map, Schedule, Storage, Symbol
-from sdflow.transformations import GpuOffload, Recipe, SetSchedule, catalog, together
+from sdflow.transformations import GpuOffload, Recipe, SetSchedule, catalog, optimize, together
 from tests.support import assert_matches
 from tests.transformations import kernels
 from tests.transformations.programs import PROGRAMS
 
 EXTENTS = (0, 1, 2, 3, 5, 5, 7, 8, 8, 9)
+HINTS = (3, 40, 1000, 100_000)
 STEPS, ATTEMPTS = 10, 100
 HANDWRITTEN = (
     kernels.backwards,
@@ -79,8 +81,16 @@ def spread_over_blocks(rng, graph):
                 SetSchedule("gpu_thread").apply(graph, inner)
 
 
+def plan_for_other_sizes(rng, graph, target):
+    """Plans leave tiles, lanes and remainders to go on from. They follow hints, and must be right for any size."""
+    graph.symbols = {name: replace(symbol, hint=rng.choice(HINTS)) for name, symbol in graph.symbols.items()}
+    with suppress(Refused):
+        optimize(graph, target)
+
+
 def transform(rng, graph, offload):
     """Every accepted step must leave a valid graph, and every refused one the same graph."""
+    enough = len(graph.history) + STEPS
     moves = [random_step] * 30 + [spread_over_blocks, lambda rng, graph: GpuOffload().apply(graph)] * offload
     for _ in range(ATTEMPTS):
         before, length = str(graph), len(graph.history)
@@ -90,7 +100,7 @@ def transform(rng, graph, offload):
             assert str(graph) == before
             continue
         sdflow.validate(graph)
-        if len(graph.history) >= STEPS:
+        if len(graph.history) >= enough:
             return
 
 
@@ -118,6 +128,8 @@ def check_sequence(seed, native=True):
     graph, arguments, expected = (numpy_case if source in PROGRAMS else handwritten_case)(rng, source)
     target = "interpreter"
     try:
+        if seed % 3 == 2:
+            plan_for_other_sizes(rng, graph, "cuda" if seed % 2 else "cpu")
         transform(rng, graph, offload=seed % 2)
         on_gpu = uses_gpu(graph) or (seed % 2 and not GpuOffload().check(graph, graph))
         for target in ["interpreter", *(["emulator" if on_gpu else "cpu"] * native)]:

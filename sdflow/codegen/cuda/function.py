@@ -130,10 +130,12 @@ class Function:
         """Unless it is told how many threads are enough, the assembler spills a light kernel to fit in more."""
         layout, threads = self.layout, self.layout.teams.threads
         pieces = (piece for piece in layout.homes.slices.values() if piece.in_registers and piece.tensor.ndim)
-        kept = sum(piece.size.offset * piece.tensor.dtype.itemsize for piece in pieces if piece.size)
+        kept = arrays = sum(piece.size.offset * piece.tensor.dtype.itemsize for piece in pieces if piece.size)
         stages = (stage for rooted in layout.reductions.stages.values() for stage in rooted)
         kept += sum(stage.size * stage.tensor.dtype.itemsize for stage in stages if isinstance(stage, ThreadStage))
-        light = kept + self._loaded_bytes <= _LIGHT_BYTES and len(layout.kernel.accesses) <= _LIGHT_ACCESSES
+        # Loads that fill the kept arrays need no registers of their own.
+        live = kept + self._loaded_bytes * (self._loaded_bytes != arrays)
+        light = live <= _LIGHT_BYTES and len(layout.kernel.accesses) <= _LIGHT_ACCESSES
         return f"{threads}, {min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS)}" if light else str(threads)
 
     def launch(self) -> None:

@@ -50,7 +50,9 @@ def run_of(shape: Shape, widest: int = VECTOR_BYTES) -> Run:
     alignment = _alignment(shape.map, main.tensor) // main.itemsize
     widths = [width for width in (16, 8, 4, 2) if width <= min(widest, alignment)]
     width = next((width for width in widths if _starts_aligned(shape, main, axes, width)), 1)
-    if widths and width < widths[0] and length >= _CHUNKS_WORTH_PEELING * widths[0]:
+    # Doubles are wide enough alone, where peeling would have to be done again for each of many runs.
+    pays = main.itemsize < 8 or length == shape.trips
+    if widths and width < widths[0] and length >= _CHUNKS_WORTH_PEELING * widths[0] and pays:
         return Run(axes, length, main.itemsize, widths[0], main.tensor)
     return Run(axes, length, main.itemsize, width)
 
@@ -154,9 +156,11 @@ def blocks_for(teams: int, threads: int, batches: int, device: Device, *, is_che
     wave, teams = units * max(resident_threads(device) // units // threads, 1), max(teams, 1)
     blocks = wave // teams
     if blocks * teams >= 0.85 * wave:
-        blocks *= 4 if is_cheap and batches >= 2 * blocks * _BATCHES_WORTH_A_BLOCK else 1
+        blocks *= 4 if is_cheap and batches >= 3 * blocks * _BATCHES_WORTH_A_BLOCK else 1
     else:
         blocks = min(ceiling(_WAVES * wave, teams), max(batches // _BATCHES_WORTH_A_BLOCK, blocks))
+        waves, over = divmod(blocks * teams, wave)
+        blocks = waves * wave // teams if 1 <= waves <= 2 and 2 * over < wave else blocks
     return max(min(blocks, batches), 1)
 
 
