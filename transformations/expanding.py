@@ -11,12 +11,10 @@ from sdflow.transformations.editing import call_of
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.offload.placing import crosses_devices
 from sdflow.transformations.reductions import ExpandLibrary
+from sdflow.transformations.reductions.lift_matmul import SMALL_PRODUCT
 
 ROUTINES = (ArgSort, Cholesky, Inverse, MatMul, Solve, Sort)
 """The library nodes that every target can call as they are."""
-
-SMALL_PRODUCT = 24**3
-"""With no more multiplications than this, one product takes less time than calling a routine."""
 
 THIN_SIDE = 4
 """A product with no longer a side than this is bound by memory, and gains more from fusion than from a routine."""

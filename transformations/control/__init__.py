@@ -7,6 +7,7 @@ from sdflow.transformations.control.hoist_invariant import HoistInvariant
 from sdflow.transformations.control.loop_to_map import LoopToMap
 from sdflow.transformations.control.peel_loop import PeelLoop
 from sdflow.transformations.control.raise_control_flow import RaiseControlFlow
+from sdflow.transformations.control.raise_loop import RaiseLoop
 from sdflow.transformations.control.sink_loop import SinkLoop
 from sdflow.transformations.control.unroll_loop import UnrollLoop
 from sdflow.transformations.control.unroll_swaps import UnrollSwaps
@@ -19,6 +20,7 @@ __all__ = [
     "LoopToMap",
     "PeelLoop",
     "RaiseControlFlow",
+    "RaiseLoop",
     "SinkLoop",
     "UnrollLoop",
     "UnrollSwaps",

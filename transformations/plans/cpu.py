@@ -13,11 +13,19 @@ from sdflow.ir import Branch, Device, Graph, Loop, Map, Schedule, maps_below
 from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import together
-from sdflow.transformations.control import BranchToSelect
+from sdflow.transformations.control import BranchToSelect, RaiseLoop
+from sdflow.transformations.control.raise_loop import only_inner_loop
 from sdflow.transformations.data import KeepValues
 from sdflow.transformations.maps import CollapseMaps, FissionMap, InterchangeMaps, SeparateMap, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
-from sdflow.transformations.plans.cpu_choice import CpuPlan, can_go_in_step, candidates, choose, sharing_axis
+from sdflow.transformations.plans.cpu_choice import (
+    CpuPlan,
+    can_go_in_step,
+    candidates,
+    choose,
+    lies_inside_sweeps,
+    sharing_axis,
+)
 from sdflow.transformations.plans.cpu_cost import (
     is_short,
     lane_count,
@@ -95,9 +103,11 @@ def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
     order = shape.memory_order()
     if plan.lanes is None:
         layout.order(order)
-        band = layout.interleave(plan.streams) if can_go_in_step(shape) else None
+        band, rows = None, plan.block if plan.block > 1 else plan.streams
+        if rows > 1 and shape.axes and can_go_in_step(shape):
+            band = layout.neighbours(rows) if plan.block > 1 else layout.interleave(rows)
         layout.share(threads, heavy=bool(shape.sweeps))
-        registers = max(2 * plan.registers // plan.streams, 1) if band else plan.registers
+        registers = max(2 * plan.registers // rows, 1) if band else plan.registers
         for sweep in shape.sweeps:
             inner = choose(sweep.map, graph.device)
             inner = replace(inner, threads=inner.threads if plan.threads == "inner" else "none")
@@ -155,9 +165,10 @@ def _sweep_in_step(graph: Graph, band: Map) -> None:
 
 
 def _pieces(graph: Graph, node: Map) -> Sequence[Map]:
-    """Give each inner map, and each run of other statements, a copy of the map around it."""
+    """Give each inner map or loop, and each run of other statements, a copy of the map around it."""
     statements = node.body.statements()
-    cuts = tuple(at for at in range(1, len(statements)) if any(isinstance(s, Map) for s in statements[at - 1 : at + 1]))
+    nests = [isinstance(statement, Map | Loop) for statement in statements]
+    cuts = tuple(at for at in range(1, len(statements)) if nests[at - 1] or nests[at])
     return FissionMap(cuts).apply(graph, node) if cuts else [node]
 
 
@@ -215,12 +226,13 @@ def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
     order, layout = [axis for axis in shape.memory_order() if axis not in run], Layout(graph, node, shape.sizes)
     layout.order([*order, *run])
     layout.merge(run)
-    is_tall = bool(order) and not any(flat.values()) and _lies_inside_sweeps(shape, order[-1])
+    is_tall = bool(order) and not any(flat.values()) and lies_inside_sweeps(shape, order[-1], min)
     tile = layout.tile(plan.columns, plan.threads == "outer", tall=is_tall)
     for piece in _pieces(graph, tile.node):
         sweep = only_inner_map(piece)
         if sweep is None:
-            Layout(graph, piece, tile.sizes).vectorize(lanes, 1, threads=False)
+            is_raised = only_inner_loop(piece) and attempt(RaiseLoop(), graph, piece)
+            Layout(graph, piece, tile.sizes).vectorize(lanes, plan.registers if is_raised else 1, threads=False)
             continue
         names, order = [axis.name for axis in piece.params], list(sweeps[sweep].memory_order())
         CollapseMaps().apply(graph, NestedMaps(piece, sweep))
@@ -233,13 +245,6 @@ def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
             rows.vectorize_in_rows(order[-1], lanes, plan.registers, plan.rows, threads, streams, nearer=names[:-1])
         else:
             rows.vectorize(lanes, min(plan.registers, 2), threads)
-
-
-def _lies_inside_sweeps(shape: Shape, name: str) -> bool:
-    """Whether a parameter takes shorter steps through the main access than any sweep does."""
-    strides = shape.main_stream.strides if shape.main_stream else {}
-    steps = [abs(step) for sweep in shape.sweeps for axis in sweep.axes if (step := strides.get(axis))]
-    return 0 < abs(strides.get(name) or 0) < min(steps, default=0)
 
 
 def _gains_by_streams(sweep: Shape, device: Device) -> bool:

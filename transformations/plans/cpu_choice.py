@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -10,6 +11,7 @@ from sdflow.analysis import collides, facts_inside
 from sdflow.analysis.widths import MOST_COLUMNS, copies_pay
 from sdflow.ir import Branch, Device, Loop, Map, Raise
 from sdflow.symbolic import less
+from sdflow.transformations.control.raise_loop import same_trips
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.plans.cpu_cost import (
     LINE_BYTES,
@@ -51,8 +53,8 @@ class CpuPlan:
     sweeps     what to do about sweeps over the same row: keep a dear value from one for the next, or merge those
                of a variance or a softmax at the price of more arithmetic
     streams    how many distant parts of the map take turns, since a core reads fastest from several places
-    block      with lanes outside a sweep: how many values of a second parameter go through it together, sharing the
-               vectors that it loads, as in a matrix product
+    block      how many neighbouring values of a parameter without lanes go through the sweeps together: they share
+               the vectors that are loaded, as in a matrix product, or they lie side by side in memory
     """
 
     threads: Threads = "none"
@@ -101,6 +103,8 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
         registers = min(vectors, 4 if device.vector_bytes == 64 else 2)
         block = _BLOCK if registers > 1 else 2 * _BLOCK
         return CpuPlan(_threads(shape, device, lanes, 0), lanes, registers, block=block)
+    if lanes and loops_jump(shape, lanes):
+        return _plan_for_loops(shape, device, lanes)
     columns = _columns(shape, device, lanes) if lanes else 0
     heavy = all(operations(part.map) > _HEAVY_BODY for part in shape.walk() if not part.sweeps)
     reduces = any(part.map.uses.updates for part in shape.walk())
@@ -108,7 +112,45 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
     registers = 1 if whole_body else (4 if reduces else 2) // (2 if heavy else 1)
     threads, sweeps = _threads(shape, device, lanes, columns), _between_sweeps(shape, device, lanes, columns)
     plan = CpuPlan(threads, lanes, registers, columns, 16 if _finds_positions(shape) else 8, sweeps)
+    if lanes is None and threads != "inner" and (block := _neighbours(shape, device)) > 1:
+        return replace(plan, block=block)
     return replace(plan, streams=_streams(shape, device, plan))
+
+
+def _plan_for_loops(shape: Shape, device: Device, lanes: str) -> CpuPlan:
+    """The trips of a loop cannot be shared out, so there must be a tile for each thread."""
+    threads, width = _threads(shape, device, lanes, 0), 4 * lane_count(shape.map, device)
+    fair = math.ceil(shape.trips / (1 if threads == "none" else device.cpu_threads) / width) * width
+    return CpuPlan(threads, lanes, 2, min(_columns_in_cache(shape, device), max(fair, width)))
+
+
+def loops_jump(shape: Shape, lanes: str) -> bool:
+    """Whether the map is made of long, plain loops that go down the columns that its lanes lie across."""
+    node, main, loops = shape.map, shape.main_stream, shape.map.all(Loop)
+    if not loops or shape.sweeps or node.bindings or node.all(Raise) or main is None or main.strides.get(lanes) != 1:
+        return False
+    if any(not loop.axis or loop not in node.body.statements() or same_trips(loop, node) for loop in loops):
+        return False
+    length = math.prod(shape.sizes[name] for name in run_along(shape, lanes))
+    return main.bytes > SHORT_SWEEP * shape.trips * main.itemsize and length * main.itemsize > LINE_BYTES
+
+
+def _neighbours(shape: Shape, device: Device) -> int:
+    """Where each iteration sweeps short runs that lie far apart, how many neighbours make those runs long."""
+    name, main = shape.memory_order()[-1] if shape.axes else "", shape.main_stream
+    if main is None or not lies_inside_sweeps(shape, name) or not can_go_in_step(shape):
+        return 1
+    run_bytes = abs(main.strides.get(name) or 1) * main.itemsize
+    most = min(_LEAST_TILE_BYTES // run_bytes, shape.sizes[name]) if main.bytes > device.cpu_l2_bytes else 1
+    blocks = (block for block in (2 * _BLOCK, _BLOCK, 2) if block <= most)
+    return next((block for block in blocks if is_balanced(math.ceil(shape.trips / block), device)), 1)
+
+
+def lies_inside_sweeps(shape: Shape, name: str, measure: Callable[[list[int]], int] = max) -> bool:
+    """Whether a parameter takes shorter steps through the main access than the sweeps' longest or shortest."""
+    strides = shape.main_stream.strides if shape.main_stream else {}
+    steps = [abs(step) for sweep in shape.sweeps for axis in sweep.axes if (step := strides.get(axis))]
+    return 0 < abs(strides.get(name) or 0) < measure(steps or [0])
 
 
 def _streams(shape: Shape, device: Device, plan: CpuPlan) -> int:
@@ -124,21 +166,13 @@ def _streams(shape: Shape, device: Device, plan: CpuPlan) -> int:
     if plan.lanes and (plan.columns or not shape.sweeps):
         return 1 if _finds_positions(shape) or (stores and not plan.columns) else streams
     if plan.lanes:
-        return 1 if stores or _sweeps_jump(shape, plan.lanes) else streams
+        return 1 if stores or lies_inside_sweeps(shape, plan.lanes) else streams
     if plan.threads == "inner":  # A few rows that are swept together need to start the threads only once.
         are_few = len(shape.axes) == len(shape.sweeps) == 1 and shape.trips <= 2 * _STREAMS
         return shape.trips if are_few and can_go_in_step(shape) else 1
     longest = _SHORT_ROW_BYTES if stores else device.cpu_l2_bytes // 2 // streams if len(shape.sweeps) > 1 else math.inf
     fits = row_bytes <= longest and is_balanced(shape.trips // streams, device)
     return streams if fits and can_go_in_step(shape) else 1
-
-
-def _sweeps_jump(shape: Shape, lanes: str) -> bool:
-    """Whether the sweeps take longer steps through the main access than the lanes do."""
-    main = shape.main_stream
-    if main is None or not (stride := main.strides.get(lanes)):
-        return False
-    return any(abs(main.strides.get(axis) or 0) > abs(stride) for sweep in shape.sweeps for axis in sweep.axes)
 
 
 def sharing_axis(shape: Shape, lanes: str) -> str | None:
@@ -196,18 +230,22 @@ def _columns(shape: Shape, device: Device, lanes: str) -> int:
     plain = shape.map.body.structured and not any(sweep.sweeps for sweep in sweeps)
     if not sweeps or not plain or main is None or shape.map.bindings:
         return 0
-    if main.strides.get(lanes) != 1 and not (_sweeps_jump(shape, lanes) and lanes == shape.memory_order()[-1]):
+    if main.strides.get(lanes) != 1 and not (lies_inside_sweeps(shape, lanes) and lanes == shape.memory_order()[-1]):
         return 0
     if sum(sweep.trips for sweep in sweeps) <= SHORT_SWEEP and shape.sizes[lanes] >= lane_count(shape.map, device):
         return 0
     if any(axis.range.symbols.intersection(shape.axes) for sweep in sweeps for axis in sweep.map.params):
         return 0
-    state = sum(tensor.dtype.itemsize for tensor in shape.map.tensors.values())
-    columns = device.cpu_l1_bytes // 2 // max(state, 1)
-    fair = math.ceil(shape.trips / device.cpu_threads) + LINE_BYTES - 1
+    columns = _columns_in_cache(shape, device)
+    fair = math.ceil(shape.trips / device.cpu_threads / LINE_BYTES) * LINE_BYTES
     if fair * main.itemsize >= _LEAST_TILE_BYTES and shape.work > _WORTH_THREADS * lane_count(shape.map, device):
         columns = min(columns, fair)
-    return max(columns // LINE_BYTES * LINE_BYTES, LINE_BYTES)
+    return columns
+
+
+def _columns_in_cache(shape: Shape, device: Device) -> int:
+    state = sum(tensor.dtype.itemsize * (tensor.size.constant or 1) for tensor in shape.map.tensors.values())
+    return max(device.cpu_l1_bytes // 2 // max(state, 4) // LINE_BYTES * LINE_BYTES, LINE_BYTES)
 
 
 def _threads(shape: Shape, device: Device, lanes: str | None, columns: int) -> Threads:

@@ -71,6 +71,10 @@ class Layout:
         self.share(threads, heavy=True)
         return CollapseMaps().apply(self.graph, NestedMaps(block, lanes))
 
+    def neighbours(self, count: int) -> Map:
+        """Move so many values of the last parameter into an inner map, and return that."""
+        return self._split(self.names[-1], count).node
+
     def interleave(self, parts: int, name: str = "") -> Map | None:
         """Take so many distant parts of a parameter in turns, in an inner map. By default, the first long enough."""
         name = name or next((name for name in self.names if self.sizes[name] >= parts), "")

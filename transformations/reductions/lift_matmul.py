@@ -17,6 +17,9 @@ from sdflow.transformations.estimates import estimate
 from sdflow.transformations.reductions.contraction import Contraction, Side, as_contraction
 from sdflow.transformations.statements import attempt, replace_statement
 
+SMALL_PRODUCT = 24**3
+"""With no more multiplications than this, one product takes less time than calling a routine."""
+
 SHORTEST_SIDE = 16
 FEWEST_PRODUCTS = 1 << 20
 """Below these, a fused map is as fast as the routine."""
@@ -127,6 +130,8 @@ def _pays(sweep: Map, top: Map, left: Side, right: Side) -> bool:
     nest = [sweep, *(scope for scope in sweep.ancestors() if isinstance(scope, Map))]
     needed = estimate((axis.length for node in nest for axis in node.params), sweep)
     if min(rows, depth, columns) < SHORTEST_SIDE or not FEWEST_PRODUCTS <= batch * rows * depth * columns <= 3 * needed:
+        return False
+    if rows * depth * columns <= SMALL_PRODUCT:
         return False
     elements = batch * rows * columns
     for side, size, uses in (left, batch * rows * depth, columns), (right, batch * depth * columns, rows):

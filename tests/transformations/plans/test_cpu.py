@@ -26,6 +26,10 @@ def min_plus(a, b):
     return (a[:, :, None] + b).min(axis=1)
 
 
+def running_down(x):
+    return np.maximum.accumulate(x, axis=0)
+
+
 def leaky(x):
     y = np.empty_like(x)
     count = 0
@@ -73,6 +77,8 @@ CASES = {
     "standardize": (workloads.standardize, [(5001, 100)], "OnePassMoments FissionMap"),
     "nearest": (workloads.nearest, [(5001, 8), (20, 8)], "NarrowPositions"),
     "product": (min_plus, [(101, 70), (70, 203)], "FissionMap CollapseMaps"),
+    "short runs": (workloads.batchnorm, [(40, 70, 7, 7)], "InterchangeMaps"),
+    "column scan": (running_down, [(301, 703)], "RaiseLoop"),
     "atax": (workloads.atax, [(601, 700), (700,)], ""),
     "transposed": (transposed, [(601, 703)], ""),
     "branches": (leaky, [(500_001,)], "BranchToSelect"),
