@@ -78,9 +78,12 @@ class Canvas(ChartView):
         """
         steps, self._steps = self._steps, len(self.document.graph.history)
         fitted, anchor = self.seen().adjusted(-20, -20, 20, 20).contains(self.whole()), self._anchor(chart)
+        allowed = self.whole().united(self.seen())
+        allowed.adjust(0, 0, chart.scene.width - self.whole().width(), chart.scene.height - self.whole().height())
         self.show_chart(chart)
         if anchor:
             self.set_view(self.zoom, self.origin + anchor * self.zoom)
+            self._keep_within(allowed)
         if (fitted and not self.seen().contains(self.whole())) or anchor is None or abs(self._steps - steps) > 1:
             self.frame()
         elif fitted:
@@ -89,6 +92,13 @@ class Canvas(ChartView):
         self._mark_selection()
         self.reveal(self.visible(self._to_reveal))
         self._to_reveal = ()
+
+    def _keep_within(self, area: QRectF) -> None:
+        """So that a new layout brings no more of the empty background into view."""
+        seen = self.seen()
+        left = max(min(seen.left(), area.right() - seen.width()), area.left())
+        top = max(min(seen.top(), area.bottom() - seen.height()), area.top())
+        self.set_view(self.zoom, -QPointF(left, top) * self.zoom)
 
     def _anchor(self, chart: charting.Chart) -> QPointF | None:
         """How far back the part nearest to the middle of the view has to be moved."""

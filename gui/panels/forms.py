@@ -276,7 +276,7 @@ class Form(QWidget):
         self._combo(slot, hints, shown, meant, *tools)
         chosen = declared(hints[shown()])
         if chosen.kind == "record":
-            self._add_all(slot.fields(chosen.of))
+            self._add_all(sorted(slot.fields(chosen.of), key=lambda field: not values.fits_one_line(field.hint)))
         elif slot.get() is not None:
             self._add_all([dataclasses.replace(slot, name=shown(), hint=hints[shown()])])
 

@@ -187,7 +187,8 @@ def _check(graph: ir.Graph, target: str, inputs: _Inputs, outcome: dict[str, Any
             verify(graph, graph, target=target, trials=2)
             return Checked(True, "Agrees with the interpreter on small random inputs.")
         original = graph_at(graph, first)
-        expected = _outcome(compile(original, target if uses_gpu(original) else "cpu"), inputs.fresh())
+        own = target if uses_gpu(original) and target != "cpu" else _default_target(original)
+        expected = _outcome(compile(original, own), inputs.fresh())
     except SdflowError as error:
         return (
             Checked(False, error.cause) if isinstance(error, Mismatch) else Checked(None, f"Not checked: {error.cause}")
@@ -245,11 +246,12 @@ def _alone(graph: ir.Graph, node: ir.Node) -> ir.Graph:
     step = ir.clone(node.parent.step_of(node))
     tensors = {name: node.tensor(name) for name in sorted(step.uses.tensors)}
     axes = [loop.axis for loop in node.ancestors() if isinstance(loop, ir.Loop) and loop.axis]
-    bounds = [bound for a in axes for bound in (at_least(a.index, a.range.start), less(a.index, a.range.stop))]
+    bounds = [limit for a in axes for limit in (at_least(a.index, a.range.start), less(a.index, a.range.stop))]
+    bound = {*step.uses.symbols, *(axis.name for axis in axes)}
     return ir.Graph(
         graph.name,
         tuple(tensors),
-        symbols={**graph.symbols, **{axis.name: ir.Symbol() for axis in axes}},
+        symbols={**graph.symbols, **dict.fromkeys(sorted(bound - graph.symbols.keys()), ir.Symbol())},
         assumptions=(*(a for a in graph.assumptions if not isinstance(a, ir.Aligned) or a.tensor in tensors), *bounds),
         device=graph.device,
         tensors=tensors,

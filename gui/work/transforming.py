@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sdflow import ir
@@ -43,22 +44,22 @@ class Comparison(NamedTuple):
 
 
 def survey(text: str, selection: Collection[int]) -> Iterator[list[Offer]]:
-    """The offers of each transformation in turn."""
-    graph = shared_graph(text)
+    """The offers of each transformation in turn. Those of the whole graph come last, since their checks are slow."""
+    graph, later = shared_graph(text), []
     names = {element.name for element in map(graph.find, selection) if isinstance(element, ir.Access)}
-    for name, cls in catalog().items():
-        step = cls()
-        sites = [site for site in _sites(step, graph) if not selection or _touches(site, selection, names)]
-        yield [
-            Offer(
-                name,
-                site_ids(site),
-                describe_site(site),
-                tuple(e.id for e in elements_of(site)),
-                _checked(step, graph, site),
-            )
-            for site in sites[:MOST_SITES]
-        ]
+    for cls in catalog().values():
+        sites = [site for site in _sites(cls(), graph) if not selection or _touches(site, selection, names)]
+        offers = map(partial(_offer, cls(), graph), sites[:MOST_SITES])
+        if sites == [graph]:
+            later.append(offers)
+        else:
+            yield list(offers)
+    yield from map(list, later)
+
+
+def _offer(step: Transformation[Any], graph: ir.Graph, site: Any) -> Offer:
+    ids = tuple(element.id for element in elements_of(site))
+    return Offer(type(step).__name__, site_ids(site), describe_site(site), ids, _checked(step, graph, site))
 
 
 def _sites(step: Transformation[Any], graph: ir.Graph) -> list[Any]:
