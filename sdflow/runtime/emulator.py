@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import mmap
+import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -32,6 +33,9 @@ _FAULTS = (
 
 # The emulator's state is static, and all modules share the stacks.
 _one_at_a_time = threading.Lock()
+os.register_at_fork(
+    before=_one_at_a_time.acquire, after_in_parent=_one_at_a_time.release, after_in_child=_one_at_a_time.release
+)
 
 
 class _Launch(ctypes.Structure):

@@ -98,19 +98,45 @@ class _Torch(Library):
         quick = getattr(self.torch._C, "_cuda_getCurrentRawStream", None)
         return quick or (lambda device: self.torch.cuda.current_stream(device).cuda_stream)
 
-    def view(self, value: Any) -> Array:
-        if value.requires_grad and self.torch.is_grad_enabled():
+    @functools.cached_property
+    def forward_ad(self) -> Any:
+        return self.torch.autograd.forward_ad
+
+    def _refuse_special(self, value: Any) -> None:
+        """torch sees nothing of a call, so whatever it records of one would be wrong."""
+        torch = self.torch
+        if value.requires_grad and torch.is_grad_enabled():
             raise ArgumentError(
                 "A tensor requires gradients, which sdflow does not compute.",
                 remedy="Pass tensor.detach(), or call under torch.no_grad().",
             )
-        if value.layout != self.torch.strided or value.device.type not in ("cpu", "cuda"):
+        if value.layout != torch.strided or value.is_nested or value.device.type not in ("cpu", "cuda"):
             raise Unsupported(
-                f"A tensor has the layout {value.layout} on {value.device}.",
+                f"A tensor {'is nested' if value.is_nested else f'has the layout {value.layout}'} on {value.device}.",
                 remedy="Pass a dense tensor on the CPU or on a CUDA device.",
             )
+        if torch.jit.is_tracing() or not self._has_memory(value):
+            raise Unsupported(
+                "A tensor is being traced by torch, or has no memory of its own.",
+                remedy="For torch.export, vmap and the like, wrap the call in torch.library.custom_op.",
+            )
+        if self.forward_ad.unpack_dual(value).tangent is not None:
+            raise ArgumentError("A tensor carries forward gradients, which sdflow does not compute.")
         if value.is_conj() or value.is_neg():
             raise Unsupported("A tensor is a lazy conjugate.", remedy="Pass tensor.resolve_conj().resolve_neg().")
+
+    def _is_special(self, value: Any) -> bool:
+        return not self._has_memory(value) or self.forward_ad.unpack_dual(value).tangent is not None
+
+    @staticmethod
+    def _has_memory(value: Any) -> bool:
+        try:
+            return value.untyped_storage().device.type != "meta" and bool(value.data_ptr() or not value.numel())
+        except RuntimeError:
+            return False
+
+    def view(self, value: Any) -> Array:
+        self._refuse_special(value)
         dtype = dtype_named(str(value.dtype).removeprefix("torch."))
         strides = tuple(stride * dtype.itemsize for stride in value.stride())
         if value.is_cuda:
@@ -122,6 +148,8 @@ class _Torch(Library):
         device = value.get_device()
         place = self.current_stream(device) if value.is_cuda else value.device
         refused = (value.requires_grad and self.torch.is_grad_enabled()) or value.is_conj() or value.is_neg()
+        if not address or self.forward_ad._current_level >= 0:
+            refused = refused or self._is_special(value)
         return address, (value.dtype, value.shape, value.stride(), device, place, refused, address % ALIGNMENT)
 
     def maker(self, request: Request) -> Callable[[], Any]:

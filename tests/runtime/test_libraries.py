@@ -94,6 +94,22 @@ def test_torch_tensors_give_torch_tensors():
         scaled(x.requires_grad_(), 1)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_what_torch_would_record_wrongly_is_refused():
+    torch = pytest.importorskip("torch")
+    double, x, forward_ad = sdflow.program(lambda x: 2 * x), torch.ones(3), torch.autograd.forward_ad
+    for _ in REPEATS:
+        double(x)
+    with pytest.raises(sdflow.SdflowError, match="traced"):
+        torch.jit.trace(lambda x: double(x), x)
+    with pytest.raises(sdflow.SdflowError, match="no memory"):
+        torch.vmap(double)(torch.ones(2, 3))
+    with pytest.raises(sdflow.SdflowError, match="no memory"), torch._subclasses.FakeTensorMode():
+        double(torch.ones(3))
+    with pytest.raises(sdflow.SdflowError, match="forward gradients"), forward_ad.dual_level():
+        double(forward_ad.make_dual(x, x))
+
+
 def test_jax_arrays_give_new_jax_arrays():
     jax = pytest.importorskip("jax")
     x, scaled = jax.device_put(X, jax.devices("cpu")[0]), sdflow.compile(graphs.scaled())

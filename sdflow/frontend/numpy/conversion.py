@@ -105,7 +105,9 @@ def data_of(t: Tracer, value: Value) -> Data:
         return assembled(t, value)
     if value is None:
         raise Failure(TypeError, "None is not a number or an array")
-    raise Unsupported(f"Expected a number or an array, not {kind_name(value)}.", t.location, "Use np.asarray first.")
+    is_foreign = hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__")
+    remedy = "Pass it as an argument: only NumPy's arrays can be captured." if is_foreign else "Use np.asarray first."
+    raise Unsupported(f"Expected a number or an array, not {kind_name(value)}.", t.location, remedy)
 
 
 def array_of(t: Tracer, value: Value) -> Array:
