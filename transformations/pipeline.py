@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from sdflow.analysis import problems
 from sdflow.errors import Refused, SdflowError
-from sdflow.ir import Device, Graph, Loop, Map, Schedule, maps_below
+from sdflow.ir import Device, Graph, Loop, Map, Reduce, Schedule, maps_below
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import require_graph
 from sdflow.ir.library import Nonzero
+from sdflow.transformations.algebra import OnePassMoments
 from sdflow.transformations.checks import together
 from sdflow.transformations.cleanup import (
     FoldUpdates,
@@ -104,6 +106,27 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     for tiles in tiled:
         schedule_tiles(graph, tiles, on_gpu)
     return graph
+
+
+@collector_paused()
+def distributed(graph: Graph, step: Distribute) -> Graph:
+    """A copy with the step applied, after those rewrites that look across the ranks and that no one rank could make."""
+    if len(graph.all(Reduce)) > 1 and not graph.distribution and not problems(graph):
+        fused = simplify(graph.copy())
+        expand(fused, lambda call: not isinstance(call.node, Reduce))
+        _open_scopes(fused)
+        fuse(fused)
+        while RemoveCommonSubexpressions().apply_everywhere(fused):
+            _forward_scalars(fused)
+        steps = len(fused.history)
+        sweep_masks(fused)
+        for site in list(OnePassMoments().sites(fused)):
+            if step.cuts_inner_map(fused, site):
+                attempt(OnePassMoments(), fused, site)
+        if len(fused.history) > steps and attempt(step, fused, fused):
+            return fused
+    step.apply(copy := graph.copy())
+    return copy
 
 
 def simplify(graph: Graph) -> Graph:

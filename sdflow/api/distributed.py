@@ -85,11 +85,11 @@ class OverRanks:
         rough = tuple((min(size, _LONGEST_HALO), size.bit_length()) for size in sizes.values())
         key = id(traced), tuple(axes.items()), rough
         if key not in self._graphs:
-            from sdflow.transformations import Distribute
+            from sdflow.transformations import Distribute, pipeline
 
             graph = traced.copy()
             graph.symbols = {n: dataclasses.replace(s, hint=sizes.get(n, s.hint)) for n, s in graph.symbols.items()}
-            Distribute(axes, self.ranks.size).apply(graph)
+            graph = pipeline.distributed(graph, Distribute(axes, self.ranks.size))
             kept(self._graphs, key, _Distributed(traced, graph, Signature.of(graph), fingerprint(graph)), MOST_GRAPHS)
         return self._graphs[key]
 

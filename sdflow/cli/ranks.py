@@ -19,12 +19,11 @@ from sdflow.runtime.mpi.stand_ins import stood_for
 
 def distributed(job: Job, words: Sequence[str], ranks: Ranks) -> Job:
     """The job with a distributed graph. Of a .npy file for a blocked argument, this rank reads just its part."""
-    from sdflow.transformations import Distribute
+    from sdflow.transformations import Distribute, pipeline
 
     graph = job.graph
     if graph.distribution is None or words:
-        graph = graph.copy()
-        Distribute(dict(map(_axis, words)), ranks.size).apply(graph)
+        graph = pipeline.distributed(graph, Distribute(dict(map(_axis, words)), ranks.size))
     return Job(graph, {name: _read(graph, name, value) for name, value in job.inputs.items()})
 
 

@@ -68,7 +68,7 @@ class Distribute(Transformation[Graph]):
             return refused.refusal
 
     def rewrite(self, graph: Graph, site: Graph) -> None:
-        axes = {name: axis % graph.tensors[name].ndim for name, axis in self._axes(graph).items()}
+        axes = {name: axis % graph.tensors[name].ndim for name, axis in self.axes_in(graph).items()}
         for node in graph.all(Map):
             node.schedule = None if node.schedule == Schedule.MPI_RANK else node.schedule
         _test_bounds(graph)
@@ -76,14 +76,20 @@ class Distribute(Transformation[Graph]):
         Rewriting(layout, self.ranks, self.trips).run()
         self._declare(layout)
 
-    def _axes(self, graph: Graph) -> Mapping[str, int]:
+    def axes_in(self, graph: Graph) -> Mapping[str, int]:
         return self.axes or _scheduled_axes(graph) or _largest_arguments(graph)
+
+    def cuts_inner_map(self, graph: Graph, outer: Map) -> bool:
+        """Whether the maps in a map go along a distributed axis."""
+        axes, inner = self.axes_in(graph), {name for node in outer.inner_maps() for name in node.indices}
+        touches = (touch for touch in accesses(outer) if touch.tensor in axes and not self._names_axes(graph))
+        return any(touch.subset.indices[axes[touch.tensor]].symbols & inner for touch in touches)
 
     def _names_axes(self, graph: Graph) -> Refusal | None:
         arrays = [name for name in graph.arguments if name in graph.tensors and graph.tensors[name].ndim]
         if not arrays:
             return Refusal(f"{graph.name} has no array argument to distribute.")
-        for name, axis in self._axes(graph).items():
+        for name, axis in self.axes_in(graph).items():
             if name not in arrays:
                 return Refusal(f"{name} is not an array argument.", remedy=f"Those are: {', '.join(arrays)}.")
             if not -graph.tensors[name].ndim <= axis < graph.tensors[name].ndim:

@@ -15,17 +15,20 @@ from sdflow.ir import (
     StateGraph,
     Swap,
     Transition,
+    Uses,
+    clone,
     declared_names,
     maps_below,
     reconnect,
     rename,
     title,
+    uses_of,
 )
 from sdflow.transformations.control import LoopToMap
 from sdflow.transformations.distribution.layout import Layout, outer_scopes
 from sdflow.transformations.distribution.planning import Plan, best_plan
 from sdflow.transformations.distribution.work import Work, steps_in
-from sdflow.transformations.distribution.wrapping import split_at_wrap
+from sdflow.transformations.distribution.wrapping import unwrap
 from sdflow.transformations.maps import FissionMap, MapToLoop
 from sdflow.transformations.statements import replace_statement
 
@@ -122,7 +125,7 @@ class _Reshaper:
         loops = [scope for scope in outer_scopes(self.graph) if isinstance(scope, Loop)]
         if [loop for loop in loops if loop.attached and not loop.enclosing(Map) and self._to_map(loop, layout)]:
             return True
-        if [work for work in plans if isinstance(work.step, Map) and split_at_wrap(work, layout)]:
+        if [work for work in plans if isinstance(work.step, Map) and unwrap(work, layout)]:
             return True
         maps = [(work.step, plan) for work, plan in plans.items() if isinstance(work.step, Map)]
         return bool([node for node, plan in maps if self._open(node, isinstance(plan, Plan), layout)])
@@ -131,7 +134,8 @@ class _Reshaper:
         if loop.axis is None or loop in self._made or loop.uses.tensors.isdisjoint(layout.blocked):
             return False
         is_nest = [type(statement) for statement in loop.body.statements()] == [Map] and not loop.tensors
-        if not (is_nest or _counts_rows(loop, layout)) or LoopToMap().check(self.graph, loop):
+        sweeps_rows = _counts_rows(loop, layout) and (layout.is_long(loop.axis.length) or not maps_below(loop))
+        if not (is_nest or sweeps_rows) or LoopToMap().check(self.graph, loop):
             return False
         LoopToMap().rewrite(self.graph, loop)
         return True
@@ -143,6 +147,8 @@ class _Reshaper:
             self._to_region(node)
         elif has_plan:
             return False
+        elif _picks_few_rows(node, layout):
+            self._row_by_row(node)
         elif len(node.body.statements()) > 1 and not FissionMap().check(self.graph, node):
             FissionMap().rewrite(self.graph, node)
         elif not _counts_rows(node, layout) and _holds_sweeps(node) and not MapToLoop().check(self.graph, node):
@@ -150,6 +156,13 @@ class _Reshaper:
         else:
             return False
         return True
+
+    def _row_by_row(self, node: Map) -> None:
+        """In a loop all ranks know which row is wanted, and its holder can send it."""
+        rest = Map(node.params[1:], tensors=node.tensors, body=clone(node.body), location=node.location)
+        pick = Map((), bindings=node.bindings, body=StateGraph.of([rest]), location=node.location)
+        self._made.add(loop := Loop(node.params[0], body=StateGraph.of([pick]), location=node.location))
+        replace_statement(node, [loop])
 
     def _to_region(self, node: Map) -> None:
         """Its symbols become the graph's, so they need names that no other map has."""
@@ -162,6 +175,14 @@ class _Reshaper:
         replace_statement(node, [Region(namer.fresh("scope"), tensors=node.tensors, body=body, location=node.location)])
 
 
+def _picks_few_rows(node: Map, layout: Layout) -> bool:
+    """Whether a short first axis chooses rows through data, as in `x[some]`."""
+    first, *others = node.params
+    names, uses = {binding.name for binding in node.bindings}, Uses.union(map(uses_of, node.bindings))
+    is_steady = uses.symbols.isdisjoint(axis.name for axis in others) and uses.reads.isdisjoint(node.uses.changes)
+    return is_steady and not layout.is_long(first.length) and _choose_rows(names, node, layout)
+
+
 def _holds_sweeps(node: Map) -> bool:
     return bool(maps_below(node) or node.all(Loop)) or any(touch.subset.shape for touch in accesses(node))
 
@@ -172,6 +193,10 @@ def _counts_rows(scope: Nest, layout: Layout) -> bool:
     if isinstance(scope, Loop):
         for binding in (b for t in scope.all(Transition) for b in t.assignments):
             names.update([binding.name] if binding.symbols & names else [])
+    return _choose_rows(names, scope, layout)
+
+
+def _choose_rows(names: set[str], scope: Nest, layout: Layout) -> bool:
     touches = (touch for touch in accesses(scope) if touch.tensor in layout.blocked)
     return any(touch.subset.indices[layout.blocked[touch.tensor].axis].symbols & names for touch in touches)
 

@@ -64,7 +64,7 @@ class Layout:
 
         Example sizes play no part, so that what is accepted in a small test is accepted at full size.
         """
-        others = (*self._given, *(name for name in beside if name in self.blocked))
+        others = (*self._given, *beside)
         size = self.size(shape)
         return not size[0] or size < max(self.size(self.tensor(name).shape) for name in others)
 

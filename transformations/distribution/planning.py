@@ -10,7 +10,8 @@ from sdflow.analysis import Touchpoint, box_around, facts_at, overlap
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Blocked, Call, Loop, Map, Partition, Reduce, Search, Tasklet, title
 from sdflow.ir.library import Scan
-from sdflow.symbolic import Expr, Range, Subset, ceil_div, maximum, minimum
+from sdflow.symbolic import ZERO, Expr, Range, Subset, at_least, at_most, ceil_div, expr, maximum, minimum
+from sdflow.symbolic.facts import Facts
 from sdflow.transformations.distribution.layout import NEAR, Layout, Size, overhang
 from sdflow.transformations.distribution.work import Work
 
@@ -33,7 +34,7 @@ class Cut:
     def position(self) -> Expr:
         return self.axis.index * self.stride + self.offset
 
-    def between(self, low: Expr, high: Expr) -> Axis:
+    def between(self, low: Expr, high: Expr, facts: Facts) -> Axis:
         """The iterations whose positions are in `low:high`."""
         values = self.axis.range
         step, first = self.stride * values.step.offset, values.start * self.stride + self.offset
@@ -41,7 +42,7 @@ class Cut:
             begin, end = ceil_div(low - first, step), ceil_div(high - first, step)
         else:
             begin, end = (first - high) // -step + 1, (first - low) // -step + 1
-        begin, end = maximum(begin, 0), minimum(end, values.length)
+        begin, end = facts.simplify(maximum(begin, 0)), facts.simplify(minimum(end, values.length))
         return Axis(self.axis.name, Range(values.at(begin), values.at(end), values.step))
 
 
@@ -67,7 +68,7 @@ class Plan:
     """Without a cut, every rank does all of the work.
 
     local    accesses to rows that the rank holds
-    near     reads of rows at a constant distance from those
+    near     reads of rows within a constant distance of those, with the least and the greatest
     fetched  other reads of blocked tensors
     totals   updates, or a library node's output, that all ranks contribute to
     claims   tensors that are not blocked yet, but would have to be
@@ -76,15 +77,23 @@ class Plan:
     work: Work
     cut: Cut | None
     local: list[Touchpoint] = field(default_factory=list)
-    near: dict[Touchpoint, int] = field(default_factory=dict)
+    near: dict[Touchpoint, tuple[int, int]] = field(default_factory=dict)
     fetched: list[Window] = field(default_factory=list)
     totals: list[Window] = field(default_factory=list)
     claims: dict[str, Blocked] = field(default_factory=dict)
 
+    def part(self, low: Expr, high: Expr) -> Axis:
+        """The iterations at the positions `low:high`."""
+        assert self.cut is not None
+        run, facts = self.cut.partition, facts_at(self.work.node)
+        inside = at_least(run.low, 0), at_least(run.high, run.low), at_most(run.high, maximum(run.extent, 0))
+        return self.cut.between(low, high, facts.assuming(*inside))
+
     @property
     def reach(self) -> tuple[int, int]:
         """How many positions below and above its own an iteration reads."""
-        return -min(0, *self.near.values(), 0), max(0, *self.near.values(), 0)
+        distances = [0, *(distance for ends in self.near.values() for distance in ends)]
+        return -min(distances), max(distances)
 
 
 def best_plan(work: Work, layout: Layout) -> Plan | Refusal:
@@ -115,8 +124,24 @@ def _aligned_cuts(work: Work, layout: Layout) -> Iterator[Cut]:
         for axis in work.axes if blocked else ():
             assert blocked is not None
             position, partition = _position(touch, blocked), layout.partitions[blocked.partition]
-            if (line := work.line(position, axis)) and (ends := overhang(work.facts, position, position, partition)):
-                yield Cut(axis, partition, *line, *ends)
+            if line := _line_nearby(touch, position, axis) or work.line(position, axis):
+                position = axis.index * line[0] + line[1]
+                if ends := overhang(work.facts, position, position, partition):
+                    yield Cut(axis, partition, *line, *ends)
+
+
+def _line_nearby(touch: Touchpoint, position: Expr, axis: Axis) -> tuple[int, Expr] | None:
+    """The middle of a short window that moves along an axis, as a convolution reads."""
+    slope = (position.coefficient(axis.name) or ZERO).constant
+    if not slope or touch.mode != "read" or (rest := position - axis.index * slope).is_constant:
+        return None
+    ends = _near_ends(touch, rest)
+    return ends and (slope, expr(sum(ends) // 2))
+
+
+def _near_ends(touch: Touchpoint, distance: Expr) -> tuple[int, int] | None:
+    low, high = (distance.offset,) * 2 if distance.is_constant else touch.facts.bounds(distance)
+    return None if low is None or high is None or not -NEAR <= low <= high <= NEAR else (low, high)
 
 
 def _even_cuts(work: Work, layout: Layout) -> Iterator[Cut]:
@@ -150,19 +175,24 @@ class _Planner:
             elif touch.mode != "read":
                 if (self.cut or touch.tensor in self.layout.blocked) and not self._claim(touch):
                     shared[touch.tensor].append(touch)
-            elif distance is not None and abs(distance) <= NEAR and not self.folds:
-                self.plan.near[touch] = distance
+            elif distance is not None and (ends := self._near(touch, distance)):
+                self.plan.near[touch] = ends
             elif touch.tensor in self.layout.blocked:
                 remote[touch.tensor, *(index - index.offset for index in touch.subset.indices)].append(touch)
         refusals = (*map(self._total, shared.values()), *map(self._fetch, remote.values()))
         return next(filter(None, refusals), self.plan)
 
-    def _distance(self, touch: Touchpoint) -> int | None:
+    def _distance(self, touch: Touchpoint) -> Expr | None:
         """How many positions from the iteration's own an access lies."""
         blocked = self.layout.blocked.get(touch.tensor)
         if self.cut is None or blocked is None or blocked.partition != self.cut.partition.start:
             return None
-        return (_position(touch, blocked) - self.cut.position).constant
+        return _position(touch, blocked) - self.cut.position
+
+    def _near(self, touch: Touchpoint, distance: Expr) -> tuple[int, int] | None:
+        """A halo is a copy, so a read that may see the iteration's own write cannot go there."""
+        may_be_stale = not distance.is_constant and touch.tensor in self.work.step.uses.changes
+        return None if self.folds or may_be_stale else _near_ends(touch, distance)
 
     def _claim(self, touch: Touchpoint) -> bool:
         """Block a tensor of which each iteration writes a row of its own."""
@@ -191,7 +221,7 @@ class _Planner:
 
     def _fetch(self, touches: Sequence[Touchpoint]) -> Refusal | None:
         name, cut, work = touches[0].tensor, self.cut, self.work
-        own = [cut.between(*self.layout.frame(cut.partition.start, cut.before, cut.after))] if cut else []
+        own = [self.plan.part(*self.layout.frame(cut.partition.start, cut.before, cut.after))] if cut else []
         box = box_around(touches, work.node, name, own)
         common = cut is None or cut.partition.start not in box.symbols
         if common and not self._is_small(box):
@@ -210,7 +240,9 @@ class _Planner:
         ):
             return True
         reads = (t for t in self.work.touches if t.tensor == write.tensor and t.mode == "read")
-        return not any(self._distance(read) is None and overlap(read, write) for read in reads)
+        return not any(
+            overlap(read, write) for read in reads if read not in self.plan.local and read not in self.plan.near
+        )
 
     def _why_whole(self, touch: Touchpoint) -> str:
         node, axis = self.work.node, self.layout.blocked[touch.tensor].axis
@@ -220,7 +252,8 @@ class _Planner:
         return f"every rank would need all of {touch.tensor}, which is distributed along axis {axis}{through}."
 
     def _is_small(self, box: Subset) -> bool:
-        return self.layout.is_small(box.shape, (touch.tensor for touch in self.work.touches))
+        blocked = (touch.tensor for touch in self.work.touches if touch.tensor in self.layout.blocked)
+        return self.layout.is_small(box.shape, (*blocked, *self.plan.claims))
 
     def _inside(self, box: Subset, name: str) -> Subset:
         """A footprint takes no account of conditions, so it may reach outside its tensor."""

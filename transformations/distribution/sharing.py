@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from sdflow.analysis import Touchpoint
-from sdflow.ir import Axis, Call, Combiner, MatMul, Operand, Reduce, Statement, Tensor
-from sdflow.ir.combiner import plain
-from sdflow.ir.dtypes import widened
+from sdflow.ir import Axis, Call, Combiner, MatMul, Operand, Reduce, Statement, Tensor, op, pack, scalar, where
+from sdflow.ir.combiner import argmax, argmin, plain
+from sdflow.ir.dtypes import INT64, widened
 from sdflow.ir.library import ExclusiveScan, Scan
 from sdflow.symbolic import ZERO, Expr, Range, Subset, maximum, minimum
 from sdflow.transformations.distribution.messages import Messenger
@@ -35,7 +35,7 @@ class Share:
             self.build.add(self.work.rebuilt(self.moves))
         elif cut.axis.name in self.work.folded:
             assert isinstance(step, Call)
-            self._fold(step, cut.between(*self._frame(cut)))
+            self._fold(step, self.plan.part(*self._frame(cut)))
         else:
             partials = [self._start_total(window) for window in self.plan.totals]
             self._sweep(cut)
@@ -53,8 +53,8 @@ class Share:
         (low, high), (below, above), run = self._frame(cut), self.plan.reach, cut.partition
         lower, upper = dict(self.moves), dict(self.moves)
         for name in dict.fromkeys(touch.tensor for touch in self.plan.near):
-            near = {touch: distance for touch, distance in self.plan.near.items() if touch.tensor == name}
-            least, most = min(near.values()), max(near.values())
+            near = {touch: ends for touch, ends in self.plan.near.items() if touch.tensor == name}
+            least, most = min(ends[0] for ends in near.values()), max(ends[1] for ends in near.values())
             at_start = range(least - cut.before, below + most) if below else range(0)
             at_end = range(least - above, cut.after + most) if above else range(0)
             copies = self.messenger.halo(self.build, name, at_start, at_end)
@@ -117,12 +117,19 @@ class Share:
         kept = [extent for axis, extent in enumerate(x.shape) if axis not in node.axes]
         ranges = [part.range if f"_{axis}" == part.name else Range.of(x.shape[axis]) for axis in node.axes]
         partial = self.build.tensor(f"{call.memlets['out'].name}_partial", node.combiner.dtype, *kept)
+        is_position = _is_position(node.combiner)
+        skipped = node.flat_position(x, [values.start for values in ranges]) if is_position else ZERO
         with self.build.over(kept) as index:
             state = self.build.register("acc", node.combiner.dtype, node.combiner.identity)
             with self.build.over([values.length for values in ranges], "k") as steps:
                 reduced = [values.at(step) for values, step in zip(ranges, steps, strict=True)]
-                self.build.assign(state, node.lifted_input(x, index, reduced), node.combiner)
-            self.build.assign(partial[index], state)
+                self.build.assign(state, node.lifted_input(x, index, reduced, skipped), node.combiner)
+            if is_position:  # counted from the part's start, so that 32 bits will do for longer
+                found = pack(state.field(0), state.field(1) + scalar(skipped, INT64))
+                has_any = op("greater", minimum(*(values.length for values in ranges)), 0)
+                self.build.assign(partial[index], where(has_any, found, node.combiner.identity))
+            else:
+                self.build.assign(partial[index], state)
         return partial
 
     def _scan(self, call: Call, node: Scan, own: Call, part: Axis) -> None:
@@ -141,7 +148,12 @@ def piece(plan: Plan, moves: Moves, low: Expr, high: Expr, origin: Expr) -> Stat
     cut = plan.cut
     assert cut is not None
     counts_rows = cut.stride == 1 and cut.axis.range.step == 1
-    return plan.work.rebuilt(moves, cut.between(low, high), origin - cut.offset if counts_rows else ZERO)
+    return plan.work.rebuilt(moves, plan.part(low, high), origin - cut.offset if counts_rows else ZERO)
+
+
+def _is_position(combiner: Combiner) -> bool:
+    dtype = combiner.input_dtype
+    return combiner.builtin in ("argmax", "argmin") and combiner in (argmax(dtype), argmin(dtype))
 
 
 def _combiner(window: Window) -> Combiner:

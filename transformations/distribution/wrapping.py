@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from sdflow.analysis import facts_at
-from sdflow.ir import Axis, Map, Memlet, Rewriter, clone
+from sdflow.analysis.integers import axis_conditions
+from sdflow.ir import Axis, Index, Map, Memlet, Rewriter, clone, substitute
 from sdflow.symbolic import Expr, Range, Subset, at_least, at_most, less, maximum, minimum
 from sdflow.symbolic.expr import Func
 from sdflow.transformations.distribution.layout import NEAR, Layout
@@ -13,7 +14,28 @@ from sdflow.transformations.distribution.work import Work, perfect_nest
 from sdflow.transformations.statements import replace_statement
 
 
-def split_at_wrap(work: Work, layout: Layout) -> bool:
+def unwrap(work: Work, layout: Layout) -> bool:
+    """Whether the map was changed."""
+    return _write_out_negative_index(work) or _split_at_wrap(work, layout)
+
+
+def _write_out_negative_index(work: Work) -> bool:
+    """`let k = i - 1 as index below n` is `(i - 1) % n`, if it cannot fail."""
+    assert isinstance(work.step, Map)
+    for node in perfect_nest(work.step):
+        for binding in node.bindings:
+            if not isinstance(binding.value, Index) or binding.limit is None:
+                continue
+            value, limit = binding.value.value, binding.limit
+            facts = facts_at(node).assuming(*(condition for axis in node.params for condition in axis_conditions(axis)))
+            if facts.proves(at_least(value, -limit)) and facts.proves(less(value, limit)):
+                node.bindings = tuple(other for other in node.bindings if other is not binding)
+                substitute(node, {binding.name: value % limit})
+                return True
+    return False
+
+
+def _split_at_wrap(work: Work, layout: Layout) -> bool:
     """Whether the map had a row index `(i + shift) % extent`, with `i` below that extent."""
     if any(touch.wcr and not touch.wcr.reorderable for touch in work.touches):
         return False

@@ -60,10 +60,14 @@ class Reduce(LibraryNode):
             reduced = Fuse(axes, str(position)).values
             build.assign(state, self.combiner.combined(state, self.lifted_input(x, kept, reduced)))
 
-    def lifted_input(self, x: Operand, kept: Sequence[Expr], reduced: Sequence[Expr]) -> Scalar:
+    def lifted_input(self, x: Operand, kept: Sequence[Expr], reduced: Sequence[Expr], origin: Expr = ZERO) -> Scalar:
+        """The combiner sees positions that count from `origin`."""
         others = iter(kept)
         position = tuple(reduced[self.axes.index(a)] if a in self.axes else next(others) for a in range(x.ndim))
+        return self.combiner.lifted(x[position], scalar(self.flat_position(x, reduced) - origin, INT64))
+
+    def flat_position(self, x: Operand, reduced: Sequence[Expr]) -> Expr:
         flat = ZERO
         for axis, index in zip(self.axes, reduced, strict=True):
             flat = flat * x.shape[axis] + index
-        return self.combiner.lifted(x[position], scalar(flat, INT64))
+        return flat
