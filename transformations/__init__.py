@@ -23,6 +23,7 @@ from sdflow.transformations.control import (
     RaiseControlFlow,
     RaiseLoop,
     SinkLoop,
+    SkewLoops,
     UnrollLoop,
     UnrollSwaps,
 )
@@ -132,6 +133,7 @@ __all__ = [
     "SetStorage",
     "ShrinkTemporaries",
     "SinkLoop",
+    "SkewLoops",
     "Specialize",
     "SplitMap",
     "SplitReduction",

@@ -32,6 +32,7 @@ from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings, s
 from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes, unwrap_rows
 from sdflow.transformations.maps import SetSchedule
 from sdflow.transformations.offload import GpuOffload, ReturnToHost
+from sdflow.transformations.offload.loop_forms import reshape_loops
 from sdflow.transformations.plans import cpu, gpu
 from sdflow.transformations.plans.stencil import schedule_tiles, tile_stencils
 from sdflow.transformations.reductions import NarrowPositions
@@ -96,6 +97,8 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
         _forward_scalars(graph)
         fuse(graph)
     collapse_nests(graph)
+    if on_gpu:
+        reshape_loops(graph)
     _tidy(graph)
     tiled = tile_stencils(graph, graph.device, on_gpu)
     if on_gpu:

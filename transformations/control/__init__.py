@@ -9,6 +9,7 @@ from sdflow.transformations.control.peel_loop import PeelLoop
 from sdflow.transformations.control.raise_control_flow import RaiseControlFlow
 from sdflow.transformations.control.raise_loop import RaiseLoop
 from sdflow.transformations.control.sink_loop import SinkLoop
+from sdflow.transformations.control.skew_loops import SkewLoops
 from sdflow.transformations.control.unroll_loop import UnrollLoop
 from sdflow.transformations.control.unroll_swaps import UnrollSwaps
 
@@ -22,6 +23,7 @@ __all__ = [
     "RaiseControlFlow",
     "RaiseLoop",
     "SinkLoop",
+    "SkewLoops",
     "UnrollLoop",
     "UnrollSwaps",
 ]

@@ -35,10 +35,11 @@ class Flow(NamedTuple):
 def flow_through(body: StateGraph) -> Flow:
     if not body.structured:
         return Flow(needed(body.uses) | body.uses.updates, frozenset())
-    return _sequence(body.statements(), body)
+    return flow_along(body.statements(), body)
 
 
-def _sequence(statements: Iterable[Statement], body: StateGraph) -> Flow:
+def flow_along(statements: Iterable[Statement], body: StateGraph) -> Flow:
+    """Through some statements of a body."""
     exposed: set[str] = set()
     defined: set[str] = set()
     certain: frozenset[str] | None = None
@@ -89,7 +90,7 @@ def is_live_after(name: str, element: Element) -> bool:
     assert body is not None and body.parent is not None
     around = body.parent
     if body.structured:
-        rest = _sequence(body.statements()[positions(body)[element] + 1 :], body)
+        rest = flow_along(body.statements()[positions(body)[element] + 1 :], body)
         if name in rest.exposed or name in rest.defined:
             return name in rest.exposed
     elif name in flow_through(body).exposed:

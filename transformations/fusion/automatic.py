@@ -82,7 +82,7 @@ def _fuse_in(graph: Graph, body: StateGraph) -> None:
     _merge(graph, body, profit.is_epilogue, starts=lambda node: not is_flat(node))
     _inline(graph, body, profit.is_worth_recomputing)
     _merge(graph, body, profit.pays_along_all_axes)
-    _merge(graph, body, profit.writes_the_same_array, largest=2)
+    _merge(graph, body, profit.is_worth_a_proof, largest=2)
     _merge(graph, body, profit.pays_along_some_axes, largest=2)
     if body.enclosing(Map) is None:
         while any(_share_rows(graph, *pair) for pair in _rows_and_columns(body)):

@@ -126,13 +126,17 @@ def pays_along_all_axes(group: Group, member: Member, match: Match) -> bool:
     return (match.shared[ours] if ours else None) == theirs
 
 
-def writes_the_same_array(group: Group, member: Member, match: Match) -> bool:
-    """Whether only their writes to one array keep a producer and its consumer apart, as in `a[i] = a[:, i] = ...`."""
+def is_worth_a_proof(group: Group, member: Member, match: Match) -> bool:
+    """Whether a producer and its consumer, whose subscripts do not show that they can be fused, still might be.
+
+    That is so for `a[i] = a[:, i] = ...`, and for a reduction over one part of an array that updates another.
+    """
     (first,) = group.members
     if match.shared or not isinstance(first, Map) or not isinstance(member, Map) or not is_flat(member):
         return False
     ours, theirs = first.uses, member.uses
-    if ours.writes.isdisjoint(theirs.reads) or not theirs.changes <= ours.writes - ours.reads - theirs.reads:
+    only_write = theirs.changes <= ours.writes - ours.reads - theirs.reads
+    if ours.writes.isdisjoint(theirs.reads) or not (only_write or (group.heavy and theirs.changes <= ours.reads)):
         return False
     return 0 < len(group.axes) == len(group.in_order(member)) == len(axes_of(member))
 

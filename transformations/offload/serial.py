@@ -48,10 +48,12 @@ def _is_for_one_core(node: Map | LibraryNode) -> bool:
 
 
 def can_leave_the_device(loop: Loop) -> bool:
-    """Whether the loop keeps its arrays, is left only at its end, and holds nothing that is planned for a GPU."""
+    """Whether the loop resizes no array, is left only at its end, and holds nothing that is planned for a GPU."""
     regions = {region.name for region in loop.all(Region)}
     for part in loop.walk():
-        if isinstance(part, Allocate | Swap) or (isinstance(part, Exit) and part.region not in regions):
+        if isinstance(part, Allocate) or (isinstance(part, Exit) and part.region not in regions):
+            return False
+        if isinstance(part, Swap) and any(t.resizable or t.strides for t in map(part.tensor, part.uses.tensors)):
             return False
         if isinstance(part, Map) and part.schedule and part.schedule.on_gpu:
             return False
@@ -82,7 +84,9 @@ def _scopes(element: Element, loop: Loop) -> list[Element]:
 
 def is_better_on_device(loop: Loop, tensors: Sequence[Tensor]) -> bool:
     """Whether one GPU thread can run the loop, and would be done before its tensors had gone to the host and back."""
-    if loop.uses.assigned or loop.all(LibraryNode) or not all(body.structured for body in loop.all(StateGraph)):
+    if loop.uses.assigned or loop.all(LibraryNode) or loop.all(Swap):
+        return False
+    if not all(body.structured for body in loop.all(StateGraph)):
         return False
     sizes = Estimates(loop)
     moved = sum(_BYTES_PER_COPY + tensor.size.evaluate(sizes) * tensor.dtype.itemsize for tensor in tensors)

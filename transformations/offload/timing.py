@@ -32,7 +32,7 @@ _BUS_BYTES = 10
 _BARRIER, _LOAD = 450, 150
 """The wait after a map in a block, with that for its first loads; and for a load that depends on the last store."""
 _THREADS = 1024
-_BLOCK_OPERATIONS, _DEVICE_OPERATIONS = 60, 4000
+_BLOCK_OPERATIONS, _DEVICE_OPERATIONS = 45, 4000
 """Done in a nanosecond, with the arithmetic on their indices."""
 _HOST_OPERATIONS, _HOST_LANES = 3, 3
 

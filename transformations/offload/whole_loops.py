@@ -19,6 +19,7 @@ from sdflow.ir import (
     Schedule,
     StateGraph,
     Storage,
+    Swap,
     Tensor,
     Transition,
     cached_on_graph,
@@ -45,9 +46,12 @@ class Venue(NamedTuple):
 def venue(loop: Loop) -> Venue:
     """Where a loop is likely to be done soonest."""
     host = _HOST_GAINS * (timing.on_host(loop) + timing.there_and_back(loop))
-    if is_serial(loop):
+    if not is_serial(loop):
+        best = Venue("launches", timing.by_launches(loop, lambda inner: venue(inner).time))
+    elif maps_below(loop):
+        best = Venue("host", host)
+    else:
         return Venue("host", min(host, timing.LAUNCH + timing.in_one_block(loop)))
-    best = Venue("launches", timing.by_launches(loop, lambda inner: venue(inner).time))
     block = timing.LAUNCH + timing.in_one_block(loop) if _fits_in_a_block(loop) else math.inf
     if block + _BLOCK_SAVES < best.time:
         best = Venue("block", block)
@@ -60,7 +64,7 @@ def _fits_in_a_block(loop: Loop) -> bool:
     bound = loop.uses.assigned
     if not can_leave_the_device(loop) or loop.all(LibraryNode) or any(node.schedule for node in loop.all(Map)):
         return False
-    if not all(body.structured for body in (body_around(loop), *loop.all(StateGraph))):
+    if loop.all(Swap) or not all(body.structured for body in (body_around(loop), *loop.all(StateGraph))):
         return False
     # A failed check ends one iteration of a map, after which a loop that waits for a result might never end.
     if any(inner.axis is None and may_stop(inner) for inner in loop.all(Loop)):

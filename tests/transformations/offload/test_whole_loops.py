@@ -5,7 +5,7 @@ import pytest
 
 import sdflow
 from sdflow.analysis import on_gpu
-from sdflow.ir import Loop, Map, Schedule, maps_below
+from sdflow.ir import Copy, Loop, Map, Schedule, maps_below
 from tests.support import GPU_TARGETS, assert_like_numpy
 from tests.transformations.test_pipeline import prepared
 
@@ -100,3 +100,28 @@ def test_an_index_out_of_range_ends_a_loop_that_waits():
 def test_compiling_leaves_a_loop_where_it_was_put():
     graph = prepared(row_by_row, (60, 400), target="emulator")
     assert not sdflow.compile(graph, "emulator").module.kernels
+
+
+def two_rows(a):
+    old, new = a[0].copy(), a[0].copy()
+    for i in range(len(a)):
+        for j in range(1, a.shape[1]):
+            new[j] = a[i, j] + min(old[j], new[j - 1])
+        old, new = new, old
+    return old
+
+
+def two_grids(a):
+    old, new = a.copy(), a.copy()
+    for _ in range(101):
+        new[:] = (old + old[::-1, ::-1] * old) / 2
+        old, new = new, old
+    return old
+
+
+@pytest.mark.parametrize("function", [two_rows, two_grids])
+def test_swapped_arrays_do_not_force_a_launch_for_each_trip(function):
+    program = sdflow.program(function, target="emulator")
+    assert_like_numpy(program, function, lambda rng: [rng.random((40, 50))])
+    loop = program.variants[0].graph.all(Loop)[0]
+    assert loop.enclosing(Map) or not (loop.all(Map) or loop.all(Copy))
