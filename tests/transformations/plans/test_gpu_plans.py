@@ -83,6 +83,8 @@ CASES = {
     "softmax over a cluster": (workloads.softmax, f16, [(3, 70_001)]),
     "online softmax": (workloads.softmax, f32, [(1, 300_000)]),
     "layernorm": (workloads.layernorm, f16, [(37, 768), (768,), (768,)]),
+    "ragged layernorm": (workloads.layernorm, f16, [(37, 700), (700,), (700,)]),
+    "softmax in a lone block": (workloads.softmax, f16, [(2, 50_001)]),
     "layernorm backward": (layernorm_backward, f32, [(37, 500), (37, 500), (500,)]),
     "batchnorm": (workloads.batchnorm, f32, [(9, 5, 14, 14)]),
     "standardize": (workloads.standardize, f32, [(2001, 20)]),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sdflow.ir import Device, Storage
+from sdflow.ir import WARP_SIZE, Device, Storage
 from sdflow.transformations.plans.gpu.lanes import (
     BLOCK_THREADS,
     SECTOR_BYTES,
@@ -36,7 +36,7 @@ from sdflow.transformations.plans.shape import Shape
 _KEPT_BYTES = 256
 """How much of a row one thread can hold in registers. Half of that is comfortable."""
 _SHORT_SWEEP = 32
-_JAMMED_BLOCK = 128
+_JAMMED_BLOCK, _LONE_BLOCK = 128, 640
 _LONG_ROW = 4096
 """From so many chunks, large blocks read faster: memory then serves fewer rows at once."""
 
@@ -80,17 +80,37 @@ def _streaming(shape: Shape, sweep: Shape, device: Device) -> RowPlan:
 def _keeping(shape: Shape, sweep: Shape, device: Device) -> RowPlan | None:
     """A row is read once for all its sweeps, if it fits on the chip."""
     tensors = reread(shape)
-    run = run_of(replace(sweep, leader=tensors[0]) if tensors else sweep)
-    chunks = proved_chunks(shape, sweep, run)
-    if not tensors or chunks is None:
+    if not tensors:
         return None
-    room = _room(run, len(tensors))
+    sweep = replace(sweep, leader=tensors[0])
+    run, narrow = run_of(sweep), run_of(sweep, 4)
+    plan = _kept_in_chunks(shape, sweep, run, device)
+    if plan is None or run.itemsize > 2 or plan.threads > BLOCK_THREADS or plan.blocks > 1:
+        return plan
+    # The code for a ragged end takes registers, and eight halves that are widened at once leave too few.
+    is_ragged = run.peel or chunk_count(sweep, run) % plan.threads
+    has_weights = any(not s.written and s.tensor not in tensors for part in shape.sweeps for s in part.streams)
+    narrows = is_ragged and (has_weights or (run.peel and not narrow.peel))
+    return _kept_in_chunks(shape, sweep, narrow, device) if narrows else plan
+
+
+def _kept_in_chunks(shape: Shape, sweep: Shape, run: Run, device: Device) -> RowPlan | None:
+    chunks, room = proved_chunks(shape, sweep, run), _room(run, len(reread(shape)))
+    if chunks is None:
+        return None
     threads = max(_team_for(chunks, unroll_for(sweep, run), BLOCK_THREADS), power_of_two(2 * chunks / room, most=512))
-    threads = _team_for_kept(threads, chunks, run)
-    fill = chunks / (threads * room)
-    blocks = 1 if fill <= 1 else power_of_two(2 * fill, most=device.blocks_per_cluster)
-    if blocks < fill:
-        return None
+    threads, blocks = _team_for_kept(threads, chunks, run), 1
+    easy, ample = max(room // 2, 1), max(5 * room // 8, 1)
+    if chunks > threads * room:
+        # Small blocks share a multiprocessor, so that one computes while another loads.
+        blocks = power_of_two(chunks / (BLOCK_THREADS * easy), most=device.blocks_per_cluster)
+        threads = BLOCK_THREADS if chunks <= blocks * BLOCK_THREADS * ample else threads
+        if chunks > blocks * threads * room:
+            return None
+    elif run.itemsize == 2 and chunks > threads * easy:
+        # A block that has a multiprocessor to itself needs more warps for the arithmetic of so many elements.
+        sizes = (WARP_SIZE * ceiling(chunks, WARP_SIZE * each) for each in (ample, easy))
+        threads = next((size for size in sizes if _LONE_BLOCK <= size <= device.threads_per_block), threads)
     rows = 1 if blocks > 1 else rows_per_block(shape, threads, device)
     unroll = ceiling(chunks, threads * blocks)
     is_light = rows > 1 and threads > 1 and unroll * run.width * run.itemsize <= 16
