@@ -114,9 +114,10 @@ class Stream(Queue):
         launcher = self.launcher(launch, buffer)
 
         def run(regions: Sequence[int]) -> None:
-            for word, region, offset in pointers:
-                words[word] = regions[region] + offset
-            launcher()
+            with self.lock:
+                for word, region, offset in pointers:
+                    words[word] = regions[region] + offset
+                launcher()
 
         return run
 

@@ -21,7 +21,7 @@ _Step = Callable[[Sequence[int]], object]
 
 
 class Replay:
-    """Call it with the addresses of the tensors."""
+    """Call it, or `quickest`, with the addresses of the tensors."""
 
     def __init__(self, module: Module, recording: Recording, stream: Stream) -> None:
         self._module, self._recording, self._stream = module, recording, stream
@@ -29,6 +29,10 @@ class Replay:
         self._needs_scratch = bool(recording.arena_bytes or recording.zeros_bytes)
         self._is_long = len(recording.steps) >= _GRAPH_FROM_STEPS
         self._graphs: dict[tuple[int, ...], Callable[[], object] | None] = {}
+        is_bare = [type(step) for step in recording.steps] == [LaunchStep] and not (
+            self._needs_scratch or recording.fault
+        )
+        self.quickest: _Step = self._steps[0] if is_bare else self.__call__
 
     def __call__(self, tensors: Sequence[Any]) -> None:
         stream, recording = self._stream, self._recording

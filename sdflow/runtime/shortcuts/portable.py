@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from sdflow.runtime.arrays import span
 from sdflow.runtime.call import Call
 from sdflow.runtime.libraries import NUMPY, library_of, library_of_array, stream_handle
 from sdflow.runtime.shortcuts.shortcut import NEW, Shortcut, Slot
-
-if TYPE_CHECKING:
-    from sdflow.runtime.gpu.replay import Replay
 
 _probes: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
 
@@ -98,7 +95,7 @@ class Prepared:
         only = shortcut.finish.only("array")
         only = shortcut.finish.only("scalar") if only is None and call.caller.library is not NUMPY else only
         self.only = None if only is None else self.sources[only]
-        self.latest: tuple[Replay | None, Sequence[tuple[int, object]]] = None, ()
+        self.latest: tuple[Callable[[Sequence[int]], object] | None, Sequence[tuple[int, object]]] = None, ()
 
     def applies(self, values: Sequence[Any], addresses: list[int]) -> bool:
         addresses = addresses + self.extra_addresses
@@ -156,7 +153,7 @@ class Prepared:
             replay = self.shortcut.executable.run_slots(self.stream, slots, tuple(symbols))
         if replay and all(slot.scalar for _, slot in self.numbers):
             varying = [slot.source for _, slot in self.numbers] + [symbol.source for symbol in self.shortcut.free]
-            self.latest = replay, [(source, objects[source]) for source in varying]
+            self.latest = replay.quickest, [(source, objects[source]) for source in varying]
 
 
 def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
