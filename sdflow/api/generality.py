@@ -16,6 +16,7 @@ _ROW_CLASSES = tuple(1 + (1 << bits) for bits in (5, 7, *range(9, 18), 20, 23))
 _NUMBER_CLASSES = (256, 1 << 16)
 _SMALL_SPARSE_CLASSES = (1 << 10, 1 << 14)
 _WIDE_ACCESS = 8  # elements; rows that are a multiple of it all start as aligned as the first
+_LARGE_ARRAY = 1 << 18
 _PATIENCE, _MOST_PATIENCE = 3, 12
 
 
@@ -39,18 +40,27 @@ class Generality:
         arguments = [graph.tensors[name] for name in graph.arguments if name in graph.tensors]
         self._extents = frozenset().union(*(extent.symbols for tensor in tensors for extent in tensor.shape))
         self._strides = frozenset().union(*(stride.symbols for tensor in arguments for stride in tensor.layout))
-        self._wide_accesses = wide_accesses
+        self._arguments, self._wide_accesses = arguments, wide_accesses
         self._exact: list[dict[str, int]] = []
         self._families: list[dict[str, int]] = []
 
     def choose(self, symbols: Mapping[str, int]) -> Choice:
         fixed = self._fixed({name: value for name, value in symbols.items() if not self._is_small(name, value)})
+        fixed = fixed | {name: symbols[name] for name in self._short_rows(symbols)}
         conditions = [c for name in sorted(symbols) if name not in fixed for c in self._class_of(name, symbols[name])]
         return Choice(tuple(sorted(fixed.items())), tuple(conditions))
 
     def size_class(self, symbols: Mapping[str, int]) -> tuple[Condition, ...]:
         """What all the sizes have in common with those that the same plans suit."""
         return tuple(c for name in sorted(symbols) for c in self._class_of(name, symbols[name]))
+
+    def _short_rows(self, symbols: Mapping[str, int]) -> Iterator[str]:
+        """Short rows are read fast only if their length is known. For a large array that is worth a variant."""
+        for tensor in self._arguments:
+            if tensor.size.symbols <= symbols.keys() and tensor.size.evaluate(symbols) >= _LARGE_ARRAY:
+                rows = (extent for extent, stride in zip(tensor.shape, tensor.layout, strict=True) if stride == 1)
+                names = sorted(name for extent in rows for name in extent.symbols - self._sparse)
+                yield from (name for name in names if symbols[name] < _SIZE_CLASSES[0])
 
     def _is_small(self, name: str, value: int) -> bool:
         return name in self._sparse and value < _SMALL_SPARSE_CLASSES[-1]

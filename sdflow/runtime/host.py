@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 from pathlib import Path
@@ -25,15 +26,23 @@ def _device(threads: str, width: str) -> Device:
     if width and width not in _WIDTHS:
         raise SdflowError(f"SDFLOW_VECTOR_BYTES is {width!r}.", remedy=f"Set it to one of {', '.join(_WIDTHS)}.")
     features = processor().split()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     outermost = threads.partition(",")[0].strip()
     caches = _data_caches()
     return Device(
-        cpu_threads=(int(outermost) if outermost.isdecimal() else 0) or cores,
+        cpu_threads=(int(outermost) if outermost.isdecimal() else 0) or _cores(),
         vector_bytes=int(width or next((size for name, size in _VECTOR_BYTES.items() if name in features), 16)),
         cpu_l1_bytes=caches.get(1, Device.cpu_l1_bytes),
         cpu_l2_bytes=caches.get(2, Device.cpu_l2_bytes),
     )
+
+
+def _cores() -> int:
+    """Under $OMP_PROC_BIND, GNU OpenMP ties this thread to one core as it loads, and remembers how many there were."""
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    with contextlib.suppress(OSError):
+        return int(ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_get_num_procs())
+    return len(os.sched_getaffinity(0))
 
 
 def _data_caches() -> dict[int, int]:

@@ -132,6 +132,15 @@ def test_a_thousand_row_counts_need_few_variants():
     assert dict(choices[-1].exact) == {columns: 8}
 
 
+def test_short_rows_of_large_arrays_stay_exact():
+    generality = Generality(row_sums.to_graph(X), wide_accesses=False)
+    rows, columns = (extent.name for extent in row_sums.to_graph(X).tensors["x"].shape)
+    for length in range(2, 30):
+        generality.choose({rows: 100 + length, columns: length})
+    assert generality.choose({rows: 1000, columns: 7}).exact == ()
+    assert generality.choose({rows: 10**6, columns: 7}).exact == ((columns, 7),)
+
+
 @pytest.mark.parametrize("target", NATIVE_TARGETS)
 def test_general_variants_are_right_at_every_size(target):
     program, x = sdflow.program(row_sums, target=target), np.random.default_rng(0).random((100, 8))

@@ -188,7 +188,8 @@ class Layout:
         length, extent = self.sizes[self.names[-1]], self.node.params[-1].length.constant
         if length > lanes * whole_up_to:
             return lanes * registers
-        return max(extent or math.ceil(length / lanes) * lanes, 1)
+        whole = max(math.ceil(length / lanes), 1) * lanes
+        return min(extent or whole, whole)
 
     def _split_off_lanes(self, count: int, align: str | None = None) -> None:
         if align and SplitMap(size=count, align=align).check(self.graph, self.node):
