@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.arguments import ArraySpec, Buffer, Constant, ScalarSpec, Spec, spec_of
+from sdflow.frontend.numpy.arguments import ArraySpec, Buffer, Constant, ScalarSpec, Spec, spec_of, tuple_like
 from sdflow.ir.dtypes import as_dtype
 from sdflow.runtime.arrays import (
     Array,
@@ -30,7 +30,7 @@ Path: TypeAlias = tuple[Any, ...]
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """The value with `function` applied to each leaf. Lists become tuples."""
     if isinstance(value, tuple | list):
-        return tuple([mapped(function, member) for member in value])
+        return tuple_like(value, [mapped(function, member) for member in value])
     return function(value)
 
 
@@ -59,7 +59,7 @@ def kind(spec: Spec) -> object:
     """What two calls must have in common to share a trace. Their sizes are then checked against its graph."""
     match spec:
         case tuple():
-            return tuple(map(kind, spec))
+            return type(spec), *map(kind, spec)
         case ArraySpec(buffer=None):
             steps = spec.strides or ()
             order = tuple(sorted(range(len(steps)), key=lambda axis: abs(steps[axis])))
@@ -96,7 +96,7 @@ def with_buffers(
 
     def rebuilt(path: Path, spec: Spec) -> Spec:
         if isinstance(spec, tuple):
-            return tuple(rebuilt((*path, position), member) for position, member in enumerate(spec))
+            return tuple_like(spec, (rebuilt((*path, position), member) for position, member in enumerate(spec)))
         return replaced.get(path, spec)
 
     return {name: rebuilt((name,), spec) for name, spec in specs.items()}, buffers

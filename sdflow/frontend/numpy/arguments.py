@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -77,13 +78,19 @@ Spec: TypeAlias = ArraySpec | ScalarSpec | Constant | tuple["Spec", ...]
 _PYTHON_NUMBERS = {int: np.int64, float: np.float64, complex: np.complex128}
 
 
+def tuple_like(model: Sequence[Any], members: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple of the members, with the model's field names if it has any."""
+    made: tuple[Any, ...] = getattr(model, "_make", tuple)(members)
+    return made
+
+
 def spec_of(value: Any) -> Spec:
     """The description of a host value that overlaps nothing. A list counts as a tuple."""
     if isinstance(value, np.ndarray):
         strides = None if value.flags.c_contiguous else tuple(stride // value.itemsize for stride in value.strides)
         return ArraySpec(as_dtype(value.dtype), value.shape, strides)
     if isinstance(value, tuple | list):
-        return tuple(map(spec_of, value))
+        return tuple_like(value, map(spec_of, value))
     weak = type(value) in _PYTHON_NUMBERS
     if not weak and (not isinstance(value, np.generic) or value.dtype.kind not in "biufcV"):
         return Constant(value)

@@ -25,7 +25,7 @@ from sdflow.frontend.numpy.values import Failure, Number, Value
 if TYPE_CHECKING:
     from sdflow.frontend.numpy.joining import Target
 
-_REMEDIES: dict[type[ast.AST], tuple[str, str]] = {
+REFUSED_SYNTAX: dict[type[ast.AST], tuple[str, str]] = {
     ast.Try: ("try", "Test for the condition with if, or catch the error around the call."),
     ast.Global: ("Assigning a global", "Return the value, or keep it in an array."),
     ast.Nonlocal: ("nonlocal", "Return the value, or keep it in an array."),
@@ -116,7 +116,7 @@ class Closure:
 
 
 def unsupported(node: ast.AST, frame: Frame) -> Unsupported:
-    what, remedy = _REMEDIES.get(type(node), (f"Python's {type(node).__name__}", "Do this outside the function."))
+    what, remedy = REFUSED_SYNTAX.get(type(node), (f"Python's {type(node).__name__}", "Do this outside the function."))
     return Unsupported(f"{what} cannot be compiled.", frame.t.location, remedy)
 
 

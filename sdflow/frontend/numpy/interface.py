@@ -14,7 +14,7 @@ import numpy as np
 
 from sdflow.errors import SdflowError, Unsupported
 from sdflow.frontend.numpy import sparse_inputs
-from sdflow.frontend.numpy.arguments import ArraySpec, Constant, ScalarSpec, SparseSpec, Spec, spec_of
+from sdflow.frontend.numpy.arguments import ArraySpec, Constant, ScalarSpec, SparseSpec, Spec, spec_of, tuple_like
 from sdflow.frontend.numpy.conversion import data_of
 from sdflow.frontend.numpy.frames import Frame
 from sdflow.frontend.numpy.guards import Parameter
@@ -72,7 +72,7 @@ class Inputs:
         if isinstance(spec, tuple) and spec and isinstance(getattr(spec[0], "value", None), SparseSpec):
             return self._sparse(spec, path)
         if isinstance(spec, tuple):
-            return tuple(self._value(member, (*path, position)) for position, member in enumerate(spec))
+            return tuple_like(spec, (self._value(member, (*path, at)) for at, member in enumerate(spec)))
         if isinstance(spec, ArraySpec) and spec.buffer is not None:
             return self._in_buffer(spec)
         hint = "_".join(map(str, path))

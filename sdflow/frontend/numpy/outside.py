@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdflow.frontend.numpy import sparse_inputs
+from sdflow.frontend.numpy.arguments import tuple_like
 from sdflow.frontend.numpy.guards import Parameter
 from sdflow.frontend.numpy.language import Symbol
 from sdflow.frontend.numpy.values import Array, Value, integer, is_host_number
@@ -97,8 +98,7 @@ class Outside:
             for at, member in enumerate(value):
                 if (detail := _detail(member)) is not None:
                     self.watches[id(value), at] = Watch(partial(operator.getitem, value, at), member, detail)
-            members = [self.adopt(member, hint) for member in value]
-            return value._make(members) if hasattr(value, "_make") else tuple(members)
+            return tuple_like(value, [self.adopt(member, hint) for member in value])
         adopted = copy.copy(value)
         for key in list(value) if isinstance(value, dict) else range(len(value)):
             adopted[key] = self.read(value, key, partial(operator.getitem, value, key))

@@ -1,9 +1,11 @@
 """Arguments that a test function asks for by the names of its parameters."""
 
 import inspect
+import os
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import sdflow
 from tests.support import assert_matches, signature
@@ -89,3 +91,26 @@ def source_of(function):
     """A test's id."""
     text = inspect.getsource(function).strip()
     return text.partition(": ")[2].rstrip(",")[:70] if function.__name__ == "<lambda>" else function.__name__
+
+
+class Cases(list):
+    """A decorator that collects functions."""
+
+    def __call__(self, function):
+        self.append(function)
+        return function
+
+
+def on_targets(functions, native_share=12):
+    """Runs a test for each function on the interpreter, and for one in `native_share` on each other target.
+
+    With SDFLOW_TEST_EVERYWHERE=1, all run on all targets.
+    """
+    share = 1 if os.environ.get("SDFLOW_TEST_EVERYWHERE") else native_share
+    rows = [(function, "interpreter") for function in functions]
+    for offset, target in enumerate(("cpu", "emulator", "cuda")):
+        rows += [(function, target) for function in functions[offset * share // 3 :: share]]
+    return pytest.mark.parametrize(
+        ("function", "target"),
+        [pytest.param(f, t, id=f"{source_of(f)}-{t}", marks=[pytest.mark.gpu] * (t == "cuda")) for f, t in rows],
+    )

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import sdflow
 from sdflow.frontend.numpy.elementwise import is_supported
-from tests.frontend.numpy.operands import assert_same_as_numpy, source_of
+from tests.frontend.numpy.operands import assert_same_as_numpy, on_targets, source_of
 
 ARITHMETIC = [
     lambda x, y: (x + y * 2 - x / y, x // y, x % y, -x, +x, x**2, abs(x) ** 0.5, x**-1, abs(x) ** y, 2**x),
@@ -140,11 +140,9 @@ def test_a_reshape_with_an_unknown_extent_is_valid_at_symbolic_sizes(function):
     np.testing.assert_allclose(compiled(x[:3]), function(x[:3]))
 
 
-@pytest.mark.parametrize(
-    "function", [*ARITHMETIC, *INDEXING, *CREATION, *SHAPING, *REDUCTIONS, *PRODUCTS, *PYTHON], ids=source_of
-)
-def test_gives_what_numpy_gives(function):
-    assert_same_as_numpy(function)
+@on_targets([*ARITHMETIC, *INDEXING, *CREATION, *SHAPING, *REDUCTIONS, *PRODUCTS, *PYTHON], native_share=24)
+def test_gives_what_numpy_gives(function, target):
+    assert_same_as_numpy(function, target)
 
 
 UFUNCS = sorted({f for f in vars(np).values() if isinstance(f, np.ufunc) and is_supported(f)}, key=str)
