@@ -125,7 +125,8 @@ class Transform(Panel):
             set_row(group, Row(row_of(group).title, remark=str(count), style="heading"))
 
     def _choose(self) -> None:
-        offers, self._offer = next(iter(self.offers.chosen()), []), None
+        offers: list[Offer] = next(iter(self.offers.chosen()), [])
+        self._offer = None
         self._details.setVisible(bool(offers))
         if not offers:
             return

@@ -86,7 +86,8 @@ class Inputs:
                 order = _order_of(view) if keeps_order and shape else ()
                 format_ = formats.get(name, Format("d" * len(shape), order))
                 width = np.dtype(np.int32 if np.prod(shape, dtype=float) < 2**31 else np.int64)
-                self._types[name] = TensorType(format_, dtype, *[width] * 2 * (not format_.is_dense), shape=shape)
+                plain = TensorType(format_, dtype, shape=shape)
+                self._types[name] = plain if format_.is_dense else TensorType(format_, dtype, width, width, shape)
                 continue
             format_ = formats.get(name, view.format)
             found = spacings(self._operands[name].levels, on_gpu) if format_ == view.format else ()

@@ -205,7 +205,10 @@ class SparseOperand(NamedTuple):
 def sparse_operands(graph: Graph) -> list[SparseOperand]:
     """Of a graph that came from index notation, as far as it still has their arguments."""
     rows = (line.split(" ") for line in graph.notes.get(_OPERANDS, "").splitlines())
-    found = (SparseOperand(*row[:2], *(tuple(x.split(",")) for x in row[2:])) for row in rows if len(row) == 4)
+    found = (
+        SparseOperand(name, format_, tuple(sizes.split(",")), tuple(arrays.split(",")))
+        for name, format_, sizes, arrays in (row for row in rows if len(row) == 4)
+    )
     return [operand for operand in found if {*operand.arrays} <= graph.tensors.keys() & {*graph.arguments}]
 
 

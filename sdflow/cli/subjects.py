@@ -172,7 +172,7 @@ class Function(Subject):
         return {name: _fresh(value, min(extents, default=2), rng) for name, value in values.items()}
 
     def _call(self, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        bound = inspect.BoundArguments(self._signature, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._signature, arguments)
         bound.apply_defaults()
         return bound.args, bound.kwargs
 
@@ -223,7 +223,9 @@ def _member(module: ModuleType, name: str | None, shown: str) -> object:
     }
     listing = f"It has: {', '.join(own)}." if own else "It has no function."
     if name is None:
-        candidates = [value for value in own.values() if isinstance(value, Program)] or list(own.values())
+        candidates: list[object] = [
+            value for value in own.values() if isinstance(value, Program | IndexProgram)
+        ] or list(own.values())
         if len(candidates) != 1:
             raise SdflowError(f"Name a function, as in {shown}:NAME.", remedy=listing)
         return candidates[0]

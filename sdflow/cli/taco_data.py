@@ -68,14 +68,14 @@ class Data:
         for index, group in groups.items():
             own = [(size, source, is_exact) for named, size, source, is_exact in claims if named in group]
             size, source, _ = max(own, default=(DEFAULT_SIZE, "", True))
-            for other, other_source, is_exact in own:
-                if is_exact and other != size:
-                    raise SdflowError(f"The size of {index} is {other} in {other_source}, but {size} in {source}.")
+            for claimed, claimant, is_exact in own:
+                if is_exact and claimed != size:
+                    raise SdflowError(f"The size of {index} is {claimed} in {claimant}, but {size} in {source}.")
             sizes[index] = size
         return sizes
 
     def _claims(self) -> Iterator[tuple[str, int, str, bool]]:
-        indices = {index: (index,) for index in self._assignment.indices}
+        indices: dict[str, tuple[str, ...]] = {index: (index,) for index in self._assignment.indices}
         indices |= {access.tensor: access.indices for access in self._accesses}
         for name, sizes in self._flags.sizes.items():
             if name not in indices:

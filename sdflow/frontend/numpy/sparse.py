@@ -38,7 +38,7 @@ def operate(t: Tracer, kind: type[ast.AST], operands: Sequence[Value]) -> Value:
     scales = all(operand is matrix or is_number(operand) for operand in operands)
     if not more and scales and kind in _SCALINGS and (kind is not ast.Div or operands[0] is matrix):
         values = apply_ufunc(t, _SCALINGS[kind], [x.values if x is matrix else x for x in operands])
-        return replace(matrix, values=values)
+        return replace(matrix, values=array_of(t, values))
     if not more and (kind is ast.MatMult or (kind is ast.Mult and matrix.is_matrix)):
         return _product(t, *operands)
     raise refusal(t, "This operation on")

@@ -19,7 +19,7 @@ def has_sparse(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
 
 
 def spread_out(args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
-    own, rest = list(args), []
+    own, rest = list(args), list[Any]()
     for at, value in enumerate(args):
         if (read := reader(type(value))) and (parts := read(value)):
             own[at] = parts[0]
