@@ -21,8 +21,8 @@ from sdflow.transformations.statements import attempt
 def from_sdfg(document: Any, name: str) -> Graph:
     """The graph of a parsed `.sdfg` file. `name` stands for the file in messages."""
     try:
-        graph = dace.translate(document)
-        remarks = list(_legalize(graph))
+        graph, remarks = dace.translate(document)
+        remarks += _legalize(graph)
     except RecursionError:
         raise FileError(f"{name}: {spec.too_deep()}") from None
     except SdflowError as error:
@@ -30,7 +30,7 @@ def from_sdfg(document: Any, name: str) -> Graph:
         raise kind(f"{name}: {error.cause}", remedy=error.remedy) from None
     graph.history = ()
     graph.journal.forget()
-    for remark in remarks:
+    for remark in dict.fromkeys(remarks):
         warnings.warn(f"{name}: {remark}", stacklevel=4)
     return graph
 
@@ -43,15 +43,26 @@ def _legalize(graph: Graph) -> Iterator[str]:
         return
     CountLoop().apply_everywhere(graph)
     _open_regions(graph)
-    RemoveDeadCode().apply_everywhere(graph)
+    dace.delay_operands(graph)
+    while RemoveDeadCode().apply_everywhere(graph):
+        pass
     dace.check_accesses(graph)
     yield from dace.order_racing_maps(graph)
     OpenScope().apply_everywhere(graph)
     yield from dace.infer_illegal_schedules(graph)
+    yield from _place_again(graph)
+
+
+def _place_again(graph: Graph) -> Iterator[str]:
     refusal = next(placement_problems(graph), None)
-    if refusal and attempt(ReturnToHost(), graph, graph):
-        attempt(GpuOffload(), graph, graph)
-        yield describe(f"{refusal.reason} What runs on the GPU, and how, is inferred again.", refusal.location)
+    if refusal is None or not attempt(ReturnToHost(), graph, graph):
+        return
+    with graph.journal.trial():
+        fits = attempt(GpuOffload(), graph, graph) and not any(placement_problems(graph))
+    if fits:
+        GpuOffload().apply(graph, graph)
+    outcome = "What runs on the GPU, and how, is inferred again." if fits else "The graph now runs on the host."
+    yield describe(f"{refusal.reason} {outcome}", refusal.location)
 
 
 def _open_regions(graph: Graph) -> None:

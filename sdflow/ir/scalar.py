@@ -299,7 +299,7 @@ def op(name: str, *operands: ScalarLike) -> Scalar:
     if name.startswith("logical_"):
         return Op(name, tuple(scalar(value).astype(BOOL) for value in operands))
     if name == "ldexp":
-        return Op(name, (scalar(operands[0], _operand_dtype(name, operands[:1])), scalar(operands[1])))
+        return Op(name, (scalar(operands[0], _operand_dtype(name, operands[:1])), *map(scalar, operands[1:])))
     dtype = _operand_dtype(name, operands)
     return Op(name, tuple(scalar(value, dtype) for value in operands))
 

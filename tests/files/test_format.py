@@ -258,3 +258,11 @@ def test_saving_keeps_links_and_permissions(tmp_path):
     save(nested_row_max(), link)
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
     assert load(real).name == "row_max"
+
+
+def test_a_file_holds_only_the_source_that_was_traced():
+    def double(x):
+        return x * 2
+
+    text = dumps(sdflow.program(double).to_graph(np.ones(3)))
+    assert "return x * 2" in text and "/home/ada" not in text and "import" not in text

@@ -93,7 +93,8 @@ class _Shape:
             parent, *above = self._chain(block)[1:]
             left = [h for h in (parent, *above) if h in self.loops and block not in self.loops[h]]
             left = [header for header in left if parent in self.loops[header]]
-            if self.forward.in_degree(block) > 1 or parent in left:
+            is_next = self.exits[parent][0].condition is None
+            if self.forward.in_degree(block) > 1 or parent in left or is_next:
                 sequels.setdefault((left[-1], True) if left else (parent, False), []).append(block)
         return sequels
 
@@ -137,12 +138,18 @@ class _Writer:
         return self._with_sequels(block, block in self.shape.loops, context)
 
     def _with_sequels(self, block: Block, as_loop: bool, context: _Context) -> list[Statement]:
-        sequels = self.sequels.get((block, as_loop), [])
-        contexts = [*(replace(context, onward=sequel) for sequel in sequels), context]
-        statements = self._loop(block, contexts[0]) if as_loop else self._own_code(block, contexts[0])
-        for sequel, after in zip(sequels, contexts[1:], strict=True):
-            statements = self._leading_to(sequel, statements) + self._block(sequel, after)
-        return statements
+        """The last sequel is written by the next trip, since a long row of blocks would be too deep a recursion."""
+        done: list[Statement] = []
+        while True:
+            sequels = self.sequels.get((block, as_loop), [])
+            contexts = [*(replace(context, onward=sequel) for sequel in sequels), context]
+            statements = self._loop(block, contexts[0]) if as_loop else self._own_code(block, contexts[0])
+            for sequel, after in zip(sequels[:-1], contexts[1:], strict=False):
+                statements = self._leading_to(sequel, statements) + self._block(sequel, after)
+            if not sequels:
+                return done + statements
+            block, as_loop = sequels[-1], sequels[-1] in self.shape.loops
+            done += self._leading_to(block, statements)
 
     def _loop(self, header: Block, context: _Context) -> list[Statement]:
         self.open_loops.add(header)

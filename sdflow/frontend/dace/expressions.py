@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from sdflow.analysis import as_expr
-from sdflow.errors import SdflowError
+from sdflow.errors import SdflowError, describe
 from sdflow.frontend.dace import values
 from sdflow.frontend.dace.arrays import Array
 from sdflow.frontend.dace.dtypes import Struct, number_type
@@ -65,15 +65,18 @@ class Reader:
     `lazy` names the scalars that may lie out of bounds unless a test in the expression says otherwise.
     """
 
-    def __init__(self, build: Builder, lookup: Callable[[str], Meaning | None], structs: Sequence[Struct]) -> None:
-        self.build, self.structs, self._lookup = build, structs, lookup
+    def __init__(
+        self, build: Builder, lookup: Callable[[str], Meaning | None], structs: Sequence[Struct], remarks: list[str]
+    ) -> None:
+        self.build, self.structs, self.remarks, self._lookup = build, structs, remarks, lookup
         self.local: dict[str, Meaning] = {}
         self.lazy: set[str] = set()
+        self.in_tasklet = False
         self._powers: dict[Scalar, Expr] = {}
         self._in_subscript = False
 
     def within(self, local: Mapping[str, Meaning]) -> Reader:
-        inner = Reader(self.build, self._lookup, self.structs)
+        inner = Reader(self.build, self._lookup, self.structs, self.remarks)
         inner.local, inner._powers = {**self.local, **local}, dict(self._powers)
         return inner
 
@@ -151,7 +154,7 @@ class Reader:
             case ast.UnaryOp():
                 return apply(OPERATORS[type(node.op)], self.value(node.operand))
             case ast.BinOp() if type(node.op) in OPERATORS:
-                return self._shared(apply(OPERATORS[type(node.op)], self.value(node.left), self.value(node.right)))
+                return self._binary(node)
             case ast.Compare() if all(type(op) in OPERATORS for op in node.ops) and len(node.ops) < _MOST_OPERANDS:
                 return self._comparison(node)
             case ast.BoolOp() if len(node.values) < _MOST_OPERANDS:
@@ -195,6 +198,13 @@ class Reader:
             self._powers[value] = self.index(value, "size")
         return self._powers[value]
 
+    def _binary(self, node: ast.BinOp) -> Value:
+        operands = self.value(node.left), self.value(node.right)
+        if self.in_tasklet and isinstance(node.op, ast.Div) and all(map(values.is_integer, operands)):
+            cause = f"{excerpt(node)} divides integers. The quotient is exact, as in Python; DaCe's C++ cuts it."
+            self.remarks.append(describe(cause, self.build.location))
+        return self._shared(apply(OPERATORS[type(node.op)], *operands))
+
     def _comparison(self, node: ast.Compare) -> Value:
         first, *middle, last = map(self.value, (node.left, *node.comparators))
         pairs = pairwise((first, *map(self.kept, middle), last))
@@ -237,9 +247,10 @@ class Reader:
 
     def _call(self, node: ast.Call) -> Value:
         match node.func:
-            case ast.Call(func=ast.Name(id="decltype"), args=[ast.Name(id=name)]) if len(node.args) == 1:
+            case ast.Call(func=ast.Name(id="decltype"), args=[ast.Name(id=name)]):
                 like = self.meaning(name)
-                return converted(self.value(node.args[0]), (like if isinstance(like, Array) else as_scalar(like)).dtype)
+                dtype = (like if isinstance(like, Array) else as_scalar(like)).dtype
+                return as_scalar(values.cast(dtype, *map(self.value, node.args))).astype(dtype)
             case ast.Name(id=name) if struct := next((s for s in self.structs if s.name == name), None):
                 return self._struct(struct, node)
             case ast.Name(id=name) if self._in_subscript and name not in values.FUNCTIONS:
@@ -255,8 +266,8 @@ class Reader:
         if node.keywords:
             raise no_counterpart(f"keyword arguments, as in {excerpt(node)}")
         operands = [self.value(operand) for operand in node.args]
-        if is_type and len(operands) == 1 and (dtype := number_type(name)) is not None:
-            return values.cast(operands[0], dtype)
+        if is_type and (dtype := number_type(name)) is not None:
+            return values.cast(dtype, *operands)
         if self._in_subscript and name in ("Min", "Max"):
             operands = [self.index(operand) for operand in operands]
         return self._shared(values.call(name, *operands))

@@ -20,11 +20,12 @@ from sdflow.symbolic import ONE, Expr, Subset
 _RESULT = re.compile(r"__return(?:_(\d{1,6}))?")
 
 
-def translate(document: Any) -> Graph:
-    """The graph that does what a parsed `.sdfg` file does. Its states may branch, and its accesses are unchecked."""
+def translate(document: Any) -> tuple[Graph, list[str]]:
+    """The graph of a parsed `.sdfg` file, and warnings. Its states may branch, and its accesses are unchecked."""
     sdfg = Part(document)
     with sdfg.blamed():
-        return _Interface(sdfg).graph()
+        interface = _Interface(sdfg)
+        return interface.graph(), interface.space.remarks
 
 
 class _Interface:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,10 +13,10 @@ from sdflow.frontend.dace.expressions import Reader, parsed
 from sdflow.frontend.dace.parts import Damaged, Part, no_counterpart, quoted
 from sdflow.frontend.dace.tasklets import Outputs, Port
 from sdflow.frontend.dace.updates import Update, copy, fill, store, temporary
-from sdflow.frontend.dace.values import Value, apply, as_scalar, converted
-from sdflow.ir import Const, LibraryNode, MatMul, Reduce
+from sdflow.frontend.dace.values import Ratio, Value, apply, as_scalar, converted
+from sdflow.ir import Const, LibraryNode, MatMul, Reduce, op
 from sdflow.ir.combiner import plain
-from sdflow.ir.dtypes import widened
+from sdflow.ir.dtypes import dtype_named, widened
 from sdflow.ir.library import Cholesky, Inverse, Solve
 from sdflow.symbolic import ONE, ZERO, Expr, Range
 
@@ -274,6 +275,21 @@ def _csr_product(node: _Node) -> None:
     node.produce((offsets.shape[0] - 1, *b.shape[1:]), write, addend and _with_rank(addend, b.ndim))
 
 
+def _fourier(node: _Node, sign: int) -> None:
+    """By the definition, in quadratic time, as DaCe's own expansion does it."""
+    x, build = _with_rank(node.input(), 1), node.reader.build
+
+    def write(out: Array) -> None:
+        with build.each(x.shape) as index:
+            total = build.register("acc", dtype_named("complex128"), 0)
+            with build.map(k=x.shape[0]) as k:
+                angle = as_scalar(Ratio(index[0] * k % x.shape[0], x.shape[0])) * (sign * math.tau)
+                store(node.reader, total, x[[k]] * op("complex", op("cos", angle), op("sin", angle)), _SUM)
+            store(node.reader, out[index], apply("multiply", total, node.number("factor", "1")))
+
+    node.produce(x.shape, write)
+
+
 _NODES: dict[str, Callable[[_Node], None]] = {
     "Reduce": _reduce,
     "MatMul": _matmul,
@@ -290,6 +306,8 @@ _NODES: dict[str, Callable[[_Node], None]] = {
     "Cholesky": _cholesky,
     "Inv": _inverse,
     "Solve": _solve,
+    "FFT": lambda node: _fourier(node, -1),
+    "IFFT": lambda node: _fourier(node, 1),
     "CSRMV": _csr_product,
     "CSRMM": _csr_product,
 }

@@ -75,6 +75,7 @@ class Namespace:
         self.descriptors = dict(sdfg.get("_arrays").items())
         self.arrays: dict[str, Array] = {}
         self.prologue = Frame(None)
+        self.remarks: list[str] = outer.remarks if outer else []
         self._frames = list(build.frames)
         self._given = given
         self._fixed: dict[str, Meaning | None] = {}
@@ -83,11 +84,11 @@ class Namespace:
         self.structs: list[Struct] = list(dict.fromkeys((*own, *(outer.structs if outer else ()))))
 
     def reader(self) -> Reader:
-        return Reader(self.build, self._meaning, self.structs)
+        return Reader(self.build, self._meaning, self.structs, self.remarks)
 
     def entry_reader(self) -> Reader:
         """For what is evaluated before the SDFG starts."""
-        return Reader(self.build, self._on_entry, self.structs)
+        return Reader(self.build, self._on_entry, self.structs, self.remarks)
 
     @contextmanager
     def at_start(self) -> Iterator[None]:

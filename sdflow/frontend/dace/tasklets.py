@@ -57,6 +57,7 @@ class _Tasklet:
         self.build, self.code, self.outputs = outer.build, code, dict(outputs)
         self.stores = Counter(stored_names(code))
         self.reader = outer.within({name: ports[0].array for name, ports in outputs.items()})
+        self.reader.in_tasklet = True
         self.variables: dict[str, Load] = {}
         self.tensors = next(frame for frame in reversed(self.build.frames) if frame.nest).tensors
         self.loops = 0

@@ -157,7 +157,9 @@ def truth(value: Value) -> Scalar:
     return value if value.dtype == BOOL else op("not_equal", value, 0)
 
 
-def cast(value: Value, dtype: DType) -> Value:
+def cast(dtype: DType, value: Value, *imaginary: Value) -> Value:
+    if imaginary:
+        return converted(apply("complex", value, *imaginary), dtype)
     if isinstance(value, Expr) and dtype == INT32:
         return value
     return Index(value) if isinstance(value, Expr) and dtype == INT64 else converted(value, dtype)

@@ -175,7 +175,7 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
 def frame_for(t: Tracer, function: FunctionType, *, is_ours: bool = False) -> tuple[Frame, Definition]:
     file, definition = definition_of(function, t.location)
     if not is_ours:
-        t.sources.setdefault(file.name, file.text)
+        t.sources[file.name] = file.excerpt(definition, t.sources.get(file.name, ""))
         t.outside.read(function, "__code__", functools.partial(getattr, function, "__code__"))
     liveness = liveness_of(definition)
     return Frame(t, function, None if is_ours else file, liveness, liveness.locals), definition

@@ -47,6 +47,13 @@ class SourceFile:
             found += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
         return found
 
+    def excerpt(self, node: Definition, before: str) -> str:
+        """An earlier excerpt, with this function at its lines. Graphs are shared, so the rest stays out."""
+        lines, end = before.split("\n"), node.end_lineno or node.lineno
+        lines += [""] * (end - len(lines))
+        lines[node.lineno - 1 : end] = self.lines[node.lineno - 1 : end]
+        return "\n".join(lines)
+
     def location(self, node: ast.expr | ast.stmt) -> Location:
         line = self.lines[node.lineno - 1]
         end = node.end_col_offset if node.end_lineno == node.lineno else None

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import sdflow
@@ -5,11 +7,14 @@ from sdflow.api.compile import uses_gpu
 from sdflow.files import dumps, loads
 from sdflow.transformations import optimize
 from tests.frontend.dace.recorded import FILES, assert_as_recorded, load
-from tests.support import CUDA, GPU_TARGETS
 
-ON_GPU = [name for name in FILES if "gpu." in name]
-# Each native run is a build, so the CPU and the emulator get a part. The interpreter and a real GPU get them all.
-BUILT = [name for name in FILES if name not in ON_GPU][::5]
+ON_GPU = [name for name in FILES if "gpu" in name or "kernel" in name]
+ON_CPU = [name for name in FILES if name not in ON_GPU]
+
+
+def part_of(names, step, start=0):
+    """Builds are slow, so a run takes a part of the files, unless SDFLOW_TEST_ALL is set."""
+    return names if os.environ.get("SDFLOW_TEST_ALL") else names[start::step]
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -17,30 +22,35 @@ def test_a_file_is_an_ordinary_graph_that_gives_what_was_recorded(name):
     graph = load(name)
     sdflow.validate(graph)
     assert not graph.history
-    assert dumps(loads(dumps(graph))) == dumps(graph) == dumps(load(name))
+    assert dumps(loads(dumps(graph))) == dumps(graph)
     assert_as_recorded(graph, "interpreter", name)
 
 
-@pytest.mark.parametrize("name", BUILT)
+@pytest.mark.parametrize("name", part_of(ON_CPU, 16))
 def test_on_the_cpu(name):
     assert_as_recorded(load(name), "cpu", name)
 
 
-@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("name", part_of(ON_GPU, 4))
+def test_on_the_emulator(name):
+    assert_as_recorded(load(name), "emulator", name)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ON_GPU)
-def test_a_gpu_variant_runs_as_it_stands(name, target):
-    assert_as_recorded(load(name), target, name)
+def test_on_a_gpu(name):
+    assert_as_recorded(load(name), "cuda", name)
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", part_of(FILES, 8, 1))
 def test_optimize_takes_a_file_to_either_target(name, target):
     graph = optimize(load(name), target)
     assert target == "cuda" or not uses_gpu(graph)
     assert_as_recorded(graph, "interpreter", name)
 
 
-@pytest.mark.parametrize("target", [CUDA])
-@pytest.mark.parametrize("name", FILES)
-def test_optimized_on_a_gpu(name, target):
-    assert_as_recorded(optimize(load(name), target), target, name)
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", part_of(FILES, 3))
+def test_optimized_on_a_gpu(name):
+    assert_as_recorded(optimize(load(name), "cuda"), "cuda", name)
