@@ -77,7 +77,7 @@ from sdflow.transformations.reductions import (
     SplitReduction,
 )
 from sdflow.transformations.selecting import select, select_one
-from sdflow.transformations.sparse import FuseSegments, Precompute
+from sdflow.transformations.sparse import ChunkSegments, FuseSegments, Precompute
 
 __all__ = [
     "AccumulateLocally",
@@ -86,6 +86,7 @@ __all__ = [
     "BranchToSelect",
     "CacheLocally",
     "ChangeLayout",
+    "ChunkSegments",
     "CollapseMaps",
     "CountLoop",
     "Distribute",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from sdflow.errors import Refusal
 from sdflow.ir import Axis, Binding, Element, Load, Map, Nest, Search, Tensor
 from sdflow.symbolic import Expr
 
@@ -37,6 +38,14 @@ def bindings_of(scope: Nest) -> list[Binding]:
     """Those of the header, and those between the states of the body."""
     in_body = [binding for transition in scope.body.transitions for binding in transition.assignments]
     return [*scope.bindings, *in_body] if isinstance(scope, Map) else in_body
+
+
+def has_sound_offsets(segment: Segment) -> Refusal | None:
+    facts = segment.offsets.facts
+    if facts.sorted and facts.within is not None and facts.within.start == 0:
+        return None
+    reason = f"the offsets {segment.offsets.name} are not known to be sorted and in range."
+    return Refusal(reason, remedy="Give them the index facts `sorted` and `within`.")
 
 
 def searches(node: Map) -> list[Search]:

@@ -18,6 +18,7 @@ from sdflow.transformations.fusion.profit import FEWEST_ROWS, LONGEST_ROW_BYTES
 from sdflow.transformations.maps import CollapseMaps, PermuteMap, SeparateMap
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.shape import Estimates, shape_of
+from sdflow.transformations.segments import is_segment
 from sdflow.transformations.statements import attempt
 
 FEWEST_TRIPS = 4
@@ -56,8 +57,10 @@ def parallelize(graph: Graph, on_gpu: bool) -> None:
 
 
 def collapse_nests(graph: Graph) -> None:
+    """But a dense index stays inside the rows of a sparse matrix, since all its values share one segment."""
     for outer in reversed(graph.all(Map)):
-        _collapse(graph, outer)
+        if not (outer.bindings and any(map(is_segment, outer.all(Map)))):
+            _collapse(graph, outer)
 
 
 def _collapse(graph: Graph, outer: Map) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from sdflow.ir import (
+    Binding,
     Branch,
     Break,
     Call,
@@ -24,6 +25,7 @@ from sdflow.ir import (
     const,
     op,
 )
+from sdflow.ir.dtypes import as_dtype
 
 
 class Fetcher:
@@ -85,10 +87,19 @@ class Fetcher:
         transition.assignments = ()
         for binding in bindings:
             if self._on_device(binding.value):
+                binding = self._limited(binding)
                 state, value = self._fetched(binding.value, transition)
                 binding, last.target, last = replace(binding, value=value), state, Transition(state, target)
                 self._body.add(state, last)
             last.assignments += (binding,)
+
+    def _limited(self, binding: Binding) -> Binding:
+        """A copy lacks the facts of its tensor, so the range that proofs rest on is checked."""
+        load = binding.value
+        within = self._scope.tensor(load.tensor).facts.within if isinstance(load, Load) else None
+        if within is None or within.start != 0 or binding.limit is not None:
+            return binding
+        return replace(binding, value=load.astype(as_dtype("uint64")), limit=within.stop)
 
     def _fetch_for_condition(self, transition: Transition) -> None:
         """The copies are made only if no earlier way out of the block is taken."""

@@ -20,7 +20,7 @@ from sdflow.transformations.maps.nesting import (
     perfectly_nested_maps,
 )
 from sdflow.transformations.maps.split import names_are_free
-from sdflow.transformations.segments import Segment, searches, segment_of
+from sdflow.transformations.segments import Segment, has_sound_offsets, searches, segment_of
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,7 @@ def _counts_segments(outer: Map, inner: Map) -> Refusal | None:
         return Refusal(reason, remedy="Fuse the levels above first, and split only afterwards.")
     if outer.tensors:
         return Refusal(f"the iterations inside {title(outer)} share its tensor {next(iter(outer.tensors))}.")
-    facts = segment.offsets.facts
-    if not facts.sorted or facts.within is None or facts.within.start != 0:
-        reason = f"the offsets {segment.offsets.name} are not known to be sorted and in range."
-        return Refusal(reason, remedy="Give them the index facts `sorted` and `within`.")
-    return None
+    return has_sound_offsets(segment)
 
 
 def _spellings(node: Map) -> list[Expr]:

@@ -67,9 +67,9 @@ def _is_covered(part: Part, derivation: Derivation) -> bool:
         return False
     axis = derivation.axis
     return axis.range == Range.of(axis.length) and any(
-        part.facts_outside.proves(at_least(axis.length * split.factor, split.axis.length))
+        part.facts_outside.proves(at_least(axis.length * split.factor, split.axis.length + split.shift))
         for split in later
-        if isinstance(split, Split) and split.outer == axis.name and split.shift == 0
+        if isinstance(split, Split) and split.outer == axis.name
     )
 
 

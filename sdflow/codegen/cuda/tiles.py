@@ -150,8 +150,11 @@ class Tile:
     # ---- Text ----
 
     def _write(self, here: Cursor, write_body: BodyWriter, *, guarded: bool) -> None:
+        # What a guard may leave unset holds its register from one trip of a loop to the next, and gathers need them.
+        start = " = {}" if guarded and len(self._direct) < len(self._early) else ""
         for stream in self._early:
-            here.out.line(f"{ctype(stream.element.dtype)} {stream.name}[{product(p.trips for p in self._nest)}];")
+            size = product(part.trips for part in self._nest)
+            here.out.line(f"{ctype(stream.element.dtype)} {stream.name}[{size}]{start};")
         if self._direct:
             with self._each_chunk(here, guarded=guarded, searching=False) as (chunk, number):
                 self._load(chunk, number, guarded=guarded)

@@ -28,7 +28,8 @@ Append: TypeAlias = Callable[[Sequence[Expr], Scalar], None]
 
 _WORKSPACES, _SLICES_IN_A_ROW = 32, 64
 _SCAN_BLOCK = 1024
-_RISING = IndexFacts(Range.of(2**62), sorted=True)
+_MOST_ENTRIES = 2**62
+_RISING = IndexFacts(Range.of(_MOST_ENTRIES), sorted=True)
 
 
 def assemble(point: Point, expression: Expression, indices: Sequence[str], name: str, kind: TensorType) -> Stored:
@@ -44,8 +45,8 @@ def assemble(point: Point, expression: Expression, indices: Sequence[str], name:
         produce(lambda coordinates, _: tally.enter(coordinates))
         for level, count in tally.counts.items():
             build.assign(counts[level][number + 1], count)
-    starts = {}
-    for level, tensor in counts.items():
+    starts = dict(counts)
+    for level, tensor in counts.items() if entries.is_sliced else ():
         starts[level] = build.tensor(f"{name}{level + 1}_starts", INT64, *tensor.shape, facts=_RISING)
         build.call(Scan(plain("add", INT64), block=_SCAN_BLOCK), x=tensor, out=starts[level])
     shape = tuple(point.sizes[indices[format_.order.index(mode)]] for mode in range(format_.ndim))
@@ -94,7 +95,7 @@ class _Entries:
         with ExitStack() as scopes:
             workspace, number = None, ZERO
             if not self.is_sliced:
-                scopes.enter_context(build.over(()))
+                scopes.enter_context(build.map(whole=1))  # one kernel, and not one for each row
             elif not self._scatters:
                 number = scopes.enter_context(build.map(None, **{first: self.slices}))
                 point.note_visit(first, number)
@@ -183,7 +184,7 @@ def _allocate(
         if format_.has_offsets(level):
             offsets[level] = resized(f"{prefix}_pos", kind.offset_dtype, product(positions) + 1)
         if level in totals:
-            positions = [build.bind(f"{prefix}_stored", totals[level])]
+            positions = [build.bind(f"{prefix}_stored", totals[level], limit=_MOST_ENTRIES)]
         if level in offsets and kind.offset_dtype.itemsize < INT64.itemsize:
             with build.if_(scalar(positions[0]) > int(np.iinfo(kind.offset_dtype).max)):
                 build.add(Raise("OverflowError", f"{name} has too many entries for offsets of {kind.offset_dtype}"))

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+import sdflow
 from sdflow.analysis import on_gpu
-from sdflow.ir import Binding, Copy, Loop, Map, State, Storage, Symbol, Transition, op
+from sdflow.ir import Binding, Copy, GraphBuilder, IndexFacts, Loop, Map, State, Storage, Symbol, Transition, op
+from sdflow.symbolic import Range
 from sdflow.transformations import GpuOffload
 from tests.transformations import kernels
 from tests.transformations.kernels import F32, assert_refused, keeping_results, start, top
@@ -110,3 +112,19 @@ def test_offloading_again_changes_nothing():
     assert str(graph) == once
     assert_refused(GpuOffload(), graph, top(graph), "already")
     assert_refused(GpuOffload(), graph, graph.all(Map)[1], "inside another map")
+
+
+def test_offsets_that_the_host_fetches_stay_in_range():
+    build = GraphBuilder()
+    x = build.argument("x", F32, build.symbol("n", 1 << 20))
+    offsets = build.argument("offsets", "int32", 3, facts=IndexFacts(Range.of(x.shape[0] + 1)))
+    with build.map(j=2) as j:
+        build.assign(x[0], offsets[j], "add")
+    with build.loop(t=2) as t:
+        start, stop = build.bind("start", offsets[t]), build.bind("stop", offsets[t + 1])
+        with build.map(p=Range(start, stop)) as p:
+            build.assign(x[p], x[p] * 2)
+    graph, values = build.finish(), np.ones(5, F32)
+    GpuOffload().apply(graph)
+    sdflow.compile(graph, "interpreter")(values, np.array([1, 2, 4], np.int32))
+    assert graph.all(Copy) and values.tolist() == [4, 2, 2, 2, 1]

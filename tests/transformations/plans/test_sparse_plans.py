@@ -7,13 +7,14 @@ from sdflow.analysis import schedule_of
 from sdflow.ir import Device, Map, Schedule, maps_below
 from sdflow.transformations import Specialize, optimize
 from sdflow.transformations.pipeline import plan_space
-from sdflow.transformations.plans.gpu.sparse import PositionPlan, SegmentPlan
+from sdflow.transformations.plans.gpu.sparse import ChunkPlan, SegmentPlan
 from tests.frontend.index.packing import STRUCTURES, Problem
 from tests.support import GPU_TARGETS
 
 KERNELS = {
-    "SpMV": ("y(i) = A(i,j) * x(j)", "A:ds", {"i": 9, "j": 700}),
+    "SpMV": ("y(i) = A(i,j) * x(j)", "A:ds", {"i": 9, "j": 2300}),
     "transposed SpMV": ("y(j) = A(i,j) * x(i)", "A:ds", {"i": 9, "j": 70}),
+    "SpMV of many rows": ("y(i) = 2 * A(i,j) * x(j) + b(i)", "A:ds", {"i": 2500, "j": 3}),
     "SpMV of a list": ("y(i) = A(i,j) * x(j)", "A:uq", {"i": 9, "j": 70}),
     "SpMM": ("C(i,k) = A(i,j) * B(j,k)", "A:ds", {"i": 9, "j": 70, "k": 72}),
     "SDDMM": ("A(i,j) = B(i,j) * C(i,k) * D(j,k)", "A:ds B:ds", {"i": 9, "j": 21, "k": 20}),
@@ -49,7 +50,7 @@ def test_on_the_gpu(kernel, longest, target):
     problem.check(target, STRUCTURES[:4])
 
 
-@pytest.mark.parametrize(("longest", "kind"), [(ALIKE, SegmentPlan), (SKEWED, PositionPlan), ({}, PositionPlan)])
+@pytest.mark.parametrize(("longest", "kind"), [(ALIKE, SegmentPlan), (SKEWED, ChunkPlan), ({}, ChunkPlan)])
 def test_positions_are_shared_out_unless_rows_are_known_to_be_alike(longest, kind):
     problem = Problem("y(i) = A(i,j) * x(j)", "A:ds", {"i": 1 << 20}, stored={1: 20 << 20}, longest=longest)
     *_, plans = plan_space(problem.graph, "cuda").values()
@@ -65,3 +66,10 @@ def test_large_products_get_the_threads(text, formats):
     optimize(problem.graph, "cpu", Device(cpu_threads=2))
     assert maps_below(problem.graph)[-1].schedule == Schedule.CPU_THREAD
     assert all(node.schedule != Schedule.VECTOR for node in maps_below(problem.graph)[-1].all(Map))
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_a_row_is_swept_once_for_a_vector_of_columns(target):
+    graph = optimize(problem_for("SpMM", ALIKE).graph, target)
+    (update,) = (node for node in graph.all(Map) if "B" in node.uses.reads and not node.inner_maps())
+    assert update.schedule == Schedule.VECTOR

@@ -19,12 +19,12 @@ from sdflow.transformations.plans.gpu.kernels import split_at_sweeps
 from sdflow.transformations.plans.gpu.lanes import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, run_of
 from sdflow.transformations.plans.gpu.row_choice import choose_rows
 from sdflow.transformations.plans.gpu.rows import RowPlan
-from sdflow.transformations.plans.gpu.sparse import PositionPlan, SegmentPlan
+from sdflow.transformations.plans.gpu.sparse import ChunkPlan, PositionPlan, SegmentPlan
 from sdflow.transformations.plans.gpu.sweeps import is_straight, team_sweeps
 from sdflow.transformations.plans.gpu.transposes import TransposePlan
 from sdflow.transformations.plans.shape import Shape, shape_of
 
-GpuPlan: TypeAlias = ElementPlan | TransposePlan | RowPlan | ColumnPlan | SegmentPlan | PositionPlan
+GpuPlan: TypeAlias = ElementPlan | TransposePlan | RowPlan | ColumnPlan | SegmentPlan | ChunkPlan | PositionPlan
 
 _log = logging.getLogger(__name__)
 
@@ -61,7 +61,11 @@ def plan_space(graph: Graph, device: Device) -> dict[int, list[GpuPlan]]:
 
 
 def choose(shape: Shape, device: Device) -> GpuPlan:
-    if sparse := PositionPlan.choose(shape, device) or SegmentPlan.choose(shape, device):
+    if (
+        sparse := ChunkPlan.choose(shape, device)
+        or PositionPlan.choose(shape, device)
+        or SegmentPlan.choose(shape, device)
+    ):
         return sparse
     if not team_sweeps(shape):
         return TransposePlan.choose(shape, device) or ElementPlan.choose(shape, device)

@@ -7,11 +7,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import accesses
-from sdflow.ir import WARP_SIZE, Device, Graph, Map, Schedule, maps_below
-from sdflow.transformations.maps import CollapseMaps, FlattenMap, ReorderMaps, SeparateMap, SplitMap
+from sdflow.ir import WARP_SIZE, Device, Graph, Map, Schedule, Storage, maps_below
+from sdflow.transformations.data import SetStorage
+from sdflow.transformations.fusion import FuseMaps
+from sdflow.transformations.maps import (
+    BoundMap,
+    CollapseMaps,
+    FlattenMap,
+    InterchangeMaps,
+    ReorderMaps,
+    SeparateMap,
+    SplitMap,
+)
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.gpu.lanes import (
     BLOCK_THREADS,
+    VECTOR_BYTES,
     ceiling,
     fresh,
     in_batches,
@@ -32,11 +43,13 @@ from sdflow.transformations.plans.sparse import (
     sweeps_a_segment,
 )
 from sdflow.transformations.segments import is_segment, searches
-from sdflow.transformations.sparse import FuseSegments
+from sdflow.transformations.sparse import ChunkSegments, FuseSegments
 from sdflow.transformations.sparse.fuse_segments import segment_inside
-from sdflow.transformations.statements import attempt
+from sdflow.transformations.statements import attempt, body_around, positions
 
 _ENTRIES_A_LANE, _MOST_UNROLLED = 4, 8
+_ONE_LANE, _WORTH_VECTORS = 8, 12
+_BYTES_A_THREAD = 32
 _FEW_ENTRIES = 1 << 14
 _ALIKE = 8
 """Segments are alike if none is more than this many times as long as the mean, or than half a warp."""
@@ -49,6 +62,8 @@ def balance(graph: Graph, device: Device) -> None:
             continue
         while (below := only_inner_map(node)) and segments_in(node) and not _suits_teams(node, device):
             site = NestedMaps(node, below)
+            if is_segment(below) and _cut_into_chunks(graph, site):
+                break
             if segment_inside(below):
                 if not attempt(FuseSegments(), graph, site):
                     break
@@ -56,6 +71,25 @@ def balance(graph: Graph, device: Device) -> None:
                 FlattenMap().apply(graph, node)
             else:
                 break
+
+
+def _cut_into_chunks(graph: Graph, site: NestedMaps) -> bool:
+    step = ChunkSegments(_chunk_size(site.inner))
+    if step.check(graph, site):
+        return False
+    chunks = step.apply(graph, site)
+    body = body_around(chunks)
+    if body.structured and (at := positions(body)[chunks]) >= 2:
+        reset, noting = body.statements()[at - 2 : at]
+        if isinstance(reset, Map) and isinstance(noting, Map) and not reset.uses.reads and reset.trips == noting.trips:
+            attempt(FuseMaps(), graph, (reset, noting))
+    return True
+
+
+def _chunk_size(segment: Map) -> int:
+    """It leaves room for starting at a whole line."""
+    itemsize = max((segment.tensor(name).dtype.itemsize for name in segment.uses.updates), default=4)
+    return BLOCK_THREADS * min(max(_BYTES_A_THREAD // itemsize, 1), _MOST_UNROLLED) - WARP_SIZE
 
 
 def _suits_teams(node: Map, device: Device) -> bool:
@@ -94,11 +128,15 @@ class SegmentPlan:
         if dense := _dense_sweep(shape):
             across, width = _shared_across(dense)
             lanes = 1 if segments_in(dense.map) else power_of_two(mean / 2, most=WARP_SIZE // across)
-            return cls(lanes=lanes, across=across, width=width)
-        most = min(max(longest(segment) or 2 * mean for segment in segments), 2 * mean)
-        few_rows = shape.trips * WARP_SIZE < 4 * resident_threads(device)
-        lanes = power_of_two(most / _MOST_UNROLLED, most=BLOCK_THREADS if few_rows else WARP_SIZE)
-        return cls(lanes=lanes, unroll=min(max(ceiling(round(most), lanes), 1), _MOST_UNROLLED))
+            return cls(lanes=lanes, unroll=2 if width > 1 else _ENTRIES_A_LANE, across=across, width=width)
+        itemsize = max(stream.itemsize for stream in shape.streams) if shape.streams else VECTOR_BYTES
+        most_lanes = BLOCK_THREADS if shape.trips * WARP_SIZE < 4 * resident_threads(device) else WARP_SIZE
+        if itemsize == 4 and mean >= _WORTH_VECTORS and all(map(is_straight, segments)):
+            return cls(lanes=power_of_two(mean / 4 + 1, most=most_lanes), unroll=1, width=4)
+        lanes = 1 if mean <= _ONE_LANE else power_of_two(mean / _ENTRIES_A_LANE, most=most_lanes)
+        return cls(
+            lanes=lanes, unroll=min(math.ceil(mean / lanes - 0.01), _ONE_LANE if lanes == 1 else _ENTRIES_A_LANE) or 1
+        )
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[SegmentPlan]:
         for lanes in (self.lanes // 2, self.lanes * 2, self.lanes * 4) if self.across == 1 else ():
@@ -122,10 +160,8 @@ class SegmentPlan:
 
     def _along_segment(self, graph: Graph, node: Map) -> None:
         is_innermost = not node.inner_maps()
-        if is_innermost and self.width > 1 and (main := shape_of(node).main_stream):
-            entries = (s for s in shape_of(node).streams if s.strides.get(node.params[0].name) == 1)
-            split = SplitMap(size=self.width, align=next(entries, main).tensor, names=fresh(node, "chunk v"))
-            scheduled(graph, split.apply(graph, node).inner, Schedule.VECTOR)
+        if is_innermost and self.width > 1:
+            scheduled(graph, _aligned(graph, node, self.width, "chunk v"), Schedule.VECTOR)
         if self.lanes > 1:
             node = outer(graph, node, self.lanes, "lane turn", Schedule.GPU_THREAD)
         if is_innermost:
@@ -146,6 +182,49 @@ class SegmentPlan:
     def _in_batches(self, graph: Graph, node: Map) -> None:
         if node.body.structured:
             in_batches(graph, node, self.unroll + 1, self.unroll)
+
+
+@dataclass(frozen=True)
+class ChunkPlan:
+    """After ChunkSegments: a block's `threads` put the terms in shared memory, and teams of `lanes` add them up."""
+
+    threads: int = BLOCK_THREADS
+    lanes: int = 4
+    unroll: int = _ENTRIES_A_LANE
+
+    @classmethod
+    def choose(cls, shape: Shape, device: Device) -> ChunkPlan | None:
+        node = shape.map
+        if len(node.tensors) != 1 or len(shape.sweeps) != 2 or not node.bindings or len(shape.axes) != 1:
+            return None
+        (terms,), (fill, rows) = node.tensors.values(), node.inner_maps()
+        offsets = (rows.tensor(load.tensor) for binding in rows.bindings for load in binding.value.loads)
+        mean = next(filter(None, map(Estimates(node).mean_segment, offsets)), None)
+        if mean is None or not terms.size.is_constant or fill.uses.changes != {terms.name} or not rows.inner_maps():
+            return None
+        return cls(lanes=power_of_two(mean / _MOST_UNROLLED, least=2, most=WARP_SIZE))
+
+    def neighbours(self, shape: Shape, device: Device) -> Iterator[ChunkPlan]:
+        yield from (replace(self, lanes=lanes) for lanes in (self.lanes // 2, min(self.lanes * 2, WARP_SIZE)))
+        yield from (replace(self, threads=threads) for threads in (128, 512))
+
+    def apply(self, graph: Graph, node: Map) -> None:
+        (terms,), (fill, rows) = node.tensors.values(), node.inner_maps()
+        scheduled(graph, node, Schedule.GPU_BLOCK)
+        self._fill(graph, fill, ceiling(terms.size.offset + WARP_SIZE, self.threads))
+        rows = outer(graph, rows, self.threads // self.lanes, "team round", Schedule.GPU_THREAD)
+        for segment in rows.inner_maps():
+            segment = outer(graph, segment, self.lanes, "lane turn", Schedule.GPU_THREAD)
+            in_batches(graph, segment, self.unroll + 1, self.unroll)
+        SetStorage(Storage.GPU_SHARED).apply(graph, (node, terms.name))
+
+    def _fill(self, graph: Graph, fill: Map, turns: int) -> None:
+        """Each load of a warp is one line. Gathers are limited by the requests that leave the first cache."""
+        lanes = _aligned(graph, fill, WARP_SIZE, "line lane")
+        lines = outer(graph, fill, self.threads // WARP_SIZE, "warp turn", Schedule.GPU_THREAD)
+        BoundMap(turns).apply(graph, lines)
+        InterchangeMaps().apply(graph, NestedMaps(lines, scheduled(graph, lanes, Schedule.GPU_THREAD)))
+        scheduled(graph, lines, Schedule.UNROLLED)
 
 
 @dataclass(frozen=True)
@@ -230,6 +309,14 @@ def _share(graph: Graph, dense: Map, lanes: int, width: int) -> None:
         inner(graph, dense, width, "chunk v", Schedule.VECTOR)
     if lanes > 1:
         outer(graph, dense, lanes, "lane turn", Schedule.GPU_THREAD)
+
+
+def _aligned(graph: Graph, entries: Map, size: int, names: str) -> Map:
+    """Split off `size` positions that start at a multiple of it, and return their map."""
+    streams = (s for s in shape_of(entries).streams if s.strides.get(entries.params[0].name) == 1 and not s.written)
+    split = SplitMap(size=size, align=next((stream.tensor for stream in streams), None), names=fresh(entries, names))
+    added: Map = split.apply(graph, entries).inner
+    return added
 
 
 def _flatten(graph: Graph, node: Map) -> None:
