@@ -77,11 +77,12 @@ def microseconds(*calls, number, wait=lambda: None):
 
 
 def imports(target):
-    """`import sdflow` alone loads nothing, so the time is that of all that a decorator needs."""
-    statements = ("from sdflow import program", "import numpy, networkx, islpy")
+    """`import sdflow` alone loads nothing, so what a decorator needs is timed too."""
+    statements = ("import sdflow", "from sdflow import program", "import numpy, networkx, islpy")
     rounds = [[in_new_process(TIMED_IMPORT.format(statement)) for statement in statements] for _ in range(PROCESSES)]
-    ours, theirs = map(min, zip(*rounds, strict=True))
-    show(statements[0], f"{ours:.3f} s", f"NumPy, networkx and islpy {theirs:.3f} s")
+    *ours, theirs = map(min, zip(*rounds, strict=True))
+    for statement, seconds in zip(statements, ours, strict=False):
+        show(statement, f"{seconds:.3f} s", f"NumPy, networkx and islpy {theirs:.3f} s")
 
 
 def first_calls(target):

@@ -92,36 +92,63 @@ def apply_plan(graph: Graph, node: Map, plan: CpuPlan) -> None:
 
 def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
     shape = shape_of(node)
-    if plan.lanes and plan.block > 1 and (sharing := sharing_axis(shape, plan.lanes)):
-        _in_blocks(graph, shape, plan, plan.lanes, sharing)
-        return
-    if plan.lanes and plan.columns:
-        _by_columns(graph, shape, plan, plan.lanes)
-        return
-    layout = Layout(graph, node, shape.sizes)
-    threads = plan.threads == "outer"
-    order = shape.memory_order()
     if plan.lanes is None:
-        layout.order(order)
-        band, rows = None, plan.block if plan.block > 1 else plan.streams
-        if rows > 1 and shape.axes and can_go_in_step(shape):
-            band = layout.neighbours(rows) if plan.block > 1 else layout.interleave(rows)
-        layout.share(threads, heavy=bool(shape.sweeps))
-        registers = max(2 * plan.registers // rows, 1) if band else plan.registers
-        for sweep in shape.sweeps:
-            inner = choose(sweep.map, graph.device)
-            inner = replace(inner, threads=inner.threads if plan.threads == "inner" else "none")
-            inner = replace(inner, streams=1) if band else inner
-            _apply(
-                graph, sweep.map, inner if sweep.sweeps else replace(inner, registers=min(inner.registers, registers))
-            )
-        if band:
-            _sweep_in_step(graph, band)
-        return
-    run, lanes = run_along(shape, plan.lanes), lane_count(node, graph.device)
-    flat = not shape.sweeps and reads_flat(shape, shape, plan.lanes, lanes)
+        _by_rows(graph, shape, plan)
+    elif plan.block > 1 and (sharing := sharing_axis(shape, plan.lanes)):
+        _in_blocks(graph, shape, plan, plan.lanes, sharing)
+    elif plan.columns:
+        _by_columns(graph, shape, plan, plan.lanes)
+    else:
+        _by_vectors(graph, shape, plan, plan.lanes)
+
+
+def _by_rows(graph: Graph, shape: Shape, plan: CpuPlan) -> None:
+    """Leave the lanes to the sweeps. A band of the map's iterations may go through those together."""
+    layout, order = Layout(graph, shape.map, shape.sizes), shape.memory_order()
+    layout.order(order)
+    band, rows = None, plan.block if plan.block > 1 else plan.streams
+    if rows > 1 and order and can_go_in_step(shape):
+        band = layout.neighbours(rows) if plan.block > 1 else layout.interleave(rows)
+    layout.share(plan.threads == "outer", heavy=bool(shape.sweeps))
+    is_unrolled = band is not None and rows <= MOST_REGISTERS
+    registers = max(2 * plan.registers // rows, 1) if is_unrolled else plan.registers
+    for sweep in shape.sweeps:
+        node = _within_a_run(graph, sweep, order[-1]) if band and not is_unrolled else sweep.map
+        inner = choose(node, graph.device)
+        threads, streams = inner.threads if plan.threads == "inner" else "none", 1 if band else inner.streams
+        fewer = inner.registers if sweep.sweeps else min(inner.registers, registers)
+        _apply(graph, node, replace(inner, threads=threads, streams=streams, registers=fewer))
+    for piece in _pieces(graph, band) if band else ():
+        _sink(graph, piece, to_lanes=is_unrolled)
+
+
+def _within_a_run(graph: Graph, sweep: Shape, name: str) -> Map:
+    """Separate the parameters of a sweep that take shorter steps than `name`, and return their map."""
+    strides, order = sweep.main_stream.strides if sweep.main_stream else {}, sweep.memory_order()
+    Layout(graph, sweep.map, sweep.sizes).order(order)
+    far = sum(abs(strides.get(axis) or 0) > abs(strides.get(name) or 0) for axis in order)
+    outer, inner = SeparateMap(far).apply(graph, sweep.map)
+    SetSchedule(Schedule.SEQUENTIAL).apply(graph, outer)
+    return inner
+
+
+def _sink(graph: Graph, band: Map, *, to_lanes: bool) -> None:
+    """Move a map over some rows into its sweep: down to the lanes, where it is unrolled, or by one level."""
+    while (inner := only_inner_map(band)) and inner.schedule in (Schedule.CPU_THREAD, Schedule.SEQUENTIAL):
+        if not attempt(InterchangeMaps(), graph, NestedMaps(band, inner)) or not to_lanes:
+            break
+    is_unrolled = to_lanes and all(inner.schedule == Schedule.VECTOR for inner in band.inner_maps())
+    SetSchedule(Schedule.UNROLLED if is_unrolled else Schedule.SEQUENTIAL).apply(graph, band)
+
+
+def _by_vectors(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
+    """Take each vector through the whole body by itself."""
+    node, order, threads = shape.map, shape.memory_order(), plan.threads == "outer"
+    layout = Layout(graph, node, shape.sizes)
+    run, lanes = run_along(shape, name), lane_count(node, graph.device)
+    flat = not shape.sweeps and reads_flat(shape, shape, name, lanes)
     partner = _transposed_partner(shape, run)
-    layout.order([*(name for name in order if name not in run), *run])
+    layout.order([*(axis for axis in order if axis not in run), *run])
     layout.merge(run)
     if sweeps_a_segment(node):
         size = layout.sizes[layout.names[-1]]
@@ -137,31 +164,12 @@ def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
     elif row := _reduced_row(shape, run):
         layout.vectorize_in_rows(row, lanes, plan.registers, plan.rows, threads, plan.streams)
     else:
-        faster = order[order.index(plan.lanes) + 1 :] if shape.main_stream and shape.main_stream.depends_on(run) else ()
-        nearer = [
-            name for name in faster if name not in run and shape.main_stream and shape.main_stream.depends_on([name])
-        ]
-        layout.vectorize(
-            lanes,
-            plan.registers,
-            threads,
-            heavy=bool(shape.sweeps),
-            align=_large_output(shape, run),
-            nearer=nearer,
-            streams=plan.streams,
-        )
+        main, heavy, align = shape.main_stream, bool(shape.sweeps), _large_output(shape, run)
+        faster = [axis for axis in order[order.index(name) + 1 :] if axis not in run]
+        nearer = [axis for axis in faster if main and main.depends_on(run) and main.depends_on([axis])]
+        layout.vectorize(lanes, plan.registers, threads, plan.streams, heavy=heavy, align=align, nearer=nearer)
     for part in list(shape.walk())[1:]:
         SetSchedule(Schedule.UNROLLED if is_short(part) else Schedule.SEQUENTIAL).apply(graph, part.map)
-
-
-def _sweep_in_step(graph: Graph, band: Map) -> None:
-    """Move a map over a few rows into each of its sweeps, down to their lanes."""
-    for piece in _pieces(graph, band):
-        while (inner := only_inner_map(piece)) and inner.schedule in (Schedule.CPU_THREAD, Schedule.SEQUENTIAL):
-            if not attempt(InterchangeMaps(), graph, NestedMaps(piece, inner)):
-                break
-        is_innermost = all(inner.schedule == Schedule.VECTOR for inner in piece.inner_maps())
-        SetSchedule(Schedule.UNROLLED if is_innermost else Schedule.SEQUENTIAL).apply(graph, piece)
 
 
 def _pieces(graph: Graph, node: Map) -> Sequence[Map]:

@@ -33,6 +33,7 @@ from sdflow.transformations.segments import is_segment
 _WORTH_THREADS = 50_000
 _HEAVY_BODY, _STREAMS, _BLOCK = 24, 4, 4
 _SHORT_ROW_BYTES, _LEAST_TILE_BYTES = 512, 2048
+_BAND_BYTES, _WORTH_FOLDING_BYTES = 32 << 10, 128
 _REGISTERS_FOR_A_ROW = 8
 _ROWS_PER_KEPT = 24  # So that the kept rows of all threads take less than a tenth of the input's memory.
 
@@ -113,7 +114,7 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
     threads, sweeps = _threads(shape, device, lanes, columns), _between_sweeps(shape, device, lanes, columns)
     plan = CpuPlan(threads, lanes, registers, columns, 16 if _finds_positions(shape) else 8, sweeps)
     if lanes is None and threads != "inner" and (block := _neighbours(shape, device)) > 1:
-        return replace(plan, block=block)
+        return replace(plan, block=block, sweeps="recompute" if sweeps == "keep" else sweeps)
     return replace(plan, streams=_streams(shape, device, plan))
 
 
@@ -141,9 +142,12 @@ def _neighbours(shape: Shape, device: Device) -> int:
     if main is None or not lies_inside_sweeps(shape, name) or not can_go_in_step(shape):
         return 1
     run_bytes = abs(main.strides.get(name) or 1) * main.itemsize
-    most = min(_LEAST_TILE_BYTES // run_bytes, shape.sizes[name]) if main.bytes > device.cpu_l2_bytes else 1
-    blocks = (block for block in (2 * _BLOCK, _BLOCK, 2) if block <= most)
-    return next((block for block in blocks if is_balanced(math.ceil(shape.trips / block), device)), 1)
+    if run_bytes >= _LEAST_TILE_BYTES or main.bytes <= device.cpu_l2_bytes:
+        return 1
+    most = min(_BAND_BYTES // run_bytes if run_bytes >= _WORTH_FOLDING_BYTES else 2 * _BLOCK, shape.sizes[name])
+    blocks = [most, *(1 << bits for bits in reversed(range(1, most.bit_length())))]
+    others = shape.trips // max(shape.sizes[name], 1)
+    return next((size for size in blocks if is_balanced(others * math.ceil(shape.sizes[name] / size), device)), 1)
 
 
 def lies_inside_sweeps(shape: Shape, name: str, measure: Callable[[list[int]], int] = max) -> bool:

@@ -110,11 +110,11 @@ class Layout:
         lanes: int,
         registers: int,
         threads: bool,
+        streams: int = 1,
         *,
         heavy: bool = False,
         align: str | None = None,
         nearer: Sequence[str] = (),
-        streams: int = 1,
     ) -> None:
         """map ...: map chunk: map lane [vector]. Parameters that are `nearer` in memory go inside the chunks."""
         self._split_off_lanes(self._chunk(lanes, registers, whole_up_to=1 if heavy else registers), align)

@@ -15,7 +15,16 @@ from sdflow.codegen.cpp.lanes import Lanes, lanes_of
 from sdflow.codegen.cpp.loops import loop
 from sdflow.codegen.cpp.place import Place, Sink
 from sdflow.codegen.cpp.registers import Holding, registers
-from sdflow.codegen.cpp.sinks import Accumulator, Direct, assign, compensated_sum, first_extreme, folded, identity_of
+from sdflow.codegen.cpp.sinks import (
+    Accumulator,
+    Direct,
+    assign,
+    compensated_sum,
+    first_extreme,
+    folded,
+    identity_of,
+    in_single_precision,
+)
 from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, address_of, vector_type
 from sdflow.codegen.indices import guards, resolved, resolved_guards
 from sdflow.codegen.printing import Printer
@@ -42,7 +51,7 @@ from sdflow.ir import (
     pack,
     scalar,
 )
-from sdflow.ir.dtypes import INT64, fields_of, real_part
+from sdflow.ir.dtypes import INT64, fields_of, is_half, real_part
 from sdflow.symbolic import ZERO, Condition, Expr, Range, at_most, less, sym
 
 # How many values a plain accumulator may take, by the bytes of its floats. The error grows with this number.
@@ -260,6 +269,8 @@ def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct, is
             start = pack(identity_of(combiner).field(0), scalar(first, fields_of(combiner.dtype)[1]))
     if long and combiner.builtin == "add" and is_builtin(combiner.dtype):
         combiner = compensated_sum(combiner.dtype)
+    if combiner.builtin in ("maximum", "minimum") and is_half(combiner.dtype):
+        combiner = in_single_precision(combiner)
     touched = at.context.names.fresh(f"{update.target.name} touched") if update.target.indices else None
     variable = _variable(at, update, "total", combiner.dtype, lanes)
     return Accumulator(variable, combiner, identity_of(sink.combiner), lanes, bool(moving), long, touched, start, rows)

@@ -10,7 +10,7 @@ from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, lane_of, 
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, Tightness, ctype, integer
 from sdflow.ir import Axis, Combiner, DType, Port, Scalar, const, op, pack, where
-from sdflow.ir.dtypes import INT64, fields_of, tuple_of, widened
+from sdflow.ir.dtypes import FLOAT32, INT64, fields_of, tuple_of, widened
 from sdflow.symbolic import sym, unequal
 
 _NO_RUN = integer(-(2**63))
@@ -158,6 +158,14 @@ def compensated_sum(dtype: DType) -> Combiner:
     total = state.field(0) + value
     lost = where(op("isfinite", total), value - (total - state.field(0)), zero)
     return Combiner("sum", pack(total, lost), pack(zero, zero), finish=state.field(0))
+
+
+@cache
+def in_single_precision(extreme: Combiner) -> Combiner:
+    """A maximum or minimum of halves whose state is not narrowed again at every step."""
+    state, value = Port("a", FLOAT32), Port("b", extreme.dtype).astype(FLOAT32)
+    combine, identity = op(str(extreme.builtin), state, value), identity_of(extreme).astype(FLOAT32)
+    return Combiner(extreme.name, combine, identity, finish=state.astype(extreme.dtype))
 
 
 @cache

@@ -78,6 +78,7 @@ CASES = {
     "nearest": (workloads.nearest, [(5001, 8), (20, 8)], "NarrowPositions"),
     "product": (min_plus, [(101, 70), (70, 203)], "FissionMap CollapseMaps"),
     "short runs": (workloads.batchnorm, [(40, 70, 7, 7)], "InterchangeMaps"),
+    "shortest runs": (workloads.channels, [(900, 30, 3, 5)], "InterchangeMaps"),
     "column scan": (running_down, [(301, 703)], "RaiseLoop"),
     "atax": (workloads.atax, [(601, 700), (700,)], ""),
     "transposed": (transposed, [(601, 703)], ""),
