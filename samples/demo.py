@@ -5,7 +5,7 @@ import timeit
 import numpy as np
 
 import sdflow
-from sdflow.errors import MissingDependency
+from sdflow import MissingDependency
 from sdflow.runtime.tolerance import mismatch
 from sdflow.transformations import Specialize, optimize
 

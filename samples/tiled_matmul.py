@@ -7,7 +7,7 @@ of 4 x 4 that lie 64 apart, so that a warp's 16-byte loads from shared memory do
 import numpy as np
 
 import sdflow
-from sdflow.errors import MissingDependency
+from sdflow import MissingDependency
 from sdflow.ir import Aligned, Map
 from sdflow.transformations import (
     AccumulateLocally,

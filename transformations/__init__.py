@@ -65,7 +65,7 @@ from sdflow.transformations.maps import (
     Vectorize,
 )
 from sdflow.transformations.offload import GpuOffload, ReturnToHost
-from sdflow.transformations.pipeline import fill_defaults, optimize
+from sdflow.transformations.pipeline import optimize
 from sdflow.transformations.recipe import Recipe, undo
 from sdflow.transformations.reductions import (
     ExpandLibrary,
@@ -148,7 +148,6 @@ __all__ = [
     "UpdateToWcr",
     "Vectorize",
     "catalog",
-    "fill_defaults",
     "optimize",
     "select",
     "select_one",

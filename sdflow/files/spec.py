@@ -74,7 +74,7 @@ _ABSTRACT = (ir.Element, ir.Scope, ir.Nest, ir.Node, ir.Block, ir.LibraryNode)
 
 def element_types() -> dict[str, type[ir.Element]]:
     """The classes that a file can name: those of the IR, and the library nodes that are imported now."""
-    exported = (getattr(ir, name) for name in ir.__all__)
+    exported = (getattr(ir, name) for name in dir(ir))
     own = {cls.__name__: cls for cls in exported if isinstance(cls, type) and issubclass(cls, ir.Element)}
     return {name: cls for name, cls in (ir.LIBRARY | own).items() if cls not in _ABSTRACT}
 

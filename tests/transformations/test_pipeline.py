@@ -6,8 +6,8 @@ import pytest
 import sdflow
 from benchmarks.workloads import WORKLOADS
 from sdflow.ir import LibraryNode, Loop, MatMul, maps_below, text
-from sdflow.transformations import Recipe, Specialize, fill_defaults, optimize
-from sdflow.transformations.pipeline import plan_space, prepare
+from sdflow.transformations import Recipe, Specialize, optimize
+from sdflow.transformations.pipeline import fill_defaults, plan_space, prepare
 from tests.support import assert_like_numpy
 
 
