@@ -210,7 +210,7 @@ def _refuse_serial_loops(layout: Layout, plans: Plans) -> None:
         if _counts_rows(loop, layout) and not any(
             isinstance(p, Plan) and p.cut and p.cut.axis.length != 1 for p in inside
         ):
-            why = LoopToMap().check(layout.graph, loop) or Refusal("")
-            reason = f"`{title(loop)}` goes through the distributed rows one after another. {why.reason}".strip()
+            why = LoopToMap().check(layout.graph, loop) or Refusal("Data chooses the rows that a trip needs.")
+            reason = f"`{title(loop)}` goes through the distributed rows one after another. {why.reason}"
             remedy = "Distribute along another axis, or write the loop so that its trips are independent."
             raise Refused(Refusal(reason, loop.nearest_location, why.witness, remedy, (loop.id,)))

@@ -42,7 +42,7 @@ def atax(a, x):
 
 
 def argmax(a):
-    return a.argmax(), np.round(a).argmin(axis=0)
+    return a.argmax(), np.round(a).argmin(axis=0), np.where(a > 9, a, -np.inf).argmax()
 
 
 def kmeans_step(a, w):
@@ -96,6 +96,29 @@ def periodic(a):
 
 def rolled_far(u, steps):
     return np.roll(u, steps) - np.roll(u, -100)
+
+
+def ring(u):
+    out = np.empty_like(u)
+    for i in range(len(u)):
+        out[i] = u[(i + 1) % len(u)] - u[i - 1] + u[min(i + 2, len(u) - 1)]
+    return out
+
+
+def filtered(a, w):
+    out = np.zeros((a.shape[0] - 2, a.shape[1] - 2))
+    for i in range(3):
+        for j in range(3):
+            out += w[i, j] * a[i : i + out.shape[0], j : j + out.shape[1]]
+    return out
+
+
+def reflected(u):
+    return np.pad(u, 2, mode="reflect")
+
+
+def all_pairs(a):
+    return a @ a.T
 
 
 def padded(a):
@@ -196,6 +219,10 @@ def branches(u):
     return u
 
 
+def masked_means(a, labels):
+    return a[labels == 1].mean(axis=0), a.std(axis=0)
+
+
 def unused_answer(u, steps):
     for _ in range(steps):
         u[:1] += u.sum()
@@ -212,31 +239,8 @@ def with_nan(u):
 
 
 OTHERS = (
-    *(
-        until_converged,
-        swapped,
-        in_place_heat,
-        wave,
-        wide_stencil,
-        periodic,
-        rolled_far,
-        padded,
-        joined,
-        strided,
-        reshaped,
-    ),
-    *(
-        running,
-        moments,
-        welford,
-        softmax_down,
-        dense_layer,
-        least_squares,
-        power_iteration,
-        counts,
-        lookup,
-        best_row,
-        loops,
-    ),
-    *(into_plain, beside_plain, branches, unused_answer, narrow_types, with_nan),
+    *(until_converged, swapped, in_place_heat, wave, wide_stencil, filtered, periodic, rolled_far, ring, reflected),
+    *(padded, joined, strided, reshaped, running, moments, welford, softmax_down, dense_layer, all_pairs),
+    *(least_squares, power_iteration, counts, lookup, best_row, loops, into_plain, beside_plain, branches),
+    *(unused_answer, narrow_types, with_nan),
 )

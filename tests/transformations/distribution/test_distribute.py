@@ -58,6 +58,12 @@ def test_each_rank_plans_its_own_gpu_kernels():
     on_threads(2, work)
 
 
+def test_a_program_sweeps_masks_and_merges_moments_before_it_is_distributed():
+    program = sdflow.program(programs.masked_means, target="interpreter")
+    on_threads(3, lambda comm: agrees_with_numpy(programs.masked_means, comm, (4, 0, 3), compiled=program))
+    assert "AllReduce<combiner=moments>" in str(program.variants[0].graph)
+
+
 def test_a_rank_without_rows_keeps_its_messages():
     on_threads(2, lambda comm: agrees_with_numpy(programs.unused_answer, comm, (0, 1), target="cpu"))
 
