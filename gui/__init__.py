@@ -34,3 +34,8 @@ def edit(graph: Graph | str | os.PathLike[str] | None = None) -> Graph:
 def _require_qt() -> None:
     if not all(map(importlib.util.find_spec, ("PySide6", "pygments"))):
         raise MissingDependency("The editor needs PySide6 and Pygments.", remedy="pip install 'sdflow[gui]'")
+    try:
+        importlib.import_module("PySide6.QtWidgets")
+    except ImportError as error:
+        remedy = "On Debian: apt install libegl1 libgl1 libxkbcommon0 libdbus-1-3 libfontconfig1 libglib2.0-0."
+        raise MissingDependency(f"Qt does not load: {error}", remedy=remedy) from None

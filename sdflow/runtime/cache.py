@@ -114,6 +114,11 @@ def find(name: str) -> Path | None:
     return found[0] if found else None
 
 
+def spare_copy(path: Path) -> Path:
+    """A copy of an entry outside the cache, which is kept until this process ends."""
+    return _store_spare(path.name, path.read_bytes(), checked=False)
+
+
 def text_file(name: str, text: str) -> Path:
     """The path of a plain file that holds `text`, for people and profilers to read."""
     path = folder() / name

@@ -163,9 +163,9 @@ def load(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
     """Builds a source and loads it."""
     try:
         openmp.provide()
-        with contextlib.suppress(OSError):  # another process may have trimmed the cache in between
+        with contextlib.suppress(OSError):  # the cache may have been trimmed since, or its disk may allow no programs
             return ctypes.CDLL(str(build(source, flags)))
-        return ctypes.CDLL(str(build(source, flags)))
+        return ctypes.CDLL(str(cache.spare_copy(build(source, flags))))
     except OSError as error:
         raise SdflowError(
             f"Compiled code cannot be loaded: {error}",

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import sdflow
-from sdflow.cli import COMMANDS
+from sdflow.cli import COMMANDS, main
 from tests.support import assert_matches
 
 ROOT = Path(__file__).parents[2]
@@ -225,3 +225,15 @@ def test_clearing_the_cache_spares_other_files(cli, monkeypatch, tmp_path):
     assert cli("cache --json").data["entries"] > 0
     assert cli("cache clear --json").data["bytes"] == 0
     assert Path("k.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("library", "words"),
+    [("pygraphviz", ["show", "f.py", "float32[4]", "-o", "f.png"]), ("PySide6.QtWidgets", ["edit"])],
+)
+def test_a_library_that_does_not_load_is_a_missing_dependency(library, words, tmp_path, monkeypatch, capsys):
+    (tmp_path / "f.py").write_text("def f(x):\n    return -x\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, library, None)
+    assert main(words) == 3
+    assert "apt install" in capsys.readouterr().err

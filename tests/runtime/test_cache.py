@@ -1,3 +1,4 @@
+import ctypes
 import errno
 import os
 import shutil
@@ -73,6 +74,16 @@ def test_a_full_or_read_only_cache_costs_only_a_warning(monkeypatch, code):
     with pytest.warns(RuntimeWarning, match="SDFLOW_CACHE"):
         assert toolchain.load(SOURCE, ["-DANSWER=2"]).answer() == 2
     assert list(cache.folder().iterdir()) == []
+
+
+def test_a_cache_on_a_disk_that_allows_no_programs_still_works(monkeypatch):
+    def load(path, real=ctypes.CDLL):
+        if path.startswith(str(cache.folder())):
+            raise OSError("failed to map segment from shared object")
+        return real(path)
+
+    monkeypatch.setattr(ctypes, "CDLL", load)
+    assert toolchain.load(SOURCE, ["-DANSWER=5"]).answer() == 5
 
 
 def test_the_entries_longest_unused_go_first(monkeypatch):

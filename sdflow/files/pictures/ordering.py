@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from sdflow.errors import MissingDependency
 
 GAP = 16
 _LARGEST_FOR_GRAPHVIZ = 800
@@ -51,10 +53,18 @@ def spaced(wanted: Sequence[float], distances: Sequence[float]) -> list[float]:
     return [base + offset for base, offset in zip(bases, offsets, strict=True)]
 
 
+def graphviz_library() -> Any:
+    """pygraphviz, whose wheel has Graphviz but not the system's libraries that it links."""
+    try:
+        import pygraphviz
+    except ImportError as error:
+        remedy = "On Debian: apt install libglib2.0-0 libexpat1 libxext6 libxrender1."
+        raise MissingDependency(f"Pictures need pygraphviz, which does not load: {error}", remedy=remedy) from None
+    return pygraphviz
+
+
 def _from_graphviz(items: Sequence[Item], hops: Sequence[Hop]) -> list[float]:
     """Only numbers reach Graphviz here, no text of the graph."""
-    import pygraphviz
-
     shifts: list[set[int]] = [set() for _ in items]
     for hop in hops:
         shifts[hop.upper].add(_pin(hop.upper_shift))
@@ -70,7 +80,7 @@ def _from_graphviz(items: Sequence[Item], hops: Sequence[Hop]) -> list[float]:
     lines += [f"r{row} -> r{row + 1} [weight=0]" for row in range(max(item.row for item in items))]
     lowers = {hop.lower for hop in hops}
     lines += [f"{{rank=same; r{item.row}; {number}}}" for number, item in enumerate(items) if number not in lowers]
-    plain = pygraphviz.AGraph(string="digraph {" + ";\n".join(lines) + "}").draw(format="plain", prog="dot")
+    plain = graphviz_library().AGraph(string="digraph {" + ";\n".join(lines) + "}").draw(format="plain", prog="dot")
     nodes = (line.split(maxsplit=3) for line in plain.decode().splitlines() if line.startswith("node "))
     found = {name: float(x) * _POINTS_PER_INCH for _, name, x, _ in nodes}
     return [found[str(number)] for number in range(len(items))]

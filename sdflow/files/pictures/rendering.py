@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from sdflow.files.pictures.layers import Point
+from sdflow.files.pictures.ordering import graphviz_library
 from sdflow.files.pictures.painting import Painter
 from sdflow.files.pictures.scene import Scene
 from sdflow.files.pictures.style import FONTS, Theme, text_width
@@ -21,15 +22,15 @@ _CIRCLE = 0.448
 
 def render(scene: Scene, theme: Theme, format: str) -> bytes:
     """A PNG has two pixels for each unit, or as many as a very large picture leaves room for."""
-    import pygraphviz
-
     pen = _XdotPen(scene.height)
     for part in scene.parts:
         Painter(pen, theme).part(part)
     room = min(_LONGEST_SIDE / max(scene.width, scene.height), math.sqrt(_MOST_PIXELS / (scene.width * scene.height)))
     dpi = 72 * min(2, room) if format == "png" else 72
     corner = f"{scene.width:.0f},{scene.height:.0f}"
-    page = pygraphviz.AGraph(bb=f"0,0,{corner}", pad="0", margin="0", dpi=f"{dpi:.3f}", bgcolor=theme.background)
+    page = graphviz_library().AGraph(
+        bb=f"0,0,{corner}", pad="0", margin="0", dpi=f"{dpi:.3f}", bgcolor=theme.background
+    )
     page.graph_attr["_background"] = " ".join(pen.operations)
     for position in ("0,0", corner):
         page.add_node(position, pos=position, shape="point", style="invis", width="0")
