@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import linecache
 import sys
 import types
 from collections.abc import Callable, Hashable, Mapping
@@ -96,6 +97,8 @@ class Program(Dispatcher):
         functools.update_wrapper(self, function)
         self.__sdflow_function__ = function
         self._head = _Head.of(function)
+        if isinstance(function, types.FunctionType):  # its file may be edited before the first call
+            linecache.getlines(function.__code__.co_filename, function.__globals__)
         self._traces: dict[Hashable, list[Trace]] = {}
         self._by_ranks: dict[object, OverRanks] = {}
         super().__init__(target)

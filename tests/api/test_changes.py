@@ -52,6 +52,12 @@ def test_a_file_that_was_edited_after_its_import_is_refused(helper):
         sdflow.program(helper.scaled, target="interpreter")(X)
 
 
+def test_a_file_may_be_edited_between_the_decorator_and_the_first_call(helper):
+    program = sdflow.program(helper.scaled, target="interpreter")
+    helper.edit(30)
+    follows(program, lambda x: 2 * x)
+
+
 def test_new_defaults():
     def affine(x, a=2.0, *, b=1.0):
         return a * x + b
