@@ -102,7 +102,8 @@ class ChartView(QWidget):
         zoom = min(max(self.width() / area.width(), _READABLE_ZOOM), 0.85)
         start = self.chart.within(area.left(), area.top(), area.right(), area.top() + self.height() / zoom)
         middles = [rect_of(p).center().x() for p in start if isinstance(p, Shape) and p.form not in FRAMES]
-        x = float(np.median(middles)) if middles and area.width() * zoom > self.width() else area.center().x()
+        slack = max(area.width() - self.width() / zoom, 0) / 2
+        x = float(np.clip(np.median(middles) if middles else 0, area.center().x() - slack, area.center().x() + slack))
         self.centre_on(QPointF(x, area.top() + self.height() / zoom / 2), zoom)
 
     def reveal(self, ids: Iterable[int]) -> None:
