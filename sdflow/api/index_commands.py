@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import combinations, pairwise, product
 from typing import NoReturn
 
 from sdflow.analysis import accesses, facts_at, overlap, precedes
 from sdflow.errors import Refusal, Refused, Witness
 from sdflow.frontend.index import Lowered
-from sdflow.frontend.index.notation import Binary, Expression, Negation, Sum, walk
+from sdflow.frontend.index.notation import Access, Binary, Expression, Negation, Sum, walk
 from sdflow.frontend.index.notation import accesses as accesses_in
 from sdflow.ir import Graph, Loop, Map, Nest, Schedule, Storage
 from sdflow.symbolic import at_least, at_most, equal
@@ -51,12 +51,14 @@ class _Run:
     indices   those of the expression that the variable comes from
     operands  whose coordinates it goes through
     repeats   whether it meets one coordinate several times
+    rank      orders the variables that share one loop
     """
 
     nest: Nest
     indices: tuple[str, ...]
     operands: tuple[str, ...]
     repeats: bool
+    rank: int
 
 
 def _refuse(reason: str, remedy: str = "", witness: Witness | None = None) -> NoReturn:
@@ -70,10 +72,10 @@ class Scheduler:
         self._graph, self._lowered, self._on_gpu = graph, lowered, on_gpu
         self._runs: dict[str, list[_Run]] = {index: [] for index in lowered.assignment.indices}
         self._workspaces: list[str] = []
-        for visit in lowered.visits:
+        for rank, visit in enumerate(lowered.visits):
             nest = graph.find(visit.nest.id)
             assert isinstance(nest, Nest)
-            self._runs[visit.index].append(_Run(nest, (visit.index,), visit.operands, visit.repeats))
+            self._runs[visit.index].append(_Run(nest, (visit.index,), visit.operands, visit.repeats, rank))
 
     # ---- Commands ----
 
@@ -89,7 +91,7 @@ class Scheduler:
             elif below is not node:
                 FlattenMap(name=name).apply(self._graph, CollapseMaps().apply(self._graph, site))
             operands = second.operands or first.operands
-            self._runs[fused].append(_Run(node, first.indices + second.indices, operands, second.repeats))
+            self._runs[fused].append(_Run(node, first.indices + second.indices, operands, second.repeats, second.rank))
             self._follow(below, node)
 
     def pos(self, variable: str, position: str, tensor: str) -> None:
@@ -97,22 +99,11 @@ class Scheduler:
         uses = [access for access in self._lowered.assignment.accesses if access.tensor == tensor]
         if not uses:
             _refuse(f"{tensor} is not an operand.", f"They are {', '.join(self._lowered.assignment.operands)}.")
-        copies = {given.stored.values.name: given for given in self._lowered.inputs if given.tensor == tensor}
         runs = [run for (run,) in self._take([variable], [position])]
         for run in runs:
-            is_named = any(set(run.indices) <= set(access.indices) for access in uses)
-            is_counted = not run.operands and all(
-                not given.stored.format.has_coordinates(given.stored.format.order.index(mode))
-                for given in copies.values()
-                for access in uses
-                for mode, index in enumerate(access.indices)
-                if index in run.indices
-            )
-            is_listed = len(run.operands) == 1 and f"{run.operands[0]}_vals" in copies
-            self._runs[position if is_named and (is_counted or is_listed) else variable].append(run)
+            self._runs[position if self._counts_positions(run, uses) else variable].append(run)
         if not self._runs[position]:
-            others = " and ".join(runs[0].operands)
-            way = f"the entries of {others}" if others else "every coordinate"
+            way = f"the entries of {' and '.join(runs[0].operands)}" if runs[0].operands else "every coordinate"
             _refuse(f"{variable} does not run through the positions of {tensor} alone: it takes {way}.")
 
     def split(self, variable: str, outer: str, inner: str, size: int) -> None:
@@ -123,9 +114,12 @@ class Scheduler:
 
     def reorder(self, variables: Sequence[str]) -> None:
         for runs in self._together(variables):
+            for (first, a), (second, b) in combinations(zip(variables, runs, strict=True), 2):
+                if a.nest is b.nest and a.rank > b.rank:
+                    _refuse(
+                        f"{second} and {first} are one loop over a list of coordinates, which has them in that order."
+                    )
             if _is_in_order([run.nest for run in runs]):
-                if any(a.nest is b.nest and b.indices != a.indices and not a.repeats for a, b in pairwise(runs)):
-                    _refuse(f"{' and '.join(variables)} are one loop over a list of coordinates, which has its order.")
                 continue
             maps = list(dict.fromkeys(map(self._map, variables, runs)))
             now = sorted(maps, key=_depth)
@@ -134,6 +128,10 @@ class Scheduler:
                 if only_inner_map(above) is not below:
                     self._refuse_gap(names[above], names[below])
             order = tuple(" ".join(axis.name for axis in node.params) for node in maps)
+            for inner, node in combinations(maps, 2):
+                if inner.params[0].range.symbols.intersection(binding.name for binding in node.bindings):
+                    reason = f"{names[inner]} has to stay inside {names[node]}, which chooses its segment."
+                    _refuse(reason, "Store the operand with its modes in the order that you want.")
             ReorderMaps(order).apply(self._graph, now[0])
 
     def precompute(
@@ -149,7 +147,9 @@ class Scheduler:
         if variables == fresh and self._has_workspace(places[0][-1]):
             return
         tensors = {access.tensor for access in accesses_in(part)}
-        arrays = {given.stored.values.name: given.tensor for given in self._lowered.inputs if given.tensor in tensors}
+        arrays = {
+            given.stored.arrays[-1].name: given.tensor for given in self._lowered.inputs if given.tensor in tensors
+        }
         places = [runs for runs in places if {arrays.get(read) for read in runs[-1].nest.uses.reads} >= tensors]
         if not places or not tensors:
             _refuse(f"No loop over {variables[-1]} computes {part} from tensors.")
@@ -277,6 +277,20 @@ class Scheduler:
             _refuse(f"{variable} merges the coordinates of {' and '.join(run.operands)}, one after another.")
         result = self._lowered.assignment.result.tensor
         _refuse(f"{variable} runs in order, to keep the entries of {result} sorted.", f"Make {result} dense.")
+
+    def _counts_positions(self, run: _Run, uses: Sequence[Access]) -> bool:
+        """Those of the tensor's coordinates, or of its dense levels."""
+        copies = [given.stored for given in self._lowered.inputs if given.tensor == uses[0].tensor]
+        modes = [access.indices for access in uses if set(run.indices) <= set(access.indices)]
+        if not modes or len(run.operands) > 1:
+            return False
+        if run.operands:
+            return any(copy.arrays[-1].name == f"{run.operands[0]}_vals" for copy in copies)
+        levels = (
+            (copy.format, copy.format.order.index(indices.index(index)))
+            for copy, indices, index in product(copies, modes, run.indices)
+        )
+        return not any(format_.has_coordinates(level) for format_, level in levels)
 
     def _must_nest(self, variables: Sequence[str], runs: Sequence[_Run]) -> None:
         if not _is_in_order([run.nest for run in runs]):

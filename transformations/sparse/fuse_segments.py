@@ -60,7 +60,8 @@ class FuseSegments(Transformation[NestedMaps]):
         chain.append(Search(number, _coarsest(inner).name, segment.offsets.name))
         outer.params = (Axis(position.name, _positions(outer, [inner.tensor(s.offsets) for s in reversed(chain)])),)
         outer.derived = (*chain, *outer.derived)
-        needs = inner.body.uses.symbols.union(*(part.symbols for part in (*inner.bindings, *inner.tensors.values())))
+        parts: list[Binding | Tensor] = [*inner.bindings, *inner.tensors.values()]
+        needs = inner.body.uses.symbols.union(*(part.symbols for part in parts))
         checked = {binding.name for binding in outer.bindings if binding.limit is not None}
         outer.bindings = (*needed_bindings(outer.bindings, needs | checked), *inner.bindings)
         outer.tensors, outer.body = inner.tensors, inner.body

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import NamedTuple
+from operator import or_
 
 from sdflow.frontend.index.cursors import Cursor, spelling
 from sdflow.frontend.index.notation import Access, Binary, Expression, Negation, Number, Sum, accesses, walk
@@ -22,7 +22,8 @@ from sdflow.symbolic import Expr, Range
 _OPERATIONS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
 
 
-class Visit(NamedTuple):
+@dataclass(frozen=True)
+class Visit:
     """A map or loop that runs through an index, by the coordinates of these `operands`, or by counting if none.
 
     One visit of a coordinate list serves all its indices. `repeats` if the list has a coordinate several times.
@@ -143,7 +144,7 @@ class Point:
             (cursor, build.register(f"{cursor.name}_next", INT64, segment.start), segment.stop)
             for cursor, segment in zip(cover, segments, strict=True)
         ]
-        with build.while_(reduce(Scalar.__or__, (position < stop for _, position, stop in heads))):
+        with build.while_(reduce(or_, (position < stop for _, position, stop in heads))):
             self.note_visit(index, None, *cover)
             least = build.register("least", INT64, size)
             for cursor, position, stop in heads:
