@@ -79,6 +79,16 @@ def test_max_transposed_under_address_sanitizer(tmp_path):
     assert subprocess.run([tmp_path / "main"], env={"ASAN_OPTIONS": "detect_leaks=0"}).returncode == 0
 
 
+def test_a_large_output_goes_past_the_caches_whatever_its_alignment():
+    x = np.random.default_rng(0).random((3100, 1027), np.float32)
+    program = sdflow.program(lambda x: x * x[0])
+    assert "sd::stream" in program.variant(x).source
+    np.testing.assert_array_equal(program(x), x * x[0])
+    padded = np.full(x.size + 2, GUARD, np.float32)
+    program(x, out=padded[1:-1].reshape(x.shape))
+    np.testing.assert_array_equal(padded, np.pad((x * x[0]).ravel(), 1, constant_values=GUARD))
+
+
 X86 = platform.machine() == "x86_64"
 BUILDS = {
     "native": ("", "", 64),

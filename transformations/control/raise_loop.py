@@ -54,7 +54,7 @@ def same_trips(loop: Loop, node: Map) -> Refusal | None:
     assert loop.axis is not None
     if varying := sorted(loop.axis.range.symbols.intersection(node.indices)):
         return Refusal(f"the range of {title(loop)} depends on {varying[0]}.")
-    if loop.all(Break) or loop.all(Continue):
+    if any(isinstance(element, Break | Continue) for element in loop.walk()):
         return Refusal(f"a trip of {title(loop)} may end early.")
     if carried := sorted(node.body.uses.assigned):
         return Refusal(f"each iteration of {title(node)} assigns {carried[0]} for itself.")

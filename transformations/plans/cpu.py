@@ -127,9 +127,9 @@ def _within_a_run(graph: Graph, sweep: Shape, name: str) -> Map:
     strides, order = sweep.main_stream.strides if sweep.main_stream else {}, sweep.memory_order()
     Layout(graph, sweep.map, sweep.sizes).order(order)
     far = sum(abs(strides.get(axis) or 0) > abs(strides.get(name) or 0) for axis in order)
-    outer, inner = SeparateMap(far).apply(graph, sweep.map)
-    SetSchedule(Schedule.SEQUENTIAL).apply(graph, outer)
-    return inner
+    nest: NestedMaps = SeparateMap(far).apply(graph, sweep.map)
+    SetSchedule(Schedule.SEQUENTIAL).apply(graph, nest.outer)
+    return nest.inner
 
 
 def _sink(graph: Graph, band: Map, *, to_lanes: bool) -> None:

@@ -31,6 +31,7 @@ from sdflow.transformations.segments import is_segment
 
 # In the units of cpu_cost: sharing out less than this takes longer than it saves.
 _WORTH_THREADS = 50_000
+_THREADS_STARTED_AT_ONCE = 16  # A larger team takes longer to start and to gather.
 _HEAVY_BODY, _STREAMS, _BLOCK = 24, 4, 4
 _SHORT_ROW_BYTES, _LEAST_TILE_BYTES = 512, 2048
 _BAND_BYTES, _WORTH_FOLDING_BYTES = 32 << 10, 128
@@ -71,8 +72,8 @@ class CpuPlan:
 def choose(node: Map, device: Device) -> CpuPlan:
     shape = shape_of(node)
     if sweeps_a_segment(node):
-        lanes = shape.memory_order()[-1]
-        return CpuPlan(_threads(shape, device, lanes, 0), lanes, _REGISTERS_FOR_A_ROW)
+        fastest = shape.memory_order()[-1]
+        return CpuPlan(_threads(shape, device, fastest, 0), fastest, _REGISTERS_FOR_A_ROW)
     if is_segment(node) and node.bindings and not shape.sweeps:
         return CpuPlan(_threads(shape, device, None, 0))  # Lanes would gather one by one, and end in a slow tail.
     costs = Costs(shape, device)
@@ -205,10 +206,12 @@ def _finds_positions(shape: Shape) -> bool:
 def can_go_in_step(shape: Shape) -> bool:
     """Whether the map's iterations all make the same plain sweeps, so that several can make them together."""
     node = shape.map
-    if not shape.sweeps or not node.body.structured or node.bindings or node.all(Loop) or node.all(Branch):
+    if not shape.sweeps or not node.body.structured or node.bindings or node.body.uses.assigned:
+        return False
+    if any(isinstance(element, Loop | Branch | Raise) for element in node.walk()):
         return False
     ranges = [axis.range for sweep in shape.sweeps for axis in sweep.map.params]
-    is_plain = not any(sweep.sweeps for sweep in shape.sweeps) and not node.body.uses.assigned and not node.all(Raise)
+    is_plain = not any(sweep.sweeps for sweep in shape.sweeps)
     return is_plain and not any(values.symbols.intersection(node.indices) for values in ranges)
 
 
@@ -255,13 +258,14 @@ def _columns_in_cache(shape: Shape, device: Device) -> int:
 def _threads(shape: Shape, device: Device, lanes: str | None, columns: int) -> Threads:
     costs = Costs(shape, device)
     work = (costs.across(lanes) if lanes else costs.inside()) + traffic(shape)
-    if device.cpu_threads < 2 or work < _WORTH_THREADS or _scatters_widely(shape):
+    worth = _WORTH_THREADS * max(device.cpu_threads / _THREADS_STARTED_AT_ONCE, 1)
+    if device.cpu_threads < 2 or work < worth or _scatters_widely(shape):
         return "none"
     if not shape.sweeps or (lanes and not columns):
         return "outer" if shape.axes else "none"
     length = math.prod(shape.sizes[name] for name in run_along(shape, lanes)) if lanes else 1
     shares = shape.trips // length * math.ceil(length / (columns or 1))
-    worth_inside = work / max(shares, 1) / len(shape.sweeps) > 4 * _WORTH_THREADS or shares == 1
+    worth_inside = work / max(shares, 1) / len(shape.sweeps) > 4 * worth or shares == 1
     return "inner" if worth_inside and not is_balanced(shares, device) else "outer"
 
 

@@ -69,7 +69,8 @@ class Layout:
         if by_columns:
             self.order([*self.names[:-2], *self.names[:-3:-1]])
         self.share(threads, heavy=True)
-        return CollapseMaps().apply(self.graph, NestedMaps(block, lanes))
+        CollapseMaps().apply(self.graph, NestedMaps(block, lanes))
+        return block
 
     def neighbours(self, count: int) -> Map:
         """Move so many values of the last parameter into an inner map, and return that."""
@@ -90,7 +91,8 @@ class Layout:
         self.sizes[names[at]] = split.inner.trips.constant or math.ceil(self.sizes[name] / parts)
         CollapseMaps().apply(self.graph, split)
         self.order([*names, part])
-        return SeparateMap(len(names)).apply(self.graph, self.node).inner
+        turns: Map = SeparateMap(len(names)).apply(self.graph, self.node).inner
+        return turns
 
     def share(self, threads: bool, *, heavy: bool) -> None:
         """Give the map its schedule. Threads take whole runs of a light loop, so that it stays a plain one."""

@@ -34,7 +34,8 @@ class _Access:
 @contextmanager
 def transposed_rows(printer: VectorPrinter) -> Iterator[VectorPrinter]:
     """Around the body of a vector map: read the rows before it, and write them after."""
-    lanes, uses, places, last_lines = printer.lanes, printer.lanes.map.uses, {}, []
+    lanes, uses, last_lines = printer.lanes, printer.lanes.map.uses, []
+    places: dict[tuple[Nest, Load], tuple[str, Expr]] = {}
     for (name, start), accesses in _rows(lanes, printer.facts).items():
         reached = frozenset[int]().union(*(access.reached for access in accesses))
         first, most, is_written = min(reached), max(reached) - min(reached) + 1, name in uses.writes
@@ -111,7 +112,7 @@ def _in_row(lanes: Lanes, facts: Facts, scope: Nest, element: Load) -> tuple[Exp
 
 def _trips_below(lanes: Lanes, facts: Facts, scope: Nest) -> dict[str, Expr] | None:
     """How far each parameter between the lanes and a scope counts from zero, if tail guards do no more than that."""
-    around, trips = [scope, *scope.ancestors()], {}
+    around, trips = [scope, *scope.ancestors()], dict[str, Expr]()
     for inner in around[: around.index(lanes.map)]:
         if not isinstance(inner, Map):
             continue

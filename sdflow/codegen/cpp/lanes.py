@@ -172,8 +172,8 @@ def _keeps_step(lanes: Lanes, statement: Statement, scope: Nest) -> bool:
 
 
 def _own_subscripts(lanes: Lanes, statement: Statement) -> list[Expr]:
-    loads = (*statement.value.loads, statement.element) if isinstance(statement, Assign) else ()
-    loads = statement.value.loads if isinstance(statement, Binding) else loads
+    loads = [*statement.value.loads] if isinstance(statement, Assign | Binding) else []
+    loads += [statement.element] if isinstance(statement, Assign) else []
     return [index for load in loads if load.tensor in lanes.variables for index in load.indices]
 
 
