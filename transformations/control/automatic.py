@@ -59,7 +59,7 @@ def parallelize(graph: Graph, on_gpu: bool) -> None:
 def collapse_nests(graph: Graph) -> None:
     """But a dense index stays inside the rows of a sparse matrix, since all its values share one segment."""
     for outer in reversed(graph.all(Map)):
-        if not (outer.bindings and any(map(is_segment, outer.all(Map)))):
+        if not (outer.bindings and any(map(is_segment, outer.body.all(Map)))):
             _collapse(graph, outer)
 
 

@@ -72,4 +72,4 @@ def test_large_products_get_the_threads(text, formats):
 def test_a_row_is_swept_once_for_a_vector_of_columns(target):
     graph = optimize(problem_for("SpMM", ALIKE).graph, target)
     (update,) = (node for node in graph.all(Map) if "B" in node.uses.reads and not node.inner_maps())
-    assert update.schedule == Schedule.VECTOR
+    assert update.schedule == Schedule.VECTOR and update.uses.updates == {"C_partial"}
