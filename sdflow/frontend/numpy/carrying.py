@@ -168,7 +168,7 @@ class Homes:
         written = any(t.aliases.is_written_since(slot.storage.name, opened) for slot in arrays)
         outer = [array for array in arrays.values() if array.writable and t.aliases.born[array.load.tensor] == 0]
         plain = all(not slot.storage.resizable for slot in arrays) and not t.draft.in_map
-        if not (written and outer and plain and all(_moves_whole(moves) for moves in ends)):
+        if not (written and outer and plain and all(_moves_whole(t, moves) for moves in ends)):
             return cls([], {})
         homes = cls(outer, {slot: t.allocate(f"{slot.name}_home", INT64).load for slot in arrays})
         for slot, register in homes.registers.items():
@@ -196,10 +196,11 @@ class Homes:
             t.assign(self.registers[slot], const(-1))
 
 
-def _moves_whole(moves: Moves) -> bool:
+def _moves_whole(t: Tracer, moves: Moves) -> bool:
     """Whether each array that passes from slot to slot does so whole, and to one slot of the same form."""
+    arrays = [(slot, value, t.aliases.sharers(value.load.tensor)) for slot, value in moves if isinstance(value, Array)]
     for source, _ in moves:
-        takers = [(s, v) for s, v in moves if isinstance(v, Array) and v.load.tensor == source.storage.name]
+        takers = [(slot, value) for slot, value, origins in arrays if source.storage.name in origins]
         if len(takers) > 1 or not all(source.holds(value) and slot.form == source.form for slot, value in takers):
             return False
     return True

@@ -125,6 +125,11 @@ def change_container(t: Tracer, container: Value, method: str, *arguments: Value
     with needing_array(t, _site(t, container), [*container, *new]):
         around = set(t.containers[id(container)].draft.path())
         if any(draft.may_be_skipped for draft in takewhile(lambda draft: draft not in around, t.draft.path())):
+            if isinstance(container, dict):
+                cause = "A dict cannot be changed by a loop or branch that is decided as the program runs."
+                raise NotStatic(
+                    cause, t.location, "Update its arrays in place, as in d[key][...] = value, or use variables."
+                )
             raise NotStatic(
                 "A list that a loop or branch changes as the program runs must hold numbers, or arrays of one shape,"
                 " and be used only with indexing, append, pop and reverse.",

@@ -54,7 +54,8 @@ def coordinates(t: Tracer, mask: Array) -> list[Array]:
 def _check_mask(t: Tracer, chosen: Subscript, first: int, mask: Array) -> None:
     for axis, extent in enumerate(mask.shape, first):
         message = f"boolean index did not match indexed array along axis {axis}"
-        t.require(equal(extent, chosen.view.shape[axis]), IndexError, message)
+        if t.same(extent, chosen.view.shape[axis]) or not t.same(extent, 0):  # NumPy lets an empty mask pass
+            t.require(equal(extent, chosen.view.shape[axis]), IndexError, message)
 
 
 def _gather(t: Tracer, chosen: Subscript) -> Gather:
@@ -77,7 +78,7 @@ def _gather(t: Tracer, chosen: Subscript) -> Gather:
 def _only_mask(t: Tracer, chosen: Subscript) -> Array | None:
     """The mask, spread over the whole view, if the subscript has one and no other array."""
     first, mask = chosen.arrays[0]
-    if len(chosen.arrays) > 1 or mask.dtype != BOOL:
+    if len(chosen.arrays) > 1 or mask.dtype != BOOL or any(t.same(extent, 0) for extent in mask.shape):
         return None
     _check_mask(t, chosen, first, mask)
     return mask.view(axes(mask.ndim, first), chosen.view.shape)

@@ -255,7 +255,9 @@ class _Search:
         return next((sign > 0 for sign in signs), None)
 
     def _holds(self, value: Expr) -> bool:
-        return self.guards.holds(at_least(value, 0), self.context, guard=self.may_guard)
+        """A side question. It gets no facts that have products, which could lead back to it."""
+        simple = tuple(fact for fact in self.context.facts if all(map(_is_plain, dict(fact.terms))))
+        return self.guards.holds(at_least(value, 0), Context(self.context.intervals, simple), guard=self.may_guard)
 
     def _atom_bound(self, atom: Atom, name: str, ends: tuple[Expr | None, Expr | None], upper: bool) -> Expr | None:
         if isinstance(atom, str):
@@ -277,6 +279,10 @@ class _Search:
 def _lowest_terms(value: Expr) -> Expr:
     """What is not negative just when `value` is not, with the least coefficients."""
     return value // (math.gcd(*(factor for atoms, factor in value.terms if atoms)) or 1)
+
+
+def _is_plain(atoms: tuple[Atom, ...]) -> bool:
+    return len(atoms) < 2 and all(isinstance(atom, str) or atom.args[-1].is_constant for atom in atoms)
 
 
 def _without_extreme(value: Expr) -> Iterator[Sequence[Expr]]:

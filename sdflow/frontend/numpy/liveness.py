@@ -53,6 +53,7 @@ class Liveness:
         self.locals = frozenset(assigned_in(self.body))
         self.after: dict[ast.AST, Names] = {}
         self.head: dict[ast.AST, Names] = {}
+        self.ends_of_trips: set[ast.stmt] = set()
         inner = (node for part in self.body for node in ast.walk(part) if isinstance(node, Definition))
         self._closed_over = frozenset().union(*map(_free_in, inner))
         self._before_block(self.body, frozenset(), _Jumps())
@@ -83,6 +84,7 @@ class Liveness:
         return live.difference(assigned_in([node])) | _read_in(node)
 
     def _before_loop(self, node: ast.For | ast.While, live: Names, jumps: _Jumps) -> Names:
+        self.ends_of_trips.add(node.body[-1])
         targets = assigned_in([node.target]) if isinstance(node, ast.For) else []
         head = self._before_block(node.orelse, live, jumps)
         head |= _read_in(node.test if isinstance(node, ast.While) else node.target)

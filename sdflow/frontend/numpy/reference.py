@@ -69,6 +69,10 @@ DIFFERENCES = {
         "An error that the sizes alone decide is raised before anything runs. After one from data, the contents of"
         " written arguments are unspecified. A computed message is given as it is written in the source."
     ),
+    "Overlapping assignment": (
+        "The right side is always read in full first. NumPy itself does not do so for two vectors of different strides,"
+        " as in `x[::2] = x[:5]`."
+    ),
     "Sorting": "Every sort is stable, whatever `kind` is. `np.partition` and `np.argpartition` sort fully.",
     "Masked ufuncs": "`where=` without `out=` computes every element.",
     "Sharing decided by data": (

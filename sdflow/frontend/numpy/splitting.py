@@ -24,8 +24,18 @@ from sdflow.symbolic import at_least
 def _apart(node: ast.stmt, rest: Sequence[ast.stmt], frame: Frame, test: Value, *arms: Callable[[], bool]) -> bool:
     if not isinstance(test, Number):
         return arms[0 if test else 1]()
-    attempts = [partial(attempt, frame, arm) for arm in arms]
-    return branch(frame, test, attempts, assigned_in([node, *rest]), frame.liveness.after[(node, *rest)[-1]])
+    last = (node, *rest)[-1]
+
+    def path(arm: Callable[[], bool]) -> bool:
+        """At the end of a loop's body, the paths need not meet before the next trip."""
+        goes_on = attempt(frame, arm)
+        if goes_on and last in frame.liveness.ends_of_trips:
+            frame.jumps[ast.Continue].jump(frame)
+            return False
+        return goes_on
+
+    attempts = [partial(path, arm) for arm in arms]
+    return branch(frame, test, attempts, assigned_in([node, *rest]), frame.liveness.after[last])
 
 
 @statement_and_rest.register

@@ -102,8 +102,10 @@ def _trace(t: Tracer, function: FunctionType, arguments: Mapping[str, Spec] | No
 def _check_copies(t: Tracer, visible: set[str]) -> None:
     """If a copy that tracing made would show, keep the paths apart that it was made for, or else refuse."""
     showing = list(t.aliases.showing(visible))
+    copies = {twins.copy for twins, _ in showing}
+    causes = [*(twins for twins in t.aliases.twins if twins.original in copies), *(twins for twins, _ in showing)]
     for lesson in (t.lessons.split, t.lessons.lengthen_period):
-        for twins, _ in showing:
+        for twins in causes:
             lesson(twins.statement)
     for twins, write in showing:
         if twins.is_reshaped:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sdflow.frontend.numpy.tracer import Tracer, truth_of
 from sdflow.frontend.numpy.values import Array, Failure, NotStatic, Shape, axes
+from sdflow.ir import scalar
 from sdflow.symbolic import ONE, ZERO, Expr, equal, expr, less, minimum, product, unequal, view_axis
 from sdflow.symbolic.expr import without_remainders
 
@@ -128,7 +129,10 @@ def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
     position = [ZERO] * array.ndim
     is_view, base = True, array.reshapes
     for old, new in _groups(t, array.shape, shape):
-        if len(old) + len(new) > 3:
+        if len(old) + len(new) > 3 or (len(old) == 2 and _is_intricate([array.shape[axis] for axis in old])):
+            inner = [*(array.shape[axis] for axis in old[1:]), *(shape[axis] for axis in new[1:])]
+            if not all(t.guards.is_global(t.guards.normal(extent)) for extent in inner):
+                return _copied_in_order(t, array, shape)
             array, shape = replace(array, shape=with_fixed(t, array.shape, old[1:])), with_fixed(t, shape, new[1:])
             t.same(product(array.shape[axis] for axis in old), product(shape[axis] for axis in new))  # now linear
         flat = flat_position([view_axis(axis) for axis in new], [shape[axis] for axis in new])
@@ -141,6 +145,21 @@ def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
     return result if is_view else Array(result.tree, result.shape, by_rows=True, reshapes=base)
 
 
+def _is_intricate(extents: Sequence[Expr]) -> bool:
+    """Whether multiplying the extents out hides what they were."""
+    return not extents[-1].is_constant and not all(extent.name or extent.is_constant for extent in extents)
+
+
+def _copied_in_order(t: Tracer, array: Array, shape: Shape) -> Array:
+    """A reshape whose subscripts are beyond proof, and are checked instead."""
+    source, result = t.settle(array), t.allocate("reshaped", array.dtype, shape)
+    with t.over(shape) as position:
+        parts = zip(unravelled(flat_position(position, shape), source.shape), source.shape, strict=True)
+        t.assign(result.element(position), source.at([t.bind("at", scalar(i), limit=n) for i, n in parts]))
+    t.aliases.pair(result.load.tensor, source.load.tensor, "the reshaped array", t.aliases.tick())
+    return result
+
+
 def with_fixed(t: Tracer, shape: Shape, inner: Sequence[int]) -> Shape:
     """Subscripts that multiply and divide by several symbols are slow, and cannot be proved to be in range."""
     extents = [t.guards.normal(extent) for extent in shape]
@@ -149,10 +168,8 @@ def with_fixed(t: Tracer, shape: Shape, inner: Sequence[int]) -> Shape:
         if known is not None:
             extents[axis] = expr(known)
         elif not t.guards.is_global(extents[axis]):
-            remedy = "Reshape in steps that each split one axis in two, or join two."
-            raise NotStatic(
-                "This reshape has too many sizes that are computed as the program runs.", t.location, remedy
-            )
+            cause = "Only the first of these sizes may be computed as the program runs."
+            raise NotStatic(cause, t.location, "Write nested loops.")
     return tuple(extents)
 
 

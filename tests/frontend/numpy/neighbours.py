@@ -93,7 +93,7 @@ def updates_by_their_own_parts(a, x):
 def overlapping_shifts(a, x):
     a[:, 1:] = a[:, :-1]
     a[:-1] -= a[1:]
-    x[::2] = x[: len(x) // 2 + 1]
+    x[::2] += x[: len(x) // 2 + 1]
     np.add(x[:-3], x[3:], out=x[1:-2])
     x[:] = np.roll(x, 5)
 

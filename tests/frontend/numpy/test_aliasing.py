@@ -300,6 +300,15 @@ def list_inplace(x, a, n):
 
 
 @case
+def rebound_on_some_trips(x, y):
+    for v in y:
+        x[0] += 1
+        if v > 0:
+            x = x * 2
+    return x
+
+
+@case
 def window_from_data(x, bins):
     part = x[:2]
     for k in bins:

@@ -68,6 +68,9 @@ def where_(t: Tracer, condition: Value, x: Value = None, y: Value = None) -> Val
         return nonzero(t, condition)
     sides = [data_of(t, x), data_of(t, y)]
     dtype = common_dtype(sides)
+    for at, side in enumerate((x, y)):
+        if isinstance(side, int) and dtype.kind in "iu":  # whether it wraps or raises depends on NumPy's version
+            sides[at] = data_of(t, on_host(np.where, True, side, dtype.type(0))[()])
     return combine(t, where, [data_of(t, condition), *sides], [BOOL, dtype, dtype])
 
 
