@@ -95,12 +95,15 @@ class Filing(QObject):
         own = path.name.lower().endswith(_OWN_SUFFIXES)
         self._reopen = lambda: self._open_file(path)
         self._document.workers.cancel("run", at_once=True)
-        job = Job(
-            read_text if own else opening.imported_text,
-            (path,),
-            lambda text: self._read(text, path, own),
-            title="Opening",
-        )
+        if own:
+            job = Job(read_text, (path,), lambda text: self._read(text, path, own), title="Opening")
+        else:
+            job = Job(
+                opening.imported_text,
+                (path,),
+                lambda got: self._read(got[0], path, own, remarks=got[1]),
+                title="Importing",
+            )
         self._document.workers.submit("thread" if own else "run", "open", job)
 
     def _choose_function(self, path: Path, name: str | None) -> None:
@@ -123,12 +126,14 @@ class Filing(QObject):
             "run", "open", Job(opening.traced_text, (path, name, examples), read, title=f"Tracing {name}")
         )
 
-    def _read(self, text: str, source: Path, own: bool, place: str = "") -> None:
+    def _read(self, text: str, source: Path, own: bool, place: str = "", remarks: str = "") -> None:
         """Only a file of our own format is saved back to where it came from."""
 
         def show(graph: Graph) -> None:
             self._document.open(graph, text, source if own else None)
             self.watch.follow(source)
+            if remarks:
+                self._notice.say(remarks)
             if source != EXAMPLES:
                 self._remember(place or str(source))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,8 +66,11 @@ def _function(node: ast.FunctionDef) -> Function:
     return Function(node.name, tuple(a.arg for a in needed), tuple(a.arg for a in needed if a.annotation is None))
 
 
-def imported_text(path: Path) -> str:
-    return dumps(load(path))
+def imported_text(path: Path) -> tuple[str, str]:
+    """The graph, and what the importer has warned of."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        text = dumps(load(path))
+    return text, "\n".join(str(warning.message) for warning in caught or ())
 
 
 def traced_text(path: Path, name: str, examples: Mapping[str, str]) -> str:

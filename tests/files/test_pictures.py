@@ -1,9 +1,11 @@
 import random
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pygraphviz
 import pytest
 
+import sdflow
 from benchmarks.large_graph import large_graph
 from sdflow import ir
 from sdflow.errors import SdflowError
@@ -84,3 +86,11 @@ def test_labels_stay_text(label):
 
 def test_a_graph_shows_itself_in_a_notebook():
     assert notebook_svg(nested_row_max()) == picture(nested_row_max()).decode()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_graphs_from_dace_are_tidy():
+    paths = sorted((Path(__file__).parents[1] / "frontend" / "dace" / "files").glob("*.sdfg*"))[::4]
+    assert len(paths) > 10
+    for path in paths:
+        assert_tidy(lay_out(sdflow.load(path)))

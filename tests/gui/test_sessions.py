@@ -379,3 +379,8 @@ def test_the_manuals_hand_schedule_replays_at_other_sizes(editor, tmp_path):
     runpy.run_path(tmp_path / "script.py")["schedule"](graph)
     assert [scope.schedule for scope in graph.all(ir.Map)] == ["gpu_block", "gpu_thread", None]
     np.testing.assert_allclose(sdflow.compile(graph, "interpreter")(x), function(x), rtol=1e-5)
+
+
+def test_the_importers_warnings_are_shown(editor):
+    editor.open(Path(__file__).parents[1] / "frontend" / "dace" / "files" / "cholesky.gpu.sdfgz")
+    assert editor.window.notice.isVisible() and "inferred again" in editor.window.notice.message.text()
