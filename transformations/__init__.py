@@ -12,6 +12,7 @@ from sdflow.transformations.cleanup import (
     RemoveRedundantCopy,
     ReuseTemporaries,
     ShrinkTemporaries,
+    UnbindSymbols,
 )
 from sdflow.transformations.control import (
     BranchToSelect,
@@ -32,6 +33,7 @@ from sdflow.transformations.data import (
     Assume,
     CacheLocally,
     ChangeLayout,
+    CopyInLayout,
     KeepValues,
     PromoteElements,
     SetStorage,
@@ -88,6 +90,7 @@ __all__ = [
     "ChangeLayout",
     "ChunkSegments",
     "CollapseMaps",
+    "CopyInLayout",
     "CountLoop",
     "Distribute",
     "ExpandLibrary",
@@ -141,6 +144,7 @@ __all__ = [
     "SweepMask",
     "TileMap",
     "Transformation",
+    "UnbindSymbols",
     "Unroll",
     "UnrollLoop",
     "UnrollSwaps",

@@ -23,9 +23,11 @@ from sdflow.transformations.cleanup import (
     RemoveDeadCode,
     RemoveRedundantCopy,
     ReuseTemporaries,
+    UnbindSymbols,
 )
 from sdflow.transformations.control import CountLoop, HoistInvariant, RaiseControlFlow
 from sdflow.transformations.control.automatic import accumulate_in_registers, collapse_nests, parallelize
+from sdflow.transformations.data import PromoteElements
 from sdflow.transformations.distribution import Distribute
 from sdflow.transformations.expanding import expand, has_routine, routine_is_faster
 from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings, sweep_masks
@@ -85,7 +87,9 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
         gpu.balance(graph, graph.device)
     fuse(graph)
     steps = len(graph.history)
-    sweep_masks(graph)
+    if sweep_masks(graph) + UnbindSymbols().apply_everywhere(graph):
+        _open_scopes(graph)
+        fuse(graph)
     expand(graph, routine_is_faster)
     undo_reshapes(graph)
     _find_maps(graph, on_gpu, steps)
@@ -195,6 +199,9 @@ def _tidy(graph: Graph) -> None:
     if sum(attempt(hoist, graph, nest) for nest in nests):
         _forward_scalars(graph)
     FoldUpdates().apply_everywhere(graph)
+    for loop in graph.all(Loop):
+        if loop.enclosing(Map):
+            attempt(PromoteElements(), graph, loop)
     ReuseTemporaries().apply_everywhere(graph)
     NarrowPositions().apply_everywhere(graph)
 

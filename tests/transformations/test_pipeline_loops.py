@@ -7,7 +7,7 @@ import sdflow
 from sdflow.ir import Branch, Loop, Map, Region
 from sdflow.ir.library import Nonzero
 from sdflow.symbolic import at_least, sym
-from sdflow.transformations import OpenScope, PromoteElements, SinkLoop, SweepMask
+from sdflow.transformations import CopyInLayout, OpenScope, PromoteElements, SinkLoop, SweepMask, UnbindSymbols
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.maps.unwrap import remainders
 from sdflow.transformations.pipeline import prepare
@@ -270,3 +270,47 @@ def test_no_loop_is_left_outside_the_maps(function, shapes, target):
     graph = prepared(function, *shapes, target=target, exact=function is many_short_loops)
     assert all(loop.enclosing(Map) for loop in graph.all(Loop))
     check(graph, function, shapes, exact=function is many_short_loops)
+
+
+def band_means(x, y):
+    means = np.empty(len(x))
+    for band in range(len(x)):
+        means[band] = y[x >= x[band]].mean()
+    return means
+
+
+@pytest.mark.parametrize("target", ["cpu", "emulator"])
+def test_a_mean_under_a_mask_is_one_sweep(target):
+    graph = prepared(band_means, VECTOR, VECTOR, target=target, exact=True)
+    assert (outline(graph), temporaries(graph), graph.all(Loop)) == ("1(1)", [], [])
+    check(prepared(band_means, (9,), (9,), target=target, exact=True), band_means, [(9,), (9,)], exact=True)
+
+
+def test_a_symbol_stays_while_a_range_uses_it():
+    def head(x):
+        count = int((x > 0.5).sum())
+        return x[:count].sum() / count
+
+    graph = traced(head, VECTOR)
+    assert_refused(UnbindSymbols(), graph, graph, "no symbol")
+
+
+def up_and_down(x):
+    partial = np.empty_like(x)
+    partial[:, 0] = x[:, 0]
+    for j in range(1, x.shape[1]):
+        partial[:, j] = x[:, j] + partial[:, j - 1] / 2
+    for j in range(x.shape[1] - 2, -1, -1):
+        x[:, j] = partial[:, j] + x[:, j + 1] / 2
+
+
+def test_threads_that_walk_along_rows_get_them_transposed():
+    graph = prepared(up_and_down, (20_000, 100), target="emulator")
+    for loop in graph.all(Loop):
+        assert all(loop.tensor(name).layout[0] == 1 for name in loop.uses.tensors)
+    check(graph, up_and_down, [(20_000, 100)])
+
+
+def test_only_an_outermost_map_gets_a_copy_in_another_layout():
+    graph = prepared(two_components, SQUARE, SQUARE)
+    assert_refused(CopyInLayout(), graph, graph.all(Map)[1], "outermost")

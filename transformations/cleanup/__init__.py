@@ -8,6 +8,7 @@ from sdflow.transformations.cleanup.propagate_scalars import PropagateScalars
 from sdflow.transformations.cleanup.redundant_copies import RemoveRedundantCopy
 from sdflow.transformations.cleanup.reuse_temporaries import ReuseTemporaries
 from sdflow.transformations.cleanup.shrink_temporaries import ShrinkTemporaries
+from sdflow.transformations.cleanup.unbind_symbols import UnbindSymbols
 
 __all__ = [
     "FoldUpdates",
@@ -18,4 +19,5 @@ __all__ = [
     "RemoveRedundantCopy",
     "ReuseTemporaries",
     "ShrinkTemporaries",
+    "UnbindSymbols",
 ]

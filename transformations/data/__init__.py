@@ -3,6 +3,7 @@
 from sdflow.transformations.data.accumulate import AccumulateLocally
 from sdflow.transformations.data.assume import Assume, Specialize
 from sdflow.transformations.data.cache import CacheLocally
+from sdflow.transformations.data.copy_in_layout import CopyInLayout
 from sdflow.transformations.data.keep_values import KeepValues
 from sdflow.transformations.data.layout import ChangeLayout
 from sdflow.transformations.data.promote import PromoteElements
@@ -14,6 +15,7 @@ __all__ = [
     "Assume",
     "CacheLocally",
     "ChangeLayout",
+    "CopyInLayout",
     "KeepValues",
     "PromoteElements",
     "SetStorage",

@@ -8,9 +8,10 @@ from functools import partial
 from itertools import permutations
 
 from sdflow.errors import Refused
-from sdflow.ir import Graph, Loop, Map, StateGraph, Statement, Tasklet
+from sdflow.ir import Branch, Graph, Loop, Map, StateGraph, Statement, Tasklet
 from sdflow.ir.library import Nonzero
-from sdflow.transformations.cleanup import PropagateScalars, RemoveDeadCode, ShrinkTemporaries
+from sdflow.transformations.cleanup import OpenScope, PropagateScalars, RemoveDeadCode, ShrinkTemporaries
+from sdflow.transformations.control.branch_to_select import BranchToSelect
 from sdflow.transformations.editing import element_of
 from sdflow.transformations.fusion import profit
 from sdflow.transformations.fusion.fuse_maps import FuseMaps, Members
@@ -48,11 +49,25 @@ def _is_rewritten(writers: Counter[str], node: Map) -> bool:
     return any(writers[name] > 1 for name in node.uses.changes) and recipe_of(node) is not None
 
 
-def sweep_masks(graph: Graph) -> None:
-    """Positions that a loop goes through again and again are worth listing."""
-    for node in graph.all(Nonzero):
-        if body_around(node).structured and all(r.enclosing(Loop) is node.enclosing(Loop) for r, *_ in readers(node)):
-            attempt(SweepMask(), graph, node)
+def sweep_masks(graph: Graph) -> int:
+    """Positions that a loop goes through again and again are worth listing. Returns how many others were not."""
+    nodes = [node for node in graph.all(Nonzero) if body_around(node).structured]
+    once = (node for node in nodes if all(r.enclosing(Loop) is node.enclosing(Loop) for r, *_ in readers(node)))
+    return sum(_sweep_mask(graph, node) for node in once)
+
+
+def _sweep_mask(graph: Graph, node: Nonzero) -> bool:
+    """A sweep that selects instead of branching can join the one that makes the mask."""
+    try:
+        sweeps = SweepMask().apply(graph, node)
+    except Refused:
+        return False
+    for sweep in sweeps:
+        if not sweep.uses.writes:
+            for scope in sweep.body.all(Map):
+                attempt(OpenScope(), graph, scope)
+            attempt(BranchToSelect(), graph, sweep.all(Branch)[0])
+    return True
 
 
 def fuse_small_siblings(graph: Graph) -> None:

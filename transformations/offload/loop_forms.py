@@ -1,20 +1,30 @@
-"""Give loops the form that suits a GPU: diagonals of independent cells, and no swaps where one block can run them."""
+"""Give loops the form that suits a GPU.
+
+That is: diagonals of independent cells, no swaps where one block can run them, and neighbouring threads on
+neighbouring elements.
+"""
 
 from __future__ import annotations
 
 from contextlib import suppress
 
 from sdflow.errors import Refusal, Refused
-from sdflow.ir import Graph, Loop, Map
+from sdflow.ir import Graph, Loop, Map, maps_below
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control import LoopToMap, SkewLoops, UnrollSwaps
+from sdflow.transformations.data import ChangeLayout, CopyInLayout
+from sdflow.transformations.estimates import estimate
 from sdflow.transformations.offload import timing
 from sdflow.transformations.offload.whole_loops import venue
-from sdflow.transformations.statements import attempt
+from sdflow.transformations.plans.shape import shape_of
+from sdflow.transformations.statements import attempt, is_confined
 
 _FEWEST_ROWS = 64
 _LEAST_GAIN = 1.5
 """The model knows nothing of the scattered accesses along a diagonal."""
+
+_FEWEST_THREADS, _SHORTEST_WALK = 1 << 14, 32
+"""With fewer, the line that each thread is on stays in the cache until it is used up."""
 
 
 def reshape_loops(graph: Graph) -> None:
@@ -28,6 +38,8 @@ def reshape_loops(graph: Graph) -> None:
             if step:
                 with suppress(Refused), graph.journal.transaction("SkewLoops"):
                     _skew(graph, loop, step)
+    for kernel in maps_below(graph):
+        _turn_arrays(graph, kernel)
 
 
 def _skew(graph: Graph, loop: Loop, step: SkewLoops) -> None:
@@ -41,3 +53,18 @@ def _skew(graph: Graph, loop: Loop, step: SkewLoops) -> None:
     after = [venue(scope) for scope in (waves, *around)]
     if after[-1].time * _LEAST_GAIN > before or any(place.kind == "host" for place in after):
         raise Refused(Refusal("the diagonals are too short."))
+
+
+def _turn_arrays(graph: Graph, kernel: Map) -> None:
+    """If each thread walks along a row of its own, it pays to transpose the rows first."""
+    loops = [loop for loop in kernel.all(Loop) if loop.axis and timing.trips(loop) >= _SHORTEST_WALK]
+    if not loops or kernel.schedule or kernel.inner_maps() or timing.trips(kernel) < _FEWEST_THREADS:
+        return
+    shape, walks = shape_of(kernel), [loop.axis.name for loop in loops if loop.axis]
+    apart = [s for s in shape.heavy_streams if all(abs(s.strides[axis] or 0) != 1 for axis in shape.axes)]
+    for stream in {s.tensor: s for s in apart if any(s.strides.get(axis) in (1, -1) for axis in walks)}.values():
+        tensor = kernel.tensor(stream.tensor) if stream.tensor in kernel.uses.tensors else None
+        if tensor and tensor.layout[-1] == 1 and 2 * stream.bytes >= estimate(tensor.shape, kernel) * stream.itemsize:
+            order = (tensor.ndim - 1, *range(tensor.ndim - 1))
+            if not (is_confined(tensor.name, kernel) and attempt(ChangeLayout(order), graph, tensor.name)):
+                attempt(CopyInLayout(tensor.name, order), graph, kernel)
