@@ -89,6 +89,16 @@ def test_a_large_output_goes_past_the_caches_whatever_its_alignment():
     np.testing.assert_array_equal(padded, np.pad((x * x[0]).ravel(), 1, constant_values=GUARD))
 
 
+@pytest.mark.parametrize(("source", "target"), [("int64", "float64"), ("float64", "int64"), ("float32", "int64")])
+def test_long_integers_convert_exactly(source, target):
+    rng = np.random.default_rng(0)
+    sizes = np.sort(rng.integers(-(2**62), 2**62, 4000) >> rng.integers(0, 62, 4000))
+    edges = [0, -1, 2**31 - 1, 2**31, -(2**31), 2**32, 2**53 + 1, -(2**63)] + [2**63 - 1] * (source == "int64")
+    x = np.concatenate([sizes, edges]).astype(source)
+    x += np.array(-0.5).astype(source)
+    np.testing.assert_array_equal(sdflow.program(lambda x: x.astype(target))(x), x.astype(target))
+
+
 X86 = platform.machine() == "x86_64"
 BUILDS = {
     "native": ("", "", 64),

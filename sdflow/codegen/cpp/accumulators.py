@@ -209,13 +209,15 @@ def _steps(path: Sequence[Nest], rows: Axis | None) -> float:
     """A bound on how many values one accumulator takes during one run of the first scope."""
     steps = 1.0
     for scope in path:
-        if isinstance(scope, Loop) or not all(body.structured for body in scope.all(StateGraph)):
+        is_open_ended = isinstance(scope, Loop) and scope.axis is None
+        if is_open_ended or not all(body.structured for body in scope.all(StateGraph)):
             return float("inf")
+        axes: Sequence[Axis] = [scope.axis] if isinstance(scope, Loop) and scope.axis else []
         if isinstance(scope, Map):
-            lanes = lanes_of(scope)
-            for axis in scope.params[:-1] if lanes and lanes.groups else scope.params:
-                trips = 1 if axis == rows else facts_at(scope).bounds(axis.length)[1]
-                steps *= float("inf") if trips is None else max(trips, 1)
+            axes = scope.params[:-1] if (lanes := lanes_of(scope)) and lanes.groups else scope.params
+        for axis in axes:
+            trips = 1 if axis == rows else facts_at(scope).bounds(axis.length)[1]
+            steps *= float("inf") if trips is None else max(trips, 1)
     return steps
 
 

@@ -266,8 +266,30 @@ template <int N> SD_INLINE vec<float16, N> to_float16(vec<float, N> a) {
     return half;
 }
 
+// Before AVX-512, x86 converts between doubles and 64-bit integers only one lane at a time.
+#if defined(__x86_64__) && !defined(__AVX512DQ__)
+constexpr bool converts_long_lanes = false;
+#else
+constexpr bool converts_long_lanes = true;
+#endif
+
+// Each half becomes the mantissa of a large power of two. Taking those away is exact, so only the sum rounds.
+template <int N> SD_INLINE vec<double, N> to_double(vec<int64_t, N> a) {
+    auto all = reinterpret<uint64_t>(a);
+    auto low = reinterpret<double>((all & 0xffffffffu) | bit_cast<uint64_t>(0x1p52));
+    auto high = reinterpret<double>(all >> 32 ^ bit_cast<uint64_t>(0x1p84 + 0x1p63));
+    return (high - (0x1p84 + 0x1p63 + 0x1p52)) + low;
+}
+
+SD_VEC vec<int64_t, N> to_int64(vec<T, N> a) {
+    if (SD_UNLIKELY(any(!((a > T(-0x1p31)) & (a < T(0x1p31)))))) return convert<int64_t>(a);
+    return convert<int64_t>(convert<int32_t>(a));
+}
+
 template <class To, class T, int N> SD_INLINE auto cast(vec<T, N> a) {
     if constexpr (same<To, T>) return a;
+    else if constexpr (!converts_long_lanes && N > 2 && same<T, int64_t> && same<To, double>) return to_double(a);
+    else if constexpr (!converts_long_lanes && N > 2 && (same<T, float> || same<T, double>) && same<To, int64_t>) return to_int64(a);
     else if constexpr (is_narrow<T>) return cast<To>(widen(a));
     else if constexpr (same<To, bool>) return a != T(0);
     else if constexpr ((same<T, double> && same<To, float16>) || (is_float<T> && same<To, uint64_t>))
