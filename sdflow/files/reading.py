@@ -47,8 +47,7 @@ def parse_json(text: str, name: str, *, strict: bool = True) -> Any:
         return data
 
     try:
-        if len(text) > spec.MAX_BYTES:
-            raise spec.too_large()
+        spec.check_size(text)
         constant = _not_finite if strict else float
         return json.loads(
             text.removeprefix("\ufeff"), object_pairs_hook=to_object, parse_constant=constant, parse_float=_float

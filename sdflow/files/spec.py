@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 
 MAX_BYTES = 64 << 20
 MAX_ELEMENTS = 250_000
+MAX_BRACKETS = 4_000_000
+"""Each list or object takes far more memory than text."""
 MAX_NESTING = 50
 """Of bodies: maps, loops, branches and regions inside one another."""
 
@@ -30,6 +32,13 @@ class FileError(SdflowError):
 
 def too_large() -> SdflowError:
     return SdflowError(f"The text is larger than the limit of {MAX_BYTES >> 20} MiB.")
+
+
+def check_size(text: str) -> None:
+    if len(text) > MAX_BYTES:
+        raise too_large()
+    if text.count("[") + text.count("{") > MAX_BRACKETS:
+        raise SdflowError(f"The text has more than the limit of {MAX_BRACKETS:,} lists and objects.")
 
 
 def too_many_elements() -> SdflowError:

@@ -34,7 +34,8 @@ def dumps(graph: Graph) -> str:
     text = (_laid_out(document, "\n") + "\n").encode(errors="backslashreplace")
     if len(text) > spec.MAX_BYTES:
         raise spec.too_large()
-    return text.decode()
+    spec.check_size(escaped := text.decode())
+    return escaped
 
 
 def _laid_out(data: Any, newline: str) -> str:

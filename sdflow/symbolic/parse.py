@@ -63,7 +63,9 @@ def expr_from_tree(node: ast.expr) -> Expr:
             left, right = expr_from_tree(node.left), expr_from_tree(node.right)
             if isinstance(op, ast.Mult) and len(left.terms) * len(right.terms) > MAX_TERMS:
                 raise SdflowError(f"An integer expression has more than {MAX_TERMS} terms.", remedy="Simplify it.")
-            return _OPERATORS[type(op)](left, right)
+            result = _OPERATORS[type(op)](left, right)
+            if all(abs(factor) <= 2**64 for _, factor in result.terms):
+                return result
         case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, *_] as args, keywords=[]):
             return (minimum if name == "min" else maximum)(*map(expr_from_tree, args))
     raise SdflowError(

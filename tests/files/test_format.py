@@ -164,6 +164,7 @@ def test_no_text_of_a_file_becomes_code(make, target):
         ('"hint": 6', '"hint": 6, "hint": 7', "two members named 'hint'"),
         ('"hint": 6', '"hint": "six"', r"graph.symbols\[0\].hint: Expected an integer"),
         ('"0:M"', "\"0:__import__('os')\"", r"nodes\[1\].params\[0\].range: .* is not an integer expression"),
+        ('"0:M"', '"0:M * 4294967296 * 4294967296 * 2"', "64-bit integers"),
         ('"maximum"]', '"system"]', r"combiner.combine: The instruction 'system'"),
         ('"dtype": "float32"', '"dtype": "object"', r"tensors\[0\].dtype: 'object' is not a supported dtype"),
         ('"source": 4', '"source": 999', r"source of the Edge with id \d+ is 999"),
@@ -202,13 +203,20 @@ def test_random_damage_is_refused_or_loads(make):
 def test_limits_hold_for_reading_and_writing(tmp_path, monkeypatch):
     graph, path = scheduled_argmax(), tmp_path / "g.sdflow"
     save(graph, path)
-    for limit, value in (("MAX_BYTES", 1000), ("MAX_ELEMENTS", 10), ("MAX_NESTING", 2)):
+    for limit, value in (("MAX_BYTES", 1000), ("MAX_ELEMENTS", 10), ("MAX_BRACKETS", 10), ("MAX_NESTING", 2)):
         with monkeypatch.context() as patch:
             patch.setattr(spec, limit, value)
             with pytest.raises(FileError, match="limit"):
                 load(path)
             with pytest.raises(SdflowError, match="limit"):
                 save(graph, path)
+
+
+@pytest.mark.parametrize("shape", [["M"] * 20_000, [f"M + N // {k}" for k in range(2, 42)]], ids=["long", "of sums"])
+def test_a_shape_without_end_is_invalid(shape):
+    graph = loads(dumps(nested_row_max()).replace('["M", "N"]', json.dumps(shape), 1))
+    with pytest.raises(sdflow.InvalidGraph, match="more than 64 dimensions"):
+        sdflow.validate(graph)
 
 
 def test_the_deepest_graph_allowed_loads():
@@ -227,11 +235,12 @@ def test_the_deepest_graph_allowed_loads():
     [
         (gzip.compress(bytes(1 << 20)) * 100, "limit of 64 MiB"),
         (gzip.compress(b"{}" * 100)[:-9], "gzip data is damaged"),
+        (gzip.compress(b"[]," * 100_000) * 50, "limit of 4,000,000 lists"),
         (b"[" * 100_000, "nesting"),
         (b"\x89PNG", "not UTF-8"),
         (b"", "not valid JSON"),
     ],
-    ids=["swelling", "cut", "deep", "binary", "empty"],
+    ids=["swelling", "cut", "crowded", "deep", "binary", "empty"],
 )
 def test_other_files_are_refused(data, message, tmp_path):
     (tmp_path / "g.sdflow").write_bytes(data)

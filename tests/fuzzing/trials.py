@@ -110,8 +110,7 @@ def expressions(seed):
             value = read(text)
         except sdflow.SdflowError:
             continue
-        with contextlib.suppress(sdflow.SdflowError):  # a product of numbers may pass 64 bits
-            assert str(read(str(value))) == str(value)
+        assert str(read(str(value))) == str(value)
         outcome = "read"
     with contextlib.suppress(sdflow.SdflowError):
         str(parse_scalar(text, {"a": floats}, {"x": ir.Tensor("x", floats, (parse.parse_expr("N"),))}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import get_args
@@ -44,6 +45,8 @@ from sdflow.ir.dtypes import BOOL, INT64, as_dtype, dtype_name
 from sdflow.ir.graph import flatten_results
 from sdflow.symbolic import is_view_axis
 
+MAX_DIMENSIONS = 64
+MAX_SIZE_TERMS = 10_000
 MAX_BYTES = 1 << 56
 
 
@@ -60,6 +63,9 @@ def _tensor_faults(tensor: Tensor) -> Iterator[str]:
         yield f"has the unsupported dtype {tensor.dtype}"
     if tensor.strides is not None and len(tensor.strides) != tensor.ndim:
         yield f"has {tensor.ndim} dimensions but {len(tensor.strides)} strides"
+    if tensor.ndim > MAX_DIMENSIONS or math.prod(len(extent.terms) or 1 for extent in tensor.shape) > MAX_SIZE_TERMS:
+        yield f"has more than {MAX_DIMENSIONS} dimensions, or a size of more than {MAX_SIZE_TERMS:,} terms"
+        return
     sizes = (tensor.size, *tensor.shape, *(tensor.strides or ())) if tensor.shape else ()
     if any(abs(factor) * tensor.dtype.itemsize > MAX_BYTES for size in sizes for _, factor in size.terms):
         yield "is larger than any memory"
