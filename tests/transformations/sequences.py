@@ -10,7 +10,7 @@ import numpy as np
 
 import sdflow
 from sdflow.api.compile import uses_gpu
-from sdflow.errors import Refused
+from sdflow.errors import Refused, SdflowError
 from sdflow.ir import Map, Schedule, Storage, Symbol
 from sdflow.transformations import GpuOffload, Recipe, SetSchedule, catalog, optimize, together
 from tests.support import assert_matches
@@ -66,7 +66,10 @@ def random_step(rng, graph):
     ours = [kind for kind in catalog().values() if kind.__module__.startswith("sdflow.")]
     kind = rng.choice(ours)
     drawn = [name for name in kind.__dataclass_fields__ if name in PARAMETERS and rng.random() < 0.7]
-    step = kind(**{name: PARAMETERS[name](rng, graph) for name in drawn})
+    try:
+        step = kind(**{name: PARAMETERS[name](rng, graph) for name in drawn})
+    except SdflowError:  # Parameters of one name differ in type from step to step.
+        return
     if sites := list(step.sites(graph)):
         step.apply(graph, rng.choice(sites))
 
