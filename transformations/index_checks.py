@@ -14,6 +14,7 @@ import numpy as np
 from sdflow.analysis.validation.bounds import bounds_guards, bounds_problems
 from sdflow.ir import (
     Binding,
+    Branch,
     Builder,
     Element,
     Graph,
@@ -21,6 +22,7 @@ from sdflow.ir import (
     Load,
     Loop,
     Map,
+    Nest,
     Raise,
     Scalar,
     Search,
@@ -29,7 +31,7 @@ from sdflow.ir import (
     Transition,
     op,
 )
-from sdflow.symbolic import Expr, sym
+from sdflow.symbolic import Expr, Range, sym
 from sdflow.transformations.offload.placing import make_kernel
 
 
@@ -44,8 +46,11 @@ def with_index_checks(graph: Graph, names: Collection[str]) -> Graph | None:
     if not graph.body.structured or any(map(_is_repeated, readers)):
         return None
     unpaired = {d.offsets for node in graph.all(Map) for d in node.derived if isinstance(d, Search)}
+    swept: set[str] = set()
     for element in readers:
-        limited = tuple(_limited(checking, _bindings(element), names, unpaired))
+        bindings = _without_second_checks(element, swept)
+        swept |= {tensor.name for tensor in tensors if _binds_every_segment(element, tensor)}
+        limited = tuple(_limited(checking, bindings, names, unpaired))
         setattr(element, "bindings" if isinstance(element, Map) else "assignments", limited)
     for tensor in tensors:
         if tensor.facts.sorted and tensor.name in unpaired:
@@ -72,6 +77,27 @@ def _is_repeated(element: Element) -> bool:
     return bool(around) and isinstance(around[-1], Loop) and any(isinstance(scope, Map) for scope in around)
 
 
+def _binds_every_segment(node: Element, offsets: Tensor) -> bool:
+    if not isinstance(node, Map) or node.derived or node.enclosing(Nest) is not node.graph or node.enclosing(Branch):
+        return False
+    if not offsets.facts.sorted or [axis.range for axis in node.params] != [Range.of(offsets.shape[0] - 1)]:
+        return False
+    number = node.params[0].index
+    return [binding.value for binding in node.bindings[:2]] == [offsets[number + 1], offsets[number]]
+
+
+def _without_second_checks(element: Element, swept: Collection[str]) -> tuple[Binding, ...]:
+    """Offsets that an earlier map has checked need no limit where only other bindings, which clamp them, use them."""
+    if not isinstance(element, Map):
+        return _bindings(element)
+    return tuple(
+        replace(binding, value=_unsigned(load))
+        if (load := _read(binding, swept)) and binding.name not in element.body.uses.symbols
+        else binding
+        for binding in element.bindings
+    )
+
+
 def _limited(
     graph: Graph, bindings: tuple[Binding, ...], names: Collection[str], unpaired: set[str]
 ) -> Iterator[Binding]:
@@ -80,7 +106,7 @@ def _limited(
     starts: set[str] = set()
     for binding in bindings:
         load = _read(binding, names)
-        allowed = load and graph.tensors[load.tensor].facts.within
+        allowed = graph.tensors[load.tensor].facts.within if load else None
         if load is None or allowed is None:
             yield binding
             continue

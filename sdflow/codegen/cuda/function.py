@@ -19,6 +19,7 @@ from sdflow.symbolic import ZERO, Expr, ExprLike, expr, maximum, minimum, total
 
 _MOST_BLOCKS = 2**31 - 1
 _SCRATCH_BYTES_A_LAUNCH = 256 << 20
+_FEW_GATHERED_BYTES = 64
 _RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16
 _LIGHT_BYTES, _LIGHT_ACCESSES = 160, 100
 """The data in registers, and the accesses, that should still fit the 64 registers of so many resident threads."""
@@ -45,6 +46,7 @@ class Function:
         self._buffers: list[tuple[str, DType, Expr]] = []
         self._tickets = ZERO
         self._loaded_bytes = 0
+        self._gathers = False
 
     def parameter(self, name: str, kind: str, argument: str) -> str:
         self._parameters.setdefault(name, _Parameter(f"{kind} {name}", argument))
@@ -122,8 +124,9 @@ class Function:
         head.line(f'extern "C" __global__ void __launch_bounds__({self._launch_bounds()}){clusters}')
         head.line(f"{self.name}({', '.join(parameter.declaration for parameter in self._parameters.values())})")
 
-    def note_loads(self, size: int) -> None:
+    def note_loads(self, size: int, *, gathers: bool = False) -> None:
         """A thread has this many bytes in flight at some point."""
+        self._gathers |= gathers
         self._loaded_bytes = max(self._loaded_bytes, size)
 
     def _launch_bounds(self) -> str:
@@ -133,6 +136,8 @@ class Function:
         kept = arrays = sum(piece.size.offset * piece.tensor.dtype.itemsize for piece in pieces if piece.size)
         stages = (stage for rooted in layout.reductions.stages.values() for stage in rooted)
         kept += sum(stage.size * stage.tensor.dtype.itemsize for stage in stages if isinstance(stage, ThreadStage))
+        if self._gathers and kept + self._loaded_bytes <= _FEW_GATHERED_BYTES:
+            return str(threads)  # It waits for memory several times in turn, and gains from every resident thread.
         # Loads that fill the kept arrays need no registers of their own.
         live = kept + self._loaded_bytes * (self._loaded_bytes != arrays)
         light = live <= _LIGHT_BYTES and len(layout.kernel.accesses) <= _LIGHT_ACCESSES

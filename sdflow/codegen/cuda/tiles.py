@@ -84,10 +84,9 @@ class Tile:
         self._ragged = self._ragged_chunks(here)
 
     def write(self, here: Cursor, write_body: BodyWriter) -> None:
-        here.function.note_loads(
-            sum(stream.element.dtype.itemsize for stream in self._early)
-            * product(part.trips for part in self._nest).offset
-        )
+        trips, gathers = product(part.trips for part in self._nest).offset, len(self._direct) < len(self._early)
+        loaded = trips * sum(stream.element.dtype.itemsize for stream in self._early)
+        here.function.note_loads(loaded, gathers=gathers and self._ends_in_data(self._all_pass() or ()))
         changed = [here.places[name].dtype for name in self._nest[0].uses.changes]
         here, whole = replace(here, makes_halves=all(map(is_half, changed))), self._all_pass()
         test = here.test(whole) if whole is not None else None
@@ -101,11 +100,14 @@ class Tile:
 
     # ---- Guards ----
 
+    def _ends_in_data(self, guards: Sequence[Condition]) -> bool:
+        around = [part.statement for part in self._nest[0].ancestors if isinstance(part.statement, Map)]
+        return any(binding.name in guard.symbols for outer in around for binding in outer.bindings for guard in guards)
+
     def _pays_to_test_once(self, here: Cursor, guards: Sequence[Condition]) -> bool:
         """A 32-bit test a chunk is not worth a second copy of the tile, which the threads of a warp may part over."""
-        around = [part.statement for part in self._nest[0].ancestors if isinstance(part.statement, Map)]
-        if any(binding.name in guard.symbols for outer in around for binding in outer.bindings for guard in guards):
-            return False  # where ranges come from data, they part in most warps
+        if self._ends_in_data(guards):
+            return False  # they would part in most warps
         wide = not all(here.interval(guard.value).is_narrow for guard in guards)
         in_loop = self._nest[0].parent is not None and here.layout.teams.repeats(self._nest[0].parent)
         return (

@@ -47,8 +47,9 @@ from sdflow.transformations.sparse import ChunkSegments, FuseSegments
 from sdflow.transformations.sparse.fuse_segments import segment_inside
 from sdflow.transformations.statements import attempt, body_around, positions
 
-_ENTRIES_A_LANE, _MOST_UNROLLED = 4, 8
-_ONE_LANE, _WORTH_VECTORS = 8, 12
+_UNROLLED, _ENTRIES_A_LANE, _MOST_UNROLLED = 4, 5, 8
+_WORTH_VECTORS = 12
+"""From this mean length, 4-byte entries are loaded four at a time, which leaves more requests for the gathers."""
 _BYTES_A_THREAD = 32
 _FEW_ENTRIES = 1 << 14
 _ALIKE = 8
@@ -115,7 +116,7 @@ class SegmentPlan:
 
     threads: int = BLOCK_THREADS
     lanes: int = WARP_SIZE
-    unroll: int = _ENTRIES_A_LANE
+    unroll: int = _UNROLLED
     across: int = 1
     width: int = 1
 
@@ -128,14 +129,15 @@ class SegmentPlan:
         if dense := _dense_sweep(shape):
             across, width = _shared_across(dense)
             lanes = 1 if segments_in(dense.map) else power_of_two(mean / 2, most=WARP_SIZE // across)
-            return cls(lanes=lanes, unroll=2 if width > 1 else _ENTRIES_A_LANE, across=across, width=width)
+            return cls(lanes=lanes, unroll=2 if width > 1 else _UNROLLED, across=across, width=width)
         itemsize = max(stream.itemsize for stream in shape.streams) if shape.streams else VECTOR_BYTES
         most_lanes = BLOCK_THREADS if shape.trips * WARP_SIZE < 4 * resident_threads(device) else WARP_SIZE
         if itemsize == 4 and mean >= _WORTH_VECTORS and all(map(is_straight, segments)):
             return cls(lanes=power_of_two(mean / 4 + 1, most=most_lanes), unroll=1, width=4)
-        lanes = 1 if mean <= _ONE_LANE else power_of_two(mean / _ENTRIES_A_LANE, most=most_lanes)
+        lanes = 1 if mean <= _MOST_UNROLLED else power_of_two(mean / _ENTRIES_A_LANE, most=most_lanes)
         return cls(
-            lanes=lanes, unroll=min(math.ceil(mean / lanes - 0.01), _ONE_LANE if lanes == 1 else _ENTRIES_A_LANE) or 1
+            lanes=lanes,
+            unroll=min(max(math.ceil(round(mean / lanes, 1)), 1), _MOST_UNROLLED if lanes == 1 else _ENTRIES_A_LANE),
         )
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[SegmentPlan]:
@@ -190,7 +192,7 @@ class ChunkPlan:
 
     threads: int = BLOCK_THREADS
     lanes: int = 4
-    unroll: int = _ENTRIES_A_LANE
+    unroll: int = _UNROLLED
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> ChunkPlan | None:
@@ -202,7 +204,7 @@ class ChunkPlan:
         mean = next(filter(None, map(Estimates(node).mean_segment, offsets)), None)
         if mean is None or not terms.size.is_constant or fill.uses.changes != {terms.name} or not rows.inner_maps():
             return None
-        return cls(lanes=power_of_two(mean / _MOST_UNROLLED, least=2, most=WARP_SIZE))
+        return cls(lanes=power_of_two(mean / _MOST_UNROLLED, least=2 if mean < _MOST_UNROLLED else 4, most=WARP_SIZE))
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[ChunkPlan]:
         yield from (replace(self, lanes=lanes) for lanes in (self.lanes // 2, min(self.lanes * 2, WARP_SIZE)))
