@@ -100,12 +100,13 @@ def candidates(node: Map, device: Device) -> list[CpuPlan]:
 
 
 def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
-    if lanes and sharing_axis(shape, lanes):
+    # Each block makes the whole sweep again, so the lines that it reads have to stay in the cache.
+    if lanes and sharing_axis(shape, lanes) and 2 * LINE_BYTES * shape.sweeps[0].trips <= device.cpu_l2_bytes:
         vectors = math.ceil(shape.sizes[lanes] / lane_count(shape.map, device))
         registers = min(vectors, 4 if device.vector_bytes == 64 else 2)
         block = _BLOCK if registers > 1 else 2 * _BLOCK
         return CpuPlan(_threads(shape, device, lanes, 0), lanes, registers, block=block)
-    if lanes and loops_jump(shape, lanes):
+    if lanes and _loops_jump(shape, lanes):
         return _plan_for_loops(shape, device, lanes)
     columns = _columns(shape, device, lanes) if lanes else 0
     heavy = all(operations(part.map) > _HEAVY_BODY for part in shape.walk() if not part.sweeps)
@@ -126,7 +127,7 @@ def _plan_for_loops(shape: Shape, device: Device, lanes: str) -> CpuPlan:
     return CpuPlan(threads, lanes, 2, min(_columns_in_cache(shape, device), max(fair, width)))
 
 
-def loops_jump(shape: Shape, lanes: str) -> bool:
+def _loops_jump(shape: Shape, lanes: str) -> bool:
     """Whether the map is made of long, plain loops that go down the columns that its lanes lie across."""
     node, main, loops = shape.map, shape.main_stream, shape.map.all(Loop)
     if not loops or shape.sweeps or node.bindings or node.all(Raise) or main is None or main.strides.get(lanes) != 1:
@@ -143,7 +144,7 @@ def _neighbours(shape: Shape, device: Device) -> int:
     if main is None or not lies_inside_sweeps(shape, name) or not can_go_in_step(shape):
         return 1
     run_bytes = abs(main.strides.get(name) or 1) * main.itemsize
-    if run_bytes >= _LEAST_TILE_BYTES or main.bytes <= device.cpu_l2_bytes:
+    if run_bytes >= _LEAST_TILE_BYTES or main.bytes <= device.cpu_l2_bytes or not shape.trips:
         return 1
     most = min(_BAND_BYTES // run_bytes if run_bytes >= _WORTH_FOLDING_BYTES else 2 * _BLOCK, shape.sizes[name])
     blocks = [most, *(1 << bits for bits in reversed(range(1, most.bit_length())))]
@@ -167,7 +168,7 @@ def _streams(shape: Shape, device: Device, plan: CpuPlan) -> int:
     if any(operations(part.map) > _HEAVY_BODY or part.map.bindings for part in shape.walk()):
         return 1
     streams = max(_STREAMS // max(len({s.tensor for s in shape.heavy_streams if not s.written}), 1), 1)
-    stores, row_bytes = any(stream.written for stream in shape.heavy_streams), main.bytes // shape.trips
+    stores, row_bytes = any(stream.written for stream in shape.heavy_streams), main.bytes // max(shape.trips, 1)
     if plan.lanes and (plan.columns or not shape.sweeps):
         return 1 if _finds_positions(shape) or (stores and not plan.columns) else streams
     if plan.lanes:

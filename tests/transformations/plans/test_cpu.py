@@ -117,6 +117,20 @@ def test_large_inputs_are_read_from_several_places_at_once(name):
     assert len(scheduled(graph, Schedule.CPU_THREAD)) == 1
 
 
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (workloads.atax, [(0, 70_000), (70_000,)]),
+        (workloads.channels, [(900, 0, 7, 7)]),
+        (min_plus, [(0, 70), (70, 2000)]),
+        (running_down, [(0, 703)]),
+    ],
+)
+def test_no_rows_beside_large_operands(function, shapes):
+    graph, make = traced(function, *shapes)
+    assert_like_numpy(sdflow.compile(optimize(graph, "cpu", DEVICE), target="cpu"), function, make)
+
+
 def test_a_plan_made_for_one_size_runs_at_any():
     graph = sdflow.program(workloads.cols).to_graph(np.ones((5000, 70), np.float32))
     compiled = sdflow.compile(optimize(graph, "cpu", DEVICE), target="cpu")
