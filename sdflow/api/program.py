@@ -188,7 +188,7 @@ class Program(Dispatcher):
         from sdflow.api.distributed import OverRanks, ranks_of_call
 
         ranks = ranks_of_call(args, kwargs)
-        return ranks and self._by_ranks.setdefault(ranks, OverRanks(self, ranks))
+        return self._by_ranks.setdefault(ranks, OverRanks(self, ranks)) if ranks else None
 
     @property
     def _name(self) -> str:

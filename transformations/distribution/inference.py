@@ -70,14 +70,14 @@ def _grow(layout: Layout) -> Plans:
     for name, blocked in list(layout.blocked.items()):
         layout.block(name, blocked)
     plans: Plans = {}
-    planned_with: dict[Work, set[str]] = {}
+    planned_with: dict[Work, frozenset[str]] = {}
     while True:
         count = len(layout.blocked)
         for work in works:
-            known = work.step.uses.tensors & layout.blocked.keys()
+            known = work.step.uses.tensors.intersection(layout.blocked)
             if known and planned_with.get(work) != known:
                 plan = plans[work] = best_plan(work, layout)
-                planned_with[work] = set(known)
+                planned_with[work] = known
                 for name, blocked in plan.claims.items() if isinstance(plan, Plan) else ():
                     layout.block(name, blocked)
         if count == len(layout.blocked) and not any(_follow(name, layout, works, plans) for name in layout.owners):

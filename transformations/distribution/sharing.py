@@ -124,7 +124,9 @@ class Share:
             with self.build.over([values.length for values in ranges], "k") as steps:
                 reduced = [values.at(step) for values, step in zip(ranges, steps, strict=True)]
                 self.build.assign(state, node.lifted_input(x, index, reduced, skipped), node.combiner)
-            if is_position:  # counted from the part's start, so that 32 bits will do for longer
+            if (
+                is_position and node.combiner.identity
+            ):  # counted from the part's start, so that 32 bits will do for longer
                 found = pack(state.field(0), state.field(1) + scalar(skipped, INT64))
                 has_any = op("greater", minimum(*(values.length for values in ranges)), 0)
                 self.build.assign(partial[index], where(has_any, found, node.combiner.identity))

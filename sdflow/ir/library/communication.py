@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from sdflow.ir.combiner import Combiner
 from sdflow.ir.nodes import LIBRARY, LibraryNode, Operand
@@ -24,7 +24,7 @@ class Communication(LibraryNode):
     """
 
     INPUTS = ("x", TURN)
-    OUTPUTS = ("out", NEXT_TURN)
+    OUTPUTS: ClassVar[tuple[str, ...]] = ("out", NEXT_TURN)
 
     @property
     def data_ports(self) -> tuple[str, ...]:

@@ -54,8 +54,8 @@ class Communicator(Ranks):
         if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
             raise SdflowError(f"comm= takes an intracommunicator of mpi4py that holds this rank, not {comm!r}.")
         key = _start()
-        found: Communicator | None = comm.Get_attr(key)
-        if found is None:
+        found = comm.Get_attr(key)
+        if not isinstance(found, Communicator):
             found = Communicator(comm)
             comm.Set_attr(key, found)
             _joined.append(found)

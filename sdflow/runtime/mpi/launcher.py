@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import sys
 import time
 from types import TracebackType
@@ -70,7 +71,7 @@ def end_job_on_exception() -> None:
         sys.excepthook = hook
 
 
-def end_job(reason: str, code: int = 1) -> NoReturn:
+def end_job(reason: str) -> NoReturn:
     """Ends every rank."""
     mpi = sys.modules.get("mpi4py.MPI")
     world = mpi.COMM_WORLD if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
@@ -78,7 +79,9 @@ def end_job(reason: str, code: int = 1) -> NoReturn:
         sys.stdout.flush()
         sys.stderr.write(f"Rank {world.rank if world else rank()} ends the job. {reason}\n")
         sys.stderr.flush()
+    time.sleep(_SECONDS_TO_FORWARD_OUTPUT)  # a launcher drops what it has not read when the end comes
     if world:
-        time.sleep(_SECONDS_TO_FORWARD_OUTPUT)  # a launcher drops what it has not read when the abort comes
-        world.Abort(code)
-    os._exit(code)
+        world.Abort(1)
+    elif not (mpi and mpi.Is_finalized()):
+        signal.raise_signal(signal.SIGKILL)  # after a mere exit, MPICH leaves the others waiting in MPI_Init
+    os._exit(1)

@@ -21,10 +21,10 @@ from sdflow.runtime.mpi.ranks import Ranks
 _UNNAMED_HALF = np.dtype("V2")  # NumPy's files have no name for bfloat16
 
 
-def mapped(path: str | os.PathLike[str]) -> np.memmap[Any, Any]:
-    """The array in a file, of which nothing has been read yet."""
+def mapped(path: str | os.PathLike[str]) -> Any:
+    """The array in a file as an `np.memmap`, of which nothing has been read yet."""
     try:
-        array: np.memmap[Any, Any] = np.lib.format.open_memmap(path, "r")
+        array: Any = np.lib.format.open_memmap(path, "r")
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.") from None
     except Exception:  # NumPy lets through whatever ast and mmap raise

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -29,14 +30,14 @@ def mpiexec():
 def launch(ranks, *words):
     # MPICH's waiting ranks spin unless they are throttled, and it ends a job that is late.
     settings = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIEXEC_TIMEOUT": str(SECONDS)}
-    command = [mpiexec(), "-n", str(ranks), sys.executable, "-m", *map(str, words)]
+    command = [mpiexec(), "-n", str(ranks), sys.executable, *map(str, words)]
     return subprocess.run(
         command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True, timeout=SECONDS + 10
     )
 
 
 def assert_done(ranks, part, folder):
-    job = launch(ranks, "tests.runtime.mpi.job", part, folder)
+    job = launch(ranks, "-m", "tests.runtime.mpi.job", part, folder)
     assert (job.returncode, job.stdout) == (0, f"{ranks} ranks are done.\n"), job.stderr
 
 
@@ -59,23 +60,29 @@ def test_two_ranks_share_a_gpu(tmp_path):
     ],
 )
 def test_a_failure_on_one_rank_ends_the_job(part, message, tmp_path):
-    job = launch(2, "tests.runtime.mpi.job", part, tmp_path)
+    job = launch(2, "-m", "tests.runtime.mpi.job", part, tmp_path)
     assert job.returncode == 1
     assert message in job.stderr
     assert "are done" not in job.stdout
+
+
+def test_so_does_one_before_mpi_has_started():
+    job = launch(2, "-c", "import os, sdflow; 1 / (1 - int(os.environ['PMI_RANK'])); import mpi4py.MPI")
+    assert job.returncode == signal.SIGKILL
+    assert "Rank 1 ends the job. ZeroDivisionError" in job.stderr
 
 
 def test_the_command_line_reads_and_writes_in_parts(tmp_path):
     x = np.asfortranarray(np.random.default_rng(0).normal(size=(7, 3)))
     np.save(tmp_path / "x.npy", x)
     words = f"{programs.__name__}:standardize", tmp_path / "x.npy", "-o", tmp_path / "y.npy", "--check", "--json"
-    job = launch(2, "sdflow", "run", *words, "-t", "interpreter")
+    job = launch(2, "-m", "sdflow", "run", *words, "-t", "interpreter")
     assert job.returncode == 0, job.stderr
     assert json.loads(job.stdout) == {"outputs": {"result": {"dtype": "float64", "shape": [7, 3]}}, "difference": None}
     assert_matches(np.load(tmp_path / "y.npy"), programs.standardize(x), 7)
 
 
 def test_the_command_line_reports_an_error_once(tmp_path):
-    job = launch(2, "sdflow", "run", f"{programs.__name__}:standardize", "float32[4,4]", "--distribute", "a:2")
+    job = launch(2, "-m", "sdflow", "run", f"{programs.__name__}:standardize", "float32[4,4]", "--distribute", "a:2")
     assert job.returncode == 1
     assert job.stderr.count("has no axis 2") == 1
