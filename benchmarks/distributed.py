@@ -1,6 +1,6 @@
 """Two MPI ranks of one thread each, beside one process with two threads.
 
-    python -m benchmarks.distributed [NAME ...] [--ranks 2]
+    python -m benchmarks.distributed [NAME ...] [--ranks 2] [--mpiexec LAUNCHER]
 
 A time is the least of repeated calls, and for ranks that of the slowest. Memory is the growth of a process's peak
 during the calls, with its arguments. Bytes are those that the busiest rank hands to MPI in one call.
@@ -93,8 +93,7 @@ def measure(name, world):
         print(json.dumps(found))
 
 
-def launched(name, ranks, threads):
-    mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+def launched(name, mpiexec, ranks, threads):
     launcher = [mpiexec, "-n", str(ranks)] if ranks > 1 else []
     command = [*launcher, sys.executable, "-m", "benchmarks.distributed", name, "--measure", "--ranks", str(ranks)]
     settings = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
@@ -105,6 +104,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORKLOADS))
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--mpiexec", default="mpiexec", help="the launcher")
     parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.names) - WORKLOADS.keys():
@@ -117,10 +117,12 @@ def main():
         return
     if options.ranks < 2:
         parser.error("it takes at least two ranks")
+    places = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    mpiexec = shutil.which(options.mpiexec, path=places) or parser.error(f"there is no {options.mpiexec}")
     print("| workload | threads, ms | ranks, ms | ratio | process, MB | a rank, MB | bytes sent | at half the rows |")
     print("|---" * 8 + "|")
     for name in options.names or WORKLOADS:
-        one, many = launched(name, 1, options.ranks), launched(name, options.ranks, 1)
+        one, many = launched(name, mpiexec, 1, options.ranks), launched(name, mpiexec, options.ranks, 1)
         times = f"{one['seconds'] * 1e3:.1f} | {many['seconds'] * 1e3:.1f} | {many['seconds'] / one['seconds']:.2f}"
         memory = f"{one['memory'] / 1e6:.0f} | {many['memory'] / 1e6:.0f}"
         print(f"| {name} | {times} | {memory} | {many['sent']:,} | {many['sent_by_half']:,} |", flush=True)
