@@ -56,7 +56,7 @@ class Lessons:
             raise Retrace
 
     def lengthen_period(self, statement: ast.stmt | None) -> None:
-        if isinstance(statement, ast.For) and (period := self.periods.get(statement, 1)) < _LONGEST_PERIOD:
+        if isinstance(statement, ast.For | ast.While) and (period := self.periods.get(statement, 1)) < _LONGEST_PERIOD:
             self.periods[statement] = period + 1
             raise Retrace
 

@@ -55,7 +55,7 @@ def for_loop(node: ast.For, frame: Frame, iterable: Value) -> bool:
     stream = stream_of(frame.t, iterable)
     if isinstance(stream, list):
         items = islice(iterable if isinstance(iterable, list) else stream, len(stream) + UNROLL_LIMIT)  # it may grow
-        return _in_steps(node, frame, (partial(_one_trip, node, frame, partial(_same, item)) for item in items))
+        return _in_steps(node, frame, (partial(one_trip, node, frame, partial(_same, item)) for item in items))
     if frame.t.holds(at_least(0, stream.range.length), guard=False):
         return execute(node.orelse, frame)
     period = frame.t.lessons.periods.get(node)
@@ -82,7 +82,7 @@ def running_for_loop(node: ast.For, frame: Frame, stream: Stream) -> bool:
 
 def running_while_loop(node: ast.While, frame: Frame) -> bool:
     """A loop whose test has passed once, with that trip apart."""
-    steps = [partial(_one_trip, node, frame, lambda: None), partial(_while_loop, node, frame)]
+    steps = [partial(one_trip, node, frame, lambda: None), partial(_while_loop, node, frame)]
     return _in_steps(node, frame, steps)
 
 
@@ -121,7 +121,7 @@ def _in_steps(node: ast.For | ast.While, frame: Frame, steps: Iterable[Step]) ->
     return gather(frame, "loop", body, _scope(node), frame.liveness.after[node])
 
 
-def _one_trip(node: ast.For | ast.While, frame: Frame, item: Callable[[], object], leave: Target) -> bool:
+def one_trip(node: ast.For | ast.While, frame: Frame, item: Callable[[], object], leave: Target) -> bool:
     def body(again: Target) -> bool:
         if isinstance(node, ast.For):
             assign_to(node.target, item(), frame)
@@ -144,7 +144,7 @@ def _with_first_trip_apart(node: ast.For, frame: Frame, stream: Stream, reason: 
 
 def _peeled(node: ast.For, frame: Frame, stream: Stream) -> bool:
     rest = replace(stream, range=replace(stream.range, start=stream.range.at(1)))
-    first = partial(_one_trip, node, frame, lambda: stream.at(0))
+    first = partial(one_trip, node, frame, lambda: stream.at(0))
     return _in_steps(node, frame, [first, partial(_counted_loop, node, frame, rest)])
 
 
@@ -152,7 +152,7 @@ def _in_periods(node: ast.For, frame: Frame, stream: Stream, period: int, left_o
     whole = frame.t.larger(stream.range.length, 0) // period
 
     def trips(first: Expr, count: int, leave: Target) -> bool:
-        return all(_one_trip(node, frame, partial(stream.at, first + at), leave) for at in range(count))
+        return all(one_trip(node, frame, partial(stream.at, first + at), leave) for at in range(count))
 
     def periods(end: Target) -> bool:
         def trip(attempt: Attempt) -> bool:
@@ -176,7 +176,7 @@ def _unrolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | N
     trips = frame.t.guards.example(frame.t.guards.normal(stream.range.length))
     if trips is None or trips > _most_trips(frame, reason) or frame.t.fixed(stream.range.length) is None:
         raise reason or AssertionError
-    return _in_steps(node, frame, [partial(_one_trip, node, frame, partial(stream.at, at)) for at in range(trips)])
+    return _in_steps(node, frame, [partial(one_trip, node, frame, partial(stream.at, at)) for at in range(trips)])
 
 
 def _counted_loop(node: ast.For, frame: Frame, stream: Stream, end: Target) -> bool:
@@ -237,7 +237,7 @@ def _unrolled_while(node: ast.While, frame: Frame, reason: NotStatic | None) -> 
                 return
             if test is not True:
                 break
-            yield partial(_one_trip, node, frame, lambda: None)
+            yield partial(one_trip, node, frame, lambda: None)
         raise reason or AssertionError
 
     return _in_steps(node, frame, steps())
@@ -261,7 +261,7 @@ def _parallel(node: ast.For, frame: Frame, ranges: ParallelRanges) -> bool:
         nest.params = tuple(t.axis(names[at % len(names)], values) for at, values in enumerate(ranges.ranges))
         indices = tuple(integer(axis.index) for axis in nest.params)
         with frame.jumping({ast.Return: _Forbidden()}):
-            return _one_trip(node, frame, lambda: indices if ranges.as_tuple else indices[0], _Forbidden())
+            return one_trip(node, frame, lambda: indices if ranges.as_tuple else indices[0], _Forbidden())
 
     attempt = trace_loop(frame, node, lambda: Map(location=t.location), trip, bool)
     assert isinstance(attempt.body.nest, Map)

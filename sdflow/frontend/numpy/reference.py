@@ -77,8 +77,8 @@ DIFFERENCES = {
     "Masked ufuncs": "`where=` without `out=` computes every element.",
     "Sharing decided by data": (
         "A write through a name that may stand for either of two arrays is refused if the choice cannot be"
-        " followed, as after swaps in a `while` loop. So is one through a reshaped result that NumPy may lay out by"
-        " columns, or through a variable that holds `z.real`."
+        " followed, as when a helper returns one or the other. So is one through a reshaped result that NumPy may"
+        " lay out by columns, or through a variable that holds `z.real`."
     ),
 }
 

@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
+from sdflow.frontend.numpy.carrying import Attempt, trace_loop
 from sdflow.frontend.numpy.expressions import outcome_of
 from sdflow.frontend.numpy.frames import Frame, attempt, execute, statement_and_rest
 from sdflow.frontend.numpy.integers import stream_of
-from sdflow.frontend.numpy.joining import branch
+from sdflow.frontend.numpy.joining import Target, branch, gather
 from sdflow.frontend.numpy.liveness import assigned_in
-from sdflow.frontend.numpy.loops import for_loop, iterable_of, running_for_loop, running_while_loop
+from sdflow.frontend.numpy.loops import for_loop, iterable_of, one_trip, running_for_loop, running_while_loop
 from sdflow.frontend.numpy.operators import comparison
 from sdflow.frontend.numpy.values import Number, ParallelRanges, Stream, Value
+from sdflow.ir import Loop, const
 from sdflow.symbolic import at_least
 
 
@@ -75,5 +78,44 @@ def _for(node: ast.For, rest: Sequence[ast.stmt], frame: Frame) -> bool:
 
 @statement_and_rest.register
 def _while(node: ast.While, rest: Sequence[ast.stmt], frame: Frame) -> bool:
+    if node in frame.t.lessons.periods:
+        body = partial(_in_periods, node, rest, frame, frame.t.lessons.periods[node])
+        return gather(frame, "loop", body, assigned_in([node, *rest]), frame.liveness.after[(node, *rest)[-1]])
     runs = outcome_of(node.test, frame)
     return _by_first_trip(node, rest, frame, runs, partial(running_while_loop, node, frame))
+
+
+@dataclass(kw_only=True)
+class _WayOut(Target):
+    """The end of a loop, where each path that leaves gets its own copy of `rest`, and then goes to `end`."""
+
+    rest: Sequence[ast.stmt]
+    jumps: dict[type[ast.stmt], Target]
+    end: Target
+
+    def jump(self, frame: Frame) -> None:
+        with frame.jumping(self.jumps):
+            if execute(self.rest, frame):
+                self.end.jump(frame)
+
+
+def _in_periods(node: ast.While, rest: Sequence[ast.stmt], frame: Frame, period: int, end: Target) -> bool:
+    """Several trips at a time, after which arrays that trade names are back in place."""
+    t = frame.t
+    by_break, by_test = (_WayOut(rest=own, jumps=frame.jumps, end=end) for own in (rest, [*node.orelse, *rest]))
+
+    def leave() -> bool:
+        by_test.jump(frame)
+        return False
+
+    def passes() -> bool:
+        test = outcome_of(node.test, frame)
+        return (
+            branch(frame, test, [lambda: True, leave], [], frozenset()) if isinstance(test, Number) else test or leave()
+        )
+
+    def trips(_: Attempt) -> bool:
+        return all(passes() and one_trip(node, frame, lambda: None, by_break) for _ in range(period))
+
+    trace_loop(frame, node, lambda: Loop(condition=const(True), location=t.location), trips, bool, end)
+    return False

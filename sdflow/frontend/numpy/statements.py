@@ -196,8 +196,9 @@ def _jump(node: ast.Break | ast.Continue | ast.Return, frame: Frame) -> bool:
         if frame.t.draft is frame.body and not frame.jumps[ast.Return].arrivals:
             frame.variables["return"] = value
         else:
-            is_own_list = isinstance(value, list) and frame.t.draft is not frame.body
-            frame.assign("return", created(frame.t, [*value]) if is_own_list else value)  # other paths may change it
+            if isinstance(value, list) and frame.t.draft is not frame.body:
+                value = created(frame.t, [*value])  # other paths may go on to change the list
+            frame.assign("return", value)
     frame.jumps[type(node)].jump(frame)
     return False
 

@@ -309,6 +309,27 @@ def rebound_on_some_trips(x, y):
 
 
 @case
+def write_after_uncounted_swaps(x, y):
+    while x[0] < 3:
+        y[:] = x + 1
+        x, y = (y, x)
+    x[1] = 100
+
+
+@case
+def three_levels_until_a_break(x, y):
+    z, steps = np.zeros_like(x), 0
+    while True:
+        z[:] = abs(x) + abs(y)
+        x, y, z = y, z, x
+        steps += 1
+        if y[0] > 9:
+            break
+    y[1] = steps
+    return z.sum(), steps
+
+
+@case
 def window_from_data(x, bins):
     part = x[:2]
     for k in bins:

@@ -131,11 +131,14 @@ def reshape_of_like(fortran):
     return b
 
 
-def write_after_uncounted_swaps(x, y):
-    while x[0] < 3:
-        y[:] = x + 1
-        x, y = (y, x)
-    x[1] = 100
+def _larger(x, y):
+    if x[0] > y[0]:
+        return x
+    return y
+
+
+def writes_to_either(x, y):
+    _larger(x, y)[1] = 100
 
 
 def catches(x):
@@ -195,7 +198,7 @@ def none_result(x):
 REFUSED = {
     ravel_of_transposed_result: ("b.ravel()[0] = 7", "as a view or as a copy", ".copy()"),
     reshape_of_like: ("b.reshape(-1)[3] = 1", "as a view or as a copy", ".copy()"),
-    write_after_uncounted_swaps: ("x[1] = 100", "may share with another name", ".copy()"),
+    writes_to_either: ("[1] = 100", "may share with another name", ".copy()"),
     catches: ("try:", "try cannot", "with if"),
     zip_twice: ("for p, q in z", "used twice", "anew"),
     lengthens_its_loop: ("for k in q", "changes the list", "while"),

@@ -132,11 +132,6 @@ def ascontiguousarray(t: Tracer, a: Value, dtype: Value = None) -> Array:
     return x if is_ready else Array(converted(t, x, wanted), x.shape, by_rows=True)
 
 
-implements(np.asfortranarray)(
-    lambda t, a, dtype=None: transpose(t, t.settle(ascontiguousarray(t, transpose(t, a), dtype)))
-)
-
-
 @implements(np.transpose, attribute="T")
 def transpose(t: Tracer, a: Value, axes: Value = None) -> Array:
     x = array_of(t, a)
@@ -144,6 +139,11 @@ def transpose(t: Tracer, a: Value, axes: Value = None) -> Array:
     if len(order) != x.ndim:
         raise Failure(ValueError, "axes don't match array")
     return transposed(x, order)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(t: Tracer, a: Value, dtype: Value = None) -> Array:
+    return transpose(t, t.settle(ascontiguousarray(t, transpose(t, a), dtype)))
 
 
 @implements(method="transpose")
