@@ -105,8 +105,8 @@ def _has_room_for_a_map(loop: Loop, on_gpu: bool, fewest_trips: int) -> bool:
 
 def _breadth(loop: Loop) -> int:
     """How many of its trips could run at once, with those of the loops around it that can become maps."""
-    around = (scope for scope in loop.ancestors() if isinstance(scope, Loop) and scope.axis and scope.graph)
-    free = [scope for scope in around if not reductions(scope) and LoopToMap().check(scope.graph, scope) is None]
+    around = (scope for scope in loop.ancestors() if isinstance(scope, Loop) and scope.axis and not reductions(scope))
+    free = [scope for scope in around if scope.graph and LoopToMap().check(scope.graph, scope) is None]
     return estimate((scope.axis.length for scope in (loop, *free) if scope.axis), loop)
 
 

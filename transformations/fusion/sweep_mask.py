@@ -76,8 +76,8 @@ def readers(site: Nonzero) -> list[tuple[Map, Axis, Binding]]:
         for binding in () if node.derived else node.bindings:
             if not isinstance(binding.value, Load) or binding.value.tensor != listed.name:
                 continue
-            others = (other.symbols for other in (*node.bindings, *node.tensors.values()) if other is not binding)
-            used = node.body.uses.symbols.union(*others)
+            others = [other.symbols for other in node.bindings if other is not binding]
+            used = node.body.uses.symbols.union(*others, *(tensor.symbols for tensor in node.tensors.values()))
             whole = (axis for axis in node.params if axis.range == Range.of(listed.shape[0]) and axis.name not in used)
             found += [(node, axis, binding) for axis in whole if binding.value.indices == (axis.index,)]
     return found

@@ -84,7 +84,7 @@ def _scopes(element: Element, loop: Loop) -> list[Element]:
 
 def is_better_on_device(loop: Loop, tensors: Sequence[Tensor]) -> bool:
     """Whether one GPU thread can run the loop, and would be done before its tensors had gone to the host and back."""
-    if loop.uses.assigned or loop.all(LibraryNode) or loop.all(Swap):
+    if loop.uses.assigned or any(isinstance(element, LibraryNode | Swap) for element in loop.walk()):
         return False
     if not all(body.structured for body in loop.all(StateGraph)):
         return False

@@ -99,7 +99,8 @@ def _as_it_lies(side: Side, place: Map) -> Memlet | None:
     """The factor as a view, if its strides suit BLAS."""
     if not isinstance(side.value, Load):
         return None
-    groups, values = [group for group in side[1:] if group], {}
+    groups = [group for group in side[1:] if group]
+    values: dict[str, Expr] = {}
     for at, group in enumerate(groups):
         long = tuple(axis for axis in group if axis.length != 1)
         values |= {axis.name: axis.range.start for axis in group}

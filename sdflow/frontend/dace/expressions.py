@@ -266,8 +266,8 @@ class Reader:
         if node.keywords:
             raise no_counterpart(f"keyword arguments, as in {excerpt(node)}")
         operands = [self.value(operand) for operand in node.args]
-        if is_type and (dtype := number_type(name)) is not None:
-            return values.cast(dtype, *operands)
+        if is_type and (named := number_type(name)) is not None:
+            return values.cast(named, *operands)
         if self._in_subscript and name in ("Min", "Max"):
             operands = [self.index(operand) for operand in operands]
         return self._shared(values.call(name, *operands))

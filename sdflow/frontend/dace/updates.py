@@ -63,8 +63,10 @@ class Update:
 def store(reader: Reader, target: Load, value: Value, update: Update | None = None) -> None:
     """Any other function than a known reduction is a plain read and write, which then keeps its map in order."""
     new = converted(value, target.dtype)
-    if update is None or (operation := update.operation(target.dtype)):
-        reader.build.assign(target, new, update and operation)
+    if update is None:
+        reader.build.assign(target, new)
+    elif operation := update.operation(target.dtype):
+        reader.build.assign(target, new, operation)
     elif update.subtracts and kind_of(target.dtype) in "iufc":
         reader.build.assign(target, -new, "add")
     else:
