@@ -19,7 +19,7 @@ namespace sd {
 // How many iterations of uneven cost a thread takes at a time.
 inline int64_t helping(int64_t trips) { return max(trips / (32 * omp_get_num_threads()), 1); }
 
-// An array of partial results for each thread. No two share a pair of cache lines, which are fetched together.
+// An array of partial results for each thread. No two share a page, within which a core prefetches.
 template <class T> struct Partials {
     sdflow::Buffer<T> memory;
     int64_t size = 0, pitch = 0;
@@ -29,7 +29,7 @@ template <class T> struct Partials {
 
     int allocate(int64_t elements) {
         size = elements;
-        pitch = (size + 63) / 64 * 64 + 256 / sizeof(T);
+        pitch = (size + 63) / 64 * 64 + 4096 / sizeof(T);
         return memory.allocate(pitch * omp_get_max_threads());
     }
 
