@@ -27,8 +27,10 @@ from sdflow.ir import (
 @cached_on_graph
 def race(scope: Map) -> Refusal | None:
     """Why the order of a map's iterations could change the result, if it could."""
+    if all(axis.length == 1 for axis in scope.params):
+        return None
     touches = _contested(scope)
-    found = conflict(touches, touches, precedes([axis.index for axis in scope.params])) if scope.params else None
+    found = conflict(touches, touches, precedes([axis.index for axis in scope.params]))
     if found is None:
         return None
     names = ", ".join(axis.name for axis in scope.params)

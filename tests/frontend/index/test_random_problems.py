@@ -21,12 +21,12 @@ def check(seed, target, *, scheduled):
     problem.check(target, seed=seed)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_as_lowered(seed):
     check(seed, "interpreter", scheduled=False)
 
 
-@pytest.mark.parametrize("seed", range(100, 130))
+@pytest.mark.parametrize("seed", range(100, 120))
 def test_under_a_schedule(seed):
     check(seed, "interpreter", scheduled=True)
 

@@ -73,3 +73,11 @@ def test_a_row_is_swept_once_for_a_vector_of_columns(target):
     graph = optimize(problem_for("SpMM", ALIKE).graph, target)
     (update,) = (node for node in graph.all(Map) if "B" in node.uses.reads and not node.inner_maps())
     assert update.schedule == Schedule.VECTOR and update.uses.updates == {"C_partial"}
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_warps_take_turns_over_very_many_positions(target):
+    problem = Problem("y(i) = A(i,j) * x(j) * b(i)", "A:ds", {"i": 9, "j": 700}, stored={1: 1 << 26})
+    optimize(problem.graph, target)
+    assert Schedule.GPU_WARP in [node.schedule for node in problem.graph.all(Map)]
+    problem.check(target)

@@ -1,4 +1,4 @@
-"""The plans for maps over stored entries: by segments where those are alike, and otherwise by positions."""
+"""The plans for maps over stored entries: by segments where those are alike, and otherwise by chunks or positions."""
 
 from __future__ import annotations
 
@@ -50,14 +50,14 @@ from sdflow.transformations.statements import attempt, body_around, positions
 _UNROLLED, _ENTRIES_A_LANE, _MOST_UNROLLED = 4, 5, 8
 _WORTH_VECTORS = 12
 """From this mean length, 4-byte entries are loaded four at a time, which leaves more requests for the gathers."""
-_BYTES_A_THREAD = 32
+_BYTES_A_THREAD, _WORTH_TURNS = 32, 64
 _FEW_ENTRIES = 1 << 14
 _ALIKE = 8
 """Segments are alike if none is more than this many times as long as the mean, or than half a warp."""
 
 
 def balance(graph: Graph, device: Device) -> None:
-    """Fuse the segments of each nest into one run of positions, until what is left are segments that are alike."""
+    """Cut each nest into chunks, or else fuse its levels from the top, until the segments that are left are alike."""
     for node in maps_below(graph):
         if any(map_.schedule for map_ in node.all(Map)):
             continue
@@ -79,6 +79,7 @@ def _cut_into_chunks(graph: Graph, site: NestedMaps) -> bool:
     if step.check(graph, site):
         return False
     chunks = step.apply(graph, site)
+    # The pass that finds the chunks can set the result to zero on its way.
     body = body_around(chunks)
     if body.structured and (at := positions(body)[chunks]) >= 2:
         reset, noting = body.statements()[at - 2 : at]
@@ -111,7 +112,8 @@ class SegmentPlan:
     """Each segment has a team in a block of `threads`.
 
     lanes   how many of the team share the entries, each taking `unroll` at a time
-    across  how many share a dense index, each taking `width` neighbouring values
+    across  how many share a dense index
+    width   how many neighbouring values of that index, or else entries, a lane loads at once
     """
 
     threads: int = BLOCK_THREADS
@@ -135,10 +137,8 @@ class SegmentPlan:
         if itemsize == 4 and mean >= _WORTH_VECTORS and all(map(is_straight, segments)):
             return cls(lanes=power_of_two(mean / 4 + 1, most=most_lanes), unroll=1, width=4)
         lanes = 1 if mean <= _MOST_UNROLLED else power_of_two(mean / _ENTRIES_A_LANE, most=most_lanes)
-        return cls(
-            lanes=lanes,
-            unroll=min(max(math.ceil(round(mean / lanes, 1)), 1), _MOST_UNROLLED if lanes == 1 else _ENTRIES_A_LANE),
-        )
+        share = max(math.ceil(round(mean / lanes, 1)), 1)
+        return cls(lanes=lanes, unroll=share if lanes == 1 else min(share, _ENTRIES_A_LANE))
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[SegmentPlan]:
         for lanes in (self.lanes // 2, self.lanes * 2, self.lanes * 4) if self.across == 1 else ():
@@ -253,12 +253,14 @@ class PositionPlan:
         lanes, width = power_of_two(math.prod(dense), most=WARP_SIZE), 1
         if not dense and (sweep := _dense_sweep(shape)):
             lanes, width = _shared_across(sweep, vectors=not _is_kept(sweep.map))
-        entries = power_of_two(positions * lanes / resident_threads(device), most=8 if lanes == 1 else 32)
-        return cls(entries=entries, lanes=lanes, width=width)
+        share = positions * lanes / resident_threads(device)
+        if lanes == 1 and searches(node) and share >= _WORTH_TURNS:
+            return cls(threads=128, entries=4, turns=4, width=width)
+        return cls(entries=power_of_two(share, most=8 if lanes == 1 else 32), lanes=lanes, width=width)
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[PositionPlan]:
         yield from (replace(self, entries=entries) for entries in (4, 8, 16))
-        yield replace(self, turns=2)
+        yield replace(self, turns=2 * self.turns)
         yield replace(self, threads=128)
 
     def apply(self, graph: Graph, node: Map) -> None:
