@@ -22,6 +22,7 @@ from sdflow.runtime.mpi.messages import running_on
 from sdflow.runtime.mpi.ranks import ALONE, Ranks, ranks_of
 from sdflow.runtime.mpi.rows import Bounds, assign, even_bounds, on_host
 from sdflow.runtime.mpi.stand_ins import StandIns
+from sdflow.runtime.shortcuts import native
 from sdflow.runtime.signature import ArgumentError, Binding, Signature
 
 
@@ -56,7 +57,7 @@ class Share:
         blocks_of_out = [self._out(*pair) for pair in zip(results, outs, strict=False)] + outs[len(results) :]
         call = Call(_Agreeing(executable, self.ranks), self.caller, binding, None if out is None else blocks_of_out)
         with self.ranks.together(self._doing(version)), running_on(self.ranks, self.partitions):
-            returned = list(_flattened(self.signature.results, call.run()))
+            returned = list(_flattened(self.signature.results, native.in_pool(call.run)))
         for name in self.signature.written:
             if name in self._blocked:
                 self._write_back(name)

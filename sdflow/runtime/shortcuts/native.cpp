@@ -238,12 +238,23 @@ PyObject* use_pool(PyObject*, PyObject* address) {
     Py_RETURN_NONE;
 }
 
+PyObject* in_pool(PyObject*, PyObject* action) {
+    Owned usual{PyDataMem_SetHandler(pooled_handler)};
+    if (!usual) return nullptr;
+    PyObject *result = PyObject_CallNoArgs(action), *kind, *error, *traceback;
+    PyErr_Fetch(&kind, &error, &traceback);
+    Py_XDECREF(PyDataMem_SetHandler(usual));
+    PyErr_Restore(kind, error, traceback);
+    return result;
+}
+
 #include "launch.h"
 
 PyMethodDef methods[] = {
     {"caller", caller, METH_O, nullptr},
     {"key", reinterpret_cast<PyCFunction>(key), METH_FASTCALL, nullptr},
     {"use_pool", use_pool, METH_O, nullptr},
+    {"in_pool", in_pool, METH_O, nullptr},
     {"launcher", launcher, METH_O, nullptr},
     {"context_test", context_test, METH_O, nullptr},
     {},

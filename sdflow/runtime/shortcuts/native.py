@@ -63,6 +63,12 @@ def module() -> ModuleType | None:
     return _builds[0].module
 
 
+def in_pool(action: Callable[[], Any]) -> Any:
+    """Calls it, with NumPy's new arrays from the pool if the module is there yet. Fresh pages take long to touch."""
+    ready = _builds[0].module if _builds else None
+    return ready.in_pool(action) if ready else action()
+
+
 def problem() -> str:
     """Why there is no module, or nothing."""
     return "" if module() else _builds[0].problem
