@@ -71,7 +71,7 @@ DIFFERENCES = {
     ),
     "Overlapping assignment": (
         "The right side is always read in full first. NumPy itself does not do so for two vectors of different strides,"
-        " as in `x[::2] = x[:5]`."
+        " as in `a[1] = a[:, 4]`."
     ),
     "Sorting": "Every sort is stable, whatever `kind` is. `np.partition` and `np.argpartition` sort fully.",
     "Masked ufuncs": "`where=` without `out=` computes every element.",

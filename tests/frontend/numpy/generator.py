@@ -245,7 +245,11 @@ class Writer:
 
     def store(self):
         name, part, shape = self.target()
-        return f"{part} {self.pick(*UPDATES)} {self.stored(name, shape)}\n«{name}»  # check"
+        update, value = self.pick(*UPDATES), self.stored(name, shape)
+        if update == "=" and len(shape) == 1 and value[0] != "«" and np.ndim(source := self.value(value)):
+            # NumPy misses the overlap of two vectors whose strides differ, such as a row and a column.
+            value += ".copy()" * (source.strides != self.value(part).strides)
+        return f"{part} {update} {value}\n«{name}»  # check"
 
     def masked_store(self):
         name, shape = self.array()
