@@ -6,6 +6,7 @@ import enum
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -43,7 +44,9 @@ _CODES: dict[type[BaseException], Exit] = {
 def reported(command: Callable[[], int | None], as_json: bool) -> int:
     """Run a command. Only a fault in sdflow itself shows a traceback, unless SDFLOW_TRACEBACK is set."""
     try:
-        code = command()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            code = command()
         sys.stdout.flush()
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -249,8 +249,8 @@ class Reader:
         match node.func:
             case ast.Call(func=ast.Name(id="decltype"), args=[ast.Name(id=name)]):
                 like = self.meaning(name)
-                dtype = (like if isinstance(like, Array) else as_scalar(like)).dtype
-                return as_scalar(values.cast(dtype, *map(self.value, node.args))).astype(dtype)
+                own = (like if isinstance(like, Array) else as_scalar(like)).dtype
+                return converted(values.cast(own, *map(self.value, node.args)), own)
             case ast.Name(id=name) if struct := next((s for s in self.structs if s.name == name), None):
                 return self._struct(struct, node)
             case ast.Name(id=name) if self._in_subscript and name not in values.FUNCTIONS:

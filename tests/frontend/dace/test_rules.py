@@ -1,5 +1,8 @@
 """What the import refuses, warns of and checks."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -113,3 +116,9 @@ def test_damage_and_limits(document, message, tmp_path):
 def test_the_format_is_not_written(tmp_path):
     with pytest.raises(sdflow.SdflowError, match="only read"):
         sdflow.save(loaded(deep(3), tmp_path), tmp_path / "g.sdfg")
+
+
+def test_the_command_line_prints_a_warning_plainly():
+    command = [sys.executable, "-m", "sdflow", "check", FOLDER / "gpu_on_host.sdfgz"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stderr.startswith("Warning: ") and done.stderr.endswith("is inferred again.\n")
