@@ -109,9 +109,16 @@ def _are_plain(site: Members) -> Refusal | None:
     for node in maps:
         if node.derived:
             return Refusal(f"{title(node)} derives indices from its parameters.", remedy="Fuse first, then split.")
+        if not axes_of(node) and _sizes_own_tensors(node):
+            return Refusal(f"{title(node)} is only a scope for tensors whose sizes it computes.")
         if node.schedule != maps[0].schedule:
             return Refusal(f"{title(maps[0])} and {title(node)} differ in schedule.", remedy="Give them the same.")
     return next(filter(None, map(is_structured, maps)), None)
+
+
+def _sizes_own_tensors(node: Map) -> bool:
+    bound = {binding.name for binding in node.bindings}
+    return any(tensor.symbols & bound for tensor in node.tensors.values())
 
 
 def _can_gather(site: Members) -> Refusal | None:
@@ -171,8 +178,7 @@ class _Fusion:
         return tuple(axis for axis in axes_of(node) if axis not in shared)
 
     def _is_opened(self, node: Map) -> bool:
-        bound = {binding.name for binding in node.bindings}
-        return not self._own_axes(node) and not any(tensor.symbols & bound for tensor in node.tensors.values())
+        return not self._own_axes(node) and not _sizes_own_tensors(node)
 
     def _expose(self, member: Member) -> dict[str, str]:
         """The names that a member's own tensors and symbols get in the fused map."""

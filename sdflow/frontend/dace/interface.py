@@ -41,7 +41,8 @@ class _Interface:
         outside = {name: part for name, part in space.descriptors.items() if not part.get("transient").of(bool, False)}
         outside = {name: part for name, part in outside.items() if not self.sdfg.get("constants_prop")[name]}
         for name, dtype in self.sdfg.get("symbols").items():
-            is_free = name not in space.survey.assigned and name not in space.descriptors and not name.startswith("__")
+            is_bound = name in space.survey.assigned or name in space.survey.parameters or name in space.descriptors
+            is_free = not is_bound and not name.startswith("__")
             if name in named or (is_free and str(dtype.data).startswith(("int", "uint"))):
                 space.entry_reader().meaning(name)
         for name in sorted(outside, key=lambda name: outside[name].type != "Scalar"):

@@ -44,6 +44,7 @@ class Survey:
         self.assigned: dict[str, None] = {}
         self.written: set[str] = set()
         self.zeroed: set[str] = set()
+        self.parameters: set[str] = set()
         self._wirings: dict[int, Wiring] = {}
         self._places: dict[str, list[Part]] = {}
         self._in_control: set[str] = set()
@@ -84,6 +85,8 @@ class Survey:
     def _state(self, state: Part) -> None:
         wiring = self._wirings[id(state.data)] = Wiring(state)
         for node in wiring.nodes.values():
+            if node.type == "MapEntry":
+                self.parameters.update(name.of(str) for name in node.get("params"))
             if (name := data_of(node)) is not None:
                 self._place(name, [state, *wiring.scopes_of(node)])
                 self.written.update([name] if wiring.into[node] else [])

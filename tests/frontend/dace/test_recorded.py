@@ -10,6 +10,8 @@ from tests.frontend.dace.recorded import FILES, assert_as_recorded, load
 
 ON_GPU = [name for name in FILES if "gpu" in name or "kernel" in name]
 ON_CPU = [name for name in FILES if name not in ON_GPU]
+WITH_UNBOUNDED_BUFFERS = ["floyd.local.sdfgz", "spmv_slices.autogpu.sdfgz"]
+PORTABLE = [name for name in FILES if name not in WITH_UNBOUNDED_BUFFERS]
 
 
 def part_of(names, step, start=0):
@@ -43,14 +45,21 @@ def test_on_a_gpu(name):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
-@pytest.mark.parametrize("name", part_of(FILES, 8, 1))
+@pytest.mark.parametrize("name", part_of(PORTABLE, 9, 1))
 def test_optimize_takes_a_file_to_either_target(name, target):
     graph = optimize(load(name), target)
     assert target == "cuda" or not uses_gpu(graph)
     assert_as_recorded(graph, "interpreter", name)
 
 
+@pytest.mark.parametrize("name", WITH_UNBOUNDED_BUFFERS)
+def test_a_buffer_whose_size_a_map_computes_is_for_the_cpu(name):
+    assert_as_recorded(optimize(load(name), "cpu"), "interpreter", name)
+    with pytest.raises(sdflow.SdflowError, match="no bound that is known when its kernel is launched"):
+        sdflow.compile(optimize(load(name), "cuda"), "emulator")
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", part_of(FILES, 3))
+@pytest.mark.parametrize("name", part_of(PORTABLE, 3))
 def test_optimized_on_a_gpu(name):
     assert_as_recorded(optimize(load(name), "cuda"), "cuda", name)
