@@ -1,5 +1,6 @@
 """How long it takes to get from source to fused maps, in seconds of CPU time."""
 
+import gc
 import importlib.util
 import tempfile
 import time
@@ -31,6 +32,7 @@ def chain(folder, lines, length):
 
 
 def report(name, function, *arguments):
+    gc.collect()  # The last graph is not this one's to clear away.
     start = time.process_time()
     graph = sdflow.program(function).to_graph(*arguments)
     traced = time.process_time()
