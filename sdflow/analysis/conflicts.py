@@ -225,7 +225,8 @@ def _usable(known: Knowledge, first: Touchpoint, second: Touchpoint, varying: fr
 
 @lru_cache(maxsize=4096)
 def _may_meet(query: _Query) -> bool:
-    return query.may_meet()
+    """Each pair of lookups adds cases, so that a proof may succeed only without those that are beside the point."""
+    return query.may_meet() and (query == (focused := query.focused()) or focused.may_meet())
 
 
 @dataclass(frozen=True)
@@ -250,6 +251,13 @@ class _Query:
             if isl.may_hold(conditions, choices, self._signs(conditions, apart)):
                 return True
         return False
+
+    def focused(self) -> _Query:
+        """With the lookups of only those tensors whose values are in the subscripts, if there are any."""
+        used = self.subsets[0].symbols | self.subsets[1].symbols
+        tensors = {lookup.tensor for side in self.sides for lookup in side.lookups if lookup.value.symbols & used}
+        first, second = (replace(s, lookups=tuple(k for k in s.lookups if k.tensor in tensors)) for s in self.sides)
+        return replace(self, sides=(first, second)) if tensors else self
 
     def example(self, shape: Sequence[Expr]) -> dict[str, int] | None:
         """Elements inside the tensor are preferred."""

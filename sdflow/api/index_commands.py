@@ -14,7 +14,7 @@ from sdflow.frontend.index import Lowered
 from sdflow.frontend.index.notation import Access, Binary, Expression, Negation, Sum, walk
 from sdflow.frontend.index.notation import accesses as accesses_in
 from sdflow.ir import Graph, Loop, Map, Nest, Schedule, Storage
-from sdflow.symbolic import at_least, at_most, equal
+from sdflow.symbolic import Range, at_least, at_most, equal
 from sdflow.transformations import (
     Assume,
     BoundMap,
@@ -170,10 +170,11 @@ class Scheduler:
                 self._runs[new].append(replace(run, nest=node))
 
     def bound(self, variable: str, bounded: str, value: int, kind: str) -> None:
-        """What cannot be proved is assumed, and so checked at each call."""
+        """What cannot be proved is assumed, and so checked at each call. Before `pos`, it is of the coordinates."""
         for (run,) in self._take([variable], [bounded]):
             node = self._map(variable, run)
-            values = node.params[-1].range
+            is_coordinate = bool(run.operands) and run.indices == (variable,)
+            values = Range.of(self._lowered.sizes[variable]) if is_coordinate else node.params[-1].range
             claim = {
                 "MinExact": equal(values.start, value),
                 "MinConstraint": at_least(values.start, value),
@@ -186,7 +187,8 @@ class Scheduler:
                 if not claim.symbols <= self._graph.symbols.keys():
                     _refuse(f"The range of {variable} is read from data.", "Split it, which bounds the inner variable.")
                 Assume(claim).apply(self._graph, self._graph)
-            if kind.startswith("Max") and value and not values.length.is_constant and values.start == 0:
+            can_shorten = not is_coordinate and not values.length.is_constant and values.start == 0
+            if kind.startswith("Max") and value and can_shorten:
                 BoundMap(value, name=index_namer(node).fresh(bounded)).apply(self._graph, node)
             self._runs[bounded].append(run)
 

@@ -50,6 +50,7 @@ class Lowered:
 
     notes   say which operands have to be converted
     visits  the maps and loops that run through the indices
+    sizes   by index
     """
 
     assignment: Assignment
@@ -58,6 +59,7 @@ class Lowered:
     result: Stored
     notes: tuple[str, ...]
     visits: tuple[Visit, ...]
+    sizes: Mapping[str, Expr]
 
 
 class _Nest(NamedTuple):
@@ -101,7 +103,7 @@ def lower(assignment: Assignment, types: Mapping[str, TensorType], result: Tenso
     results = tuple(Result(array.name) for array in stored.arrays)
     graph = build.finish(results[0] if kind.format.is_dense else results)
     inputs = (Input(formats.sources[n], arrays, n in point.findings.canonical) for n, arrays in operands.items())
-    return Lowered(assignment, graph, tuple(inputs), stored, tuple(formats.notes), tuple(point.findings.visits))
+    return Lowered(assignment, graph, tuple(inputs), stored, tuple(formats.notes), tuple(point.findings.visits), sizes)
 
 
 def emit(build: Builder, assignment: Assignment, operands: Mapping[str, Stored], out: Tensor | Operand) -> set[str]:

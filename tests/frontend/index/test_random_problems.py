@@ -6,6 +6,7 @@ import pytest
 from sdflow.api.index_schedule import apply_schedule
 from sdflow.transformations import optimize
 from tests.frontend.index.generator import random_problem, random_schedule
+from tests.frontend.index.packing import Problem
 
 
 def check(seed, target, *, scheduled):
@@ -36,3 +37,7 @@ def test_under_a_schedule(seed):
 @pytest.mark.parametrize("seed", range(200, 204))
 def test_compiled(seed, target, scheduled):
     check(seed, target, scheduled=scheduled)
+
+
+def test_many_searches_leave_the_rows_of_a_sparse_result_apart():
+    Problem("C(k,j,i) = A(k,j) - A(i,i) * E(j,i)", "C:dsd A:ds").check("interpreter")
