@@ -15,12 +15,14 @@ from sdflow.frontend.numpy.selection import Selection, common_selection
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Data, Failure, Number, Value, as_array, formula, python_type
 from sdflow.frontend.numpy.views import broadcast, broadcast_shapes
-from sdflow.ir import Cast, Const, DType, Op, Scalar, const, op, where
+from sdflow.ir import Cast, Const, DType, Index, Op, Scalar, const, op, where
 from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, as_dtype, kind_of
 from sdflow.ir.operations import OPERATIONS
+from sdflow.symbolic import at_least
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LARGEST_FORMULA = 160
+_NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 _CHEAP_OPERATIONS = ("add", "subtract", "multiply", "negative", *COMPARISONS)
 
 
@@ -32,7 +34,7 @@ def _power(base: Scalar, exponent: Scalar) -> Scalar:
     if kind_of(base.dtype) in "fc" and known in (0.5, -1):
         return op("sqrt", base) if known == 0.5 else const(1, base.dtype) / base
     if known is not None and base.dtype.kind == "i" and known < 0:
-        raise Failure(ValueError, "Integers to negative integer powers are not allowed.")
+        raise Failure(ValueError, _NEGATIVE_POWER)
     return Op("power", (base, exponent))
 
 
@@ -111,7 +113,17 @@ def apply_ufunc(t: Tracer, ufunc: np.ufunc, values: Sequence[Value], dtype: DTyp
     if all(data.weak for data in operands):
         operands = [Number(data.tree) for data in operands]
     types = _loop(ufunc, tuple(map(_type_key, operands)), dtype)
+    if name == "power" and types[1].kind == operands[1].dtype.kind == "i" and not isinstance(operands[1].tree, Const):
+        _check_exponents(t, operands[1])
     return combine(t, lambda *trees: operation(name, *trees), operands, types)
+
+
+def _check_exponents(t: Tracer, exponents: Data) -> None:
+    with t.over(exponents.shape) as position:
+        if isinstance(tree := exponents.at(position), Index):
+            t.require(at_least(tree.value, 0), ValueError, _NEGATIVE_POWER)
+        else:
+            t.fail_if(tree < 0, ValueError, _NEGATIVE_POWER)
 
 
 def _comparable(operands: Sequence[Data]) -> list[Data]:
