@@ -12,7 +12,7 @@ import sdflow
 from sdflow.api.compile import uses_gpu
 from sdflow.errors import Refused, SdflowError
 from sdflow.ir import Map, Schedule, Storage, Symbol
-from sdflow.transformations import GpuOffload, Recipe, SetSchedule, catalog, optimize, together
+from sdflow.transformations import Distribute, GpuOffload, Recipe, SetSchedule, catalog, optimize, together
 from tests.support import assert_matches
 from tests.transformations import kernels
 from tests.transformations.programs import PROGRAMS
@@ -65,6 +65,8 @@ PARAMETERS = {
 def random_step(rng, graph):
     ours = [kind for kind in catalog().values() if kind.__module__.startswith("sdflow.")]
     kind = rng.choice(ours)
+    if kind is Distribute:  # The graph would then take one rank's block of each argument.
+        return
     drawn = [name for name in kind.__dataclass_fields__ if name in PARAMETERS and rng.random() < 0.7]
     try:
         step = kind(**{name: PARAMETERS[name](rng, graph) for name in drawn})
@@ -86,9 +88,11 @@ def spread_over_blocks(rng, graph):
 
 def plan_for_other_sizes(rng, graph, target):
     """Plans leave tiles, lanes and remainders to go on from. They follow hints, and must be right for any size."""
-    graph.symbols = {name: replace(symbol, hint=rng.choice(HINTS)) for name, symbol in graph.symbols.items()}
+    real = graph.symbols
+    graph.symbols = {name: replace(symbol, hint=rng.choice(HINTS)) for name, symbol in real.items()}
     with suppress(Refused):
         optimize(graph, target)
+    graph.symbols = {**graph.symbols, **real}  # Specialize goes by the hints.
 
 
 def transform(rng, graph, offload):
