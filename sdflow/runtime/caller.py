@@ -14,7 +14,8 @@ from sdflow.runtime.libraries import DEFAULT_STREAM, NUMPY, Library, Request, li
 from sdflow.runtime.signature import ArgumentError
 
 if TYPE_CHECKING:
-    from sdflow.runtime.gpu.driver import CudaStream, Gpu
+    from sdflow.runtime.gpu.driver import Gpu
+    from sdflow.runtime.gpu.streams import CudaStream
 
 
 class Origin(NamedTuple):

@@ -244,7 +244,7 @@ def test_calls_can_be_captured_in_the_callers_graph(smoothing, accumulate, torch
 
 
 def test_a_long_loop_becomes_a_cuda_graph(smoothing, gpu, monkeypatch):
-    from sdflow.runtime.gpu.driver import CudaStream
+    from sdflow.runtime.gpu.streams import CudaStream
 
     made, make = [], CudaStream.graph
     monkeypatch.setattr(CudaStream, "graph", lambda *arguments: made.append(1) or make(*arguments))
