@@ -21,6 +21,7 @@ ErrorName = Literal[
     "AssertionError",
     "LinAlgError",
     "RuntimeError",
+    "UnboundLocalError",
     "Exception",
 ]
 

@@ -171,6 +171,8 @@ def attempt(frame: Frame, step: Callable[[], bool]) -> bool:
         if not t.draft.conditional or failure.error not in RUN_TIME_ERRORS:
             raise
         t.fail(failure.error, failure.message)
+        for draft in t.draft.path():
+            draft.conditional = True  # a later error must not overtake this one
     except Unreachable:
         pass
     return False

@@ -55,7 +55,7 @@ DIFFERENCES = {
     ),
     "Floats as integers": "Converting a NaN, or a value out of range, gives an unspecified integer and does not raise.",
     "Unassigned variables": (
-        "One that only some paths assign has an unspecified value on the others, and no `UnboundLocalError`."
+        "One that only some paths assign may have an unspecified value on the others, and no `UnboundLocalError`."
     ),
     "None": (
         "A value that is `None` on some paths can be tested with `is`. Using or returning it while it is `None`"

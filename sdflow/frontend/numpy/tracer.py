@@ -47,6 +47,7 @@ RUN_TIME_ERRORS = (
     AssertionError,
     np.linalg.LinAlgError,
     RuntimeError,
+    UnboundLocalError,
     Exception,
 )
 _RELATIONS = {">=": "greater_equal", "==": "equal", "!=": "not_equal"}

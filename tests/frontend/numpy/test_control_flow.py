@@ -354,6 +354,13 @@ def named_tuple_in_a_loop(x, n):
 
 
 @case
+def assigned_on_the_path_that_is_taken(ints, x):
+    if x[0] > -9:
+        shift, ints = x[1], ints / 2
+    return ints + shift
+
+
+@case
 def raise_after_a_search(x):
     for i in range(len(x)):
         if x[i] > 0:
