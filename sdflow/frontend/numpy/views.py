@@ -129,7 +129,7 @@ def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
     position = [ZERO] * array.ndim
     is_view, base = True, array.reshapes
     for old, new in _groups(t, array.shape, shape):
-        if len(old) + len(new) > 3 or (len(old) == 2 and _is_intricate([array.shape[axis] for axis in old])):
+        if len(old) + len(new) > 3 or (len(old) == 2 and _is_intricate([t.guards.normal(array.shape[a]) for a in old])):
             inner = [*(array.shape[axis] for axis in old[1:]), *(shape[axis] for axis in new[1:])]
             if not all(t.guards.is_global(t.guards.normal(extent)) for extent in inner):
                 return _copied_in_order(t, array, shape)

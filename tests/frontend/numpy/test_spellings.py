@@ -12,6 +12,7 @@ import scipy.special
 from tests.frontend.numpy.operands import assert_same_as_numpy, on_targets
 
 CALLS = [
+    lambda c: (c.T + c[::2, :1]).reshape(-1, 1),
     lambda ints, bins, n: (ints**bins, 2 ** np.arange(n), ints**n, ints[0] ** bins[0], np.vander(ints, n)),
     lambda x, mask, octets: (x[mask[:0]], np.where(mask, octets, 7), np.reshape(x[:6], np.array([3, 2]))),
     lambda a: (np.sum(a, 0, None, None, True), np.max(a, 1, None, True), np.std(a, 0, None, None, 1)),
