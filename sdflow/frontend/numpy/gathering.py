@@ -67,6 +67,10 @@ def _gather(t: Tracer, chosen: Subscript) -> Gather:
     picked = broadcast_shapes(t, [array.shape for array in indices.values()], IndexError)
     kept = [axis for axis in range(chosen.view.ndim) if axis not in indices]
     extents = [chosen.view.shape[axis] for axis in kept]
+    if any(t.same(extent, 0) for extent in extents):  # nothing is moved, but the indices must still be in range
+        with t.over(picked) as position:
+            for axis, index in indices.items():
+                checked_index(t, Number(broadcast(t, index, picked).at(position)), chosen.view.shape[axis], axis)
     shape = (*extents[: chosen.place], *picked, *extents[chosen.place :])
     others = {axis: at + len(picked) * (at >= chosen.place) for at, axis in enumerate(kept)}
     among = axes(len(picked), chosen.place)

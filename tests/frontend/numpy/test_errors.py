@@ -224,6 +224,11 @@ def test_a_refusal_names_line_construct_and_remedy(function):
     assert remedy in refusal.value.remedy
 
 
+def test_indices_are_checked_even_if_nothing_is_gathered():
+    with pytest.raises(IndexError):
+        sdflow.program(lambda empty, bins: empty.T[bins], target="interpreter")(np.zeros((0, 3)), np.array([1, 3]))
+
+
 def test_none_from_a_search_raises_where_it_cannot_be_returned():
     search = sdflow.program(none_result, target="interpreter")
     assert search(np.array([-1.0, 2.0])) == 1
