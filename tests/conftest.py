@@ -1,6 +1,7 @@
 import ctypes
 import importlib.util
 import os
+import signal
 import tempfile
 
 import pytest
@@ -11,6 +12,9 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 if "SDFLOW_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="sdflow-tests-")
     os.environ["SDFLOW_CACHE"] = _cache.name
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("tests.support")
 
