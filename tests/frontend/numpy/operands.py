@@ -104,9 +104,9 @@ class Cases(list):
 def on_targets(functions, native_share=12):
     """Runs a test for each function on the interpreter, and for one in `native_share` on each other target.
 
-    With SDFLOW_TEST_EVERYWHERE=1, all run on all targets.
+    With SDFLOW_TEST_ALL=1, all run on all targets.
     """
-    share = 1 if os.environ.get("SDFLOW_TEST_EVERYWHERE") else native_share
+    share = 1 if os.environ.get("SDFLOW_TEST_ALL") else native_share
     rows = [(function, "interpreter") for function in functions]
     for offset, target in enumerate(("cpu", "emulator", "cuda")):
         rows += [(function, target) for function in functions[offset * share // 3 :: share]]
