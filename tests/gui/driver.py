@@ -147,3 +147,7 @@ class Driver:
         if place and len(offers) > 1:
             self.enter(panel.sites, next(offer.place for offer in offers if place in offer.place))
         self.fill(panel.form, **parameters)
+
+
+def reports(editor, kind):
+    return [report for report in editor.window.runner.reports if isinstance(report, kind)]

@@ -3,7 +3,7 @@ import numpy as np
 import sdflow
 from sdflow import ir
 from sdflow.gui.work import running
-from tests.gui.test_sessions import reports
+from tests.gui.driver import reports
 from tests.runtime.mpi.programs import jacobi
 
 

@@ -23,7 +23,7 @@ from sdflow.gui.work import running
 from sdflow.transformations import ExpandReduce, GpuOffload
 from tests.files.graphs import control_flow, nested_row_max
 from tests.files.tidiness import assert_tidy
-from tests.gui.driver import CONTROL, pause, wait_until
+from tests.gui.driver import CONTROL, pause, reports, wait_until
 
 Answer = QMessageBox.StandardButton
 
@@ -43,10 +43,6 @@ def choose_file(monkeypatch):
 
 def will_answer(answer):
     QTimer.singleShot(0, lambda: QApplication.activeModalWidget().button(answer).click())
-
-
-def reports(editor, kind):
-    return [report for report in editor.window.runner.reports if isinstance(report, kind)]
 
 
 def run_on(editor, choose_file, folder, x):

@@ -157,3 +157,9 @@ def assert_refused(step, graph, site, reason):
         step.apply(graph, site)
     assert (str(graph), graph.history) == before
     return caught.value.refusal
+
+
+def fill(build, target, value, *extents):
+    with build.over(extents or target.shape) as index:
+        build.assign(target[index], value(*index))
+    return target

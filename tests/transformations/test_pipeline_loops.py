@@ -13,7 +13,7 @@ from sdflow.transformations.maps.unwrap import remainders
 from sdflow.transformations.pipeline import prepare
 from tests.support import assert_like_numpy
 from tests.transformations.kernels import assert_refused
-from tests.transformations.test_pipeline import check, outline, prepared, temporaries
+from tests.transformations.preparing import check, outline, prepared, temporaries
 
 SQUARE, VECTOR = (300, 300), (300,)
 

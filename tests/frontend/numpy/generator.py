@@ -5,6 +5,7 @@ A statement that breaks this, or that NumPy rejects, is drawn again. Only the la
 In the text, «...» marks each value to be checked.
 """
 
+import linecache
 import math
 import random
 import textwrap
@@ -389,3 +390,10 @@ def random_program(seed):
     if np.ndim(last) and last.size and last.dtype in (np.float32, np.float64) and not np.isinf(last).any():
         results.append(rng.choice(ROUNDED).format(results[-1]))
     return RandomProgram(seed, program.parameters, sizes, other_sizes, "\n".join(statements), tuple(results))
+
+
+def function_of(program):
+    name, namespace = f"random_{program.seed}", {}
+    linecache.cache[f"{name}.py"] = (0, None, program.source.splitlines(keepends=True), f"{name}.py")
+    exec(compile(program.source, f"{name}.py", "exec"), namespace)  # noqa: S102
+    return namespace[name]

@@ -5,23 +5,15 @@ For a long run: python -m tests.frontend.numpy.test_random_programs FIRST_SEED C
 
 import collections
 import itertools
-import linecache
 import sys
 import warnings
 
 import pytest
 
 from sdflow.errors import Unsupported
-from tests.frontend.numpy.generator import REJECTED, random_program, run_checked
+from tests.frontend.numpy.generator import REJECTED, function_of, random_program, run_checked
 from tests.frontend.numpy.operands import PLANS_ONLY, compiled_for
 from tests.support import CUDA, assert_matches, signature
-
-
-def function_of(program):
-    name, namespace = f"random_{program.seed}", {}
-    linecache.cache[f"{name}.py"] = (0, None, program.source.splitlines(keepends=True), f"{name}.py")
-    exec(compile(program.source, f"{name}.py", "exec"), namespace)  # noqa: S102
-    return namespace[name]
 
 
 def compare(program, function, compiled, sizes):

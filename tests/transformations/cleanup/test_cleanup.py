@@ -8,8 +8,7 @@ from sdflow.transformations import (
     ReuseTemporaries,
     ShrinkTemporaries,
 )
-from tests.transformations.fusion.test_fuse_maps import fill
-from tests.transformations.kernels import F32, assert_refused, keeping_results, start, top
+from tests.transformations.kernels import F32, assert_refused, fill, keeping_results, start, top
 
 
 def body_of(node):

@@ -6,7 +6,7 @@ from sdflow.ir import Loop
 from sdflow.transformations import LoopToMap, SkewLoops
 from tests.support import GPU_TARGETS, assert_like_numpy
 from tests.transformations.kernels import assert_refused
-from tests.transformations.test_pipeline import prepared
+from tests.transformations.preparing import prepared
 
 
 def table(a):

@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 
 import sdflow
-from tests.frontend.numpy.generator import random_program
-from tests.frontend.numpy.test_random_programs import function_of
+from tests.frontend.numpy.generator import function_of, random_program
 from tests.runtime.mpi.checks import cut, gathered
 from tests.runtime.mpi.threads import on_threads
 from tests.support import assert_matches, signature

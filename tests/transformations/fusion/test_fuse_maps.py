@@ -11,13 +11,7 @@ from sdflow.transformations import (
     ShrinkTemporaries,
     SplitMap,
 )
-from tests.transformations.kernels import F32, assert_refused, keeping_results, start
-
-
-def fill(build, target, value, *extents):
-    with build.over(extents or target.shape) as index:
-        build.assign(target[index], value(*index))
-    return target
+from tests.transformations.kernels import F32, assert_refused, fill, keeping_results, start
 
 
 def row_sums(build, x, name="sums", dtype=F32):

@@ -6,8 +6,7 @@ from sdflow.ir import Device, GraphBuilder, Loop, Schedule, Swap
 from sdflow.symbolic import Range
 from sdflow.transformations import OverlapTiles, UnrollSwaps, optimize
 from tests.support import NATIVE_TARGETS, assert_matches
-from tests.transformations.fusion.test_fuse_maps import fill
-from tests.transformations.kernels import assert_refused, keeping_results
+from tests.transformations.kernels import assert_refused, fill, keeping_results
 
 SIZES = [{"M": m, "N": n, "T": t} for m, n, t in [(7, 9, 5), (6, 5, 1), (4, 4, 0), (2, 6, 2)]]
 

@@ -7,7 +7,7 @@ import sdflow
 from sdflow.analysis import on_gpu
 from sdflow.ir import Copy, Loop, Map, Schedule, maps_below
 from tests.support import GPU_TARGETS, assert_like_numpy
-from tests.transformations.test_pipeline import prepared
+from tests.transformations.preparing import prepared
 
 
 def substitution(lower, x):

@@ -6,7 +6,7 @@ from sdflow.ir import Loop, Map, MatMul
 from sdflow.transformations import LiftMatMul, LoopToMap
 from tests.support import GPU_TARGETS, assert_like_numpy
 from tests.transformations.kernels import assert_refused
-from tests.transformations.test_pipeline import check, prepared
+from tests.transformations.preparing import check, prepared
 
 
 def three_loops(a, b, c):
