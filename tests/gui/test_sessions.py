@@ -24,6 +24,7 @@ from sdflow.transformations import ExpandReduce, GpuOffload
 from tests.files.graphs import control_flow, nested_row_max
 from tests.files.tidiness import assert_tidy
 from tests.gui.driver import CONTROL, pause, reports, wait_until
+from tests.support import assert_matches
 
 Answer = QMessageBox.StandardButton
 
@@ -374,7 +375,7 @@ def test_the_manuals_hand_schedule_replays_at_other_sizes(editor, tmp_path):
     graph = sdflow.program(function).to_graph(x)
     runpy.run_path(tmp_path / "script.py")["schedule"](graph)
     assert [scope.schedule for scope in graph.all(ir.Map)] == ["gpu_block", "gpu_thread", None]
-    np.testing.assert_allclose(sdflow.compile(graph, "interpreter")(x), function(x), rtol=1e-5)
+    assert_matches(sdflow.compile(graph, "interpreter")(x), function(x.astype(float)), x.shape[1])
 
 
 def test_the_importers_warnings_are_shown(editor):

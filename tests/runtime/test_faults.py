@@ -19,6 +19,7 @@ import pytest
 import sdflow
 from sdflow.runtime import toolchain
 from sdflow.runtime.gpu.emulated import EmulatedStream, emulated_stream
+from sdflow.runtime.tolerance import mismatch
 from tests.support import assert_matches
 
 X = np.random.default_rng(0).random((40, 300))
@@ -123,7 +124,7 @@ def test_a_fork_waits_for_another_threads_compile(monkeypatch):
         return load(*arguments)
 
     def in_child():
-        os._exit(len(loading) or not np.allclose(program(X), centred(X)))
+        os._exit(len(loading) or bool(mismatch(program(X), centred(X), X.size)))
 
     monkeypatch.setattr(toolchain, "load", slow)
     with ThreadPoolExecutor(1) as pool:

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import sdflow
 from sdflow.frontend.numpy.elementwise import is_supported
 from tests.frontend.numpy.operands import assert_same_as_numpy, on_targets, source_of
+from tests.support import assert_matches
 
 ARITHMETIC = [
     lambda x, y: (x + y * 2 - x / y, x // y, x % y, -x, +x, x**2, abs(x) ** 0.5, x**-1, abs(x) ** y, 2**x),
@@ -137,7 +138,7 @@ PYTHON = [
 def test_a_reshape_with_an_unknown_extent_is_valid_at_symbolic_sizes(function):
     x = np.random.default_rng(0).random((5, 12, 6, 8))[..., :3]
     compiled = sdflow.compile(sdflow.program(function).to_graph(x), "interpreter")
-    np.testing.assert_allclose(compiled(x[:3]), function(x[:3]))
+    assert_matches(compiled(x[:3]), function(x[:3]), x.size)
 
 
 @on_targets([*ARITHMETIC, *INDEXING, *CREATION, *SHAPING, *REDUCTIONS, *PRODUCTS, *PYTHON], native_share=24)

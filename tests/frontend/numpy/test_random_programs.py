@@ -55,7 +55,10 @@ def check(seed, target):
         raise
 
 
-@pytest.mark.parametrize(("seed", "target"), zip(range(24), itertools.cycle([*PLANS_ONLY * 3, "cpu", "emulator"])))
+TURNS = [*PLANS_ONLY * 3, "cpu", "emulator"]
+
+
+@pytest.mark.parametrize(("seed", "target"), list(zip(range(24), itertools.cycle(TURNS))))
 def test_random_program(seed, target):
     check(seed, target)
 

@@ -12,7 +12,7 @@ from sdflow.transformations import ChunkSegments, FuseSegments, Precompute
 from sdflow.transformations.maps.nesting import NestedMaps
 from sdflow.transformations.pipeline import prepare
 from tests.frontend.index.packing import Problem
-from tests.support import GPU_TARGETS
+from tests.support import GPU_TARGETS, assert_matches
 from tests.transformations.kernels import assert_refused
 
 SPMV = "y(i) = A(i,j) * x(j)"
@@ -65,7 +65,7 @@ def test_chunks_of_a_broken_matrix_raise(target):
     dense[7] = 1
     matrix, x = scipy.sparse.csr_array(dense), np.ones(9000)
     for _ in range(3):  # Later calls leave the checks to the kernels.
-        assert np.allclose(product(matrix, x), matrix @ x)
+        assert_matches(product(matrix, x), matrix @ x, len(x))
     assert "ChunkSegments" in [record.transformation for record in product.variants[-1].graph.history]
     for array, at, value in [(matrix.indptr, 20, 3), (matrix.indptr, 9, 1 << 30), (matrix.indices, 5000, -1)]:
         array[at], sound = value, array[at]
