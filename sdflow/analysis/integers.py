@@ -77,11 +77,6 @@ def view_conditions(subset: Subset) -> tuple[Condition, ...]:
     return tuple(condition for axis in axes for condition in axis_conditions(axis))
 
 
-def position(axis: Axis) -> Expr:
-    """How many values of its range come before the index."""
-    return (axis.index - axis.range.start) // axis.range.step
-
-
 @lru_cache(maxsize=4096)
 def derivation_conditions(derivation: Derivation) -> tuple[Condition, ...]:
     """What holds for derived indices in an iteration that is not skipped."""
@@ -91,7 +86,7 @@ def derivation_conditions(derivation: Derivation) -> tuple[Condition, ...]:
     elif isinstance(derivation, Fuse) and derivation.axes:
         flat = ZERO
         for axis in derivation.axes:
-            flat = flat * axis.length + position(axis)
+            flat = flat * axis.length + axis.position
         conditions.append(equal(sym(derivation.source), flat))
     return tuple(conditions)
 

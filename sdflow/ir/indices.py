@@ -49,6 +49,11 @@ class Axis:
     def length(self) -> Expr:
         return self.range.length
 
+    @property
+    def position(self) -> Expr:
+        """How many values of its range come before the index."""
+        return (self.index - self.range.start) // self.range.step
+
     def __str__(self) -> str:
         return f"{self.name} in {self.range}"
 

@@ -51,7 +51,7 @@ class KeepValues(Transformation[Map]):
         shape = tuple(not_negative(axis.length, site) for axis in first.params)
         kept = Tensor(graph.namer().fresh("kept"), value.dtype, shape)
         site.declare(kept)
-        element = kept[tuple((axis.index - axis.range.start) // axis.range.step for axis in first.params)]
+        element = kept[tuple(axis.position for axis in first.params)]
         store = Assign(Memlet.of(element), value, first.location)
         first.body.set_statements([store, *_with(first, value, element)])
         names = _renaming(first, second)

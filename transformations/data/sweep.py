@@ -82,7 +82,7 @@ class Sweep(Window):
 
     def position(self, use: Use, indices: Indices) -> Indices:
         axes = (axis for level in self._levels[use] for axis in level.params)
-        return tuple((axis.index - axis.range.start) // axis.range.step for axis in axes)
+        return tuple(axis.position for axis in axes)
 
     def cover(self, transfer: Transfer) -> list[Statement]:
         first = self._uses[0]

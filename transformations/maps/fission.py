@@ -64,7 +64,7 @@ class FissionMap(Transformation[Map]):
         place, own, bindings = Place(site), site.tensors, site.bindings
         groups, shared = self._groups(site), self._shared(site)
         widened = [_widened(tensor, site) for tensor in shared]
-        position = tuple((axis.index - axis.range.start) // axis.range.step for axis in site.params)
+        position = tuple(axis.position for axis in site.params)
         moves = Rewriter(moves={tensor.name: partial(_prefixed, position) for tensor in shared})
         checked = frozenset(binding.name for binding in bindings if binding.limit is not None)
 

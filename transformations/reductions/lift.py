@@ -62,7 +62,7 @@ class LiftReduce(Transformation[Map]):
         )
         total = Tensor(name, combiner.dtype, tuple(extents), storage=_storage(site))
 
-        position = tuple((axis.index - axis.range.start) // axis.range.step for axis in kept)
+        position = tuple(axis.position for axis in kept)
         body = StateGraph.of([Assign(update.target, total[position], update.location)])
         rest = Map(kept, schedule=site.schedule if on_gpu(site) else None, body=body, location=site.location)
         Place(site).fill([Call(node, {"x": x, "out": total.whole()}), rest], [total])

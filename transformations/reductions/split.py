@@ -74,7 +74,7 @@ class SplitReduction(Transformation[Map]):
         outer, place = site.tensor(self._target(site)), Place(site)
         uses = uses_in(site, outer.name)
         box, (combiner, identity) = Box(site, outer, uses, whole=True), reduction_of(uses)
-        own = tuple((axis.index - axis.range.start) // axis.range.step for axis in site.params)
+        own = tuple(axis.position for axis in site.params)
         shape = tuple(not_negative(length, site) for length in (*(axis.length for axis in site.params), *box.extents))
         in_kernel = on_gpu(site)
         name, storage = graph.namer().fresh(f"{outer.name}_partial"), Storage.GPU_GLOBAL if in_kernel else Storage.HOST

@@ -100,7 +100,7 @@ def _spellings(node: Map) -> list[Expr]:
         if isinstance(fuse, Fuse):
             flat = ZERO
             for axis in fuse.axes:
-                flat = flat * axis.length + (axis.index - axis.range.start) // axis.range.step
+                flat = flat * axis.length + axis.position
             spellings.append(spellings[-1].substitute({fuse.source: flat}))
     return spellings
 

@@ -96,7 +96,7 @@ class Precompute(Transformation[Map]):
         is_small = site.enclosing(Map) and 0 < (product(shape).constant or 0) <= _MOST_IN_REGISTERS
         name = graph.namer().fresh(self.name if self.name not in self.names else f"{self.name}_values")
         workspace = Tensor(name, parted[0].dtype, shape, storage=Storage.REGISTER if is_small else Storage.HOST)
-        element = workspace[tuple((axis.index - axis.range.start) // axis.range.step for axis in axes)]
+        element = workspace[tuple(axis.position for axis in axes)]
         filling: list[Statement]
         if parted[0].symbols.isdisjoint(self._inner_names(site)):
             filling = [Assign(Memlet.of(element), parted[0], step.location)]

@@ -111,8 +111,7 @@ class Homes:
             for at, axis in enumerate(part.params):
                 if part.lengths[at] != 1:
                     distance = (unit * product(part.lengths[at + 1 :])).constant
-                    position = (axis.index - axis.range.start) // axis.range.step
-                    yield axis.name, (position, distance if share and not share.strides else None)
+                    yield axis.name, (axis.position, distance if share and not share.strides else None)
 
 
 def _not_owned(use: Use, tensor: Tensor) -> Refusal:

@@ -66,9 +66,7 @@ def _offset(stage: Stage, outer: Place) -> Callable[[tuple[Expr, ...]], Expr] | 
         return lambda indices: stage.copy.offset(tuple(i - first for i, first in zip(indices, origin, strict=True)))
     if stage.finish == "replicas":
         return outer.offset
-    slot = _ravel(
-        stage.slots, [(c.axis.index - c.axis.range.start) // c.axis.range.step for c in stage.slots if c.axis]
-    )
+    slot = _ravel(stage.slots, [c.axis.position for c in stage.slots if c.axis])
     return lambda indices: slot
 
 

@@ -203,7 +203,7 @@ class Tile:
                 here = loops.enter_context(scopes.in_order(here, part, "unroll"))
                 here = loops.enter_context(scopes.deriving(here, part, guarded=guarded, searching=searching))
                 for axis, length in zip(part.params, part.lengths, strict=True):
-                    number = number * length + (axis.index - axis.range.start) // axis.range.step
+                    number = number * length + axis.position
             if not self._outer:
                 loops.enter_context(here.out.block())
             yield here, number
