@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from sdflow.ir import Derivation, Element, Fuse, Map, Search, Split, cached_on_graph
-from sdflow.symbolic import ONE, ZERO, Condition, Expr, Range, at_least, less, sym
+from sdflow.symbolic import ONE, ZERO, Condition, Expr, at_least, less, sym
 
 
 @cached_on_graph
@@ -21,13 +21,6 @@ def guards(derivation: Derivation) -> tuple[Condition, ...]:
         return ()
     tail = less(derivation.position, derivation.axis.length)
     return (tail,) if derivation.shift == 0 else (at_least(derivation.position, 0), tail)
-
-
-def within(index: Expr, values: Range) -> tuple[Condition, Condition]:
-    """The bounds of a range, as conditions on an index."""
-    if values.descends:
-        return at_least(values.start, index), less(values.stop, index)
-    return at_least(index, values.start), less(index, values.stop)
 
 
 def rejoined(value: Expr, fuse: Fuse) -> Expr:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from sdflow.errors import Location
 from sdflow.ir.scalar import Scalar
-from sdflow.symbolic import ZERO, Expr, Range, product, sym
+from sdflow.symbolic import ZERO, Condition, Expr, Range, product, sym
 
 
 class Schedule(StrEnum):
@@ -53,6 +53,11 @@ class Axis:
     def position(self) -> Expr:
         """How many values of its range come before the index."""
         return (self.index - self.range.start) // self.range.step
+
+    @property
+    def bounds(self) -> tuple[Condition, Condition]:
+        """That the index lies between the ends of its range."""
+        return self.range.bounds_on(self.index)
 
     def __str__(self) -> str:
         return f"{self.name} in {self.range}"

@@ -3,7 +3,7 @@
 from sdflow.symbolic.condition import Condition, at_least, at_most, equal, less, unequal
 from sdflow.symbolic.expr import ONE, ZERO, Expr, ExprLike, Func, ceil_div, expr, maximum, minimum, product, sym, total
 from sdflow.symbolic.parse import parse_condition, parse_expr, parse_exprs, parse_range, parse_subset
-from sdflow.symbolic.subset import Range, Subset, is_view_axis, view_axis
+from sdflow.symbolic.subset import Range, Subset, in_bounds, is_view_axis, view_axis
 
 __all__ = [
     "ONE",
@@ -19,6 +19,7 @@ __all__ = [
     "ceil_div",
     "equal",
     "expr",
+    "in_bounds",
     "is_view_axis",
     "less",
     "maximum",

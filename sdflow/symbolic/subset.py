@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from sdflow.symbolic.condition import Condition, at_least, less
 from sdflow.symbolic.expr import ONE, ZERO, Expr, ExprLike, ceil_div, expr, product, sym
 
 
@@ -40,6 +41,12 @@ class Range:
     def at(self, position: ExprLike) -> Expr:
         return self.start + self.step * position
 
+    def bounds_on(self, index: Expr) -> tuple[Condition, Condition]:
+        """That an index lies between the ends. They say nothing of the step."""
+        if self.descends:
+            return at_least(self.start, index), less(self.stop, index)
+        return at_least(index, self.start), less(index, self.stop)
+
     def substitute(self, values: Mapping[str, ExprLike]) -> Range:
         return Range(self.start.substitute(values), self.stop.substitute(values), self.step.substitute(values))
 
@@ -48,6 +55,11 @@ class Range:
 
     def __str__(self) -> str:
         return f"{self.start}:{self.stop}" + ("" if self.step == 1 else f":{self.step}")
+
+
+def in_bounds(indices: Iterable[Expr], shape: Iterable[Expr]) -> list[Condition]:
+    """The conditions under which an array has an element."""
+    return [bound for index, extent in zip(indices, shape, strict=True) for bound in Range.of(extent).bounds_on(index)]
 
 
 @cache

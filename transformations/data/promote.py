@@ -23,7 +23,7 @@ from sdflow.ir import (
     cached_on_graph,
     title,
 )
-from sdflow.symbolic import Subset, at_least, less
+from sdflow.symbolic import Subset, in_bounds
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import schedules_survive
 from sdflow.transformations.editing import Place
@@ -83,8 +83,7 @@ def _elements(site: Loop | Map) -> list[tuple[str, Subset]]:
 
 def _exists(touch: Touchpoint, site: Loop | Map) -> bool:
     """There may be no iteration, and then the load and the store are new ones."""
-    ends = zip(touch.subset.indices, site.tensor(touch.tensor).shape, strict=True)
-    return all(facts_at(site).proves(test) for i, extent in ends for test in (at_least(i, 0), less(i, extent)))
+    return all(map(facts_at(site).proves, in_bounds(touch.subset.indices, site.tensor(touch.tensor).shape)))
 
 
 def _stands_apart(touch: Touchpoint, touches: list[Touchpoint]) -> bool:

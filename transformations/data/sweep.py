@@ -25,7 +25,7 @@ from sdflow.ir import (
     declared_names,
     rename,
 )
-from sdflow.symbolic import Condition, at_least, equal, less
+from sdflow.symbolic import equal, in_bounds
 from sdflow.transformations.data.uses import Use, runs_straight
 from sdflow.transformations.data.window import Indices, Transfer, Window
 
@@ -130,24 +130,16 @@ class Sweep(Window):
 
     def _is_in_bounds(self) -> Refusal | None:
         """The window may have places that the program never touches."""
-        ranges = [condition for level in self._first for axis in level.axes for condition in _within(axis)]
+        ranges = [condition for level in self._first for axis in level.axes for condition in axis.bounds]
         splits = [derivation for level in self._first for derivation in level.derived if isinstance(derivation, Split)]
         facts = facts_inside(self._scope).assuming(*ranges, *(equal(s.axis.index, s.values[0]) for s in splits))
-        pairs = zip(self._uses[0].subset.indices, self._tensor.shape, strict=True)
-        inside = all(facts.proves(at_least(index, 0)) and facts.proves(less(index, extent)) for index, extent in pairs)
+        inside = all(map(facts.proves, in_bounds(self._uses[0].subset.indices, self._tensor.shape)))
         if inside and not self.reads_indices:
             return None
         return Refusal(
             f"cannot prove that {self._tensor.name}[{self._uses[0].subset}] exists where the program does not use it.",
             remedy='Use indexed_by="box".',
         )
-
-
-def _within(axis: Axis) -> tuple[Condition, Condition]:
-    index, values = axis.index, axis.range
-    if values.descends:
-        return at_least(values.start, index), less(values.stop, index)
-    return at_least(index, values.start), less(index, values.stop)
 
 
 def _levels(use: Use) -> list[Level]:

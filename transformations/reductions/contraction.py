@@ -11,7 +11,7 @@ from sdflow.analysis.integers import axis_conditions
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Axis, Load, Map, Op, Scalar, cached_on_graph, title, uses_of
 from sdflow.ir.combiner import plain
-from sdflow.symbolic import Expr, Range, at_least, less
+from sdflow.symbolic import Expr, Range, at_least, in_bounds
 from sdflow.transformations.editing import index_namer
 from sdflow.transformations.statements import altered, body_around, positions
 
@@ -150,8 +150,5 @@ class _Reader:
         if not all(self._facts.proves(at_least(axis.length, 0)) for axis in side.axes):
             return False
         facts = self._facts.assuming(*(condition for axis in side.axes for condition in axis_conditions(axis)))
-        for load in side.value.loads:
-            spans = zip(load.indices, self._sweep.tensor(load.tensor).shape, strict=True)
-            if not all(facts.proves(at_least(index, 0)) and facts.proves(less(index, n)) for index, n in spans):
-                return False
-        return True
+        needed = (in_bounds(load.indices, self._sweep.tensor(load.tensor).shape) for load in side.value.loads)
+        return all(facts.proves(bound) for bounds in needed for bound in bounds)

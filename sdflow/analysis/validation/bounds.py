@@ -12,7 +12,7 @@ from sdflow.analysis.integers import axes_of, margin, view_conditions
 from sdflow.analysis.touchpoints import Touchpoint, accesses, own_accesses
 from sdflow.errors import Location, Refusal
 from sdflow.ir import Allocate, Call, Element, Graph, Loop, Map, Node, Reduce, State, Swap, cached_on_graph, title
-from sdflow.symbolic import Condition, Expr, Subset, at_least, equal, is_view_axis, isl, less, maximum
+from sdflow.symbolic import Condition, Expr, Subset, at_least, equal, in_bounds, is_view_axis, isl, less, maximum
 from sdflow.symbolic.facts import Facts, related
 
 
@@ -125,8 +125,7 @@ def _outside(touch: Touchpoint) -> Iterator[Doubt]:
 @lru_cache(maxsize=8192)
 def _unproved(subset: Subset, shape: tuple[Expr, ...], facts: Facts) -> tuple[tuple[Condition, Facts], ...]:
     facts = facts.assuming(*view_conditions(subset))
-    ends = zip(subset.indices, shape, strict=True)
-    needed = (condition for index, extent in ends for condition in (at_least(index, 0), less(index, extent)))
+    needed = in_bounds(subset.indices, shape)
     return tuple((condition, facts) for condition in needed if not facts.proves(condition))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
-from sdflow.codegen.indices import guards, limit_on, resolved_guards, within
+from sdflow.codegen.indices import guards, limit_on, resolved_guards
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Tightness
 from sdflow.ir import Axis, Map, Search, Split, declared_names
@@ -21,7 +21,7 @@ def loop(printer: Printer, axis: Axis, hint: str = "") -> Iterator[Printer]:
     test = f"{name} {'>' if values.descends else '<'} {printer.index(values.stop).binding(Tightness.SUM)}"
     advance = f"++{name}" if values.step == 1 else f"{name} += {printer.index(values.step)}"
     with printer.out.block(f"{hint}for (int64_t {name} = {printer.index(values.start)}; {test}; {advance})"):
-        yield printer.assuming(*within(axis.index, values))
+        yield printer.assuming(*axis.bounds)
 
 
 def clamped(printer: Printer, map_: Map) -> tuple[tuple[Axis, ...], list[Condition]]:
@@ -32,7 +32,7 @@ def clamped(printer: Printer, map_: Map) -> tuple[tuple[Axis, ...], list[Conditi
     derived = {axis.name for axis in map_.axes} - {axis.name for axis in map_.params}
     limits = {guard: limit_on(last.name, in_params) for guard, in_params in resolved_guards(map_.derived)}
     usable = {guard: limit for guard, limit in limits.items() if limit is not None and not limit.symbols & derived}
-    facts = printer.assuming(*(bound for axis in map_.params for bound in within(axis.index, axis.range))).facts
+    facts = printer.assuming(*(bound for axis in map_.params for bound in axis.bounds)).facts
     inner = [limit for limit in _limits_below(map_) if not facts.proves(less(last.index, limit))]
     stop = printer.facts.simplify(minimum(last.range.stop, *usable.values(), *inner))
     return (*others, Axis(last.name, Range(last.range.start, stop))), list(usable)
@@ -77,7 +77,7 @@ def derived_indices(printer: Printer, map_: Map, settled: Collection[Condition])
             for axis, value in zip(derivation.axes, derivation.values, strict=True):
                 name = printer.symbol(axis.name)
                 out.define(name, f"const int64_t {name} = {printer.index(value)};")
-            known = [bound for axis in derivation.axes for bound in within(axis.index, axis.range)]
+            known = [bound for axis in derivation.axes for bound in axis.bounds]
             if isinstance(derivation, Split):
                 known.append(equal(derivation.axis.index, derivation.values[0]))
             printer = printer.assuming(*known)

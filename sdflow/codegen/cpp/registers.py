@@ -9,7 +9,6 @@ from enum import Enum, auto
 
 from sdflow.codegen.cpp.lanes import Lanes
 from sdflow.codegen.cpp.vector_printing import VectorPrinter
-from sdflow.codegen.indices import within
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Tightness
 from sdflow.symbolic import ZERO, Expr, maximum, minimum
@@ -98,4 +97,4 @@ def _register(printer: Printer, lanes: Lanes, first: Expr, group: str, active: s
         start = f"{printer.index(values.at(first)).binding(Tightness.SUM)} + " if values.at(first) != 0 else ""
         value = f"{start}{printer.index(values.step * lanes.width).binding(Tightness.PRODUCT)} * {group}"
     printer.out.define(name, f"const int64_t {name} = {value};")
-    return VectorPrinter.of(printer.assuming(*within(lanes.axis.index, values)), lanes, group, active)
+    return VectorPrinter.of(printer.assuming(*values.bounds_on(lanes.axis.index)), lanes, group, active)

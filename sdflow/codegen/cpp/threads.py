@@ -15,7 +15,6 @@ from sdflow.codegen.cpp.memory import needs_buffer
 from sdflow.codegen.cpp.place import Place, Sink
 from sdflow.codegen.cpp.sinks import Direct, Run, identity_of
 from sdflow.codegen.cpp.vector_printing import Address
-from sdflow.codegen.indices import within
 from sdflow.codegen.spelling import Code, ctype
 from sdflow.ir import (
     Assign,
@@ -32,7 +31,7 @@ from sdflow.ir import (
     Transition,
     declared_names,
 )
-from sdflow.symbolic import Expr, Range, product, total
+from sdflow.symbolic import Expr, Range, in_bounds, product, total
 
 # Waking the threads takes about as long as this many simple operations.
 _WORTHWHILE_OPERATIONS = 12_000
@@ -138,10 +137,9 @@ def _combine(at: Place, partials: _Partials) -> None:
         for axis in axes.values():
             printer = blocks.enter_context(loop(printer, axis))
         # An update that never runs may name an element that does not exist.
-        for index, extent in zip(indices, partials.tensor.shape, strict=True):
-            for bound in within(index, Range.of(extent)):
-                if not printer.facts.proves(bound):
-                    blocks.enter_context(at.out.block(f"if ({printer.condition(bound)})"))
+        for bound in in_bounds(indices, partials.tensor.shape):
+            if not printer.facts.proves(bound):
+                blocks.enter_context(at.out.block(f"if ({printer.condition(bound)})"))
         whole = replace(update, target=Memlet.of(partials.tensor[indices], update.target.wcr))
         direct(printer, whole).add(printer, partials.address(f"{partials.name}.of({thread})", indices).code(printer))
 

@@ -14,7 +14,7 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.analysis.gpu.storage import Slice
 from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place, Variable
 from sdflow.codegen.cuda.intervals import ANY, Interval
-from sdflow.codegen.indices import guards, within
+from sdflow.codegen.indices import guards
 from sdflow.codegen.spelling import ctype
 from sdflow.ir import Axis, Binding, Derivation, Fuse, Index, Map, Nest, Search, Split, Storage
 from sdflow.symbolic import Condition, Expr, Range, at_least, equal, product, sym
@@ -38,7 +38,7 @@ def values_in(here: Cursor, axis: Axis) -> Interval:
 
 def define_axis(here: Cursor, axis: Axis, value: Expr) -> Cursor:
     """Declares an index whose value is known to lie in its range."""
-    return here.define(axis.name, value, values_in(here, axis)).assuming(*within(axis.index, axis.range))
+    return here.define(axis.name, value, values_in(here, axis)).assuming(*axis.bounds)
 
 
 def at_position(here: Cursor, part: Part, position: Expr) -> Cursor:
@@ -75,13 +75,13 @@ def _is_covered(part: Part, derivation: Derivation) -> bool:
 
 def open_guards(part: Part) -> list[Condition]:
     """The guards of a map that have to be tested."""
-    facts = part.facts_outside.assuming(*(bound for axis in part.params for bound in within(axis.index, axis.range)))
+    facts = part.facts_outside.assuming(*(bound for axis in part.params for bound in axis.bounds))
     found = []
     for derivation in part.map.derived:
         unproved = [guard for guard in guards(derivation) if not facts.proves(guard)]
         if not unproved or not _is_covered(part, derivation):
             found += unproved
-            facts = facts.assuming(*(bound for axis in derivation.axes for bound in within(axis.index, axis.range)))
+            facts = facts.assuming(*(bound for axis in derivation.axes for bound in axis.bounds))
         if isinstance(derivation, Split):
             facts = facts.assuming(equal(derivation.axis.index, derivation.values[0]))
     return found
@@ -129,7 +129,7 @@ def search(here: Cursor, part: Part, derivation: Search) -> Iterator[Cursor]:
     )
     with here.out.block(f"if ({segment}.find({offsets.name}, {', '.join(str(here.index(n)) for n in numbers)}))"):
         here.out.define(name, f"const {found.ctype} {name} = {segment}.number;")
-        yield here.knowing(axis.name, Variable(name, found)).assuming(*within(axis.index, axis.range))
+        yield here.knowing(axis.name, Variable(name, found)).assuming(*axis.bounds)
 
 
 def _is_used(node: Map, name: str) -> bool:

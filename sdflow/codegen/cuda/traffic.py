@@ -9,10 +9,10 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda.cursor import Cursor
 from sdflow.codegen.cuda.intervals import Interval
 from sdflow.codegen.cuda.lanes import Lanes
-from sdflow.codegen.indices import resolved, within
+from sdflow.codegen.indices import resolved
 from sdflow.ir import Assign, Binding, Cast, Combiner, Index, Load, Pack, Raise, Search, Storage
 from sdflow.ir.dtypes import INT32
-from sdflow.symbolic import ZERO, Expr, Range, product
+from sdflow.symbolic import ZERO, Expr, in_bounds, product
 
 _MOST_EARLY_BYTES = 512
 _MOST_TOTALLED = 64
@@ -151,8 +151,7 @@ def _is_safe(inner: Part, load: Load) -> bool:
     if not _searched(inner) and not any(isinstance(part.statement, Raise) for part in inner.walk()):
         return True
     facts, shape = inner.facts.without(_searched(inner)), inner.tensor(load.tensor).shape
-    ranges = (within(index, Range.of(extent)) for index, extent in zip(load.indices, shape, strict=True))
-    return all(facts.proves(bound) for bounds in ranges for bound in bounds)
+    return all(map(facts.proves, in_bounds(load.indices, shape)))
 
 
 def _is_read_first(inner: Part, load: Load) -> bool:
