@@ -65,8 +65,7 @@ class Printer:
         return self.polynomial(simplified(value, derivations_in(self.scope)))
 
     def condition(self, condition: Condition) -> Code:
-        gains = Expr({atoms: factor for atoms, factor in condition.value.terms if factor > 0})
-        losses = gains - condition.value
+        gains, losses = condition.sides
         if condition.relation != ">=":
             return infix(self.index(gains), condition.relation, self.index(losses), BOOL)
         if losses.offset or not gains.offset:

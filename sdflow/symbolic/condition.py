@@ -23,6 +23,12 @@ class Condition:
     def symbols(self) -> frozenset[str]:
         return self.value.symbols
 
+    @property
+    def sides(self) -> tuple[Expr, Expr]:
+        """The value as a difference of two sums without negative terms, which is how people write it."""
+        left = Expr({atoms: factor for atoms, factor in self.value.terms if factor > 0})
+        return left, left - self.value
+
     def holds(self, values: Mapping[str, int]) -> bool:
         return bool(_TESTS[self.relation](self.value.evaluate(values), 0))
 
@@ -35,8 +41,7 @@ class Condition:
         return Condition(self.value, "!=" if self.relation == "==" else "==")
 
     def __str__(self) -> str:
-        left = Expr({atoms: factor for atoms, factor in self.value.terms if factor > 0})
-        right = left - self.value
+        left, right = self.sides
         if left.is_constant and not right.is_constant:
             return f"{right} {self.relation.replace('>', '<')} {left}"
         return f"{left} {self.relation} {right}"

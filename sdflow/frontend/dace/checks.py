@@ -94,8 +94,7 @@ class _Failure:
 
 
 def _as_test(condition: Condition) -> Scalar:
-    left = Expr({atoms: factor for atoms, factor in condition.value.terms if factor > 0})
-    return op(_COMPARISONS[condition.relation], left, left - condition.value)
+    return op(_COMPARISONS[condition.relation], *condition.sides)
 
 
 class _Plan:
