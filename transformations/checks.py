@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from sdflow.analysis import facts_at, problems, race, schedule_problems
+from sdflow.analysis import facts_at, maps_from, problems, race, schedule_problems
 from sdflow.errors import Refusal, Refused
 from sdflow.ir import Element, Graph, Map, Nest, Storage, maps_below, title
 from sdflow.ir.graph import require_graph
@@ -59,7 +59,7 @@ def together(graph: Graph) -> Iterator[None]:
 
 
 def outermost_map(element: Element) -> Map | None:
-    maps = [scope for scope in (element, *element.ancestors()) if isinstance(scope, Map)]
+    maps = maps_from(element)
     return maps[-1] if maps else None
 
 
@@ -117,8 +117,7 @@ def stays_valid(step: Transformation[Any], graph: Graph, site: object) -> Refusa
 def makes_no_race(step: Transformation[Any], graph: Graph, site: Nest) -> Refusal | None:
     """For a step that adds accesses: the maps around the site may still run in any order afterwards."""
     with step.tried(graph, site):
-        around = [scope for scope in (site, *site.ancestors()) if isinstance(scope, Map)]
-        return next(filter(None, map(race, around)), None)
+        return next(filter(None, map(race, maps_from(site))), None)
 
 
 def is_positive(what: str, value: int | Expr, place: Element) -> Refusal | None:

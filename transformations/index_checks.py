@@ -28,8 +28,8 @@ from sdflow.ir import (
     Search,
     Storage,
     Tensor,
-    Transition,
     op,
+    own_bindings,
 )
 from sdflow.symbolic import Expr, Range, sym
 from sdflow.transformations.offload.placing import make_kernel
@@ -42,7 +42,7 @@ def with_index_checks(graph: Graph, names: Collection[str]) -> Graph | None:
     """
     checking = graph.copy()
     tensors = [graph.tensors[name] for name in names]
-    readers = [element for element in checking.walk() if any(_read(b, names) for b in _bindings(element))]
+    readers = [element for element in checking.walk() if any(_read(b, names) for b in own_bindings(element))]
     if not graph.body.structured or any(map(_is_repeated, readers)):
         return None
     unpaired = {d.offsets for node in graph.all(Map) for d in node.derived if isinstance(d, Search)}
@@ -59,12 +59,6 @@ def with_index_checks(graph: Graph, names: Collection[str]) -> Graph | None:
     blind.declare(*(replace(tensor, facts=IndexFacts()) for tensor in tensors))
     is_safe = not bounds_problems(blind) and bounds_guards(blind) == bounds_guards(graph)
     return checking if is_safe else None
-
-
-def _bindings(element: Element) -> tuple[Binding, ...]:
-    if isinstance(element, Transition):
-        return element.assignments
-    return element.bindings if isinstance(element, Map) else ()
 
 
 def _read(binding: Binding, names: Collection[str]) -> Load | None:
@@ -89,7 +83,7 @@ def _binds_every_segment(node: Element, offsets: Tensor) -> bool:
 def _without_second_checks(element: Element, swept: Collection[str]) -> tuple[Binding, ...]:
     """Offsets that an earlier map has checked need no limit where only other bindings, which clamp them, use them."""
     if not isinstance(element, Map):
-        return _bindings(element)
+        return own_bindings(element)
     return tuple(
         replace(binding, value=_unsigned(load))
         if (load := _read(binding, swept)) and binding.name not in element.body.uses.symbols

@@ -24,9 +24,9 @@ from sdflow.ir import (
     State,
     StateGraph,
     Statement,
-    Transition,
     Uses,
     cached_on_contents,
+    own_bindings,
     uses_of,
 )
 from sdflow.transformations.base import Site, Transformation
@@ -168,8 +168,7 @@ def _holds_jump(element: Element) -> bool:
 
 @cached_on_contents
 def _checks_index(element: Element) -> bool:
-    bindings = element.bindings if isinstance(element, Map) else ()
-    bindings = element.assignments if isinstance(element, Transition) else bindings
+    bindings = own_bindings(element)
     return any(binding.limit is not None for binding in bindings) or any(map(_checks_index, _control_parts(element)))
 
 

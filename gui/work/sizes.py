@@ -17,7 +17,7 @@ _ELEMENT_BITS = {True: 10, False: 20}
 def chosen_sizes(graph: Graph, given: Mapping[str, int], slow: bool = False) -> dict[str, int]:
     """Given sizes first, then hints, then sizes large enough to time; each as far as the graph's assumptions allow."""
     sizes = {name: value for name, value in given.items() if name in graph.symbols}
-    tensors = [graph.tensors[name] for name in graph.arguments if name in graph.tensors]
+    tensors = graph.argument_tensors
     rank = max((tensor.ndim for tensor in tensors), default=0) or 1
     usual = min(2 ** (_ELEMENT_BITS[slow] // rank), _LARGEST_DEFAULT)
     shaping = sorted({name for tensor in tensors for extent in tensor.shape for name in extent.symbols})

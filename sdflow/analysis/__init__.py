@@ -17,7 +17,7 @@ from sdflow.analysis.costs import Cost, cost, value_at
 from sdflow.analysis.dependence import carried_dependence, exposed_symbols, jumps_out, race
 from sdflow.analysis.integers import as_expr, implied
 from sdflow.analysis.propagation import box_around, footprint
-from sdflow.analysis.schedules import enclosing_maps, on_gpu, schedule_of
+from sdflow.analysis.schedules import enclosing_maps, maps_from, on_gpu, schedule_of
 from sdflow.analysis.touchpoints import Mode, Touchpoint, accesses
 from sdflow.analysis.updates import Lowering, Method, collides, lowering
 from sdflow.analysis.validation import Guard, bounds_guards, nests_in, problems, schedule_problems, validate
@@ -51,6 +51,7 @@ __all__ = [
     "implied",
     "jumps_out",
     "lowering",
+    "maps_from",
     "nests_in",
     "on_gpu",
     "overlap",

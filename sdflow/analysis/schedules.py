@@ -25,9 +25,14 @@ def enclosing_maps(element: Element) -> list[Map]:
     return [outer for outer in element.ancestors() if isinstance(outer, Map)]
 
 
+def maps_from(element: Element) -> list[Map]:
+    """The same, after the element itself if that is a map."""
+    return [scope for scope in (element, *element.ancestors()) if isinstance(scope, Map)]
+
+
 def on_gpu(element: Element) -> bool:
     """Whether an element is a kernel's map, or stands inside one."""
-    return any(schedule_of(e).on_gpu for e in (element, *element.ancestors()) if isinstance(e, Map))
+    return any(schedule_of(node).on_gpu for node in maps_from(element))
 
 
 def _holds_parallel(scope: Map) -> bool:

@@ -30,6 +30,7 @@ from sdflow.ir import (
     Tasklet,
     Transition,
     cached_on_graph,
+    own_bindings,
 )
 from sdflow.symbolic import Range, Subset
 from sdflow.symbolic.facts import Facts
@@ -72,7 +73,7 @@ class Touchpoint:
     @property
     def binding(self) -> Binding | None:
         """The binding that makes the access, if one does."""
-        return _bindings(self.element)[self.stage] if self.stage >= 0 and _bindings(self.element) else None
+        return own_bindings(self.element)[self.stage] if self.stage >= 0 and own_bindings(self.element) else None
 
     @property
     def location(self) -> Location | None:
@@ -143,14 +144,8 @@ def own_accesses(element: Element, root: Element) -> Iterator[Touchpoint]:
                 whole = Subset.whole(element.tensor(name).shape)
                 yield Touchpoint(name, whole, "read", None, element, root)
                 yield Touchpoint(name, whole, "write", None, element, root)
-    for stage, binding in enumerate(_bindings(element)):
+    for stage, binding in enumerate(own_bindings(element)):
         yield from _reads(binding.value, element, root, stage)
-
-
-def _bindings(element: Element) -> tuple[Binding, ...]:
-    if isinstance(element, Map):
-        return element.bindings
-    return element.assignments if isinstance(element, Transition) else ()
 
 
 def _reads(value: Scalar | None, element: Element, root: Element, stage: int = 0) -> Iterator[Touchpoint]:

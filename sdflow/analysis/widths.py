@@ -3,7 +3,19 @@
 from __future__ import annotations
 
 from sdflow.analysis.context import facts_at
-from sdflow.ir import Assign, Cast, DType, Index, Load, Map, Scalar, State, Tensor, declared_names, node_of
+from sdflow.ir import (
+    Cast,
+    DType,
+    Index,
+    Load,
+    Map,
+    Scalar,
+    State,
+    Tensor,
+    assignments_in,
+    declared_names,
+    node_of,
+)
 from sdflow.ir.dtypes import INT32, INT64, fields_of, is_half, real_part
 from sdflow.symbolic import Expr
 from sdflow.symbolic.facts import Facts
@@ -36,7 +48,7 @@ def fits_in_lane(tensor: Tensor, scope: Map) -> bool:
 def lane_bytes(scope: Map) -> int:
     """The size of the widest value that differs between iterations. Halves are computed as floats."""
     own, widest = declared_names(scope), 1
-    for step in (step for state in scope.all(State) for step in state.steps() if isinstance(step, Assign)):
+    for step in assignments_in(scope):
         value, is_stored = step.value, bool(step.target.indices) and not step.target.wcr
         if isinstance(value, Cast) and (value.operand.dtype, value.dtype) == (INT32, INT64) and is_stored:
             value = value.operand  # It is wide only on its way to memory.

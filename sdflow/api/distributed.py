@@ -88,7 +88,7 @@ class OverRanks:
             from sdflow.transformations import Distribute, pipeline
 
             graph = traced.copy()
-            graph.symbols = {n: dataclasses.replace(s, hint=sizes.get(n, s.hint)) for n, s in graph.symbols.items()}
+            graph.set_hints(sizes)
             graph = pipeline.distributed(graph, Distribute(axes, self.ranks.size))
             kept(self._graphs, key, _Distributed(traced, graph, Signature.of(graph), fingerprint(graph)), MOST_GRAPHS)
         return self._graphs[key]

@@ -37,7 +37,7 @@ class Generality:
     def __init__(self, graph: Graph, wide_accesses: bool, sparse: frozenset[str] = frozenset()) -> None:
         self._sparse = sparse
         tensors = [tensor for scope in graph.all(Scope) for tensor in scope.tensors.values()]
-        arguments = [graph.tensors[name] for name in graph.arguments if name in graph.tensors]
+        arguments = graph.argument_tensors
         self._extents = frozenset().union(*(extent.symbols for tensor in tensors for extent in tensor.shape))
         self._strides = frozenset().union(*(stride.symbols for tensor in arguments for stride in tensor.layout))
         self._arguments, self._wide_accesses = arguments, wide_accesses

@@ -105,7 +105,7 @@ def random_inputs(
     """
     symbols = random_sizes(graph, sizes=sizes, seed=seed)
     rng = np.random.default_rng(seed)
-    tensors = [graph.tensors[name] for name in graph.arguments if name in graph.tensors]
+    tensors = graph.argument_tensors
     shortest = min((n for tensor in tensors for n in layout_of(tensor, symbols)[0] if n > 1), default=2)
     inputs: dict[str, Any] = dict(symbols)
     defaults = graph.default_values()

@@ -78,9 +78,9 @@ class Recipe:
     def specialized(self, traced: Graph) -> Graph:
         from sdflow.transformations import Specialize
 
-        graph, hints = traced.copy(), dict(self.hints)
+        graph = traced.copy()
         graph.device = self.device
-        graph.symbols = {n: dataclasses.replace(s, hint=hints.get(n, s.hint)) for n, s in graph.symbols.items()}
+        graph.set_hints(dict(self.hints))
         graph.assume(*self.choice.conditions, *self.alignments)
         if self.choice.exact:
             Specialize(dict(self.choice.exact)).apply(graph)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import importlib
 import inspect
@@ -263,7 +262,7 @@ def _hinted(graph: Graph, given: Mapping[str, Any]) -> Graph:
     if strays := [name for name in given if name not in graph.arguments and name not in graph.symbols]:
         raise SdflowError(f"{graph.name} has no size {strays[0]}.", remedy=f"It has: {', '.join(graph.symbols)}.")
     sizes, graph = _sizes(graph, given), graph.copy()
-    graph.symbols = {n: dataclasses.replace(s, hint=sizes.get(n, s.hint)) for n, s in graph.symbols.items()}
+    graph.set_hints(sizes)
     return graph
 
 

@@ -13,7 +13,7 @@ from sdflow.ir.element import Element, Scope, cached_on_contents, cached_on_grap
 from sdflow.ir.graph import Aligned, Assumption, Graph, Record, Result, Results, Symbol
 from sdflow.ir.indices import Axis, Binding, Derivation, Fuse, Schedule, Search, Split
 from sdflow.ir.library import Communication, Copy, MatMul, Reduce, Scan
-from sdflow.ir.maps import Map, as_steps, maps_below, reconnect
+from sdflow.ir.maps import Map, as_steps, assignments_in, maps_below, own_bindings, reconnect
 from sdflow.ir.names import Namer, declared_names
 from sdflow.ir.nodes import LIBRARY, Access, Assign, Call, Edge, LibraryNode, Node, Operand, Tasklet
 from sdflow.ir.rewriting import Rewriter, clone, redirect, rename, substitute

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from sdflow.errors import SdflowError
@@ -16,6 +16,7 @@ from sdflow.ir.element import Element, cached_on_contents
 from sdflow.ir.journal import Change, Journal
 from sdflow.ir.names import Namer, declared_names
 from sdflow.ir.rewriting import duplicate
+from sdflow.ir.tensor import Tensor
 from sdflow.symbolic import Condition
 
 
@@ -120,6 +121,11 @@ class Graph(Nest):
         return {element.id: element for element in self.walk()}
 
     @property
+    def argument_tensors(self) -> list[Tensor]:
+        """The arguments that are no symbols, in order."""
+        return [self.tensors[name] for name in self.arguments if name in self.tensors]
+
+    @property
     def result_tensors(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(result.tensor for result in flatten_results(self.results)))
 
@@ -142,6 +148,12 @@ class Graph(Nest):
     @property
     def hints(self) -> dict[str, int]:
         return {name: symbol.hint for name, symbol in self.symbols.items() if symbol.hint is not None}
+
+    def set_hints(self, sizes: Mapping[str, int]) -> None:
+        """Symbols that `sizes` leaves out keep theirs."""
+        self.symbols = {
+            name: replace(symbol, hint=sizes.get(name, symbol.hint)) for name, symbol in self.symbols.items()
+        }
 
     def assume(self, *assumptions: Assumption) -> None:
         new = tuple(assumption for assumption in dict.fromkeys(assumptions) if assumption not in self.assumptions)

@@ -10,7 +10,7 @@ from sdflow.ir.element import Element, cached_on_contents
 from sdflow.ir.indices import Axis, Binding, Derivation, Schedule, Search
 from sdflow.ir.nodes import Assign, Call, Node
 from sdflow.ir.state import State, Step
-from sdflow.ir.stategraph import StateGraph, Statement, uses_of
+from sdflow.ir.stategraph import StateGraph, Statement, Transition, uses_of
 from sdflow.ir.tensor import Memlet
 from sdflow.ir.uses import Uses
 from sdflow.ir.wiring import Ports
@@ -71,6 +71,18 @@ def maps_below(element: Element) -> list[Map]:
     for child in element.nodes if isinstance(element, State) else element.children():
         found += [child] if isinstance(child, Map) else maps_below(child)
     return found
+
+
+def assignments_in(element: Element) -> list[Assign]:
+    """The assignments of every state in an element, state by state."""
+    return [step for state in element.all(State) for step in state.steps() if isinstance(step, Assign)]
+
+
+def own_bindings(element: Element) -> tuple[Binding, ...]:
+    """Those in the header of a map, or on a transition."""
+    if isinstance(element, Map):
+        return element.bindings
+    return element.assignments if isinstance(element, Transition) else ()
 
 
 def as_steps(statements: Sequence[Statement]) -> list[Step]:

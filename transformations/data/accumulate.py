@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sdflow.analysis import maps_from
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Combiner, Graph, Loop, Map, Memlet, Nest, Scalar, Tensor, Uses, title
 from sdflow.transformations.checks import makes_no_race
@@ -82,6 +83,6 @@ def are_one_reduction(site: Nest, name: str, uses: Sequence[Use]) -> Refusal | N
 
 def is_only_updated_around(site: Nest, name: str) -> bool:
     """Whether one more update cannot conflict with anything in the maps around."""
-    maps = [scope for scope in (site, *site.ancestors()) if isinstance(scope, Map)]
+    maps = maps_from(site)
     combiners = {use.wcr for use in uses_in(maps[-1], name)} if maps else set()
     return len(combiners) <= 1

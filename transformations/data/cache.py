@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from sdflow.analysis import maps_from
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Graph, Loop, Map, Memlet, Tensor, Uses, title
 from sdflow.transformations.checks import makes_no_race
@@ -41,7 +42,7 @@ class CacheLocally(Localizing):
         if refusal := self.has_target(site, "read or write") or self._can_move(site):
             return refusal
         uses, name = self._uses(site), self.target(site)
-        around = [scope for scope in (site, *site.ancestors()) if isinstance(scope, Map)]
+        around = maps_from(site)
         is_changed = name in (around[-1] if around else site).body.uses.changes
         return (
             self.has_window(site, uses)

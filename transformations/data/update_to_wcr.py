@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from sdflow.errors import Refusal
-from sdflow.ir import Assign, Graph, Op, Scalar, State, Tasklet
+from sdflow.ir import Assign, Graph, Op, Scalar, State, Tasklet, assignments_in
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS, plain
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import schedules_survive
@@ -25,7 +25,7 @@ class UpdateToWcr(Transformation[Tasklet]):
     """
 
     def sites(self, graph: Graph) -> Iterable[Tasklet]:
-        steps = (step for state in graph.all(State) for step in state.steps() if isinstance(step, Assign))
+        steps = assignments_in(graph)
         return [step.node for step in steps if step.node and not step.target.wcr and step.element in step.value.loads]
 
     def check(self, graph: Graph, site: Tasklet) -> Refusal | None:

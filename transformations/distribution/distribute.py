@@ -143,7 +143,7 @@ def _scheduled_axes(graph: Graph) -> dict[str, int]:
 
 
 def _largest_arguments(graph: Graph) -> dict[str, int]:
-    arrays = [graph.tensors[name] for name in graph.arguments if name in graph.tensors]
+    arrays = graph.argument_tensors
     largest = max(arrays, key=lambda tensor: (estimate(tensor.shape, graph), tensor.ndim))
     return {tensor.name: 0 for tensor in arrays if tensor.shape == largest.shape}
 

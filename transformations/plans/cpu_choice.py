@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from sdflow.analysis import collides, facts_inside
 from sdflow.analysis.widths import MOST_COLUMNS, copies_pay
-from sdflow.ir import Branch, Device, Loop, Map, Raise
+from sdflow.ir import Branch, Device, Loop, Map, Raise, assignments_in
 from sdflow.symbolic import less
 from sdflow.transformations.control.raise_loop import same_trips
 from sdflow.transformations.estimates import estimate
@@ -17,7 +17,6 @@ from sdflow.transformations.plans.cpu_cost import (
     LINE_BYTES,
     SHORT_SWEEP,
     Costs,
-    assignments,
     is_short,
     lane_count,
     operations,
@@ -201,7 +200,9 @@ def _is_shared(shape: Shape, name: str, lanes: str | None = None) -> bool:
 
 def _finds_positions(shape: Shape) -> bool:
     """An argmax is fastest if it meets its values in order."""
-    return any(step.target.wcr and step.target.wcr.builtin in ("argmax", "argmin") for step in assignments(shape.map))
+    return any(
+        step.target.wcr and step.target.wcr.builtin in ("argmax", "argmin") for step in assignments_in(shape.map)
+    )
 
 
 def can_go_in_step(shape: Shape) -> bool:
@@ -274,6 +275,6 @@ def _scatters_widely(shape: Shape) -> bool:
     """Whether threads would need atomics for light work, which cost more than a few threads gain."""
     node = shape.map
     scattered = {stream.tensor for stream in shape.streams if stream.updated and None in stream.strides.values()}
-    updates = (step for step in assignments(node) if step.target.name in scattered & node.uses.updates)
+    updates = (step for step in assignments_in(node) if step.target.name in scattered & node.uses.updates)
     sizes = [node.tensor(step.target.name).size for step in updates if collides(step, node)]
     return any(not copies_pay(size, node) or estimate([size], node) > shape.work // 4 for size in sizes)

@@ -6,7 +6,7 @@ The unit is one simple instruction, about a third of a cycle. These are estimate
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -24,6 +24,7 @@ from sdflow.ir import (
     Raise,
     State,
     Transition,
+    assignments_in,
     cached_on_contents,
 )
 from sdflow.symbolic import Expr
@@ -37,10 +38,6 @@ LINE_BYTES = 64
 _LATENCY, _LOOP_ENTRY, _OPEN_ENDED_TRIPS = 9, 4, 32
 _TRANSPOSING, _LONGEST_UNROLLED = 4, 160
 _LINE_FROM_L2, _LINE_FROM_MEMORY = 4, 20
-
-
-def assignments(element: Element) -> Iterator[Assign]:
-    return (step for state in element.all(State) for step in state.steps() if isinstance(step, Assign))
 
 
 def lane_count(node: Map, device: Device) -> int:
@@ -70,7 +67,7 @@ def lanes_keep_step(node: Map, name: str) -> bool:
     axes += [loop.axis for loop in inside if isinstance(loop, Loop) and loop.axis]
     tests = [block.condition for block in inside if isinstance(block, Branch | Loop) and block.condition is not None]
     own = {tensor.name: tensor for scope in node.all(Nest) for tensor in scope.tensors.values()}
-    elements = [load for step in assignments(node) for load in (*step.value.loads, step.element)]
+    elements = [load for step in assignments_in(node) for load in (*step.value.loads, step.element)]
     return not (
         node.derived
         or any(isinstance(element, Raise | LibraryNode) for element in inside)
@@ -95,7 +92,7 @@ def continues(shape: Shape, outer: str, inner: str, offsets: Sequence[Expr]) -> 
 
 
 def index_values(node: Map) -> list[Expr]:
-    return [part.value for step in assignments(node) for part in step.value.walk() if isinstance(part, Index)]
+    return [part.value for step in assignments_in(node) for part in step.value.walk() if isinstance(part, Index)]
 
 
 def run_along(shape: Shape, name: str) -> tuple[str, ...]:
@@ -164,7 +161,7 @@ class Costs:
         length = max(math.prod(shape.sizes[axis] for axis in run_along(shape, name)), 1)
         flat = all(reads_flat(shape, part, name, lanes) for part in shape.sweeps or [shape])
         vectors = shape.trips / length * (length / lanes if flat else math.ceil(length / lanes))
-        folded = [step.target.wcr for step in assignments(shape.map) if not _varies(step, name, shape.map)]
+        folded = [step.target.wcr for step in assignments_in(shape.map) if not _varies(step, name, shape.map)]
         folds = sum(arithmetic(wcr.combine) + 1 for wcr in folded if wcr) * (lanes.bit_length() + 3)
         return _LOOP_ENTRY + folds + vectors * self._per_vector(shape, name, lanes, 1)
 

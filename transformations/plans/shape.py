@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sdflow.analysis.integers import axes_of
 from sdflow.ir import Assign, Axis, Element, Load, Loop, Map, Nest, State, Storage, Tensor, maps_below
 from sdflow.symbolic import Expr
 from sdflow.transformations.segments import bindings_of
@@ -24,7 +25,7 @@ class Estimates(dict[str, int]):
     def __init__(self, element: Element) -> None:
         super().__init__(element.graph.hints if element.graph else {})
         for scope in reversed([element, *element.ancestors()]):
-            for axis in _axes(scope):
+            for axis in axes_of(scope):
                 self[axis.name] = axis.range.at(axis.length // 2).evaluate(self)
             for binding in bindings_of(scope) if isinstance(scope, Nest) else ():
                 if isinstance(load := binding.value, Load) and (mean := self.mean_segment(scope.tensor(load.tensor))):
@@ -171,7 +172,7 @@ def _strides(offset: Expr, state: State, top: Map, sizes: Mapping[str, int]) -> 
     estimates, gathered = Estimates(state), _bound_from(state, top)
     strides: dict[str, int | None] = {}
     for scope in state.ancestors():
-        for axis in _axes(scope):
+        for axis in axes_of(scope):
             if axis.name not in sizes:
                 continue
             if any(axis.name in gathered.get(name, ()) for name in offset.symbols):
@@ -195,9 +196,3 @@ def _bound_from(state: State, top: Map) -> dict[str, frozenset[str]]:
         for name, symbols in made:
             sources[name] = symbols.union(*(sources.get(symbol, ()) for symbol in symbols))
     return sources
-
-
-def _axes(scope: Element) -> tuple[Axis, ...]:
-    if isinstance(scope, Map):
-        return scope.axes
-    return (scope.axis,) if isinstance(scope, Loop) and scope.axis else ()

@@ -26,6 +26,7 @@ from sdflow.ir import (
     Swap,
     Transition,
     Uses,
+    assignments_in,
     combiner,
     const,
     node_of,
@@ -97,8 +98,7 @@ class NarrowPositions(Transformation[tuple[Nest, str]]):
 
 
 def _assignments(scope: Nest, name: str) -> list[Assign]:
-    steps = (step for state in scope.all(State) for step in state.steps())
-    return [step for step in steps if isinstance(step, Assign) and name in step.uses.tensors]
+    return [step for step in assignments_in(scope) if name in step.uses.tensors]
 
 
 def _used_beyond_tasklets(scope: Nest) -> frozenset[str]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from sdflow.analysis.gpu.parts import Part, Use
 from sdflow.analysis.gpu.teams import Teams
+from sdflow.analysis.integers import axes_of
 from sdflow.errors import Refusal
-from sdflow.ir import Binding, Loop, Map, Nest, Storage, Tensor, title
+from sdflow.ir import Binding, Map, Nest, Storage, Tensor, title
 from sdflow.symbolic import ONE, ZERO, Expr, Func, expr, maximum, product, total
 
 _MOST_LOCAL_BYTES = 16 << 10
@@ -156,8 +157,7 @@ def _limits(part: Part) -> Iterator[tuple[str, tuple[Expr, Expr]]]:
             continue
         bindings: tuple[Binding, ...] = scope.bindings if isinstance(scope, Map) else ()
         yield from ((b.name, (ZERO, b.limit - 1)) for b in reversed(bindings) if b.limit is not None)
-        axes = scope.axes if isinstance(scope, Map) else (scope.axis,) if isinstance(scope, Loop) and scope.axis else ()
-        for axis in reversed(axes):
+        for axis in reversed(axes_of(scope)):
             values = axis.range
             yield axis.name, (values.stop + 1, values.start) if values.descends else (values.start, values.stop - 1)
 

@@ -46,7 +46,7 @@ from sdflow.ir import (
     State,
     StateGraph,
     Tasklet,
-    cached_on_contents,
+    assignments_in,
     declared_names,
     pack,
     scalar,
@@ -57,11 +57,6 @@ from sdflow.symbolic import ZERO, Condition, Expr, Range, at_most, less, sym
 # How many values a plain accumulator may take, by the bytes of its floats. The error grows with this number.
 _BLOCK = {2: 64, 4: 64, 8: 512}
 _MOST_ROWS = 8
-
-
-@cached_on_contents
-def assignments_in(map_: Map) -> list[Assign]:
-    return [step for state in map_.all(State) for step in state.steps() if isinstance(step, Assign)]
 
 
 def updates_in(map_: Map) -> list[Assign]:

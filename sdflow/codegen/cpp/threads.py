@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from sdflow.analysis import Method, collides, enclosing_maps, lowering
 from sdflow.analysis.widths import copies_pay
-from sdflow.codegen.cpp.accumulators import assignments_in, can_defer, combiner_of, direct, tasklet_of, updates_in
+from sdflow.codegen.cpp.accumulators import can_defer, combiner_of, direct, tasklet_of, updates_in
 from sdflow.codegen.cpp.lanes import lanes_of
 from sdflow.codegen.cpp.loops import loop
 from sdflow.codegen.cpp.memory import needs_buffer
@@ -29,6 +29,7 @@ from sdflow.ir import (
     Raise,
     Tensor,
     Transition,
+    assignments_in,
     declared_names,
 )
 from sdflow.symbolic import Expr, Range, in_bounds, product, total
