@@ -11,7 +11,7 @@ from typing import NoReturn
 from sdflow.analysis import accesses, facts_at, overlap, precedes
 from sdflow.errors import Refusal, Refused, Witness
 from sdflow.frontend.index import Lowered
-from sdflow.frontend.index.notation import Access, Binary, Expression, Negation, Sum, walk
+from sdflow.frontend.index.notation import Access, Binary, Expression, Negation, Sum, factors_of, walk
 from sdflow.frontend.index.notation import accesses as accesses_in
 from sdflow.ir import Graph, Loop, Map, Nest, Schedule, Storage
 from sdflow.symbolic import Range, at_least, at_most, equal
@@ -138,7 +138,8 @@ class Scheduler:
         self, part: Expression, variables: Sequence[str], fresh: Sequence[str], name: str = "workspace"
     ) -> None:
         assignment = self._lowered.assignment
-        if not any(_factors(part) <= _factors(node) for node in walk(_without_sums(assignment.value))):
+        wanted = Counter(factors_of(part))
+        if not any(wanted <= Counter(factors_of(node)) for node in walk(_without_sums(assignment.value))):
             _refuse(f"{part} is not a part of {assignment}.")
         if len(variables) != len(fresh):
             _refuse(f"There are {len(variables)} variables, but {len(fresh)} for the workspace.")
@@ -345,9 +346,3 @@ def _without_sums(expression: Expression) -> Expression:
         case Binary(operator, left, right):
             return Binary(operator, _without_sums(left), _without_sums(right))
     return expression
-
-
-def _factors(expression: Expression) -> Counter[Expression]:
-    if isinstance(expression, Binary) and expression.operator == "*":
-        return _factors(expression.left) + _factors(expression.right)
-    return Counter([expression])

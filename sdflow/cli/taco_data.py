@@ -15,7 +15,7 @@ from sdflow.errors import SdflowError
 from sdflow.files import FileError
 from sdflow.files.tensors import Entries, read_entries, states_shape
 from sdflow.frontend.index import Access, Assignment, Format
-from sdflow.frontend.index.notation import Binary, Expression, Negation, Number, Sum, free_indices, walk
+from sdflow.frontend.index.notation import Binary, Expression, Negation, Number, Sum, factors_of, free_indices, walk
 from sdflow.ir.dtypes import DType, dtype_named, kind_of
 from sdflow.runtime.arrays import HostArray
 from sdflow.runtime.sparse.levels import refuse_if_huge
@@ -152,14 +152,10 @@ class _Dense:
                 return _contracted([(self._arrays[tensor].astype(self._dtype), indices)], own).reshape(shape)
         assert isinstance(node, Sum)
         factors = [
-            (self.value(factor, free_indices(factor)), free_indices(factor)) for factor in _factors(node.operand)
+            (self.value(factor, free_indices(factor)), free_indices(factor)) for factor in factors_of(node.operand)
         ]
         counts = [(np.ones(self._sizes[index], self._dtype), (index,)) for index in node.indices]
         return _contracted([*factors, *counts], own).reshape(shape)
-
-
-def _factors(node: Expression) -> list[Expression]:
-    return _factors(node.left) + _factors(node.right) if isinstance(node, Binary) and node.operator == "*" else [node]
 
 
 def _contracted(factors: list[tuple[Any, tuple[str, ...]]], kept: list[str]) -> HostArray:

@@ -19,13 +19,12 @@ from numpy.typing import NDArray
 from sdflow.cli.output import suggestion
 from sdflow.errors import SdflowError
 from sdflow.files import FileError, write_atomically
-from sdflow.ir.dtypes import NAMES, DType, dtype_name, dtype_named
+from sdflow.ir.dtypes import NAMES, UNNAMED_HALF, DType, dtype_name, dtype_named
 from sdflow.runtime.mpi import npy
 from sdflow.runtime.mpi.stand_ins import StandIns
 
 _FORMS = "Give x.npy, all.npz:x, a number, True, None, a tuple, a quoted string, or a type like 'float32[64,128]'."
 _MOST_ELEMENTS, _MOST_AXES = 1 << 56, 64
-_UNNAMED_HALF = np.dtype("V2")  # NumPy's files have no name for bfloat16
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ def _arrays_in(path: str) -> dict[str, Any]:
 
 
 def _typed(array: NDArray[Any]) -> Any:
-    if array.dtype == _UNNAMED_HALF:
+    if array.dtype == UNNAMED_HALF:
         array = array.view(dtype_named("bfloat16"))
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     return array if array.ndim else array[()]

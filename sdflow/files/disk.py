@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import io
 import os
 import secrets
 import shutil
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -34,13 +36,8 @@ def write_graph(graph: Graph, path: PathLike) -> None:
 def read_text(path: PathLike) -> str:
     """The text of a file that may be compressed, whatever its name, and may start with a BOM."""
     name = os.fspath(path)
-    try:
-        with open(path, "rb") as file:
-            data = decompressed(file).read(spec.MAX_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise FileError(f"{name}: The gzip data is damaged: {error}.", remedy="Restore it from a copy.") from None
-    except OSError as error:
-        raise FileError(f"Cannot read {name}: {error.strerror}.") from None
+    with decompressed(path) as file:
+        data = file.read(spec.MAX_BYTES + 1)
     if len(data) > spec.MAX_BYTES:
         raise FileError(f"{name}: {spec.too_large()}")
     try:
@@ -50,8 +47,17 @@ def read_text(path: PathLike) -> str:
         raise FileError(f"{name}:{line}: This is not UTF-8 text.", remedy="Is it a graph file?") from None
 
 
-def decompressed(file: io.BufferedReader) -> io.BufferedReader | gzip.GzipFile:
-    return gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
+@contextlib.contextmanager
+def decompressed(path: PathLike) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    """Opens a file that may be compressed, whatever its name. A failure to read it becomes a FileError."""
+    name = os.fspath(path)
+    try:
+        with open(path, "rb") as file:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FileError(f"{name}: The gzip data is damaged: {error}.", remedy="Restore it from a copy.") from None
+    except OSError as error:
+        raise FileError(f"Cannot read {name}: {error.strerror}.") from None
 
 
 def encoding_of(start: bytes) -> str:

@@ -15,6 +15,8 @@ INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+UNNAMED_HALF: DType = np.dtype("V2")
+"""How bfloat16 comes back from NumPy's files, which have no name for it."""
 
 NAMES = (
     "bool",

@@ -5,9 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sdflow.files.spec import FileError
-from sdflow.files.tensors.table import LARGEST, Column, Entries, Line, Lines, Numbers, rows_text
-
-_MOST_MODES = 32
+from sdflow.files.tensors.table import LARGEST, MOST_MODES, Column, Entries, Line, Lines, Numbers, rows_text
 
 
 def read(lines: Lines, integers: bool) -> Entries | Numbers:
@@ -17,8 +15,8 @@ def read(lines: Lines, integers: bool) -> Entries | Numbers:
         raise lines.error(None, "The file has no entries, so its shape is not known.", "List one entry, even a zero.")
     header = _has_header(opening)
     counts, extents = map(lines.sizes, opening[:2]) if header else ((), (LARGEST,) * (len(opening[0].fields) - 1))
-    if len(extents) > _MOST_MODES:
-        raise lines.error(opening[0], f"A tensor has at most {_MOST_MODES} modes.", "Write one entry a line.")
+    if len(extents) > MOST_MODES:
+        raise lines.error(opening[0], f"A tensor has at most {MOST_MODES} modes.", "Write one entry a line.")
     lines.skip(2 * header)
     modes = [Column(f"coordinate {mode + 1}", np.int64, extent) for mode, extent in enumerate(extents)]
     *coordinates, values = lines.columns([*modes, Column("value", np.int64 if integers else np.float64)])

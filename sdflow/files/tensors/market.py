@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from sdflow.files.tensors.table import Column, Entries, Line, Lines, Numbers, rows_text
+from sdflow.files.tensors.table import MOST_MODES, Column, Entries, Line, Lines, Numbers, rows_text
 
 _FIELDS = {
     "real": [Column("value", np.float64)],
@@ -24,7 +24,6 @@ _WORDS = {
     "symmetry": ("general", *_MIRRORS),
 }
 _EXAMPLE = "The first line reads like: %%MatrixMarket matrix coordinate real general"
-_MOST_MODES = 32
 
 
 def is_banner(line: Line) -> bool:
@@ -38,7 +37,7 @@ def read(lines: Lines) -> Entries | Numbers:
     lines.skip(1)
     sizes, is_listed = lines.sizes(found[0]), layout == "coordinate"
     shape = sizes[:-1] if is_listed else sizes
-    if not 0 < len(shape) <= _MOST_MODES or len(shape) != {"matrix": 2, "vector": 1}.get(kind, len(shape)):
+    if not 0 < len(shape) <= MOST_MODES or len(shape) != {"matrix": 2, "vector": 1}.get(kind, len(shape)):
         expected = "rows and columns" if kind == "matrix" else "size of each mode"
         raise lines.error(found[0], f"Expected the {expected}{', then the number of entries' * is_listed}.")
     if symmetry != "general" and (len(shape) != 2 or shape[0] != shape[1]):

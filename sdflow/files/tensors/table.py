@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import gzip
 import io
 import os
 import re
 import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO, TypeAlias
@@ -22,6 +20,7 @@ from sdflow.files.spec import FileError
 Numbers: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 LARGEST = 2**63 - 1
+MOST_MODES = 32
 _CHUNK = 1 << 22
 _LONGEST_LINE = 1 << 20
 _LONGEST_QUOTE = 100
@@ -143,13 +142,8 @@ def opened(path: PathLike) -> Iterator[Lines]:
     """Comments may be in any encoding: what is not text can only spoil a number, which is then reported."""
     name = os.fspath(path)
     try:
-        with open(path, "rb") as file:
-            data = decompressed(file)
+        with decompressed(path) as data:
             yield Lines(io.TextIOWrapper(data, encoding_of(data.peek(2)), errors="replace"), name)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise FileError(f"{name}: The gzip data is damaged: {error}.", remedy="Restore it from a copy.") from None
-    except OSError as error:
-        raise FileError(f"Cannot read {name}: {error.strerror}.") from None
     except MemoryError:
         raise FileError(f"{name}: It holds more than fits in memory.") from None
 

@@ -191,3 +191,10 @@ def with_distinct_sums(expression: Expression, taken: set[str]) -> Expression:
         case Negation(operand):
             return Negation(with_distinct_sums(operand, taken))
     return expression
+
+
+def factors_of(expression: Expression) -> list[Expression]:
+    """The operands of a product, from left to right. Anything else is its own only factor."""
+    if isinstance(expression, Binary) and expression.operator == "*":
+        return factors_of(expression.left) + factors_of(expression.right)
+    return [expression]

@@ -14,11 +14,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from sdflow.files import FileError
-from sdflow.ir.dtypes import DType, dtype_named
+from sdflow.ir.dtypes import UNNAMED_HALF, DType, dtype_named
 from sdflow.runtime.arrays import HostArray
 from sdflow.runtime.mpi.ranks import Ranks
-
-_UNNAMED_HALF = np.dtype("V2")  # NumPy's files have no name for bfloat16
 
 
 def mapped(path: str | os.PathLike[str]) -> Any:
@@ -29,7 +27,7 @@ def mapped(path: str | os.PathLike[str]) -> Any:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.") from None
     except Exception:  # NumPy lets through whatever ast and mmap raise
         raise FileError(f"{path} is damaged, or holds no plain array.", remedy="Write it with np.save.") from None
-    return array.view(dtype_named("bfloat16")) if array.dtype == _UNNAMED_HALF else array
+    return array.view(dtype_named("bfloat16")) if array.dtype == UNNAMED_HALF else array
 
 
 def read_rows(stored: np.memmap[Any, Any], axis: int, rows: range) -> HostArray:
