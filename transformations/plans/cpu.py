@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ from sdflow.transformations.checks import together
 from sdflow.transformations.control import BranchToSelect, RaiseLoop
 from sdflow.transformations.control.raise_loop import only_inner_loop
 from sdflow.transformations.data import KeepValues
-from sdflow.transformations.maps import CollapseMaps, FissionMap, InterchangeMaps, SeparateMap, SetSchedule
+from sdflow.transformations.maps import CollapseMaps, InterchangeMaps, SeparateMap, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.plans.cpu_choice import (
     CpuPlan,
@@ -34,6 +34,7 @@ from sdflow.transformations.plans.cpu_cost import (
     run_along,
 )
 from sdflow.transformations.plans.cpu_layout import MOST_REGISTERS, Layout
+from sdflow.transformations.plans.pieces import pieces
 from sdflow.transformations.plans.shape import Shape, shape_of
 from sdflow.transformations.plans.sparse import lanes_inside_segment, sweeps_a_segment
 from sdflow.transformations.statements import attempt
@@ -118,7 +119,7 @@ def _by_rows(graph: Graph, shape: Shape, plan: CpuPlan) -> None:
         threads, streams = inner.threads if plan.threads == "inner" else "none", 1 if band else inner.streams
         fewer = inner.registers if sweep.sweeps else min(inner.registers, registers)
         _apply(graph, node, replace(inner, threads=threads, streams=streams, registers=fewer))
-    for piece in _pieces(graph, band) if band else ():
+    for piece in pieces(graph, band, (Map, Loop)) if band else ():
         _sink(graph, piece, to_lanes=is_unrolled)
 
 
@@ -172,14 +173,6 @@ def _by_vectors(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
         SetSchedule(Schedule.UNROLLED if is_short(part) else Schedule.SEQUENTIAL).apply(graph, part.map)
 
 
-def _pieces(graph: Graph, node: Map) -> Sequence[Map]:
-    """Give each inner map or loop, and each run of other statements, a copy of the map around it."""
-    statements = node.body.statements()
-    nests = [isinstance(statement, Map | Loop) for statement in statements]
-    cuts = tuple(at for at in range(1, len(statements)) if nests[at - 1] or nests[at])
-    return FissionMap(cuts).apply(graph, node) if cuts else [node]
-
-
 def _transposed_partner(shape: Shape, run: tuple[str, ...]) -> tuple[str, int] | None:
     """If the lanes cut across an access, the parameter along which it is contiguous, and its elements' size."""
     for stream in shape.own_streams:
@@ -216,7 +209,7 @@ def _in_blocks(graph: Graph, shape: Shape, plan: CpuPlan, name: str, sharing: st
     width, by_columns = plan.registers * lane_count(node, graph.device), shared_bytes > graph.device.cpu_l2_bytes // 2
     block = layout.block(plan.block, width, plan.threads == "outer", by_columns=by_columns)
     names = [axis.name for axis in block.params]
-    for piece in _pieces(graph, block):
+    for piece in pieces(graph, block, (Map, Loop)):
         if sweep := only_inner_map(piece):
             order = shape.sweeps[0].memory_order()
             Layout(graph, CollapseMaps().apply(graph, NestedMaps(piece, sweep)), {}).order([*order, *names])
@@ -236,7 +229,7 @@ def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
     layout.merge(run)
     is_tall = bool(order) and not any(flat.values()) and lies_inside_sweeps(shape, order[-1], min)
     tile = layout.tile(plan.columns, plan.threads == "outer", tall=is_tall)
-    for piece in _pieces(graph, tile.node):
+    for piece in pieces(graph, tile.node, (Map, Loop)):
         sweep = only_inner_map(piece)
         if sweep is None:
             is_raised = only_inner_loop(piece) and attempt(RaiseLoop(), graph, piece)

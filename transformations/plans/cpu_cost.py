@@ -224,13 +224,9 @@ class Costs:
         per_element = min(stride * stream.itemsize, LINE_BYTES)
         sizes = [size for part in self.shape.walk() for axis, size in part.sizes.items() if stream.depends_on([axis])]
         span = math.prod(sizes) * per_element
-        price = (
-            0
-            if span <= self.device.cpu_l1_bytes
-            else _LINE_FROM_L2
-            if span <= self.device.cpu_l2_bytes // 2
-            else _LINE_FROM_MEMORY
-        )
+        if span <= self.device.cpu_l1_bytes:
+            return 0
+        price = _LINE_FROM_L2 if span <= self.device.cpu_l2_bytes // 2 else _LINE_FROM_MEMORY
         return price * lanes * per_element / LINE_BYTES
 
 

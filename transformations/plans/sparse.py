@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from sdflow.ir import Assign, Graph, Map, Schedule
-from sdflow.transformations.maps import FissionMap, InterchangeMaps, SetSchedule
+from sdflow.transformations.maps import InterchangeMaps, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
+from sdflow.transformations.plans.pieces import pieces
 from sdflow.transformations.plans.shape import UNKNOWN_SIZE, Estimates
 from sdflow.transformations.segments import is_segment, segment_of
 
@@ -40,9 +41,8 @@ def sweeps_a_segment(node: Map) -> bool:
 
 def lanes_inside_segment(graph: Graph, lanes: Map) -> Map:
     """Make such a map, of constant extent, a vector that goes through the segment once. Returns the segment's map."""
-    statements, (segment,) = lanes.body.statements(), lanes.inner_maps()
-    cuts = tuple(at for at in range(1, len(statements)) if any(s is segment for s in statements[at - 1 : at + 1]))
-    for piece in FissionMap(cuts).apply(graph, lanes) if cuts else [lanes]:
+    (segment,) = lanes.inner_maps()
+    for piece in pieces(graph, lanes):
         if only_inner_map(piece):
             InterchangeMaps().apply(graph, NestedMaps(piece, segment))
         SetSchedule(Schedule.VECTOR).apply(graph, piece)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.transformations.data import SetStorage
 from sdflow.transformations.maps import CollapseMaps, ReorderMaps
-from sdflow.transformations.plans.gpu.kernels import fission_round_sweeps
 from sdflow.transformations.plans.gpu.lanes import (
     BLOCK_THREADS,
     SECTOR_BYTES,
@@ -28,6 +27,7 @@ from sdflow.transformations.plans.gpu.lanes import (
     unpeeled_run,
     unroll_for,
 )
+from sdflow.transformations.plans.pieces import pieces
 from sdflow.transformations.plans.shape import Shape, shape_of
 
 _SPAN_BYTES = 256
@@ -116,7 +116,7 @@ class ColumnPlan:
         assert owner is not None
         for level in levels[1:]:
             CollapseMaps().apply(graph, (levels[0], level))
-        for part in fission_round_sweeps(graph, levels[0]):
+        for part in pieces(graph, levels[0]):
             self._apply_to_part(graph, part, has_lanes=lanes is not None)
         for tensor in list(owner.tensors) if is_shared else ():
             SetStorage(Storage.GPU_SHARED).apply(graph, (owner, tensor))

@@ -22,15 +22,6 @@ def split_at_sweeps(graph: Graph, node: Map) -> None:
             CollapseMaps().apply(graph, NestedMaps(part, sweep))
 
 
-def fission_round_sweeps(graph: Graph, node: Map) -> tuple[Map, ...]:
-    """Leave each sweep alone in a copy of the map, so that the two can be interchanged."""
-    statements = node.body.statements()
-    sweeps = [at for at, statement in enumerate(statements) if isinstance(statement, Map)]
-    cuts = sorted({cut for at in sweeps for cut in (at, at + 1)} - {0, len(statements)})
-    parts: tuple[Map, ...] = FissionMap(tuple(cuts)).apply(graph, node) if cuts else (node,)
-    return parts
-
-
 def _cuts(statements: Sequence[Statement]) -> tuple[int, ...]:
     """Before each later sweep and the resets of its accumulators, and after a sweep that has none."""
     sweeps = [(at, statement) for at, statement in enumerate(statements) if isinstance(statement, Map)]

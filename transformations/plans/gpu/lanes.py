@@ -102,7 +102,7 @@ def _starts_aligned(shape: Shape, main: Stream, axes: tuple[str, ...], width: in
 
 def chunk_count(shape: Shape, run: Run) -> int:
     """The trips that `to_chunks` leaves."""
-    per_run = -(-(run.length + (run.width - 1 if run.peel else 0)) // run.width)
+    per_run = ceiling(run.length + (run.width - 1 if run.peel else 0), run.width)
     return shape.trips // max(run.length, 1) * per_run
 
 

@@ -9,7 +9,7 @@ from sdflow.ir import WARP_SIZE, Graph, Loop, Map, Schedule
 from sdflow.transformations.checks import together
 from sdflow.transformations.estimates import arithmetic
 from sdflow.transformations.maps import FlattenMap, PermuteMap
-from sdflow.transformations.plans.gpu.lanes import in_batches, outer, power_of_two, scheduled
+from sdflow.transformations.plans.gpu.lanes import ceiling, in_batches, outer, power_of_two, scheduled
 from sdflow.transformations.plans.gpu.sweeps import is_straight
 from sdflow.transformations.plans.shape import Shape, shape_of
 from sdflow.transformations.statements import assigns_in
@@ -56,6 +56,6 @@ def _spread(graph: Graph, shape: Shape, units: int) -> None:
         scheduled(graph, node, Schedule.GPU_THREAD)
         return
     is_plain = not shape.sweeps and is_straight(shape) and not node.all(Loop) and _operations(shape) <= _LIGHT_BODY
-    turns = -(-shape.trips // units)
+    turns = ceiling(shape.trips, units)
     rest = outer(graph, node, units, "thread turn", Schedule.GPU_THREAD)
     in_batches(graph, rest, turns, min(turns, 4) if is_plain else 1)

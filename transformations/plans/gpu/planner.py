@@ -61,12 +61,9 @@ def plan_space(graph: Graph, device: Device) -> dict[int, list[GpuPlan]]:
 
 
 def choose(shape: Shape, device: Device) -> GpuPlan:
-    if (
-        sparse := ChunkPlan.choose(shape, device)
-        or PositionPlan.choose(shape, device)
-        or SegmentPlan.choose(shape, device)
-    ):
-        return sparse
+    for kind in (ChunkPlan, PositionPlan, SegmentPlan):
+        if sparse := kind.choose(shape, device):
+            return sparse
     if not team_sweeps(shape):
         return TransposePlan.choose(shape, device) or ElementPlan.choose(shape, device)
     return ColumnPlan.choose(shape, device) if _suits_columns(shape) else choose_rows(shape, device)

@@ -9,7 +9,6 @@ from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.transformations.data import AccumulateLocally, CacheLocally
 from sdflow.transformations.maps import BoundMap, FlattenMap, InterchangeMaps, PermuteMap, SplitMap
 from sdflow.transformations.maps.nesting import only_inner_map
-from sdflow.transformations.plans.gpu.kernels import fission_round_sweeps
 from sdflow.transformations.plans.gpu.lanes import (
     BLOCK_THREADS,
     ceiling,
@@ -31,6 +30,7 @@ from sdflow.transformations.plans.gpu.sweeps import (
     shared_updates,
     team_sweeps,
 )
+from sdflow.transformations.plans.pieces import pieces
 from sdflow.transformations.plans.shape import Shape, shape_of
 from sdflow.transformations.reductions import SplitReduction
 from sdflow.transformations.statements import attempt
@@ -105,7 +105,7 @@ class RowPlan:
         """The rows go inside each sweep that has others inside. A short sweep is written out whole anyway."""
         rows = SplitMap(node.params[0].name, self.jam, names=fresh(node, "bunch row")).apply(graph, node).inner
         nesting = [sweep.map for sweep in shape.sweeps if sweep.sweeps]
-        for part in fission_round_sweeps(graph, rows) if nesting else (rows,):
+        for part in pieces(graph, rows) if nesting else (rows,):
             if (sweep := only_inner_map(part)) in nesting:
                 InterchangeMaps().apply(graph, (part, sweep))
             scheduled(graph, part, Schedule.VECTOR if nesting else Schedule.UNROLLED)
