@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 from sdflow.analysis import Method, collides, enclosing_maps, lowering
 from sdflow.analysis.widths import copies_pay
-from sdflow.codegen.cpp.accumulators import can_defer, combiner_of, direct, tasklet_of, updates_in
+from sdflow.codegen.cpp.accumulators import direct
 from sdflow.codegen.cpp.lanes import lanes_of
 from sdflow.codegen.cpp.loops import loop
 from sdflow.codegen.cpp.memory import needs_buffer
 from sdflow.codegen.cpp.place import Place, Sink
 from sdflow.codegen.cpp.sinks import Direct, Run, identity_of
+from sdflow.codegen.cpp.updates import can_defer, combiner_of, tasklet_of, updates_in
 from sdflow.codegen.cpp.vector_printing import Address
 from sdflow.codegen.spelling import Code, ctype
 from sdflow.ir import (
