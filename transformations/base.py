@@ -156,12 +156,15 @@ def _taking_any_site(check: Callable[..., Refusal | None]) -> Callable[..., Refu
     """Lets a check take what `apply` does, and refuse a stale handle or a site of another kind instead of failing."""
 
     @wraps(check)
-    def checking(self: Transformation[Any], graph: Graph, site: Any) -> Refusal | None:
-        if site is not None and type(self).check is checking:
+    def checking(self: Transformation[Any], graph: Graph, site: Any = None) -> Refusal | None:
+        if type(self).check is checking:
             if refusal := is_current(graph, site):
                 return refusal
             try:
-                site = site if hasattr(site, "_fields") else self._resolved(graph, site)
+                if site is None:
+                    site = self.default_site(graph)
+                elif not hasattr(site, "_fields"):
+                    site = self._resolved(graph, site)
             except Refused as error:
                 return error.refusal
         return check(self, graph, site)

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.api.index_program import SparseOperand, sparse_operands
+from sdflow.api.index_operands import sparse_operands
 from sdflow.api.inputs import random_values
 from sdflow.errors import SdflowError
 from sdflow.ir import Graph
-from sdflow.runtime.sparse.kinds import Operand
 from sdflow.runtime.sparse.tensor import SparseTensor, read_tensor
 
 _TENSOR_FILES = (".mtx", ".tns", ".mtx.gz", ".tns.gz")
@@ -52,8 +51,7 @@ def _tensor_in(path: Path, graph: Graph) -> dict[str, Any]:
     for operand in operands:
         if only or operand.name == name:
             tensor = read_tensor(path, operand.format, dtype=graph.tensors[operand.arrays[-1]].dtype)
-            assert isinstance(tensor, SparseTensor)
-            found |= _parts(operand, tensor, graph)
+            found |= operand.parts(tensor, graph)
     return found
 
 
@@ -76,11 +74,5 @@ def random_operands(
         else:
             coordinates = tuple(rng.integers(extent, size=count) for extent in shape)
         numbers = random_values(values.dtype, coordinates[0].shape, _USUAL_ROW, False, rng)
-        found |= _parts(operand, SparseTensor(coordinates, numbers, shape, operand.format), graph)
+        found |= operand.parts(SparseTensor(coordinates, numbers, shape, operand.format), graph)
     return found
-
-
-def _parts(operand: SparseOperand, tensor: SparseTensor, graph: Graph) -> dict[str, Any]:
-    arrays = zip(operand.arrays, Operand.of(tensor.spread).levels.arrays, strict=True)
-    parts = {name: array.astype(graph.tensors[name].dtype, copy=False) for name, array in arrays}
-    return parts | dict(zip(operand.sizes, tensor.shape, strict=True))

@@ -20,6 +20,7 @@ from sdflow.runtime.executables import Executable, Interpreted, OnHost
 from sdflow.runtime.host import host_device
 from sdflow.runtime.shortcuts import Watched, WithShortcuts, native
 from sdflow.runtime.signature import Guards, Signature
+from sdflow.runtime.sparse.spreading import has_sparse
 
 TARGETS = ("cpu", "cuda", "emulator", "interpreter")
 
@@ -198,6 +199,10 @@ class Compiled(WithShortcuts):
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.signature.distribution:
             return self._call_on_ranks(args, kwargs)
+        if has_sparse(args, kwargs):
+            from sdflow.api.index_operands import by_parts
+
+            return self.prepare((), by_parts(self.graph, args, kwargs)).run()
         call = self.prepare(args, kwargs)
         result = call.run()
         names = (*self.signature.arguments[: len(args)], *kwargs)

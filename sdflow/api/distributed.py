@@ -45,7 +45,8 @@ class OverRanks:
         with self.ranks.preparing():
             resolved, distributed, share = self._share(args, kwargs)
             compiled, binding = self._select(resolved, distributed, share)
-            return share.run(compiled.executable(resolved.caller), binding, resolved.out, distributed.fingerprint)
+            result = share.run(compiled.executable(resolved.caller), binding, resolved.out, distributed.fingerprint)
+        return resolved.finish(result) if resolved.finish else result
 
     def variant(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Compiled:
         with self.ranks.preparing():

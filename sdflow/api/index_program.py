@@ -6,13 +6,14 @@ import functools
 import operator
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sdflow.api.compile import compile
 from sdflow.api.dispatch import MOST_GRAPHS, Dispatcher, Resolved, compiling, kept
 from sdflow.api.index_call import Inputs, sparse_result
+from sdflow.api.index_operands import annotate
 from sdflow.api.variants import GPU_TARGETS
 from sdflow.errors import SdflowError
 from sdflow.frontend.index import Assignment, Format, Lowered, TensorType, lower, parse
@@ -25,7 +26,6 @@ from sdflow.runtime.host import host_device
 from sdflow.runtime.signature import ArgumentError, Signature
 
 DEFAULT_SIZE = 42
-_OPERANDS = "index.sparse_operands"
 
 
 def index_program(
@@ -168,7 +168,7 @@ class IndexProgram(Dispatcher):
         with compiling():
             if key not in self._lowerings:
                 lowered = lower(self.assignment, types, result)
-                _annotate(lowered, self.assignment)
+                annotate(lowered, self.assignment)
                 if self.schedule:
                     from sdflow.api.index_schedule import apply_schedule
 
@@ -191,36 +191,6 @@ def _implies_gpu(schedule: Sequence[str]) -> bool:
     from sdflow.api.index_schedule import implies_gpu  # the transformations are slow to import
 
     return implies_gpu(schedule)
-
-
-class SparseOperand(NamedTuple):
-    """The symbols and arguments of a graph that make up one sparse tensor."""
-
-    name: str
-    format: str
-    sizes: tuple[str, ...]
-    arrays: tuple[str, ...]
-
-
-def sparse_operands(graph: Graph) -> list[SparseOperand]:
-    """Of a graph that came from index notation, as far as it still has their arguments."""
-    rows = (line.split(" ") for line in graph.notes.get(_OPERANDS, "").splitlines())
-    found = (
-        SparseOperand(name, format_, tuple(sizes.split(",")), tuple(arrays.split(",")))
-        for name, format_, sizes, arrays in (row for row in rows if len(row) == 4)
-    )
-    return [operand for operand in found if {*operand.arrays} <= graph.tensors.keys() & {*graph.arguments}]
-
-
-def _annotate(lowered: Lowered, assignment: Assignment) -> None:
-    """For the editor, which shows the expression and feeds the graph from .mtx and .tns files."""
-    rows = [
-        f"{x.tensor} {x.stored.format} {','.join(map(str, x.stored.shape))} {','.join(t.name for t in x.stored.arrays)}"
-        for x in lowered.inputs
-        if not x.stored.format.is_dense
-    ]
-    lowered.graph.sources = {assignment.location.file: assignment.location.text}
-    lowered.graph.notes = {_OPERANDS: "\n".join(rows)} if rows else {}
 
 
 def _among(

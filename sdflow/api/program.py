@@ -21,6 +21,7 @@ from sdflow.api.variants import alignments
 from sdflow.errors import SdflowError
 from sdflow.frontend.numpy import Traced, trace
 from sdflow.frontend.numpy.arguments import Spec
+from sdflow.frontend.numpy.calls import plain_function, signature_of, unbound
 from sdflow.ir import Graph
 from sdflow.ir.defaults import MOST_ELEMENTS, Default
 from sdflow.ir.dtypes import INT64
@@ -69,9 +70,10 @@ class _Head:
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> _Head:
+        signature, function = signature_of(function), unbound(function).func
         names = [name for name in ("__code__", "__defaults__", "__kwdefaults__") if getattr(function, name, None)]
         readers = [functools.partial(getattr, function, name) for name in names]
-        return cls(inspect.signature(function), tuple((read, read()) for read in readers))
+        return cls(signature, tuple((read, read()) for read in readers))
 
     def is_current(self) -> bool:
         return all(read() is value for read, value in self.identities)
@@ -88,13 +90,13 @@ class Program(Dispatcher):
     """Call it as the function, with `out=` and `stream=` besides."""
 
     def __init__(self, function: Callable[..., Any], target: str | None = None) -> None:
-        function = getattr(function, "__sdflow_function__", function)
+        function = plain_function(function)
         if not callable(function):
             raise SdflowError(
                 f"program takes a function, not {type(function).__name__}.",
                 remedy='Pass the target by name: target="cuda".',
             )
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function if isinstance(function, types.FunctionType) else unbound(function).func)
         self.__sdflow_function__ = function
         self._head = _Head.of(function)
         if isinstance(function, types.FunctionType):  # its file may be edited before the first call
@@ -138,7 +140,7 @@ class Program(Dispatcher):
     def _defaults(self, graph: Graph, paths: Mapping[str, Path], captured: Mapping[str, Any]) -> dict[str, Default]:
         """So that the graph can be called as the function is. A default of another type would mean another graph."""
         values = {name: x for name, x in captured.items() if x.flags.c_contiguous and x.size <= MOST_ELEMENTS}
-        declared = leaves({name: parameter.default for name, parameter in self._parameters.parameters.items()})
+        declared = leaves({name: mapped(lambda x: x, p.default) for name, p in self._parameters.parameters.items()})
         for name, path in paths.items():
             wanted = graph.tensors[name].dtype if name in graph.tensors else INT64
             if isinstance(value := declared.get(path), int | float | complex) and np.asarray(value).dtype == wanted:
@@ -149,7 +151,7 @@ class Program(Dispatcher):
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], reuse: bool = True, apart: Hashable = None
     ) -> Resolved:
         """Calls share traces only if they have the same `apart`."""
-        named, out, stream = split_options(kwargs, self._parameters.parameters)
+        named, out, stream = self._split_options(kwargs)
         caller = Caller(stream)
         sparse, bound = SparseArguments(caller, self.target), self._bound(args, named, defaults=True)
         values = {name: mapped(functools.partial(sparse.view, name), value) for name, value in bound.items()}
@@ -157,15 +159,17 @@ class Program(Dispatcher):
         specs, given = {name: mapped(described, value) for name, value in values.items()}, leaves(values)
         with compiling():
             found, binding = self._trace(specs, given, {}, caller, reuse, apart)
-            if written := self._written(found, given):
+            compared = [path for name, path in found.traced.inputs.items() if name in found.traced.compared]
+            if apart_from_others := self._written(found, given) + compared:
                 arrays = {path: x for path, x in given.items() if isinstance(x, np.ndarray | DeviceArray)}
-                specs, buffers = with_buffers(specs, arrays, written)
+                specs, buffers = with_buffers(specs, arrays, apart_from_others)
                 if buffers:
                     found, binding = self._trace(specs, given, buffers, caller, reuse, apart)
         found.signature.check_writes(binding.arrays)
         traced = found.traced
         watched, sparsity = self._head.watching(traced), sparsity_of(traced, given)
-        return Resolved(traced.graph, binding, caller, out, traced.inputs, watched, sparsity, sparse.are_as_given)
+        repeatable = sparse.are_as_given and not compared
+        return Resolved(traced.graph, binding, caller, out, traced.inputs, watched, sparsity, repeatable, traced.repack)
 
     @property
     def _parameters(self) -> inspect.Signature:
@@ -192,10 +196,17 @@ class Program(Dispatcher):
 
     @property
     def _name(self) -> str:
-        return str(getattr(self.__sdflow_function__, "__name__", "function"))
+        return str(getattr(self, "__name__", "function"))
 
     def _named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        return self._bound(args, split_options(kwargs, self._parameters.parameters)[0], defaults=False)
+        return self._bound(args, self._split_options(kwargs)[0], defaults=False)
+
+    def _split_options(self, kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Any, Any]:
+        """A wrapper that takes `**kwargs` passes `out` on, if the function that it wraps has it."""
+        own = self._parameters.parameters
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in own.values()):
+            return split_options(kwargs, (*own, *inspect.signature(self.__sdflow_function__).parameters))
+        return split_options(kwargs, own)
 
     def _bound(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], defaults: bool) -> dict[str, Any]:
         try:

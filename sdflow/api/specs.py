@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping
+from types import MethodType
 from typing import Any, TypeAlias
 
 import networkx as nx
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.arguments import ArraySpec, Buffer, Constant, ScalarSpec, Spec, spec_of, tuple_like
+from sdflow.frontend.numpy.arguments import (
+    ArraySpec,
+    Buffer,
+    Constant,
+    ScalarSpec,
+    SparseSpec,
+    Spec,
+    members_in,
+    spec_of,
+    tuple_like,
+)
 from sdflow.ir.dtypes import as_dtype
 from sdflow.runtime.arrays import (
     Array,
@@ -26,11 +37,21 @@ from sdflow.runtime.arrays import (
 Path: TypeAlias = tuple[Any, ...]
 """A parameter's name, then positions in nested tuples."""
 
+_COMPARED_BY_VALUE = (Collection, np.dtype, MethodType, SparseSpec)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Itself:
+    """An object by identity, since a trace watches that one's attributes: Step(dt=1) equals Step(dt=1.0)."""
+
+    identity: int
+    kept_alive: object = dataclasses.field(compare=False)
+
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """The value with `function` applied to each leaf. Lists become tuples."""
-    if isinstance(value, tuple | list):
-        return tuple_like(value, [mapped(function, member) for member in value])
+    """The value with `function` applied to each leaf. Lists and dicts become tuples."""
+    if (members := members_in(value)) is not None:
+        return tuple_like(value, [mapped(function, member) for member in members])
     return function(value)
 
 
@@ -59,7 +80,7 @@ def kind(spec: Spec) -> object:
     """What two calls must have in common to share a trace. Their sizes are then checked against its graph."""
     match spec:
         case tuple():
-            return type(spec), *map(kind, spec)
+            return type(spec), getattr(spec, "keys", None), *map(kind, spec)
         case ArraySpec(buffer=None):
             steps = spec.strides or ()
             order = tuple(sorted(range(len(steps)), key=lambda axis: abs(steps[axis])))
@@ -68,7 +89,7 @@ def kind(spec: Spec) -> object:
         case ScalarSpec():
             return spec.dtype, spec.weak
         case Constant(value):
-            return type(value), value
+            return type(value), value if isinstance(value, _COMPARED_BY_VALUE) else _Itself(id(value), value)
     return spec
 
 

@@ -90,8 +90,8 @@ def _run(
 
 
 def named_values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, tuple):
-        for position, member in enumerate(value):
+    if isinstance(value, tuple | dict):
+        for position, member in enumerate(value.values() if isinstance(value, dict) else value):
             yield from named_values(f"{name}[{position}]", member)
     elif isinstance(value, np.ndarray | np.void) and (fields := value.dtype.names):
         for field in fields:

@@ -280,3 +280,13 @@ def test_a_large_matrix_with_one_long_row(target):
     matrix = sp.csr_array((rng.random(20_000), (rows, rng.integers(0, 50_000, 20_000))), (3000, 50_000))
     x = rng.random(50_000)
     assert_matches(index_program(SPMV, target=target)(matrix, x), matrix @ x, 5000)
+
+
+@pytest.mark.parametrize("convert", [sp.csr_array, sp.coo_array, SparseTensor.of])
+def test_a_saved_graph_takes_a_sparse_operand_whole(convert, tmp_path):
+    sdflow.save(index_program(SPMV, {"A": "ds"}).to_graph(), tmp_path / "spmv.sdflow")
+    compiled = sdflow.compile(sdflow.load(tmp_path / "spmv.sdflow"), "interpreter")
+    assert_matches(compiled(convert(A), X), A @ X)
+    assert_matches(compiled(x=X, A=convert(B)), B @ X)
+    with pytest.raises(SdflowError, match="shape"):
+        compiled(convert(A), X[1:])

@@ -136,3 +136,8 @@ def test_a_plug_in_appears_by_import():
     assert "from samples.own_transformation import ReverseMap" in Recipe.of(graph).script()
     outer, _ = SplitMap("i").apply(graph)
     assert_refused(ReverseMap(), graph, outer, "counts from zero")
+
+
+def test_a_check_may_leave_out_the_site_as_apply_does():
+    assert ExpandReduce().check(kernels.row_sums()) is None
+    assert "matches nothing" in ExpandReduce().check(kernels.scale(), None).reason

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -78,19 +78,39 @@ Spec: TypeAlias = ArraySpec | ScalarSpec | Constant | tuple["Spec", ...]
 _PYTHON_NUMBERS = {int: np.int64, float: np.float64, complex: np.complex128}
 
 
-def tuple_like(model: Sequence[Any], members: Iterable[Any]) -> tuple[Any, ...]:
-    """A tuple of the members, with the model's field names if it has any."""
+class Packed(tuple[Any, ...]):
+    """The members of a list, or of a dict with these `keys`. They travel as a tuple, but must not index as one."""
+
+    keys: tuple[Any, ...] | None
+
+    def unpacked(self) -> list[Any] | dict[Any, Any]:
+        return list(self) if self.keys is None else dict(zip(self.keys, self, strict=True))
+
+
+def members_in(value: Any) -> Iterable[Any] | None:
+    """Those of a container that a call's values are taken out of. Any other object is a constant."""
+    if type(value) is dict and all(type(key) is str for key in value):
+        return value.values()
+    return value if isinstance(value, tuple | list) else None
+
+
+def tuple_like(model: Any, members: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple of the members that remembers what kind of container the model is."""
+    if isinstance(model, list | dict | Packed):
+        packed = Packed(members)
+        packed.keys = tuple(model) if isinstance(model, dict) else getattr(model, "keys", None)
+        return packed
     made: tuple[Any, ...] = getattr(model, "_make", tuple)(members)
     return made
 
 
 def spec_of(value: Any) -> Spec:
-    """The description of a host value that overlaps nothing. A list counts as a tuple."""
+    """The description of a host value that overlaps nothing."""
     if isinstance(value, np.ndarray):
         strides = None if value.flags.c_contiguous else tuple(stride // value.itemsize for stride in value.strides)
         return ArraySpec(as_dtype(value.dtype), value.shape, strides)
-    if isinstance(value, tuple | list):
-        return tuple_like(value, map(spec_of, value))
+    if (members := members_in(value)) is not None:
+        return tuple_like(value, map(spec_of, members))
     weak = type(value) in _PYTHON_NUMBERS
     if not weak and (not isinstance(value, np.generic) or value.dtype.kind not in "biufcV"):
         return Constant(value)

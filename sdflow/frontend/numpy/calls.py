@@ -139,7 +139,33 @@ def _not_supported(t: Tracer, name: str) -> Unsupported:
 
 def plain_function(function: Any) -> Any:
     """The function behind a program."""
-    return getattr(function, "__sdflow_function__", function)
+    return function if isinstance(function, MethodType) else getattr(function, "__sdflow_function__", function)
+
+
+def unbound(function: Any) -> functools.partial[Any]:
+    """The function behind a method, a partial or a callable object, with the arguments that it is given already."""
+    function = plain_function(function)
+    if isinstance(function, MethodType):
+        return functools.partial(unbound(function.__func__), function.__self__)
+    if isinstance(function, functools.partial):
+        return functools.partial(unbound(function.func), *function.args, **function.keywords)
+    method = plain_function(inspect.getattr_static(type(function), "__call__", None))
+    if isinstance(method, FunctionType) and not _is_of_library(method):
+        return functools.partial(method, function)
+    return functools.partial(function)
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """The parameters that it really has. Those of a function that it wraps may differ."""
+    try:
+        return inspect.signature(unbound(function), follow_wrapped=False)
+    except ValueError:
+        raise not_a_function(function) from None
+
+
+def not_a_function(value: Any) -> Unsupported:
+    cause = f"Only a Python function can be compiled, not {kind_name(value)}."
+    return Unsupported(cause, remedy="Wrap it in a def or a lambda.")
 
 
 def _is_of_library(function: FunctionType) -> bool:

@@ -173,6 +173,12 @@ def _is_identical(t: Tracer, left: Value, right: Value) -> Value:
         if not t.refilled.isdisjoint(names):
             remedy = "Keep a flag that says which array the name stands for."
             raise NotStatic("Whether these are one array is decided as the program runs.", t.location, remedy)
+        if len(set(names)) == 2 and all(t.aliases.born.get(name) == 0 for name in names):
+            if sum(name in t.outside.captured for name in names) == 1:
+                raise Unsupported(
+                    "An argument cannot be compared with a global array by `is`.", t.location, "Pass both."
+                )
+            t.compared.update(names)
         return len(names) == 2 and t.tangled.issuperset(names) and (left.tree, left.shape) == (right.tree, right.shape)
     return left is right
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from types import FunctionType
 from typing import Any
@@ -14,7 +15,17 @@ import numpy as np
 
 from sdflow.errors import SdflowError, Unsupported
 from sdflow.frontend.numpy import sparse_inputs
-from sdflow.frontend.numpy.arguments import ArraySpec, Constant, ScalarSpec, SparseSpec, Spec, spec_of, tuple_like
+from sdflow.frontend.numpy.arguments import (
+    ArraySpec,
+    Constant,
+    Packed,
+    ScalarSpec,
+    SparseSpec,
+    Spec,
+    members_in,
+    spec_of,
+    tuple_like,
+)
 from sdflow.frontend.numpy.conversion import data_of
 from sdflow.frontend.numpy.frames import Frame
 from sdflow.frontend.numpy.guards import Parameter
@@ -72,7 +83,8 @@ class Inputs:
         if isinstance(spec, tuple) and spec and isinstance(getattr(spec[0], "value", None), SparseSpec):
             return self._sparse(spec, path)
         if isinstance(spec, tuple):
-            return tuple_like(spec, (self._value(member, (*path, at)) for at, member in enumerate(spec)))
+            members = tuple_like(spec, (self._value(member, (*path, at)) for at, member in enumerate(spec)))
+            return members.unpacked() if isinstance(members, Packed) else members
         if isinstance(spec, ArraySpec) and spec.buffer is not None:
             return self._in_buffer(spec)
         hint = "_".join(map(str, path))
@@ -177,6 +189,9 @@ def _postponed(node: ast.expr, function: FunctionType) -> object:
     match node:
         case ast.Constant(value=int(number)):
             return number
+        case ast.Constant(value=str(text)):
+            with suppress(SyntaxError, ValueError):
+                return _postponed(ast.parse(text, mode="eval").body, function)
         case ast.Name():
             return function.__globals__.get(node.id, getattr(builtins, node.id, None))
         case ast.Attribute():
@@ -191,9 +206,11 @@ def _postponed(node: ast.expr, function: FunctionType) -> object:
     return None
 
 
-def annotated_specs(function: FunctionType, annotations: Mapping[str, object], t: Tracer) -> dict[str, Spec | Type]:
+def annotated_specs(
+    signature: inspect.Signature, annotations: Mapping[str, object], t: Tracer
+) -> dict[str, Spec | Type]:
     specs: dict[str, Spec | Type] = {}
-    for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
+    for name, parameter in signature.parameters.items():
         annotation = annotations.get(name)
         if isinstance(annotation, Type):
             specs[name] = annotation
@@ -211,8 +228,8 @@ def results_of(t: Tracer, value: Value) -> Results:
     """Put what a function returns in whole tensors."""
     if value is None:
         return None
-    if isinstance(value, tuple | list):
-        return tuple(results_of(t, member) for member in value)
+    if (members := members_in(value)) is not None:
+        return tuple(results_of(t, member) for member in members)
     if is_number(value):
         number = as_number(value)
         tensor = _whole_tensor(t, Array(number.tree, (), stored=isinstance(number.tree, Load)), may_be_argument=False)
@@ -220,9 +237,21 @@ def results_of(t: Tracer, value: Value) -> Results:
     if isinstance(value, Listed):
         value = data_of(t, value)
     if not isinstance(value, Array):
-        remedy = "Return arrays, numbers, None, or tuples of those."
+        remedy = "Return arrays, numbers, None, or tuples of those, or dicts of them by name."
         raise Unsupported(f"A compiled function cannot return {kind_name(value)}.", t.location, remedy)
     return Result(_whole_tensor(t, t.settle(value, "result"), may_be_argument=True))
+
+
+def repacking(value: Value) -> Callable[[Any], Any] | None:
+    """What turns a graph's plain tuples back into the dicts and named tuples of this value, if it has any."""
+    parts = [repacking(member) for member in members_in(value) or ()]
+    keys, make = tuple(value) if isinstance(value, dict) else None, getattr(type(value), "_make", tuple)
+
+    def repacked(results: Any) -> Any:
+        members = [part(result) if part else result for part, result in zip(parts, results, strict=True)]
+        return make(members) if keys is None else dict(zip(keys, members, strict=True))
+
+    return repacked if keys is not None or make is not tuple or any(parts) else None
 
 
 def _whole_tensor(t: Tracer, array: Array, *, may_be_argument: bool) -> str:

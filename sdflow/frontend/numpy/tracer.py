@@ -66,6 +66,7 @@ class Tracer:
 
     held       the operands of the expressions that are being evaluated
     frozen     the 0-d tensors that are assigned just once
+    compared   the arguments that `is` took to be different arrays
     tangled    the tensors in which different indices may name one element
     refilled   those that hold a variable where paths meet
     unordered  those that NumPy may lay out otherwise than by rows
@@ -85,6 +86,7 @@ class Tracer:
         self.sources: dict[str, str] = {}
         self.held: list[Value] = []
         self.frozen: set[str] = set()
+        self.compared: set[str] = set()
         self.tangled: set[str] = set()
         self.refilled: set[str] = set()
         self.unordered: set[str] = set()

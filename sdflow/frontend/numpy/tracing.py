@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import Location, Unsupported
-from sdflow.frontend.numpy.arguments import Spec
-from sdflow.frontend.numpy.calls import frame_for, plain_function, run
+from sdflow.frontend.numpy.arguments import Constant, Spec
+from sdflow.frontend.numpy.calls import frame_for, not_a_function, run, signature_of, unbound
 from sdflow.frontend.numpy.drafts import Lowering
 from sdflow.frontend.numpy.forms import NoneMismatch
 from sdflow.frontend.numpy.frames import Unreachable, as_error
-from sdflow.frontend.numpy.interface import Inputs, Path, annotated_specs, annotations_of, results_of
+from sdflow.frontend.numpy.interface import Inputs, Path, annotated_specs, annotations_of, repacking, results_of
+from sdflow.frontend.numpy.language import Type
 from sdflow.frontend.numpy.lessons import Lessons, NeedsArray, Retrace
 from sdflow.frontend.numpy.outside import Watch
 from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Failure, kind_name
+from sdflow.frontend.numpy.values import Failure
 from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import flatten_results
@@ -38,12 +39,16 @@ class Traced:
 
     inputs    for each argument of the graph, the parameter that it comes from and then its positions in tuples
     captured  the arrays of globals and closures, which are the graph's last arguments
+    compared  the arguments that `is` took to be different arrays
+    repack    makes what the function returns from the graph's results, if that is more than plain tuples
     """
 
     graph: Graph
     inputs: Mapping[str, Path]
     captured: Mapping[str, np.ndarray[Any, Any]]
     watches: tuple[Watch, ...]
+    compared: frozenset[str]
+    repack: Callable[[Any], Any] | None
 
     def is_current(self) -> bool:
         """Whether the globals, closures and helper functions that the graph was made from are unchanged."""
@@ -59,10 +64,6 @@ class Traced:
 @collector_paused()
 def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = None) -> Traced:
     """Trace a function for a spec of every parameter, or without any for its annotations."""
-    function = plain_function(function)
-    if not isinstance(function, FunctionType):
-        remedy = "Wrap it in a def or a lambda."
-        raise Unsupported(f"Only a Python function can be compiled, not {kind_name(function)}.", remedy=remedy)
     lessons = Lessons()
     while True:
         try:
@@ -77,15 +78,19 @@ def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = N
             lessons.stored[need.site] = need.form
 
 
-def _trace(t: Tracer, function: FunctionType, arguments: Mapping[str, Spec] | None) -> Traced:
+def _trace(t: Tracer, callee: Callable[..., Any], arguments: Mapping[str, Spec] | None) -> Traced:
+    function, leading = unbound(callee).func, unbound(callee).args
+    if not isinstance(function, FunctionType) or len(leading) > function.__code__.co_argcount:
+        raise not_a_function(callee)
     frame, definition = frame_for(t, function)
     t.location = location = frame.location(definition)
     annotations = annotations_of(frame, definition)
-    specs = annotated_specs(function, annotations, t) if arguments is None else arguments
-    inputs, results = Inputs(t, list(specs), has_examples=arguments is not None), None
+    specs: dict[str, Spec | Type] = dict(zip(function.__code__.co_varnames, map(Constant, leading), strict=False))
+    specs |= annotated_specs(signature_of(callee), annotations, t) if arguments is None else arguments
+    inputs, results, returned = Inputs(t, list(specs), has_examples=arguments is not None), None, None
     try:
         with suppress(Unreachable):
-            results = results_of(t, run(frame, inputs.values(specs, annotations)))
+            results = results_of(t, returned := run(frame, inputs.values(specs, annotations)))
     except Failure as failure:
         raise as_error(failure, t.location) from None
     names = (*inputs.names, *t.outside.captured)
@@ -96,7 +101,8 @@ def _trace(t: Tracer, function: FunctionType, arguments: Mapping[str, Spec] | No
         from sdflow.frontend.numpy.collisions import resolve_collisions  # analysis is slow to import
 
         resolve_collisions(graph, t.parallel_loops)
-    return Traced(graph, inputs.paths, t.outside.captured, tuple(t.outside.watches.values()))
+    watches = tuple(t.outside.watches.values())
+    return Traced(graph, inputs.paths, t.outside.captured, watches, frozenset(t.compared), repacking(returned))
 
 
 def _check_copies(t: Tracer, visible: set[str]) -> None:

@@ -209,7 +209,7 @@ REFUSED = {
     (lambda a: np.linalg.svd(a)): ("svd", "np.linalg.svd", "outside"),
     (lambda x: np.interp(x, x, x, period=1)): ("period", "'period'", "The supported form is np.interp(x, xp"),
     (lambda x: x.view(np.int64)): ("view", "another type", "before the call"),
-    (lambda x: {"sum": x.sum()}): ("sum", "cannot return a dict", "tuples"),
+    (lambda x: {1: x.sum()}): ("sum", "cannot return a dict", "tuples"),
 }
 
 
