@@ -212,7 +212,7 @@ def _forward_scalars(graph: Graph) -> None:
 
 
 def _offload(graph: Graph) -> None:
-    if not any(node.schedule and node.schedule.on_gpu for node in graph.all(Map)):
+    if not any(node.has_gpu_schedule for node in graph.all(Map)):
         GpuOffload().apply(graph, graph)
 
 

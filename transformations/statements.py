@@ -25,6 +25,8 @@ from sdflow.ir import (
     StateGraph,
     Statement,
     Uses,
+    bodies_of,
+    body_around,
     cached_on_contents,
     own_bindings,
     uses_of,
@@ -42,13 +44,6 @@ def attempt(step: Transformation[Site], graph: Graph, site: Site) -> bool:
     return True
 
 
-def bodies_of(statement: Statement | Graph) -> tuple[StateGraph, ...]:
-    """The bodies directly inside a statement."""
-    if isinstance(statement, Branch):
-        return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, Nest) else ()
-
-
 def structured_bodies(nest: Nest) -> list[StateGraph]:
     """The bodies in a scope that read as statements, outer ones first."""
     return [body for body in _bodies_below(nest) if body.structured]
@@ -60,18 +55,6 @@ def _bodies_below(element: Element) -> Iterator[StateGraph]:
     for child in element.nodes if isinstance(element, State) else element.children():
         if child.CHILDREN:
             yield from _bodies_below(child)
-
-
-def body_around(element: Element) -> StateGraph:
-    body = element.enclosing(StateGraph)
-    assert body is not None
-    return body
-
-
-def nest_around(element: Element) -> Nest:
-    nest = element.enclosing(Nest)
-    assert nest is not None
-    return nest
 
 
 @cached_on_contents

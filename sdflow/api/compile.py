@@ -80,7 +80,7 @@ def checked_guards(graph: Graph) -> Guards:
 
 
 def uses_gpu(graph: Graph) -> bool:
-    scheduled = any(node.schedule and node.schedule.on_gpu for node in graph.all(Map))
+    scheduled = any(node.has_gpu_schedule for node in graph.all(Map))
     return scheduled or any(tensor.storage == Storage.GPU_GLOBAL for tensor in graph.tensors.values())
 
 

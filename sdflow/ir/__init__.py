@@ -5,7 +5,21 @@
 from sdflow.ir.builder import Builder, GraphBuilder, expansion
 from sdflow.ir.combiner import Combiner
 from sdflow.ir.connecting import connect
-from sdflow.ir.control import Allocate, Branch, Break, Continue, Exit, Loop, Nest, Raise, Region, Swap
+from sdflow.ir.control import (
+    Allocate,
+    Branch,
+    Break,
+    Continue,
+    Exit,
+    Loop,
+    Nest,
+    Raise,
+    Region,
+    Swap,
+    bodies_of,
+    body_around,
+    nest_around,
+)
 from sdflow.ir.device import WARP_SIZE, Device
 from sdflow.ir.distribution import Blocked, Distribution, Partition
 from sdflow.ir.dtypes import DType

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import field
 from typing import Literal
 
-from sdflow.ir.element import Scope, cached_on_contents
+from sdflow.ir.element import Element, Scope, cached_on_contents
 from sdflow.ir.indices import Axis
 from sdflow.ir.scalar import Scalar
 from sdflow.ir.state import Block
-from sdflow.ir.stategraph import StateGraph
+from sdflow.ir.stategraph import StateGraph, Statement
 from sdflow.ir.uses import Uses
 from sdflow.symbolic import Expr
 
@@ -136,3 +136,22 @@ class Swap(Block):
 def _shape_symbols(block: Block, name: str) -> frozenset[str]:
     owner = block.owner_of(name)
     return owner.tensors[name].symbols if owner and owner.tensors[name].resizable else frozenset()
+
+
+def bodies_of(statement: Statement | Element) -> tuple[StateGraph, ...]:
+    """The bodies directly inside a statement or a graph."""
+    if isinstance(statement, Branch):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, Nest) else ()
+
+
+def body_around(element: Element) -> StateGraph:
+    body = element.enclosing(StateGraph)
+    assert body is not None
+    return body
+
+
+def nest_around(element: Element) -> Nest:
+    nest = element.enclosing(Nest)
+    assert nest is not None
+    return nest

@@ -44,6 +44,11 @@ class Map(Nest, Node):
         return product(axis.length for axis in self.params)
 
     @property
+    def has_gpu_schedule(self) -> bool:
+        """Whether one is set. For one that is inferred, ask `analysis.schedule_of`."""
+        return self.schedule is not None and self.schedule.on_gpu
+
+    @property
     def header_uses(self) -> Uses:
         symbols = frozenset().union(*(a.range.symbols for a in self.params), *(d.symbols for d in self.derived))
         searched = frozenset(derivation.offsets for derivation in self.derived if isinstance(derivation, Search))

@@ -11,6 +11,7 @@ from sdflow.ir.combiner import online_softmax
 from sdflow.ir.dtypes import kind_of, widened
 from sdflow.transformations.algebra.two_passes import TwoPasses, two_passes, without_casts
 from sdflow.transformations.base import Transformation
+from sdflow.transformations.maps.nesting import maps_with_several_sweeps
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class OnlineSoftmax(Transformation[Map]):
     """
 
     def sites(self, graph: Graph) -> Iterator[Map]:
-        return (node for node in graph.all(Map) if len(node.inner_maps()) > 1)
+        return maps_with_several_sweeps(graph)
 
     def check(self, graph: Graph, site: Map) -> Refusal | None:
         if _find(site):

@@ -18,10 +18,11 @@ from sdflow.ir import (
     Reduce,
     StateGraph,
     Statement,
+    bodies_of,
     uses_of,
 )
 from sdflow.transformations.cleanup.drafts import Cleanup, Draft
-from sdflow.transformations.statements import altered, bodies_of, header_uses, may_stop, needed
+from sdflow.transformations.statements import altered, header_uses, may_stop, needed
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,21 @@ from functools import cached_property
 from typing import ClassVar
 
 from sdflow.errors import Refusal
-from sdflow.ir import DType, Graph, Load, Map, Namer, Nest, StateGraph, Statement, Storage, Tensor, cached_on_graph
+from sdflow.ir import (
+    DType,
+    Graph,
+    Load,
+    Map,
+    Namer,
+    Nest,
+    StateGraph,
+    Statement,
+    Storage,
+    Tensor,
+    cached_on_graph,
+    nest_around,
+)
 from sdflow.transformations.base import Transformation
-from sdflow.transformations.statements import nest_around
 
 
 class Draft:

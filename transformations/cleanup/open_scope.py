@@ -17,13 +17,16 @@ from sdflow.ir import (
     Region,
     StateGraph,
     Statement,
+    bodies_of,
+    body_around,
     declared_names,
+    nest_around,
     rename,
     title,
 )
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import is_structured
-from sdflow.transformations.statements import bodies_of, body_around, nest_around, replace_statement
+from sdflow.transformations.statements import replace_statement
 
 Wrapper = Map | Region | Branch
 

@@ -7,18 +7,24 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sdflow.errors import Refusal
-from sdflow.ir import Assign, Call, Copy, Graph, Load, Map, Memlet, Search, Statement, Swap, redirect, uses_of
+from sdflow.ir import (
+    Assign,
+    Call,
+    Copy,
+    Graph,
+    Load,
+    Map,
+    Memlet,
+    Search,
+    Statement,
+    Swap,
+    body_around,
+    redirect,
+    uses_of,
+)
 from sdflow.symbolic import Subset, view_axis
 from sdflow.transformations.base import Transformation
-from sdflow.transformations.statements import (
-    altered,
-    body_around,
-    is_confined,
-    may_stop,
-    positions,
-    statement_of,
-    undeclare,
-)
+from sdflow.transformations.statements import altered, is_confined, may_stop, positions, statement_of, undeclare
 
 
 class _Copying(NamedTuple):

@@ -6,10 +6,23 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from sdflow.ir import Assign, Binding, Graph, Index, Map, Memlet, Nest, Scalar, StateGraph, Statement, Transition
+from sdflow.ir import (
+    Assign,
+    Binding,
+    Graph,
+    Index,
+    Map,
+    Memlet,
+    Nest,
+    Scalar,
+    StateGraph,
+    Statement,
+    Transition,
+    bodies_of,
+)
 from sdflow.ir.dtypes import INT64
 from sdflow.transformations.cleanup.drafts import Cleanup, Draft
-from sdflow.transformations.statements import bodies_of, header_uses
+from sdflow.transformations.statements import header_uses
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from sdflow.analysis import enclosing_maps, facts_at, race
 from sdflow.errors import Refusal
-from sdflow.ir import Assign, Branch, Builder, Graph, Nest, Scalar, StateGraph, where
-from sdflow.symbolic import at_least, less
+from sdflow.ir import Assign, Branch, Builder, Graph, Nest, Scalar, StateGraph, nest_around, where
+from sdflow.symbolic import in_bounds
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.editing import Place
-from sdflow.transformations.statements import is_confined, nest_around
+from sdflow.transformations.statements import is_confined
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,7 @@ class BranchToSelect(Transformation[Branch]):
             if step.target.wcr and step.target.wcr.identity is None:
                 return Refusal(f"the combiner of {step} has no identity to use when the test fails.", step.location)
             for element in (*step.value.loads, step.element):
-                pairs = zip(element.indices, site.tensor(element.tensor).shape, strict=True)
-                if not all(facts.proves(at_least(index, 0)) and facts.proves(less(index, n)) for index, n in pairs):
+                if not all(map(facts.proves, in_bounds(element.indices, site.tensor(element.tensor).shape))):
                     return Refusal(f"cannot prove that {element} exists where the test fails.", step.location)
         around = enclosing_maps(site)
         with self.tried(graph, site):

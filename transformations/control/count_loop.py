@@ -8,12 +8,25 @@ from typing import NamedTuple
 
 from sdflow.analysis import as_expr, implied, jumps_out
 from sdflow.errors import Refusal
-from sdflow.ir import Axis, Binding, Continue, Graph, Loop, Op, StateGraph, Statement, scalar, substitute, uses_of
+from sdflow.ir import (
+    Axis,
+    Binding,
+    Continue,
+    Graph,
+    Loop,
+    Op,
+    StateGraph,
+    Statement,
+    body_around,
+    scalar,
+    substitute,
+    uses_of,
+)
 from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import Expr, Range, maximum, sym
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.control.liveness import is_live_after
-from sdflow.transformations.statements import body_around, header_uses, positions, replace_statement, structured_bodies
+from sdflow.transformations.statements import header_uses, positions, replace_statement, structured_bodies
 
 _BOUNDS = ("less", "less_equal", "greater", "greater_equal")
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sdflow.errors import Refusal
-from sdflow.ir import Graph, State, Transition
+from sdflow.ir import Graph, State, Transition, body_around
 from sdflow.transformations.base import Transformation
-from sdflow.transformations.statements import body_around
 
 
 class StatePair(NamedTuple):

@@ -29,7 +29,7 @@ from sdflow.ir import (
     title,
     uses_of,
 )
-from sdflow.symbolic import at_least, less
+from sdflow.symbolic import in_bounds, less
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import is_structured, schedules_survive
 from sdflow.transformations.editing import Place
@@ -101,8 +101,7 @@ def _varying(site: Loop | Map) -> frozenset[str]:
 
 def _is_in_bounds(load: Load, site: Loop | Map) -> bool:
     """There may be no iteration, and then the load would be a new one."""
-    ends = zip(load.indices, site.tensor(load.tensor).shape, strict=True)
-    return all(facts_at(site).proves(test) for i, extent in ends for test in (at_least(i, 0), less(i, extent)))
+    return all(map(facts_at(site).proves, in_bounds(load.indices, site.tensor(load.tensor).shape)))
 
 
 def _invariant_steps(site: Loop | Map) -> list[Map | Call]:

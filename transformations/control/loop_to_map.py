@@ -22,6 +22,7 @@ from sdflow.ir import (
     Storage,
     Swap,
     Tensor,
+    body_around,
     cached_on_graph,
     rename,
     title,
@@ -33,7 +34,6 @@ from sdflow.transformations.data.update_to_wcr import as_update
 from sdflow.transformations.editing import Place
 from sdflow.transformations.statements import (
     assigns_in,
-    body_around,
     header_bindings,
     is_confined,
     replace_statement,

@@ -13,6 +13,7 @@ from sdflow.symbolic import Expr
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.editing import not_negative
 from sdflow.transformations.estimates import arithmetic
+from sdflow.transformations.maps.nesting import maps_with_several_sweeps
 from sdflow.transformations.statements import altered, needed
 
 
@@ -37,7 +38,7 @@ class KeepValues(Transformation[Map]):
     least_cost: int = 10
 
     def sites(self, graph: Graph) -> Iterator[Map]:
-        return (node for node in graph.all(Map) if len(node.inner_maps()) > 1)
+        return maps_with_several_sweeps(graph)
 
     def check(self, graph: Graph, site: Map) -> Refusal | None:
         if self._dearest(site):

@@ -119,7 +119,7 @@ def _is_unplanned(graph: Graph) -> Refusal | None:
         return Refusal(f"{graph.name} is distributed already.")
     remedy = "Apply Distribute first, and then optimize: it plans what is inside a rank."
     for node in graph.all(Map):
-        if node.derived or (node.schedule and node.schedule.on_gpu):
+        if node.derived or node.has_gpu_schedule:
             return Refusal(f"`{title(node)}` is already tiled or on a GPU.", node.nearest_location, remedy=remedy)
     for scope in outer_scopes(graph):
         for tensor in scope.tensors.values():

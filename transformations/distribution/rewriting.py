@@ -27,8 +27,10 @@ from sdflow.ir import (
     Statement,
     Step,
     Tensor,
+    bodies_of,
     clone,
     const,
+    nest_around,
     node_of,
     op,
     title,
@@ -42,12 +44,7 @@ from sdflow.transformations.distribution.planning import best_plan
 from sdflow.transformations.distribution.sharing import Share
 from sdflow.transformations.distribution.time_loops import TimeLoop
 from sdflow.transformations.distribution.work import Work, steps_in
-from sdflow.transformations.statements import (
-    bodies_of,
-    nest_around,
-    replace_statement,
-    set_if_changed,
-)
+from sdflow.transformations.statements import replace_statement, set_if_changed
 
 
 class Rewriting:

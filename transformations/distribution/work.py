@@ -23,6 +23,7 @@ from sdflow.ir import (
     Rewriter,
     StateGraph,
     Step,
+    bodies_of,
     clone,
     node_of,
     substitute,
@@ -30,7 +31,6 @@ from sdflow.ir import (
 from sdflow.ir.library import ArgSort, Cholesky, Inverse, Scan, Solve, Sort
 from sdflow.symbolic import ZERO, Expr, Range, Subset, is_view_axis, view_axis
 from sdflow.symbolic.facts import Facts
-from sdflow.transformations.statements import bodies_of
 
 
 class Move(NamedTuple):

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import permutations
 
 from sdflow.errors import Refused
-from sdflow.ir import Branch, Graph, Loop, Map, StateGraph, Statement, Tasklet
+from sdflow.ir import Branch, Graph, Loop, Map, StateGraph, Statement, Tasklet, bodies_of, body_around
 from sdflow.ir.library import Nonzero
 from sdflow.transformations.cleanup import OpenScope, PropagateScalars, RemoveDeadCode, ShrinkTemporaries
 from sdflow.transformations.control.branch_to_select import BranchToSelect
@@ -21,7 +21,7 @@ from sdflow.transformations.fusion.interchange_reduction import InterchangeReduc
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
 from sdflow.transformations.fusion.sweep_mask import SweepMask, readers
-from sdflow.transformations.statements import attempt, bodies_of, body_around, positions, structured_bodies
+from sdflow.transformations.statements import attempt, positions, structured_bodies
 
 LOOKAHEAD = 48
 """How many statements in a row may be passed in search of one more member."""

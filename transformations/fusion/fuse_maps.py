@@ -18,6 +18,7 @@ from sdflow.ir import (
     Statement,
     Tasklet,
     Tensor,
+    body_around,
     declared_names,
     title,
 )
@@ -27,13 +28,7 @@ from sdflow.transformations.checks import is_structured, schedules_survive
 from sdflow.transformations.editing import element_of
 from sdflow.transformations.fusion.gathering import Gathering
 from sdflow.transformations.fusion.outline import Group, Member, axes_of
-from sdflow.transformations.statements import (
-    body_around,
-    header_bindings,
-    positions,
-    statement_of,
-    structured_bodies,
-)
+from sdflow.transformations.statements import header_bindings, positions, statement_of, structured_bodies
 
 Members = tuple[Member, ...]
 
@@ -196,7 +191,7 @@ class _Fusion:
         values: dict[str, Expr] = {axis.name: axis.range.start for axis in member.params if axis not in own_axes}
         for key, fused in self.axes.items():
             axis = self.group.members[member][key]
-            values[axis.name] = axis.range.at((fused.index - fused.range.start) // fused.range.step)
+            values[axis.name] = axis.range.at(fused.position)
             values[axis.name] = fused.index if axis.range == fused.range else values[axis.name]
         hiding = (declared_names(member) & self.exposed).difference(values, names)
         names = {**names, **{name: self.namer.fresh(name) for name in sorted(hiding)}}

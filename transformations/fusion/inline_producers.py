@@ -20,21 +20,17 @@ from sdflow.ir import (
     Statement,
     Storage,
     Tensor,
+    bodies_of,
+    body_around,
     cached_on_graph,
+    nest_around,
     uses_of,
 )
 from sdflow.symbolic import Expr
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.cleanup.propagate_scalars import fold_single_uses
 from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
-from sdflow.transformations.statements import (
-    bodies_of,
-    body_around,
-    nest_around,
-    positions,
-    replace_loads,
-    undeclare,
-)
+from sdflow.transformations.statements import positions, replace_loads, undeclare
 
 Producers = Map | tuple[Map, ...]
 

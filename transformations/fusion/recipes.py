@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sdflow.errors import Refusal
-from sdflow.ir import Assign, Axis, Load, Loop, Map, StateGraph, Statement, Tensor, cached_on_graph, uses_of
+from sdflow.ir import Assign, Axis, Load, Loop, Map, StateGraph, Statement, Tensor, bodies_of, cached_on_graph, uses_of
 from sdflow.symbolic import Expr
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.fusion.outline import same_value
 from sdflow.transformations.plans.shape import UNKNOWN_SIZE
-from sdflow.transformations.statements import altered, bodies_of, header_uses, is_confined, needed, positions
+from sdflow.transformations.statements import altered, header_uses, is_confined, needed, positions
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,10 @@ def maps_with_parameters(graph: Graph, at_least: int = 1) -> list[Map]:
     return [node for node in graph.all(Map) if len(node.params) >= at_least]
 
 
+def maps_with_several_sweeps(graph: Graph) -> Iterator[Map]:
+    return (node for node in graph.all(Map) if len(node.inner_maps()) > 1)
+
+
 def maps_with_parameter(graph: Graph, name: str) -> list[Map]:
     """The maps that have this parameter, or any if the name is empty."""
     return [node for node in graph.all(Map) if any(name in ("", axis.name) for axis in node.params)]

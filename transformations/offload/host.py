@@ -35,7 +35,7 @@ class ReturnToHost(Transformation[Graph]):
 
 
 def _kernels(graph: Graph) -> list[Map]:
-    return [node for node in graph.all(Map) if node.schedule and node.schedule.on_gpu]
+    return [node for node in graph.all(Map) if node.has_gpu_schedule]
 
 
 def _tensors(graph: Graph) -> list[Tensor]:

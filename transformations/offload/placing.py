@@ -168,9 +168,9 @@ def _one_thread(statements: Sequence[Step | Loop]) -> Map:
 
 def stays_on_host(node: Map) -> bool:
     """Whether a map only groups kernels. Without parameters it is a kernel just if it reduces into registers."""
-    if node.schedule and node.schedule.on_gpu:
+    if node.has_gpu_schedule:
         return False
-    if node.schedule == Schedule.MPI_RANK or any(inner.schedule and inner.schedule.on_gpu for inner in node.all(Map)):
+    if node.schedule == Schedule.MPI_RANK or any(inner.has_gpu_schedule for inner in node.all(Map)):
         return True
     if node.params or node.derived or node.bindings:
         return False
@@ -180,7 +180,7 @@ def stays_on_host(node: Map) -> bool:
 
 def make_kernel(kernel: Map) -> None:
     """Spread a map over the grid, unless it has a GPU schedule."""
-    if not (kernel.schedule and kernel.schedule.on_gpu):
+    if not kernel.has_gpu_schedule:
         kernel.schedule = Schedule.GPU_THREAD
     keep_in_thread(kernel)
 

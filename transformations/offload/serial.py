@@ -55,7 +55,7 @@ def can_leave_the_device(loop: Loop) -> bool:
             return False
         if isinstance(part, Swap) and any(t.resizable or t.strides for t in map(part.tensor, part.uses.tensors)):
             return False
-        if isinstance(part, Map) and part.schedule and part.schedule.on_gpu:
+        if isinstance(part, Map) and part.has_gpu_schedule:
             return False
     return True
 

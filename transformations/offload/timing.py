@@ -18,10 +18,10 @@ from sdflow.ir import (
     Nest,
     Scalar,
     Statement,
+    bodies_of,
     maps_below,
 )
 from sdflow.transformations.estimates import arithmetic, estimate
-from sdflow.transformations.statements import bodies_of
 
 LAUNCH = 2500
 _FETCH = 10_000

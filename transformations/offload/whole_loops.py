@@ -22,6 +22,7 @@ from sdflow.ir import (
     Swap,
     Tensor,
     Transition,
+    body_around,
     cached_on_graph,
     maps_below,
     rename,
@@ -30,7 +31,7 @@ from sdflow.transformations.control.liveness import flow_through, is_live_after
 from sdflow.transformations.editing import Place
 from sdflow.transformations.offload import timing
 from sdflow.transformations.offload.serial import can_leave_the_device, is_serial
-from sdflow.transformations.statements import body_around, may_stop
+from sdflow.transformations.statements import may_stop
 
 _BLOCK_SAVES = 20 * timing.LAUNCH
 _HOST_GAINS, _HOST_SAVES = 2, 1_000_000

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from sdflow.analysis import facts_at
 from sdflow.analysis.integers import axis_conditions
 from sdflow.errors import Refusal
-from sdflow.ir import Assign, Axis, Load, Map, Op, Scalar, cached_on_graph, title, uses_of
+from sdflow.ir import Assign, Axis, Load, Map, Op, Scalar, body_around, cached_on_graph, title, uses_of
 from sdflow.ir.combiner import plain
 from sdflow.symbolic import Expr, Range, at_least, in_bounds
 from sdflow.transformations.editing import index_namer
-from sdflow.transformations.statements import altered, body_around, positions
+from sdflow.transformations.statements import altered, positions
 
 
 class Side(NamedTuple):

@@ -28,10 +28,10 @@ from sdflow.ir import (
     Scalar,
     Schedule,
     Search,
-    StateGraph,
     Statement,
     Tensor,
     Uses,
+    bodies_of,
     uses_of,
 )
 from sdflow.symbolic import Expr, at_least, maximum, product
@@ -70,7 +70,7 @@ class Part:
     @classmethod
     def _of(cls, statement: Statement, parent: Part) -> Part:
         part = cls(statement, parent, statement if isinstance(statement, Nest) else parent.scope)
-        part.bodies = [[cls._of(inner, part) for inner in body.statements()] for body in _bodies(statement)]
+        part.bodies = [[cls._of(inner, part) for inner in body.statements()] for body in bodies_of(statement)]
         return part
 
     @property
@@ -214,12 +214,6 @@ class Part:
 
     def refusal(self, reason: str, remedy: str) -> Refusal:
         return Refusal(reason, self.location, remedy=remedy, element_ids=(self.element.id,))
-
-
-def _bodies(statement: Statement) -> tuple[StateGraph, ...]:
-    if isinstance(statement, Branch):
-        return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, Nest) else ()
 
 
 def _values(statement: Statement) -> list[Scalar]:

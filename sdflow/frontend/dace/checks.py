@@ -28,6 +28,7 @@ from sdflow.ir import (
     StateGraph,
     Statement,
     as_steps,
+    body_around,
     const,
     expansion,
     node_of,
@@ -124,7 +125,7 @@ class _Plan:
                 self.opened[element] = min(stage, self.opened.get(element, stage))
                 return
             failure, stage = outside, 0
-        while isinstance(nest := _body_of(element).parent, Nest) and (outside := self._past(failure, nest)):
+        while isinstance(nest := body_around(element).parent, Nest) and (outside := self._past(failure, nest)):
             failure, element, stage = outside, nest, 0
         self.checks.setdefault((element, stage), {}).setdefault(failure.test(), Raise(doubt.error, f"{doubt.fault}."))
 
@@ -155,7 +156,7 @@ class _Plan:
             old = getattr(owner, field)
             setattr(owner, field, (*old[:stage], replace(old[stage], limit=limit), *old[stage + 1 :]))
         places = [*(element for element, _ in self.checks), *self.opened]
-        bodies = list(dict.fromkeys(map(_body_of, places)))
+        bodies = list(dict.fromkeys(map(body_around, places)))
         for body in sorted(bodies, key=lambda body: -sum(1 for _ in body.ancestors())):
             if body.structured:
                 body.set_statements([new for place, old in list(_placed(body)) for new in self._instead(place, old)])
@@ -184,12 +185,6 @@ class _Plan:
         return [*before, statement]
 
 
-def _body_of(element: Element) -> StateGraph:
-    body = element.enclosing(StateGraph)
-    assert body is not None
-    return body
-
-
 def _placed(body: StateGraph) -> Iterator[tuple[tuple[Element, int], Statement]]:
     """The statements of a structured body, each with its element and, for a binding, its position there."""
     block = body.blocks[0] if body.blocks else None
@@ -210,7 +205,7 @@ def _just_bound(element: Element, stage: int) -> Iterator[tuple[Element, int, Bi
     if isinstance(element, Map):
         yield from ((element, at, element.bindings[at]) for at in reversed(range(stage)))
         return
-    body = _body_of(element)
+    body = body_around(element)
     if not body.structured or isinstance(element, Loop):
         return
     placed = list(_placed(body))

@@ -225,7 +225,7 @@ class Namespace:
 
     def _storage(self, wanted: Storage, shape: Shape) -> Storage:
         maps = [frame.nest for frame in self.build.frames if isinstance(frame.nest, Map)]
-        if any(node.schedule and node.schedule.on_gpu for node in maps):
+        if any(node.has_gpu_schedule for node in maps):
             return wanted if wanted == Storage.GPU_SHARED else Storage.REGISTER
         if wanted in (Storage.GPU_GLOBAL, Storage.GPU_SHARED):
             return wanted

@@ -27,7 +27,7 @@ def order_racing_maps(graph: Graph) -> Iterator[str]:
             inner = Loop(axis, body=StateGraph.of([inner]), location=node.location)
         node.params, node.bindings, node.tensors = tuple(axis for axis in node.params if axis not in serial), (), {}
         node.body = StateGraph.of([inner])
-        if not node.params and not (node.schedule and node.schedule.on_gpu):
+        if not node.params and not node.has_gpu_schedule:
             node.schedule = None
 
 

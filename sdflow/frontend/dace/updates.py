@@ -83,7 +83,7 @@ def fill(reader: Reader, array: Array, value: Value) -> None:
 def temporary(build: Builder, beside: Array, shape: Shape, dtype: DType) -> Array:
     """A new array that the code which uses `beside` can reach."""
     maps = [frame.nest for frame in build.frames if isinstance(frame.nest, Map)]
-    if any(node.schedule and node.schedule.on_gpu for node in maps):
+    if any(node.has_gpu_schedule for node in maps):
         storage = Storage.REGISTER
     elif beside.tensor.storage == Storage.GPU_GLOBAL:
         storage = Storage.GPU_GLOBAL

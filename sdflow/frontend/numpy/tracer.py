@@ -354,6 +354,5 @@ class Tracer:
 
 
 def truth_of(condition: Condition) -> Scalar:
-    left = Expr({atoms: factor for atoms, factor in condition.value.terms if factor > 0})
-    sides = (Index(side) if side.symbols else scalar(side) for side in (left, left - condition.value))
+    sides = (Index(side) if side.symbols else scalar(side) for side in condition.sides)
     return op(_RELATIONS[condition.relation], *sides)

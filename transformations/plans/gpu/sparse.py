@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import accesses
-from sdflow.ir import WARP_SIZE, Device, Graph, Map, Schedule, Storage, maps_below
+from sdflow.ir import WARP_SIZE, Device, Graph, Map, Schedule, Storage, body_around, maps_below
 from sdflow.transformations.data import SetStorage
 from sdflow.transformations.fusion import FuseMaps
 from sdflow.transformations.maps import (
@@ -45,7 +45,7 @@ from sdflow.transformations.plans.sparse import (
 from sdflow.transformations.segments import is_segment, searches
 from sdflow.transformations.sparse import ChunkSegments, FuseSegments
 from sdflow.transformations.sparse.fuse_segments import segment_inside
-from sdflow.transformations.statements import attempt, body_around, positions
+from sdflow.transformations.statements import attempt, positions
 
 _UNROLLED, _ENTRIES_A_LANE, _MOST_UNROLLED = 4, 5, 8
 _WORTH_VECTORS = 12
