@@ -35,7 +35,7 @@ from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes,
 from sdflow.transformations.maps import SetSchedule
 from sdflow.transformations.offload import GpuOffload, ReturnToHost
 from sdflow.transformations.offload.loop_forms import reshape_loops
-from sdflow.transformations.plans import cpu, cpu_choice, gpu
+from sdflow.transformations.plans import cpu, gpu
 from sdflow.transformations.plans.stencil import schedule_tiles, tile_stencils
 from sdflow.transformations.reductions import NarrowPositions
 from sdflow.transformations.reductions.lift_matmul import lift_products
@@ -229,4 +229,4 @@ def _offload_loops(graph: Graph, tiled: Sequence[Map]) -> None:
             with suppress(Refused), together(graph):
                 for inner in node.all(Map):
                     SetSchedule(None).apply(graph, inner)
-                cpu.apply_plan(graph, node, replace(cpu_choice.choose(node, graph.device), threads="none"))
+                cpu.apply_plan(graph, node, replace(cpu.choose(node, graph.device), threads="none"))

@@ -13,7 +13,7 @@ from sdflow.ir import Branch, Device, Loop, Map, Raise, assignments_in
 from sdflow.symbolic import less
 from sdflow.transformations.control.raise_loop import same_trips
 from sdflow.transformations.estimates import estimate
-from sdflow.transformations.plans.cpu_cost import (
+from sdflow.transformations.plans.cpu.cost import (
     LINE_BYTES,
     SHORT_SWEEP,
     Costs,
@@ -23,12 +23,12 @@ from sdflow.transformations.plans.cpu_cost import (
     run_along,
     traffic,
 )
-from sdflow.transformations.plans.cpu_layout import is_balanced
+from sdflow.transformations.plans.cpu.layout import is_balanced
 from sdflow.transformations.plans.shape import Shape, shape_of
 from sdflow.transformations.plans.sparse import sweeps_a_segment
 from sdflow.transformations.segments import is_segment
 
-# In the units of cpu_cost: sharing out less than this takes longer than it saves.
+# In the units of cost.py: sharing out less than this takes longer than it saves.
 _WORTH_THREADS = 50_000
 _THREADS_STARTED_AT_ONCE = 16  # A larger team takes longer to start and to gather.
 _HEAVY_BODY, _STREAMS, _BLOCK = 24, 4, 4

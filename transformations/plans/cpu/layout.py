@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from sdflow.ir import Device, Graph, Map, Schedule
 from sdflow.transformations.maps import CollapseMaps, FlattenMap, PermuteMap, SeparateMap, SetSchedule, SplitMap
 from sdflow.transformations.maps.nesting import NestedMaps
-from sdflow.transformations.plans.cpu_cost import LINE_BYTES, SHORT_SWEEP
+from sdflow.transformations.plans.cpu.cost import LINE_BYTES, SHORT_SWEEP
 
 MOST_REGISTERS, _FLAT_REGISTERS = 8, 4
 _TRIPS_IN_A_SHARE, _SHARES_PER_THREAD = 64, 8

@@ -1,4 +1,4 @@
-"""The CPU planner: which loops get the threads and the lanes, and in what order they walk memory."""
+"""Apply a plan to each map: which loops get the threads and the lanes, and in what order they walk memory."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from sdflow.transformations.control.raise_loop import only_inner_loop
 from sdflow.transformations.data import KeepValues
 from sdflow.transformations.maps import CollapseMaps, InterchangeMaps, SeparateMap, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
-from sdflow.transformations.plans.cpu_choice import (
+from sdflow.transformations.plans.cpu.choice import (
     CpuPlan,
     can_go_in_step,
     candidates,
@@ -26,20 +26,18 @@ from sdflow.transformations.plans.cpu_choice import (
     lies_inside_sweeps,
     sharing_axis,
 )
-from sdflow.transformations.plans.cpu_cost import (
+from sdflow.transformations.plans.cpu.cost import (
     is_short,
     lane_count,
     operations,
     reads_flat,
     run_along,
 )
-from sdflow.transformations.plans.cpu_layout import MOST_REGISTERS, Layout
+from sdflow.transformations.plans.cpu.layout import MOST_REGISTERS, Layout
 from sdflow.transformations.plans.pieces import pieces
 from sdflow.transformations.plans.shape import Shape, shape_of
 from sdflow.transformations.plans.sparse import lanes_inside_segment, sweeps_a_segment
 from sdflow.transformations.statements import attempt
-
-__all__ = ["CpuPlan", "apply_plan", "plan_cpu", "plan_space"]
 
 _DEAREST_SELECTION = 400
 _LONG_ROW_BYTES, _LONG_RUN_BYTES = 4096, 64 << 10
