@@ -35,7 +35,7 @@ REFUSED_SYNTAX: dict[type[ast.AST], tuple[str, str]] = {
     ast.Yield: ("yield", "Fill an array, or return a tuple."),
     ast.YieldFrom: ("yield", "Fill an array, or return a tuple."),
     ast.Set: ("A set", "Use a tuple, or an array of flags."),
-    ast.SetComp: ("A set", "Use a tuple."),
+    ast.SetComp: ("A set", "Use a tuple, or an array of flags."),
 }
 
 
