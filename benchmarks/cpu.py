@@ -95,13 +95,21 @@ def least_seconds(calls):
     return best
 
 
+def plain_reads(arrays):
+    """Calls that do nothing but read the arrays, on all threads."""
+
+    def read(library):
+        for array in arrays:
+            library.plain_read(ctypes.c_void_p(array.ctypes.data), ctypes.c_long(array.nbytes))
+
+    width = f"-DBYTES={host_device().vector_bytes}"
+    return {places: partial(read, toolchain.load(PLAIN_READ, (width, f"-DPLACES={places}"))) for places in (1, 4, 8)}
+
+
 def read_bandwidth():
-    """Bytes a second of the best plain read, on all threads, of an array as large as that of `total`."""
-    data, reads = np.ones(16 << 20, np.int64), {}
-    for places in (1, 2, 4, 8):
-        library = toolchain.load(PLAIN_READ, (f"-DBYTES={host_device().vector_bytes}", f"-DPLACES={places}"))
-        reads[places] = partial(library.plain_read, ctypes.c_void_p(data.ctypes.data), ctypes.c_long(data.nbytes))
-    return data.nbytes / min(least_seconds(reads).values())
+    """Bytes a second of the best plain read of an array as large as that of `total`."""
+    data = np.ones(16 << 20, np.int64)
+    return data.nbytes / min(least_seconds(plain_reads([data])).values())
 
 
 def machine():
@@ -109,7 +117,7 @@ def machine():
     return f"{name[1] if name else platform.machine()}, {host_device().cpu_threads} threads"
 
 
-def measure(name, peer_names, bandwidth):
+def measure(name, peer_names):
     function, dtype, _, shapes = WORKLOADS[name]
     rng = np.random.default_rng(0)
     arrays = [rng.random(shape, np.float32).astype(dtype) for shape in shapes]
@@ -119,8 +127,9 @@ def measure(name, peer_names, bandwidth):
     calls = {"sdflow": lambda: program(*arrays)} | {peer: PEERS[peer][1](function, arrays) for peer in peer_names}
     for call in calls.values():
         call()
-    times = {library: 1e3 * seconds for library, seconds in least_seconds(calls).items()}
-    return results.row(name, 1e3 * sum(array.nbytes for array in arrays) / bandwidth, times, right)
+    reads = plain_reads(arrays)  # in the same turns, since a shared machine's bandwidth drifts
+    times = {library: 1e3 * seconds for library, seconds in least_seconds(reads | calls).items()}
+    return results.row(name, min(map(times.pop, reads)), times, right)
 
 
 def main():
@@ -132,9 +141,8 @@ def main():
     if unknown := [name for name in options.names if name not in WORKLOADS]:
         parser.error(f"there is no workload {unknown[0]}")
     peer_names = [peer for peer in options.peers if importlib.util.find_spec(PEERS[peer][0])] or ["NumPy"]
-    bandwidth = read_bandwidth()
-    rows = (measure(name, peer_names, bandwidth) for name in options.names or WORKLOADS)
-    results.report(rows, machine(), "ms", bandwidth, options.json)
+    rows = (measure(name, peer_names) for name in options.names or WORKLOADS)
+    results.report(rows, machine(), "ms", read_bandwidth(), options.json)
 
 
 if __name__ == "__main__":
