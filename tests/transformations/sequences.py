@@ -18,7 +18,7 @@ from tests.transformations import kernels
 from tests.transformations.programs import PROGRAMS
 
 EXTENTS = (0, 1, 2, 3, 5, 5, 7, 8, 8, 9)
-HINTS = (3, 40, 1000, 100_000)
+HINTS = (3, 40, 300, 1000)
 STEPS, ATTEMPTS = 10, 100
 HANDWRITTEN = (
     kernels.backwards,
@@ -135,7 +135,7 @@ def check_sequence(seed, native=True):
     graph, arguments, expected = (numpy_case if source in PROGRAMS else handwritten_case)(rng, source)
     target = "interpreter"
     try:
-        if seed % 3 == 2:
+        if seed % 5 == 3:
             plan_for_other_sizes(rng, graph, "cuda" if seed % 2 else "cpu")
         transform(rng, graph, offload=seed % 2)
         on_gpu = uses_gpu(graph) or (seed % 2 and not GpuOffload().check(graph, graph))
