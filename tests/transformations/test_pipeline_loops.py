@@ -7,12 +7,21 @@ import sdflow
 from sdflow.ir import Branch, Loop, Map, Region
 from sdflow.ir.library import Nonzero
 from sdflow.symbolic import at_least, sym
-from sdflow.transformations import CopyInLayout, OpenScope, PromoteElements, SinkLoop, SweepMask, UnbindSymbols
+from sdflow.transformations import (
+    CopyInLayout,
+    GpuOffload,
+    OpenScope,
+    PromoteElements,
+    SetSchedule,
+    SinkLoop,
+    SweepMask,
+    UnbindSymbols,
+)
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.maps.unwrap import remainders
 from sdflow.transformations.pipeline import prepare
 from tests.support import assert_like_numpy
-from tests.transformations.kernels import assert_refused
+from tests.transformations.kernels import assert_refused, histogram, keeping_results, top
 from tests.transformations.preparing import check, outline, prepared, temporaries
 
 SQUARE, VECTOR = (300, 300), (300,)
@@ -314,3 +323,11 @@ def test_threads_that_walk_along_rows_get_them_transposed():
 def test_only_an_outermost_map_gets_a_copy_in_another_layout():
     graph = prepared(two_components, SQUARE, SQUARE)
     assert_refused(CopyInLayout(), graph, graph.all(Map)[1], "outermost")
+
+
+def test_a_copy_in_another_layout_is_made_where_the_tensor_is():
+    with keeping_results(histogram()) as graph:
+        GpuOffload().apply(graph)
+        SetSchedule("sequential").apply(graph, top(graph))
+        CopyInLayout().apply(graph, top(graph))
+    assert graph.all(Map)[0].schedule == "gpu_thread"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sdflow.errors import Refusal
-from sdflow.ir import Builder, Graph, Map, Tensor, maps_below, rename, title
+from sdflow.ir import Builder, Graph, Map, Schedule, Storage, Tensor, maps_below, rename, title
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import schedules_survive
 from sdflow.transformations.data.layout import is_a_layout, strides_for
@@ -46,9 +46,11 @@ class CopyInLayout(Transformation[Map]):
         strides = strides_for(tensor.shape, self.order or range(tensor.ndim)[::-1], 0)
         copy = Tensor(namer.fresh(f"{tensor.name}_turned"), tensor.dtype, tensor.shape, strides, tensor.storage)
         build, is_changed = Builder(namer, site.location), tensor.name in site.uses.changes
+        on_host = site.schedule if site.schedule == Schedule.CPU_THREAD else None
+        schedule = Schedule.GPU_THREAD if tensor.storage == Storage.GPU_GLOBAL else on_host
 
         def move(source: Tensor, target: Tensor) -> None:
-            with build.over(tensor.shape, schedule=site.schedule) as index:
+            with build.over(tensor.shape, schedule=schedule) as index:
                 build.assign(target[index], source[index])
 
         move(tensor, copy)
