@@ -148,7 +148,7 @@ def _clamped(t: Tracer, bound: Expr, extent: Expr, low: Expr, high: Expr) -> Exp
     value, role = scalar(bound), ("length", t.guards.example(t.guards.normal(extent)))
     earlier = t.bound_earlier(value, role)
     if earlier is not None and t.same(earlier, extent):
-        low, high, extent = low, high - extent + earlier, earlier
+        high, extent = high - extent + earlier, earlier
     t.remember(value, role, extent)
     counted = t.bind("counted", where(value < 0, value + extent, value))
     return t.bind("edge", scalar(minimum(maximum(counted, low), high)), within=Interval(low, (high,)))
