@@ -20,7 +20,7 @@ from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
 from sdflow.errors import SdflowError
 from sdflow.frontend.numpy import Traced, trace
-from sdflow.frontend.numpy.arguments import Spec
+from sdflow.frontend.numpy.arguments import Spec, condensed
 from sdflow.frontend.numpy.calls import plain_function, signature_of, unbound
 from sdflow.ir import Graph
 from sdflow.ir.defaults import MOST_ELEMENTS, Default
@@ -154,7 +154,7 @@ class Program(Dispatcher):
         named, out, stream = self._split_options(kwargs)
         caller = Caller(stream)
         sparse, bound = SparseArguments(caller, self.target), self._bound(args, named, defaults=True)
-        values = {name: mapped(functools.partial(sparse.view, name), value) for name, value in bound.items()}
+        values = {name: mapped(functools.partial(sparse.view, name), condensed(value)) for name, value in bound.items()}
         caller.refuse_mixing()
         specs, given = {name: mapped(described, value) for name, value in values.items()}, leaves(values)
         with compiling():

@@ -87,6 +87,17 @@ def test_a_list_is_not_a_tuple():
         interpreted(lambda x, log: log.append(x.sum()))(X, [])
 
 
+def test_a_long_list_is_one_argument():
+    def weighted(x, weights):
+        return x.astype(np.float32) * weights[7] + sum(weights), np.asarray(weights)[::50]
+
+    program, weights = interpreted(weighted), [k / 8 for k in range(3000)]
+    assert_matches(program(X, weights), weighted(X, weights))
+    assert len(program.to_graph(X, weights).arguments) == 2
+    with pytest.raises(sdflow.Unsupported, match="long list"):
+        interpreted(lambda log: log.append(1.0))(weights)
+
+
 def test_the_numbers_in_a_dict_do_not_make_variants():
     def affine(x, p):
         return x * p["gain"] + p["shift"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -76,15 +77,28 @@ class SparseSpec:
 Spec: TypeAlias = ArraySpec | ScalarSpec | Constant | tuple["Spec", ...]
 
 _PYTHON_NUMBERS = {int: np.int64, float: np.float64, complex: np.complex128}
+_LONG_LIST = 128
 
 
 class Packed(tuple[Any, ...]):
     """The members of a list, or of a dict with these `keys`. They travel as a tuple, but must not index as one."""
 
-    keys: tuple[Any, ...] | None
+    keys: tuple[Any, ...] | None = None
 
     def unpacked(self) -> list[Any] | dict[Any, Any]:
         return list(self) if self.keys is None else dict(zip(self.keys, self, strict=True))
+
+
+class LongList(Packed):
+    """A list of Python's numbers of one type, whose only member is an array of them."""
+
+
+def condensed(value: Any) -> Any:
+    """A long list as one argument of the graph instead of thousands. Any other value stays as it is."""
+    if type(value) is list and len(value) >= _LONG_LIST and {*map(type, value)} in ({int}, {float}, {complex}):
+        with suppress(OverflowError):
+            return LongList([np.array(value, _PYTHON_NUMBERS[type(value[0])])])
+    return value
 
 
 def members_in(value: Any) -> Iterable[Any] | None:
@@ -97,7 +111,7 @@ def members_in(value: Any) -> Iterable[Any] | None:
 def tuple_like(model: Any, members: Iterable[Any]) -> tuple[Any, ...]:
     """A tuple of the members that remembers what kind of container the model is."""
     if isinstance(model, list | dict | Packed):
-        packed = Packed(members)
+        packed = type(model)(members) if isinstance(model, Packed) else Packed(members)
         packed.keys = tuple(model) if isinstance(model, dict) else getattr(model, "keys", None)
         return packed
     made: tuple[Any, ...] = getattr(model, "_make", tuple)(members)

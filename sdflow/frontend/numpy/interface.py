@@ -18,6 +18,7 @@ from sdflow.frontend.numpy import sparse_inputs
 from sdflow.frontend.numpy.arguments import (
     ArraySpec,
     Constant,
+    LongList,
     Packed,
     ScalarSpec,
     SparseSpec,
@@ -30,6 +31,7 @@ from sdflow.frontend.numpy.conversion import data_of
 from sdflow.frontend.numpy.frames import Frame
 from sdflow.frontend.numpy.guards import Parameter
 from sdflow.frontend.numpy.language import Symbol, Type
+from sdflow.frontend.numpy.lessons import ARGUMENT
 from sdflow.frontend.numpy.operators import OPERATORS
 from sdflow.frontend.numpy.source import Definition
 from sdflow.frontend.numpy.tracer import Tracer
@@ -82,6 +84,8 @@ class Inputs:
             return self.t.outside.adopt(spec.value, str(path[0]))
         if isinstance(spec, tuple) and spec and isinstance(getattr(spec[0], "value", None), SparseSpec):
             return self._sparse(spec, path)
+        if isinstance(spec, LongList):
+            return Listed(ARGUMENT, self._value(spec[0], (*path, 0)), None, weak=True, depth=0)
         if isinstance(spec, tuple):
             members = tuple_like(spec, (self._value(member, (*path, at)) for at, member in enumerate(spec)))
             return members.unpacked() if isinstance(members, Packed) else members

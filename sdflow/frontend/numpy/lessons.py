@@ -9,12 +9,15 @@ import ast
 from dataclasses import dataclass, field
 from typing import NoReturn, TypeAlias
 
-from sdflow.errors import Location
+from sdflow.errors import Location, Unsupported
 from sdflow.frontend.numpy.values import NotStatic, Shape
 from sdflow.ir import DType
 
 Site: TypeAlias = tuple[Location | None, ...]
 """Where a list is made: the calls that lead there, and the place itself."""
+
+ARGUMENT: Site = ()
+"""That of a long list which the caller made."""
 
 _MOST_SPLITS = 5
 _LONGEST_PERIOD = 4
@@ -65,7 +68,10 @@ class Lessons:
             self.optional = True
             raise Retrace
 
-    def keep_as_list(self, site: Site) -> NoReturn:
+    def keep_as_list(self, site: Site, location: Location | None = None) -> NoReturn:
+        if site == ARGUMENT:
+            cause = "A long list that comes as an argument can only be indexed, looped over or used as an array."
+            raise Unsupported(cause, location, "Work on np.array of it.")
         del self.stored[site]
         self.unstorable.add(site)
         raise Retrace

@@ -8,7 +8,7 @@ from dataclasses import replace
 from sdflow.frontend.numpy.conversion import assembled, common_dtype, converted, data_of
 from sdflow.frontend.numpy.indexing import checked_index, subscript
 from sdflow.frontend.numpy.integers import as_integer, content_of, item_of, length_of
-from sdflow.frontend.numpy.lessons import ItemForm, Retrace, Site
+from sdflow.frontend.numpy.lessons import ARGUMENT, ItemForm, Retrace, Site
 from sdflow.frontend.numpy.storing import write
 from sdflow.frontend.numpy.tracer import Tracer
 from sdflow.frontend.numpy.values import Array, Listed, Number, Value, as_number, is_number, leaves
@@ -154,6 +154,8 @@ def pop(t: Tracer, listed: Listed, key: Value = None) -> Value:
 
 def call_method(t: Tracer, listed: Listed, name: str, arguments: Sequence[Value]) -> Value:
     t.settle_held()
+    if listed.site == ARGUMENT and name != "copy":
+        t.lessons.keep_as_list(listed.site, t.location)
     match name, arguments:
         case "append", [item]:
             return append(t, listed, item)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from sdflow.ir import Assign, Combiner, DType, Exit, Load, Op, Port, Region, Sca
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS
 from sdflow.ir.dtypes import fields_of, kind_of, tuple_of
 
+_NO_IDENTITY = "zero-size array to a reduction which has no identity"
 _LAW_SAMPLES = 6
 _LAW_TOLERANCE = 1e-7
 
@@ -32,6 +34,34 @@ _LAW_TOLERANCE = 1e-7
 def reduce(t: Tracer, function: Value, x: Value, axis: Value = None, initial: Value = None) -> Value:
     array = t.settle(array_of(t, x))
     axes = reductions.axes_of(t, axis, array.ndim)
+    try:
+        return _as_node(t, function, array, axes, initial)
+    except _TooRich:
+        if isinstance(function, language.Combiner):
+            raise
+    if initial is None:
+        reductions.require_elements(t, array, axes, _NO_IDENTITY)
+    return call(t, _as_loops, [function, array, tuple(sorted(axes)), initial])
+
+
+def _as_loops(function: Any, x: Any, axes: tuple[int, ...], initial: Any) -> Any:
+    kept = x.ndim - len(axes)
+    moved = np.moveaxis(x, axes, tuple(range(kept, x.ndim)))
+    result = np.empty(moved.shape[:kept], x.dtype)
+    for place in np.ndindex(result.shape):
+        row = np.ravel(moved[place])
+        state = row[0] if initial is None else initial
+        for element in row[1:] if initial is None else row:
+            state = function(state, element)
+        result[place] = state
+    return result if kept else result[()]
+
+
+class _TooRich(Unsupported):
+    """A reduction needs more than a combiner can hold, which is one expression of its operands."""
+
+
+def _as_node(t: Tracer, function: Value, array: Array, axes: tuple[int, ...], initial: Value) -> Value:
     given = function if isinstance(function, language.Combiner) else language.Combiner(function)
     combiner = _traced(t, given, array.dtype, given.identity if initial is None else initial)
     if given is not function:
@@ -40,16 +70,26 @@ def reduce(t: Tracer, function: Value, x: Value, axis: Value = None, initial: Va
             return cast(t, known, array.dtype)
     start = None if initial is None else _state(t, initial, combiner.dtype)
     if start is not None and start.loads:
-        raise Unsupported("initial must be a constant for this reduction.", t.location, "Combine it with the result.")
+        raise _TooRich("initial must be a constant for this reduction.", t.location, "Combine it with the result.")
     if start is None and given.identity is None:
-        reductions.require_elements(t, array, axes, "zero-size array to a reduction which has no identity")
+        reductions.require_elements(t, array, axes, _NO_IDENTITY)
     if given is function:
         _test_laws(t, given, array.dtype)
         combiner, start = _promised(t, combiner, given.identity, start)
     dtype = combiner.result_dtype if given.lift or given.finish else array.dtype
     if dtype.names:
         raise Unsupported("A reduction's result must be one number.", t.location, "Give the Combiner a finish.")
+    if given.lift or given.finish:
+        dtype = _as_on_host(given, array.dtype, dtype)
     return reductions.finished(t, reductions.reduced(t, combiner, array, axes, dtype, start), axes, False)
+
+
+def _as_on_host(given: language.Combiner, element: DType, result: DType) -> DType:
+    """The result's type. A state has fixed types, where a Python int, such as a count, would not widen a float32."""
+    with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
+        seen: DType = language.reduce(given, np.arange(1, 4).astype(element)).dtype
+        return seen if kind_of(seen) == kind_of(result) == "f" else result
+    return result
 
 
 def _traced(t: Tracer, given: language.Combiner, element: DType, start: Value) -> Combiner:
@@ -90,6 +130,7 @@ def _packed(value: Value) -> Scalar:
 
 def _tree(t: Tracer, function: Value, *arguments: Value) -> Scalar:
     """What a function computes, as one expression."""
+    t.settle_held()  # or what the caller has pending would be computed inside it
     draft = t.new_draft()
     with t.inside(draft):
         result = _packed(call(t, function, arguments))
@@ -100,8 +141,8 @@ def _tree(t: Tracer, function: Value, *arguments: Value) -> Scalar:
 
 
 def _too_rich(t: Tracer) -> Unsupported:
-    cause = "A reduction's function can use its arguments, constants, arithmetic and if, but nothing else."
-    return Unsupported(cause, t.location, "Compute the rest before the reduction, or write a loop.")
+    cause = "A Combiner can use its arguments, constants, arithmetic and if, but nothing else."
+    return _TooRich(cause, t.location, "Compute the rest before the reduction, or write a loop.")
 
 
 def _flow(t: Tracer, items: Sequence[Item | str], known: Mapping[str, Scalar], result: Scalar) -> Scalar:
