@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from sdflow.api.parameters import as_arguments, is_data
 from sdflow.codegen.abi import Failure, Module
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
@@ -203,6 +204,10 @@ class Compiled(WithShortcuts):
             from sdflow.api.index_operands import by_parts
 
             return self.prepare((), by_parts(self.graph, args, kwargs)).run()
+        if not all(map(is_data, (*args, *split_options(kwargs, self.signature.arguments)[0].values()))):
+            values = as_arguments(self.graph, args, kwargs)
+            if values is not None:
+                return self.prepare((), values).run()
         call = self.prepare(args, kwargs)
         result = call.run()
         names = (*self.signature.arguments[: len(args)], *kwargs)

@@ -15,6 +15,7 @@ import numpy as np
 
 from sdflow.api.compile import Compiled
 from sdflow.api.dispatch import Dispatcher, Resolved, compiling, kept
+from sdflow.api.parameters import note_parameters
 from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
 from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
@@ -22,10 +23,11 @@ from sdflow.errors import SdflowError
 from sdflow.frontend.numpy import Traced, trace
 from sdflow.frontend.numpy.arguments import Spec, condensed
 from sdflow.frontend.numpy.calls import plain_function, signature_of, unbound
+from sdflow.frontend.numpy.interface import sees_symbol
 from sdflow.ir import Graph
 from sdflow.ir.defaults import MOST_ELEMENTS, Default
 from sdflow.ir.dtypes import INT64
-from sdflow.runtime.arrays import Array, DeviceArray, is_writable
+from sdflow.runtime.arrays import DeviceArray, is_writable
 from sdflow.runtime.call import split_options
 from sdflow.runtime.caller import Caller
 from sdflow.runtime.libraries import ALIGNMENT
@@ -55,10 +57,10 @@ class Trace:
     traced: Traced
     signature: Signature
 
-    def values(self, given: Mapping[Path, Any], buffers: Mapping[str, Array], caller: Caller) -> dict[str, Any]:
-        """By the graph's names."""
+    def values(self, given: Mapping[Path, Any], more: Mapping[str, Any], caller: Caller) -> dict[str, Any]:
+        """By the graph's names. `more` has them already: symbols, and the buffers of arrays that overlap."""
         captured = {name: caller.view(array, captured=True) for name, array in self.traced.captured.items()}
-        return {**{name: given[path] for name, path in self.traced.inputs.items()}, **buffers, **captured}
+        return {**{name: given[path] for name, path in self.traced.inputs.items()}, **more, **captured}
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ class Program(Dispatcher):
         if not args and not kwargs and any(p.default is p.empty for p in self._parameters.parameters.values()):
             traced = trace(self.__sdflow_function__, None)
             traced.graph.defaults = self._defaults(traced.graph, traced.inputs, traced.captured)
+            defaults = {n: 0 if p.default is p.empty else p.default for n, p in self._parameters.parameters.items()}
+            note_parameters(traced.graph, defaults, traced.inputs)
             return traced.graph.copy()
         if over_ranks := self._over_ranks(args, kwargs):
             args, kwargs = over_ranks.as_whole(args, kwargs)
@@ -135,6 +139,7 @@ class Program(Dispatcher):
         graph = resolved.graph
         graph.assume(*(aligned for aligned in alignments(resolved.binding) if aligned.bytes < ALIGNMENT))
         graph.defaults = self._defaults(graph, resolved.paths, resolved.caller.captured(resolved.binding.arrays))
+        note_parameters(graph, self._bound(args, self._split_options(kwargs)[0], defaults=True), resolved.paths)
         return graph.copy()
 
     def _defaults(self, graph: Graph, paths: Mapping[str, Path], captured: Mapping[str, Any]) -> dict[str, Default]:
@@ -152,23 +157,23 @@ class Program(Dispatcher):
     ) -> Resolved:
         """Calls share traces only if they have the same `apart`."""
         named, out, stream = self._split_options(kwargs)
-        caller = Caller(stream)
+        caller, symbols = Caller(stream), self._symbols_among(named)
         sparse, bound = SparseArguments(caller, self.target), self._bound(args, named, defaults=True)
         values = {name: mapped(functools.partial(sparse.view, name), condensed(value)) for name, value in bound.items()}
         caller.refuse_mixing()
         specs, given = {name: mapped(described, value) for name, value in values.items()}, leaves(values)
         with compiling():
-            found, binding = self._trace(specs, given, {}, caller, reuse, apart)
+            found, binding = self._trace(specs, given, symbols, caller, reuse, apart)
             compared = [path for name, path in found.traced.inputs.items() if name in found.traced.compared]
             if apart_from_others := self._written(found, given) + compared:
                 arrays = {path: x for path, x in given.items() if isinstance(x, np.ndarray | DeviceArray)}
                 specs, buffers = with_buffers(specs, arrays, apart_from_others)
                 if buffers:
-                    found, binding = self._trace(specs, given, buffers, caller, reuse, apart)
+                    found, binding = self._trace(specs, given, symbols | buffers, caller, reuse, apart)
         found.signature.check_writes(binding.arrays)
         traced = found.traced
         watched, sparsity = self._head.watching(traced), sparsity_of(traced, given)
-        repeatable = sparse.are_as_given and not compared
+        repeatable = sparse.are_as_given and not compared and not symbols
         return Resolved(traced.graph, binding, caller, out, traced.inputs, watched, sparsity, repeatable, traced.repack)
 
     @property
@@ -208,9 +213,20 @@ class Program(Dispatcher):
             return split_options(kwargs, (*own, *inspect.signature(self.__sdflow_function__).parameters))
         return split_options(kwargs, own)
 
+    def _symbols_among(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The keywords that are no parameters, but name sizes that were declared with `sdflow.symbol`."""
+        return {
+            name: x for name, x in kwargs.items() if name not in self._parameters.parameters and self._has_symbol(name)
+        }
+
+    def _has_symbol(self, name: str) -> bool:
+        function = unbound(self.__sdflow_function__).func
+        return isinstance(function, types.FunctionType) and sees_symbol(function, name)
+
     def _bound(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], defaults: bool) -> dict[str, Any]:
+        symbols = self._symbols_among(kwargs)
         try:
-            bound = self._parameters.bind(*args, **kwargs)
+            bound = self._parameters.bind(*args, **{name: x for name, x in kwargs.items() if name not in symbols})
         except TypeError as error:
             raise ArgumentError(f"{self._name}(): {error}.") from None
         if defaults:
@@ -221,7 +237,7 @@ class Program(Dispatcher):
         self,
         specs: Mapping[str, Spec],
         given: Mapping[Path, Any],
-        buffers: Mapping[str, Array],
+        more: Mapping[str, Any],
         caller: Caller,
         reuse: bool,
         apart: Hashable,
@@ -232,12 +248,13 @@ class Program(Dispatcher):
         traces[:] = [earlier for earlier in traces[-_MOST_TRACES_OF_A_KIND:] if earlier.traced.is_current()]
         for earlier in traces:
             try:
-                return earlier, earlier.signature.unify(earlier.values(given, buffers, caller))
+                return earlier, earlier.signature.unify(earlier.values(given, more, caller))
             except ArgumentError:
                 continue
-        traced = trace(self.__sdflow_function__, specs)
+        sizes = {name: int(x) for name, x in more.items() if isinstance(x, int | np.integer)}
+        traced = trace(self.__sdflow_function__, specs, sizes)
         new = Trace(traced, Signature.of(traced.graph))
-        binding = new.signature.unify(new.values(given, buffers, caller))
+        binding = new.signature.unify(new.values(given, more, caller))
         traces.append(new)
         return new, binding
 

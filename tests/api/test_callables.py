@@ -138,3 +138,35 @@ def test_an_annotation_may_be_quoted():
         return x.sum()
 
     assert sdflow.compile(sdflow.program(total).to_graph(), "interpreter")(X[0]) == 6
+
+
+def test_a_postponed_annotation_may_name_a_local_symbol():
+    rows = sdflow.symbol("rows")
+
+    def mean(x: "sdflow.float64[rows, columns]"):  # noqa: F821
+        return x.sum(axis=0) / rows
+
+    assert_matches(interpreted(mean)(X), X.mean(axis=0))
+
+
+def test_a_program_takes_symbols_by_name():
+    program = sdflow.program(lambda x: x[:N] * N)
+    for n in (1, 2, 2, 2, 3):
+        assert_matches(program(X, N=n), X[:n] * n)
+    with pytest.raises(sdflow.SdflowError, match="unexpected keyword"):
+        program(X, M=1)
+
+
+def test_a_graph_is_called_as_its_function_is(tmp_path):
+    def chosen(x, flag, p, gain=2.0):
+        return x * gain + p["ends"][1] if flag and p["mode"] == "add" else x
+
+    p = {"mode": "add", "ends": (0.5, X)}
+    sdflow.save(sdflow.program(chosen).to_graph(X, True, p), tmp_path / "chosen.sdflow")
+    compiled = sdflow.compile(sdflow.load(tmp_path / "chosen.sdflow"), "interpreter")
+    assert_matches(compiled(X, True, p), 3 * X)
+    assert_matches(compiled(X, p=p, gain=3.0), 4 * X)
+    assert_matches(compiled(X, 0.5, X), 3 * X)
+    for flag, other in ((False, p), (True, {**p, "mode": "keep"}), (True, dict(reversed(p.items())))):
+        with pytest.raises(sdflow.SdflowError, match="built in"):
+            compiled(X, flag, other)

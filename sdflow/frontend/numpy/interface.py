@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -30,7 +31,7 @@ from sdflow.frontend.numpy.arguments import (
 from sdflow.frontend.numpy.conversion import data_of
 from sdflow.frontend.numpy.frames import Frame
 from sdflow.frontend.numpy.guards import Parameter
-from sdflow.frontend.numpy.language import Symbol, Type
+from sdflow.frontend.numpy.language import Symbol, Type, symbol
 from sdflow.frontend.numpy.lessons import ARGUMENT
 from sdflow.frontend.numpy.operators import OPERATORS
 from sdflow.frontend.numpy.source import Definition
@@ -188,6 +189,21 @@ def annotations_of(frame: Frame, definition: Definition) -> dict[str, object]:
     return found
 
 
+def _outer_names(function: FunctionType) -> Mapping[str, object]:
+    closed = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            closed[name] = cell.cell_contents
+    return ChainMap(closed, function.__globals__, vars(builtins))
+
+
+def sees_symbol(function: FunctionType, name: str) -> bool:
+    """Whether a symbol of this name was declared round the function, or is in its annotations."""
+    sizes = [value.expression for value in _outer_names(function).values() if isinstance(value, Symbol)]
+    sizes += [size for x in function.__annotations__.values() if isinstance(x, Type) for size in x.shape or ()]
+    return any(name in size.symbols for size in sizes)
+
+
 def _postponed(node: ast.expr, function: FunctionType) -> object:
     """The little of Python that annotations are written in; None for anything else."""
     match node:
@@ -197,7 +213,8 @@ def _postponed(node: ast.expr, function: FunctionType) -> object:
             with suppress(SyntaxError, ValueError):
                 return _postponed(ast.parse(text, mode="eval").body, function)
         case ast.Name():
-            return function.__globals__.get(node.id, getattr(builtins, node.id, None))
+            found = _outer_names(function).get(node.id)
+            return symbol(node.id) if found is None else found  # a local that only annotations use is gone
         case ast.Attribute():
             return getattr(_postponed(node.value, function), node.attr, None)
         case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult() | ast.FloorDiv()):

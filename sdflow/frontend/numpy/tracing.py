@@ -62,12 +62,20 @@ class Traced:
 
 
 @collector_paused()
-def trace(function: Callable[..., Any], arguments: Mapping[str, Spec] | None = None) -> Traced:
-    """Trace a function for a spec of every parameter, or without any for its annotations."""
+def trace(
+    function: Callable[..., Any], arguments: Mapping[str, Spec] | None = None, sizes: Mapping[str, int] | None = None
+) -> Traced:
+    """Trace a function for a spec of every parameter, or without any for its annotations.
+
+    `sizes` are examples of declared symbols.
+    """
     lessons = Lessons()
     while True:
+        t = Tracer(lessons)
+        for name, example in (sizes or {}).items():
+            t.outside.symbol(name, example)
         try:
-            return _trace(Tracer(lessons), function, arguments)
+            return _trace(t, function, arguments)
         except Retrace:
             pass
         except NoneMismatch:
