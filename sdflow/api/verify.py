@@ -16,7 +16,7 @@ from sdflow.ir.dtypes import dtype_name
 from sdflow.ir.graph import require_graph
 from sdflow.runtime.tolerance import mismatch
 
-_RAISED_BY_DATA = (IndexError, ValueError, ArithmeticError, AssertionError)
+_RAISED_BY_DATA = (IndexError, ValueError, ArithmeticError, AssertionError, RuntimeError, UnboundLocalError)
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sdflow.errors import Refusal
-from sdflow.ir import Builder, Graph, Map, Schedule, Storage, Tensor, maps_below, rename, title
+from sdflow.ir import Builder, Graph, Map, Schedule, Storage, Tensor, body_around, maps_below, rename, title, uses_of
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import schedules_survive
 from sdflow.transformations.data.layout import is_a_layout, strides_for
@@ -53,7 +53,8 @@ class CopyInLayout(Transformation[Map]):
             with build.over(tensor.shape, schedule=schedule) as index:
                 build.assign(target[index], source[index])
 
-        move(tensor, copy)
+        if _may_be_set_before(site, tensor.name, graph):
+            move(tensor, copy)
         build.add(rename(site, {tensor.name: copy.name}))
         if is_changed:
             move(copy, tensor)
@@ -63,3 +64,9 @@ class CopyInLayout(Transformation[Map]):
     def _tensor(self, site: Map) -> Tensor | None:
         tensors = (site.tensor(name) for name in sorted(site.uses.tensors) if self.tensor in ("", name))
         return next((tensor for tensor in tensors if tensor.ndim > 1), None)
+
+
+def _may_be_set_before(site: Map, name: str, graph: Graph) -> bool:
+    if name in graph.arguments or body_around(site) is not graph.body or not graph.body.structured:
+        return True
+    return any(name in uses_of(statement).changes for statement in graph.body.statements() if statement is not site)

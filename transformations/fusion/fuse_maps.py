@@ -102,7 +102,8 @@ def _stand_together(site: Members) -> Refusal | None:
 def _are_plain(site: Members) -> Refusal | None:
     maps = [member for member in site if isinstance(member, Map)]
     for node in maps:
-        if node.derived:
+        sources = {name for inner in node.all(Map) for derivation in inner.derived for name in derivation.sources}
+        if node.derived or any(axis.name in sources for axis in node.params):
             return Refusal(f"{title(node)} derives indices from its parameters.", remedy="Fuse first, then split.")
         if not axes_of(node) and _sizes_own_tensors(node):
             return Refusal(f"{title(node)} is only a scope for tensors whose sizes it computes.")
