@@ -166,7 +166,18 @@ class Compiled(WithShortcuts):
         binding = self.signature.bind(values)
         return Call(self.executable(caller), caller, binding, out)
 
+    def _taken_apart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
+        """The values by name, if the call has any that the graph does not take as they are."""
+        if has_sparse(args, kwargs):
+            from sdflow.api.index_operands import by_parts
+
+            return by_parts(self.graph, args, kwargs)
+        own = split_options(kwargs, self.signature.arguments)[0]
+        return None if all(map(is_data, (*args, *own.values()))) else as_arguments(self.graph, args, kwargs)
+
     def _viewed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Caller, Any]:
+        if (parts := self._taken_apart(args, kwargs)) is not None:
+            args, kwargs = (), parts
         named, out, stream = split_options(kwargs, (*self.signature.arguments, *self.signature.symbols))
         caller = Caller(stream)
         given, defaults = self.signature.named(args, named), self.signature.defaults
@@ -200,14 +211,8 @@ class Compiled(WithShortcuts):
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.signature.distribution:
             return self._call_on_ranks(args, kwargs)
-        if has_sparse(args, kwargs):
-            from sdflow.api.index_operands import by_parts
-
-            return self.prepare((), by_parts(self.graph, args, kwargs)).run()
-        if not all(map(is_data, (*args, *split_options(kwargs, self.signature.arguments)[0].values()))):
-            values = as_arguments(self.graph, args, kwargs)
-            if values is not None:
-                return self.prepare((), values).run()
+        if (values := self._taken_apart(args, kwargs)) is not None:
+            return self.prepare((), values).run()
         call = self.prepare(args, kwargs)
         result = call.run()
         names = (*self.signature.arguments[: len(args)], *kwargs)

@@ -61,7 +61,9 @@ def annotate(lowered: Lowered, assignment: Assignment) -> None:
 
 def by_parts(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """A call's values by name, with each sparse tensor taken apart. By position, one stands for all its arrays."""
-    operands = sparse_operands(graph)
+    if not (operands := sparse_operands(graph)):
+        remedy = f"Call the program, or pass the parts by name: {', '.join(graph.arguments)}."
+        raise ArgumentError(f"{graph.name} takes no sparse tensor whole.", remedy=remedy)
     owners = {array: operand.name for operand in operands for array in operand.arrays}
     names = list(dict.fromkeys(owners.get(name, name) for name in graph.arguments))
     if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):

@@ -173,7 +173,7 @@ class Program(Dispatcher):
         found.signature.check_writes(binding.arrays)
         traced = found.traced
         watched, sparsity = self._head.watching(traced), sparsity_of(traced, given)
-        repeatable = sparse.are_as_given and not compared and not symbols
+        repeatable = sparse.are_as_given and not (compared or symbols or any(map(_can_change, bound.values())))
         return Resolved(traced.graph, binding, caller, out, traced.inputs, watched, sparsity, repeatable, traced.repack)
 
     @property
@@ -265,6 +265,11 @@ class Program(Dispatcher):
             if not is_writable(given[path]):
                 raise ArgumentError(f"{self._name} writes to {path[0]}, which is read-only.", remedy="Pass a copy.")
         return arrays
+
+
+def _can_change(value: object) -> bool:
+    """A shortcut would keep what a default list or dict holds now."""
+    return isinstance(value, list | dict) or (isinstance(value, tuple) and any(map(_can_change, value)))
 
 
 def _is_hashable(key: object) -> bool:

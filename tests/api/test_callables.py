@@ -170,3 +170,43 @@ def test_a_graph_is_called_as_its_function_is(tmp_path):
     for flag, other in ((False, p), (True, {**p, "mode": "keep"}), (True, dict(reversed(p.items())))):
         with pytest.raises(sdflow.SdflowError, match="built in"):
             compiled(X, flag, other)
+
+
+class Dial:
+    def __init__(self):
+        self.turns = 0
+
+    def __len__(self):
+        return self.turns % 2
+
+    def __getitem__(self, key):
+        return self.turns + key
+
+    def __rmul__(self, other):
+        return other * self.turns
+
+    def __iter__(self):
+        return iter([self.turns])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda d: 1 if d else 2, lambda d: len(d), lambda d: d[1], lambda d: 2 * d, lambda d: sum(d), lambda d: 1 in d],
+)
+def test_special_methods_are_asked_again(use):
+    program, dial = interpreted(lambda x, dial: x * use(dial)), Dial()
+    for dial.turns in REPEATS:
+        assert_matches(program(X, dial), X * use(dial))
+
+
+def test_a_default_that_grows_is_seen():
+    gains = [1.0]
+
+    def by_default(x, gains=gains):
+        return x * gains[-1]
+
+    programs = [sdflow.program(by_default), sdflow.program(functools.partial(lambda g, x: x * g[-1], gains))]
+    for step in REPEATS:
+        for program in programs * 3:
+            assert_matches(program(X), X * gains[-1])
+        gains.append(step + 0.5)

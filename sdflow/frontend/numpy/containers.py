@@ -101,6 +101,7 @@ def member_of(t: Tracer, container: Value, key: Value) -> Value:
     if isinstance(key, Number) and _is_table(container) and (key.index is None or not t.guards.is_global(key.index)):
         element = read(t, subscript(t, assembled(t, container), key))
         return Number(element.tree, as_number(container[0]).weak)
+    t.outside.ask([container], "getitem")
     with needing_array(t, _site(t, container), container):
         member = on_host(lambda place: container[place], _key(t, key))
     return created(t, member) if isinstance(key, slice) and isinstance(member, list) else member

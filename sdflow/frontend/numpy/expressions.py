@@ -156,6 +156,7 @@ def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
         right = array_of(t, right)
         found = METHODS["any"].function(t, operate(t, ast.Eq, right, left))
     elif is_static(left) and (isinstance(right, dict) or is_static(right)):
+        t.outside.ask([left, right], "contains", "iter", "eq")
         found = left in right
     else:
         found = False

@@ -143,6 +143,7 @@ def stream_of(t: Tracer, value: Value) -> Stream | list[Value]:
         return value
     if isinstance(value, Array | Number) or not hasattr(value, "__iter__"):
         raise Failure(TypeError, f"{kind_name(value)} is not iterable")
+    t.outside.ask([value], "iter")
     return list(value)
 
 

@@ -82,7 +82,7 @@ class Inputs:
 
     def _value(self, spec: Spec | Type, path: Path, annotation: object = None) -> Value:
         if isinstance(spec, Constant):
-            return self.t.outside.adopt(spec.value, str(path[0]))
+            return self.t.outside.constant(spec.value, str(path[0]))
         if isinstance(spec, tuple) and spec and isinstance(getattr(spec[0], "value", None), SparseSpec):
             return self._sparse(spec, path)
         if isinstance(spec, LongList):

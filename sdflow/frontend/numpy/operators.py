@@ -75,6 +75,7 @@ _CONDITIONS: dict[str, Callable[[Expr, Expr], Condition]] = {
     "not_equal": unequal,
 }
 _DIVISIONS = ("divide", "floor_divide", "remainder")
+_COMPARING = ("eq", "ne", "lt", "le", "gt", "ge")
 _HIGHEST_POWER = 64
 _LARGEST_INT = 2**63 - 1
 _OVERFLOW = "a Python int needs more than 64 bits here; use a float, or np.uint64 for arithmetic that wraps"
@@ -85,6 +86,8 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
     if any(isinstance(operand, Sparse) for operand in operands):
         return sparse.operate(t, kind, operands)
     if is_static(operands):
+        name = chosen.python.__name__.strip("_")
+        t.outside.ask(operands, name, f"r{name}", *(_COMPARING if name in _COMPARING else ()))
         return on_host(chosen.python, *operands)
     if kind is ast.MatMult:
         return call_builtin(t, np.matmul, operands, {})
@@ -228,6 +231,7 @@ def truth(t: Tracer, value: Value) -> bool | Number:
     if isinstance(value, Stream):
         value = integer(t.larger(value.range.length, 0))
     if not isinstance(value, Number):
+        t.outside.ask([value], "bool", "len")
         return bool(value)
     if value.index is not None:
         outcome: bool | Number = comparison(t, unequal(value.index, 0))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import copy
+import numbers
 import operator
-from collections.abc import Callable, MutableSequence
+from collections.abc import Callable, Iterable, MutableSequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,6 +74,20 @@ class Outside:
         if (id(owner), key) not in self.watches:
             self.watches[id(owner), key] = Watch(read, value := read(), _detail(value))
         return self.adopt(self.watches[id(owner), key].value, str(key))
+
+    def constant(self, value: Any, hint: str) -> Value:
+        """An argument that the graph is specialised to."""
+        return self.adopt(value, hint) if _detail(value) is None else self.read(value, hint, lambda: value)
+
+    def ask(self, values: Iterable[Value], *methods: str) -> None:
+        """Special methods are about to run on the host. Nothing sees what they read, so each call traces again."""
+        for value in values:
+            if not isinstance(value, Enum | numbers.Number) and not type(value).__module__.startswith(
+                ("sdflow.", "numpy")
+            ):
+                found = [getattr(type(value), f"__{method}__", None) for method in methods]
+                if any(isinstance(method, FunctionType) for method in found):
+                    self.watches["unwatched"] = Watch(object, None, None)
 
     def adopt(self, value: Any, hint: str) -> Value:
         if isinstance(value, Symbol):

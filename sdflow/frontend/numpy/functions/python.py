@@ -84,6 +84,7 @@ def len_(t: Tracer, obj: Value) -> Value:
         return integer(obj.shape[0])
     if isinstance(obj, Listed):
         return integer(length_of(t, obj))
+    t.outside.ask([obj], "len")
     return integer(t.larger(obj.range.length, 0)) if isinstance(obj, Stream) else on_host(len, obj)
 
 
