@@ -210,3 +210,10 @@ def test_a_default_that_grows_is_seen():
         for program in programs * 3:
             assert_matches(program(X), X * gains[-1])
         gains.append(step + 0.5)
+
+
+def test_an_iterator_is_not_used_up():
+    steps = iter([1, 2])
+    with pytest.raises(sdflow.Unsupported, match="iterator"):
+        interpreted(lambda x, steps: x + sum(steps))(X, steps)
+    assert list(steps) == [1, 2]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import numbers
 import operator
-from collections.abc import Callable, Iterable, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdflow.errors import Unsupported
 from sdflow.frontend.numpy import sparse_inputs
 from sdflow.frontend.numpy.arguments import tuple_like
 from sdflow.frontend.numpy.guards import Parameter
@@ -92,6 +93,9 @@ class Outside:
     def adopt(self, value: Any, hint: str) -> Value:
         if isinstance(value, Symbol):
             return integer(value.expression.substitute({n: self.symbol(n) for n in sorted(value.expression.symbols)}))
+        if isinstance(value, Iterator):
+            cause = f"{hint} is an iterator from outside the function, which compiling would use up."
+            raise Unsupported(cause, self._tracer.location, "Make a list or an array of it first.")
         if sparse_inputs.is_scipy(value):
             return self._adopted.setdefault(id(value), (value, sparse_inputs.captured(self._tracer, value, hint)))[1]
         if not isinstance(value, np.ndarray | tuple | list | dict):
