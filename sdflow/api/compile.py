@@ -12,7 +12,7 @@ from typing import Any
 from sdflow.api.parameters import as_arguments, is_data
 from sdflow.codegen.abi import Failure, Module
 from sdflow.errors import MissingDependency, SdflowError
-from sdflow.ir import Device, Graph, Map, Schedule, Storage
+from sdflow.ir import Device, Graph, Map, Schedule, Scope, Storage
 from sdflow.ir.graph import require_graph
 from sdflow.runtime import cache
 from sdflow.runtime.call import Call, split_options
@@ -82,7 +82,8 @@ def checked_guards(graph: Graph) -> Guards:
 
 def uses_gpu(graph: Graph) -> bool:
     scheduled = any(node.has_gpu_schedule for node in graph.all(Map))
-    return scheduled or any(tensor.storage == Storage.GPU_GLOBAL for tensor in graph.tensors.values())
+    tensors = (tensor for scope in graph.all(Scope) for tensor in scope.tensors.values())
+    return scheduled or any(tensor.storage == Storage.GPU_GLOBAL for tensor in tensors)
 
 
 @dataclasses.dataclass(frozen=True)

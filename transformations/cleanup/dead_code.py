@@ -48,6 +48,7 @@ def _prune(draft: Draft, body: StateGraph, live: set[str]) -> set[str]:
     if not body.structured:
         live |= needed(body.uses)
         return {*body.uses.tensors, *body.uses.symbols}
+    live |= _read_before_set(body)
     kept: list[Statement] = []
     used: set[str] = set()
     overwritten: defaultdict[str, set[Load]] = defaultdict(set)
@@ -68,6 +69,15 @@ def _prune(draft: Draft, body: StateGraph, live: set[str]) -> set[str]:
         used |= _prune_inside(draft, statement, live)
     draft.set(body, kept[::-1])
     return used
+
+
+def _read_before_set(body: StateGraph) -> set[str]:
+    """Temporaries that are copied while they are still unset. Without their later writes the graph would be invalid."""
+    unset, found = set(body.parent.tensors if isinstance(body.parent, Nest) else ()), set[str]()
+    for uses in map(uses_of, body.statements() if unset else ()):
+        unset -= uses.changes
+        found |= unset & uses.reads
+    return found
 
 
 def _prune_inside(draft: Draft, statement: Statement, live: set[str]) -> set[str]:

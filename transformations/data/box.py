@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sdflow.analysis import box_around, facts_at, facts_inside
 from sdflow.ir import Axis, Branch, Element, Map, Nest, Search, Split, StateGraph, Statement, Tensor, declared_names, op
 from sdflow.symbolic import ZERO, Condition, Expr, Range, at_least, less, maximum, minimum
+from sdflow.symbolic.estimates import has_products
 from sdflow.symbolic.facts import Facts
 from sdflow.transformations.data.uses import Use, runs_straight
 from sdflow.transformations.data.window import Indices, Transfer, Window
@@ -82,7 +83,9 @@ class Box(Window):
 
     def _facts_over(self, axes: Sequence[Axis]) -> Facts:
         ranges = (bound for axis in axes for bound in (at_least(axis.index, 0), less(axis.index, axis.length)))
-        return self._facts.assuming(*ranges)
+        # A proof about products of symbols may not be found again after the next step, so the code tests instead.
+        is_fragile = any(has_products(end) for span in self._spans for end in span)
+        return (Facts() if is_fragile else self._facts).assuming(*ranges)
 
     def _nest(self, axes: Sequence[Axis], guards: Sequence[Condition], statement: Statement) -> list[Statement]:
         facts = self._facts_over(axes)

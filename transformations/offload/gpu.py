@@ -8,7 +8,7 @@ from itertools import groupby
 
 from sdflow.analysis import accesses, enclosing_maps, on_gpu
 from sdflow.errors import Refusal
-from sdflow.ir import Element, Exit, Graph, Loop, Map, State, Storage, Tensor, maps_below, title
+from sdflow.ir import Element, Exit, Graph, Loop, Map, Scope, State, Storage, Tensor, declared_names, maps_below, title
 from sdflow.transformations.base import Transformation
 from sdflow.transformations.checks import schedule_problem, schedules_stay_legal
 from sdflow.transformations.offload.mirrors import mirror
@@ -47,8 +47,9 @@ class GpuOffload(Transformation[Graph | Map]):
         if self.whole_loops and site is graph and any(venue(loop).kind == "block" for loop in _whole_loops(graph)):
             with self.tried(graph, site):
                 return schedule_problem(maps_below(graph))
-        # The schedules that this step chooses fit anywhere; those that were there may not.
-        return schedules_stay_legal(self, graph, site) if any(node.schedule for node in site.all(Map)) else None
+        # The schedules that this step chooses fit anywhere; those that were there may not, nor arrays of changing size.
+        is_doubtful = any(node.schedule for node in site.all(Map)) or any(map(_sizes_arrays, maps_below(graph)))
+        return schedules_stay_legal(self, graph, site) if is_doubtful else None
 
     def rewrite(self, graph: Graph, site: Graph | Map) -> None:
         namer = graph.namer()
@@ -64,6 +65,11 @@ class GpuOffload(Transformation[Graph | Map]):
         for place, group in groupby(places, key=lambda pair: pair[0]):
             mirror(site, place, [tensor for _, tensor in group], Storage.GPU_GLOBAL, namer)
         make_kernel(site)
+
+
+def _sizes_arrays(kernel: Map) -> bool:
+    sizes = {name for scope in kernel.all(Scope) for tensor in scope.tensors.values() for name in tensor.symbols}
+    return bool(sizes) and not sizes.isdisjoint(declared_names(kernel))
 
 
 def _whole_loops(element: Element) -> Iterator[Loop]:

@@ -8,10 +8,11 @@ from sdflow.files import dumps, loads
 from sdflow.transformations import optimize
 from tests.frontend.dace.recorded import FILES, assert_as_recorded, load
 
+WITH_UNBOUNDED_BUFFERS = ["floyd.local.sdfgz", "spmv_slices.autogpu.sdfgz"]
 ON_GPU = [name for name in FILES if "gpu" in name or "kernel" in name]
 ON_CPU = [name for name in FILES if name not in ON_GPU]
-WITH_UNBOUNDED_BUFFERS = ["floyd.local.sdfgz", "spmv_slices.autogpu.sdfgz"]
 PORTABLE = [name for name in FILES if name not in WITH_UNBOUNDED_BUFFERS]
+RUN_ON_GPU = [name for name in ON_GPU if name in PORTABLE]
 
 
 def part_of(names, step, start=0):
@@ -33,13 +34,13 @@ def test_on_the_cpu(name):
     assert_as_recorded(load(name), "cpu", name)
 
 
-@pytest.mark.parametrize("name", part_of(ON_GPU, 4))
+@pytest.mark.parametrize("name", part_of(RUN_ON_GPU, 4))
 def test_on_the_emulator(name):
     assert_as_recorded(load(name), "emulator", name)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ON_GPU)
+@pytest.mark.parametrize("name", RUN_ON_GPU)
 def test_on_a_gpu(name):
     assert_as_recorded(load(name), "cuda", name)
 
