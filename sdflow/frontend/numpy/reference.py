@@ -74,6 +74,7 @@ DIFFERENCES = {
         " as in `a[1] = a[:, 4]`."
     ),
     "Sorting": "Every sort is stable, whatever `kind` is. `np.partition` and `np.argpartition` sort fully.",
+    "Powers of a matrix": "`np.linalg.matrix_power(a, 1)` is a copy of `a`, where NumPy gives `a` itself.",
     "Masked ufuncs": "`where=` without `out=` computes every element.",
     "Sharing decided by data": (
         "A write through a name that may stand for either of two arrays is refused if the choice cannot be"

@@ -113,6 +113,7 @@ PRODUCTS = [
     lambda x, a: ([np.linalg.norm(x, order) for order in (0, 1, 2, 3, np.inf, -np.inf)], np.linalg.norm(a, np.inf)),
     lambda square, a: (np.linalg.cholesky(square), np.linalg.inv(square), np.linalg.solve(square, a)),
     lambda square, x, n: (np.linalg.solve(np.stack([square, square[::-1]]), x[:4]), np.linalg.matrix_power(square, n)),
+    lambda holes: np.linalg.matrix_power(holes[:4, :4], 1),
 ]
 PYTHON = [
     lambda n, s: (n + 1, n / 2, n // -2, n % 2, n**2, n**-1, 2**n, n << 2, s * n, s // 0.2, -n, n > 2, not n, n & 1),

@@ -144,9 +144,10 @@ def cross(a: Any, b: Any, axis: int = -1) -> Any:
 def matrix_power(a: Any, n: int) -> Any:
     result = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape).copy()
     square, left = np.linalg.inv(a) if n < 0 else a, abs(n)
+    is_first = True  # a product with the identity would spread NaNs
     while left > 0:
         if left % 2:
-            result = result @ square
+            result, is_first = square.copy() if is_first else result @ square, False
         left //= 2
         if left > 0:
             square = square @ square
