@@ -63,7 +63,7 @@ def test_the_published_schema_is_current():
     assert json.loads(published.read_text()) == json_schema(), f"python -m sdflow.files.schema > {published}"
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.sdflow*")), ids=lambda path: path.name)
 def test_files_of_format_1_open(path):
     assert ir.text(load(path)) == ir.text(GRAPHS[path.name.partition(".")[0]]())
 
