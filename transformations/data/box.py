@@ -51,8 +51,10 @@ class Box(Window):
 
     def cover(self, transfer: Transfer) -> list[Statement]:
         axes, local, outer = self._indices()
-        facts = self._facts_over(axes)
-        clamped = tuple(_clamped(index, span, facts) for index, span in zip(outer, self._whole, strict=True))
+        clamped = tuple(
+            _clamped(index, span, self._facts_over(axes, [index]))
+            for index, span in zip(outer, self._whole, strict=True)
+        )
         pairs = zip(self._tensor.shape, outer, clamped, strict=True)
         guards = [at_least(extent, 1) for extent, index, safe in pairs if safe != index]
         return self._nest(axes, guards, transfer(local, clamped))
@@ -81,14 +83,13 @@ class Box(Window):
         stride, hints = self._tensor.layout[at], self._scope.graph.hints if self._scope.graph else {}
         return abs(stride.evaluate({name: hints.get(name, _LARGE) for name in stride.symbols}))
 
-    def _facts_over(self, axes: Sequence[Axis]) -> Facts:
+    def _facts_over(self, axes: Sequence[Axis], about: Sequence[Expr]) -> Facts:
         ranges = (bound for axis in axes for bound in (at_least(axis.index, 0), less(axis.index, axis.length)))
         # A proof about products of symbols may not be found again after the next step, so the code tests instead.
-        is_fragile = any(has_products(end) for span in self._spans for end in span)
-        return (Facts() if is_fragile else self._facts).assuming(*ranges)
+        return (Facts() if any(map(has_products, about)) else self._facts).assuming(*ranges)
 
     def _nest(self, axes: Sequence[Axis], guards: Sequence[Condition], statement: Statement) -> list[Statement]:
-        facts = self._facts_over(axes)
+        facts = self._facts_over(axes, [span.first for span in self._spans])
         tests = [op("greater_equal", guard.value, 0) for guard in guards if not facts.proves(guard)]
         location = self._scope.nearest_location
         if tests:
