@@ -19,6 +19,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.support")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def extension():
+    """A process tries only once to build it, and that must not be in a test that takes the compiler away."""
+    from sdflow.runtime.shortcuts import native
+
+    native.module()
+
+
 def why_no_gpu():
     try:
         if ctypes.CDLL("libcuda.so.1").cuInit(0) != 0:
