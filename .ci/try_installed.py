@@ -20,7 +20,7 @@ def softmax(x):
 
 
 def try_programs():
-    from sdflow.runtime.shortcuts import native
+    from sdflow.runtime.calling.shortcuts import native
 
     for target in ("cpu", "emulator"):
         np.testing.assert_allclose(sdflow.program(softmax, target=target)(X), softmax(X), rtol=1e-5)

@@ -11,7 +11,7 @@ import numpy as np
 import sdflow
 from benchmarks import workloads
 from sdflow.ir import maps_below
-from sdflow.transformations.pipeline import prepare
+from sdflow.transformations.auto.pipeline import prepare
 
 CHAINS = {
     "new arrays": ("x = x * 1.5", "x = np.sin(x)", "x = x + y"),

@@ -21,8 +21,8 @@ import numpy as np
 import sdflow
 from benchmarks import peers, results
 from benchmarks.workloads import WORKLOADS
-from sdflow.runtime import toolchain
-from sdflow.runtime.host import host_device
+from sdflow.runtime.build import toolchain
+from sdflow.runtime.cpu.host import host_device
 from sdflow.runtime.tolerance import mismatch
 
 ROUNDS, SECONDS_PER_TURN = 3, 0.15

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from sdflow.api.verify import verify
     from sdflow.errors import InvalidGraph, Mismatch, MissingDependency, Refusal, Refused, SdflowError, Unsupported
     from sdflow.files.pictures import draw
-    from sdflow.frontend.numpy import (
+    from sdflow.frontend.python.public import (
         Combiner,
         bfloat16,
         bool_,
@@ -76,7 +76,7 @@ _HOMES = {
         "SdflowError",
         "Unsupported",
     ),
-    "sdflow.frontend.numpy": (
+    "sdflow.frontend.python.public": (
         *("Combiner", "distinct", "map", "reduce", "symbol"),
         *("bool_", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
         *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),

@@ -22,7 +22,7 @@ pytest.register_assert_rewrite("tests.support")
 @pytest.fixture(scope="session", autouse=True)
 def extension():
     """A process tries only once to build it, and that must not be in a test that takes the compiler away."""
-    from sdflow.runtime.shortcuts import native
+    from sdflow.runtime.calling.shortcuts import native
 
     native.module()
 

@@ -1,8 +1,7 @@
 """Rewrites of a graph that prove their own legality."""
 
 from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
-from sdflow.transformations.base import Transformation, catalog
-from sdflow.transformations.checks import together
+from sdflow.transformations.auto.pipeline import optimize
 from sdflow.transformations.cleanup import (
     FoldUpdates,
     OpenScope,
@@ -28,6 +27,10 @@ from sdflow.transformations.control import (
     UnrollLoop,
     UnrollSwaps,
 )
+from sdflow.transformations.core.base import Transformation, catalog
+from sdflow.transformations.core.checks import together
+from sdflow.transformations.core.recipe import Recipe, undo
+from sdflow.transformations.core.selecting import select, select_one
 from sdflow.transformations.data import (
     AccumulateLocally,
     Assume,
@@ -67,8 +70,6 @@ from sdflow.transformations.maps import (
     Vectorize,
 )
 from sdflow.transformations.offload import GpuOffload, ReturnToHost
-from sdflow.transformations.pipeline import optimize
-from sdflow.transformations.recipe import Recipe, undo
 from sdflow.transformations.reductions import (
     ExpandLibrary,
     ExpandReduce,
@@ -78,7 +79,6 @@ from sdflow.transformations.reductions import (
     NarrowPositions,
     SplitReduction,
 )
-from sdflow.transformations.selecting import select, select_one
 from sdflow.transformations.sparse import ChunkSegments, FuseSegments, Precompute
 
 __all__ = [

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from sdflow.ir import Cast, Element, Nest, Op, Scalar, cached_on_graph
 from sdflow.symbolic import Expr
-from sdflow.transformations.plans.shape import Estimates
+from sdflow.transformations.auto.plans.shape import Estimates
 
 _SLOW_OPERATIONS = {
     4: "divide sqrt",

@@ -14,8 +14,8 @@ from sdflow.codegen import emit
 from sdflow.errors import Refusal, SdflowError
 from sdflow.gui.work.sizes import chosen_sizes
 from sdflow.gui.work.snapshots import shared_graph
-from sdflow.runtime.host import host_device
-from sdflow.transformations.pipeline import fill_defaults
+from sdflow.runtime.cpu.host import host_device
+from sdflow.transformations.auto.pipeline import fill_defaults
 
 MOST_LISTED = 300
 

@@ -175,6 +175,6 @@ class _Process:
 
 def _plug_in_modules() -> list[str]:
     """The modules that define the library nodes and transformations that the editor's process knows."""
-    base = sys.modules.get("sdflow.transformations.base")
+    base = sys.modules.get("sdflow.transformations.core.base")
     modules = {cls.__module__ for cls in (*LIBRARY.values(), *(base.catalog().values() if base else ()))}
     return sorted(name for name in modules if name != "__main__" and not name.startswith("sdflow."))

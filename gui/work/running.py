@@ -24,7 +24,7 @@ from sdflow.gui.work.sizes import chosen_sizes
 from sdflow.gui.work.snapshots import shared_graph
 from sdflow.ir.dtypes import dtype_name
 from sdflow.ir.graph import flatten_results
-from sdflow.runtime.signature import Signature
+from sdflow.runtime.calling.signature import Signature
 from sdflow.symbolic import at_least, less
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def run(text: str, request: Request) -> Iterator[Report]:
 
 
 def _default_target(graph: ir.Graph) -> str:
-    from sdflow.runtime.caller import Caller
+    from sdflow.runtime.calling.caller import Caller
 
     if not uses_gpu(graph):
         return "cpu"

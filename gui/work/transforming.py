@@ -14,9 +14,9 @@ from sdflow.files import dumps
 from sdflow.gui.model.timeline import graph_at, has_edits_by_hand, recording
 from sdflow.gui.work.charting import Chart, chart_of
 from sdflow.gui.work.snapshots import shared_graph
-from sdflow.runtime.host import host_device
+from sdflow.runtime.cpu.host import host_device
 from sdflow.transformations import Recipe, Transformation, catalog, optimize
-from sdflow.transformations.sites import describe_site, elements_of, site_ids
+from sdflow.transformations.core.sites import describe_site, elements_of, site_ids
 
 Change: TypeAlias = Literal["added", "removed", "changed"]
 

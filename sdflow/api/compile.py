@@ -14,13 +14,13 @@ from sdflow.codegen.abi import Failure, Module
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.ir import Device, Graph, Map, Schedule, Scope, Storage
 from sdflow.ir.graph import require_graph
-from sdflow.runtime import cache
-from sdflow.runtime.call import Call, split_options
-from sdflow.runtime.caller import Caller
+from sdflow.runtime.build import cache
+from sdflow.runtime.calling.call import Call, split_options
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.shortcuts import Watched, WithShortcuts, native
+from sdflow.runtime.calling.signature import Guards, Signature
+from sdflow.runtime.cpu.host import host_device
 from sdflow.runtime.executables import Executable, Interpreted, OnHost
-from sdflow.runtime.host import host_device
-from sdflow.runtime.shortcuts import Watched, WithShortcuts, native
-from sdflow.runtime.signature import Guards, Signature
 from sdflow.runtime.sparse.spreading import has_sparse
 
 TARGETS = ("cpu", "cuda", "emulator", "interpreter")
@@ -46,7 +46,7 @@ def compile(graph: Graph, target: str | None = None) -> Compiled:
         Distribute().apply(graph)
     guards = checked_guards(graph)
     if target != "interpreter":
-        from sdflow.transformations.pipeline import fill_defaults
+        from sdflow.transformations.auto.pipeline import fill_defaults
 
         fill_defaults(graph, target)
     compiled = Compiled(Build.of(graph, target, guards), functools.partial(Graph.copy, graph))

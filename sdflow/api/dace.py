@@ -14,7 +14,7 @@ from sdflow.frontend import dace
 from sdflow.ir import Graph, Region
 from sdflow.ir.garbage import collector_paused
 from sdflow.transformations import CountLoop, GpuOffload, OpenScope, RaiseControlFlow, RemoveDeadCode, ReturnToHost
-from sdflow.transformations.statements import attempt
+from sdflow.transformations.core.statements import attempt
 
 
 @collector_paused()

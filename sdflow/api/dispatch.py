@@ -13,11 +13,11 @@ from sdflow.api.compile import Compiled, checked_target
 from sdflow.api.specs import Path, leaves
 from sdflow.api.variants import Sparsity, Variants
 from sdflow.ir import Device, Graph
-from sdflow.runtime.call import Call
-from sdflow.runtime.caller import Caller
-from sdflow.runtime.host import host_device
-from sdflow.runtime.shortcuts import Watched, WithShortcuts, native
-from sdflow.runtime.signature import Binding
+from sdflow.runtime.calling.call import Call
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.shortcuts import Watched, WithShortcuts, native
+from sdflow.runtime.calling.signature import Binding
+from sdflow.runtime.cpu.host import host_device
 from sdflow.runtime.sparse import spreading
 
 MOST_GRAPHS = 256

@@ -14,11 +14,11 @@ from sdflow.api.specs import leaves, mapped
 from sdflow.api.variants import Sparsity
 from sdflow.errors import Unsupported
 from sdflow.ir import Graph
+from sdflow.runtime.calling.signature import Binding, Signature
 from sdflow.runtime.mpi.array import DistributedArray
 from sdflow.runtime.mpi.ranks import Ranks
 from sdflow.runtime.mpi.share import Share, ranks_for
 from sdflow.runtime.mpi.stand_ins import StandIns, stood_for
-from sdflow.runtime.signature import Binding, Signature
 
 if TYPE_CHECKING:
     from sdflow.api.program import Program
@@ -86,7 +86,8 @@ class OverRanks:
         rough = tuple((min(size, _LONGEST_HALO), size.bit_length()) for size in sizes.values())
         key = id(traced), tuple(axes.items()), rough
         if key not in self._graphs:
-            from sdflow.transformations import Distribute, pipeline
+            from sdflow.transformations import Distribute
+            from sdflow.transformations.auto import pipeline
 
             graph = traced.copy()
             graph.set_hints(sizes)

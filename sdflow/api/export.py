@@ -16,8 +16,8 @@ from sdflow.files import write_atomically
 from sdflow.files.disk import PathLike
 from sdflow.ir import Call, Copy, Graph, Map, Schedule
 from sdflow.ir.graph import require_graph
-from sdflow.transformations import pipeline
-from sdflow.transformations.expanding import expand, has_routine
+from sdflow.transformations.auto import pipeline
+from sdflow.transformations.auto.expanding import expand, has_routine
 
 _TARGETS = {".cpp": "cpu", ".cc": "cpu", ".cxx": "cpu", ".cu": "cuda"}
 _DECLARED_BY_CUDA = re.compile(r"(r?norm(3d|4d|cdf)?|rsqrt|rcbrt|sinpi|cospi|erfinv|erfcx|min|max|any|all|saturate)f?")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sdflow.ir import Element, Graph
-from sdflow.runtime import cache
+from sdflow.runtime.build import cache
 from sdflow.symbolic import Expr
 
 # Hints are part of a variant's own key, and the rest never reaches the code.

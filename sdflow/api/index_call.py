@@ -13,10 +13,10 @@ from sdflow.api.variants import Sparsity
 from sdflow.frontend.index import Assignment, Format, Lowered, TensorType
 from sdflow.ir import DType
 from sdflow.ir.dtypes import as_dtype, kind_of
-from sdflow.runtime.arrays import Array, DeviceArray, is_dense
-from sdflow.runtime.caller import Caller
-from sdflow.runtime.libraries import library_of
-from sdflow.runtime.signature import ArgumentError
+from sdflow.runtime.calling.arrays import Array, DeviceArray, is_dense
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.libraries import library_of
+from sdflow.runtime.calling.signature import ArgumentError
 from sdflow.runtime.sparse.fitting import Spacing, fitted, index_dtypes, spacings, viewed
 from sdflow.runtime.sparse.kinds import Operand, note, operand_of, result_in
 from sdflow.runtime.sparse.levels import Levels, densified, entries_of

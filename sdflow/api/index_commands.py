@@ -29,7 +29,7 @@ from sdflow.transformations import (
     Unroll,
     UnrollLoop,
 )
-from sdflow.transformations.editing import index_namer
+from sdflow.transformations.core.editing import index_namer
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.sparse.fuse_segments import segment_inside
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from sdflow.frontend.index import Assignment, Lowered
 from sdflow.ir import Graph
-from sdflow.runtime.signature import ArgumentError
+from sdflow.runtime.calling.signature import ArgumentError
 from sdflow.runtime.sparse.kinds import Operand
 from sdflow.runtime.sparse.placing import on_host, placed_like
 from sdflow.runtime.sparse.tensor import SparseTensor

@@ -20,10 +20,10 @@ from sdflow.frontend.index import Assignment, Format, Lowered, TensorType, lower
 from sdflow.frontend.index.lowering import result_dtype
 from sdflow.ir import DType, Graph
 from sdflow.ir.dtypes import FLOAT64, as_dtype
-from sdflow.runtime.call import split_options
-from sdflow.runtime.caller import Caller
-from sdflow.runtime.host import host_device
-from sdflow.runtime.signature import ArgumentError, Signature
+from sdflow.runtime.calling.call import split_options
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.signature import ArgumentError, Signature
+from sdflow.runtime.cpu.host import host_device
 
 DEFAULT_SIZE = 42
 

@@ -14,7 +14,7 @@ from sdflow.frontend.index.commands import arguments_of
 from sdflow.frontend.index.parsing import Command
 from sdflow.ir import Graph
 from sdflow.transformations import GpuOffload, together
-from sdflow.transformations.expanding import expand, has_routine
+from sdflow.transformations.auto.expanding import expand, has_routine
 
 
 def implies_gpu(schedule: str | Iterable[str]) -> bool:

@@ -13,7 +13,7 @@ from sdflow.analysis import bounds_guards, facts_at, validate
 from sdflow.errors import SdflowError
 from sdflow.ir import Aligned, DType, Graph, Tensor
 from sdflow.ir.dtypes import kind_of
-from sdflow.runtime.signature import layout_of, solution
+from sdflow.runtime.calling.signature import layout_of, solution
 from sdflow.symbolic import ONE, Condition, Expr, at_least, equal, isl, maximum, product, sym
 
 SMALL_SIZES = range(2, 12)

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from sdflow.api.specs import Path, leaves, mapped
-from sdflow.frontend.numpy.arguments import condensed, members_in
+from sdflow.frontend.arrays.arguments import condensed, members_in
 from sdflow.ir import Graph
-from sdflow.runtime.libraries import library_of
-from sdflow.runtime.signature import ArgumentError
+from sdflow.runtime.calling.libraries import library_of
+from sdflow.runtime.calling.signature import ArgumentError
 
 _NOTE = "function.parameters"
 _DATA, _OPAQUE = "data", "an object"

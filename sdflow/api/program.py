@@ -20,19 +20,19 @@ from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
 from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
 from sdflow.errors import SdflowError
-from sdflow.frontend.numpy import Traced, trace
-from sdflow.frontend.numpy.arguments import Spec, condensed
-from sdflow.frontend.numpy.calls import plain_function, signature_of, unbound
-from sdflow.frontend.numpy.interface import sees_symbol
+from sdflow.frontend.arrays.arguments import Spec, condensed
+from sdflow.frontend.python.calls import plain_function, signature_of, unbound
+from sdflow.frontend.python.interface import sees_symbol
+from sdflow.frontend.python.tracing import Traced, trace
 from sdflow.ir import Graph
 from sdflow.ir.defaults import MOST_ELEMENTS, Default
 from sdflow.ir.dtypes import INT64
-from sdflow.runtime.arrays import DeviceArray, is_writable
-from sdflow.runtime.call import split_options
-from sdflow.runtime.caller import Caller
-from sdflow.runtime.libraries import ALIGNMENT
-from sdflow.runtime.shortcuts import Watched
-from sdflow.runtime.signature import ArgumentError, Binding, Signature
+from sdflow.runtime.calling.arrays import DeviceArray, is_writable
+from sdflow.runtime.calling.call import split_options
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.libraries import ALIGNMENT
+from sdflow.runtime.calling.shortcuts import Watched
+from sdflow.runtime.calling.signature import ArgumentError, Binding, Signature
 
 if TYPE_CHECKING:
     from sdflow.api.distributed import OverRanks

@@ -7,9 +7,9 @@ from typing import Any
 
 from sdflow.api.specs import Path
 from sdflow.api.variants import Sparsity
-from sdflow.frontend.numpy import Traced
-from sdflow.frontend.numpy.arguments import SparseSpec
-from sdflow.runtime.caller import Caller
+from sdflow.frontend.arrays.arguments import SparseSpec
+from sdflow.frontend.python.tracing import Traced
+from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.sparse.fitting import fitted, spacings
 from sdflow.runtime.sparse.kinds import is_matrix, operand_of
 from sdflow.runtime.sparse.placing import laid_out

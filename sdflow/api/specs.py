@@ -11,7 +11,7 @@ import networkx as nx
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.arguments import (
+from sdflow.frontend.arrays.arguments import (
     ArraySpec,
     Buffer,
     Constant,
@@ -23,7 +23,7 @@ from sdflow.frontend.numpy.arguments import (
     tuple_like,
 )
 from sdflow.ir.dtypes import as_dtype
-from sdflow.runtime.arrays import (
+from sdflow.runtime.calling.arrays import (
     Array,
     DeviceArray,
     address_of,

@@ -14,11 +14,11 @@ from typing import Any
 from sdflow.api.dispatch import Dispatcher
 from sdflow.api.variants import Variants
 from sdflow.errors import SdflowError
-from sdflow.runtime.arrays import HostArray
 from sdflow.runtime.bench import Bench
-from sdflow.runtime.call import Call
-from sdflow.runtime.caller import Caller
-from sdflow.runtime.signature import Binding
+from sdflow.runtime.calling.arrays import HostArray
+from sdflow.runtime.calling.call import Call
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.signature import Binding
 from sdflow.runtime.tolerance import mismatch
 
 _WORTHWHILE = 0.98  # of the best time so far; smaller gains are noise
@@ -89,7 +89,7 @@ class _Search:
 
     def candidates(self) -> Iterator[tuple[int, Any]]:
         """The last winners, then the maps in turn, so that a short budget reaches the likeliest plans of each."""
-        from sdflow.transformations.pipeline import plan_space
+        from sdflow.transformations.auto.pipeline import plan_space
 
         earlier = self._variants.kept_plans(self._binding)
         yield from pickle.loads(earlier).items() if earlier else ()

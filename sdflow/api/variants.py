@@ -15,10 +15,10 @@ from sdflow.api.fingerprint import fingerprint
 from sdflow.api.generality import Choice, Generality
 from sdflow.errors import Refused, SdflowError
 from sdflow.ir import Aligned, Device, Graph, Storage
-from sdflow.runtime import cache
-from sdflow.runtime.arrays import DeviceArray, address_of
-from sdflow.runtime.libraries import ALIGNMENT
-from sdflow.runtime.signature import ArgumentError, Binding
+from sdflow.runtime.build import cache
+from sdflow.runtime.calling.arrays import DeviceArray, address_of
+from sdflow.runtime.calling.libraries import ALIGNMENT
+from sdflow.runtime.calling.signature import ArgumentError, Binding
 
 GPU_TARGETS = ("cuda", "emulator")
 
@@ -88,7 +88,7 @@ class Recipe:
 
     def optimize(self, specialized: Graph) -> Graph:
         from sdflow.transformations import SetStorage, optimize
-        from sdflow.transformations.pipeline import fill_defaults
+        from sdflow.transformations.auto.pipeline import fill_defaults
 
         if self.is_scheduled:
             graph = fill_defaults(specialized, self.target)

@@ -19,7 +19,7 @@ from sdflow.files.pictures import FORMATS
 from sdflow.ir import Graph
 from sdflow.ir.plain import to_plain
 from sdflow.transformations import Recipe, catalog, together
-from sdflow.transformations.sites import describe_site
+from sdflow.transformations.core.sites import describe_site
 
 
 def convert(

@@ -9,7 +9,7 @@ from sdflow.cli.exits import Exit
 from sdflow.cli.options import Json
 from sdflow.cli.output import answer
 from sdflow.errors import SdflowError
-from sdflow.runtime import cache as store
+from sdflow.runtime.build import cache as store
 
 
 def doctor(

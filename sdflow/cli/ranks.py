@@ -19,7 +19,8 @@ from sdflow.runtime.mpi.stand_ins import stood_for
 
 def distributed(job: Job, words: Sequence[str], ranks: Ranks) -> Job:
     """The job with a distributed graph. Of a .npy file for a blocked argument, this rank reads just its part."""
-    from sdflow.transformations import Distribute, pipeline
+    from sdflow.transformations import Distribute
+    from sdflow.transformations.auto import pipeline
 
     graph = job.graph
     if graph.distribution is None or words:

@@ -23,7 +23,7 @@ from sdflow.cli.subjects import Job, check_graph_file, open_subject, users_error
 from sdflow.cli.values import check_array_file, type_of, write_arrays
 from sdflow.errors import SdflowError
 from sdflow.ir.dtypes import kind_of, widened
-from sdflow.runtime.caller import Caller
+from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.mpi.ranks import ranks_of
 
 _RAISED_BY_DATA = (IndexError, ValueError, ArithmeticError, AssertionError, RuntimeError)

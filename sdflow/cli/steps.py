@@ -11,8 +11,8 @@ from sdflow.cli.output import suggestion
 from sdflow.errors import Refusal, Refused, SdflowError
 from sdflow.ir import Graph
 from sdflow.transformations import Transformation, catalog, select_one
-from sdflow.transformations.base import parameter_types
-from sdflow.transformations.sites import describe_site, site_ids
+from sdflow.transformations.core.base import parameter_types
+from sdflow.transformations.core.sites import describe_site, site_ids
 
 _STEP = re.compile(r"\s*(?P<name>\w+)\s*(?P<arguments>\(.*\))?\s*(?:@\s*(?P<site>[^@()]+?))?\s*", re.DOTALL)
 _CRITERIA = {"tensor": str, "variable": str, "label": str, "line": int}

@@ -29,11 +29,11 @@ from sdflow.cli.exits import ProgramRaised
 from sdflow.cli.output import suggestion
 from sdflow.cli.values import Shaped, read_values
 from sdflow.errors import Location, SdflowError
-from sdflow.frontend.numpy.values import Failure
+from sdflow.frontend.arrays.values import Failure
 from sdflow.ir import Graph
-from sdflow.runtime.arrays import DeviceArray
-from sdflow.runtime.caller import Caller
-from sdflow.runtime.signature import Binding, Signature
+from sdflow.runtime.calling.arrays import DeviceArray
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.signature import Binding, Signature
 
 _GRAPH_SUFFIXES = (".sdflow", ".sdflow.gz", ".sdflowz", ".json")
 _FUNCTION = re.compile(r"(?P<module>.+\.py)(?::(?P<name>[\w.]+))?|(?P<dotted>[\w.]+):(?P<member>[\w.]+)", re.DOTALL)

@@ -17,7 +17,7 @@ from sdflow.files.tensors import Entries, read_entries, states_shape
 from sdflow.frontend.index import Access, Assignment, Format
 from sdflow.frontend.index.notation import Binary, Expression, Negation, Number, Sum, factors_of, free_indices, walk
 from sdflow.ir.dtypes import DType, dtype_named, kind_of
-from sdflow.runtime.arrays import HostArray
+from sdflow.runtime.calling.arrays import HostArray
 from sdflow.runtime.sparse.levels import refuse_if_huge
 from sdflow.runtime.sparse.tensor import SparseTensor, fitting_modes, tensor_from
 

@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sdflow.runtime.arrays import Array, DeviceArray, HostArray
-from sdflow.runtime.call import Call
+from sdflow.runtime.calling.arrays import Array, DeviceArray, HostArray
+from sdflow.runtime.calling.call import Call
+from sdflow.runtime.calling.signature import layout_of
+from sdflow.runtime.calling.staging import Staging
 from sdflow.runtime.gpu.emulated import emulated_stream
 from sdflow.runtime.gpu.executables import Emulated, OnDevice
 from sdflow.runtime.gpu.queue import Gemm, Launch, Queue, Stream
 from sdflow.runtime.gpu.transfers import download
-from sdflow.runtime.signature import layout_of
-from sdflow.runtime.staging import Staging
 from sdflow.runtime.table import Direction
 
 _TIMED_LAUNCHES = 3  # of each kernel in a run; a loop's others are taken to be like them

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from sdflow.errors import SdflowError
-from sdflow.runtime import cache, nvrtc, toolchain
-from sdflow.runtime.host import host_device
-from sdflow.runtime.shortcuts import native
+from sdflow.runtime.build import cache, nvrtc, toolchain
+from sdflow.runtime.calling.shortcuts import native
+from sdflow.runtime.cpu.host import host_device
 
 
 @dataclass(frozen=True)

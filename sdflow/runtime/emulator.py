@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 
 from sdflow.errors import SdflowError
-from sdflow.runtime import toolchain
+from sdflow.runtime.build import toolchain
 
 # Fibers switch stacks, which would confuse the address sanitizer.
 _FLAGS = ("-O1", "-fno-stack-protector", "-fno-sanitize=address")

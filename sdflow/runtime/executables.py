@@ -11,9 +11,9 @@ import numpy as np
 
 from sdflow.codegen.abi import Module
 from sdflow.ir import Graph, Storage
-from sdflow.runtime.arrays import Array, DeviceArray, HostArray, address_of, host_view
+from sdflow.runtime.calling.arrays import Array, DeviceArray, HostArray, address_of, host_view
+from sdflow.runtime.calling.signature import Signature, layout_of
 from sdflow.runtime.gpu.queue import Stream
-from sdflow.runtime.signature import Signature, layout_of
 from sdflow.runtime.table import Entry, Server, release_block
 
 if TYPE_CHECKING:

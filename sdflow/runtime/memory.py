@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 
-from sdflow.runtime import toolchain
+from sdflow.runtime.build import toolchain
 from sdflow.runtime.table import POOL
 
 # Other threads may be using the pool, so it is emptied by the same atomic operations.

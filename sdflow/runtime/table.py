@@ -15,8 +15,9 @@ import numpy as np
 
 from sdflow.codegen.abi import ENTRY, External, Failure, Module
 from sdflow.errors import describe
-from sdflow.runtime import blas, openmp, toolchain
-from sdflow.runtime.arrays import Array, DeviceArray, host_view
+from sdflow.runtime.build import toolchain
+from sdflow.runtime.calling.arrays import Array, DeviceArray, host_view
+from sdflow.runtime.cpu import blas, openmp
 
 OK, FAILED, NO_MEMORY = 0, -1, -2
 _POOL_SLOTS = 15
@@ -37,7 +38,7 @@ class Server:
         self.module = module
 
     def call(self, external: External, operands: Sequence[Array]) -> None:
-        from sdflow.runtime.routines import run_on_host
+        from sdflow.runtime.cpu.routines import run_on_host
 
         if external.node:
             from sdflow.runtime.mpi.messages import communicate

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 import sdflow
 from sdflow import ConversionNote, SdflowError, SparseTensor, index_program
-from sdflow.runtime.facts import has_facts
+from sdflow.runtime.calling.facts import has_facts
 from tests.support import GPU_TARGETS, NATIVE_TARGETS, assert_matches
 
 pytestmark = pytest.mark.filterwarnings("error::sdflow.ConversionNote")

@@ -12,7 +12,7 @@ import pytest
 
 import sdflow
 from sdflow.api.generality import Generality
-from sdflow.runtime import cache
+from sdflow.runtime.build import cache
 from tests.support import NATIVE_TARGETS, TARGETS, assert_matches
 
 X = np.random.default_rng(0).random((6, 8))
@@ -170,7 +170,7 @@ def test_a_misaligned_array_gets_code_that_reads_it_in_place():
 
 SCRIPT = """
 import sys, numpy, sdflow, helper
-print(sdflow.program(helper.outer)(numpy.ones(2))[0], "sdflow.transformations.pipeline" in sys.modules)
+print(sdflow.program(helper.outer)(numpy.ones(2))[0], "sdflow.transformations.auto.pipeline" in sys.modules)
 assert not {"scipy", "sdflow.files", "sdflow.frontend.index.lowering"} & sys.modules.keys()
 """
 
@@ -237,7 +237,7 @@ def test_an_interrupted_compile_can_be_tried_again(monkeypatch):
 
     program = sdflow.program(row_sums)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("sdflow.runtime.toolchain.load", interrupt)
+        patch.setattr("sdflow.runtime.build.toolchain.load", interrupt)
         program(X)
     assert_matches(program(X), X.sum(axis=1), length=8)
 

@@ -7,7 +7,7 @@ import sdflow
 from sdflow.ir import Cast, Device, GraphBuilder, Op, const
 from sdflow.ir.dtypes import NAMES, dtype_named, kind_of
 from sdflow.ir.operations import OPERATIONS
-from sdflow.runtime import toolchain
+from sdflow.runtime.build import toolchain
 from sdflow.runtime.tolerance import mismatch
 
 VECTOR_NAMES = ("bool", "int8", "int64", "uint32", "float16", "float32", "complex64")

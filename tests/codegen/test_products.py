@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sdflow
-from sdflow.runtime import blas
+from sdflow.runtime.cpu import blas
 from tests.support import assert_like_numpy, assert_matches
 
 

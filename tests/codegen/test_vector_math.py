@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from sdflow.runtime import toolchain
+from sdflow.runtime.build import toolchain
 
 ULP_BOUND = 4
 UNARY = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf"]

@@ -17,7 +17,7 @@ from sdflow.codegen import emit
 from sdflow.errors import Location, SdflowError
 from sdflow.files import FileError, UnknownNode, dumps, loads, spec
 from sdflow.files.schema import json_schema
-from sdflow.transformations.pipeline import fill_defaults, optimize
+from sdflow.transformations.auto.pipeline import fill_defaults, optimize
 from tests.files.graphs import (
     FIXTURES,
     FLOAT32,

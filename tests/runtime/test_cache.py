@@ -10,7 +10,7 @@ import time
 import pytest
 
 from sdflow.errors import MissingDependency, SdflowError
-from sdflow.runtime import cache, toolchain
+from sdflow.runtime.build import cache, toolchain
 
 SOURCE = '#include "runtime.h"\nSDFLOW_EXPORT int answer() { return ANSWER; }\n'
 SCRIPT = f"from sdflow.runtime import toolchain; print(toolchain.load({SOURCE!r}, ['-DANSWER=42']).answer())"

@@ -131,7 +131,7 @@ def test_a_launch_that_a_gpu_would_refuse_is_refused(module):
 @pytest.mark.parametrize("arch", [75, 90])
 def test_nvrtc_compiles_the_same_text(arch):
     pytest.importorskip("cuda.bindings", reason="NVRTC is not installed")
-    from sdflow.runtime.nvrtc import compile_cuda
+    from sdflow.runtime.build.nvrtc import compile_cuda
 
     cubin = compile_cuda(SOURCE, arch)
     assert cubin.binary.startswith(b"\x7fELF") and ".loc" in cubin.ptx
@@ -141,7 +141,7 @@ def test_nvrtc_compiles_the_same_text(arch):
 
 def test_nvrtc_says_what_it_cannot_compile():
     pytest.importorskip("cuda.bindings", reason="NVRTC is not installed")
-    from sdflow.runtime.nvrtc import compile_cuda
+    from sdflow.runtime.build.nvrtc import compile_cuda
 
     with pytest.raises(errors.SdflowError, match="nonsense"):
         compile_cuda("nonsense", 90)

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import sdflow
-from sdflow.runtime import toolchain
+from sdflow.runtime.build import toolchain
 from sdflow.runtime.gpu.emulated import EmulatedStream, emulated_stream
 from sdflow.runtime.tolerance import mismatch
 from tests.support import assert_matches

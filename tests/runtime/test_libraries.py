@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 import sdflow
-from sdflow.runtime import dlpack, doctor, nvrtc
-from sdflow.runtime.libraries import stream_handle
-from sdflow.runtime.shortcuts import native
+from sdflow.runtime import doctor
+from sdflow.runtime.build import nvrtc
+from sdflow.runtime.calling import dlpack
+from sdflow.runtime.calling.libraries import stream_handle
+from sdflow.runtime.calling.shortcuts import native
 from tests.api import graphs
 from tests.support import assert_matches
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sdflow
-from sdflow.runtime.shortcuts import native
+from sdflow.runtime.calling.shortcuts import native
 from sdflow.runtime.table import Entry
 from tests.api import graphs
 from tests.support import GPU_TARGETS, assert_matches

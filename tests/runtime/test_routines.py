@@ -9,11 +9,11 @@ import pytest
 from sdflow.codegen.abi import External
 from sdflow.ir import IndexFacts, Tensor
 from sdflow.ir.dtypes import widened
-from sdflow.runtime.facts import check_facts
+from sdflow.runtime.calling.facts import check_facts
+from sdflow.runtime.calling.staging import Staging
+from sdflow.runtime.cpu.routines import run_on_host
 from sdflow.runtime.gpu.emulated import emulated_stream
 from sdflow.runtime.gpu.routines import run_on_device
-from sdflow.runtime.routines import run_on_host
-from sdflow.runtime.staging import Staging
 from sdflow.symbolic import Range
 from tests.support import NATIVE_TARGETS, assert_matches, widen
 

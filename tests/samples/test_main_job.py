@@ -12,7 +12,7 @@ from sdflow.analysis.gpu import geometry, kernels
 from sdflow.errors import Refused
 from sdflow.ir import Map, Schedule
 from sdflow.transformations import ExpandReduce, GpuOffload, SetSchedule, Specialize, optimize
-from sdflow.transformations.plans.gpu import ColumnPlan
+from sdflow.transformations.auto.plans.gpu import ColumnPlan
 from tests.support import CUDA, GPU_TARGETS, TARGETS, assert_like_numpy, assert_matches
 
 A = np.random.default_rng(0).standard_normal((300, 300), np.float32)

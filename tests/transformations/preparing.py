@@ -5,7 +5,7 @@ import numpy as np
 import sdflow
 from sdflow.ir import maps_below
 from sdflow.transformations import Specialize
-from sdflow.transformations.pipeline import prepare
+from sdflow.transformations.auto.pipeline import prepare
 from tests.support import assert_like_numpy
 
 

@@ -7,7 +7,7 @@ import sdflow
 from benchmarks.workloads import WORKLOADS
 from sdflow.ir import LibraryNode, Loop, MatMul, text
 from sdflow.transformations import Recipe, optimize
-from sdflow.transformations.pipeline import fill_defaults, plan_space
+from sdflow.transformations.auto.pipeline import fill_defaults, plan_space
 from tests.transformations.preparing import check, outline, prepared, temporaries
 
 OUTLINES = {

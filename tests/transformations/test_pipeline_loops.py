@@ -17,9 +17,9 @@ from sdflow.transformations import (
     SweepMask,
     UnbindSymbols,
 )
+from sdflow.transformations.auto.pipeline import prepare
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.maps.unwrap import remainders
-from sdflow.transformations.pipeline import prepare
 from tests.support import assert_like_numpy
 from tests.transformations.kernels import assert_refused, histogram, keeping_results, top
 from tests.transformations.preparing import check, outline, prepared, temporaries

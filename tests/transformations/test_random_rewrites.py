@@ -13,7 +13,7 @@ from sdflow import transformations
 from sdflow.ir import Break, Continue, Copy, GraphBuilder, MatMul, Reduce, op, scalar
 from sdflow.ir.combiner import plain
 from sdflow.symbolic import Range
-from sdflow.transformations.pipeline import prepare
+from sdflow.transformations.auto.pipeline import prepare
 from tests.transformations.kernels import keeping_results
 
 INT = np.dtype(np.int64)

@@ -12,7 +12,7 @@ from sdflow.ir.combiner import moments
 from sdflow.ir.dtypes import FLOAT32, FLOAT64
 from sdflow.symbolic import Condition, less
 from sdflow.transformations.algebra.two_passes import TwoPasses, two_passes, without_casts
-from sdflow.transformations.base import Transformation
+from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.maps.nesting import maps_with_several_sweeps
 
 

@@ -10,7 +10,7 @@ from sdflow.ir import Assign, Graph, Map, Memlet, Op, Scalar, Storage, Tensor, o
 from sdflow.ir.combiner import online_softmax
 from sdflow.ir.dtypes import kind_of, widened
 from sdflow.transformations.algebra.two_passes import TwoPasses, two_passes, without_casts
-from sdflow.transformations.base import Transformation
+from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.maps.nesting import maps_with_several_sweeps
 
 

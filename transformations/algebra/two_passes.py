@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from sdflow.ir import Assign, Cast, Load, Map, Memlet, Op, Scalar, Statement, Uses, uses_of
-from sdflow.transformations.statements import altered, needed, user_counts
+from sdflow.transformations.core.statements import altered, needed, user_counts
 
 LARGEST_TREE = 400
 """Scalars that are used several times can make a tree exponentially larger than its statements."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from sdflow.ir import Assign, Call, Copy, Field, Load, Map, Memlet, Op, Scalar, StateGraph, Statement, Uses, uses_of
 from sdflow.transformations.cleanup.drafts import Cleanup, Draft, Versions
-from sdflow.transformations.statements import altered, needed, structured_bodies, user_counts
+from sdflow.transformations.core.statements import altered, needed, structured_bodies, user_counts
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from sdflow.ir import (
     uses_of,
 )
 from sdflow.transformations.cleanup.drafts import Cleanup, Draft
-from sdflow.transformations.statements import altered, header_uses, may_stop, needed
+from sdflow.transformations.core.statements import altered, header_uses, may_stop, needed
 
 
 @dataclass(frozen=True)

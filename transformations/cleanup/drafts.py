@@ -24,7 +24,7 @@ from sdflow.ir import (
     cached_on_graph,
     nest_around,
 )
-from sdflow.transformations.base import Transformation
+from sdflow.transformations.core.base import Transformation
 
 
 class Draft:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Graph, Map, Statement, title, uses_of
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured, schedules_survive
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured, schedules_survive
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ from sdflow.ir import (
     rename,
     title,
 )
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured
-from sdflow.transformations.statements import replace_statement
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured
+from sdflow.transformations.core.statements import replace_statement
 
 Wrapper = Map | Region | Branch
 

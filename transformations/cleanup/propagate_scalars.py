@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sdflow.ir import Assign, Const, Index, Load, Map, Memlet, Scalar, StateGraph, Statement, Uses, bodies_of, uses_of
 from sdflow.transformations.cleanup.drafts import Cleanup, Draft, Versions
-from sdflow.transformations.statements import altered, assigns_in, needed, replace_loads
+from sdflow.transformations.core.statements import altered, assigns_in, needed, replace_loads
 
 LARGEST_TREE = 40
 """Expressions of more nodes are left in several statements, to be readable and to keep recursion shallow."""

@@ -23,8 +23,8 @@ from sdflow.ir import (
     uses_of,
 )
 from sdflow.symbolic import Subset, view_axis
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.statements import altered, is_confined, may_stop, positions, statement_of, undeclare
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.statements import altered, is_confined, may_stop, positions, statement_of, undeclare
 
 
 class _Copying(NamedTuple):

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Nest, Storage, Swap, Tensor, rename, uses_of
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured
-from sdflow.transformations.statements import is_confined
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured
+from sdflow.transformations.core.statements import is_confined
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ from sdflow.ir import (
     uses_of,
 )
 from sdflow.symbolic import Subset
-from sdflow.transformations.base import Transformation
 from sdflow.transformations.cleanup.propagate_scalars import fold_single_uses
-from sdflow.transformations.statements import is_confined, set_if_changed, undeclare
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.statements import is_confined, set_if_changed, undeclare
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from sdflow.ir import (
 )
 from sdflow.ir.dtypes import INT64
 from sdflow.transformations.cleanup.drafts import Cleanup, Draft
-from sdflow.transformations.statements import header_uses
+from sdflow.transformations.core.statements import header_uses
 
 
 @dataclass(frozen=True)

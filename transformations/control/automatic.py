@@ -9,17 +9,17 @@ from sdflow.analysis.conflicts import data_symbols
 from sdflow.errors import Refusal, Refused
 from sdflow.ir import Graph, LibraryNode, Loop, Map, maps_below
 from sdflow.symbolic import Subset
+from sdflow.transformations.auto.plans.shape import Estimates, shape_of
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control.loop_to_map import LoopToMap, private_tensors, reductions
 from sdflow.transformations.control.sink_loop import SinkLoop, map_inside
+from sdflow.transformations.core.segments import is_segment
+from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.data import AccumulateLocally, PromoteElements
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.fusion.profit import FEWEST_ROWS, LONGEST_ROW_BYTES
 from sdflow.transformations.maps import CollapseMaps, PermuteMap, SeparateMap
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
-from sdflow.transformations.plans.shape import Estimates, shape_of
-from sdflow.transformations.segments import is_segment
-from sdflow.transformations.statements import attempt
 
 FEWEST_TRIPS = 4
 """A shorter loop is left to the compiler."""

@@ -9,9 +9,9 @@ from sdflow.analysis import enclosing_maps, facts_at, race
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Branch, Builder, Graph, Nest, Scalar, StateGraph, nest_around, where
 from sdflow.symbolic import in_bounds
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.editing import Place
-from sdflow.transformations.statements import is_confined
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.editing import Place
+from sdflow.transformations.core.statements import is_confined
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ from sdflow.ir import (
 )
 from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import Expr, Range, maximum, sym
-from sdflow.transformations.base import Transformation
 from sdflow.transformations.control.liveness import is_live_after
-from sdflow.transformations.statements import header_uses, positions, replace_statement, structured_bodies
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.statements import header_uses, positions, replace_statement, structured_bodies
 
 _BOUNDS = ("less", "less_equal", "greater", "greater_equal")
 

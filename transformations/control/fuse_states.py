@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, State, Transition, body_around
-from sdflow.transformations.base import Transformation
+from sdflow.transformations.core.base import Transformation
 
 
 class StatePair(NamedTuple):

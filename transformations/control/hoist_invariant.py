@@ -30,11 +30,11 @@ from sdflow.ir import (
     uses_of,
 )
 from sdflow.symbolic import in_bounds, less
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured, schedules_survive
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured, schedules_survive
+from sdflow.transformations.core.editing import Place
+from sdflow.transformations.core.statements import altered, may_jump, may_stop, needed
 from sdflow.transformations.estimates import arithmetic
-from sdflow.transformations.statements import altered, may_jump, may_stop, needed
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from sdflow.ir import (
     Statement,
     uses_of,
 )
-from sdflow.transformations.statements import header_uses, may_jump, needed, positions
+from sdflow.transformations.core.statements import header_uses, may_jump, needed, positions
 
 
 class Flow(NamedTuple):

@@ -27,12 +27,11 @@ from sdflow.ir import (
     rename,
     title,
 )
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured, schedules_survive
 from sdflow.transformations.control.liveness import flow_through, is_live_after
-from sdflow.transformations.data.update_to_wcr import as_update
-from sdflow.transformations.editing import Place
-from sdflow.transformations.statements import (
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured, schedules_survive
+from sdflow.transformations.core.editing import Place
+from sdflow.transformations.core.statements import (
     assigns_in,
     header_bindings,
     is_confined,
@@ -41,6 +40,7 @@ from sdflow.transformations.statements import (
     structured_bodies,
     undeclare,
 )
+from sdflow.transformations.data.update_to_wcr import as_update
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from sdflow.analysis import facts_at
 from sdflow.errors import Refusal
 from sdflow.ir import Branch, Graph, Loop, StateGraph, Statement, op
 from sdflow.symbolic import less
-from sdflow.transformations.base import Transformation
 from sdflow.transformations.control.trips import MOST_COPIES, counted_loops, trip, trips_can_be_copied
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.editing import Place
 
 
 @dataclass(frozen=True)

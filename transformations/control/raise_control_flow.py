@@ -27,7 +27,7 @@ from sdflow.ir import (
     Transition,
     const,
 )
-from sdflow.transformations.base import Transformation
+from sdflow.transformations.core.base import Transformation
 
 _ORDERINGS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 

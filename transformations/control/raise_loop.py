@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from sdflow.errors import Refusal
 from sdflow.ir import Break, Continue, Graph, Loop, Map, StateGraph, title
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from sdflow.analysis import race
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Graph, Loop, Map, StateGraph, title
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
 from sdflow.transformations.control.loop_to_map import in_register
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place
 
 
 @dataclass(frozen=True)

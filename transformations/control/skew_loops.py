@@ -30,12 +30,12 @@ from sdflow.ir import (
 )
 from sdflow.symbolic import ONE, ZERO, Expr, Range, at_least, less, maximum, minimum
 from sdflow.symbolic.facts import Facts
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured, schedules_survive
 from sdflow.transformations.control.liveness import flow_along, is_live_after
 from sdflow.transformations.control.loop_to_map import reductions
-from sdflow.transformations.editing import Place, index_namer
-from sdflow.transformations.statements import altered
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured, schedules_survive
+from sdflow.transformations.core.editing import Place, index_namer
+from sdflow.transformations.core.statements import altered
 
 
 class _Stretch(NamedTuple):

@@ -8,8 +8,8 @@ from dataclasses import replace
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Break, Continue, Graph, Loop, Namer, Region, StateGraph, Statement, clone, substitute, title
 from sdflow.symbolic import Expr, Range
-from sdflow.transformations.checks import is_structured
-from sdflow.transformations.editing import Place, not_negative
+from sdflow.transformations.core.checks import is_structured
+from sdflow.transformations.core.editing import Place, not_negative
 
 MOST_COPIES = 256
 

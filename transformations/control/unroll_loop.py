@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Loop
-from sdflow.transformations.base import Transformation
 from sdflow.transformations.control.trips import MOST_COPIES, counted_loops, in_strides, trip, trips_can_be_copied
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.editing import Place
 
 
 @dataclass(frozen=True)

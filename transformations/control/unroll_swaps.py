@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Loop, Rewriter, Statement, Swap, clone
-from sdflow.transformations.base import Transformation
 from sdflow.transformations.control.trips import counted_loops, in_strides, trips_can_be_copied
-from sdflow.transformations.statements import may_stop
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.statements import may_stop
 
 LONGEST_PERIOD = 6
 

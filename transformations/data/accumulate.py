@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sdflow.analysis import maps_from
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Combiner, Graph, Loop, Map, Memlet, Nest, Scalar, Tensor, Uses, title
-from sdflow.transformations.checks import makes_no_race
+from sdflow.transformations.core.checks import makes_no_race
 from sdflow.transformations.data.local import Localizing
 from sdflow.transformations.data.uses import Use, runs_straight, uses_in
 from sdflow.transformations.data.window import Indices, Local, install

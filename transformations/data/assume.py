@@ -9,8 +9,8 @@ from sdflow.analysis import facts_inside
 from sdflow.errors import Refusal
 from sdflow.ir import Aligned, Assumption, Graph, substitute
 from sdflow.symbolic import Condition, equal, sym
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import stays_valid
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import stays_valid
 
 
 @dataclass(frozen=True)

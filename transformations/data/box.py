@@ -12,9 +12,9 @@ from sdflow.ir import Axis, Branch, Element, Map, Nest, Search, Split, StateGrap
 from sdflow.symbolic import ZERO, Condition, Expr, Range, at_least, less, maximum, minimum
 from sdflow.symbolic.estimates import has_products
 from sdflow.symbolic.facts import Facts
+from sdflow.transformations.core.editing import index_namer
 from sdflow.transformations.data.uses import Use, runs_straight
 from sdflow.transformations.data.window import Indices, Transfer, Window
-from sdflow.transformations.editing import index_namer
 
 _LARGE = 1 << 10
 """Stands in for a size without a hint, when strides are compared."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sdflow.analysis import maps_from
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Graph, Loop, Map, Memlet, Tensor, Uses, title
-from sdflow.transformations.checks import makes_no_race
+from sdflow.transformations.core.checks import makes_no_race
 from sdflow.transformations.data.layout import is_a_layout, strides_for
 from sdflow.transformations.data.local import Localizing
 from sdflow.transformations.data.uses import Use, runs_straight, uses_in

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from sdflow.errors import Refusal
 from sdflow.ir import Builder, Graph, Map, Schedule, Storage, Tensor, body_around, maps_below, rename, title, uses_of
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place
 from sdflow.transformations.data.layout import is_a_layout, strides_for
-from sdflow.transformations.editing import Place
 
 
 @dataclass(frozen=True)

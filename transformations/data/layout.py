@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Swap
 from sdflow.symbolic import ONE, Expr
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
 from sdflow.transformations.data.declarations import TensorSite, declarations, is_declared, tensor_names
 
 

@@ -9,8 +9,8 @@ from typing import Literal
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Loop, Map, Split, Storage, Uses, title
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured, schedules_stay_legal, stays_valid
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured, schedules_stay_legal, stays_valid
 from sdflow.transformations.data.box import Box
 from sdflow.transformations.data.sweep import Sweep
 from sdflow.transformations.data.uses import Use

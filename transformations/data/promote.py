@@ -24,9 +24,9 @@ from sdflow.ir import (
     title,
 )
 from sdflow.symbolic import Subset, in_bounds
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Nest, Storage
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_stay_legal
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_stay_legal
 from sdflow.transformations.data.declarations import TensorSite, declarations, is_declared, tensor_names
 from sdflow.transformations.data.owners import with_owners
 

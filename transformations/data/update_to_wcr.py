@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Graph, Op, Scalar, State, Tasklet, assignments_in
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS, plain
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
 
 _ADDING = {"subtract": "add"}
 

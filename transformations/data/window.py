@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeAlias
 from sdflow.analysis import facts_inside
 from sdflow.ir import Element, Map, Memlet, Nest, Statement, Storage, Tensor
 from sdflow.symbolic import Expr, Subset, at_least, expr, maximum
+from sdflow.transformations.core.editing import element_of
 from sdflow.transformations.data.owners import with_owners
 from sdflow.transformations.data.uses import Use, move_uses
-from sdflow.transformations.editing import element_of
 
 Indices: TypeAlias = tuple[Expr, ...]
 Transfer: TypeAlias = Callable[[Indices, Indices], Statement]

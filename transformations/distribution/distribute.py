@@ -22,7 +22,7 @@ from sdflow.ir import (
     title,
 )
 from sdflow.symbolic import at_most, maximum
-from sdflow.transformations.base import Transformation
+from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.distribution.inference import settled_layout
 from sdflow.transformations.distribution.layout import Layout, outer_scopes
 from sdflow.transformations.distribution.rewriting import Rewriting

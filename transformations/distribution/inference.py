@@ -25,12 +25,12 @@ from sdflow.ir import (
     uses_of,
 )
 from sdflow.transformations.control import LoopToMap
+from sdflow.transformations.core.statements import replace_statement
 from sdflow.transformations.distribution.layout import Layout, outer_scopes
 from sdflow.transformations.distribution.planning import Plan, best_plan
 from sdflow.transformations.distribution.work import Work, steps_in
 from sdflow.transformations.distribution.wrapping import unwrap
 from sdflow.transformations.maps import FissionMap, MapToLoop
-from sdflow.transformations.statements import replace_statement
 
 
 def settled_layout(graph: Graph, axes: dict[str, int]) -> Layout:

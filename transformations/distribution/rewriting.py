@@ -38,13 +38,13 @@ from sdflow.ir import (
 )
 from sdflow.ir.library import Broadcast
 from sdflow.symbolic import Range, Subset, sym
+from sdflow.transformations.core.statements import replace_statement, set_if_changed
 from sdflow.transformations.distribution.layout import NEAR, Layout, outer_scopes, with_axis
 from sdflow.transformations.distribution.messages import Messenger
 from sdflow.transformations.distribution.planning import best_plan
 from sdflow.transformations.distribution.sharing import Share
 from sdflow.transformations.distribution.time_loops import TimeLoop
 from sdflow.transformations.distribution.work import Work, steps_in
-from sdflow.transformations.statements import replace_statement, set_if_changed
 
 
 class Rewriting:

@@ -12,13 +12,13 @@ from dataclasses import replace
 from sdflow.errors import Refusal
 from sdflow.ir import Builder, Loop, Map, StateGraph, Statement, Swap, op
 from sdflow.symbolic import ZERO, Expr, Range, at_least, ceil_div, expr, less, maximum, minimum, product
+from sdflow.transformations.core.statements import may_stop
 from sdflow.transformations.distribution.layout import Layout, with_axis
 from sdflow.transformations.distribution.messages import Messenger
 from sdflow.transformations.distribution.planning import Plan, best_plan
 from sdflow.transformations.distribution.sharing import piece
 from sdflow.transformations.distribution.work import Move, Work
 from sdflow.transformations.estimates import estimate
-from sdflow.transformations.statements import may_stop
 
 _FEWEST_TRIPS, _MOST_TRIPS = 4, 32
 _ROWS_PER_HALO_ROW = 48

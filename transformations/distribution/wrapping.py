@@ -9,9 +9,9 @@ from sdflow.analysis.integers import axis_conditions
 from sdflow.ir import Axis, Index, Map, Memlet, Rewriter, clone, substitute
 from sdflow.symbolic import Expr, Range, Subset, at_least, at_most, less, maximum, minimum
 from sdflow.symbolic.expr import Func
+from sdflow.transformations.core.statements import replace_statement
 from sdflow.transformations.distribution.layout import NEAR, Layout
 from sdflow.transformations.distribution.work import Work, perfect_nest
-from sdflow.transformations.statements import replace_statement
 
 
 def unwrap(work: Work, layout: Layout) -> bool:

@@ -12,7 +12,8 @@ from sdflow.ir import Branch, Graph, Loop, Map, StateGraph, Statement, Tasklet, 
 from sdflow.ir.library import Nonzero
 from sdflow.transformations.cleanup import OpenScope, PropagateScalars, RemoveDeadCode, ShrinkTemporaries
 from sdflow.transformations.control.branch_to_select import BranchToSelect
-from sdflow.transformations.editing import element_of
+from sdflow.transformations.core.editing import element_of
+from sdflow.transformations.core.statements import attempt, positions, structured_bodies
 from sdflow.transformations.fusion import profit
 from sdflow.transformations.fusion.fuse_maps import FuseMaps, Members
 from sdflow.transformations.fusion.gathering import Gathering
@@ -21,7 +22,6 @@ from sdflow.transformations.fusion.interchange_reduction import InterchangeReduc
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
 from sdflow.transformations.fusion.sweep_mask import SweepMask, readers
-from sdflow.transformations.statements import attempt, positions, structured_bodies
 
 LOOKAHEAD = 48
 """How many statements in a row may be passed in search of one more member."""

@@ -8,14 +8,14 @@ from contextlib import suppress
 from sdflow.errors import Refused
 from sdflow.ir import Graph, Map, Region, maps_below
 from sdflow.symbolic import Expr, Func
+from sdflow.transformations.auto.plans.shape import shape_of
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control import UnrollLoop
+from sdflow.transformations.core.statements import assigns_in, attempt
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.fusion.factor_axis import FactorAxis
 from sdflow.transformations.maps import MapToLoop, PermuteMap, SeparateMap
 from sdflow.transformations.maps.unwrap import UnwrapMap, remainders
-from sdflow.transformations.plans.shape import shape_of
-from sdflow.transformations.statements import assigns_in, attempt
 
 SHORTEST_ROW = 8
 """A shorter last axis would be worse for vectors than the division that it saves."""

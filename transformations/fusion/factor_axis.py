@@ -9,11 +9,11 @@ from sdflow.analysis import facts_at
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Axis, Graph, Load, Map, Memlet, Statement, node_of, substitute, title
 from sdflow.symbolic import Expr, Range, at_least, expr
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import index_namer, visible_symbols
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import index_namer, visible_symbols
+from sdflow.transformations.core.statements import replace_loads, set_if_changed, structured_bodies
 from sdflow.transformations.maps.nesting import has_parameters, maps_with_parameter, parameter
-from sdflow.transformations.statements import replace_loads, set_if_changed, structured_bodies
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,12 @@ from sdflow.ir import (
     title,
 )
 from sdflow.symbolic import Expr, sym
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured, schedules_survive
-from sdflow.transformations.editing import element_of
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured, schedules_survive
+from sdflow.transformations.core.editing import element_of
+from sdflow.transformations.core.statements import header_bindings, positions, statement_of, structured_bodies
 from sdflow.transformations.fusion.gathering import Gathering
 from sdflow.transformations.fusion.outline import Group, Member, axes_of
-from sdflow.transformations.statements import header_bindings, positions, statement_of, structured_bodies
 
 Members = tuple[Member, ...]
 

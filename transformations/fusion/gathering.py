@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sdflow.ir import Statement
-from sdflow.transformations.statements import Effects, may_jump
+from sdflow.transformations.core.statements import Effects, may_jump
 
 
 class Gathering:

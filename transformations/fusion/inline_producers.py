@@ -27,10 +27,10 @@ from sdflow.ir import (
     uses_of,
 )
 from sdflow.symbolic import Expr
-from sdflow.transformations.base import Transformation
 from sdflow.transformations.cleanup.propagate_scalars import fold_single_uses
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.statements import positions, replace_loads, undeclare
 from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
-from sdflow.transformations.statements import positions, replace_loads, undeclare
 
 Producers = Map | tuple[Map, ...]
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Graph, Load, Map, Memlet, Rewriter, StateGraph, Storage, Tensor
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import Place, not_negative
-from sdflow.transformations.statements import assigns_in
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place, not_negative
+from sdflow.transformations.core.statements import assigns_in
 
 
 class Reduction(NamedTuple):

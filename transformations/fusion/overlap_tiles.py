@@ -9,10 +9,10 @@ from sdflow.analysis import facts_at
 from sdflow.errors import Refusal
 from sdflow.ir import Builder, Graph, Loop, Map, Memlet, Rewriter, Tensor, clone, maps_below, op
 from sdflow.symbolic import Expr, ExprLike, Range, Subset, at_most, ceil_div, maximum, minimum
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.editing import Place
+from sdflow.transformations.core.statements import is_confined
 from sdflow.transformations.fusion.stencils import Reach, Stencil, Sweep, as_stencil
-from sdflow.transformations.statements import is_confined
 
 Box = Sequence[Range]
 

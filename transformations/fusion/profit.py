@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from sdflow.ir import Axis, Loop, Map, Tasklet, body_around, cached_on_contents, uses_of
+from sdflow.transformations.auto.plans.shape import Shape, shape_of
+from sdflow.transformations.core.statements import is_confined, positions, statement_of, user_counts
 from sdflow.transformations.estimates import arithmetic, estimate
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
-from sdflow.transformations.plans.shape import Shape, shape_of
-from sdflow.transformations.statements import is_confined, positions, statement_of, user_counts
 
 OPERATIONS_PER_BYTE = 4
 """How many additions take as long as moving one byte, on a machine that is rather short of arithmetic."""

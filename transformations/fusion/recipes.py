@@ -11,10 +11,10 @@ from typing import NamedTuple
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Axis, Load, Loop, Map, StateGraph, Statement, Tensor, bodies_of, cached_on_graph, uses_of
 from sdflow.symbolic import Expr
+from sdflow.transformations.auto.plans.shape import UNKNOWN_SIZE
+from sdflow.transformations.core.statements import altered, header_uses, is_confined, needed, positions
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.fusion.outline import same_value
-from sdflow.transformations.plans.shape import UNKNOWN_SIZE
-from sdflow.transformations.statements import altered, header_uses, is_confined, needed, positions
 
 
 @dataclass(frozen=True)

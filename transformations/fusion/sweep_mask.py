@@ -10,10 +10,10 @@ from sdflow.errors import Refusal
 from sdflow.ir import Axis, Binding, Branch, Graph, Load, Map, StateGraph, body_around, uses_of
 from sdflow.ir.library import Nonzero
 from sdflow.symbolic import Range, product
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import Place, call_of
-from sdflow.transformations.statements import altered, is_confined, needed, positions, replace_statement, undeclare
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place, call_of
+from sdflow.transformations.core.statements import altered, is_confined, needed, positions, replace_statement, undeclare
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from sdflow.analysis import facts_at
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Graph, Map, Split
 from sdflow.symbolic import Range, at_most, expr
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_positive, schedules_survive
-from sdflow.transformations.editing import index_namer
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_positive, schedules_survive
+from sdflow.transformations.core.editing import index_namer
 from sdflow.transformations.maps.nesting import has_parameters, maps_with_parameter, parameter
 from sdflow.transformations.maps.split import names_are_free, split_names
 

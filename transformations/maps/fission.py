@@ -26,10 +26,10 @@ from sdflow.ir import (
     uses_of,
 )
 from sdflow.symbolic import Expr, Subset
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured, schedules_survive
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured, schedules_survive
+from sdflow.transformations.core.editing import Place, not_negative
 from sdflow.transformations.data.owners import with_owners
-from sdflow.transformations.editing import Place, not_negative
 from sdflow.transformations.maps.nesting import bindings_can_repeat, needed_bindings
 
 

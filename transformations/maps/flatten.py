@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Fuse, Graph, Map
 from sdflow.symbolic import Range, product
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import index_namer, not_negative
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import index_namer, not_negative
 from sdflow.transformations.maps.nesting import has_parameters, maps_with_parameters, parameter
 from sdflow.transformations.maps.split import names_are_free
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Binding, Derivation, Graph, Map, Search, StateGraph, title, uses_of
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.editing import Place
 
 
 class NestedMaps(NamedTuple):

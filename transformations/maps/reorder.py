@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Graph, Map
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
 from sdflow.transformations.maps.nesting import can_renest, maps_with_parameters, only_inner_map, renest
 
 

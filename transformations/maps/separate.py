@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Map, title
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
 from sdflow.transformations.maps.nesting import NestedMaps, maps_with_parameters
 from sdflow.transformations.maps.split import nest_inside
 

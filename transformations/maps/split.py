@@ -10,9 +10,9 @@ from sdflow.errors import Refusal
 from sdflow.ir import Axis, Fuse, Graph, Map, Namer, Schedule, Split, declared_names, title
 from sdflow.ir.names import is_valid_name
 from sdflow.symbolic import ZERO, Expr, Range, ceil_div, expr, is_view_axis, product, sym
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_positive, schedules_survive
-from sdflow.transformations.editing import index_namer
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_positive, schedules_survive
+from sdflow.transformations.core.editing import index_namer
 from sdflow.transformations.maps.nesting import NestedMaps, has_parameters, maps_with_parameter, parameter, renest
 
 

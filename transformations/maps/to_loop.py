@@ -9,9 +9,9 @@ from itertools import pairwise
 from sdflow.analysis import enclosing_maps, on_gpu
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Loop, Map, StateGraph
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive, stays_valid
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive, stays_valid
+from sdflow.transformations.core.editing import Place
 from sdflow.transformations.maps.nesting import has_parameters, maps_with_parameters
 
 

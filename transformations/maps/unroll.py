@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Map, Schedule, title
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_stay_legal
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_stay_legal
 from sdflow.transformations.maps.nesting import NestedMaps
 from sdflow.transformations.maps.split import SplitMap
 

@@ -12,9 +12,9 @@ from sdflow.errors import Refusal
 from sdflow.ir import Axis, Graph, Map, Memlet, Rewriter, clone, title
 from sdflow.symbolic import Expr, Func, Range, Subset, at_least, at_most, maximum, minimum, product, total
 from sdflow.symbolic.expr import Atom, call
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place
 
 
 class _Wrap(NamedTuple):

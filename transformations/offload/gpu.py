@@ -9,8 +9,8 @@ from itertools import groupby
 from sdflow.analysis import accesses, enclosing_maps, on_gpu
 from sdflow.errors import Refusal
 from sdflow.ir import Element, Exit, Graph, Loop, Map, Scope, State, Storage, Tensor, declared_names, maps_below, title
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedule_problem, schedules_stay_legal
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedule_problem, schedules_stay_legal
 from sdflow.transformations.offload.mirrors import mirror
 from sdflow.transformations.offload.placing import Placement, make_kernel
 from sdflow.transformations.offload.whole_loops import put_in_one_block, venue

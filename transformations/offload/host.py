@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Map, Nest, Storage, Tensor
-from sdflow.transformations.base import Transformation
+from sdflow.transformations.core.base import Transformation
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sdflow.ir import Block, Call, Copy, Element, Map, Namer, Storage, Tensor, rename
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.editing import Place
 
 _SUFFIXES = {Storage.HOST: "host", Storage.GPU_GLOBAL: "gpu"}
 

@@ -29,7 +29,7 @@ from sdflow.ir import (
     as_steps,
     node_of,
 )
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.editing import Place
 from sdflow.transformations.offload.fetching import Fetcher
 from sdflow.transformations.offload.mirrors import mirror
 from sdflow.transformations.offload.serial import is_better_on_device, is_serial

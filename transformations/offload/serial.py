@@ -21,9 +21,9 @@ from sdflow.ir import (
     Tensor,
 )
 from sdflow.symbolic import Expr, product
-from sdflow.transformations.checks import outermost_map
-from sdflow.transformations.editing import call_of
-from sdflow.transformations.plans.shape import Estimates
+from sdflow.transformations.auto.plans.shape import Estimates
+from sdflow.transformations.core.checks import outermost_map
+from sdflow.transformations.core.editing import call_of
 
 _TINY = 32
 """A map of at most this many iterations is never worth a launch in a loop."""

@@ -28,10 +28,10 @@ from sdflow.ir import (
     rename,
 )
 from sdflow.transformations.control.liveness import flow_through, is_live_after
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.editing import Place
+from sdflow.transformations.core.statements import may_stop
 from sdflow.transformations.offload import timing
 from sdflow.transformations.offload.serial import can_leave_the_device, is_serial
-from sdflow.transformations.statements import may_stop
 
 _BLOCK_SAVES = 20 * timing.LAUNCH
 _HOST_GAINS, _HOST_SAVES = 2, 1_000_000

@@ -12,8 +12,8 @@ from sdflow.errors import Refusal
 from sdflow.ir import Assign, Axis, Load, Map, Op, Scalar, body_around, cached_on_graph, title, uses_of
 from sdflow.ir.combiner import plain
 from sdflow.symbolic import Expr, Range, at_least, in_bounds
-from sdflow.transformations.editing import index_namer
-from sdflow.transformations.statements import altered, positions
+from sdflow.transformations.core.editing import index_namer
+from sdflow.transformations.core.statements import altered, positions
 
 
 class Side(NamedTuple):

@@ -22,9 +22,9 @@ from sdflow.ir import (
     Step,
     expansion,
 )
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import call_of
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.offload.placing import crosses_devices, place_expansion
 
 Expansion: TypeAlias = Literal["pure", "in_order", "update"]

@@ -9,9 +9,9 @@ from sdflow.analysis import enclosing_maps, on_gpu
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Axis, Call, Graph, Load, Map, Memlet, Port, Reduce, Scalar, StateGraph, Storage, Tensor
 from sdflow.symbolic import Subset, view_axis
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import Place, not_negative
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place, not_negative
 from sdflow.transformations.maps.nesting import maps_with_parameters
 
 

@@ -10,12 +10,12 @@ from functools import reduce
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Axis, Builder, Fuse, Graph, Load, Map, MatMul, Memlet, Scalar, Tensor
 from sdflow.symbolic import Expr, Subset, product, view_axis
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import Place
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place
+from sdflow.transformations.core.statements import attempt, replace_statement
 from sdflow.transformations.estimates import estimate
 from sdflow.transformations.reductions.contraction import Contraction, Side, as_contraction
-from sdflow.transformations.statements import attempt, replace_statement
 
 SMALL_PRODUCT = 24**3
 """With no more multiplications than this, one product takes less time than calling a routine."""

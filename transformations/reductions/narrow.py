@@ -32,7 +32,7 @@ from sdflow.ir import (
     node_of,
 )
 from sdflow.ir.dtypes import INT32, INT64, fields_of
-from sdflow.transformations.base import Transformation
+from sdflow.transformations.core.base import Transformation
 
 _MAKERS = {"argmax": combiner.argmax, "argmin": combiner.argmin}
 _NOWHERE, _NOWHERE_32 = np.iinfo(np.int64).max, np.iinfo(np.int32).max

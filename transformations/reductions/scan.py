@@ -10,9 +10,9 @@ from sdflow.errors import Refusal
 from sdflow.ir import Builder, Call, Combiner, Graph, Load, Map, Namer, Scalar, Step, Storage, Tensor, op, scalar
 from sdflow.ir.library import Scan
 from sdflow.symbolic import ONE, ZERO, Expr, Range
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import call_of
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.reductions.expand import expand_calls
 
 _LONGEST_BLOCK = 64

@@ -22,13 +22,13 @@ from sdflow.ir import (
     as_steps,
     title,
 )
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import is_structured, makes_no_race, schedules_survive
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured, makes_no_race, schedules_survive
+from sdflow.transformations.core.editing import Place, not_negative
 from sdflow.transformations.data.accumulate import are_one_reduction, is_only_updated_around, reduction_of
 from sdflow.transformations.data.box import Box
 from sdflow.transformations.data.uses import move_uses, uses_in
 from sdflow.transformations.data.window import Indices
-from sdflow.transformations.editing import Place, not_negative
 from sdflow.transformations.maps.nesting import has_parameters, maps_with_parameters
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Binding, Fuse, Graph, Map, Search, Tensor, rename, title
 from sdflow.symbolic import ZERO, Expr, Range, sym
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import index_namer
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import index_namer
+from sdflow.transformations.core.segments import Segment, has_sound_offsets, searches, segment_of
 from sdflow.transformations.maps.nesting import (
     NestedMaps,
     bindings_can_repeat,
@@ -20,7 +21,6 @@ from sdflow.transformations.maps.nesting import (
     perfectly_nested_maps,
 )
 from sdflow.transformations.maps.split import names_are_free
-from sdflow.transformations.segments import Segment, has_sound_offsets, searches, segment_of
 
 
 @dataclass(frozen=True)

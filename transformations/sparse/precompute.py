@@ -30,9 +30,9 @@ from sdflow.ir import (
 )
 from sdflow.ir.names import is_valid_name
 from sdflow.symbolic import product
-from sdflow.transformations.base import Transformation
-from sdflow.transformations.checks import schedules_survive
-from sdflow.transformations.editing import Place, not_negative
+from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import schedules_survive
+from sdflow.transformations.core.editing import Place, not_negative
 from sdflow.transformations.maps.nesting import maps_with_parameters, needed_bindings, only_inner_map
 from sdflow.transformations.maps.split import names_are_free
 

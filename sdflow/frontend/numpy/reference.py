@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from sdflow.frontend.arrays.elementwise import DERIVED, is_supported
+from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS
 from sdflow.frontend.numpy import table
-from sdflow.frontend.numpy.elementwise import DERIVED, is_supported
-from sdflow.frontend.numpy.frames import REFUSED_SYNTAX
 from sdflow.frontend.numpy.table import Entry
-from sdflow.frontend.numpy.tracer import RUN_TIME_ERRORS
+from sdflow.frontend.python.frames import REFUSED_SYNTAX
 from sdflow.ir.operations import OPERATIONS
 
 MARK = "<!-- The rest is generated: python -m sdflow.frontend.numpy.reference docs/numpy.md -->"

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.conversion import array_of, common_dtype
-from sdflow.frontend.numpy.elementwise import apply_ufunc
-from sdflow.frontend.numpy.integers import constant_of
+from sdflow.frontend.arrays.conversion import array_of, common_dtype
+from sdflow.frontend.arrays.elementwise import apply_ufunc
+from sdflow.frontend.arrays.integers import constant_of
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Failure, Sparse, Value, integer, is_number
 from sdflow.frontend.numpy.table import Entry
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Sparse, Value, integer, is_number
 from sdflow.ir import Builder, DType, Operand, const, op, scalar
 from sdflow.symbolic import Expr, Range, Subset, equal, minimum
 

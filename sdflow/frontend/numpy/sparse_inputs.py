@@ -9,15 +9,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.arguments import SparseSpec
-from sdflow.frontend.numpy.guards import Parameter
-from sdflow.frontend.numpy.values import Array, Sparse
+from sdflow.frontend.arrays.arguments import SparseSpec
+from sdflow.frontend.arrays.guards import Parameter
+from sdflow.frontend.arrays.values import Array, Sparse
 from sdflow.ir import IndexFacts, Tensor
 from sdflow.symbolic import Expr, Range, expr, product
 
 if TYPE_CHECKING:
+    from sdflow.frontend.arrays.tracer import Tracer
     from sdflow.frontend.index import Format
-    from sdflow.frontend.numpy.tracer import Tracer
 
 
 def argument(t: Tracer, name: str, spec: SparseSpec, parts: Sequence[Any]) -> tuple[Sparse, dict[str, int]]:

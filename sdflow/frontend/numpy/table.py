@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Failure, Value, is_host_number, is_static
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Failure, Value, is_host_number, is_static
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WITHOUT_EFFECT = ("subok", "overwrite_input", "check_finite", "assume_unique")

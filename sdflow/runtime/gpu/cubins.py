@@ -7,7 +7,7 @@ import pickle
 from pathlib import Path
 
 from sdflow.ir import Device
-from sdflow.runtime import cache, nvrtc, toolchain
+from sdflow.runtime.build import cache, nvrtc, toolchain
 
 
 def source_file(source: str) -> Path:

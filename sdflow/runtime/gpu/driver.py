@@ -14,13 +14,13 @@ from typing import Any
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.ir import Device
 from sdflow.ir.dtypes import DType
-from sdflow.runtime import nvrtc
+from sdflow.runtime.build import nvrtc
+from sdflow.runtime.cpu.host import host_device
 from sdflow.runtime.gpu.bindings import checked, driver, pycuda
 from sdflow.runtime.gpu.cubins import cubin_of
 from sdflow.runtime.gpu.modules import LoadedModule
 from sdflow.runtime.gpu.queue import Code
 from sdflow.runtime.gpu.streams import CudaStream
-from sdflow.runtime.host import host_device
 from sdflow.runtime.mpi.launcher import local_rank
 
 _PER_THREAD_STREAM = 2

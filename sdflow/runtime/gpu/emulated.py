@@ -12,7 +12,7 @@ import numpy as np
 
 from sdflow.errors import SdflowError
 from sdflow.ir.dtypes import widened
-from sdflow.runtime.arrays import HostArray, host_view
+from sdflow.runtime.calling.arrays import HostArray, host_view
 from sdflow.runtime.emulator import EmulatedModule
 from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Code, Gemm, Launch, Stream
 from sdflow.runtime.table import Direction

@@ -8,7 +8,10 @@ from typing import Any
 
 from sdflow.codegen.abi import Module
 from sdflow.ir import Device, Storage
-from sdflow.runtime.arrays import Array, DeviceArray
+from sdflow.runtime.build.processes import in_background
+from sdflow.runtime.calling.arrays import Array, DeviceArray
+from sdflow.runtime.calling.signature import Signature, layout_of
+from sdflow.runtime.calling.staging import Staging
 from sdflow.runtime.executables import Executable, Generated, Slots, addresses_of
 from sdflow.runtime.gpu.cubins import cubin_of
 from sdflow.runtime.gpu.emulated import emulated, emulated_stream
@@ -17,9 +20,6 @@ from sdflow.runtime.gpu.recording import record
 from sdflow.runtime.gpu.replay import Replay
 from sdflow.runtime.gpu.server import DeviceServer
 from sdflow.runtime.gpu.transfers import download
-from sdflow.runtime.processes import in_background
-from sdflow.runtime.signature import Signature, layout_of
-from sdflow.runtime.staging import Staging
 from sdflow.runtime.table import Entry
 
 _MOST_REPLAYS = 256

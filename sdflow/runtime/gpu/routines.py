@@ -13,10 +13,10 @@ import numpy as np
 
 from sdflow.codegen.abi import External
 from sdflow.ir.dtypes import INT64, kind_of
-from sdflow.runtime.arrays import Array, DeviceArray
+from sdflow.runtime.calling.arrays import Array, DeviceArray
+from sdflow.runtime.cpu.routines import run_on_host
 from sdflow.runtime.gpu.queue import GEMM_WORKSPACE_BYTES, Gemm, Queue
 from sdflow.runtime.gpu.transfers import assign, device_empty, download, launch_each, moved_axis, row_major, sign_bit
-from sdflow.runtime.routines import run_on_host
 
 
 def run_on_device(queue: Queue, external: External, operands: Sequence[Any]) -> None:

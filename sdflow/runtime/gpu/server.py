@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import TracebackType
 
 from sdflow.codegen.abi import External, Module
-from sdflow.runtime.arrays import Array
+from sdflow.runtime.calling.arrays import Array
 from sdflow.runtime.gpu.queue import Code, Launch, Queue
 from sdflow.runtime.gpu.routines import run_on_device
 from sdflow.runtime.table import Direction, Server, exception_of

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from sdflow.codegen.abi import Kernel
 from sdflow.errors import SdflowError
+from sdflow.runtime.calling.shortcuts import native
 from sdflow.runtime.gpu.bindings import checked, driver, function_address
 from sdflow.runtime.gpu.modules import PORTABLE_CLUSTER
 from sdflow.runtime.gpu.queue import Code, Gemm, Launch, Stream
-from sdflow.runtime.shortcuts import native
 from sdflow.runtime.table import Direction
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from sdflow.codegen.abi import Kernel
 from sdflow.errors import Unsupported
 from sdflow.ir.dtypes import DType, kind_of
-from sdflow.runtime.arrays import (
+from sdflow.runtime.calling.arrays import (
     Array,
     DeviceArray,
     HostArray,

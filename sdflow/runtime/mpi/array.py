@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from sdflow.ir.dtypes import DType, dtype_name
-from sdflow.runtime.arrays import Array, DeviceArray, HostArray
-from sdflow.runtime.caller import Caller
-from sdflow.runtime.libraries import library_of
+from sdflow.runtime.calling.arrays import Array, DeviceArray, HostArray
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.libraries import library_of
+from sdflow.runtime.calling.signature import ArgumentError
 from sdflow.runtime.mpi.ranks import Ranks, ranks_of
 from sdflow.runtime.mpi.rows import Bounds, Box, Transfer, box_of, even_bounds, on_host
-from sdflow.runtime.signature import ArgumentError
 
 
 class DistributedArray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sdflow.ir import Combiner
-from sdflow.runtime.arrays import HostArray
+from sdflow.runtime.calling.arrays import HostArray
 from sdflow.runtime.interpreter.memory import Memory, read, write
 
 _ALL = (Ellipsis,)

@@ -16,7 +16,7 @@ import numpy as np
 
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.ir import Combiner
-from sdflow.runtime.arrays import Array, HostArray, address_of
+from sdflow.runtime.calling.arrays import Array, HostArray, address_of
 from sdflow.runtime.mpi import launcher
 from sdflow.runtime.mpi.combining import combine_into
 from sdflow.runtime.mpi.ranks import Parcels, Ranks, word_for

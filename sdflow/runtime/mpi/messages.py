@@ -11,7 +11,7 @@ from typing import Any
 from sdflow.ir import Communication
 from sdflow.ir.library import AllGather, AllReduce, ExclusiveScan, HaloExchange
 from sdflow.ir.library.communication import RowTransfer
-from sdflow.runtime.arrays import Array
+from sdflow.runtime.calling.arrays import Array
 from sdflow.runtime.gpu.queue import Queue
 from sdflow.runtime.mpi.combining import fill_with_identity
 from sdflow.runtime.mpi.ranks import ALONE, Ranks

@@ -15,7 +15,7 @@ import numpy as np
 
 from sdflow.files import FileError
 from sdflow.ir.dtypes import UNNAMED_HALF, DType, dtype_named
-from sdflow.runtime.arrays import HostArray
+from sdflow.runtime.calling.arrays import HostArray
 from sdflow.runtime.mpi.ranks import Ranks
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from sdflow.errors import SdflowError
 from sdflow.ir import Combiner
-from sdflow.runtime.arrays import Array, HostArray
+from sdflow.runtime.calling.arrays import Array, HostArray
 from sdflow.runtime.mpi import launcher
 
 Parcels: TypeAlias = Sequence[tuple[int, Array]]

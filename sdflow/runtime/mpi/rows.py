@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sdflow.runtime.arrays import Array, DeviceArray, HostArray, is_row_major
+from sdflow.runtime.calling.arrays import Array, DeviceArray, HostArray, is_row_major
 from sdflow.runtime.gpu import transfers
 from sdflow.runtime.gpu.queue import Queue
 from sdflow.runtime.mpi.ranks import Ranks

@@ -12,9 +12,11 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.ir import Blocked, Result, Results
 from sdflow.ir.graph import flatten_results
-from sdflow.runtime.arrays import Array, DeviceArray, is_row_major, is_writable
-from sdflow.runtime.call import Call, nested
-from sdflow.runtime.caller import Caller
+from sdflow.runtime.calling.arrays import Array, DeviceArray, is_row_major, is_writable
+from sdflow.runtime.calling.call import Call, nested
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.shortcuts import native
+from sdflow.runtime.calling.signature import ArgumentError, Binding, Signature
 from sdflow.runtime.executables import Executable
 from sdflow.runtime.gpu.queue import Stream
 from sdflow.runtime.mpi.array import DistributedArray, described, moved, ranks_holding
@@ -22,8 +24,6 @@ from sdflow.runtime.mpi.messages import running_on
 from sdflow.runtime.mpi.ranks import ALONE, Ranks, ranks_of
 from sdflow.runtime.mpi.rows import Bounds, assign, even_bounds, on_host
 from sdflow.runtime.mpi.stand_ins import StandIns
-from sdflow.runtime.shortcuts import native
-from sdflow.runtime.signature import ArgumentError, Binding, Signature
 
 
 def ranks_for(values: Iterable[Any]) -> Ranks:

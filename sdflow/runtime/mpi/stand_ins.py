@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sdflow.runtime.arrays import DeviceArray
+from sdflow.runtime.calling.arrays import DeviceArray
 
 _NOWHERE = 1 << 60
 

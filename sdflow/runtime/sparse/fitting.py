@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdflow.frontend.index.formats import Format
-from sdflow.runtime.arrays import DeviceArray, address_of
-from sdflow.runtime.caller import Caller
-from sdflow.runtime.libraries import library_of
+from sdflow.runtime.calling.arrays import DeviceArray, address_of
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.libraries import library_of
 from sdflow.runtime.sparse.kinds import Operand, note
 from sdflow.runtime.sparse.levels import Levels, converted
 from sdflow.runtime.sparse.placing import on_host, placed_like

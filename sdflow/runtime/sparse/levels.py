@@ -12,7 +12,7 @@ import numpy as np
 
 from sdflow.errors import SdflowError
 from sdflow.frontend.index.formats import Format
-from sdflow.runtime.arrays import HostArray
+from sdflow.runtime.calling.arrays import HostArray
 from sdflow.runtime.table import memory_bytes
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.runtime.arrays import (
+from sdflow.runtime.calling.arrays import (
     Array,
     DeviceArray,
     HostArray,
@@ -18,9 +18,9 @@ from sdflow.runtime.arrays import (
     host_view,
     row_major_strides,
 )
-from sdflow.runtime.caller import Caller
+from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.libraries import NUMPY, library_of_array
 from sdflow.runtime.gpu.transfers import assign, download
-from sdflow.runtime.libraries import NUMPY, library_of_array
 
 
 def on_host(value: Any) -> HostArray:

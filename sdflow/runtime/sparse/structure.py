@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sdflow.errors import SdflowError
-from sdflow.runtime.arrays import HostArray
+from sdflow.runtime.calling.arrays import HostArray
 from sdflow.runtime.sparse.levels import Levels
 
 _REMEDY = "Mend its arrays, or build it again from its entries."

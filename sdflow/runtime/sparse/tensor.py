@@ -14,9 +14,9 @@ from sdflow.files import FileError
 from sdflow.files.disk import PathLike
 from sdflow.files.tensors import Entries, read_entries, write_entries
 from sdflow.frontend.index.formats import Format
-from sdflow.runtime.arrays import HostArray
-from sdflow.runtime.libraries import library_of
-from sdflow.runtime.signature import ArgumentError
+from sdflow.runtime.calling.arrays import HostArray
+from sdflow.runtime.calling.libraries import library_of
+from sdflow.runtime.calling.signature import ArgumentError
 from sdflow.runtime.sparse.kinds import Operand, Owner, kind, operand_of
 from sdflow.runtime.sparse.levels import Levels, converted, densified, entries_of, nonzeros, packed
 from sdflow.runtime.sparse.placing import on_host, placed_like

@@ -105,7 +105,7 @@ FAST = {
 @pytest.mark.parametrize("case", FAST)
 def test_loads_are_wide_and_nothing_leaves_the_registers(case):
     pytest.importorskip("cuda.bindings", reason="NVRTC is not installed")
-    from sdflow.runtime.nvrtc import compile_cuda
+    from sdflow.runtime.build.nvrtc import compile_cuda
 
     cubin = compile_cuda(emit(FAST[case]()).device_source, 90)
     (usage,) = cubin.usage.values()

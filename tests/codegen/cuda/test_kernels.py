@@ -345,7 +345,7 @@ def test_a_grid_past_the_limit_takes_several_launches():
 @pytest.mark.parametrize("arch", [75, 80, 89, 90])
 def test_kernels_compile_for_each_architecture(arch):
     pytest.importorskip("cuda.bindings", reason="NVRTC is not installed")
-    from sdflow.runtime.nvrtc import compile_cuda
+    from sdflow.runtime.build.nvrtc import compile_cuda
 
     graphs = (Generator(seed).graph() for seed in range(100 * arch, 100 * arch + 12))
     legal = [graph for graph in graphs if not problems(graph) and (arch >= 90 or "gpu_cluster" not in str(graph))]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import sdflow
-from sdflow.runtime.signature import layout_of
+from sdflow.runtime.calling.signature import layout_of
 from tests.support import assert_matches
 
 FOLDER = Path(__file__).with_name("files")

@@ -9,7 +9,7 @@ import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
 import sdflow
-from sdflow.frontend.numpy.elementwise import is_supported
+from sdflow.frontend.arrays.elementwise import is_supported
 from tests.frontend.numpy.operands import assert_same_as_numpy, on_targets, source_of
 from tests.support import assert_matches
 

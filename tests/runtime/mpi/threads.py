@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from sdflow.runtime.arrays import address_of, host_view
+from sdflow.runtime.calling.arrays import address_of, host_view
 from sdflow.runtime.mpi.combining import combine_into
 from sdflow.runtime.mpi.ranks import Ranks
 

@@ -4,7 +4,7 @@ import pytest
 import sdflow
 from sdflow.ir import Loop, Map
 from sdflow.transformations import OpenScope, RaiseLoop, SplitMap
-from sdflow.transformations.pipeline import simplify
+from sdflow.transformations.auto.pipeline import simplify
 from tests.support import assert_like_numpy
 from tests.transformations.kernels import assert_refused
 

@@ -10,8 +10,8 @@ from benchmarks import workloads
 from sdflow.errors import Refused
 from sdflow.ir import Branch, Device, Map, Schedule
 from sdflow.transformations import BranchToSelect, KeepValues, NarrowPositions, Specialize, optimize
-from sdflow.transformations.pipeline import prepare
-from sdflow.transformations.plans.cpu import plan_space
+from sdflow.transformations.auto.pipeline import prepare
+from sdflow.transformations.auto.plans.cpu import plan_space
 from tests.support import assert_like_numpy, assert_matches
 
 # Tiny caches, so that small arrays take the paths of large ones.

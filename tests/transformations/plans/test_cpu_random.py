@@ -13,7 +13,7 @@ import pytest
 import sdflow
 from sdflow.ir import Device
 from sdflow.transformations import Specialize, optimize
-from sdflow.transformations.pipeline import plan_space
+from sdflow.transformations.auto.pipeline import plan_space
 from tests.support import assert_like_numpy
 
 FLOATS = ["float32"] * 4 + ["float64"] * 2

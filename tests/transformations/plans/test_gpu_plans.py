@@ -8,9 +8,9 @@ import sdflow
 from benchmarks import reductions, workloads
 from sdflow.errors import Refused
 from sdflow.ir import Device, Map, Schedule, Storage
-from sdflow.runtime import nvrtc
+from sdflow.runtime.build import nvrtc
 from sdflow.transformations import Specialize, optimize
-from sdflow.transformations.pipeline import plan_space
+from sdflow.transformations.auto.pipeline import plan_space
 from tests.support import GPU_TARGETS, assert_like_numpy
 
 SMALL_GPU = Device(multiprocessors=2, threads_per_multiprocessor=1024)
@@ -119,7 +119,7 @@ def traced(function, dtype, shapes, exact=True):
 
 @pytest.fixture
 def no_fallback(caplog):
-    caplog.set_level(logging.INFO, "sdflow.transformations.plans.gpu")
+    caplog.set_level(logging.INFO, "sdflow.transformations.auto.plans.gpu")
     yield
     assert not [record.getMessage() for record in caplog.get_records("call")]
 

@@ -6,8 +6,8 @@ import pytest
 from sdflow.analysis import schedule_of
 from sdflow.ir import Device, Map, Schedule, maps_below
 from sdflow.transformations import Specialize, optimize
-from sdflow.transformations.pipeline import plan_space
-from sdflow.transformations.plans.gpu.sparse import ChunkPlan, SegmentPlan
+from sdflow.transformations.auto.pipeline import plan_space
+from sdflow.transformations.auto.plans.gpu.sparse import ChunkPlan, SegmentPlan
 from tests.frontend.index.packing import STRUCTURES, Problem
 from tests.support import GPU_TARGETS
 

@@ -9,8 +9,8 @@ import scipy.sparse
 import sdflow
 from sdflow.ir import IndexFacts, Map
 from sdflow.transformations import ChunkSegments, FuseSegments, Precompute
+from sdflow.transformations.auto.pipeline import prepare
 from sdflow.transformations.maps.nesting import NestedMaps
-from sdflow.transformations.pipeline import prepare
 from tests.frontend.index.packing import Problem
 from tests.support import GPU_TARGETS, assert_matches
 from tests.transformations.kernels import assert_refused

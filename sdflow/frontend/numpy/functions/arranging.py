@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.numpy.language import parallel_range
 from sdflow.frontend.numpy.table import composite
+from sdflow.frontend.python.language import parallel_range
 
 
 def on_axis(a: Any, axis: int, key: Any) -> Any:

@@ -7,16 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from sdflow.frontend.numpy.calls import call
-from sdflow.frontend.numpy.conversion import array_of, assembled, common_dtype, data_of, dtype_of
-from sdflow.frontend.numpy.elementwise import cast, combine
-from sdflow.frontend.numpy.guards import Interval
-from sdflow.frontend.numpy.integers import index_of, shape_of
-from sdflow.frontend.numpy.layouts import is_by_rows, note_layout
-from sdflow.frontend.numpy.storing import check_cast, store
-from sdflow.frontend.numpy.table import implements, subscripted
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import (
+from sdflow.frontend.arrays.conversion import array_of, assembled, common_dtype, data_of, dtype_of
+from sdflow.frontend.arrays.elementwise import cast, combine
+from sdflow.frontend.arrays.guards import Interval
+from sdflow.frontend.arrays.integers import index_of, shape_of
+from sdflow.frontend.arrays.layouts import is_by_rows, note_layout
+from sdflow.frontend.arrays.storing import check_cast, store
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import (
     Array,
     Data,
     Failure,
@@ -29,7 +27,9 @@ from sdflow.frontend.numpy.values import (
     axes,
     integer,
 )
-from sdflow.frontend.numpy.views import broadcast, flattened, transposed, with_new_axes
+from sdflow.frontend.arrays.views import broadcast, flattened, transposed, with_new_axes
+from sdflow.frontend.numpy.table import implements, subscripted
+from sdflow.frontend.python.calls import call
 from sdflow.ir import Const, DType, Index, Scalar, op, scalar, where
 from sdflow.ir.dtypes import FLOAT64, INT64
 from sdflow.symbolic import ZERO, Expr, Range, at_least, view_axis

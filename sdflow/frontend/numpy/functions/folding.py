@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import SdflowError, Unsupported
-from sdflow.frontend.numpy import language
-from sdflow.frontend.numpy.calls import call
-from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted
-from sdflow.frontend.numpy.drafts import Fork, Item, Nested
-from sdflow.frontend.numpy.elementwise import cast
+from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted
+from sdflow.frontend.arrays.drafts import Fork, Item, Nested
+from sdflow.frontend.arrays.elementwise import cast
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Number, Value, as_number
 from sdflow.frontend.numpy.functions import reductions
 from sdflow.frontend.numpy.functions.python import python_extreme
 from sdflow.frontend.numpy.table import implements
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Number, Value, as_number
+from sdflow.frontend.python import language
+from sdflow.frontend.python.calls import call
 from sdflow.ir import Assign, Combiner, DType, Exit, Load, Op, Port, Region, Scalar, Tensor, const, op, pack, where
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS
 from sdflow.ir.dtypes import fields_of, kind_of, tuple_of

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.numpy.integers import constant_of
+from sdflow.frontend.arrays.integers import constant_of
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Value
 from sdflow.frontend.numpy.table import composite, implements
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Value
 
 _RADIX = 32
 _LONGEST_PRODUCT = 256

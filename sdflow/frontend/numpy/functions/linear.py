@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.numpy.conversion import array_of
+from sdflow.frontend.arrays.conversion import array_of
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Failure, Value
+from sdflow.frontend.arrays.views import broadcast, broadcast_shapes
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.functions.shaping import swapaxes
 from sdflow.frontend.numpy.table import composite, implements
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Value
-from sdflow.frontend.numpy.views import broadcast, broadcast_shapes
 from sdflow.ir import DType, LibraryNode
 from sdflow.ir.dtypes import FLOAT64, is_half
 from sdflow.ir.library import Cholesky, Inverse, Solve

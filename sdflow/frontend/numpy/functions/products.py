@@ -9,14 +9,12 @@ from string import ascii_letters
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, dtype_of
-from sdflow.frontend.numpy.elementwise import apply_ufunc
-from sdflow.frontend.numpy.functions.reductions import sum_
-from sdflow.frontend.numpy.integers import constant_of
-from sdflow.frontend.numpy.table import implements
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Data, Failure, Value, as_array, formula
-from sdflow.frontend.numpy.views import (
+from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted, dtype_of
+from sdflow.frontend.arrays.elementwise import apply_ufunc
+from sdflow.frontend.arrays.integers import constant_of
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Data, Failure, Value, as_array, formula
+from sdflow.frontend.arrays.views import (
     axis_numbers,
     broadcast,
     broadcast_shapes,
@@ -25,6 +23,8 @@ from sdflow.frontend.numpy.views import (
     strides_of,
     transposed,
 )
+from sdflow.frontend.numpy.functions.reductions import sum_
+from sdflow.frontend.numpy.table import implements
 from sdflow.ir import DType, MatMul
 from sdflow.symbolic import ONE, ZERO, Expr, equal, product, view_axis
 

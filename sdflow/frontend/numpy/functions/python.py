@@ -11,23 +11,13 @@ from functools import reduce
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy import lists
-from sdflow.frontend.numpy.calls import call
-from sdflow.frontend.numpy.containers import created
-from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of
-from sdflow.frontend.numpy.elementwise import apply_ufunc, combine
-from sdflow.frontend.numpy.expressions import Method
-from sdflow.frontend.numpy.forms import UNBOUND
-from sdflow.frontend.numpy.frames import Closure
-from sdflow.frontend.numpy.functions import reductions
-from sdflow.frontend.numpy.guards import Interval
-from sdflow.frontend.numpy.integers import constant_of, index_of, length_of, members_of, stream_of
-from sdflow.frontend.numpy.language import parallel_range
-from sdflow.frontend.numpy.operators import operate, truth
-from sdflow.frontend.numpy.selection import Selection
-from sdflow.frontend.numpy.table import implements, on_host, subscripted
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import (
+from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted, data_of
+from sdflow.frontend.arrays.elementwise import apply_ufunc, combine
+from sdflow.frontend.arrays.guards import Interval
+from sdflow.frontend.arrays.integers import constant_of, index_of, length_of, members_of, stream_of
+from sdflow.frontend.arrays.selection import Selection
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import (
     Array,
     Failure,
     Listed,
@@ -43,7 +33,17 @@ from sdflow.frontend.numpy.values import (
     python_type,
     typed_integer,
 )
-from sdflow.frontend.numpy.views import selected
+from sdflow.frontend.arrays.views import selected
+from sdflow.frontend.numpy.functions import reductions
+from sdflow.frontend.numpy.table import implements, on_host, subscripted
+from sdflow.frontend.python import lists
+from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.containers import created
+from sdflow.frontend.python.expressions import Method
+from sdflow.frontend.python.forms import UNBOUND
+from sdflow.frontend.python.frames import Closure
+from sdflow.frontend.python.language import parallel_range
+from sdflow.frontend.python.operators import operate, truth
 from sdflow.ir import Const, DType, const, op, scalar, where
 from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, kind_of
 from sdflow.symbolic import ZERO, Expr, Range, at_least, equal, maximum, minimum, unequal

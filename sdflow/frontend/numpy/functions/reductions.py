@@ -10,16 +10,12 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.calls import call
-from sdflow.frontend.numpy.conversion import array_of, converted, data_of, dtype_of
-from sdflow.frontend.numpy.elementwise import apply_ufunc, cast, combine
-from sdflow.frontend.numpy.integers import constant_of
-from sdflow.frontend.numpy.language import parallel_range
-from sdflow.frontend.numpy.operators import operate
-from sdflow.frontend.numpy.selection import Selection, is_lazy
-from sdflow.frontend.numpy.table import implements, ufunc_method
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import (
+from sdflow.frontend.arrays.conversion import array_of, converted, data_of, dtype_of
+from sdflow.frontend.arrays.elementwise import apply_ufunc, cast, combine
+from sdflow.frontend.arrays.integers import constant_of
+from sdflow.frontend.arrays.selection import Selection, is_lazy
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import (
     Array,
     Data,
     Number,
@@ -30,7 +26,11 @@ from sdflow.frontend.numpy.values import (
     is_number,
     typed_integer,
 )
-from sdflow.frontend.numpy.views import axis_number, axis_numbers, flattened, with_new_axes
+from sdflow.frontend.arrays.views import axis_number, axis_numbers, flattened, with_new_axes
+from sdflow.frontend.numpy.table import implements, ufunc_method
+from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.language import parallel_range
+from sdflow.frontend.python.operators import operate
 from sdflow.ir import Cast, Combiner, DType, Load, Reduce, Scalar, op
 from sdflow.ir import where as select
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS, argmax, argmin, plain

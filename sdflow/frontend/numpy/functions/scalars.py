@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.numpy.calls import call
-from sdflow.frontend.numpy.elementwise import operation
-from sdflow.frontend.numpy.functions.python import COMPLEX, int_, python_number, scalar_of
-from sdflow.frontend.numpy.operators import operate
-from sdflow.frontend.numpy.table import composite, implements, on_host
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import (
+from sdflow.frontend.arrays.elementwise import operation
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import (
     Number,
     Value,
 )
+from sdflow.frontend.numpy.functions.python import COMPLEX, int_, python_number, scalar_of
+from sdflow.frontend.numpy.table import composite, implements, on_host
+from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.operators import operate
 from sdflow.ir import DType
 from sdflow.ir.dtypes import FLOAT64, INT64
 

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy import language
-from sdflow.frontend.numpy.conversion import array_of
+from sdflow.frontend.arrays.conversion import array_of
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Value
+from sdflow.frontend.arrays.views import flattened
 from sdflow.frontend.numpy.functions.arranging import within
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.functions.shaping import axis_of
-from sdflow.frontend.numpy.language import parallel_range
 from sdflow.frontend.numpy.table import composite, implements
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Value
-from sdflow.frontend.numpy.views import flattened
+from sdflow.frontend.python import language
+from sdflow.frontend.python.language import parallel_range
 from sdflow.ir import IndexFacts
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import ArgSort, Sort

@@ -7,14 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.numpy.conversion import array_of, converted, data_of, dtype_of
-from sdflow.frontend.numpy.functions.creation import in_order, shape_like
-from sdflow.frontend.numpy.integers import constant_of, index_of, is_several, members_of, shape_of
-from sdflow.frontend.numpy.operators import comparison
-from sdflow.frontend.numpy.table import implements
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Value, axes, integer, is_number
-from sdflow.frontend.numpy.views import (
+from sdflow.frontend.arrays.conversion import array_of, converted, data_of, dtype_of
+from sdflow.frontend.arrays.integers import constant_of, index_of, is_several, members_of, shape_of
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Failure, Value, axes, integer, is_number
+from sdflow.frontend.arrays.views import (
     along,
     axis_number,
     axis_numbers,
@@ -26,6 +23,9 @@ from sdflow.frontend.numpy.views import (
     transposed,
     with_new_axes,
 )
+from sdflow.frontend.numpy.functions.creation import in_order, shape_like
+from sdflow.frontend.numpy.table import implements
+from sdflow.frontend.python.operators import comparison
 from sdflow.symbolic import ZERO, Expr, at_least, equal, less, product, view_axis
 
 

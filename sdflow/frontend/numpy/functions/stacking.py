@@ -6,23 +6,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sdflow.frontend.numpy.calls import call
-from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of, dtype_of
-from sdflow.frontend.numpy.functions.creation import grid, in_order
-from sdflow.frontend.numpy.functions.shaping import at_least_axes, axis_of, expand_dims, moveaxis, transpose
-from sdflow.frontend.numpy.integers import index_of, members_of, shape_of
-from sdflow.frontend.numpy.layouts import note_layout
-from sdflow.frontend.numpy.storing import write
-from sdflow.frontend.numpy.table import implements, subscripted
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Failure, Listed, Value
-from sdflow.frontend.numpy.views import (
+from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted, data_of, dtype_of
+from sdflow.frontend.arrays.integers import index_of, members_of, shape_of
+from sdflow.frontend.arrays.layouts import note_layout
+from sdflow.frontend.arrays.storing import write
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Failure, Listed, Value
+from sdflow.frontend.arrays.views import (
     along,
     flattened,
     moved,
     reshaped,
     with_new_axes,
 )
+from sdflow.frontend.numpy.functions.creation import grid, in_order
+from sdflow.frontend.numpy.functions.shaping import at_least_axes, axis_of, expand_dims, moveaxis, transpose
+from sdflow.frontend.numpy.table import implements, subscripted
+from sdflow.frontend.python.calls import call
 from sdflow.symbolic import ZERO, Expr, at_least, equal, total, view_axis
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from sdflow.frontend.numpy import gathering
-from sdflow.frontend.numpy.conversion import array_of, common_dtype, converted, data_of, dtype_of
-from sdflow.frontend.numpy.elementwise import apply_ufunc, cast, combine
+from sdflow.frontend.arrays import gathering
+from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted, data_of, dtype_of
+from sdflow.frontend.arrays.elementwise import apply_ufunc, cast, combine
+from sdflow.frontend.arrays.indexing import subscript
+from sdflow.frontend.arrays.integers import constant_of
+from sdflow.frontend.arrays.selection import is_lazy
+from sdflow.frontend.arrays.storing import check_cast, store_result
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Data, Failure, Number, Value
+from sdflow.frontend.arrays.views import with_new_axes
 from sdflow.frontend.numpy.functions.creation import array
-from sdflow.frontend.numpy.indexing import subscript
-from sdflow.frontend.numpy.integers import constant_of
-from sdflow.frontend.numpy.selection import is_lazy
-from sdflow.frontend.numpy.storing import check_cast, store_result
 from sdflow.frontend.numpy.table import implements, on_host, ufunc_method
-from sdflow.frontend.numpy.tracer import Tracer
-from sdflow.frontend.numpy.values import Array, Data, Failure, Number, Value
-from sdflow.frontend.numpy.views import with_new_axes
 from sdflow.ir import Scalar, const, op, where
 from sdflow.ir.dtypes import BOOL, FLOAT64
 

@@ -1,0 +1,1 @@
+"""Array semantics that the front ends share: views, broadcasting, indexing, promotion and assignment."""

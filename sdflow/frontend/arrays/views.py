@@ -1,0 +1,219 @@
+"""Views: other arrangements of an array's elements. None of them moves data."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sdflow.frontend.arrays.tracer import Tracer, truth_of
+from sdflow.frontend.arrays.values import Array, Failure, NotStatic, Shape, axes
+from sdflow.ir import scalar
+from sdflow.symbolic import ONE, ZERO, Expr, equal, expr, less, minimum, product, unequal, view_axis
+from sdflow.symbolic.expr import without_remainders
+
+
+def axis_number(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise Failure(np.exceptions.AxisError, f"axis {axis} is out of bounds for array of dimension {ndim}")
+    return int(axis % ndim)
+
+
+def axis_numbers(axis: int | Sequence[int] | None, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    numbers = tuple(axis_number(one, ndim) for one in (axis if isinstance(axis, Sequence) else (axis,)))
+    if len(set(numbers)) < len(numbers):
+        raise Failure(ValueError, "duplicate value in 'axis'")
+    return numbers
+
+
+def transposed(array: Array, order: Sequence[int]) -> Array:
+    position = [view_axis(order.index(axis)) for axis in range(array.ndim)]
+    return array.view(position, [array.shape[axis] for axis in order])
+
+
+def moved(array: Array, source: int, destination: int) -> Array:
+    order = [axis for axis in range(array.ndim) if axis != source % array.ndim]
+    order.insert(destination % array.ndim, source % array.ndim)
+    return transposed(array, order)
+
+
+def along(array: Array, axis: int, index: Expr, extent: Expr) -> Array:
+    """The view that has `extent` elements along one axis, taken from `index`, an expression of that view axis."""
+    position, shape = list(axes(array.ndim)), list(array.shape)
+    position[axis], shape[axis] = index, extent
+    return array.view(position, shape)
+
+
+def selected(array: Array, axis: int, index: Expr) -> Array:
+    """The view without one axis."""
+    position = list(axes(array.ndim - 1))
+    position.insert(axis, index)
+    return array.view(position, array.shape[:axis] + array.shape[axis + 1 :])
+
+
+def with_new_axes(array: Array, new: Sequence[int]) -> Array:
+    """The view with axes of extent 1 at these places of the result."""
+    ndim, extents = array.ndim + len(new), iter(array.shape)
+    position = [view_axis(axis) for axis in range(ndim) if axis not in new]
+    return array.view(position, [ONE if axis in new else next(extents) for axis in range(ndim)])
+
+
+def flat_position(position: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    flat = ZERO
+    for index, extent in zip(position, shape, strict=True):
+        flat = flat * extent + index
+    return flat
+
+
+def unravelled(flat: Expr, shape: Sequence[Expr]) -> list[Expr]:
+    position = []
+    for extent in reversed(shape[1:]):
+        position.append(flat % extent)
+        flat //= extent
+    return [flat, *reversed(position)] if shape else []
+
+
+def broadcast_shapes(t: Tracer, shapes: Sequence[Shape], error: type[Exception] = ValueError) -> Shape:
+    ndim = max(map(len, shapes))
+    result = [ONE] * ndim
+    for shape in shapes:
+        for axis, extent in enumerate(shape, ndim - len(shape)):
+            if extent == 1 or (result[axis] != 1 and t.same(result[axis], extent)):
+                continue
+            if t.same(result[axis], 1) or _may_stretch(t, result[axis], extent):
+                result[axis] = extent
+            elif not t.same(extent, 1) and not _may_stretch(t, extent, result[axis]):
+                listed = " ".join(t.shown(*shape) for shape in shapes if shape)
+                message = f"operands could not be broadcast together with shapes {listed}"
+                _require_same(t, result[axis], extent, error, message)
+    return tuple(result)
+
+
+def _may_stretch(t: Tracer, extent: Expr, wanted: Expr) -> bool:
+    """Whether a mask decides `extent`, and the arguments the size that it meets: as in `y * x[x == x.max()]`."""
+    return extent.name in t.counts and t.guards.is_global(t.guards.normal(wanted))
+
+
+def _require_same(t: Tracer, first: Expr, second: Expr, error: type[Exception], message: str) -> None:
+    if not t.guards.is_global(t.guards.normal(first - second)):
+        message += "; a size that is computed as the program runs is not stretched even if it is 1"
+    t.require(equal(first, second), error, message)
+
+
+def broadcast(t: Tracer, array: Array, shape: Shape) -> Array:
+    """The array repeated to `shape`. It may have more axes than that, if those have extent 1."""
+    if array.shape == shape:
+        return array
+    position = []
+    for axis, extent in enumerate(array.shape, len(shape) - array.ndim):
+        wanted = shape[axis] if axis >= 0 else ONE
+        repeats = extent == 1 or (not t.same(extent, wanted) and t.same(extent, 1))
+        if not repeats and not t.same(extent, wanted):
+            message = f"could not broadcast input array from shape {t.shown(*array.shape)} into shape {t.shown(*shape)}"
+            if axis >= 0 and _may_stretch(t, extent, wanted) and t.holds(less(0, wanted)):
+                t.require(less(0, extent), ValueError, message)
+                t.fail_if(truth_of(unequal(extent, 1)) & truth_of(unequal(extent, wanted)), ValueError, message)
+                position.append(minimum(view_axis(axis), extent - 1))
+                continue
+            _require_same(t, extent, wanted, ValueError, message)
+        position.append(ZERO if repeats or axis < 0 else view_axis(axis))
+    return array.view(position, shape)
+
+
+def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
+    """The same elements in another shape of the same size: a view where NumPy makes one, and otherwise a copy."""
+    position = [ZERO] * array.ndim
+    is_view, base = True, array.reshapes
+    for old, new in _groups(t, array.shape, shape):
+        if len(old) + len(new) > 3 or (len(old) == 2 and _is_intricate([t.guards.normal(array.shape[a]) for a in old])):
+            inner = [*(array.shape[axis] for axis in old[1:]), *(shape[axis] for axis in new[1:])]
+            if not all(t.guards.is_global(t.guards.normal(extent)) for extent in inner):
+                return _copied_in_order(t, array, shape)
+            array, shape = replace(array, shape=with_fixed(t, array.shape, old[1:])), with_fixed(t, shape, new[1:])
+            t.same(product(array.shape[axis] for axis in old), product(shape[axis] for axis in new))  # now linear
+        flat = flat_position([view_axis(axis) for axis in new], [shape[axis] for axis in new])
+        for axis, index in zip(old, unravelled(flat, [array.shape[axis] for axis in old]), strict=True):
+            position[axis] = index
+        is_view = is_view and array.stored and _are_evenly_spaced(t, array, old)
+        if array.stored and len(old) > 1 and array.load.tensor in t.unordered:
+            is_view, base = False, array.load.tensor
+    result = array.view(position, shape)
+    return result if is_view else Array(result.tree, result.shape, by_rows=True, reshapes=base)
+
+
+def _is_intricate(extents: Sequence[Expr]) -> bool:
+    """Whether multiplying the extents out hides what they were."""
+    return not extents[-1].is_constant and not all(extent.name or extent.is_constant for extent in extents)
+
+
+def _copied_in_order(t: Tracer, array: Array, shape: Shape) -> Array:
+    """A reshape whose subscripts are beyond proof, and are checked instead."""
+    source, result = t.settle(array), t.allocate("reshaped", array.dtype, shape)
+    with t.over(shape) as position:
+        parts = zip(unravelled(flat_position(position, shape), source.shape), source.shape, strict=True)
+        t.assign(result.element(position), source.at([t.bind("at", scalar(i), limit=n) for i, n in parts]))
+    t.aliases.pair(result.load.tensor, source.load.tensor, "the reshaped array", t.aliases.tick())
+    return result
+
+
+def with_fixed(t: Tracer, shape: Shape, inner: Sequence[int]) -> Shape:
+    """Subscripts that multiply and divide by several symbols are slow, and cannot be proved to be in range."""
+    extents = [t.guards.normal(extent) for extent in shape]
+    for axis in inner:
+        known = t.fixed(extents[axis])
+        if known is not None:
+            extents[axis] = expr(known)
+        elif not t.guards.is_global(extents[axis]):
+            cause = "Only the first of these sizes may be computed as the program runs."
+            raise NotStatic(cause, t.location, "Write nested loops.")
+    return tuple(extents)
+
+
+def flattened(t: Tracer, array: Array) -> Array:
+    return reshaped(t, array, (array.size,))
+
+
+def _groups(t: Tracer, old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of old and new axes that hold equally many elements."""
+    left = [axis for axis, extent in enumerate(old) if extent != 1]
+    right = [axis for axis, extent in enumerate(new) if extent != 1]
+    while left and right:
+        counts = ((a, b) for a in range(1, len(left)) for b in range(1, len(right)))
+        matches = (
+            (a, b)
+            for a, b in counts
+            if t.same(size := product(old[axis] for axis in left[:a]), product(new[axis] for axis in right[:b]))
+            and t.holds(unequal(size, 0))
+        )
+        a, b = next(matches, (len(left), len(right)))
+        yield left[:a], right[:b]
+        left, right = left[a:], right[b:]
+
+
+def strides_of(t: Tracer, array: Array) -> list[Expr] | None:
+    """How far apart in memory the neighbours along each axis are, if that is the same everywhere."""
+    offset = without_remainders(t.guards.normal(t.tensors[array.load.tensor].offset(array.load.indices)))
+    strides = [offset.coefficient(f"_{axis}") for axis in range(array.ndim)]
+    return None if None in strides else [stride for stride in strides if stride is not None]
+
+
+def _are_evenly_spaced(t: Tracer, array: Array, run: Sequence[int]) -> bool:
+    if len(run) < 2:
+        return True
+    strides = strides_of(t, array)
+    run = [axis for axis in run if not t.same(array.shape[axis], 1)]
+    pairs = itertools.pairwise(run)
+    return strides is not None and all(t.same(strides[a], strides[b] * array.shape[b]) for a, b in pairs)
+
+
+def is_contiguous(t: Tracer, array: Array) -> bool:
+    """Whether a stored array is row-major without gaps."""
+    strides = strides_of(t, array)
+    return strides is not None and all(
+        t.same(stride, product(array.shape[axis + 1 :])) or t.same(array.shape[axis], 1)
+        for axis, stride in enumerate(strides)
+    )

@@ -1,0 +1,274 @@
+"""Calls: to the table's functions, and to Python functions, which are inlined."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import sysconfig
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.arrays.conversion import data_of, dtype_of
+from sdflow.frontend.arrays.elementwise import is_supported
+from sdflow.frontend.arrays.storing import store_result
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Failure, Listed, Sparse, Value, is_static, kind_name
+from sdflow.frontend.numpy import sparse
+from sdflow.frontend.numpy.table import (
+    METHODS,
+    UFUNC_METHODS,
+    Entry,
+    can_fold,
+    check_call,
+    entry_of,
+    name_of,
+    on_host,
+)
+from sdflow.frontend.python.containers import CHANGING_METHODS, READING_METHODS, change_container, created
+from sdflow.frontend.python.expressions import Method
+from sdflow.frontend.python.forms import Maybe
+from sdflow.frontend.python.frames import Closure, Frame, Unreachable, evaluate, evaluate_all, execute, expression
+from sdflow.frontend.python.joining import Target, gather
+from sdflow.frontend.python.language import Type
+from sdflow.frontend.python.liveness import liveness_of
+from sdflow.frontend.python.source import Definition, definition_of
+
+Keywords = Mapping[str, Value]
+_DEEPEST_CALL = 24
+_LIBRARIES = ("numpy", "scipy", "sdflow")
+_REMEDIES = {
+    "random": "Draw the numbers before the call, and pass them in an array.",
+    "linalg": "Call it outside the function. cholesky, solve, inv and det are compiled.",
+    "time": "Measure around the call, or use sdflow.profile.",
+    "print": "Return the values, or record them in an array, and print them after the call.",
+}
+
+FOLDS: dict[object, Callable[..., Value]] = {}
+"""The functions that take a generator expression's items one by one. They get its syntax and the frame."""
+
+
+@expression.register
+def _call(node: ast.Call, frame: Frame) -> Value:
+    function = evaluate(node.func, frame)
+    first, *others = node.args or [node]
+    fold = next((fold for name, fold in FOLDS.items() if name is function), None)
+    if fold and isinstance(first, ast.GeneratorExp) and frame.file and not node.keywords:
+        return fold(first, frame, *frame.t.settle(evaluate_all(others, frame)))
+    with frame.t.holding(function.owner if isinstance(function, Method) else None):
+        values = evaluate_all([*node.args, *(keyword.value for keyword in node.keywords)], frame)
+    count = len(values) - len(node.keywords)
+    keywords: dict[str, Value] = {}
+    for keyword, value in zip(node.keywords, values[count:], strict=True):
+        keywords |= value if keyword.arg is None else {keyword.arg: value}
+    return call(frame.t, function, values[:count], keywords)
+
+
+def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords | None = None) -> Value:
+    keywords = keywords or {}
+    entry = entry_of(function)
+    if entry is not None:
+        if entry.folds and can_fold(arguments, keywords):
+            return on_host(function, *arguments, **keywords)
+        return _apply(t, entry, arguments, keywords)
+    match function:
+        case Method():
+            return _call_method(t, function, arguments, keywords)
+        case Closure():
+            return _call_closure(t, function, arguments, keywords)
+        case np.ufunc() if is_supported(function):
+            if can_fold(arguments, keywords):
+                return on_host(function, *arguments, **keywords)
+            return _apply(t, UFUNC_METHODS["__call__"], [function, *arguments], keywords)
+        case functools.partial():
+            given = t.outside.adopt((function.args, function.keywords), "partial")
+            return call(t, function.func, [*given[0], *arguments], {**given[1], **keywords})
+        case MethodType():
+            return call(t, function.__func__, [function.__self__, *arguments], keywords)
+        case _ if isinstance(function, Type) or (isinstance(function, type) and issubclass(function, np.generic)):
+            if can_fold(arguments, keywords):
+                return on_host(function, *arguments)
+            return _apply(t, METHODS["astype"], [*arguments, dtype_of(function)], {"copy": False})
+    return _call_python(t, function, arguments, keywords)
+
+
+def _apply(t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    """Call a function of the table. Any of them can be given `out`."""
+    arguments, keywords = entry.arranged(arguments, keywords)
+    out = None if "out" in entry.signature.parameters else keywords.pop("out", None)
+    check_call(t, entry, arguments, keywords)
+    if entry.is_composite:
+        assert isinstance(entry.function, FunctionType)
+        result = inline(t, entry.function, arguments, keywords, is_ours=True)
+    else:
+        result = entry.function(t, *arguments, **keywords)
+    if out is None:
+        return result
+    t.settle_held()
+    store_result(t, out, data_of(t, result), entry.name)
+    return out
+
+
+def _call_method(t: Tracer, method: Method, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    owner, name = method.owner, method.name
+    if isinstance(owner, Sparse):
+        return _apply(t, sparse.METHODS[name], [owner, *arguments], keywords)
+    if isinstance(owner, np.ufunc) and is_supported(owner) and name in UFUNC_METHODS:
+        return _apply(t, UFUNC_METHODS[name], [owner, *arguments], keywords)
+    if isinstance(owner, Listed):
+        return change_container(t, owner, name, *arguments)
+    if not isinstance(owner, np.ufunc | list | dict):
+        return _apply(t, METHODS[name], [owner, *arguments], keywords)
+    if name in CHANGING_METHODS and not keywords:
+        return change_container(t, owner, name, *arguments)
+    if name in READING_METHODS or (not isinstance(owner, np.ufunc) and name in ("index", "count") and is_static(owner)):
+        result = on_host(getattr(owner, name), *arguments)
+        return created(t, result) if name == "copy" else list(result) if name in ("items", "keys", "values") else result
+    raise _not_supported(t, f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
+
+
+def _not_supported(t: Tracer, name: str) -> Unsupported:
+    usual = "Call it outside the function, or write it with what docs/numpy.md lists."
+    remedy = next((remedy for part, remedy in _REMEDIES.items() if part in name), usual)
+    return Unsupported(f"{name} cannot be compiled.", t.location, remedy)
+
+
+def plain_function(function: Any) -> Any:
+    """The function behind a program."""
+    return function if isinstance(function, MethodType) else getattr(function, "__sdflow_function__", function)
+
+
+def unbound(function: Any) -> functools.partial[Any]:
+    """The function behind a method, a partial or a callable object, with the arguments that it is given already."""
+    function = plain_function(function)
+    if isinstance(function, MethodType):
+        return functools.partial(unbound(function.__func__), function.__self__)
+    if isinstance(function, functools.partial):
+        return functools.partial(unbound(function.func), *function.args, **function.keywords)
+    method = plain_function(inspect.getattr_static(type(function), "__call__", None))
+    if isinstance(method, FunctionType) and not _is_of_library(method):
+        return functools.partial(method, function)
+    return functools.partial(function)
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """The parameters that it really has. Those of a function that it wraps may differ."""
+    try:
+        return inspect.signature(unbound(function), follow_wrapped=False)
+    except ValueError:
+        raise not_a_function(function) from None
+
+
+def not_a_function(value: Any) -> Unsupported:
+    cause = f"Only a Python function can be compiled, not {kind_name(value)}."
+    return Unsupported(cause, remedy="Wrap it in a def or a lambda.")
+
+
+def _is_of_library(function: FunctionType) -> bool:
+    file = function.__code__.co_filename
+    is_standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
+    return is_standard or (function.__module__ or "").partition(".")[0] in _LIBRARIES
+
+
+def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    function = plain_function(function)
+    if not callable(function):
+        raise Failure(TypeError, f"{kind_name(function)} is not callable")
+    if isinstance(function, np.vectorize):
+        return call(t, call(t, np.vectorize, [function.pyfunc], {"otypes": function.otypes}), arguments, keywords)
+    if isinstance(function, FunctionType):
+        is_ours = (function.__module__ or "").startswith(f"{__package__}.functions.")
+        if is_ours or not _is_of_library(function):
+            return inline(t, function, arguments, keywords, is_ours=is_ours)
+    if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
+        return call(t, function.__wrapped__, arguments, keywords)
+    if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_make"):
+        return on_host(function, *t.settle(arguments), **t.settle(keywords))
+    if isinstance(getattr(function, "__self__", None), str | int | float | tuple) and is_static(
+        (function.__self__, arguments, keywords)
+    ):
+        return on_host(function, *arguments, **keywords)
+    method = inspect.getattr_static(type(function), "__call__", None)
+    if isinstance(method, FunctionType) and not _is_of_library(method):
+        return inline(t, method, [function, *arguments], keywords)
+    raise _not_supported(t, name_of(function))
+
+
+def frame_for(t: Tracer, function: FunctionType, *, is_ours: bool = False) -> tuple[Frame, Definition]:
+    file, definition = definition_of(function, t.location)
+    if not is_ours:
+        t.sources[file.name] = file.excerpt(definition, t.sources.get(file.name, ""))
+        t.outside.read(function, "__code__", functools.partial(getattr, function, "__code__"))
+    liveness = liveness_of(definition)
+    return Frame(t, function, None if is_ours else file, liveness, liveness.locals), definition
+
+
+def inline(
+    t: Tracer, function: FunctionType, arguments: Sequence[Value], keywords: Keywords, *, is_ours: bool = False
+) -> Value:
+    frame, definition = frame_for(t, function, is_ours=is_ours)
+    given = (
+        t.outside.read(function, "__defaults__", functools.partial(getattr, function, "__defaults__"))
+        if not is_ours
+        else None
+    )
+    positional = [parameter.arg for parameter in (*definition.args.posonlyargs, *definition.args.args)]
+    defaults = dict(zip(reversed(positional), reversed(given or function.__defaults__ or ()), strict=False))
+    defaults |= t.outside.adopt(function.__kwdefaults__ or {}, "default")
+    return run(frame, _bound(definition, defaults, arguments, keywords))
+
+
+def _call_closure(t: Tracer, closure: Closure, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    outer, liveness = closure.frame, liveness_of(closure.definition)
+    frame = Frame(t, outer.function, outer.file, liveness, liveness.locals, enclosing=outer)
+    return run(frame, _bound(closure.definition, closure.defaults, arguments, keywords))
+
+
+def _bound(definition: Definition, defaults: Keywords, arguments: Sequence[Value], keywords: Keywords) -> Keywords:
+    """The parameters' values."""
+    given, kind = definition.args, inspect.Parameter
+    groups = (
+        (given.posonlyargs, kind.POSITIONAL_ONLY),
+        (given.args, kind.POSITIONAL_OR_KEYWORD),
+        ([given.vararg] if given.vararg else [], kind.VAR_POSITIONAL),
+        (given.kwonlyargs, kind.KEYWORD_ONLY),
+        ([given.kwarg] if given.kwarg else [], kind.VAR_KEYWORD),
+    )
+    parameters = [kind(p.arg, how, default=defaults.get(p.arg, kind.empty)) for group, how in groups for p in group]
+    bound = on_host(inspect.Signature(parameters).bind, *arguments, **keywords)
+    bound.apply_defaults()
+    values: Keywords = bound.arguments
+    return values
+
+
+def run(frame: Frame, parameters: Keywords) -> Value:
+    """Trace a function's body here, and give its result."""
+    t = frame.t
+    if len(t.callers) >= _DEEPEST_CALL:
+        remedy = "Write the recursion as a loop."
+        raise Unsupported(f"Calls are inlined, and here they nest more than {_DEEPEST_CALL} deep.", t.location, remedy)
+    t.settle_held()
+    for name, value in parameters.items():
+        frame.assign(name, value)
+
+    def body(end: Target) -> bool:
+        frame.body, frame.jumps = t.draft, {ast.Return: end}
+        goes_on = execute(frame.liveness.body, frame)
+        frame.variables["return"] = None
+        return goes_on
+
+    held, t.held = t.held, []
+    t.callers.append(t.location)
+    try:
+        returns = gather(frame, frame.function.__name__.strip("<>") + "_call", body, ["return"], frozenset(["return"]))
+    finally:
+        t.held = held
+        t.callers.pop()
+    if not returns:
+        raise Unreachable
+    result = frame.variables["return"]
+    return result.unwrapped(t, "return") if isinstance(result, Maybe) else result

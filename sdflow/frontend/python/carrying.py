@@ -1,0 +1,206 @@
+"""A loop that stays a loop: the storage for the variables that it carries from one trip to the next."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from sdflow.frontend.arrays.drafts import Draft, Nested
+from sdflow.frontend.arrays.storing import write
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Value, is_number
+from sdflow.frontend.python.forms import (
+    UNBOUND,
+    Fixed,
+    Form,
+    NumberForm,
+    changes_meaning,
+    joined,
+    needs_other_storage,
+    storable,
+)
+from sdflow.frontend.python.frames import Frame
+from sdflow.frontend.python.joining import Arrival, Target, note_sharing, resume, slot_for
+from sdflow.frontend.python.liveness import assigned_in
+from sdflow.frontend.python.slots import Slot, fill_all
+from sdflow.ir import Break, Continue, Load, Loop, Map, const, op
+from sdflow.ir.dtypes import INT64
+
+Moves = list[tuple[Slot, Value]]
+
+
+@dataclass
+class Attempt:
+    """One tracing of a loop's body, under a guess at the forms of the carried variables."""
+
+    slots: dict[str, Slot]
+    setup: Draft
+    body: Draft
+    again: Target = field(default_factory=Target)
+    leave: Target = field(default_factory=Target)
+
+    def moves(self, variables: dict[str, Value]) -> Moves:
+        return [pair for name, slot in self.slots.items() for pair in slot.pairs(variables.get(name, UNBOUND))]
+
+
+def trace_loop(
+    frame: Frame,
+    node: ast.For | ast.While,
+    new_nest: Callable[[], Loop | Map],
+    trip: Callable[[Attempt], bool],
+    surely_runs: Callable[[], bool],
+    *also_leads_to: Target,
+) -> Attempt:
+    """Trace `trip` as the body of a loop, again and again until the carried variables keep their forms."""
+    t, before, since = frame.t, dict(frame.variables), frame.t.aliases.tick()
+    assigned = assigned_in([node.target if isinstance(node, ast.For) else node.test, *node.body])
+    live = frame.liveness.head[node] | frame.liveness.after[node]
+    forms = {name: _first_guess(t, before.get(name, UNBOUND), since) for name in assigned if name in live}
+    location, outer_slots = t.location, frame.slots
+    outward = [(target, len(target.arrivals)) for target in (*frame.jumps.values(), *also_leads_to)]
+    while True:
+        started = t.aliases.tick()
+        try:
+            attempt = _attempt(frame, before, forms, new_nest(), trip)
+        finally:
+            frame.slots = outer_slots
+        t.location = location
+        wider = _widened(t, forms, [*attempt.again.arrivals, *attempt.leave.arrivals], since)
+        if not any(needs_other_storage(forms[name], wider[name]) for name in forms):
+            break
+        forms = wider
+        t.aliases.forget_since(started)
+        for target, count in outward:
+            del target.arrivals[count:]
+    if isinstance(attempt.body.nest, Loop) and any(changes_meaning(forms[n], before.get(n)) for n in forms):
+        t.lessons.split(node)
+    _close(t, attempt, before, since, surely_runs)
+    resume(frame, before, assigned, attempt.slots)
+    return attempt
+
+
+def _first_guess(t: Tracer, value: Value, since: int) -> Form:
+    """A number that is assigned will change, but an array may well be updated in place."""
+    return (storable(t, value, since) if is_number(value) else None) or Fixed(value)
+
+
+def _attempt(
+    frame: Frame, before: dict[str, Value], forms: dict[str, Form], nest: Loop | Map, trip: Callable[[Attempt], bool]
+) -> Attempt:
+    t, setup = frame.t, frame.t.new_draft()
+    with t.inside(setup):
+        attempt = Attempt({name: slot_for(frame, name, form) for name, form in forms.items()}, setup, setup)
+        fill_all(t, attempt.moves(before))
+        attempt.body = t.new_draft(nest)
+    frame.slots = frame.slots | {name: s for name, s in attempt.slots.items() if isinstance(s.form, NumberForm)}
+    with t.inside(attempt.body):
+        frame.variables = before | {name: slot.value(t) for name, slot in attempt.slots.items()}
+        if trip(attempt):
+            attempt.again.arrive(frame)
+    return attempt
+
+
+def _widened(t: Tracer, forms: dict[str, Form], arrivals: Sequence[Arrival], since: int) -> dict[str, Form]:
+    wider = dict(forms)
+    for arrival in arrivals:
+        with t.inside(arrival.draft):
+            wider = {name: joined(t, form, arrival.value(name), since, name) for name, form in wider.items()}
+    return wider
+
+
+def _close(t: Tracer, attempt: Attempt, before: dict[str, Value], since: int, surely_runs: Callable[[], bool]) -> None:
+    """End each path through the body by filling the slots, and add the loop."""
+    body, entry = attempt.body, attempt.moves(before)
+    ends = [(a, Continue) for a in attempt.again.arrivals] + [(a, Break) for a in attempt.leave.arrivals]
+    with t.inside(attempt.setup):
+        homes = Homes.of(t, entry, [attempt.moves(arrival.variables) for arrival, _ in ends], body.opened)
+    earlier = len(t.aliases.twins)
+    note_sharing(t, entry, since, body.opened)
+    initial = t.aliases.twins[earlier:]
+    carried = {slot.storage.name for slot, _ in entry}
+    keeps_initial = False
+    for arrival, jump in ends:
+        moves = attempt.moves(arrival.variables)
+        initial += t.aliases.pass_on(initial, _passes(moves))
+        with t.inside(arrival.draft):
+            homes.write_back(t, [slot for slot, _ in moves if not any(slot.holds(value) for _, value in moves)])
+            homes.follow(t, fill_all(t, moves), [slot for slot, value in moves if not _is_carried(value, moves)])
+            if jump is Break or not all(d.inline or d is body for d in _up_to(arrival.draft, body)):
+                t.emit(jump(location=t.location))
+        note_sharing(t, moves, since, body.opened, ignoring=initial)
+        keeps_initial |= any(isinstance(v, Array) and carried & {*t.aliases.sharers(v.load.tensor)} for _, v in moves)
+    assert body.nest is not None
+    t.splice(attempt.setup)
+    t.emit(Nested(body.nest, body))
+    homes.write_back(t, list(homes.registers))
+    for twins in initial:
+        twins.loop_end, twins.is_written_back = t.aliases.tick(), twins.original in homes.tensors
+        twins.ends_with_loop = (lambda: False) if keeps_initial else surely_runs
+
+
+def _up_to(draft: Draft, last: Draft) -> list[Draft]:
+    path = list(draft.path())
+    return path[: path.index(last) + 1]
+
+
+def _passes(moves: Moves) -> list[tuple[str, str]]:
+    return [(value.load.tensor, slot.storage.name) for slot, value in moves if isinstance(value, Array)]
+
+
+def _is_carried(value: Value, moves: Moves) -> bool:
+    return any(slot.holds(value) for slot, _ in moves)
+
+
+@dataclass
+class Homes:
+    """Arguments that a loop changes in place and also rebinds, as in `a, b = b, a`, get the changes written back.
+
+    Each slot has a register that says which of `arrays` it holds now, or -1.
+    """
+
+    arrays: list[Array]
+    registers: dict[Slot, Load]
+
+    @classmethod
+    def of(cls, t: Tracer, entry: Moves, ends: Sequence[Moves], opened: int) -> Homes:
+        arrays = {slot: value for slot, value in entry if isinstance(value, Array)}
+        written = any(t.aliases.is_written_since(slot.storage.name, opened) for slot in arrays)
+        outer = [array for array in arrays.values() if array.writable and t.aliases.born[array.load.tensor] == 0]
+        plain = all(not slot.storage.resizable for slot in arrays) and not t.draft.in_map
+        if not (written and outer and plain and all(_moves_whole(t, moves) for moves in ends)):
+            return cls([], {})
+        homes = cls(outer, {slot: t.allocate(f"{slot.name}_home", INT64).load for slot in arrays})
+        for slot, register in homes.registers.items():
+            t.assign(register, const(outer.index(arrays[slot]) if arrays[slot] in outer else -1))
+        return homes
+
+    @property
+    def tensors(self) -> set[str]:
+        return {array.load.tensor for array in self.arrays}
+
+    def write_back(self, t: Tracer, slots: Sequence[Slot]) -> None:
+        for slot in (slot for slot in slots if slot in self.registers):
+            content = Array.of(slot.storage)
+            for number, home in enumerate(self.arrays):
+                if home.ndim == content.ndim and all(map(t.same, home.shape, content.shape)):
+                    with t.when(op("equal", self.registers[slot], number)):
+                        write(t, home, Array(content.tree.astype(home.dtype), home.shape))
+
+    def follow(self, t: Tracer, swaps: Sequence[tuple[Slot, Slot]], refilled: Sequence[Slot]) -> None:
+        for first, second in swaps if self.registers else ():
+            old = t.computed(Array(self.registers[first], ()), "home").tree
+            t.assign(self.registers[first], self.registers[second])
+            t.assign(self.registers[second], old)
+        for slot in (slot for slot in refilled if slot in self.registers):
+            t.assign(self.registers[slot], const(-1))
+
+
+def _moves_whole(t: Tracer, moves: Moves) -> bool:
+    """Whether each array that passes from slot to slot does so whole, and to one slot of the same form."""
+    arrays = [(slot, value, t.aliases.sharers(value.load.tensor)) for slot, value in moves if isinstance(value, Array)]
+    for source, _ in moves:
+        takers = [(slot, value) for slot, value, origins in arrays if source.storage.name in origins]
+        if len(takers) > 1 or not all(source.holds(value) and slot.form == source.form for slot, value in takers):
+            return False
+    return True

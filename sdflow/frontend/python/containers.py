@@ -1,0 +1,154 @@
+"""Tuples, lists and dicts. They exist only while tracing, so their lengths and keys must be known then.
+
+A list that cannot live with that is kept in an array from the next trace on: see `lists`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.arrays.conversion import assembled
+from sdflow.frontend.arrays.gathering import read
+from sdflow.frontend.arrays.indexing import checked_index, subscript
+from sdflow.frontend.arrays.integers import SHORT_LIST, UNROLL_LIMIT, as_integer, constant_of, index_of, members_of
+from sdflow.frontend.arrays.tracer import Made, Tracer
+from sdflow.frontend.arrays.values import (
+    Array,
+    Failure,
+    Listed,
+    NotStatic,
+    Number,
+    Stream,
+    Value,
+    as_number,
+    integer,
+    is_number,
+    kind_name,
+)
+from sdflow.frontend.numpy.table import on_host
+from sdflow.frontend.python import lists
+from sdflow.frontend.python.lessons import NeedsArray, Site
+from sdflow.ir import Index
+from sdflow.symbolic import Range, view_axis
+
+if TYPE_CHECKING:
+    from sdflow.frontend.python.frames import Frame
+
+CHANGING_METHODS = ("append", "extend", "insert", "pop", "reverse", "clear", "update", "setdefault")
+READING_METHODS = ("copy", "get", "items", "keys", "values")
+
+
+def site_of(frame: Frame) -> Site | None:
+    """The lists of sdflow's own functions have no place of their own, and stay lists."""
+    return (*frame.t.callers, frame.t.location) if frame.file else None
+
+
+def created(t: Tracer, container: Any, site: Site | None = None) -> Any:
+    """Note where a list or dict was made, which is the only place where it can be changed."""
+    t.containers[id(container)] = Made(container, t.draft, site)
+    return t.settle(container) if container else container
+
+
+def repeated(t: Tracer, members: list[Value], times: Value, site: Site | None) -> Value:
+    """`[*members] * times`."""
+    count = index_of(t, times)
+    if site is not None and site in t.lessons.stored:
+        return lists.stored_list(t, site, t.settle(members), t.larger(count, 0))
+    with needing_array(t, site, members) as may_store:
+        repeats = members_of(t, Stream(Range.of(count), integer), SHORT_LIST if may_store else UNROLL_LIMIT)
+    return created(t, members * len(repeats), site)
+
+
+@contextmanager
+def needing_array(t: Tracer, site: Site | None, items: Sequence[Value] = ()) -> Iterator[bool]:
+    """If something inside is not known when compiling, an array for the list would help. Says whether one can."""
+    may_store = site is not None and site not in t.lessons.unstorable
+    try:
+        yield may_store
+    except NotStatic as error:
+        form = lists.form_of(t, items) if may_store else None
+        if site is None or not may_store or (items and form is None) or isinstance(error, NeedsArray):
+            raise
+        raise NeedsArray(error, site, form) from None
+
+
+def _site(t: Tracer, container: Value) -> Site | None:
+    made = t.containers.get(id(container))
+    return made.site if made else None
+
+
+def _key(t: Tracer, key: Value) -> Any:
+    if isinstance(key, slice):
+        return slice(*constant_of(t, (key.start, key.stop, key.step), "A slice of a list or tuple"))
+    return constant_of(t, key, "An index into a list, tuple or dict")
+
+
+def member_of(t: Tracer, container: Value, key: Value) -> Value:
+    if isinstance(container, Number):
+        raise Failure(IndexError, "invalid index to scalar variable.")
+    if isinstance(container, Listed):
+        return lists.get(t, container, key)
+    if isinstance(container, Stream):
+        length = t.larger(container.range.length, 0)
+        if not isinstance(key, slice):
+            return container.at(checked_index(t, as_integer(key), length, 0))
+        part = subscript(t, Array(Index(view_axis(0)), (length,)), key).view
+        return Stream(Range.of(part.shape[0]), lambda at: container.at(index_of(t, Number(part.at([at])))))
+    if isinstance(key, Number) and _is_table(container) and (key.index is None or not t.guards.is_global(key.index)):
+        element = read(t, subscript(t, assembled(t, container), key))
+        return Number(element.tree, as_number(container[0]).weak)
+    t.outside.ask([container], "getitem")
+    with needing_array(t, _site(t, container), container):
+        member = on_host(lambda place: container[place], _key(t, key))
+    return created(t, member) if isinstance(key, slice) and isinstance(member, list) else member
+
+
+def _is_table(container: Value) -> bool:
+    """Whether the value is a sequence of numbers of one type, which a computed index can pick from."""
+    if not isinstance(container, tuple | list) or not all(map(is_number, container)):
+        return False
+    return len({(number.dtype, number.weak) for number in map(as_number, container)}) == 1
+
+
+def change_container(t: Tracer, container: Value, method: str, *arguments: Value) -> Value:
+    if isinstance(container, Listed):
+        return lists.call_method(t, container, method, arguments)
+    if not isinstance(container, list | dict):
+        raise Failure(TypeError, f"{kind_name(container)} does not support item assignment")
+    if id(container) not in t.containers:
+        cause = "A list or dict that comes from outside the function, or is an item of a long list, cannot be changed."
+        raise Unsupported(cause, t.location, "Change a copy of it, or use an array.")
+    new = arguments[-1:] if method in ("append", "__setitem__") else ()
+    with needing_array(t, _site(t, container), [*container, *new]):
+        around = set(t.containers[id(container)].draft.path())
+        if any(draft.may_be_skipped for draft in takewhile(lambda draft: draft not in around, t.draft.path())):
+            if isinstance(container, dict):
+                cause = "A dict cannot be changed by a loop or branch that is decided as the program runs."
+                raise NotStatic(
+                    cause, t.location, "Update its arrays in place, as in d[key][...] = value, or use variables."
+                )
+            raise NotStatic(
+                "A list that a loop or branch changes as the program runs must hold numbers, or arrays of one shape,"
+                " and be used only with indexing, append, pop and reverse.",
+                t.location,
+                "Allocate an array beforehand and fill it.",
+            )
+        if method in ("__setitem__", "insert", "pop", "setdefault") and arguments:
+            arguments = (_key(t, arguments[0]), *arguments[1:])
+    return on_host(getattr(container, method), *t.settle(arguments))
+
+
+def remembered(t: Tracer) -> Callable[[], None]:
+    """A function that gives all lists and dicts their present content again."""
+    contents = [(made.container, made.container.copy()) for made in t.containers.values()]
+
+    def restore() -> None:
+        for container, content in contents:
+            container.clear()
+            (container.update if isinstance(container, dict) else container.extend)(content)
+
+    return restore

@@ -1,0 +1,347 @@
+"""Expressions other than calls."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from types import ModuleType
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.arrays import gathering
+from sdflow.frontend.arrays.conversion import array_of, converted
+from sdflow.frontend.arrays.indexing import subscript
+from sdflow.frontend.arrays.integers import constant_of, members_of
+from sdflow.frontend.arrays.tracer import Tracer, truth_of
+from sdflow.frontend.arrays.values import (
+    Array,
+    Failure,
+    Listed,
+    NotStatic,
+    Number,
+    Sparse,
+    Value,
+    as_number,
+    is_number,
+    is_static,
+    kind_name,
+)
+from sdflow.frontend.numpy import sparse
+from sdflow.frontend.numpy.table import ATTRIBUTES, METHODS, SUBSCRIPTED
+from sdflow.frontend.python import lists
+from sdflow.frontend.python.containers import created, member_of, repeated, site_of
+from sdflow.frontend.python.forms import UNBOUND, Fixed, Maybe, NumberForm, changes_meaning, joined
+from sdflow.frontend.python.frames import Closure, Frame, Unreachable, attempt, evaluate, evaluate_all, expression
+from sdflow.frontend.python.joining import branch
+from sdflow.frontend.python.operators import negation, operate, truth
+from sdflow.frontend.python.outside import MISSING
+from sdflow.frontend.python.source import Definition
+from sdflow.ir import Load, Op, where
+from sdflow.ir.dtypes import BOOL
+from sdflow.symbolic import ONE
+
+_CHOICE = "if"  # what both arms of a conditional expression assign; no variable can have this name
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method of an array, a number, a ufunc, a list or a dict, which is still to be called."""
+
+    owner: Value
+    name: str
+
+
+@expression.register
+def _constant(node: ast.Constant, frame: Frame) -> Value:
+    return node.value
+
+
+@expression.register
+def _name(node: ast.Name, frame: Frame) -> Value:
+    return frame.lookup(node.id)
+
+
+@expression.register
+def _named(node: ast.NamedExpr, frame: Frame) -> Value:
+    value = evaluate(node.value, frame)
+    frame.t.settle_held()
+    frame.assign(node.target.id, value)
+    return frame.lookup(node.target.id)
+
+
+@expression.register
+def _tuple(node: ast.Tuple, frame: Frame) -> Value:
+    return tuple(evaluate_all(node.elts, frame))
+
+
+@expression.register
+def _list(node: ast.List, frame: Frame) -> Value:
+    t, members, site = frame.t, evaluate_all(node.elts, frame), site_of(frame)
+    if site is not None and site in t.lessons.stored:
+        return lists.stored_list(t, site, t.settle(members), ONE)
+    return created(t, members, site)
+
+
+@expression.register
+def _dict(node: ast.Dict, frame: Frame) -> Value:
+    result: dict[Value, Value] = {}
+    for key, value in zip(node.keys, evaluate_all(node.values, frame), strict=True):
+        result |= value if key is None else {constant_of(frame.t, evaluate(key, frame), "A key"): value}
+    return created(frame.t, result)
+
+
+@expression.register
+def _slice(node: ast.Slice, frame: Frame) -> Value:
+    nothing = ast.copy_location(ast.Constant(None), node)
+    return slice(*evaluate_all([part or nothing for part in (node.lower, node.upper, node.step)], frame))
+
+
+@expression.register
+def _binary(node: ast.BinOp, frame: Frame) -> Value:
+    """A chain such as `a + b + c` is walked without recursion, however long it is."""
+    chain = [node]
+    while isinstance(chain[-1].left, ast.BinOp):
+        chain.append(chain[-1].left)
+    t, value = frame.t, evaluate(chain[-1].left, frame)
+    for link in reversed(chain):
+        with t.holding(value):
+            right = evaluate(link.right, frame)
+        t.location = frame.location(link)
+        value = _operated(frame, link.op, value, right)
+    return value
+
+
+def _operated(frame: Frame, operator: ast.operator, left: Value, right: Value) -> Value:
+    for members, times in ((left, right), (right, left)):
+        if isinstance(operator, ast.Mult) and isinstance(members, list) and is_number(times) and as_number(times).weak:
+            return repeated(frame.t, members, times, site_of(frame))
+    result = operate(frame.t, type(operator), left, right)
+    return created(frame.t, result) if isinstance(result, list) else result
+
+
+@expression.register
+def _unary(node: ast.UnaryOp, frame: Frame) -> Value:
+    operand = evaluate(node.operand, frame)
+    return negation(frame.t, operand) if isinstance(node.op, ast.Not) else operate(frame.t, type(node.op), operand)
+
+
+@expression.register
+def _comparison(node: ast.Compare, frame: Frame) -> Value:
+    def rest(left: Value, at: int) -> Value:
+        operand = node.comparators[at]
+        if isinstance(operand, ast.Set) and isinstance(node.ops[at], ast.In | ast.NotIn):
+            operand = ast.copy_location(ast.Tuple(operand.elts, ast.Load()), operand)
+        with frame.t.holding(left):
+            right = evaluate(operand, frame)
+        outcome = _compare(frame.t, node.ops[at], left, right)
+        if at + 1 == len(node.ops):
+            return outcome
+        with frame.t.holding(right):
+            return _short_circuit(frame, outcome, partial(rest, right, at + 1), goes_on_if=True)
+
+    optional = frame.variables.get(node.left.id) if isinstance(node.left, ast.Name) else None
+    if isinstance(optional, Maybe) and ast.unparse(node).endswith((" is None", " is not None")) and len(node.ops) == 1:
+        return (negation if isinstance(node.ops[0], ast.Is) else truth)(frame.t, replace(as_number(optional.is_set)))
+    return rest(evaluate(node.left, frame), 0)
+
+
+def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
+    if isinstance(kind, ast.Is | ast.IsNot):
+        return (truth if isinstance(kind, ast.Is) else negation)(t, _is_identical(t, left, right))
+    if not isinstance(kind, ast.In | ast.NotIn):
+        return operate(t, type(kind), left, right)
+    if isinstance(right, Array | Listed):
+        right = array_of(t, right)
+        found = METHODS["any"].function(t, operate(t, ast.Eq, right, left))
+    elif is_static(left) and (isinstance(right, dict) or is_static(right)):
+        t.outside.ask([left, right], "contains", "iter", "eq")
+        found = left in right
+    else:
+        found = False
+        for member in members_of(t, right):
+            found = operate(t, ast.BitOr, found, truth(t, operate(t, ast.Eq, left, member)))
+    return truth(t, found) if isinstance(kind, ast.In) else negation(t, found)
+
+
+def _is_identical(t: Tracer, left: Value, right: Value) -> Value:
+    if is_number(left) and is_number(right) and not is_static((left, right)):
+        first, second = as_number(left), as_number(right)
+        return (first.dtype, first.weak) == (second.dtype, second.weak) and operate(t, ast.Eq, first, second)
+    if isinstance(left, Array) and isinstance(right, Array) and left is not right:
+        names = [load.tensor for side in (left, right) for load in side.tree.loads if side.stored]
+        if not t.refilled.isdisjoint(names):
+            remedy = "Keep a flag that says which array the name stands for."
+            raise NotStatic("Whether these are one array is decided as the program runs.", t.location, remedy)
+        if len(set(names)) == 2 and all(t.aliases.born.get(name) == 0 for name in names):
+            if sum(name in t.outside.captured for name in names) == 1:
+                raise Unsupported(
+                    "An argument cannot be compared with a global array by `is`.", t.location, "Pass both."
+                )
+            t.compared.update(names)
+        return len(names) == 2 and t.tangled.issuperset(names) and (left.tree, left.shape) == (right.tree, right.shape)
+    return left is right
+
+
+@expression.register
+def _boolean(node: ast.BoolOp, frame: Frame) -> Value:
+    return _connected(node, frame, evaluate)
+
+
+def outcome_of(node: ast.expr, frame: Frame) -> bool | Number:
+    """What `if` tests. Only the truth of each side of `and` counts here, so their types need not agree."""
+    return truth(
+        frame.t, _connected(node, frame, outcome_of) if isinstance(node, ast.BoolOp) else evaluate(node, frame)
+    )
+
+
+def _connected(node: ast.BoolOp, frame: Frame, value_of: Callable[[ast.expr, Frame], Value]) -> Value:
+    def rest(at: int) -> Value:
+        value = value_of(node.values[at], frame)
+        if at + 1 == len(node.values):
+            return value
+        return _short_circuit(frame, value, partial(rest, at + 1), goes_on_if=isinstance(node.op, ast.And))
+
+    return rest(0)
+
+
+def _short_circuit(frame: Frame, first: Value, second: Callable[[], Value], *, goes_on_if: bool) -> Value:
+    """`first and second()`, or `first or second()`."""
+    test = truth(frame.t, first)
+    if not isinstance(test, Number):
+        return second() if test == goes_on_if else first
+    later: list[Value] = []
+
+    def evaluated() -> Value:
+        later.append(second())
+        return later[-1]
+
+    is_flag = is_number(first) and first.dtype == BOOL
+    decided = (lambda: as_number(not goes_on_if)) if is_flag else (lambda: replace(first))
+    result = choose(frame, test, *((evaluated, decided) if goes_on_if else (decided, evaluated)))
+    if isinstance(result, Number) and result.dtype == BOOL and later and is_number(later[-1]):
+        other = as_number(later[-1])
+        visible = [c for c in (other.holds if goes_on_if else other.fails) if frame.t.knows(c.symbols)]
+        result.holds, result.fails = ((*test.holds, *visible), ()) if goes_on_if else ((), (*test.fails, *visible))
+        result.weak &= first.weak
+        if isinstance(result.tree, Load):  # spell out for analysis what the tensor implies
+            for condition in result.holds:
+                result.tree &= truth_of(condition)
+            for condition in result.fails:
+                result.tree |= truth_of(condition.negated())
+    return result
+
+
+@expression.register
+def _conditional(node: ast.IfExp, frame: Frame) -> Value:
+    test = outcome_of(node.test, frame)
+    if not isinstance(test, Number):
+        return evaluate(node.body if test else node.orelse, frame)
+    return choose(frame, test, partial(evaluate, node.body, frame), partial(evaluate, node.orelse, frame))
+
+
+def choose(frame: Frame, test: Number, *arms: Callable[[], Value]) -> Value:
+    """One of two values. Both are computed only where that is sure to be harmless."""
+    t, name = frame.t, _CHOICE
+    t.settle_held()
+    selected = _selection(frame, test, arms)
+    if selected is not None:
+        return selected
+
+    def assigning(arm: Callable[[], Value]) -> bool:
+        return attempt(frame, lambda: _assigned(frame, name, arm()))
+
+    if not branch(frame, test, [partial(assigning, arm) for arm in arms], [name], frozenset([name])):
+        raise Unreachable
+    chosen = frame.variables.pop(name)
+    return chosen.unwrapped(t, name) if isinstance(chosen, Maybe) else chosen
+
+
+def _assigned(frame: Frame, name: str, value: Value) -> bool:
+    frame.assign(name, value)
+    return True
+
+
+def _selection(frame: Frame, test: Number, arms: Sequence[Callable[[], Value]]) -> Number | None:
+    """The choice as one expression, if both arms are numbers that need no statements and no knowledge of the test."""
+    t, variables = frame.t, dict(frame.variables)
+    trial = t.new_draft(assuming=())
+    try:
+        with t.inside(trial):
+            values = [arm() for arm in arms]
+    except (Failure, NotStatic, Unreachable):
+        values = [None]
+    t.aliases.forget_since(trial.opened)
+    frame.variables = variables
+    if not trial.is_empty or not all(map(is_number, values)):
+        return None
+    form = joined(t, joined(t, Fixed(UNBOUND), values[0], 0, _CHOICE), values[1], 0, _CHOICE)
+    if not isinstance(form, NumberForm):
+        return as_number(values[0])
+    if any(changes_meaning(form, value) for value in values):
+        t.lessons.split(t.aliases.statement)
+    chosen, other = (converted(t, as_number(value), form.dtype) for value in values)
+    if other == as_number(False).tree or chosen == as_number(True).tree:
+        name, operand = ("logical_and", chosen) if other == as_number(False).tree else ("logical_or", other)
+        return Number(Op(name, (test.tree, operand)), form.weak)
+    return Number(where(test.tree, chosen, other), form.weak)
+
+
+@expression.register
+def _subscript(node: ast.Subscript, frame: Frame) -> Value:
+    t = frame.t
+    container, key = evaluate_all([node.value, node.slice], frame)
+    if isinstance(container, Array):
+        part = gathering.read(t, subscript(t, container, key))
+        is_copy = isinstance(node.value, ast.Attribute) and node.value.attr == "flat" and isinstance(key, slice)
+        return Array(part.tree, part.shape) if is_copy else part
+    if isinstance(container, Number) and key in ((), Ellipsis, None):
+        return gathering.read(t, subscript(t, Array(container.tree, ()), key))
+    if isinstance(container, Sparse):
+        raise sparse.refusal(t, "Indexing")
+    entry = SUBSCRIPTED.get(type(container))
+    return entry.function(t, container, key) if entry else member_of(t, container, key)
+
+
+@expression.register
+def _attribute(node: ast.Attribute, frame: Frame) -> Value:
+    return attribute_of(frame.t, evaluate(node.value, frame), node.attr)
+
+
+def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
+    if isinstance(owner, Sparse):
+        return Method(owner, name) if name in sparse.METHODS else sparse.attribute(t, owner, name)
+    if isinstance(owner, Array | Number) or (is_number(owner) and name in METHODS and name != "bit_length"):
+        if name in ATTRIBUTES:
+            return ATTRIBUTES[name].function(t, owner)
+        if name in METHODS:
+            return Method(owner, name)
+        remedy = "Use it outside the function, or write it with what docs/numpy.md lists."
+        raise Unsupported(f"The attribute {name!r} of {kind_name(owner)} cannot be compiled.", t.location, remedy)
+    if isinstance(owner, Listed) and hasattr(list, name):
+        return Method(owner, name)
+    if isinstance(owner, np.ufunc | list | dict) and inspect.isbuiltin(getattr(owner, name, None)):
+        return Method(owner, name)
+    is_library = isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in ("numpy", "math", "scipy")
+    if is_library or isinstance(owner, tuple | slice | np.dtype | np.generic | np.finfo | np.iinfo | int | float | str):
+        value = getattr(owner, name, MISSING)
+    else:
+        value = t.outside.read(owner, name, partial(getattr, owner, name, MISSING))
+    if value is MISSING:
+        raise Failure(AttributeError, f"{getattr(owner, '__name__', type(owner).__name__)} has no attribute {name!r}")
+    return value
+
+
+@expression.register
+def _lambda(node: ast.Lambda, frame: Frame) -> Value:
+    return closure_of(node, frame)
+
+
+def closure_of(node: Definition, frame: Frame) -> Closure:
+    positional = [*node.args.posonlyargs, *node.args.args]
+    pairs = [*zip(reversed(positional), reversed(node.args.defaults), strict=False)]
+    pairs += [(arg, value) for arg, value in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if value]
+    return Closure(node, frame, {arg.arg: frame.t.settle(evaluate(value, frame)) for arg, value in pairs})

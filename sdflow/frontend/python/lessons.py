@@ -1,0 +1,94 @@
+"""What one trace of a function learns for the next.
+
+Some choices show themselves to be wrong only further on. The trace then starts again, and makes them otherwise.
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from typing import NoReturn, TypeAlias
+
+from sdflow.errors import Location, Unsupported
+from sdflow.frontend.arrays.values import NotStatic, Shape
+from sdflow.ir import DType
+
+Site: TypeAlias = tuple[Location | None, ...]
+"""Where a list is made: the calls that lead there, and the place itself."""
+
+ARGUMENT: Site = ()
+"""That of a long list which the caller made."""
+
+_MOST_SPLITS = 5
+_LONGEST_PERIOD = 4
+
+
+@dataclass(frozen=True)
+class ItemForm:
+    """What the items of a list have in common. The first `depth` axes of `shape` are lists themselves."""
+
+    dtype: DType
+    weak: bool
+    shape: Shape = ()
+    depth: int = 0
+
+
+@dataclass
+class Lessons:
+    """The choices that differ from the usual ones.
+
+    splits      the statements whose paths each get their own copy of the statements after them
+    periods     the loops that are traced some trips at a time, so that arrays which trade names are back in place
+    optional    a variable may be None on some paths and data on others
+    stored      the lists that are kept in arrays, with the form of their items once that is known
+    growing     those of them whose length changes
+    unstorable  the lists that no array can hold
+    """
+
+    splits: set[ast.stmt] = field(default_factory=set)
+    periods: dict[ast.stmt, int] = field(default_factory=dict)
+    optional: bool = False
+    stored: dict[Site, ItemForm | None] = field(default_factory=dict)
+    growing: set[Site] = field(default_factory=set)
+    unstorable: set[Site] = field(default_factory=set)
+
+    def split(self, statement: ast.stmt | None) -> None:
+        """Start again with the statement's paths kept apart, unless that is impossible or was of no help."""
+        if statement and _can_split(statement) and statement not in self.splits and len(self.splits) < _MOST_SPLITS:
+            self.splits.add(statement)
+            raise Retrace
+
+    def lengthen_period(self, statement: ast.stmt | None) -> None:
+        if isinstance(statement, ast.For | ast.While) and (period := self.periods.get(statement, 1)) < _LONGEST_PERIOD:
+            self.periods[statement] = period + 1
+            raise Retrace
+
+    def allow_none(self) -> None:
+        if not self.optional:
+            self.optional = True
+            raise Retrace
+
+    def keep_as_list(self, site: Site, location: Location | None = None) -> NoReturn:
+        if site == ARGUMENT:
+            cause = "A long list that comes as an argument can only be indexed, looped over or used as an array."
+            raise Unsupported(cause, location, "Work on np.array of it.")
+        del self.stored[site]
+        self.unstorable.add(site)
+        raise Retrace
+
+
+def _can_split(node: ast.stmt) -> bool:
+    is_choice = isinstance(node, ast.Assign) and isinstance(node.value, ast.IfExp)
+    return is_choice or isinstance(node, ast.If | ast.For | ast.While)
+
+
+class Retrace(Exception):
+    """A lesson was learnt."""
+
+
+class NeedsArray(NotStatic):
+    """A list would do here if it were kept in an array."""
+
+    def __init__(self, reason: NotStatic, site: Site, form: ItemForm | None) -> None:
+        super().__init__(reason.cause, reason.location, reason.remedy)
+        self.site, self.form = site, form

@@ -1,0 +1,104 @@
+"""Which variables a piece of Python assigns, and which it may still read. Only those need a place where paths meet."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from sdflow.frontend.python.source import Definition
+
+Names = frozenset[str]
+_OWN_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+
+
+def assigned_in(nodes: Iterable[ast.AST]) -> list[str]:
+    """The names that are bound, in the order of the text."""
+    names: dict[str, None] = {}
+    pending = list(nodes)[::-1]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names[node.id] = None
+        elif isinstance(node, ast.FunctionDef):
+            names[node.name] = None
+        elif isinstance(node, ast.alias):
+            names[(node.asname or node.name).partition(".")[0]] = None
+        elif not isinstance(node, _OWN_SCOPES):
+            pending += list(ast.iter_child_nodes(node))[::-1]
+    return list(names)
+
+
+def _read_in(node: ast.AST) -> Names:
+    return frozenset(
+        part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load)
+    )
+
+
+@dataclass(frozen=True)
+class _Jumps:
+    """What is live where `break` and `continue` lead."""
+
+    leave: Names = frozenset()
+    again: Names = frozenset()
+
+
+class Liveness:
+    """`after` has what is live after each statement, and `head` what is live when a loop decides to go on."""
+
+    def __init__(self, definition: Definition) -> None:
+        body = definition.body
+        self.body = body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
+        self.locals = frozenset(assigned_in(self.body))
+        self.after: dict[ast.AST, Names] = {}
+        self.head: dict[ast.AST, Names] = {}
+        self.ends_of_trips: set[ast.stmt] = set()
+        inner = (node for part in self.body for node in ast.walk(part) if isinstance(node, Definition))
+        self._closed_over = frozenset().union(*map(_free_in, inner))
+        self._before_block(self.body, frozenset(), _Jumps())
+
+    def _before_block(self, block: Sequence[ast.stmt], live: Names, jumps: _Jumps) -> Names:
+        for statement in reversed(block):
+            self.after[statement] = live | self._closed_over
+            live = self._before(statement, live, jumps)
+        return live
+
+    def _before(self, node: ast.stmt, live: Names, jumps: _Jumps) -> Names:
+        match node:
+            case ast.If():
+                arms = (self._before_block(arm, live, jumps) for arm in (node.body, node.orelse))
+                return _read_in(node.test).union(*arms)
+            case ast.For() | ast.While():
+                return self._before_loop(node, live, jumps)
+            case ast.With():
+                return self._before_block(node.body, live, jumps).union(*map(_read_in, node.items))
+            case ast.Break():
+                return jumps.leave
+            case ast.Continue():
+                return jumps.again
+            case ast.Return() | ast.Raise():
+                return _read_in(node)
+            case ast.AugAssign():
+                return live | _read_in(node) | frozenset(assigned_in([node.target]))
+        return live.difference(assigned_in([node])) | _read_in(node)
+
+    def _before_loop(self, node: ast.For | ast.While, live: Names, jumps: _Jumps) -> Names:
+        self.ends_of_trips.add(node.body[-1])
+        targets = assigned_in([node.target]) if isinstance(node, ast.For) else []
+        head = self._before_block(node.orelse, live, jumps)
+        head |= _read_in(node.test if isinstance(node, ast.While) else node.target)
+        head |= self._before_block(node.body, head, _Jumps(live, head)).difference(targets)
+        self._before_block(node.body, head, _Jumps(live, head))
+        self.head[node] = head | self._closed_over
+        return head | _read_in(node.iter) if isinstance(node, ast.For) else head
+
+
+def _free_in(definition: Definition) -> Names:
+    own = [node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)]
+    return _read_in(definition).difference(own, assigned_in(ast.iter_child_nodes(definition)))
+
+
+@lru_cache(maxsize=256)
+def liveness_of(definition: Definition) -> Liveness:
+    return Liveness(definition)

@@ -1,0 +1,269 @@
+"""`for` and `while`. A loop stays a loop unless its body needs a different program on each trip."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.arrays.integers import SHORT_LIST, UNROLL_LIMIT, stream_of
+from sdflow.frontend.arrays.values import Listed, NotStatic, Number, ParallelRanges, Stream, Value, integer
+from sdflow.frontend.python.carrying import Attempt, trace_loop
+from sdflow.frontend.python.containers import CHANGING_METHODS, remembered
+from sdflow.frontend.python.expressions import outcome_of
+from sdflow.frontend.python.forms import Mismatch, NoneMismatch, hint_for
+from sdflow.frontend.python.frames import Frame, evaluate, execute, statement
+from sdflow.frontend.python.joining import Target, branch, gather
+from sdflow.frontend.python.lessons import NeedsArray
+from sdflow.frontend.python.liveness import assigned_in
+from sdflow.frontend.python.statements import assign_to
+from sdflow.ir import Loop, Map, const
+from sdflow.symbolic import Expr, Range, at_least
+
+Step = Callable[[Target], bool]
+
+
+def _scope(node: ast.For | ast.While) -> list[str]:
+    return assigned_in([node])
+
+
+@statement.register
+def _for(node: ast.For, frame: Frame) -> bool:
+    return for_loop(node, frame, iterable_of(node, frame))
+
+
+def iterable_of(node: ast.For, frame: Frame) -> Value:
+    t, iterable = frame.t, frame.t.settle(evaluate(node.iter, frame))
+    if isinstance(iterable, Listed) and _changes_own_list(node):
+        remedy = "Loop with `while position < len(items)`."
+        raise Unsupported("This loop changes the list that it runs through.", t.location, remedy)
+    return iterable
+
+
+def _changes_own_list(node: ast.For) -> bool:
+    parts = (part for step in node.body for part in ast.walk(step))
+    methods = (part for part in parts if isinstance(part, ast.Attribute) and part.attr in CHANGING_METHODS)
+    return any(ast.dump(method.value) == ast.dump(node.iter) for method in methods)
+
+
+def for_loop(node: ast.For, frame: Frame, iterable: Value) -> bool:
+    if isinstance(iterable, ParallelRanges):
+        return _parallel(node, frame, iterable)
+    stream = stream_of(frame.t, iterable)
+    if isinstance(stream, list):
+        items = islice(iterable if isinstance(iterable, list) else stream, len(stream) + UNROLL_LIMIT)  # it may grow
+        return _in_steps(node, frame, (partial(one_trip, node, frame, partial(_same, item)) for item in items))
+    if frame.t.holds(at_least(0, stream.range.length), guard=False):
+        return execute(node.orelse, frame)
+    period = frame.t.lessons.periods.get(node)
+    left_over = period and frame.t.fixed(frame.t.larger(stream.range.length, 0) % period)
+    if period and left_over is not None:
+        return _in_periods(node, frame, stream, period, left_over)
+    ways = [_as_loop, _with_first_trip_apart, _unrolled]
+    return _first_that_works(frame, [partial(way, node, frame, stream) for way in ways])
+
+
+def _same(value: Value) -> Value:
+    return value
+
+
+@statement.register
+def _while(node: ast.While, frame: Frame) -> bool:
+    return _first_that_works(frame, [partial(way, node, frame) for way in (_as_while_loop, _unrolled_while)])
+
+
+def running_for_loop(node: ast.For, frame: Frame, stream: Stream) -> bool:
+    """A loop that is known to make a trip, with that trip apart."""
+    return _first_that_works(frame, [lambda _: _peeled(node, frame, stream), partial(_unrolled, node, frame, stream)])
+
+
+def running_while_loop(node: ast.While, frame: Frame) -> bool:
+    """A loop whose test has passed once, with that trip apart."""
+    steps = [partial(one_trip, node, frame, lambda: None), partial(_while_loop, node, frame)]
+    return _in_steps(node, frame, steps)
+
+
+def _first_that_works(frame: Frame, ways: Sequence[Callable[[NotStatic | None], bool]]) -> bool:
+    """Each way is told why the first one failed, and raises that again if it cannot help."""
+    t, variables, location = frame.t, frame.variables, frame.t.location
+    arrivals = [(target, len(target.arrivals)) for target in frame.jumps.values()]
+    restore_containers = remembered(t)
+    reason: NotStatic | None = None
+    for way in ways:
+        draft, frame.variables, t.location = t.new_draft(), dict(variables), location
+        draft.is_trial = True
+        try:
+            with t.inside(draft):
+                goes_on = way(reason)
+        except NotStatic as error:
+            reason = reason or error
+            t.aliases.forget_since(draft.opened)
+            restore_containers()
+            for target, count in arrivals:
+                del target.arrivals[count:]
+        else:
+            draft.is_trial = False
+            t.splice(draft)
+            return goes_on
+    assert reason is not None
+    raise reason
+
+
+def _in_steps(node: ast.For | ast.While, frame: Frame, steps: Iterable[Step]) -> bool:
+    """Do steps that may `break` out of all the rest, and then the loop's `else`."""
+
+    def body(end: Target) -> bool:
+        return all(step(end) for step in steps) and execute(node.orelse, frame)
+
+    return gather(frame, "loop", body, _scope(node), frame.liveness.after[node])
+
+
+def one_trip(node: ast.For | ast.While, frame: Frame, item: Callable[[], object], leave: Target) -> bool:
+    def body(again: Target) -> bool:
+        if isinstance(node, ast.For):
+            assign_to(node.target, item(), frame)
+        with frame.jumping({ast.Break: leave, ast.Continue: again}):
+            return execute(node.body, frame)
+
+    return gather(frame, "trip", body, _scope(node), frame.liveness.head[node])
+
+
+def _as_loop(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | None) -> bool:
+    return _in_steps(node, frame, [partial(_counted_loop, node, frame, stream)])
+
+
+def _with_first_trip_apart(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | None) -> bool:
+    """For variables that start as something else, as `total = 0` does before arrays are added to it."""
+    if not isinstance(reason, Mismatch) or not frame.t.holds(at_least(stream.range.length, 1)):
+        raise reason or AssertionError
+    return _peeled(node, frame, stream)
+
+
+def _peeled(node: ast.For, frame: Frame, stream: Stream) -> bool:
+    rest = replace(stream, range=replace(stream.range, start=stream.range.at(1)))
+    first = partial(one_trip, node, frame, lambda: stream.at(0))
+    return _in_steps(node, frame, [first, partial(_counted_loop, node, frame, rest)])
+
+
+def _in_periods(node: ast.For, frame: Frame, stream: Stream, period: int, left_over: int) -> bool:
+    whole = frame.t.larger(stream.range.length, 0) // period
+
+    def trips(first: Expr, count: int, leave: Target) -> bool:
+        return all(one_trip(node, frame, partial(stream.at, first + at), leave) for at in range(count))
+
+    def periods(end: Target) -> bool:
+        def trip(attempt: Attempt) -> bool:
+            assert isinstance(attempt.body.nest, Loop)
+            attempt.body.nest.axis = axis = frame.t.axis("period", Range.of(whole))
+            return trips(axis.index * period, period, end)
+
+        trace_loop(frame, node, lambda: Loop(location=frame.t.location), trip, bool, end)
+        return True
+
+    return _in_steps(node, frame, [periods, partial(trips, whole * period, left_over)])
+
+
+def _most_trips(frame: Frame, reason: NotStatic | None) -> int:
+    if isinstance(reason, NoneMismatch):
+        frame.t.lessons.allow_none()
+    return SHORT_LIST if isinstance(reason, NeedsArray) else UNROLL_LIMIT
+
+
+def _unrolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | None) -> bool:
+    trips = frame.t.guards.example(frame.t.guards.normal(stream.range.length))
+    if trips is None or trips > _most_trips(frame, reason) or frame.t.fixed(stream.range.length) is None:
+        raise reason or AssertionError
+    return _in_steps(node, frame, [partial(one_trip, node, frame, partial(stream.at, at)) for at in range(trips)])
+
+
+def _counted_loop(node: ast.For, frame: Frame, stream: Stream, end: Target) -> bool:
+    t, context = frame.t, frame.t.context
+
+    def trip(attempt: Attempt) -> bool:
+        assert isinstance(attempt.body.nest, Loop)
+        attempt.body.nest.axis = axis = t.axis(_index_names(node.target)[0], stream.range)
+        assign_to(node.target, stream.item(axis.index), frame)
+        with frame.jumping({ast.Break: end if node.orelse else attempt.leave, ast.Continue: attempt.again}):
+            return execute(node.body, frame)
+
+    runs = partial(t.guards.holds, at_least(stream.range.length, 1), context)
+    trace_loop(frame, node, lambda: Loop(location=t.location), trip, runs, end)
+    return True
+
+
+def _index_names(target: ast.expr) -> list[str]:
+    return [hint_for(name) if name != "_" else "step" for name in assigned_in([target])] or ["step"]
+
+
+def _as_while_loop(node: ast.While, frame: Frame, reason: NotStatic | None) -> bool:
+    return _in_steps(node, frame, [partial(_while_loop, node, frame)])
+
+
+def _while_loop(node: ast.While, frame: Frame, end: Target) -> bool:
+    t = frame.t
+
+    def trip(attempt: Attempt) -> bool:
+        loop, test = attempt.body.nest, outcome_of(node.test, frame)
+        assert isinstance(loop, Loop)
+        loop.condition = const(True)
+
+        def leave() -> bool:
+            attempt.leave.arrive(frame)
+            return False
+
+        if test is False:
+            return leave()
+        if isinstance(test, Number) and attempt.body.is_empty and not assigned_in([node.test]):
+            loop.condition = test.tree
+            t.note_reads(test.tree)
+        elif isinstance(test, Number):
+            branch(frame, test, [lambda: True, leave], [], frozenset())
+        with frame.jumping({ast.Break: end if node.orelse else attempt.leave, ast.Continue: attempt.again}):
+            return execute(node.body, frame)
+
+    attempt = trace_loop(frame, node, lambda: Loop(location=t.location), trip, bool, end)
+    assert isinstance(attempt.body.nest, Loop)
+    return attempt.body.nest.condition != const(True) or bool(attempt.leave.arrivals)
+
+
+def _unrolled_while(node: ast.While, frame: Frame, reason: NotStatic | None) -> bool:
+    def steps() -> Iterable[Step]:
+        for _ in range(_most_trips(frame, reason)):
+            test = outcome_of(node.test, frame)
+            if test is False:
+                return
+            if test is not True:
+                break
+            yield partial(one_trip, node, frame, lambda: None)
+        raise reason or AssertionError
+
+    return _in_steps(node, frame, steps())
+
+
+@dataclass
+class _Forbidden(Target):
+    """A jump out of a map."""
+
+    def arrive(self, frame: Frame) -> None:
+        remedy = "Use range for a loop that ends early."
+        raise Unsupported("The iterations of sdflow.map have no order, so none can end it.", frame.t.location, remedy)
+
+
+def _parallel(node: ast.For, frame: Frame, ranges: ParallelRanges) -> bool:
+    t, names = frame.t, _index_names(node.target)
+
+    def trip(attempt: Attempt) -> bool:
+        nest = attempt.body.nest
+        assert isinstance(nest, Map)
+        nest.params = tuple(t.axis(names[at % len(names)], values) for at, values in enumerate(ranges.ranges))
+        indices = tuple(integer(axis.index) for axis in nest.params)
+        with frame.jumping({ast.Return: _Forbidden()}):
+            return one_trip(node, frame, lambda: indices if ranges.as_tuple else indices[0], _Forbidden())
+
+    attempt = trace_loop(frame, node, lambda: Map(location=t.location), trip, bool)
+    assert isinstance(attempt.body.nest, Map)
+    t.parallel_loops.append(attempt.body.nest)
+    return execute(node.orelse, frame)

@@ -1,0 +1,133 @@
+"""What a function takes from outside its arguments: globals, closures, and attributes of either."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.arrays.arguments import tuple_like
+from sdflow.frontend.arrays.guards import Parameter
+from sdflow.frontend.arrays.values import Array, Value, integer, is_host_number
+from sdflow.frontend.numpy import sparse_inputs
+from sdflow.frontend.python.language import Symbol
+from sdflow.ir.dtypes import as_dtype
+from sdflow.symbolic import Expr, expr, sym
+
+if TYPE_CHECKING:
+    from sdflow.frontend.arrays.tracer import Tracer
+
+MISSING = object()
+_LARGE_SIZE = 720_720
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Something that the trace read, and a way to read it again. `detail` is what can change under one identity."""
+
+    read: Callable[[], Any]
+    value: Any
+    detail: Any
+
+    def is_current(self) -> bool:
+        try:
+            if (now := self.read()) is not self.value:
+                return _is_same_constant(now, self.value)
+            return self.detail is None or bool(_detail(now) == self.detail)
+        except (LookupError, ValueError):
+            return False
+
+
+def _detail(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.shape, value.strides, value.dtype
+    if isinstance(value, list):
+        return len(value)
+    return list(value) if isinstance(value, dict | set | MutableSequence) else None
+
+
+def _is_same_constant(now: Any, then: Any) -> bool:
+    comparable = is_host_number(now) or isinstance(now, str | np.dtype) or callable(now)
+    return comparable and type(now) is type(then) and bool(now == then) and repr(now) == repr(then)
+
+
+class Outside:
+    """Turns host objects into values. Arrays among them become hidden arguments."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self.watches: dict[object, Watch] = {}
+        self.captured: dict[str, np.ndarray[Any, Any]] = {}
+        self.declared: dict[str, Expr] = {}
+        self._adopted: dict[int, tuple[object, Value]] = {}
+
+    def read(self, owner: object, key: object, read: Callable[[], Any]) -> Value:
+        """The value that `read` gives for `key` of `owner`, watched from now on."""
+        if (id(owner), key) not in self.watches:
+            self.watches[id(owner), key] = Watch(read, value := read(), _detail(value))
+        return self.adopt(self.watches[id(owner), key].value, str(key))
+
+    def constant(self, value: Any, hint: str) -> Value:
+        """An argument that the graph is specialised to."""
+        return self.adopt(value, hint) if _detail(value) is None else self.read(value, hint, lambda: value)
+
+    def ask(self, values: Iterable[Value], *methods: str) -> None:
+        """Special methods are about to run on the host. Nothing sees what they read, so each call traces again."""
+        for value in values:
+            if not isinstance(value, Enum | numbers.Number) and not type(value).__module__.startswith(
+                ("sdflow.", "numpy")
+            ):
+                found = [getattr(type(value), f"__{method}__", None) for method in methods]
+                if any(isinstance(method, FunctionType) for method in found):
+                    self.watches["unwatched"] = Watch(object, None, None)
+
+    def adopt(self, value: Any, hint: str) -> Value:
+        if isinstance(value, Symbol):
+            return integer(value.expression.substitute({n: self.symbol(n) for n in sorted(value.expression.symbols)}))
+        if isinstance(value, Iterator):
+            cause = f"{hint} is an iterator from outside the function, which compiling would use up."
+            raise Unsupported(cause, self._tracer.location, "Make a list or an array of it first.")
+        if sparse_inputs.is_scipy(value):
+            return self._adopted.setdefault(id(value), (value, sparse_inputs.captured(self._tracer, value, hint)))[1]
+        if not isinstance(value, np.ndarray | tuple | list | dict):
+            return value
+        if id(value) not in self._adopted:
+            adopted = self._capture(value, hint) if isinstance(value, np.ndarray) else self._container(value, hint)
+            self._adopted[id(value)] = value, adopted
+        return self._adopted[id(value)][1]
+
+    def symbol(self, name: str, example: int | None = None) -> Expr:
+        """The graph's symbol for one that the user declared."""
+        if name not in self.declared:
+            guess = _LARGE_SIZE * (len(self.declared) + 1)
+            parameter = Parameter(guess if example is None else example, named=True, guessed=example is None)
+            self.declared[name] = sym(unique := self._tracer.namer.fresh(name))
+            self._tracer.guards.declare(unique, parameter)
+        return self.declared[name]
+
+    def _container(self, value: Any, hint: str) -> Value:
+        if isinstance(value, tuple):
+            for at, member in enumerate(value):
+                if (detail := _detail(member)) is not None:
+                    self.watches[id(value), at] = Watch(partial(operator.getitem, value, at), member, detail)
+            return tuple_like(value, [self.adopt(member, hint) for member in value])
+        adopted = copy.copy(value)
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            adopted[key] = self.read(value, key, partial(operator.getitem, value, key))
+        return adopted
+
+    def _capture(self, array: np.ndarray[Any, Any], hint: str) -> Array:
+        strides = None if array.flags.c_contiguous else tuple(expr(step // array.itemsize) for step in array.strides)
+        tensor = self._tracer.register(hint, as_dtype(array.dtype), array.shape, strides=strides)
+        self._tracer.aliases.born[tensor.name] = 0
+        self.captured[tensor.name] = array
+        return Array.of(tensor)

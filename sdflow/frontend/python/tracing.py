@@ -1,0 +1,170 @@
+"""From a function and a description of its arguments to a graph."""
+
+from __future__ import annotations
+
+import importlib
+import keyword
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from sdflow.errors import Location, Unsupported
+from sdflow.frontend.arrays.arguments import Constant, Spec
+from sdflow.frontend.arrays.drafts import Lowering
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Failure
+from sdflow.frontend.python.calls import frame_for, not_a_function, run, signature_of, unbound
+from sdflow.frontend.python.forms import NoneMismatch
+from sdflow.frontend.python.frames import Unreachable, as_error
+from sdflow.frontend.python.interface import Inputs, Path, annotated_specs, annotations_of, repacking, results_of
+from sdflow.frontend.python.language import Type
+from sdflow.frontend.python.lessons import Lessons, NeedsArray, Retrace
+from sdflow.frontend.python.outside import Watch
+from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
+from sdflow.ir.garbage import collector_paused
+from sdflow.ir.graph import flatten_results
+from sdflow.ir.names import Namer
+
+for _registering in ("python.comprehensions", "numpy.functions", "python.splitting"):
+    importlib.import_module(f"sdflow.frontend.{_registering}")
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A function's graph.
+
+    inputs    for each argument of the graph, the parameter that it comes from and then its positions in tuples
+    captured  the arrays of globals and closures, which are the graph's last arguments
+    compared  the arguments that `is` took to be different arrays
+    repack    makes what the function returns from the graph's results, if that is more than plain tuples
+    """
+
+    graph: Graph
+    inputs: Mapping[str, Path]
+    captured: Mapping[str, np.ndarray[Any, Any]]
+    watches: tuple[Watch, ...]
+    compared: frozenset[str]
+    repack: Callable[[Any], Any] | None
+
+    def is_current(self) -> bool:
+        """Whether the globals, closures and helper functions that the graph was made from are unchanged."""
+        return all(map(Watch.is_current, self.watches))
+
+    @property
+    def identities(self) -> tuple[tuple[Callable[[], object], object], ...] | None:
+        """A quicker test, where there is one: the trace is current if each reader returns the object beside it."""
+        plain = all(watch.detail is None for watch in self.watches)
+        return tuple((watch.read, watch.value) for watch in self.watches) if plain else None
+
+
+@collector_paused()
+def trace(
+    function: Callable[..., Any], arguments: Mapping[str, Spec] | None = None, sizes: Mapping[str, int] | None = None
+) -> Traced:
+    """Trace a function for a spec of every parameter, or without any for its annotations.
+
+    `sizes` are examples of declared symbols.
+    """
+    lessons = Lessons()
+    while True:
+        t = Tracer(lessons)
+        for name, example in (sizes or {}).items():
+            t.outside.symbol(name, example)
+        try:
+            return _trace(t, function, arguments)
+        except Retrace:
+            pass
+        except NoneMismatch:
+            if lessons.optional:
+                raise
+            lessons.optional = True
+        except NeedsArray as need:
+            lessons.stored[need.site] = need.form
+
+
+def _trace(t: Tracer, callee: Callable[..., Any], arguments: Mapping[str, Spec] | None) -> Traced:
+    function, leading = unbound(callee).func, unbound(callee).args
+    if not isinstance(function, FunctionType) or len(leading) > function.__code__.co_argcount:
+        raise not_a_function(callee)
+    frame, definition = frame_for(t, function)
+    t.location = location = frame.location(definition)
+    annotations = annotations_of(frame, definition)
+    specs: dict[str, Spec | Type] = dict(zip(function.__code__.co_varnames, map(Constant, leading), strict=False))
+    specs |= annotated_specs(signature_of(callee), annotations, t) if arguments is None else arguments
+    inputs, results, returned = Inputs(t, list(specs), has_examples=arguments is not None), None, None
+    try:
+        with suppress(Unreachable):
+            results = results_of(t, returned := run(frame, inputs.values(specs, annotations)))
+    except Failure as failure:
+        raise as_error(failure, t.location) from None
+    names = (*inputs.names, *t.outside.captured)
+    _check_copies(t, {name for name in names if name in t.tensors})
+    graph = _graph(t, Namer().fresh(function.__name__.strip("<>")), names, results, location)
+    _clear_unset(graph)
+    if t.parallel_loops:
+        from sdflow.frontend.python.collisions import resolve_collisions  # analysis is slow to import
+
+        resolve_collisions(graph, t.parallel_loops)
+    watches = tuple(t.outside.watches.values())
+    return Traced(graph, inputs.paths, t.outside.captured, watches, frozenset(t.compared), repacking(returned))
+
+
+def _check_copies(t: Tracer, visible: set[str]) -> None:
+    """If a copy that tracing made would show, keep the paths apart that it was made for, or else refuse."""
+    showing = list(t.aliases.showing(visible))
+    copies = {twins.copy for twins, _ in showing}
+    causes = [*(twins for twins in t.aliases.twins if twins.original in copies), *(twins for twins, _ in showing)]
+    for lesson in (t.lessons.split, t.lessons.lengthen_period):
+        for twins in causes:
+            lesson(twins.statement)
+    for twins, write in showing:
+        if twins.is_reshaped:
+            cause = "This writes to an array that NumPy reshapes as a view or as a copy, by how it was laid out."
+            raise Unsupported(cause, write.location, "Make the array row-major with .copy() before reshaping it.")
+        name = repr(twins.name) if twins.name.isidentifier() and not keyword.iskeyword(twins.name) else "a value"
+        name = twins.name if " " in twins.name else name
+        raise Unsupported(
+            f"This writes to an array that {name} may share with another name, in a way that is decided at run time.",
+            write.location,
+            f"Give {name} its own array with .copy(), or update one array in place with [...] =.",
+        )
+
+
+def _graph(t: Tracer, name: str, arguments: tuple[str, ...], results: Results, location: Location | None) -> Graph:
+    guards, build = t.guards, Builder(t.namer)
+    rewriter = Rewriter(guards.replaced)
+    build.tensors.update({name: rewriter.apply(t.tensors[name]) for name in arguments if name in t.tensors})
+    returned = frozenset(result.tensor for result in flatten_results(results))
+    Lowering(build, guards.replaced, returned, guards.is_global).write(t.root)
+    symbols = {
+        name: Symbol(None if parameter.guessed else parameter.example, parameter.nonnegative)
+        for name, parameter in guards.parameters.items()
+        if parameter.named or name not in guards.replaced
+    }
+    return Graph(
+        name,
+        arguments,
+        results,
+        symbols,
+        guards.assumptions(),
+        sources=t.sources,
+        location=location,
+        tensors=dict(build.tensors),
+        body=StateGraph.of(build.statements),
+    )
+
+
+def _clear_unset(graph: Graph) -> None:
+    """NumPy lets a program read what `np.empty` made and nothing has set. A graph does not, so it gets zeros."""
+    for scope in graph.all(Nest):
+        uses = scope.body.uses
+        if unset := sorted((uses.reads | uses.updates).intersection(scope.tensors) - uses.writes - {*graph.arguments}):
+            build = Builder(graph.namer(), scope.location)
+            for tensor in map(scope.tensor, unset):
+                with build.over(tensor.shape) as index:
+                    build.assign(tensor[index], const(0, tensor.dtype))
+            scope.body.set_statements([*build.statements, *scope.body.statements()])

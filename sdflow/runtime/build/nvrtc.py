@@ -1,0 +1,119 @@
+"""Compiles CUDA source with NVRTC, which needs neither a GPU nor a CUDA toolkit."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sdflow.codegen.abi import HEADERS
+from sdflow.codegen.includes import header_text
+from sdflow.errors import MissingDependency, SdflowError
+from sdflow.runtime.build import cache
+
+# NVRTC's own cache starts the driver, which bars a fork, and a hit in it loses the assembler's report.
+_OPTIONS = ("--std=c++17", "--generate-line-info", "--ptxas-options=-v", "--disable-warnings", "--no-cache")
+_OLDEST, _FIRST_WITH_CLUSTERS = 75, 90
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one thread of a kernel needs. `shared_bytes` is the block's static part alone."""
+
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Cubin:
+    binary: bytes
+    ptx: str
+    usage: Mapping[str, Usage]
+
+
+@functools.cache
+def _nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise MissingDependency("NVRTC is not installed: pip install 'sdflow[nvrtc]'.") from error
+    return nvrtc
+
+
+def version() -> str:
+    major, minor = _checked(_nvrtc().nvrtcVersion())
+    return f"{major}.{minor}"
+
+
+def compile_cuda(source: str, arch: int, name: str = "kernels.cu") -> Cubin:
+    """Machine code for the compute capability `arch` (90 is sm_90). Line information refers to the file `name`.
+
+    For a GPU that NVRTC does not know, the binary is PTX, which the driver compiles as it loads it.
+    """
+    _check_architecture(source, arch)
+    nvrtc = _nvrtc()
+    known = max(other for other in _checked(nvrtc.nvrtcGetSupportedArchs())[0] if other <= arch)
+    headers = sorted(path.name for path in HEADERS.glob("*.h"))
+    texts, names = [header_text(header).encode() for header in headers], [header.encode() for header in headers]
+    (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), len(headers), texts, names))
+    try:
+        options = [option.encode() for option in (f"--gpu-architecture=sm_{known}", *_OPTIONS)]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = _text(_fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        if status:
+            raise _failure(source, log)
+        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        binary = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN) if known == arch else ptx
+        return Cubin(binary, _text(ptx), _usage(log))
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _check_architecture(source: str, arch: int) -> None:
+    if arch < _OLDEST:
+        raise SdflowError(f"sm_{arch} is too old: sdflow needs sm_{_OLDEST} or later.", remedy='Use target="cpu".')
+    if arch < _FIRST_WITH_CLUSTERS and re.search(r'^extern "C".* __cluster_dims__\(', source, re.MULTILINE):
+        raise SdflowError(
+            f"A map is scheduled as gpu_cluster, but sm_{arch} has no clusters.",
+            remedy="Schedule it as gpu_block, or optimise the graph for this device.",
+        )
+
+
+def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    if result[0]:
+        raise SdflowError(f"NVRTC failed with {result[0].name}.")
+    return result[1:]
+
+
+def _fetch(program: Any, size_of: Callable[..., Any], read: Callable[..., Any]) -> bytes:
+    buffer = bytearray(_checked(size_of(program))[0])
+    _checked(read(program, buffer))
+    return bytes(buffer)
+
+
+def _text(data: bytes) -> str:
+    return data.rstrip(b"\0").decode(errors="replace")
+
+
+def _failure(source: str, log: str) -> SdflowError:
+    path = cache.text_file(f"{cache.digest(source)}.cu", source)
+    first_lines = "\n".join(log.splitlines()[:30])
+    return SdflowError(f"NVRTC failed on {path}:\n{first_lines}", remedy="This is a fault in sdflow: please report it.")
+
+
+def _usage(log: str) -> dict[str, Usage]:
+    """Reads the assembler's report, which has one section a kernel."""
+
+    def figure(section: str, words: str) -> int:
+        found = re.search(rf"(\d+) {words}", section)
+        return int(found[1]) if found else 0
+
+    figures = ("registers", "bytes spill stores", "bytes stack frame", "bytes smem")
+    sections = log.split("Compiling entry function '")[1:]
+    return {section.partition("'")[0]: Usage(*(figure(section, words) for words in figures)) for section in sections}

@@ -1,0 +1,362 @@
+"""The array libraries: how to see their arrays without a copy, make new ones, and find their streams.
+
+None is imported here: an argument of one shows that it is loaded.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import functools
+import operator
+import reprlib
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from sdflow.errors import Unsupported
+from sdflow.ir.dtypes import DType, dtype_named
+from sdflow.runtime.calling import dlpack
+from sdflow.runtime.calling.arrays import Array, DeviceArray, host_empty, host_view, row_major_strides
+from sdflow.runtime.calling.signature import ArgumentError
+
+ALIGNMENT = 16
+"""Of results, and the most that a program assumes of its arguments."""
+
+DEFAULT_STREAM = 0
+_LEGACY_STREAM = 1  # another name for it
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """An array to make: on the host if `gpu` is None, else for use on `stream`. The strides are a wish."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    gpu: Any = None
+    stream: int = DEFAULT_STREAM
+
+
+class Library:
+    """NumPy, and what the others change."""
+
+    orders_work = True
+    """Whether the library's later work on an array waits for ours. If not, a call ends by waiting itself."""
+
+    probe: Callable[[Any], tuple[int, Hashable]] | None = None
+    """An array's address, and all else about it that a call depends on, quickly."""
+
+    address: Callable[[Any], int] = operator.attrgetter("ctypes.data")
+
+    def view(self, value: Any) -> Array:
+        if isinstance(value, np.matrix) or hasattr(type(value), "mask"):
+            raise Unsupported(
+                f"A {type(value).__name__} does not compute as an ndarray does.", remedy="Convert it with np.asarray."
+            )
+        array: Array = np.asarray(value)
+        return array
+
+    def maker(self, request: Request) -> Callable[[], Any]:
+        if request.gpu:
+            return PYCUDA.maker(request)
+        if request.strides == row_major_strides(request.shape, request.dtype.itemsize):
+            return functools.partial(np.empty, request.shape, request.dtype)
+        return functools.partial(host_empty, request.dtype, request.shape, request.strides)
+
+    def stream(self, value: Any) -> int:
+        """The stream that a device array's pending work is on."""
+        return DEFAULT_STREAM
+
+    def gpu(self, array: DeviceArray) -> Any:
+        from sdflow.runtime.gpu.driver import Gpu
+
+        return Gpu.primary(array.device)
+
+    def changed(self, value: Any) -> None:
+        """Tells the library that an array was written to."""
+
+
+class _NumPy(Library):
+    def probe(self, value: Any) -> tuple[int, Hashable]:
+        address, read_only = value.__array_interface__["data"]
+        return address, (value.dtype, value.shape, value.strides, read_only, address % ALIGNMENT)
+
+
+class _Torch(Library):
+    address = operator.methodcaller("data_ptr")
+
+    @functools.cached_property
+    def torch(self) -> Any:
+        return sys.modules["torch"]
+
+    @functools.cached_property
+    def current_stream(self) -> Callable[[int], int]:
+        """By device. The public way builds a Stream, which takes longer than a launch."""
+        quick = getattr(self.torch._C, "_cuda_getCurrentRawStream", None)
+        return quick or (lambda device: self.torch.cuda.current_stream(device).cuda_stream)
+
+    @functools.cached_property
+    def forward_ad(self) -> Any:
+        return self.torch.autograd.forward_ad
+
+    def _refuse_special(self, value: Any) -> None:
+        """torch sees nothing of a call, so whatever it records of one would be wrong."""
+        torch = self.torch
+        if value.requires_grad and torch.is_grad_enabled():
+            raise ArgumentError(
+                "A tensor requires gradients, which sdflow does not compute.",
+                remedy="Pass tensor.detach(), or call under torch.no_grad().",
+            )
+        if value.layout != torch.strided or value.is_nested or value.device.type not in ("cpu", "cuda"):
+            raise Unsupported(
+                f"A tensor {'is nested' if value.is_nested else f'has the layout {value.layout}'} on {value.device}.",
+                remedy="Pass a dense tensor on the CPU or on a CUDA device.",
+            )
+        if torch.jit.is_tracing() or not self._has_memory(value):
+            raise Unsupported(
+                "A tensor is being traced by torch, or has no memory of its own.",
+                remedy="For torch.export, vmap and the like, wrap the call in torch.library.custom_op.",
+            )
+        if self.forward_ad.unpack_dual(value).tangent is not None:
+            raise ArgumentError("A tensor carries forward gradients, which sdflow does not compute.")
+        if value.is_conj() or value.is_neg():
+            raise Unsupported("A tensor is a lazy conjugate.", remedy="Pass tensor.resolve_conj().resolve_neg().")
+
+    def _is_special(self, value: Any) -> bool:
+        return not self._has_memory(value) or self.forward_ad.unpack_dual(value).tangent is not None
+
+    @staticmethod
+    def _has_memory(value: Any) -> bool:
+        try:
+            return value.untyped_storage().device.type != "meta" and bool(value.data_ptr() or not value.numel())
+        except RuntimeError:
+            return False
+
+    def view(self, value: Any) -> Array:
+        self._refuse_special(value)
+        dtype = dtype_named(str(value.dtype).removeprefix("torch."))
+        strides = tuple(stride * dtype.itemsize for stride in value.stride())
+        if value.is_cuda:
+            return DeviceArray(value.data_ptr(), dtype, tuple(value.shape), strides, value.get_device(), True, value)
+        return host_view(value.data_ptr(), dtype, tuple(value.shape), strides, value)
+
+    def probe(self, value: Any) -> tuple[int, Hashable]:
+        address = value.data_ptr()
+        device = value.get_device()
+        place = self.current_stream(device) if value.is_cuda else value.device
+        refused = (value.requires_grad and self.torch.is_grad_enabled()) or value.is_conj() or value.is_neg()
+        if not address or self.forward_ad._current_level >= 0:
+            refused = refused or self._is_special(value)
+        return address, (value.dtype, value.shape, value.stride(), device, place, refused, address % ALIGNMENT)
+
+    def maker(self, request: Request) -> Callable[[], Any]:
+        torch, gpu = self.torch, request.gpu
+        steps = tuple(abs(stride) // request.dtype.itemsize for stride in request.strides)
+        device = torch.device("cuda", gpu.ordinal) if gpu else torch.device("cpu")
+        dtype = getattr(torch, request.dtype.name)
+        make: Callable[[], Any] = functools.partial(
+            torch.empty_strided, request.shape, steps, dtype=dtype, device=device
+        )
+        if not gpu:
+            return make
+        # What torch.compile's own code calls: it takes half the time, but only knows the current device.
+        quick = getattr(getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None)
+        if quick and torch.cuda.device_count() == 1:
+            make = functools.partial(quick, request.shape, steps, dtype)
+        if request.stream == self.current_stream(gpu.ordinal):
+            return make
+        cuda = torch.cuda
+        stream = cuda.ExternalStream(request.stream, device) if request.stream else cuda.default_stream(device)
+
+        def make_for_other_stream() -> Any:
+            """The call waits for the current stream, and the allocator is told to wait for the call."""
+            tensor = make()
+            tensor.record_stream(stream)
+            return tensor
+
+        return make_for_other_stream
+
+    def stream(self, value: Any) -> int:
+        return self.current_stream(value.get_device())
+
+    def changed(self, value: Any) -> None:
+        if not value.is_inference():
+            self.torch.autograd.graph.increment_version(value)
+
+
+class _CuPy(Library):
+    address = operator.attrgetter("data.ptr")
+
+    @functools.cached_property
+    def cupy(self) -> Any:
+        return sys.modules["cupy"]
+
+    def view(self, value: Any) -> Array:
+        return DeviceArray(value.data.ptr, value.dtype, value.shape, value.strides, value.data.device_id, True, value)
+
+    def probe(self, value: Any) -> tuple[int, Hashable]:
+        address, device = value.data.ptr, value.data.device_id
+        place = device, self.cupy.cuda.runtime.getDevice(), self.cupy.cuda.get_current_stream(device).ptr
+        return address, (value.dtype, value.shape, value.strides, place, address % ALIGNMENT)
+
+    def maker(self, request: Request) -> Callable[[], Any]:
+        cuda, device = self.cupy.cuda, request.gpu.ordinal
+        make: Callable[[], Any]
+        make = functools.partial(self.cupy.ndarray, request.shape, request.dtype, order=_order(request))
+        if request.stream != cuda.get_current_stream(device).ptr:
+            make = _within(lambda: self._stream_object(request.stream), make)
+        return make if device == cuda.runtime.getDevice() else _within(lambda: cuda.Device(device), make)
+
+    def _stream_object(self, handle: int) -> Any:
+        streams = self.cupy.cuda.Stream
+        if hasattr(streams, "from_external"):
+            return streams.from_external(_StreamHandle(handle))
+        return self.cupy.cuda.ExternalStream(handle)
+
+    def stream(self, value: Any) -> int:
+        return stream_handle(self.cupy.cuda.get_current_stream(value.data.device_id))
+
+
+class _Interface(Library):
+    """Anything with `__cuda_array_interface__`. Results are PyCUDA's arrays, which cannot name a stream."""
+
+    orders_work = False
+
+    def view(self, value: Any) -> Array:
+        from sdflow.runtime.gpu.driver import device_of
+
+        interface = value.__cuda_array_interface__
+        if interface.get("mask") is not None:
+            raise Unsupported("A device array has a mask.", remedy="Pass its data and its mask as two arrays.")
+        dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+        strides = tuple(interface.get("strides") or row_major_strides(shape, dtype.itemsize))
+        address, read_only = interface["data"]
+        return DeviceArray(address or 0, dtype, shape, strides, device_of(address), not read_only, value)
+
+    def stream(self, value: Any) -> int:
+        return stream_handle(value.__cuda_array_interface__.get("stream") or DEFAULT_STREAM)
+
+
+class _PyCuda(Library):
+    """Its arrays belong to its current context, which need not be the primary one."""
+
+    def view(self, value: Any) -> Array:
+        from sdflow.runtime.gpu.driver import device_of
+
+        address = self.address(value)
+        return DeviceArray(address, value.dtype, value.shape, value.strides, device_of(address), True, value)
+
+    def probe(self, value: Any) -> tuple[int, Hashable]:
+        address, context = self.address(value), sys.modules["pycuda.driver"].Context.get_current()
+        return address, (value.dtype, value.shape, value.strides, context and context.handle, address % ALIGNMENT)
+
+    def maker(self, request: Request) -> Callable[[], Any]:
+        return functools.partial(request.gpu.new_array, request.shape, request.dtype, _order(request), request.stream)
+
+    def address(self, value: Any) -> int:
+        return 0 if value.gpudata is None else int(value.gpudata)
+
+    def gpu(self, array: DeviceArray) -> Any:
+        from sdflow.runtime.gpu.driver import Gpu
+
+        return Gpu.of_pycuda() or Gpu.primary(array.device)
+
+
+class _DLPack(Library):
+    orders_work = False
+
+    def view(self, value: Any) -> Array:
+        return dlpack.view(value)
+
+
+class _Jax(_DLPack):
+    def view(self, value: Any) -> Array:
+        array = dlpack.view(value)
+        if isinstance(array, DeviceArray):
+            return dataclasses.replace(array, writable=False)
+        array.flags.writeable = False
+        return array
+
+    def maker(self, request: Request) -> Callable[[], Any]:
+        """A result is written into a new array before JAX can have read it."""
+        jax = sys.modules["jax"]
+        devices = jax.local_devices(backend="cuda" if request.gpu else "cpu")
+        device = next(d for d in devices if not request.gpu or d.local_hardware_id == request.gpu.ordinal)
+        wide_types = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+
+        def make() -> Any:
+            with wide_types(True):
+                array = jax.numpy.zeros(request.shape, request.dtype, device=device)
+                return (array if request.shape else array.copy()).block_until_ready()
+
+        return make
+
+
+NUMPY, PYCUDA, _INTERFACE, _DLPACK = _NumPy(), _PyCuda(), _Interface(), _DLPack()
+_BY_CLASS = {
+    ("numpy", "ndarray"): NUMPY,
+    ("torch", "Tensor"): _Torch(),
+    ("cupy", "ndarray"): _CuPy(),
+    ("pycuda.gpuarray", "GPUArray"): PYCUDA,
+    ("jax", "Array"): _Jax(),
+}
+
+
+def library_of(value: object) -> Library | None:
+    """None for what is no array."""
+    if isinstance(value, int | float | complex | np.generic | type):
+        return None
+    for (module, name), library in _BY_CLASS.items():
+        if isinstance(value, getattr(sys.modules.get(module), name, ())):
+            return library
+    if hasattr(value, "__cuda_array_interface__"):
+        return _INTERFACE
+    return _DLPACK if hasattr(value, "__dlpack__") else None
+
+
+def library_of_array(array: object) -> Library:
+    library = library_of(array)
+    assert library is not None
+    return library
+
+
+def stream_handle(stream: Any) -> int:
+    """The CUstream of a stream of any library, or of an integer."""
+    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
+        handle = (protocol() if callable(protocol) else protocol)[1]  # its first form was a property
+    else:
+        names = ("cuda_stream", "ptr", "handle")
+        handle = next((getattr(stream, name) for name in names if hasattr(stream, name)), stream)
+    if isinstance(handle, ctypes.c_void_p):
+        handle = handle.value or 0
+    is_handle = isinstance(handle, int | np.integer) or type(handle).__name__ in ("CUstream", "cudaStream_t")
+    if not is_handle or isinstance(handle, bool) or (number := int(handle)) < 0:
+        raise ArgumentError(
+            f"stream= takes a CUDA stream, not {reprlib.repr(stream)}.",
+            remedy="Pass a stream of torch, CuPy or PyCUDA, or its handle.",
+        )
+    return DEFAULT_STREAM if number == _LEGACY_STREAM else number
+
+
+@dataclasses.dataclass(frozen=True)
+class _StreamHandle:
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def _order(request: Request) -> str:
+    column_major = row_major_strides(request.shape[::-1], request.dtype.itemsize)[::-1]
+    return "F" if len(request.shape) > 1 and request.strides == column_major else "C"
+
+
+def _within(context: Callable[[], Any], make: Callable[[], Any]) -> Callable[[], Any]:
+    def make_within() -> Any:
+        with context():
+            return make()
+
+    return make_within

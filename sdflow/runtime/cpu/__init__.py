@@ -1,0 +1,1 @@
+"""The host: its processor, threads and numerical libraries."""

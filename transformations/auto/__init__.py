@@ -1,0 +1,1 @@
+"""What `optimize` chooses: its stages, what pays, and plans. No rewrite imports this package."""

@@ -1,0 +1,23 @@
+"""The GPU planner."""
+
+from sdflow.transformations.auto.plans.gpu.columns import ColumnPlan
+from sdflow.transformations.auto.plans.gpu.elements import ElementPlan
+from sdflow.transformations.auto.plans.gpu.one_block import plan_one_block
+from sdflow.transformations.auto.plans.gpu.planner import GpuPlan, plan_gpu, plan_space
+from sdflow.transformations.auto.plans.gpu.rows import RowPlan
+from sdflow.transformations.auto.plans.gpu.scans import expand_scans
+from sdflow.transformations.auto.plans.gpu.sparse import balance
+from sdflow.transformations.auto.plans.gpu.transposes import TransposePlan
+
+__all__ = [
+    "ColumnPlan",
+    "ElementPlan",
+    "GpuPlan",
+    "RowPlan",
+    "TransposePlan",
+    "balance",
+    "expand_scans",
+    "plan_gpu",
+    "plan_one_block",
+    "plan_space",
+]

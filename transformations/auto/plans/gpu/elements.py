@@ -1,0 +1,94 @@
+"""The plan for a map whose iterations each belong to one thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from sdflow.ir import Assign, Device, Graph, Map, Schedule
+from sdflow.transformations.auto.plans.gpu.lanes import (
+    BLOCK_THREADS,
+    ceiling,
+    chunk_count,
+    fresh,
+    is_stencil,
+    outer,
+    over_threads,
+    repeat_for,
+    resident_threads,
+    run_of,
+    scheduled,
+    to_chunks,
+)
+from sdflow.transformations.auto.plans.shape import Shape, shape_of
+from sdflow.transformations.estimates import estimate
+from sdflow.transformations.maps import FlattenMap, SplitMap
+
+_SMALL_TABLE = 16 << 10
+
+
+@dataclass(frozen=True)
+class ElementPlan:
+    """Each of a block's `threads` takes `unroll` chunks of `vector` elements.
+
+    jam      how many neighbouring rows a thread takes, so that it loads what they share once
+    workers  if set, so many blocks take all chunks in turn, each with its own copy of a small table that they update
+    """
+
+    threads: int = BLOCK_THREADS
+    vector: int = 1
+    unroll: int = 1
+    jam: int = 1
+    workers: int = 0
+
+    @classmethod
+    def choose(cls, shape: Shape, device: Device) -> ElementPlan:
+        run = run_of(shape, 16 if _is_light(shape) else 1)
+        read = {stream.tensor: stream.itemsize for stream in shape.heavy_streams if not stream.written}
+        unroll = repeat_for(chunk_count(shape, run), run.width * max(sum(read.values()), run.itemsize), device)
+        main, unroll = shape.main_stream, unroll if _is_light(shape) else 1
+        if any(stream.updated and _is_small(shape, stream.tensor) for stream in shape.streams):
+            wave = resident_threads(device) // BLOCK_THREADS
+            workers = min(wave, ceiling(chunk_count(shape, run), 4 * unroll * BLOCK_THREADS))
+            return cls(vector=run.width, unroll=unroll, workers=max(workers, 1))
+        if main and unroll > 1 and len(shape.sizes) > len(run.axes) and is_stencil(shape, main):
+            return cls(jam=unroll if shape.sizes[shape.memory_order()[0]] >= 4 * unroll else 1)
+        return cls(vector=run.width, unroll=unroll)
+
+    def neighbours(self, shape: Shape, device: Device) -> Iterator[ElementPlan]:
+        yield from (replace(self, unroll=unroll) for unroll in (1, 2, 4, 8))
+        yield from (replace(self, threads=threads) for threads in (128, 512))
+        yield replace(self, vector=1, unroll=4)
+        if self.jam > 1:
+            yield from (replace(self, jam=jam) for jam in (2, 8))
+            yield replace(self, jam=1, unroll=4)
+
+    def apply(self, graph: Graph, node: Map) -> None:
+        if not node.params:
+            scheduled(graph, node, Schedule.GPU_THREAD)
+            return
+        # Unravelling by symbolic sizes divides, so long rows do it once a block instead of once a thread.
+        shape = shape_of(node)
+        rows_are_long = run_of(shape).length >= 2 * self.threads * self.unroll * self.vector
+        to_chunks(graph, shape, self.vector, flatten=False)
+        if self.jam > 1:
+            rows = SplitMap(node.params[0].name, self.jam, names=fresh(node, "bunch row")).apply(graph, node).inner
+            scheduled(graph, rows, Schedule.UNROLLED)
+        if len(node.params) > 1 and (node.trips.is_constant or not rows_are_long or self.workers):
+            FlattenMap().apply(graph, node)
+        over_threads(graph, node, self.threads, self.unroll, "thread")
+        if self.workers:
+            scheduled(graph, outer(graph, node, self.workers, "worker step", Schedule.GPU_BLOCK), Schedule.SEQUENTIAL)
+        scheduled(graph, node, Schedule.GPU_BLOCK)
+
+
+def _is_small(shape: Shape, name: str) -> bool:
+    tensor = shape.map.tensor(name) if name in shape.map.uses.tensors else None
+    size = estimate(tensor.shape, shape.map) if tensor else shape.trips
+    return tensor is not None and size * tensor.dtype.itemsize <= _SMALL_TABLE and 16 * size <= shape.trips
+
+
+def _is_light(shape: Shape) -> bool:
+    """Long bodies, and those that branch or loop, gain nothing from being written out again."""
+    body = shape.map.body
+    return body.structured and len(body.statements()) <= 32 and all(isinstance(s, Assign) for s in body.statements())

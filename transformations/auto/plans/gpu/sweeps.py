@@ -1,0 +1,82 @@
+"""What plans need to know about the inner maps of a kernel."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from sdflow.analysis import facts_at
+from sdflow.ir import Assign, Device, Map
+from sdflow.transformations.auto.plans.gpu.lanes import BLOCK_THREADS, Run, ceiling, chunk_count, power_of_two
+from sdflow.transformations.auto.plans.shape import Shape
+
+_SHORT_VECTOR = 128
+"""One thread takes so many elements without a loop."""
+
+
+def is_straight(shape: Shape) -> bool:
+    """Whether a body has only assignments and sweeps."""
+    body = shape.map.body
+    return body.structured and all(isinstance(statement, Assign | Map) for statement in body.statements())
+
+
+def runs_once(sweep: Shape, shape: Shape) -> bool:
+    """Blocks cannot wait for one another, so they share no sweep that is inside a loop or a branch."""
+    return shape.map.body.structured and any(statement is sweep.map for statement in shape.map.body.statements())
+
+
+def team_sweeps(shape: Shape) -> list[Shape]:
+    """The maps that a team shares: those in the row's body, or the long contiguous ones inside those."""
+    found: list[Shape] = []
+    for sweep in shape.sweeps:
+        long = [nested for nested in sweep.sweeps if nested.trips > _SHORT_VECTOR and _is_contiguous(nested)]
+        found += team_sweeps(sweep) if not sweep.sizes else long or [sweep]
+    return found
+
+
+def _is_contiguous(shape: Shape) -> bool:
+    main = shape.main_stream
+    return main is not None and any(main.strides.get(axis) in (1, -1) for axis in shape.axes)
+
+
+def is_short(shape: Shape) -> bool:
+    return bool(shape.sizes) and not shape.sweeps and shape.map.trips.is_constant and shape.trips <= _SHORT_VECTOR
+
+
+def is_cached(shape: Shape) -> bool:
+    """Whether each element is used many times."""
+    return all(8 * stream.bytes <= shape.work * stream.itemsize for stream in shape.streams if not stream.written)
+
+
+def rows_per_block(shape: Shape, threads: int, device: Device) -> int:
+    """Fewer where that spreads few rows over more multiprocessors."""
+    enough = power_of_two(shape.trips / device.multiprocessors / 2, least=max(32 // threads, 1))
+    return max(min(BLOCK_THREADS // threads, enough), 1) if shape.sizes else 1
+
+
+def reread(shape: Shape) -> list[str]:
+    """The tensors of which several sweeps read the same row."""
+    reads = Counter(
+        tensor
+        for sweep in shape.sweeps
+        for tensor in dict.fromkeys(
+            s.tensor for s in sweep.streams if s.depends_on(shape.axes) and s.depends_on(sweep.axes)
+        )
+    )
+    return [tensor for tensor, count in reads.items() if count > 1 and tensor not in shape.map.uses.changes]
+
+
+def shared_updates(shape: Shape) -> list[str]:
+    """The arrays to which every row adds a row."""
+    streams = ((sweep, stream) for sweep in shape.sweeps for stream in sweep.own_streams if stream.updated)
+    rows = (s for sweep, s in streams if s.depends_on(sweep.axes) and not s.depends_on(shape.axes))
+    return list(dict.fromkeys(stream.tensor for stream in rows if None not in stream.strides.values()))
+
+
+def proved_chunks(shape: Shape, sweep: Shape, run: Run) -> int | None:
+    """The most chunks that a row can have, if all its sweeps are alike."""
+    if any(other.trips != sweep.trips or other.sweeps for other in shape.sweeps):
+        return None
+    if sweep.map.trips.is_constant:
+        return chunk_count(sweep, run)
+    most = facts_at(sweep.map).bounds(sweep.map.trips)[1]
+    return None if most is None or len(sweep.sizes) > 1 else ceiling(most + (run.width - 1) * bool(run.peel), run.width)

@@ -1,0 +1,198 @@
+"""What a planner wants to know about a map: its axes' sizes, and how memory is walked along them.
+
+Everything here is an estimate from hints. It steers choices, and proves nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sdflow.analysis.integers import axes_of
+from sdflow.ir import Assign, Axis, Element, Load, Loop, Map, Nest, State, Storage, Tensor, maps_below
+from sdflow.symbolic import Expr
+from sdflow.transformations.core.segments import bindings_of
+
+UNKNOWN_SIZE = 1024
+"""Stands in for a size that has no hint, or comes from data."""
+
+
+class Estimates(dict[str, int]):
+    """Typical values of the symbols inside an element: hints, the middle of each range, and evenly spread offsets."""
+
+    def __init__(self, element: Element) -> None:
+        super().__init__(element.graph.hints if element.graph else {})
+        for scope in reversed([element, *element.ancestors()]):
+            for axis in axes_of(scope):
+                self[axis.name] = axis.range.at(axis.length // 2).evaluate(self)
+            for binding in bindings_of(scope) if isinstance(scope, Nest) else ():
+                if isinstance(load := binding.value, Load) and (mean := self.mean_segment(scope.tensor(load.tensor))):
+                    self[binding.name] = load.indices[0].evaluate(self) * max(round(mean), 1)
+
+    def __missing__(self, name: str) -> int:
+        return UNKNOWN_SIZE
+
+    def size(self, axis: Axis) -> int:
+        return max(axis.length.evaluate(self), 0)
+
+    def mean_segment(self, offsets: Tensor) -> float | None:
+        """None unless the tensor is one of offsets."""
+        if not offsets.facts.sorted or offsets.facts.within is None:
+            return None
+        return offsets.facts.within.length.evaluate(self) / max(offsets.shape[0].evaluate(self) - 1, 1)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One access to memory. `strides` says how many elements it moves for a step of each index; None is a gather."""
+
+    tensor: str
+    itemsize: int
+    written: bool
+    updated: bool
+    offset: Expr
+    strides: Mapping[str, int | None]
+    bytes: int
+    """How much distinct memory it touches in one run of the planned map."""
+
+    def depends_on(self, names: Sequence[str]) -> bool:
+        return any(self.strides.get(name, 0) != 0 for name in names)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A map's parameters with their sizes, the accesses that it makes itself, and the maps directly inside it."""
+
+    map: Map
+    sizes: Mapping[str, int]
+    own_streams: tuple[Stream, ...]
+    sweeps: tuple[Shape, ...]
+    leader: str | None = None
+    """A tensor that counts as the main one, whatever else moves more."""
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return tuple(self.sizes)
+
+    @property
+    def trips(self) -> int:
+        return math.prod(self.sizes.values())
+
+    @cached_property
+    def work(self) -> int:
+        """Innermost iterations in all."""
+        return self.trips * max(sum(sweep.work for sweep in self.sweeps), 1)
+
+    @cached_property
+    def streams(self) -> tuple[Stream, ...]:
+        return self.own_streams + tuple(stream for sweep in self.sweeps for stream in sweep.streams)
+
+    @property
+    def main_stream(self) -> Stream | None:
+        """The access that moves most; of equals, a read."""
+        return max(self.streams, key=self._weight, default=None)
+
+    def _weight(self, stream: Stream) -> tuple[bool, int, bool]:
+        return stream.tensor == self.leader, stream.bytes, not stream.written
+
+    @property
+    def heavy_streams(self) -> list[Stream]:
+        """The accesses that move about as much as the main one, unlike a broadcast operand."""
+        most = max((stream.bytes for stream in self.streams), default=0)
+        return [stream for stream in self.streams if 4 * stream.bytes >= most]
+
+    def walk(self) -> Iterator[Shape]:
+        yield self
+        for sweep in self.sweeps:
+            yield from sweep.walk()
+
+    def line_cost(self, axis: str, line_bytes: int) -> float:
+        """The bytes moved if neighbouring lanes take neighbouring values of `axis`, and memory comes in lines."""
+
+        def waste(stream: Stream) -> float:
+            stride = stream.strides.get(axis, 0)
+            worst = line_bytes / stream.itemsize
+            return worst if stride is None else min(max(abs(stride), 1), worst)
+
+        return sum(stream.bytes * waste(stream) for stream in self.streams)
+
+    def memory_order(self) -> tuple[str, ...]:
+        """The parameters from slowest to fastest, as the heaviest accesses lie in memory."""
+        streams = sorted(self.streams, key=self._weight, reverse=True)
+
+        def rank(axis: str) -> tuple[bool, float]:
+            strides = (stream.strides.get(axis, 0) for stream in streams)
+            stride = next((stride for stride in strides if stride != 0), None)
+            return self.sizes[axis] > 1, -abs(stride) if stride else -math.inf
+
+        return tuple(sorted(self.axes, key=rank))
+
+    def mergeable(self, outer: str, inner: str) -> bool:
+        """Whether two parameters walk every access as one longer axis would."""
+        pairs = ((stream.strides.get(outer, 0), stream.strides.get(inner, 0)) for stream in self.streams)
+        return all(a is not None and b is not None and a == b * self.sizes[inner] for a, b in pairs)
+
+
+def shape_of(node: Map) -> Shape:
+    return _shape(node, node, {})
+
+
+def _shape(node: Map, top: Map, outer_sizes: Mapping[str, int]) -> Shape:
+    estimates = Estimates(node)
+    sizes = {axis.name: estimates.size(axis) for axis in node.params}
+    in_scope = {**outer_sizes, **sizes}
+    streams = tuple(dict(_streams(node.body, top, in_scope)).values())
+    return Shape(node, sizes, streams, tuple(_shape(inner, top, in_scope) for inner in maps_below(node)))
+
+
+def _streams(element: Element, top: Map, sizes: Mapping[str, int]) -> Iterator[tuple[object, Stream]]:
+    if isinstance(element, Loop) and element.axis:
+        sizes = {**sizes, element.axis.name: Estimates(element).size(element.axis)}
+    if not isinstance(element, State):
+        for child in element.children():
+            yield from _streams(child, top, sizes)
+        return
+    for step in element.steps():
+        if isinstance(step, Assign):
+            for load, written in (*((load, False) for load in step.value.loads), (step.element, True)):
+                tensor = element.tensor(load.tensor)
+                if tensor.storage in (Storage.HOST, Storage.GPU_GLOBAL) and (tensor.shape or written):
+                    offset = tensor.offset(load.indices)
+                    strides = _strides(offset, element, top, sizes)
+                    count = math.prod(size for name, size in sizes.items() if strides[name] != 0)
+                    itemsize, updated = tensor.dtype.itemsize, written and step.target.wcr is not None
+                    stream = Stream(tensor.name, itemsize, written, updated, offset, strides, count * itemsize)
+                    yield (load, written), stream
+
+
+def _strides(offset: Expr, state: State, top: Map, sizes: Mapping[str, int]) -> dict[str, int | None]:
+    """Strides by differences, so that reshaped indices, which divide, get their usual one."""
+    estimates, gathered = Estimates(state), _bound_from(state, top)
+    strides: dict[str, int | None] = {}
+    for scope in state.ancestors():
+        for axis in axes_of(scope):
+            if axis.name not in sizes:
+                continue
+            if any(axis.name in gathered.get(name, ()) for name in offset.symbols):
+                strides[axis.name] = None
+                continue
+            first, second = (offset.substitute({axis.name: axis.range.at(at)}) for at in (0, 1))
+            strides[axis.name] = (second - first).evaluate(estimates)
+    return strides
+
+
+def _bound_from(state: State, top: Map) -> dict[str, frozenset[str]]:
+    """For each symbol that is bound or derived inside the planned map, the indices that it follows from."""
+    sources: dict[str, frozenset[str]] = {}
+    for scope in reversed([nest for nest in state.ancestors() if isinstance(nest, Nest)]):
+        if scope is not top and top not in scope.ancestors():
+            continue
+        made = [(binding.name, binding.symbols) for t in scope.body.transitions for binding in t.assignments]
+        if isinstance(scope, Map):
+            derived = [(axis.name, frozenset(d.sources)) for d in scope.derived for axis in d.axes]
+            made = [*derived, *((binding.name, binding.symbols) for binding in scope.bindings), *made]
+        for name, symbols in made:
+            sources[name] = symbols.union(*(sources.get(symbol, ()) for symbol in symbols))
+    return sources

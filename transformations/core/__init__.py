@@ -1,0 +1,1 @@
+"""The framework: sites, checks, edits and the history."""
