@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sdflow import ir
-from sdflow.analysis import cost, problems, validate, value_at
+from sdflow.analysis import cost_of, problems, validate, value_at
 from sdflow.api.compile import uses_gpu
 from sdflow.api.explain import explain
 from sdflow.codegen import emit
@@ -89,7 +89,7 @@ def traffic(text: str, sizes: Mapping[str, int]) -> dict[int, int]:
         sizes = {**graph.hints, **sizes}
     for edge in graph.all(ir.Edge):
         with contextlib.suppress(Exception):  # the edges of an unfinished part have no cost yet
-            if edge.memlet.tensor and (count := value_at(cost(edge).bytes, sizes)) is not None:
+            if edge.memlet.tensor and (count := value_at(cost_of(edge).bytes, sizes)) is not None:
                 found[edge.id] = count
     return found
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import sdflow
 from sdflow import ir
-from sdflow.analysis import cost, validate, value_at
+from sdflow.analysis import cost_of, validate, value_at
 from sdflow.api.compile import Compiled, compile, uses_gpu
 from sdflow.api.inputs import random_inputs
 from sdflow.api.verify import differences, named_values, verify
@@ -237,7 +237,7 @@ def _maps_alone(graph: ir.Graph, measured: Profile, sizes: Mapping[str, int]) ->
                     "timed alone, on random data",
                 )
             yield KernelTime(
-                node.id, ir.title(node), seconds, _rate(value_at(cost(node).bytes, sizes), seconds), details
+                node.id, ir.title(node), seconds, _rate(value_at(cost_of(node).bytes, sizes), seconds), details
             )
 
 

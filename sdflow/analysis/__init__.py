@@ -13,12 +13,12 @@ from sdflow.analysis.conflicts import (
     primed,
 )
 from sdflow.analysis.context import facts_at, facts_inside
-from sdflow.analysis.costs import Cost, cost, value_at
+from sdflow.analysis.cost.counts import Cost, cost_of, value_at
 from sdflow.analysis.dependence import carried_dependence, exposed_symbols, jumps_out, race
 from sdflow.analysis.integers import as_expr, implied
+from sdflow.analysis.memory_accesses import MemoryAccess, Mode, accesses
 from sdflow.analysis.propagation import box_around, footprint
 from sdflow.analysis.schedules import enclosing_maps, maps_from, on_gpu, schedule_of
-from sdflow.analysis.touchpoints import Mode, Touchpoint, accesses
 from sdflow.analysis.updates import Lowering, Method, collides, lowering
 from sdflow.analysis.validation import Guard, bounds_guards, nests_in, problems, schedule_problems, validate
 
@@ -28,10 +28,10 @@ __all__ = [
     "Cost",
     "Guard",
     "Lowering",
+    "MemoryAccess",
     "Method",
     "Mode",
     "Relation",
-    "Touchpoint",
     "accesses",
     "as_expr",
     "bounds_guards",
@@ -40,7 +40,7 @@ __all__ = [
     "collides",
     "commute",
     "conflict",
-    "cost",
+    "cost_of",
     "differ",
     "enclosing_maps",
     "exposed_symbols",

@@ -11,8 +11,8 @@ from typing import TypeAlias
 from sdflow.analysis.agreement import agreeing
 from sdflow.analysis.integers import axes_of, view_conditions
 from sdflow.analysis.knowledge import Knowledge, Lookup, bound_name
+from sdflow.analysis.memory_accesses import MemoryAccess
 from sdflow.analysis.propagation import varying_symbols
-from sdflow.analysis.touchpoints import Touchpoint
 from sdflow.errors import Refusal, Touch, Witness
 from sdflow.ir import Allocate, Element, Graph, Map, State, Swap, Transition, cached_on_graph
 from sdflow.symbolic import (
@@ -70,7 +70,7 @@ def _ordered(first: tuple[Expr, ...], second: tuple[Expr, ...], backwards: bool)
     return tuple((*(equal(gap, 0) for gap in gaps[:at]), less(0, gaps[at])) for at in range(len(gaps)))
 
 
-def commute(first: Touchpoint, second: Touchpoint) -> bool:
+def commute(first: MemoryAccess, second: MemoryAccess) -> bool:
     """Whether two accesses to one element give the same in either order."""
     if first.mode == second.mode == "read":
         return True
@@ -82,8 +82,8 @@ def commute(first: Touchpoint, second: Touchpoint) -> bool:
 class Conflict:
     """Two accesses that were not proved apart. The witness is sought only when it is asked for."""
 
-    first: Touchpoint
-    second: Touchpoint
+    first: MemoryAccess
+    second: MemoryAccess
     _query: _Query
 
     @property
@@ -107,7 +107,7 @@ class Conflict:
             name: value for name, value in values.items() if "#" not in name and not is_view_axis(name.rstrip("'"))
         }
 
-        def side(touch: Touchpoint, suffix: str) -> Touch:
+        def side(touch: MemoryAccess, suffix: str) -> Touch:
             names = [*(name for scope in touch.scopes for name in scope.indices), *sorted(touch.subset.symbols)]
             iteration = {name: shown[name + suffix] for name in names if name in varying and name + suffix in shown}
             return Touch(iteration, _VERBS[touch.mode], touch.element.id)
@@ -128,19 +128,21 @@ class Conflict:
         return Refusal(reason, culprit.location, self.witness, remedy, ids)
 
 
-def conflict(first: Iterable[Touchpoint], second: Iterable[Touchpoint], relation: Relation = ALWAYS) -> Conflict | None:
+def conflict(
+    first: Iterable[MemoryAccess], second: Iterable[MemoryAccess], relation: Relation = ALWAYS
+) -> Conflict | None:
     """An access of each list that do not commute and may touch one element under the relation; None if none can.
 
     Each access has its own values of the symbols that its root declares or assigns.
     """
-    others: dict[str, list[Touchpoint]] = defaultdict(list)
+    others: dict[str, list[MemoryAccess]] = defaultdict(list)
     for touch in _distinct(second):
         others[touch.tensor].append(touch)
     pairs = ((a, b) for a in _distinct(first) for b in others.get(a.tensor, ()) if not commute(a, b))
     return next(filter(None, (overlap(a, b, relation) for a, b in pairs)), None)
 
 
-def overlap(first: Touchpoint, second: Touchpoint, relation: Relation = ALWAYS) -> Conflict | None:
+def overlap(first: MemoryAccess, second: MemoryAccess, relation: Relation = ALWAYS) -> Conflict | None:
     """Whether two accesses to a tensor may touch one element under the relation, whatever they do to it."""
     sides = first.knowledge, second.knowledge
     cases = tuple(map(tuple, relation))
@@ -159,7 +161,7 @@ def overlap(first: Touchpoint, second: Touchpoint, relation: Relation = ALWAYS) 
     return Conflict(first, second, query) if _may_meet(query) else None
 
 
-def data_symbols(touch: Touchpoint) -> frozenset[str]:
+def data_symbols(touch: MemoryAccess) -> frozenset[str]:
     """The symbols around an access that come from data read inside its root, or range over such values."""
     inner = varying_symbols(touch.root)
     axes = [axis for scope in touch.scopes for axis in axes_of(scope)]
@@ -171,9 +173,9 @@ def data_symbols(touch: Touchpoint) -> frozenset[str]:
     return frozenset(found)
 
 
-def _distinct(touches: Iterable[Touchpoint]) -> Iterable[Touchpoint]:
+def _distinct(touches: Iterable[MemoryAccess]) -> Iterable[MemoryAccess]:
     """Accesses that are alike and stand in one state need one query."""
-    kept: dict[object, Touchpoint] = {}
+    kept: dict[object, MemoryAccess] = {}
     for touch in touches:
         in_header = touch.element.CHILDREN or not isinstance(touch.element.parent, State)
         place = (touch.element, touch.stage) if in_header else touch.element.parent
@@ -212,7 +214,7 @@ def _reassigned(owner: Element) -> frozenset[str]:
     return frozenset(name for name, count in counts.items() if count > 1)
 
 
-def _usable(known: Knowledge, first: Touchpoint, second: Touchpoint, varying: frozenset[str]) -> Knowledge:
+def _usable(known: Knowledge, first: MemoryAccess, second: MemoryAccess, varying: frozenset[str]) -> Knowledge:
     """Keep the lookups that are made inside the roots, from tensors that stay as they are meanwhile."""
     if not known.lookups:
         return known

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from sdflow.analysis.conflicts import Conflict, conflict, follows, precedes
-from sdflow.analysis.touchpoints import Touchpoint, accesses
+from sdflow.analysis.memory_accesses import MemoryAccess, accesses
 from sdflow.errors import Refusal
 from sdflow.ir import (
     Binding,
@@ -65,7 +65,7 @@ def carried_dependence(loop: Loop, ignoring: Collection[str] = ()) -> Refusal | 
     return found.refusal(f"{reason} through {found.tensor}.", "Keep the loop.") if found else None
 
 
-def _contested(scope: Nest) -> list[Touchpoint]:
+def _contested(scope: Nest) -> list[MemoryAccess]:
     changed = scope.uses.changes
     return [touch for touch in accesses(scope) if touch.tensor in changed]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from sdflow.analysis.context import facts_at
-from sdflow.analysis.touchpoints import Mode, Touchpoint, accesses
+from sdflow.analysis.memory_accesses import MemoryAccess, Mode, accesses
 from sdflow.ir import Axis, Element, Fuse, Loop, Map, Split, declared_names
 from sdflow.symbolic import ONE, ZERO, Expr, Func, Range, Subset, at_least, at_most, maximum, minimum, total
 from sdflow.symbolic.estimates import atoms_of, linear_in, of_atom
@@ -25,7 +25,7 @@ def footprint(scope: Element, tensor: str, mode: Mode | None = None) -> Subset:
     return box_around(touches, scope, tensor)
 
 
-def box_around(touches: Iterable[Touchpoint], scope: Element, tensor: str, narrowed: Iterable[Axis] = ()) -> Subset:
+def box_around(touches: Iterable[MemoryAccess], scope: Element, tensor: str, narrowed: Iterable[Axis] = ()) -> Subset:
     """The footprint of some of a scope's accesses to a tensor. `narrowed` gives other ranges to some indices."""
     shape, facts = scope.tensor(tensor).shape, facts_at(scope)
     inner = varying_symbols(scope)
@@ -51,7 +51,7 @@ def _tidy(value: Expr, facts: Facts) -> Expr:
 class _Elimination:
     """Replaces the indices around an access by their first or last values, innermost first."""
 
-    def __init__(self, touch: Touchpoint, inner: frozenset[str], ranges: Mapping[str, Range]) -> None:
+    def __init__(self, touch: MemoryAccess, inner: frozenset[str], ranges: Mapping[str, Range]) -> None:
         axes = [Axis(f"_{at}", Range.of(extent)) for at, extent in enumerate(touch.subset.shape)]
         self.indices = touch.subset.indices
         self.inner = inner | {axis.name for axis in axes}

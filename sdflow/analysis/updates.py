@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from sdflow.analysis.conflicts import data_symbols, differ, overlap, precedes
+from sdflow.analysis.memory_accesses import MemoryAccess, accesses
 from sdflow.analysis.schedules import enclosing_maps, schedule_of
-from sdflow.analysis.touchpoints import Touchpoint, accesses
 from sdflow.ir import Assign, Map, Schedule, node_of
 
 
@@ -66,7 +66,7 @@ def lowering(update: Assign) -> Lowering:
     return Lowering(maps, _method(update, parallel) if parallel else Method.PLAIN)
 
 
-def _target(update: Assign, scope: Map) -> Touchpoint | None:
+def _target(update: Assign, scope: Map) -> MemoryAccess | None:
     """The update's write, unless each iteration has a tensor of its own."""
     return next((touch for touch in accesses(update, within=scope) if touch.mode != "read"), None)
 
@@ -91,7 +91,7 @@ def _method(update: Assign, parallel: tuple[Map, ...]) -> Method:
     return Method.BLOCK_PARTIALS if spans_grid else _METHODS.get(schedule, Method.BLOCK_PARTIALS)
 
 
-def _moving(target: Touchpoint, colliding: tuple[Map, ...]) -> set[str]:
+def _moving(target: MemoryAccess, colliding: tuple[Map, ...]) -> set[str]:
     """The indices that change with the iterations of the colliding maps."""
     names = {axis.name for scope in colliding for axis in scope.params}
     for scope in target.scopes:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sdflow.analysis import Method, bounds_guards, cost, lowering, on_gpu, schedule_of, validate, value_at
-from sdflow.analysis.costs import repeats
+from sdflow.analysis import Method, bounds_guards, cost_of, lowering, on_gpu, schedule_of, validate, value_at
+from sdflow.analysis.cost.counts import repeats
 from sdflow.analysis.gpu import geometry, resolution
 from sdflow.api.compile import Compiled
 from sdflow.errors import Refusal, SdflowError
@@ -190,7 +190,7 @@ def explain(graph: Graph | Compiled, sizes: Mapping[str, int] | None = None) -> 
         raise SdflowError(f"{graph.name} has no symbol {unknown[0]}.", remedy=f"It has: {', '.join(graph.symbols)}.")
     validate(graph)
     known = {**graph.hints, **(sizes or {})}
-    whole, ranks = cost(graph), graph.distribution.ranks if graph.distribution else 1
+    whole, ranks = cost_of(graph), graph.distribution.ranks if graph.distribution else 1
     counted = whole.bytes.symbols | whole.operations.symbols
     return Report(
         graph.name,
@@ -234,8 +234,8 @@ def _kernel(node: Map | LibraryNode, sizes: Mapping[str, int]) -> Kernel:
         str(node.nearest_location) if node.nearest_location else None,
         tuple(_schedules(node, 0)) if isinstance(node, Map) else (),
         launch,
-        _count(cost(node).bytes, sizes),
-        _count(cost(node).operations, sizes),
+        _count(cost_of(node).bytes, sizes),
+        _count(cost_of(node).operations, sizes),
         tuple(_update(step, step.target.wcr) for step in steps if isinstance(step, Assign) and step.target.wcr),
     )
 

@@ -124,9 +124,9 @@ def _kernel(compiled: Compiled, name: str, work: Work, symbols: Mapping[str, int
 
 def _traffic(element: Element | None, symbols: Mapping[str, int]) -> int | None:
     """None where it depends on a loop's index or on data."""
-    from sdflow.analysis import cost, value_at
+    from sdflow.analysis import cost_of, value_at
 
-    return value_at(cost(element).bytes, symbols) if element else None
+    return value_at(cost_of(element).bytes, symbols) if element else None
 
 
 def _occupancy(device: Device, threads: int, registers: int, shared_bytes: int) -> float:

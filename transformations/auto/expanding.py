@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Call, Communication, Copy, Graph, LibraryNode, Map, MatMul, Operand, State
 from sdflow.ir.dtypes import kind_of
 from sdflow.ir.library import ArgSort, Cholesky, Inverse, Solve, Sort
+from sdflow.transformations.auto.products import SMALL_PRODUCT
 from sdflow.transformations.core.editing import call_of
-from sdflow.transformations.estimates import estimate
 from sdflow.transformations.offload.placing import crosses_devices
 from sdflow.transformations.reductions import ExpandLibrary
-from sdflow.transformations.reductions.lift_matmul import SMALL_PRODUCT
 
 ROUTINES = (ArgSort, Cholesky, Inverse, MatMul, Solve, Sort)
 """The library nodes that every target can call as they are."""

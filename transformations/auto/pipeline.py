@@ -14,9 +14,14 @@ from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import require_graph
 from sdflow.ir.library import Nonzero
 from sdflow.transformations.algebra import OnePassMoments
+from sdflow.transformations.auto.axes import undo_reshapes, unroll_short_axes, unwrap_rows
 from sdflow.transformations.auto.expanding import expand, has_routine, routine_is_faster
+from sdflow.transformations.auto.fusion import fuse, fuse_small_siblings, sweep_masks
+from sdflow.transformations.auto.gpu_loops import reshape_loops
+from sdflow.transformations.auto.loops import accumulate_in_registers, collapse_nests, parallelize
 from sdflow.transformations.auto.plans import cpu, gpu
 from sdflow.transformations.auto.plans.stencil import schedule_tiles, tile_stencils
+from sdflow.transformations.auto.products import lift_products
 from sdflow.transformations.cleanup import (
     FoldUpdates,
     OpenScope,
@@ -28,18 +33,13 @@ from sdflow.transformations.cleanup import (
     UnbindSymbols,
 )
 from sdflow.transformations.control import CountLoop, HoistInvariant, RaiseControlFlow
-from sdflow.transformations.control.automatic import accumulate_in_registers, collapse_nests, parallelize
 from sdflow.transformations.core.checks import together
 from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.data import PromoteElements
 from sdflow.transformations.distribution import Distribute
-from sdflow.transformations.fusion.automatic import fuse, fuse_small_siblings, sweep_masks
-from sdflow.transformations.fusion.axes import undo_reshapes, unroll_short_axes, unwrap_rows
 from sdflow.transformations.maps import SetSchedule
 from sdflow.transformations.offload import GpuOffload, ReturnToHost
-from sdflow.transformations.offload.loop_forms import reshape_loops
 from sdflow.transformations.reductions import NarrowPositions
-from sdflow.transformations.reductions.lift_matmul import lift_products
 
 _ON_GPU = {"cpu": False, "interpreter": False, "cuda": True, "emulator": True}
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from sdflow.analysis import facts_at, on_gpu
+from sdflow.analysis.cost.arithmetic import arithmetic
 from sdflow.errors import Refusal
 from sdflow.ir import (
     Assign,
@@ -34,7 +35,6 @@ from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.checks import is_structured, schedules_survive
 from sdflow.transformations.core.editing import Place
 from sdflow.transformations.core.statements import altered, may_jump, may_stop, needed
-from sdflow.transformations.estimates import arithmetic
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from functools import reduce
 from itertools import groupby, product
 from typing import NamedTuple
 
-from sdflow.analysis import Touchpoint, accesses, conflict, facts_at, facts_inside, jumps_out, primed
+from sdflow.analysis import MemoryAccess, accesses, conflict, facts_at, facts_inside, jumps_out, primed
 from sdflow.analysis.integers import axis_conditions
 from sdflow.errors import Refusal
 from sdflow.ir import (
@@ -161,7 +161,7 @@ def _private_names(loop: Loop, row: Sequence[_Stretch]) -> frozenset[str]:
     return frozenset(name for name in changed - exposed if name in own or not is_live_after(name, loop))
 
 
-def _touches(stretch: _Stretch, loop: Loop, names: frozenset[str]) -> list[Touchpoint]:
+def _touches(stretch: _Stretch, loop: Loop, names: frozenset[str]) -> list[MemoryAccess]:
     return [touch for statement in stretch.statements for touch in accesses(statement, loop) if touch.tensor in names]
 
 

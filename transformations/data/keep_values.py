@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
+from sdflow.analysis.cost.arithmetic import arithmetic
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Graph, Map, Memlet, Scalar, Tensor, Uses, title, uses_of
 from sdflow.symbolic import Expr
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.editing import not_negative
 from sdflow.transformations.core.statements import altered, needed
-from sdflow.transformations.estimates import arithmetic
 from sdflow.transformations.maps.nesting import maps_with_several_sweeps
 
 

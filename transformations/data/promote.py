@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sdflow.analysis import Touchpoint, accesses, enclosing_maps, facts_at, jumps_out, overlap, race
+from sdflow.analysis import MemoryAccess, accesses, enclosing_maps, facts_at, jumps_out, overlap, race
 from sdflow.analysis.context import BEFORE_TESTS
 from sdflow.errors import Refusal
 from sdflow.ir import (
@@ -81,12 +81,12 @@ def _elements(site: Loop | Map) -> list[tuple[str, Subset]]:
     return [(touch.tensor, touch.subset) for touch in single if _exists(touch, site) and _stands_apart(touch, touches)]
 
 
-def _exists(touch: Touchpoint, site: Loop | Map) -> bool:
+def _exists(touch: MemoryAccess, site: Loop | Map) -> bool:
     """There may be no iteration, and then the load and the store are new ones."""
     return all(map(facts_at(site).proves, in_bounds(touch.subset.indices, site.tensor(touch.tensor).shape)))
 
 
-def _stands_apart(touch: Touchpoint, touches: list[Touchpoint]) -> bool:
+def _stands_apart(touch: MemoryAccess, touches: list[MemoryAccess]) -> bool:
     # Seen from the header, since a test around the access says nothing of the load and the store.
     always = replace(touch, element=touch.root, stage=BEFORE_TESTS)
     others = (other for other in touches if other.tensor == touch.tensor and other.subset != touch.subset)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from sdflow.analysis import Mode, Touchpoint, accesses
+from sdflow.analysis import MemoryAccess, Mode, accesses
 from sdflow.ir import (
     Assign,
     Branch,
@@ -35,7 +35,7 @@ from sdflow.symbolic import Subset
 class Use:
     """`path` has the scopes and branches between the scope and the element, outermost first."""
 
-    touch: Touchpoint
+    touch: MemoryAccess
     path: tuple[Nest | Branch, ...]
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from sdflow.analysis import accesses, bounds_guards, facts_at, problems
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.errors import Refusal, Refused
 from sdflow.ir import (
     Branch,
@@ -26,7 +27,6 @@ from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.distribution.inference import settled_layout
 from sdflow.transformations.distribution.layout import Layout, outer_scopes
 from sdflow.transformations.distribution.rewriting import Rewriting
-from sdflow.transformations.estimates import estimate
 
 _FAILS = {">=": "less", "==": "not_equal", "!=": "equal"}
 

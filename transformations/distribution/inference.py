@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sdflow.analysis import Touchpoint, accesses
+from sdflow.analysis import MemoryAccess, accesses
 from sdflow.errors import Refusal, Refused
 from sdflow.ir import (
     Graph,
@@ -104,7 +104,7 @@ def _follow(name: str, layout: Layout, works: list[Work], plans: Plans) -> bool:
     return False
 
 
-def _goes_by_rows(work: Work, touch: Touchpoint, axis: int, plans: Plans) -> bool:
+def _goes_by_rows(work: Work, touch: MemoryAccess, axis: int, plans: Plans) -> bool:
     index, plan = touch.subset.indices[axis], plans.get(work)
     if touch.mode == "read":
         return isinstance(plan, Plan) and plan.cut is not None and work.line(index, plan.cut.axis) is not None

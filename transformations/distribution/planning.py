@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from sdflow.analysis import Touchpoint, box_around, facts_at, overlap
+from sdflow.analysis import MemoryAccess, box_around, facts_at, overlap
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Blocked, Call, Loop, Map, Partition, Reduce, Search, Tasklet, title
 from sdflow.ir.library import Scan
@@ -50,7 +50,7 @@ class Cut:
 class Window:
     """A box of a tensor that stands in for it in some accesses. If it is `common`, it is the same on all ranks."""
 
-    touches: Sequence[Touchpoint]
+    touches: Sequence[MemoryAccess]
     box: Subset
     common: bool
 
@@ -76,8 +76,8 @@ class Plan:
 
     work: Work
     cut: Cut | None
-    local: list[Touchpoint] = field(default_factory=list)
-    near: dict[Touchpoint, tuple[int, int]] = field(default_factory=dict)
+    local: list[MemoryAccess] = field(default_factory=list)
+    near: dict[MemoryAccess, tuple[int, int]] = field(default_factory=dict)
     fetched: list[Window] = field(default_factory=list)
     totals: list[Window] = field(default_factory=list)
     claims: dict[str, Blocked] = field(default_factory=dict)
@@ -130,7 +130,7 @@ def _aligned_cuts(work: Work, layout: Layout) -> Iterator[Cut]:
                     yield Cut(axis, partition, *line, *ends)
 
 
-def _line_nearby(touch: Touchpoint, position: Expr, axis: Axis) -> tuple[int, Expr] | None:
+def _line_nearby(touch: MemoryAccess, position: Expr, axis: Axis) -> tuple[int, Expr] | None:
     """The middle of a short window that moves along an axis, as a convolution reads."""
     slope = (position.coefficient(axis.name) or ZERO).constant
     if not slope or touch.mode != "read" or (rest := position - axis.index * slope).is_constant:
@@ -139,7 +139,7 @@ def _line_nearby(touch: Touchpoint, position: Expr, axis: Axis) -> tuple[int, Ex
     return ends and (slope, expr(sum(ends) // 2))
 
 
-def _near_ends(touch: Touchpoint, distance: Expr) -> tuple[int, int] | None:
+def _near_ends(touch: MemoryAccess, distance: Expr) -> tuple[int, int] | None:
     low, high = (distance.offset,) * 2 if distance.is_constant else touch.facts.bounds(distance)
     return None if low is None or high is None or not -NEAR <= low <= high <= NEAR else (low, high)
 
@@ -153,7 +153,7 @@ def _even_cuts(work: Work, layout: Layout) -> Iterator[Cut]:
             yield Cut(axis, layout.partition(axis.length, "part"), 1, -axis.range.start)
 
 
-def _position(touch: Touchpoint, blocked: Blocked) -> Expr:
+def _position(touch: MemoryAccess, blocked: Blocked) -> Expr:
     return touch.subset.indices[blocked.axis] + blocked.offset
 
 
@@ -166,8 +166,8 @@ class _Planner:
     def run(self) -> Plan | Refusal:
         if self.scans and self.cut and self.cut.stride < 0:
             return _refusal(self.work, "it scans against the order of the ranks.", "Distribute along another axis.")
-        remote: dict[object, list[Touchpoint]] = defaultdict(list)
-        shared: dict[str, list[Touchpoint]] = defaultdict(list)
+        remote: dict[object, list[MemoryAccess]] = defaultdict(list)
+        shared: dict[str, list[MemoryAccess]] = defaultdict(list)
         for touch in self.work.touches:
             distance = self._distance(touch)
             if distance == 0:
@@ -182,19 +182,19 @@ class _Planner:
         refusals = (*map(self._total, shared.values()), *map(self._fetch, remote.values()))
         return next(filter(None, refusals), self.plan)
 
-    def _distance(self, touch: Touchpoint) -> Expr | None:
+    def _distance(self, touch: MemoryAccess) -> Expr | None:
         """How many positions from the iteration's own an access lies."""
         blocked = self.layout.blocked.get(touch.tensor)
         if self.cut is None or blocked is None or blocked.partition != self.cut.partition.start:
             return None
         return _position(touch, blocked) - self.cut.position
 
-    def _near(self, touch: Touchpoint, distance: Expr) -> tuple[int, int] | None:
+    def _near(self, touch: MemoryAccess, distance: Expr) -> tuple[int, int] | None:
         """A halo is a copy, so a read that may see the iteration's own write cannot go there."""
         may_be_stale = not distance.is_constant and touch.tensor in self.work.step.uses.changes
         return None if self.folds or may_be_stale else _near_ends(touch, distance)
 
-    def _claim(self, touch: Touchpoint) -> bool:
+    def _claim(self, touch: MemoryAccess) -> bool:
         """Block a tensor of which each iteration writes a row of its own."""
         if self.cut is None or touch.tensor in self.layout.blocked:
             return False
@@ -206,7 +206,7 @@ class _Planner:
                     return True
         return False
 
-    def _total(self, touches: Sequence[Touchpoint]) -> Refusal | None:
+    def _total(self, touches: Sequence[MemoryAccess]) -> Refusal | None:
         work, first = self.work, touches[0]
         name, combiner = first.tensor, first.wcr
         alone = all(touch in touches and touch.wcr == combiner for touch in work.touches if touch.tensor == name)
@@ -219,7 +219,7 @@ class _Planner:
         self.plan.totals.append(Window(touches, box, common=True))
         return None
 
-    def _fetch(self, touches: Sequence[Touchpoint]) -> Refusal | None:
+    def _fetch(self, touches: Sequence[MemoryAccess]) -> Refusal | None:
         name, cut, work = touches[0].tensor, self.cut, self.work
         own = [self.plan.part(*self.layout.frame(cut.partition.start, cut.before, cut.after))] if cut else []
         box = box_around(touches, work.node, name, own)
@@ -233,7 +233,7 @@ class _Planner:
         self.plan.fetched.append(Window(touches, Subset(box.indices, tuple(map(self._simplified, shape))), common))
         return None
 
-    def _apart(self, write: Touchpoint) -> bool:
+    def _apart(self, write: MemoryAccess) -> bool:
         """Whether no read that is served by a copy could see the write. Only an iteration's own reads can."""
         if not isinstance(self.work.step, Map) or (
             len(self.work.step.all(Tasklet)) == 1 and not self.work.step.all(Loop)
@@ -244,7 +244,7 @@ class _Planner:
             overlap(read, write) for read in reads if read not in self.plan.local and read not in self.plan.near
         )
 
-    def _why_whole(self, touch: Touchpoint) -> str:
+    def _why_whole(self, touch: MemoryAccess) -> str:
         node, axis = self.work.node, self.layout.blocked[touch.tensor].axis
         if isinstance(node, Reduce) and not node.combiner.reorderable:
             return f"{node.combiner} is not known to be associative and commutative, so it has to run in order."
@@ -266,7 +266,7 @@ class _Planner:
         return facts_at(self.work.node).simplify(value)
 
 
-def _shown(touch: Touchpoint) -> str:
+def _shown(touch: MemoryAccess) -> str:
     return touch.tensor if touch.subset.shape else str(touch)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sdflow.analysis import Touchpoint
+from sdflow.analysis import MemoryAccess
 from sdflow.ir import Axis, Call, Combiner, MatMul, Operand, Reduce, Statement, Tensor, op, pack, scalar, where
 from sdflow.ir.combiner import argmax, argmin, plain
 from sdflow.ir.dtypes import INT64, widened
@@ -25,7 +25,7 @@ class Share:
         self.plan, self.work, self.messenger = plan, plan.work, messenger
         self.build = messenger.builder(plan.work.node.nearest_location)
         self.afterwards = messenger.builder(plan.work.node.nearest_location)
-        self.moves: dict[Touchpoint, Move] = {touch: messenger.in_place(touch.tensor) for touch in plan.local}
+        self.moves: dict[MemoryAccess, Move] = {touch: messenger.in_place(touch.tensor) for touch in plan.local}
 
     def write(self) -> list[Statement]:
         cut, step = self.plan.cut, self.work.step

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.errors import Refusal
 from sdflow.ir import Builder, Loop, Map, StateGraph, Statement, Swap, op
 from sdflow.symbolic import ZERO, Expr, Range, at_least, ceil_div, expr, less, maximum, minimum, product
@@ -18,7 +19,6 @@ from sdflow.transformations.distribution.messages import Messenger
 from sdflow.transformations.distribution.planning import Plan, best_plan
 from sdflow.transformations.distribution.sharing import piece
 from sdflow.transformations.distribution.work import Move, Work
-from sdflow.transformations.estimates import estimate
 
 _FEWEST_TRIPS, _MOST_TRIPS = 4, 32
 _ROWS_PER_HALO_ROW = 48

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from sdflow.analysis import Touchpoint, accesses, facts_at, facts_inside
+from sdflow.analysis import MemoryAccess, accesses, facts_at, facts_inside
 from sdflow.analysis.integers import axis_conditions
 from sdflow.analysis.propagation import varying_symbols
 from sdflow.ir import (
@@ -44,7 +44,7 @@ class Move(NamedTuple):
         return replace(memlet, tensor=self.tensor, subset=Subset(indices, memlet.shape))
 
 
-Moves = Mapping[Touchpoint, Move]
+Moves = Mapping[MemoryAccess, Move]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Work:
     """
 
     step: Step
-    touches: tuple[Touchpoint, ...]
+    touches: tuple[MemoryAccess, ...]
     axes: tuple[Axis, ...]
     facts: Facts
     folded: frozenset[str] = frozenset()
@@ -153,7 +153,7 @@ def _call(call: Call) -> Work:
         subset = Subset(operand.subset.at([view_axis(label) for label in labels[port]]), shape)
         is_output = port in call.node.OUTPUTS
         touches.append(
-            Touchpoint(operand.tensor.name, subset, "write" if is_output else "read", None, call.node, call.node)
+            MemoryAccess(operand.tensor.name, subset, "write" if is_output else "read", None, call.node, call.node)
         )
     axes = [Axis(f"_{label}", Range.of(extent)) for label, extent in enumerate(shape)]
     facts = facts_at(call.node).assuming(*(condition for axis in axes for condition in axis_conditions(axis)))

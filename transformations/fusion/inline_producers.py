@@ -30,7 +30,7 @@ from sdflow.symbolic import Expr
 from sdflow.transformations.cleanup.propagate_scalars import fold_single_uses
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.statements import positions, replace_loads, undeclare
-from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
+from sdflow.transformations.fusion.producers import Inlining, Producer, producer_of
 
 Producers = Map | tuple[Map, ...]
 
@@ -48,34 +48,34 @@ class InlineProducers(Transformation[Producers]):
 
     def sites(self, graph: Graph) -> Iterator[Map]:
         for node in graph.all(Map)[::-1]:
-            if (recipe := recipe_of(node)) and recipe.tensor.name not in graph.interface:
+            if (producer := producer_of(node)) and producer.tensor.name not in graph.interface:
                 yield node
 
     def check(self, graph: Graph, site: Producers) -> Refusal | None:
-        producers = _as_tuple(site)
-        body = body_around(producers[0])
-        if not body.structured or any(body_around(node) is not body for node in producers):
+        nodes = _as_tuple(site)
+        body = body_around(nodes[0])
+        if not body.structured or any(body_around(node) is not body for node in nodes):
             return Refusal("The maps must stand in one body of structured control flow.")
         inlining = Inlining(body)
-        for node in sorted(producers, key=positions(body).__getitem__, reverse=True):
-            recipe = recipe_of(node)
-            if recipe is None:
+        for node in sorted(nodes, key=positions(body).__getitem__, reverse=True):
+            producer = producer_of(node)
+            if producer is None:
                 return Refusal("The map does more than write each element of one tensor once.", node.location)
-            if refusal := inlining.obstacle(recipe) or _crosses_schedules(node, inlining.readers(recipe)):
+            if refusal := inlining.obstacle(producer) or _crosses_schedules(node, inlining.readers(producer)):
                 return refusal
-            inlining.accept(recipe)
+            inlining.accept(producer)
         return None
 
     def rewrite(self, graph: Graph, site: Producers) -> tuple[Map, ...]:
-        producers = set(_as_tuple(site))
-        recipes = {recipe.tensor.name: recipe for recipe in map(recipe_of, _as_tuple(site)) if recipe}
+        nodes = set(_as_tuple(site))
+        producers = {producer.tensor.name: producer for producer in map(producer_of, _as_tuple(site)) if producer}
         body, namer = body_around(_as_tuple(site)[0]), graph.namer()
-        namer.taken.difference_update(recipes)
-        rest = [step for step in body.statements() if not (isinstance(step, Map) and step in producers)]
-        readers = tuple(step for step in rest if isinstance(step, Map) and not step.uses.reads.isdisjoint(recipes))
-        undeclare(body, recipes)
+        namer.taken.difference_update(producers)
+        rest = [step for step in body.statements() if not (isinstance(step, Map) and step in nodes)]
+        readers = tuple(step for step in rest if isinstance(step, Map) and not step.uses.reads.isdisjoint(producers))
+        undeclare(body, producers)
         for reader in readers:
-            _Evaluator(reader.body, recipes, namer).rewrite()
+            _Evaluator(reader.body, producers, namer).rewrite()
         body.set_statements(rest)
         return readers
 
@@ -84,11 +84,11 @@ def _as_tuple(site: Producers) -> tuple[Map, ...]:
     return site if isinstance(site, tuple) else (site,)
 
 
-def _crosses_schedules(producer: Map, readers: Mapping[Map, object]) -> Refusal | None:
+def _crosses_schedules(node: Map, readers: Mapping[Map, object]) -> Refusal | None:
     """Work stays on its side: the other might not reach the producer's inputs."""
-    if all(_runs_on_gpu(reader) == _runs_on_gpu(producer) for reader in readers):
+    if all(_runs_on_gpu(reader) == _runs_on_gpu(node) for reader in readers):
         return None
-    return Refusal("One map is scheduled on the GPU and the other is not.", producer.location)
+    return Refusal("One map is scheduled on the GPU and the other is not.", node.location)
 
 
 @cached_on_graph
@@ -99,14 +99,14 @@ def _runs_on_gpu(node: Map) -> bool:
 class _Evaluator:
     """Replaces the loads of inlined tensors in one body by registers, and computes each element once."""
 
-    def __init__(self, body: StateGraph, recipes: Mapping[str, Recipe], namer: Namer) -> None:
-        self.body, self.recipes, self.namer = body, recipes, namer
+    def __init__(self, body: StateGraph, producers: Mapping[str, Producer], namer: Namer) -> None:
+        self.body, self.producers, self.namer = body, producers, namer
         self.statements: list[Statement] = []
         self.registers: dict[str, Tensor] = {}
         self.computed: dict[Load, Scalar] = {}
 
     def rewrite(self) -> None:
-        if self.body.uses.reads.isdisjoint(self.recipes):
+        if self.body.uses.reads.isdisjoint(self.producers):
             return
         for statement in self.body.statements():
             if isinstance(statement, Assign):
@@ -115,7 +115,7 @@ class _Evaluator:
             elif uses_of(statement).assigned:
                 self.computed.clear()
             for inner in bodies_of(statement):
-                _Evaluator(inner, self.recipes, self.namer).rewrite()
+                _Evaluator(inner, self.producers, self.namer).rewrite()
             self.statements.append(statement)
         self.body.set_statements(fold_single_uses(self.statements, self.registers))
         left = self.body.uses.writes
@@ -126,21 +126,21 @@ class _Evaluator:
         pending = [(load, False) for load in reversed(loads)]
         while pending:
             load, inputs_ready = pending.pop()
-            recipe = self.recipes.get(load.tensor)
-            if recipe is None or load in self.computed:
+            producer = self.producers.get(load.tensor)
+            if producer is None or load in self.computed:
                 continue
             if inputs_ready:
-                self.computed[load] = self._instance(recipe, recipe.parameters(load.indices))
+                self.computed[load] = self._instance(producer, producer.parameters(load.indices))
             else:
-                pending += [(load, True), *((i, False) for i in reversed(list(recipe.inputs_for(load.indices))))]
+                pending += [(load, True), *((i, False) for i in reversed(list(producer.inputs_for(load.indices))))]
 
-    def _instance(self, recipe: Recipe, parameters: Mapping[str, Expr]) -> Scalar:
+    def _instance(self, producer: Producer, parameters: Mapping[str, Expr]) -> Scalar:
         own: dict[Load, Scalar] = {}
 
         def resolve(node: Scalar) -> Scalar:
             return (own.get(node) or self.computed.get(node, node)) if isinstance(node, Load) else node
 
-        for step in recipe.steps:
+        for step in producer.steps:
             value = step.value.substitute(parameters).map(resolve)
             if value.operands or (isinstance(value, Load) and value.indices):
                 register = self._register(step.target.name, value.dtype)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from sdflow.analysis import enclosing_maps
+from sdflow.analysis.cost.sizes import Estimates
 from sdflow.ir import (
     Allocate,
     Element,
@@ -21,7 +22,6 @@ from sdflow.ir import (
     Tensor,
 )
 from sdflow.symbolic import Expr, product
-from sdflow.transformations.auto.plans.shape import Estimates
 from sdflow.transformations.core.checks import outermost_map
 from sdflow.transformations.core.editing import call_of
 

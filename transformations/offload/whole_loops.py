@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from sdflow.analysis import exposed_symbols
+from sdflow.analysis.cost import timing
 from sdflow.ir import (
     Assign,
     Graph,
@@ -30,7 +31,6 @@ from sdflow.ir import (
 from sdflow.transformations.control.liveness import flow_through, is_live_after
 from sdflow.transformations.core.editing import Place
 from sdflow.transformations.core.statements import may_stop
-from sdflow.transformations.offload import timing
 from sdflow.transformations.offload.serial import can_leave_the_device, is_serial
 
 _BLOCK_SAVES = 20 * timing.LAUNCH

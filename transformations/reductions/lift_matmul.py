@@ -7,27 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Axis, Builder, Fuse, Graph, Load, Map, MatMul, Memlet, Scalar, Tensor
 from sdflow.symbolic import Expr, Subset, product, view_axis
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.checks import schedules_survive
 from sdflow.transformations.core.editing import Place
-from sdflow.transformations.core.statements import attempt, replace_statement
-from sdflow.transformations.estimates import estimate
+from sdflow.transformations.core.statements import replace_statement
 from sdflow.transformations.reductions.contraction import Contraction, Side, as_contraction
-
-SMALL_PRODUCT = 24**3
-"""With no more multiplications than this, one product takes less time than calling a routine."""
-
-SHORTEST_SIDE = 16
-FEWEST_PRODUCTS = 1 << 20
-"""Below these, a fused map is as fast as the routine."""
-
-USES_OF_A_COPY = 48
-"""A factor that grows when it is written out, as the windows of a convolution do, must then be read this often."""
-
-MOST_BYTES = 1 << 29
 
 
 @dataclass(frozen=True)
@@ -61,7 +49,7 @@ class LiftMatMul(Transformation[Map]):
 
 
 def _multiplied(build: Builder, place: Map, left: Side, right: Side) -> Scalar:
-    a, b = (_as_it_lies(side, place) or _written_out(build, side) for side in (left, right))
+    a, b = (as_blas_view(side, place) or _written_out(build, side) for side in (left, right))
     groups = left.batch, left.rows, right.columns
     out, element = _array(build, "product", left.value, groups)
     build.call(MatMul(), a=a, b=b, out=out.whole())
@@ -95,7 +83,7 @@ def _written_out(build: Builder, side: Side) -> Memlet:
     return Memlet(tensor.name, view.transposed((*batch, second, first)) if by_columns else view)
 
 
-def _as_it_lies(side: Side, place: Map) -> Memlet | None:
+def as_blas_view(side: Side, place: Map) -> Memlet | None:
     """The factor as a view, if its strides suit BLAS."""
     if not isinstance(side.value, Load):
         return None
@@ -114,31 +102,3 @@ def _as_it_lies(side: Side, place: Map) -> Memlet | None:
     pitch, length = (down, shape[-1]) if across == 1 else (across, shape[-2])
     suits = 1 in (down, across) and estimate([pitch], place) >= estimate([length], place)
     return Memlet(side.value.tensor, Subset(indices, shape)) if suits else None
-
-
-def lift_products(graph: Graph) -> int:
-    """Hand the routine the large products that were written as loops, broadcasts or thin stacks. Returns how many."""
-    count = 0
-    for sweep in list(LiftMatMul().sites(graph)):
-        found = as_contraction(sweep)
-        if isinstance(found, Contraction) and all(_pays(sweep, found.top, *term) for term in found.terms):
-            count += attempt(LiftMatMul(), graph, sweep)
-    return count
-
-
-def _pays(sweep: Map, top: Map, left: Side, right: Side) -> bool:
-    batch, rows, depth, columns = (estimate((a.length for a in axes), top) for axes in (*left[1:], right.columns))
-    nest = [sweep, *(scope for scope in sweep.ancestors() if isinstance(scope, Map))]
-    needed = estimate((axis.length for node in nest for axis in node.params), sweep)
-    if min(rows, depth, columns) < SHORTEST_SIDE or not FEWEST_PRODUCTS <= batch * rows * depth * columns <= 3 * needed:
-        return False
-    if rows * depth * columns <= SMALL_PRODUCT:
-        return False
-    elements = batch * rows * columns
-    for side, size, uses in (left, batch * rows * depth, columns), (right, batch * depth * columns, rows):
-        if _as_it_lies(side, top) is None:
-            elements += size
-            sources = sum(estimate(top.tensor(load.tensor).shape, top) for load in side.value.loads)
-            if size > sources and uses < USES_OF_A_COPY:
-                return False
-    return elements * left.value.dtype.itemsize <= MOST_BYTES

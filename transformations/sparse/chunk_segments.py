@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from sdflow.analysis.segments import has_sound_offsets, is_segment, segment_of
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Axis, Binding, Builder, Graph, Load, Map, Tensor, op, scalar, title
 from sdflow.symbolic import ZERO, Expr, Range, ceil_div, maximum, minimum, sym
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.checks import is_positive, schedules_survive
 from sdflow.transformations.core.editing import Place
-from sdflow.transformations.core.segments import has_sound_offsets, is_segment, segment_of
 from sdflow.transformations.maps.nesting import NestedMaps, nests_perfectly, perfectly_nested_maps
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from sdflow.analysis.segments import Segment, has_sound_offsets, searches, segment_of
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Binding, Fuse, Graph, Map, Search, Tensor, rename, title
 from sdflow.symbolic import ZERO, Expr, Range, sym
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.checks import schedules_survive
 from sdflow.transformations.core.editing import index_namer
-from sdflow.transformations.core.segments import Segment, has_sound_offsets, searches, segment_of
 from sdflow.transformations.maps.nesting import (
     NestedMaps,
     bindings_can_repeat,

@@ -9,7 +9,7 @@ from typing import Literal
 
 from sdflow.analysis.context import BEFORE_TESTS, facts_at, knowledge_within
 from sdflow.analysis.integers import axes_of, margin, view_conditions
-from sdflow.analysis.touchpoints import Touchpoint, accesses, own_accesses
+from sdflow.analysis.memory_accesses import MemoryAccess, accesses, own_accesses
 from sdflow.errors import Location, Refusal
 from sdflow.ir import Allocate, Call, Element, Graph, Loop, Map, Node, Reduce, State, Swap, cached_on_graph, title
 from sdflow.symbolic import Condition, Expr, Subset, at_least, equal, in_bounds, is_view_axis, isl, less, maximum
@@ -35,7 +35,7 @@ class Doubt:
     element: Element
     fault: str
     error: Literal["IndexError", "ValueError"] = "ValueError"
-    touch: Touchpoint | None = None
+    touch: MemoryAccess | None = None
 
 
 _REMEDIES = {
@@ -113,7 +113,7 @@ def doubts(element: Element) -> Iterator[Doubt]:
         yield from _steps(element) if isinstance(element, Map | Loop) else ()
 
 
-def _outside(touch: Touchpoint) -> Iterator[Doubt]:
+def _outside(touch: MemoryAccess) -> Iterator[Doubt]:
     if not touch.subset.indices:
         return
     shape = touch.element.tensor(touch.tensor).shape

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from sdflow.analysis.conflicts import conflict, overlap, precedes
 from sdflow.analysis.context import facts_inside
 from sdflow.analysis.dependence import race
-from sdflow.analysis.touchpoints import accesses
+from sdflow.analysis.memory_accesses import accesses
 from sdflow.analysis.validation.check import Check, problem
 from sdflow.errors import Refusal
 from sdflow.ir import Communication, Copy, Graph, LibraryNode, Map, Nest, Node, State, Step, Tensor, node_of, title

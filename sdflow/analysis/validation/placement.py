@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sdflow.analysis.gpu import gpu_problems
+from sdflow.analysis.memory_accesses import MemoryAccess, accesses, own_accesses
 from sdflow.analysis.schedules import enclosing_maps, schedule_of
-from sdflow.analysis.touchpoints import Touchpoint, accesses, own_accesses
 from sdflow.analysis.validation.check import problem
 from sdflow.errors import Refusal
 from sdflow.ir import (
@@ -118,5 +118,5 @@ def _host_element(element: Element) -> Iterator[Refusal]:
         yield problem(element, reason, "Keep all its operands in one place, as GpuOffload does.")
 
 
-def _is_passed_by_value(touch: Touchpoint) -> bool:
+def _is_passed_by_value(touch: MemoryAccess) -> bool:
     return touch.mode == "read" and not touch.subset.indices

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from sdflow.analysis.cost.sizes import UNKNOWN_SIZE, Estimates
+from sdflow.analysis.segments import is_segment, segment_of
 from sdflow.ir import Assign, Graph, Map, Schedule
 from sdflow.transformations.auto.plans.pieces import pieces
-from sdflow.transformations.auto.plans.shape import UNKNOWN_SIZE, Estimates
-from sdflow.transformations.core.segments import is_segment, segment_of
 from sdflow.transformations.maps import InterchangeMaps, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 

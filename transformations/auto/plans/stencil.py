@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 
+from sdflow.analysis.cost.arithmetic import arithmetic
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Device, Graph, Loop, Map, Schedule, Storage, Swap
 from sdflow.symbolic import maximum
 from sdflow.transformations.auto.plans import cpu
 from sdflow.transformations.control import UnrollSwaps
 from sdflow.transformations.core.checks import together
 from sdflow.transformations.data import SetStorage
-from sdflow.transformations.estimates import arithmetic, estimate
 from sdflow.transformations.fusion.overlap_tiles import OverlapTiles
 from sdflow.transformations.fusion.stencils import Reach, Stencil, as_stencil
 from sdflow.transformations.maps import BoundMap, SetSchedule, SplitMap

@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from sdflow.analysis import collides, facts_inside
+from sdflow.analysis.cost.shape import Shape, shape_of
+from sdflow.analysis.cost.sizes import estimate
+from sdflow.analysis.segments import is_segment
 from sdflow.analysis.widths import MOST_COLUMNS, copies_pay
 from sdflow.ir import Branch, Device, Loop, Map, Raise, assignments_in
 from sdflow.symbolic import less
@@ -22,11 +25,8 @@ from sdflow.transformations.auto.plans.cpu.cost import (
     traffic,
 )
 from sdflow.transformations.auto.plans.cpu.layout import is_balanced
-from sdflow.transformations.auto.plans.shape import Shape, shape_of
 from sdflow.transformations.auto.plans.sparse import sweeps_a_segment
 from sdflow.transformations.control.raise_loop import same_trips
-from sdflow.transformations.core.segments import is_segment
-from sdflow.transformations.estimates import estimate
 
 # In the units of cost.py: sharing out less than this takes longer than it saves.
 _WORTH_THREADS = 50_000

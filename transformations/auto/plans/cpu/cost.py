@@ -10,6 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from sdflow.analysis.cost.arithmetic import arithmetic
+from sdflow.analysis.cost.shape import Shape, Stream
+from sdflow.analysis.cost.sizes import Estimates
 from sdflow.analysis.widths import MOST_COLUMNS, fits_in_lane, lane_bytes
 from sdflow.ir import (
     Assign,
@@ -28,8 +31,6 @@ from sdflow.ir import (
     cached_on_contents,
 )
 from sdflow.symbolic import Expr
-from sdflow.transformations.auto.plans.shape import Estimates, Shape, Stream
-from sdflow.transformations.estimates import arithmetic
 
 SHORT_SWEEP = 16
 """A sweep of constant length up to this is unrolled when the lanes lie outside it."""

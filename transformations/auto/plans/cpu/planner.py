@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.errors import Refused
 from sdflow.ir import Branch, Device, Graph, Loop, Map, Schedule, maps_below
 from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
@@ -28,7 +29,6 @@ from sdflow.transformations.auto.plans.cpu.cost import (
 )
 from sdflow.transformations.auto.plans.cpu.layout import MOST_REGISTERS, Layout
 from sdflow.transformations.auto.plans.pieces import pieces
-from sdflow.transformations.auto.plans.shape import Shape, shape_of
 from sdflow.transformations.auto.plans.sparse import lanes_inside_segment, sweeps_a_segment
 from sdflow.transformations.control import BranchToSelect, RaiseLoop
 from sdflow.transformations.control.raise_loop import only_inner_loop

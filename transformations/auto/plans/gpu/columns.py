@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.transformations.auto.plans.gpu.lanes import (
     BLOCK_THREADS,
@@ -26,7 +27,6 @@ from sdflow.transformations.auto.plans.gpu.lanes import (
     unroll_for,
 )
 from sdflow.transformations.auto.plans.pieces import pieces
-from sdflow.transformations.auto.plans.shape import Shape, shape_of
 from sdflow.transformations.data import SetStorage
 from sdflow.transformations.maps import CollapseMaps, ReorderMaps
 

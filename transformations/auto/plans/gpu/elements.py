@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from sdflow.analysis.cost.shape import Shape, shape_of
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Assign, Device, Graph, Map, Schedule
 from sdflow.transformations.auto.plans.gpu.lanes import (
     BLOCK_THREADS,
@@ -20,8 +22,6 @@ from sdflow.transformations.auto.plans.gpu.lanes import (
     scheduled,
     to_chunks,
 )
-from sdflow.transformations.auto.plans.shape import Shape, shape_of
-from sdflow.transformations.estimates import estimate
 from sdflow.transformations.maps import FlattenMap, SplitMap
 
 _SMALL_TABLE = 16 << 10

@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import facts_inside
+from sdflow.analysis.cost.shape import Shape, Stream
 from sdflow.ir import Aligned, Device, Graph, Map, Schedule
 from sdflow.symbolic import equal
-from sdflow.transformations.auto.plans.shape import Shape, Stream
 from sdflow.transformations.core.editing import index_namer
 from sdflow.transformations.maps import FlattenMap, PermuteMap, SetSchedule, SplitMap
 

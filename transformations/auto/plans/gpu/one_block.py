@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from sdflow.analysis.cost.arithmetic import arithmetic
+from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.errors import Refused
 from sdflow.ir import WARP_SIZE, Graph, Loop, Map, Schedule
 from sdflow.transformations.auto.plans.gpu.lanes import ceiling, in_batches, outer, power_of_two, scheduled
 from sdflow.transformations.auto.plans.gpu.sweeps import is_straight
-from sdflow.transformations.auto.plans.shape import Shape, shape_of
 from sdflow.transformations.core.checks import together
 from sdflow.transformations.core.statements import assigns_in
-from sdflow.transformations.estimates import arithmetic
 from sdflow.transformations.maps import FlattenMap, PermuteMap
 
 _LIGHT_BODY = 24

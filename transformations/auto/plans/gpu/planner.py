@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from sdflow.analysis import schedule_of
+from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.errors import Refused
 from sdflow.ir import Aligned, Device, Graph, Map, Schedule, Storage, maps_below, title
 from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
@@ -20,7 +21,6 @@ from sdflow.transformations.auto.plans.gpu.rows import RowPlan
 from sdflow.transformations.auto.plans.gpu.sparse import ChunkPlan, PositionPlan, SegmentPlan
 from sdflow.transformations.auto.plans.gpu.sweeps import is_straight, team_sweeps
 from sdflow.transformations.auto.plans.gpu.transposes import TransposePlan
-from sdflow.transformations.auto.plans.shape import Shape, shape_of
 from sdflow.transformations.core.checks import together
 from sdflow.transformations.data import Assume
 

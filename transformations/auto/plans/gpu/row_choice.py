@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from sdflow.analysis.cost.shape import Shape
 from sdflow.ir import WARP_SIZE, Device, Storage
 from sdflow.transformations.auto.plans.gpu.lanes import (
     BLOCK_THREADS,
@@ -31,7 +32,6 @@ from sdflow.transformations.auto.plans.gpu.sweeps import (
     shared_updates,
     team_sweeps,
 )
-from sdflow.transformations.auto.plans.shape import Shape
 
 _KEPT_BYTES = 256
 """How much of a row one thread can hold in registers. Half of that is comfortable."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.transformations.auto.plans.gpu.lanes import (
     BLOCK_THREADS,
@@ -28,7 +29,6 @@ from sdflow.transformations.auto.plans.gpu.sweeps import (
     team_sweeps,
 )
 from sdflow.transformations.auto.plans.pieces import pieces
-from sdflow.transformations.auto.plans.shape import Shape, shape_of
 from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.data import AccumulateLocally, CacheLocally
 from sdflow.transformations.maps import BoundMap, FlattenMap, InterchangeMaps, PermuteMap, SplitMap

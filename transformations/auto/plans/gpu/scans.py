@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Graph, Map
 from sdflow.ir.library import Scan
 from sdflow.transformations.auto.plans.gpu.lanes import SECTOR_BYTES, resident_threads
 from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.core.statements import attempt
-from sdflow.transformations.estimates import estimate
 from sdflow.transformations.reductions import ExpandScan
 
 _BLOCK = 16

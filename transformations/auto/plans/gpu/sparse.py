@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import accesses
+from sdflow.analysis.cost.shape import Shape, shape_of
+from sdflow.analysis.cost.sizes import Estimates
+from sdflow.analysis.segments import is_segment, searches
 from sdflow.ir import WARP_SIZE, Device, Graph, Map, Schedule, Storage, body_around, maps_below
 from sdflow.transformations.auto.plans.gpu.lanes import (
     BLOCK_THREADS,
@@ -21,7 +24,6 @@ from sdflow.transformations.auto.plans.gpu.lanes import (
     scheduled,
     unpeeled_run,
 )
-from sdflow.transformations.auto.plans.shape import Estimates, Shape, shape_of
 from sdflow.transformations.auto.plans.sparse import (
     is_straight,
     lanes_inside_segment,
@@ -30,7 +32,6 @@ from sdflow.transformations.auto.plans.sparse import (
     segments_in,
     sweeps_a_segment,
 )
-from sdflow.transformations.core.segments import is_segment, searches
 from sdflow.transformations.core.statements import attempt, positions
 from sdflow.transformations.data import SetStorage
 from sdflow.transformations.fusion import FuseMaps

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 
 from sdflow.analysis import facts_at
+from sdflow.analysis.cost.shape import Shape
 from sdflow.ir import Assign, Device, Map
 from sdflow.transformations.auto.plans.gpu.lanes import BLOCK_THREADS, Run, ceiling, chunk_count, power_of_two
-from sdflow.transformations.auto.plans.shape import Shape
 
 _SHORT_VECTOR = 128
 """One thread takes so many elements without a loop."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sdflow.analysis.cost.shape import Shape, Stream, shape_of
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.transformations.auto.plans.gpu.lanes import BLOCK_THREADS, outer, scheduled
-from sdflow.transformations.auto.plans.shape import Shape, Stream, shape_of
 from sdflow.transformations.data import CacheLocally
 from sdflow.transformations.maps import FlattenMap, PermuteMap, TileMap
 

@@ -39,7 +39,7 @@ Mode: TypeAlias = Literal["read", "write", "update"]
 
 
 @dataclass(frozen=True, eq=False)
-class Touchpoint:
+class MemoryAccess:
     """One access by `element`, seen from `root`: what is declared in or below that varies, and the rest is fixed.
 
     In a map's header or on a transition, `stage` counts the bindings that come before the access.
@@ -83,7 +83,7 @@ class Touchpoint:
         return str(Memlet(self.tensor, self.subset))
 
 
-def accesses(part: Element | Statement, within: Element | None = None) -> list[Touchpoint]:
+def accesses(part: Element | Statement, within: Element | None = None) -> list[MemoryAccess]:
     """The accesses in a part to tensors that are declared outside it, in program order.
 
     With `within`, an element around the part, they are seen from there: its indices vary too, and tensors that
@@ -106,11 +106,11 @@ def accesses(part: Element | Statement, within: Element | None = None) -> list[T
 
 
 @cached_on_graph
-def _outer_accesses(element: Element) -> tuple[Touchpoint, ...]:
+def _outer_accesses(element: Element) -> tuple[MemoryAccess, ...]:
     return tuple(_walk(element, element))
 
 
-def _walk(element: Element, root: Element) -> Iterator[Touchpoint]:
+def _walk(element: Element, root: Element) -> Iterator[MemoryAccess]:
     yield from own_accesses(element, root)
     if isinstance(element, State):
         for step in element.steps():
@@ -121,7 +121,7 @@ def _walk(element: Element, root: Element) -> Iterator[Touchpoint]:
         yield from (touch for touch in _walk(child, root) if touch.tensor not in own)
 
 
-def own_accesses(element: Element, root: Element) -> Iterator[Touchpoint]:
+def own_accesses(element: Element, root: Element) -> Iterator[MemoryAccess]:
     """The accesses that an element makes itself, and not through elements inside it."""
     match element:
         case Tasklet(parent=State() as state) | LibraryNode(parent=State() as state):
@@ -136,24 +136,24 @@ def own_accesses(element: Element, root: Element) -> Iterator[Touchpoint]:
             for search in element.derived:
                 if isinstance(search, Search):
                     rows = Subset.of(Range(search.axis.range.start, search.axis.range.stop + 1))
-                    yield Touchpoint(search.offsets, rows, "read", None, element, root, BEFORE_TESTS)
+                    yield MemoryAccess(search.offsets, rows, "read", None, element, root, BEFORE_TESTS)
         case Allocate():
-            yield Touchpoint(element.name, Subset.whole(element.shape), "write", None, element, root)
+            yield MemoryAccess(element.name, Subset.whole(element.shape), "write", None, element, root)
         case Swap():
             for name in (element.first, element.second):
                 whole = Subset.whole(element.tensor(name).shape)
-                yield Touchpoint(name, whole, "read", None, element, root)
-                yield Touchpoint(name, whole, "write", None, element, root)
+                yield MemoryAccess(name, whole, "read", None, element, root)
+                yield MemoryAccess(name, whole, "write", None, element, root)
     for stage, binding in enumerate(own_bindings(element)):
         yield from _reads(binding.value, element, root, stage)
 
 
-def _reads(value: Scalar | None, element: Element, root: Element, stage: int = 0) -> Iterator[Touchpoint]:
+def _reads(value: Scalar | None, element: Element, root: Element, stage: int = 0) -> Iterator[MemoryAccess]:
     for load in value.loads if value else ():
-        yield Touchpoint(load.tensor, Subset(load.indices), "read", None, element, root, stage)
+        yield MemoryAccess(load.tensor, Subset(load.indices), "read", None, element, root, stage)
 
 
-def _step(step: Assign | Call, element: Element, root: Element) -> Iterator[Touchpoint]:
+def _step(step: Assign | Call, element: Element, root: Element) -> Iterator[MemoryAccess]:
     written: Iterable[Memlet]
     if isinstance(step, Assign):
         yield from _reads(step.value, element, root)
@@ -162,7 +162,7 @@ def _step(step: Assign | Call, element: Element, root: Element) -> Iterator[Touc
         written = [memlet for port, memlet in step.memlets.items() if port in step.node.OUTPUTS]
         for port, memlet in step.memlets.items():
             if port not in step.node.OUTPUTS:
-                yield Touchpoint(memlet.name, memlet.subset or Subset(), "read", None, element, root)
+                yield MemoryAccess(memlet.name, memlet.subset or Subset(), "read", None, element, root)
     for memlet in written:
         mode: Mode = "update" if memlet.wcr else "write"
-        yield Touchpoint(memlet.name, memlet.subset or Subset(), mode, memlet.wcr, element, root)
+        yield MemoryAccess(memlet.name, memlet.subset or Subset(), mode, memlet.wcr, element, root)

@@ -6,18 +6,18 @@ from contextlib import suppress
 
 from sdflow.analysis import accesses
 from sdflow.analysis.conflicts import data_symbols
+from sdflow.analysis.cost.shape import shape_of
+from sdflow.analysis.cost.sizes import Estimates, estimate
+from sdflow.analysis.segments import is_segment
 from sdflow.errors import Refusal, Refused
 from sdflow.ir import Graph, LibraryNode, Loop, Map, maps_below
 from sdflow.symbolic import Subset
-from sdflow.transformations.auto.plans.shape import Estimates, shape_of
+from sdflow.transformations.auto.profit import FEWEST_ROWS, LONGEST_ROW_BYTES
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control.loop_to_map import LoopToMap, private_tensors, reductions
 from sdflow.transformations.control.sink_loop import SinkLoop, map_inside
-from sdflow.transformations.core.segments import is_segment
 from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.data import AccumulateLocally, PromoteElements
-from sdflow.transformations.estimates import estimate
-from sdflow.transformations.fusion.profit import FEWEST_ROWS, LONGEST_ROW_BYTES
 from sdflow.transformations.maps import CollapseMaps, PermuteMap, SeparateMap
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 

@@ -1,7 +1,4 @@
-"""What a planner wants to know about a map: its axes' sizes, and how memory is walked along them.
-
-Everything here is an estimate from hints. It steers choices, and proves nothing.
-"""
+"""What a planner wants to know about a map: its axes' sizes, and how memory is walked along them."""
 
 from __future__ import annotations
 
@@ -10,38 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sdflow.analysis.cost.sizes import Estimates
 from sdflow.analysis.integers import axes_of
-from sdflow.ir import Assign, Axis, Element, Load, Loop, Map, Nest, State, Storage, Tensor, maps_below
+from sdflow.ir import Assign, Element, Loop, Map, Nest, State, Storage, maps_below
 from sdflow.symbolic import Expr
-from sdflow.transformations.core.segments import bindings_of
-
-UNKNOWN_SIZE = 1024
-"""Stands in for a size that has no hint, or comes from data."""
-
-
-class Estimates(dict[str, int]):
-    """Typical values of the symbols inside an element: hints, the middle of each range, and evenly spread offsets."""
-
-    def __init__(self, element: Element) -> None:
-        super().__init__(element.graph.hints if element.graph else {})
-        for scope in reversed([element, *element.ancestors()]):
-            for axis in axes_of(scope):
-                self[axis.name] = axis.range.at(axis.length // 2).evaluate(self)
-            for binding in bindings_of(scope) if isinstance(scope, Nest) else ():
-                if isinstance(load := binding.value, Load) and (mean := self.mean_segment(scope.tensor(load.tensor))):
-                    self[binding.name] = load.indices[0].evaluate(self) * max(round(mean), 1)
-
-    def __missing__(self, name: str) -> int:
-        return UNKNOWN_SIZE
-
-    def size(self, axis: Axis) -> int:
-        return max(axis.length.evaluate(self), 0)
-
-    def mean_segment(self, offsets: Tensor) -> float | None:
-        """None unless the tensor is one of offsets."""
-        if not offsets.facts.sorted or offsets.facts.within is None:
-            return None
-        return offsets.facts.within.length.evaluate(self) / max(offsets.shape[0].evaluate(self) - 1, 1)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
+from sdflow.analysis.cost.shape import shape_of
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.errors import Refused
 from sdflow.ir import Graph, Map, Region, maps_below
 from sdflow.symbolic import Expr, Func
-from sdflow.transformations.auto.plans.shape import shape_of
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control import UnrollLoop
 from sdflow.transformations.core.statements import assigns_in, attempt
-from sdflow.transformations.estimates import estimate
 from sdflow.transformations.fusion.factor_axis import FactorAxis
 from sdflow.transformations.maps import MapToLoop, PermuteMap, SeparateMap
 from sdflow.transformations.maps.unwrap import UnwrapMap, remainders

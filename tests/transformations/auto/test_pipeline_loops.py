@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sdflow
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Branch, Loop, Map, Region
 from sdflow.ir.library import Nonzero
 from sdflow.symbolic import at_least, sym
@@ -18,7 +19,6 @@ from sdflow.transformations import (
     UnbindSymbols,
 )
 from sdflow.transformations.auto.pipeline import prepare
-from sdflow.transformations.estimates import estimate
 from sdflow.transformations.maps.unwrap import remainders
 from tests.support import assert_like_numpy
 from tests.transformations.kernels import assert_refused, histogram, keeping_results, top

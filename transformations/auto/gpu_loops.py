@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from sdflow.analysis.cost import timing
+from sdflow.analysis.cost.shape import shape_of
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.errors import Refusal, Refused
 from sdflow.ir import Graph, Loop, Map, maps_below
-from sdflow.transformations.auto.plans.shape import shape_of
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control import LoopToMap, SkewLoops, UnrollSwaps
 from sdflow.transformations.core.statements import attempt, is_confined
 from sdflow.transformations.data import ChangeLayout, CopyInLayout
-from sdflow.transformations.estimates import estimate
-from sdflow.transformations.offload import timing
 from sdflow.transformations.offload.whole_loops import venue
 
 _FEWEST_ROWS = 64

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from sdflow.analysis.context import facts_at
 from sdflow.analysis.integers import axes_of
+from sdflow.analysis.memory_accesses import MemoryAccess, accesses
 from sdflow.analysis.propagation import box_around, varying_symbols
-from sdflow.analysis.touchpoints import Touchpoint, accesses
 from sdflow.ir import (
     Access,
     Assign,
@@ -59,7 +59,7 @@ def value_at(count: Expr, sizes: Mapping[str, int]) -> int | None:
 
 
 @cached_on_graph
-def cost(element: Element) -> Cost:
+def cost_of(element: Element) -> Cost:
     """The cost of one run of an element of a valid graph. That of an edge is the data that it carries."""
     if isinstance(element, Edge):
         return _carried(element)
@@ -106,8 +106,8 @@ def _scopes(element: Element, root: Element) -> list[Element]:
     return around[around.index(root) : 0 : -1]
 
 
-def _traffic(node: Node, touches: Iterable[Touchpoint]) -> Cost:
-    groups: dict[tuple[bool, str], list[Touchpoint]] = defaultdict(list)
+def _traffic(node: Node, touches: Iterable[MemoryAccess]) -> Cost:
+    groups: dict[tuple[bool, str], list[MemoryAccess]] = defaultdict(list)
     for touch in touches:
         if node.tensor(touch.tensor).storage in _IN_MEMORY:
             for written in {"read": (False,), "write": (True,), "update": (False, True)}[touch.mode]:
@@ -118,7 +118,7 @@ def _traffic(node: Node, touches: Iterable[Touchpoint]) -> Cost:
     )
 
 
-def _bytes(node: Node, touches: Sequence[Touchpoint]) -> Expr:
+def _bytes(node: Node, touches: Sequence[MemoryAccess]) -> Expr:
     """The box around the accesses, or their number where they leave gaps in it."""
     if not touches:
         return ZERO
@@ -129,7 +129,7 @@ def _bytes(node: Node, touches: Sequence[Touchpoint]) -> Expr:
     return (box if dense else minimum(box, count)) * node.tensor(name).dtype.itemsize
 
 
-def _leaves_no_gaps(touch: Touchpoint) -> bool:
+def _leaves_no_gaps(touch: MemoryAccess) -> bool:
     """Whether each subscript is an index of its own that counts in ones, plus an offset."""
     axes = [axis for scope in touch.scopes for axis in axes_of(scope)]
     counting = {axis.name for axis in axes if axis.range.step in (1, -1)}

@@ -10,17 +10,17 @@ from itertools import permutations
 from sdflow.errors import Refused
 from sdflow.ir import Branch, Graph, Loop, Map, StateGraph, Statement, Tasklet, bodies_of, body_around
 from sdflow.ir.library import Nonzero
+from sdflow.transformations.auto import profit
 from sdflow.transformations.cleanup import OpenScope, PropagateScalars, RemoveDeadCode, ShrinkTemporaries
 from sdflow.transformations.control.branch_to_select import BranchToSelect
 from sdflow.transformations.core.editing import element_of
 from sdflow.transformations.core.statements import attempt, positions, structured_bodies
-from sdflow.transformations.fusion import profit
 from sdflow.transformations.fusion.fuse_maps import FuseMaps, Members
 from sdflow.transformations.fusion.gathering import Gathering
 from sdflow.transformations.fusion.inline_producers import InlineProducers
 from sdflow.transformations.fusion.interchange_reduction import InterchangeReduction, as_reduction
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
-from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
+from sdflow.transformations.fusion.producers import Inlining, Producer, producer_of
 from sdflow.transformations.fusion.sweep_mask import SweepMask, readers
 
 LOOKAHEAD = 48
@@ -46,7 +46,7 @@ def fuse(graph: Graph) -> None:
 
 
 def _is_rewritten(writers: Counter[str], node: Map) -> bool:
-    return any(writers[name] > 1 for name in node.uses.changes) and recipe_of(node) is not None
+    return any(writers[name] > 1 for name in node.uses.changes) and producer_of(node) is not None
 
 
 def sweep_masks(graph: Graph) -> int:
@@ -104,16 +104,16 @@ def _fuse_in(graph: Graph, body: StateGraph) -> None:
             pass
 
 
-def _inline(graph: Graph, body: StateGraph, pays: Callable[[Recipe, Inlining], bool]) -> None:
+def _inline(graph: Graph, body: StateGraph, pays: Callable[[Producer, Inlining], bool]) -> None:
     maps = [statement for statement in reversed(body.statements()) if isinstance(statement, Map)]
-    recipes = [r for r in map(recipe_of, maps) if r and r.tensor.name not in graph.interface]
-    if not recipes:
+    producers = [r for r in map(producer_of, maps) if r and r.tensor.name not in graph.interface]
+    if not producers:
         return
     inlining = Inlining(body)
-    for recipe in recipes:
-        if pays(recipe, inlining) and inlining.obstacle(recipe) is None:
-            inlining.accept(recipe)
-    site = tuple(recipe.node for recipe in reversed(inlining.recipes.values()))
+    for producer in producers:
+        if pays(producer, inlining) and inlining.obstacle(producer) is None:
+            inlining.accept(producer)
+    site = tuple(producer.node for producer in reversed(inlining.producers.values()))
     if site:
         attempt(InlineProducers(), graph, site)
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 
+from sdflow.analysis.cost.arithmetic import arithmetic
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import (
     Assign,
     Binding,
@@ -21,7 +23,6 @@ from sdflow.ir import (
     bodies_of,
     maps_below,
 )
-from sdflow.transformations.estimates import arithmetic, estimate
 
 LAUNCH = 2500
 _FETCH = 10_000

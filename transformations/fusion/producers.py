@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from sdflow.analysis.cost.sizes import UNKNOWN_SIZE, estimate
 from sdflow.errors import Refusal
 from sdflow.ir import Assign, Axis, Load, Loop, Map, StateGraph, Statement, Tensor, bodies_of, cached_on_graph, uses_of
 from sdflow.symbolic import Expr
-from sdflow.transformations.auto.plans.shape import UNKNOWN_SIZE
 from sdflow.transformations.core.statements import altered, header_uses, is_confined, needed, positions
-from sdflow.transformations.estimates import estimate
 from sdflow.transformations.fusion.outline import same_value
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Producer:
     """A map that writes all of one tensor, as a way to compute any element. `axes` has the one of each dimension."""
 
     node: Map
@@ -43,7 +42,7 @@ class Recipe:
 
 
 @cached_on_graph
-def recipe_of(node: Map) -> Recipe | None:
+def producer_of(node: Map) -> Producer | None:
     if node.derived or node.bindings or not node.params or not node.body.structured:
         return None
     statements = node.body.statements()
@@ -60,7 +59,7 @@ def recipe_of(node: Map) -> Recipe | None:
     lengths = [axis.length if axis else 1 - index for axis, index in zip(axes, target.indices, strict=True)]
     covers = all(same_value(length, extent, node) for length, extent in zip(lengths, tensor.shape, strict=True))
     once = all(axis in axes or axis.length == 1 for axis in node.params)
-    return Recipe(node, tensor, steps, axes) if covers and once else None
+    return Producer(node, tensor, steps, axes) if covers and once else None
 
 
 class Demand(NamedTuple):
@@ -75,7 +74,7 @@ class Inlining:
 
     def __init__(self, body: StateGraph) -> None:
         self.body = body
-        self.recipes: dict[str, Recipe] = {}
+        self.producers: dict[str, Producer] = {}
         self.runs: dict[StateGraph, int] = {}
         self._demands: defaultdict[str, dict[Map, dict[Demand, None]]] = defaultdict(dict)
         self._pinned: set[str] = set()
@@ -108,45 +107,45 @@ class Inlining:
     def _add(self, load: Load, reader: Map, body: StateGraph) -> None:
         self._demands[load.tensor].setdefault(reader, {})[Demand(body, load.indices)] = None
 
-    def readers(self, recipe: Recipe) -> Mapping[Map, Mapping[Demand, None]]:
-        return self._demands[recipe.tensor.name]
+    def readers(self, producer: Producer) -> Mapping[Map, Mapping[Demand, None]]:
+        return self._demands[producer.tensor.name]
 
-    def obstacle(self, recipe: Recipe) -> Refusal | None:
+    def obstacle(self, producer: Producer) -> Refusal | None:
         """Why the readers could not compute this tensor themselves."""
-        name, at = recipe.tensor.name, positions(self.body)
+        name, at = producer.tensor.name, positions(self.body)
         if not is_confined(name, self.body) or name in self._pinned:
             return Refusal(
                 f"{name} is needed as an array: it is not a temporary that only the maps beside its producer read.",
-                recipe.node.location,
+                producer.node.location,
                 remedy="Use FuseMaps, which keeps the array.",
             )
-        if len(self._changes[name]) > 1 or any(at[reader] < at[recipe.node] for reader in self.readers(recipe)):
-            return Refusal(f"{name} also holds values that this map does not write.", recipe.node.location)
-        for reader, demands in self.readers(recipe).items():
-            for source in sorted(needed(recipe.node.uses)):
-                changes = [p for p in self._changes[source] if at[recipe.node] < p <= at[reader]]
-                if changes and not (changes == [at[reader]] and _updates_in_place(reader, source, recipe, demands)):
+        if len(self._changes[name]) > 1 or any(at[reader] < at[producer.node] for reader in self.readers(producer)):
+            return Refusal(f"{name} also holds values that this map does not write.", producer.node.location)
+        for reader, demands in self.readers(producer).items():
+            for source in sorted(needed(producer.node.uses)):
+                changes = [p for p in self._changes[source] if at[producer.node] < p <= at[reader]]
+                if changes and not (changes == [at[reader]] and _updates_in_place(reader, source, producer, demands)):
                     return Refusal(
                         f"{name} is computed from {source}, which is changed before the last read of {name}.",
                         reader.location,
-                        element_ids=(recipe.node.id, reader.id),
+                        element_ids=(producer.node.id, reader.id),
                     )
         return None
 
-    def accept(self, recipe: Recipe) -> None:
-        self.recipes[recipe.tensor.name] = recipe
-        for load in recipe.inputs:
-            self._demands[load.tensor].pop(recipe.node, None)
-        for reader, demands in self.readers(recipe).items():
+    def accept(self, producer: Producer) -> None:
+        self.producers[producer.tensor.name] = producer
+        for load in producer.inputs:
+            self._demands[load.tensor].pop(producer.node, None)
+        for reader, demands in self.readers(producer).items():
             for demand in demands:
-                for load in recipe.inputs_for(demand.indices):
+                for load in producer.inputs_for(demand.indices):
                     self._add(load, reader, demand.body)
 
 
-def _updates_in_place(reader: Map, source: str, recipe: Recipe, demands: Mapping[Demand, None]) -> bool:
+def _updates_in_place(reader: Map, source: str, producer: Producer, demands: Mapping[Demand, None]) -> bool:
     """Whether the reader's one change to `source` comes last, and overwrites just the element that it would read."""
     *earlier, last = reader.body.statements()
     if not isinstance(last, Assign) or last.target.wcr or any(source in uses_of(step).changes for step in earlier):
         return False
-    loads = (load for demand in demands for load in recipe.inputs_for(demand.indices) if load.tensor == source)
+    loads = (load for demand in demands for load in producer.inputs_for(demand.indices) if load.tensor == source)
     return all(load == last.element for load in loads)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from sdflow.analysis.cost.arithmetic import arithmetic
+from sdflow.analysis.cost.shape import Shape, shape_of
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Axis, Loop, Map, Tasklet, body_around, cached_on_contents, uses_of
-from sdflow.transformations.auto.plans.shape import Shape, shape_of
 from sdflow.transformations.core.statements import is_confined, positions, statement_of, user_counts
-from sdflow.transformations.estimates import arithmetic, estimate
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
-from sdflow.transformations.fusion.recipes import Inlining, Recipe, recipe_of
+from sdflow.transformations.fusion.producers import Inlining, Producer, producer_of
 
 OPERATIONS_PER_BYTE = 4
 """How many additions take as long as moving one byte, on a machine that is rather short of arithmetic."""
@@ -34,27 +35,29 @@ FEWEST_ROWS = 256
 """Fewer rows would not occupy a machine."""
 
 
-def is_free_to_inline(recipe: Recipe, inlining: Inlining) -> bool:
+def is_free_to_inline(producer: Producer, inlining: Inlining) -> bool:
     """Whether no element would be computed twice."""
-    return _evaluations(recipe, inlining) <= estimate(recipe.tensor.shape, recipe.node)
+    return _evaluations(producer, inlining) <= estimate(producer.tensor.shape, producer.node)
 
 
-def is_worth_recomputing(recipe: Recipe, inlining: Inlining) -> bool:
+def is_worth_recomputing(producer: Producer, inlining: Inlining) -> bool:
     """Whether computing again takes less time than storing and loading."""
-    size, itemsize = estimate(recipe.tensor.shape, recipe.node), recipe.tensor.dtype.itemsize
-    indices = {axis.name for axis in recipe.axes if axis and axis.length != 1}
-    streamed = {load.tensor: load.dtype.itemsize for load in recipe.inputs if indices <= load.symbols}
-    operations = sum(arithmetic(step.value) for step in recipe.steps) + max(len(recipe.inputs) - 1, 0)
+    size, itemsize = estimate(producer.tensor.shape, producer.node), producer.tensor.dtype.itemsize
+    indices = {axis.name for axis in producer.axes if axis and axis.length != 1}
+    streamed = {load.tensor: load.dtype.itemsize for load in producer.inputs if indices <= load.symbols}
+    operations = sum(arithmetic(step.value) for step in producer.steps) + max(len(producer.inputs) - 1, 0)
     # Neighbouring elements come from cache, so a body moves each of its arrays once.
-    passes = len({demand.body for demands in inlining.readers(recipe).values() for demand in demands})
-    inlined = _evaluations(recipe, inlining) * operations / OPERATIONS_PER_BYTE + passes * size * sum(streamed.values())
+    passes = len({demand.body for demands in inlining.readers(producer).values() for demand in demands})
+    inlined = _evaluations(producer, inlining) * operations / OPERATIONS_PER_BYTE + passes * size * sum(
+        streamed.values()
+    )
     # A store to fresh memory costs twice as much as a load.
     stored = size * (operations / OPERATIONS_PER_BYTE + sum(streamed.values()) + (2 + passes) * itemsize)
     return inlined <= stored + BYTES_PER_MAP
 
 
-def _evaluations(recipe: Recipe, inlining: Inlining) -> int:
-    return sum(inlining.runs[demand.body] for demands in inlining.readers(recipe).values() for demand in demands)
+def _evaluations(producer: Producer, inlining: Inlining) -> int:
+    return sum(inlining.runs[demand.body] for demands in inlining.readers(producer).values() for demand in demands)
 
 
 @cached_on_contents
@@ -91,16 +94,16 @@ def is_epilogue(group: Group, member: Member, match: Match) -> bool:
     if group.heavy is None or not match.dependent or not is_flat(member) or not _covers_both(group, member, match):
         return False
     # Once the reduction overwrites the input of a temporary, it can no longer compute that temporary itself.
-    return uses_of(statement_of(member)).changes.isdisjoint(_inputs_of_recipes(group.heavy))
+    return uses_of(statement_of(member)).changes.isdisjoint(_inputs_of_producers(group.heavy))
 
 
-def _inputs_of_recipes(reader: Member) -> set[str]:
+def _inputs_of_producers(reader: Member) -> set[str]:
     """What is read by the elementwise maps that lead up to a member."""
     body, wanted, inputs = body_around(reader), set(uses_of(statement_of(reader)).reads), set[str]()
     for statement in reversed(body.statements()[: positions(body)[reader]]):
         if isinstance(statement, Map) and not wanted.isdisjoint(statement.uses.changes):
             wanted |= statement.uses.reads
-            inputs |= statement.uses.reads if recipe_of(statement) else set()
+            inputs |= statement.uses.reads if producer_of(statement) else set()
     return inputs
 
 

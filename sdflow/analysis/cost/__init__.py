@@ -1,0 +1,1 @@
+"""Every estimate of sizes, work and time. Estimates come from hints: they steer choices, and no proof uses them."""
