@@ -13,7 +13,7 @@ from sdflow.errors import MissingDependency, SdflowError
 from sdflow.runtime.build import cache, toolchain
 
 SOURCE = '#include "runtime.h"\nSDFLOW_EXPORT int answer() { return ANSWER; }\n'
-SCRIPT = f"from sdflow.runtime import toolchain; print(toolchain.load({SOURCE!r}, ['-DANSWER=42']).answer())"
+SCRIPT = f"from sdflow.runtime.build import toolchain; print(toolchain.load({SOURCE!r}, ['-DANSWER=42']).answer())"
 
 
 @pytest.fixture(autouse=True)

@@ -181,7 +181,7 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
     if isinstance(function, np.vectorize):
         return call(t, call(t, np.vectorize, [function.pyfunc], {"otypes": function.otypes}), arguments, keywords)
     if isinstance(function, FunctionType):
-        is_ours = (function.__module__ or "").startswith(f"{__package__}.functions.")
+        is_ours = (function.__module__ or "").startswith("sdflow.frontend.numpy.functions.")
         if is_ours or not _is_of_library(function):
             return inline(t, function, arguments, keywords, is_ours=is_ours)
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
