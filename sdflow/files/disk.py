@@ -1,17 +1,21 @@
-"""Files on disk: bounded reading, gzip, and saving that never leaves half a file."""
+"""Files on disk: bounded reading, compression, and saving that never leaves half a file."""
 
 from __future__ import annotations
 
+import bz2
 import contextlib
+import functools
 import gzip
 import io
+import lzma
 import os
+import re
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, Any, TypeAlias
 
 from sdflow.files import spec
 from sdflow.files.reading import loads
@@ -20,9 +24,30 @@ from sdflow.files.writing import dumps
 from sdflow.ir import Graph
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = PathLike | IO[Any]
 
-COMPRESSED_SUFFIXES = (".gz", ".sdflowz")
-_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP = functools.partial(gzip.compress, compresslevel=6, mtime=0)
+COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": _GZIP,
+    ".sdflowz": _GZIP,
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+}
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_OTHER_FORMATS = {
+    rb"PK\x03\x04": ("a zip archive", "Unpack it. If it is an .npz file, use numpy.load or scipy.sparse.load_npz."),
+    rb".{257}ustar": ("a tar archive", "Unpack it, and name the file inside."),
+    rb"7z\xbc\xaf": ("a 7-Zip archive", "Unpack it, and name the file inside."),
+    rb"\x28\xb5\x2f\xfd": ("compressed with zstd", "Unpack it, or use gzip, bzip2 or xz."),
+    rb"\x93NUMPY": ("an .npy file", "Read it with numpy.load."),
+    rb"\x89HDF": ("an HDF5 file", "Read it with h5py."),
+    rb"MATLAB \d": ("a MATLAB file", "Read it with scipy.io.loadmat."),
+    rb"(?:[^\n]*\n){2}[RCPIrcpi][SUHZRsuhzr][AEae] {11}": ("a Harwell-Boeing file", "Read it with scipy.io.hb_read."),
+}
 
 
 def read_graph(path: PathLike) -> Graph:
@@ -48,16 +73,37 @@ def read_text(path: PathLike) -> str:
 
 
 @contextlib.contextmanager
-def decompressed(path: PathLike) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+def decompressed(source: Source) -> Iterator[io.BufferedReader]:
     """Opens a file that may be compressed, whatever its name. A failure to read it becomes a FileError."""
-    name = os.fspath(path)
+    name = name_of(source)
     try:
-        with open(path, "rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise FileError(f"{name}: The gzip data is damaged: {error}.", remedy="Restore it from a copy.") from None
-    except OSError as error:
-        raise FileError(f"Cannot read {name}: {error.strerror}.") from None
+        with _binary(source) as file:
+            start = file.peek()
+            unpack = next((unpack for magic, unpack in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+            data = unpack(file) if unpack else file
+            for pattern, (kind, remedy) in _OTHER_FORMATS.items():
+                if re.match(pattern, data.peek(512), re.DOTALL):
+                    raise FileError(f"{name}: This is {kind}.", remedy=remedy)
+            yield data
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise FileError(f"Cannot read {name}: {error.strerror}.") from None
+        cause = f"{name}: The compressed data is damaged: {error}."
+        raise FileError(cause, remedy="Restore it from a copy.") from None
+
+
+def name_of(source: Source) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else str(getattr(source, "name", "<file>"))
+
+
+def _binary(source: Source) -> io.BufferedReader:
+    if isinstance(source, str | os.PathLike):
+        return open(source, "rb")
+    try:
+        content = source.read()
+    except ValueError as error:
+        raise FileError(f"Cannot read {name_of(source)}: {error}", remedy='Open it with the mode "rb".') from None
+    return io.BufferedReader(io.BytesIO(content.encode(errors="replace") if isinstance(content, str) else content))
 
 
 def encoding_of(start: bytes) -> str:
@@ -67,9 +113,7 @@ def encoding_of(start: bytes) -> str:
 
 def write_text(text: str, path: PathLike) -> None:
     """Save text, compressed if the name asks for it."""
-    data = text.encode()
-    compressed = Path(path).suffix.lower() in COMPRESSED_SUFFIXES
-    write_atomically(gzip.compress(data, compresslevel=6, mtime=0) if compressed else data, path)
+    write_atomically(COMPRESSORS.get(Path(path).suffix.lower(), bytes)(text.encode()), path)
 
 
 def write_atomically(data: bytes, path: PathLike) -> None:

@@ -234,7 +234,7 @@ def test_the_deepest_graph_allowed_loads():
     ("data", "message"),
     [
         (gzip.compress(bytes(1 << 20)) * 100, "limit of 64 MiB"),
-        (gzip.compress(b"{}" * 100)[:-9], "gzip data is damaged"),
+        (gzip.compress(b"{}" * 100)[:-9], "compressed data is damaged"),
         (gzip.compress(b"[]," * 100_000) * 50, "limit of 4,000,000 lists"),
         (b"[" * 100_000, "nesting"),
         (b"\x89PNG", "not UTF-8"),

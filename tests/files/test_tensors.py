@@ -1,5 +1,9 @@
+import bz2
 import gzip
+import io
+import lzma
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -45,6 +49,8 @@ WAYS_TO_SAVE = {
     "floats": lambda text: text.replace("2 3 -", "2.0e+00 +3 -"),
     "comments": lambda text: text.replace("1.5\n", "1.5 % M\xfcller\n# more\n").encode("latin-1"),
     "gzip": lambda text: gzip.compress(text.encode("utf-8-sig")),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
 }
 
 
@@ -81,10 +87,48 @@ def test_what_scipy_writes(tmp_path, sparse, dtype, symmetry):
         ("a.tns", "# extended\n3 1\n1 1 2\n1 1 1 5\n", [[[5, 0]]]),
         ("a.tns", "2 1\n3 4\n", [0, 1, 4]),
         ("a.tns", "2.5\n", 2.5),
+        ("a.tns", "2 0\n1 2\n", [[0, 0]]),
+        ("a.tns", "2 0\n1 2.5\n", [2.5, 0]),
+        ("a.tns", "1 0 2.5\n1 1 3\n", [[0, 0], [2.5, 3]]),
+        ("a.tns", "2 2 1.0\n1 1 3\n", [[3, 0], [0, 1]]),
+        ("a.mtx", "%%MatrixMarket matrix coordinate real skew-symmetric\n2 2 2\n2 1 3\n2 2 5\n", [[0, -3], [3, 5]]),
     ],
 )
 def test_kinds_of_file(read, name, text, expected):
     assert dense(read(name, text)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1.#INF", np.inf),
+        ("-1.#INF00e+000", -np.inf),
+        ("-1.#IND00", np.nan),
+        ("1.#QNAN0", np.nan),
+        ("-nan(ind)", np.nan),
+    ],
+)
+@pytest.mark.parametrize(("name", "content"), [("a.mtx", MTX), ("a.tns", TNS * 2)])
+def test_infinities_and_nans_as_windows_prints_them(read, name, content, text, value):
+    np.testing.assert_array_equal(read(name, content.replace("0.25", f"{text} # odd")).values[-3:], [1.5, -20, value])
+
+
+def test_open_files_are_read_and_left_open():
+    for file in (io.StringIO(MTX), io.BytesIO(TNS.encode()), io.BytesIO(bz2.compress(MTX.encode()))):
+        assert dense(read_entries(file)).tolist() == MATRIX and not file.closed
+
+
+def test_other_formats_are_named(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "a.mtx").write_text(MTX)
+    scipy.io.savemat(tmp_path / "a.mat", {"a": MATRIX})
+    scipy.io.hb_write(tmp_path / "a.rb", scipy.sparse.csc_array(MATRIX))
+    np.save(tmp_path / "a.npy", MATRIX)
+    for kind in ("gztar", "zip"):
+        shutil.make_archive(tmp_path / "a", kind, tmp_path / "in")
+    for suffix, name in {"tar.gz": "tar", "zip": "zip", "mat": "MATLAB", "rb": "Harwell", "npy": ".npy"}.items():
+        with pytest.raises(FileError, match=f"This is an? {name}"):
+            read_entries(tmp_path / f"a.{suffix}")
 
 
 def test_large_integers_stay_exact(read):
@@ -103,10 +147,17 @@ def test_large_integers_stay_exact(read):
         ("a.mtx", MTX.replace("real", "quaternion"), "no field 'quaternion'"),
         ("a.mtx", MTX.replace("general", "symmetric"), "must be square"),
         ("a.mtx", "%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n1 2 1\n2 1 1\n", r"both \(2, 1\)"),
-        ("a.mtx", "%%MatrixMarket matrix coordinate real skew-symmetric\n2 2 1\n1 1 1\n", "diagonal"),
         ("a.mtx", TNS, "not a Matrix Market file"),
-        ("a.mtx", gzip.compress(MTX.encode())[:-9], "gzip data is damaged"),
-        ("a.tns", "0 1 2.5\n", "count from 1"),
+        ("a.mtx", gzip.compress(MTX.encode())[:-9], "compressed data is damaged"),
+        ("a.mtx", bz2.compress(MTX.encode())[:20] + b"x" * 90, "compressed data is damaged"),
+        ("a.mtx", lzma.compress(MTX.encode())[:-30], "compressed data is damaged"),
+        ("a.mtx", MTX.replace("1 1 1.5", "0 1 1.5"), "count from 1"),
+        ("a.tns", "1 1 1.#J\n", "'1.#J' is not a number"),
+        ("a.tns", "2 3 3\n" + TNS, "a.tns:1: This line may be an entry, or the sizes(.|\n)*`2 3` and `2 3`"),
+        ("a.tns", "4 4 9\n1 1 1.5\n2 2 0.5\n", "may be an entry, or the sizes"),
+        ("a.tns", "2\n2 2\n0 2 1.5\n", "count from 0"),
+        ("a.tns", b"\x01\x00\x00\x00\xf3\x07", "not a text file"),
+        ("a.tns", "-1 1 2.5\n", "count from 1"),
         ("a.tns", TNS + "1 2\n", "a.tns:4: Expected 3 fields"),
         ("a.tns", "1,2,3\n2,2,4\n", "Separate the fields"),
         ("a.tns", "", "no entries"),
@@ -124,7 +175,7 @@ def test_line_numbers_hold_across_chunks(read, monkeypatch):
         read("a.tns", TNS * 9 + "1 1 x\n")
 
 
-@pytest.mark.parametrize("name", ["a.mtx", "a.tns", "a.MTX.gz", "a.tns.gz"])
+@pytest.mark.parametrize("name", ["a.mtx", "a.tns", "a.MTX.gz", "a.tns.bz2", "a.mtx.xz"])
 @pytest.mark.parametrize("shape", [(4, 5), (2, 3, 4)])
 def test_what_is_written_reads_back_exactly(tmp_path, name, shape):
     array = np.random.default_rng(0).normal(size=shape) * (np.indices(shape).sum(axis=0) < 2)

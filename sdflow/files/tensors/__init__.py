@@ -1,11 +1,11 @@
-"""Tensors as text: Matrix Market's `.mtx` and FROSTT's `.tns`, plain or gzipped."""
+"""Tensors as text: Matrix Market's `.mtx` and FROSTT's `.tns`, plain or compressed."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
 
-from sdflow.files.disk import PathLike, write_text
+from sdflow.files.disk import COMPRESSORS, PathLike, Source, name_of, write_text
 from sdflow.files.spec import FileError
 from sdflow.files.tensors import frostt, market
 from sdflow.files.tensors.table import Entries, Numbers, opened
@@ -13,10 +13,10 @@ from sdflow.files.tensors.table import Entries, Numbers, opened
 __all__ = ["Entries", "read_entries", "states_shape", "suffix_of", "write_entries"]
 
 
-def read_entries(path: PathLike, integers: bool = False) -> Entries | Numbers:
+def read_entries(source: Source, integers: bool = False) -> Entries | Numbers:
     """The listed entries, or a dense array. `integers` says what the values are where the file does not."""
-    with opened(path) as lines:
-        if _suffix(path) == ".mtx" or market.is_banner(lines.first):
+    with opened(source) as lines:
+        if _suffix(name_of(source)) == ".mtx" or market.is_banner(lines.first):
             return market.read(lines)
         return frostt.read(lines, integers)
 
@@ -38,4 +38,5 @@ def suffix_of(path: PathLike) -> str:
 
 
 def _suffix(path: PathLike) -> str:
-    return Path(os.fspath(path).lower().removesuffix(".gz")).suffix
+    name = Path(os.fspath(path).lower())
+    return Path(name.stem).suffix if name.suffix in COMPRESSORS else name.suffix

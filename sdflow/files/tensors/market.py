@@ -127,7 +127,5 @@ def _mirrored(lines: Lines, half: Entries, symmetry: str) -> Entries:
             cause = f"The matrix is {symmetry}, but lists both ({row}, {column}) and ({column}, {row})."
             raise lines.error(None, cause, "Keep one triangle, or write `general` in the header.")
     off = below | above
-    if symmetry == "skew-symmetric" and len(stray := rows[~off & (values != 0)]):
-        raise lines.error(None, f"The matrix is skew-symmetric, but has a value on the diagonal in row {stray[0] + 1}.")
     coordinates = np.concatenate([rows, columns[off]]), np.concatenate([columns, rows[off]])
     return Entries(half.shape, coordinates, np.concatenate([values, _MIRRORS[symmetry](values[off])]))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple, TextIO, TypeAlias
 import numpy as np
 
 from sdflow.errors import Location
-from sdflow.files.disk import PathLike, decompressed, encoding_of
+from sdflow.files.disk import Source, decompressed, encoding_of, name_of
 from sdflow.files.spec import FileError
 
 Numbers: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -26,7 +25,8 @@ _LONGEST_LINE = 1 << 20
 _LONGEST_QUOTE = 100
 _FORTRAN_LETTERS = str.maketrans("dDqQ#", "eeee%")
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])(?=[+-]\d{3}$)")  # it drops the letter to fit three digits
-_COMMENT = re.compile("[%#]")
+_COMMENT = re.compile(r"%|(?<!\b1\.)#")
+_MICROSOFT_NUMBER = re.compile(r"([+-]?)(?:1\.#(INF|IND|[QS]NAN)0*(?:e\+0+)?|nan\(\w*\))", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,12 @@ class Entries:
 
 
 class Column(NamedTuple):
-    """What stands in one column. A coordinate counts from one, up to `extent`."""
+    """What stands in one column. A coordinate lies between `least` and `extent`."""
 
     title: str
     dtype: type[np.number[Any]]
     extent: int | None = None
+    least: int = 1
 
 
 class Line(NamedTuple):
@@ -78,6 +79,8 @@ class Lines:
     def error(self, line: Line | None, cause: str, remedy: str = "") -> FileError:
         if line is None:
             return FileError(f"{self._name}: {cause}", remedy=remedy)
+        if "\0" in line.text:
+            return FileError(f"{self._name}: This is not a text file.", remedy="Save the tensor as .mtx or .tns.")
         quoted = "".join(letter if letter.isprintable() else " " for letter in line.text[:_LONGEST_QUOTE])
         return FileError(cause, Location(self._name, line.number, text=quoted), remedy)
 
@@ -88,7 +91,7 @@ class Lines:
         return sizes
 
     def columns(self, columns: Sequence[Column]) -> list[Numbers]:
-        """All the remaining lines. Coordinates come back counted from zero."""
+        """All the remaining lines. Coordinates come back less one."""
         row = np.dtype([("", column.dtype) for column in columns])
         parts = [np.array([self._row(line, columns) for line in self._ahead], row)]
         while text := self._stream.read(_CHUNK):
@@ -130,19 +133,19 @@ class Lines:
         limits = np.iinfo(column.dtype)  # type: ignore[type-var]
         if not limits.min <= number <= limits.max or number != int(number):
             raise self.error(line, f"{subject} is not an integer that fits in {np.dtype(column.dtype)}.")
-        if column.extent is not None and number < 1:
-            raise self.error(line, f"{subject} is below 1.", "Coordinates in a file count from 1.")
+        if column.extent is not None and number < column.least:
+            raise self.error(line, f"{subject} is below {column.least}.", "Coordinates in a file count from 1.")
         if column.extent is not None and number > column.extent:
             raise self.error(line, f"{subject} is beyond the size, {column.extent}.")
         return int(number)
 
 
 @contextlib.contextmanager
-def opened(path: PathLike) -> Iterator[Lines]:
+def opened(source: Source) -> Iterator[Lines]:
     """Comments may be in any encoding: what is not text can only spoil a number, which is then reported."""
-    name = os.fspath(path)
+    name = name_of(source)
     try:
-        with decompressed(path) as data:
+        with decompressed(source) as data:
             yield Lines(io.TextIOWrapper(data, encoding_of(data.peek(2)), errors="replace"), name)
     except MemoryError:
         raise FileError(f"{name}: It holds more than fits in memory.") from None
@@ -158,19 +161,23 @@ def rows_text(coordinates: Sequence[Numbers], *values: Numbers) -> str:
 
 
 def _plain_rows(text: str, row: np.dtype[Any], columns: Sequence[Column]) -> Numbers | None:
+    if "1.#" in text:
+        return None
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error")  # no rows at all, or in older NumPy a fraction cut off
             rows: Numbers = np.loadtxt(text.translate(_FORTRAN_LETTERS).split("\n"), row, comments="%", ndmin=1)
     except (ValueError, OverflowError, Warning):
         return None
-    limited = [(rows[name], c.extent) for name, c in zip(row.names or (), columns, strict=True) if c.extent is not None]
-    return rows if all(part.min() >= 1 and part.max() <= extent for part, extent in limited) else None
+    limited = [(rows[name], c) for name, c in zip(row.names or (), columns, strict=True) if c.extent is not None]
+    return rows if all(part.min() >= c.least and part.max() <= c.extent for part, c in limited) else None
 
 
 def _parsed(field: str) -> float | None:
     if "_" in field or not field.isascii():
         return None
+    if special := _MICROSOFT_NUMBER.fullmatch(field):
+        return float(special[1] + ("inf" if (special[2] or "").upper() == "INF" else "nan"))
     with contextlib.suppress(ValueError):
         return int(field) if len(field) <= 21 and field.lstrip("+-").isdigit() else float(field)
     with contextlib.suppress(ValueError):

@@ -11,7 +11,7 @@ import numpy as np
 
 from sdflow.errors import SdflowError
 from sdflow.files import FileError
-from sdflow.files.disk import PathLike
+from sdflow.files.disk import PathLike, Source, name_of
 from sdflow.files.tensors import Entries, read_entries, write_entries
 from sdflow.frontend.index.formats import Format
 from sdflow.runtime.calling.arrays import HostArray
@@ -133,9 +133,9 @@ class SparseTensor(Owner):
 
 
 def read_tensor(
-    path: PathLike, format: str | None = None, *, shape: Sequence[int] | None = None, dtype: Any = None
+    path: Source, format: str | None = None, *, shape: Sequence[int] | None = None, dtype: Any = None
 ) -> SparseTensor | HostArray:
-    """Reads a `.mtx` or `.tns` file, which may be gzipped. A dense format, such as "dd", gives a NumPy array.
+    """Reads a `.mtx` or `.tns` file, by name or open, and maybe compressed. A dense format gives a NumPy array.
 
     So does a Matrix Market `array` by default. `shape` may be larger than the one that the file shows.
     """
@@ -143,7 +143,7 @@ def read_tensor(
     try:
         return tensor_from(found, format, shape, dtype)
     except SdflowError as error:
-        raise FileError(f"{path}: {error.cause}", remedy=error.remedy) from None
+        raise FileError(f"{name_of(path)}: {error.cause}", remedy=error.remedy) from None
 
 
 def tensor_from(
