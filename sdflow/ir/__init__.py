@@ -24,7 +24,7 @@ from sdflow.ir.device import WARP_SIZE, Device
 from sdflow.ir.distribution import Blocked, Distribution, Partition
 from sdflow.ir.dtypes import DType
 from sdflow.ir.element import Element, Scope, cached_on_contents, cached_on_graph
-from sdflow.ir.graph import Aligned, Assumption, Graph, Record, Result, Results, Symbol
+from sdflow.ir.graph import Aligned, Assumption, Graph, Record, Result, Results, Symbol, Traits
 from sdflow.ir.indices import Axis, Binding, Derivation, Fuse, Schedule, Search, Split
 from sdflow.ir.library import Communication, Copy, MatMul, Reduce, Scan
 from sdflow.ir.maps import Map, as_steps, assignments_in, maps_below, own_bindings, reconnect
@@ -83,6 +83,7 @@ __all__ = [
     "Storage",
     "Tasklet",
     "Tensor",
+    "Traits",
     "Transition",
     "connect",
     "const",

@@ -54,14 +54,41 @@ Results: TypeAlias = Result | tuple["Results", ...] | None
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What an element was when a step was taken at it, so that it can be found after its source has changed.
+
+    tensors   those that it changes
+    source    the text of its line
+    criteria  those with which `select` found just it, or found it at `rank`. The optimiser does not look for any
+    """
+
+    kind: str
+    variables: tuple[str, ...] = ()
+    tensors: tuple[str, ...] = ()
+    function: str = ""
+    source: str = ""
+    label: str = ""
+    criteria: tuple[str, ...] | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
 class Record:
-    """One applied transformation, as plain data. In `site`, an int is an element's id and a str a name."""
+    """One applied transformation, as plain data.
+
+    site     an int is an element's id, and a str a name
+    created  the ids of the elements that the step returned
+    traits   of each element of the site, in order
+    stage    of the optimiser, if that took the step
+    """
 
     transformation: str
     parameters: Mapping[str, Any]
     site: Any
     summary: str = ""
     created: tuple[int, ...] = ()
+    traits: tuple[Traits, ...] = ()
+    stage: str = ""
 
 
 class Graph(Nest):

@@ -110,7 +110,7 @@ def test_a_recipe_is_replayed_at_other_sizes(rows):
 
 def test_a_recipe_for_another_program_is_refused_whole():
     graph = kernels.normalize()
-    with pytest.raises(Refused, match="Step 3 of the recipe"):
+    with pytest.raises(Refused, match=r"Step \d+ of the recipe"):
         Recipe.of(transposed_in_tiles(kernels.transpose())).replay(graph)
     assert str(graph) == str(kernels.normalize())
 

@@ -17,7 +17,9 @@ from sdflow.ir import Graph, Record, reconnect
 from sdflow.ir.graph import require_graph
 from sdflow.ir.journal import Transaction
 from sdflow.ir.plain import from_plain, to_plain
+from sdflow.transformations.core.matching import traits_of, with_selector
 from sdflow.transformations.core.sites import as_site, describe_site, elements_of, is_current, site_ids
+from sdflow.transformations.core.stages import current_stage
 
 Site = TypeVar("Site")
 
@@ -104,8 +106,9 @@ class Transformation(ABC, Generic[Site]):
         return self
 
     def _commit(self, graph: Graph, site: Site) -> Any:
-        name = type(self).__name__
-        record = Record(name, to_plain(self.as_recorded(graph)), site_ids(site), describe_site(site))
+        name, stage, elements = type(self).__name__, current_stage(), list(elements_of(site))
+        traits = tuple(traits_of(e) if stage else with_selector(traits_of(e), e, graph) for e in elements)
+        record = Record(name, to_plain(self.as_recorded(graph)), site_ids(site), describe_site(site), (), traits, stage)
         with graph.journal.transaction(name) as transaction:
             result = self._rewrite_and_reconnect(graph, site, transaction)
             graph.history += (replace(record, created=tuple(element.id for element in elements_of(result))),)

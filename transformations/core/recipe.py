@@ -1,27 +1,32 @@
-"""The history of a graph as a recipe: list it, undo it, print it as a script, replay it."""
+"""The history of a graph as a recipe: list it, change it, undo it, print it as a script, replay it."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sdflow.analysis import problems
 from sdflow.errors import Refusal, Refused, SdflowError
 from sdflow.ir import Graph, Record
 from sdflow.ir.graph import require_graph
 from sdflow.ir.journal import Transaction
 from sdflow.ir.plain import from_plain, to_plain
-from sdflow.transformations.core.base import Transformation, catalog
+from sdflow.transformations.core.base import Transformation, catalog, parameter_types
 from sdflow.transformations.core.checks import together
-
-_PACKAGE = "sdflow.transformations"
+from sdflow.transformations.core.matching import Matcher
+from sdflow.transformations.core.scripts import call_text, script_of
+from sdflow.transformations.core.stages import in_stage
 
 
 @dataclass(frozen=True, repr=False)
 class Recipe:
-    """The steps that were applied to a graph. It can be sliced, and prints as a numbered list."""
+    """The steps that were applied to a graph. It can be sliced, and prints as a numbered list.
+
+    Methods take a step by its number in that list, or by the name of its transformation if it occurs once.
+    """
 
     records: tuple[Record, ...]
 
@@ -41,48 +46,97 @@ class Recipe:
 
     def __repr__(self) -> str:
         pairs = enumerate(zip(self.steps(), self.records, strict=True), 1)
-        return "\n".join(f"{number}. {_call(step)} at {record.summary}" for number, (step, record) in pairs)
+        return "\n".join(f"{number}. {call_text(step)} at {record.summary}" for number, (step, record) in pairs)
 
     def steps(self) -> list[Transformation[Any]]:
         """The transformations, with their parameters."""
         known = catalog()
-        for record in self.records:
-            if record.transformation not in known:
-                name = record.transformation[:60]
-                raise SdflowError(f"There is no transformation {name!r}.", remedy="Import the module that defines it.")
-        return [from_plain(dict(record.parameters), known[record.transformation]) for record in self.records]
+        return [_step_of(record, known) for record in self.records]
 
     def script(self) -> str:
-        """Python that defines `schedule(graph)`, which takes the same steps on the graph as it was at first."""
-        steps = self.steps()
-        imports = {_PACKAGE: {"together"}}
-        for kind in map(type, steps):
-            module = _PACKAGE if kind.__module__.startswith(_PACKAGE) else kind.__module__
-            imports.setdefault(module, set()).add(kind.__name__)
-        lines = [f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(imports.items())]
-        calls = [
-            f"{_call(step)}.apply(graph, {_site_text(record.site)})  # {_one_line(record.summary)}"
-            for step, record in zip(steps, self.records, strict=True)
-        ]
-        body = (f"        {call}" for call in calls or ["pass"])
-        return "\n".join([*lines, "", "", "def schedule(graph):", "    with together(graph):", *body, ""])
+        """Python that defines `schedule(graph)`, which takes the same steps on a fresh graph."""
+        return script_of(self.steps(), self.records)
+
+    def changed(self, step: int | str, /, **parameters: Any) -> Recipe:
+        """The recipe with other values for some parameters of one step."""
+        at = self._position(step)
+        old = self[at].steps()[0]
+        if unknown := sorted(parameters.keys() - (names := parameter_types(type(old))).keys()):
+            cause = f"{type(old).__name__} has no parameter {unknown[0]}."
+            raise SdflowError(cause, remedy=f"It has: {', '.join(names) or 'none'}.")
+        record = dataclasses.replace(self.records[at], parameters=to_plain(dataclasses.replace(old, **parameters)))
+        return Recipe((*self.records[:at], record, *self.records[at + 1 :]))
+
+    def without(self, *steps: int | str) -> Recipe:
+        gone = set(map(self._position, steps))
+        return Recipe(tuple(record for at, record in enumerate(self.records) if at not in gone))
 
     def replay(self, graph: Graph) -> Graph:
-        """Take the steps on a fresh graph of the same program, of any sizes, and return it.
+        """Take the steps on a fresh graph of the program, at any sizes and after edits of its source, and return it.
 
         Every step is checked again. If one is refused, the graph stays as it was.
         """
         require_graph(graph, "replay")
-        ids = _Ids()
+        matcher = Matcher(graph)
         with together(graph):
             for number, (step, record) in enumerate(zip(self.steps(), self.records, strict=True), 1):
                 try:
-                    step.apply(graph, _site_from(record.site, lambda old: _element(graph, ids[old])))
+                    _take(step, record, graph, matcher)
                 except Refused as error:
                     reason = f"Step {number} of the recipe, at {record.summary}: {error.refusal.reason}"
                     raise Refused(dataclasses.replace(error.refusal, reason=reason)) from None
-                ids.learn(record.created, graph.history[-1].created)
         return graph
+
+    def attempt(self, graph: Graph) -> dict[int, Refusal]:
+        """As `replay`, but pass over the steps that do not apply, and return their refusals by number."""
+        require_graph(graph, "attempt")
+        blamed: dict[int, Refusal] = {}
+        while True:
+            try:
+                with together(graph):
+                    refusals = self._take_what_applies(graph, blamed, lambda number: None)
+                return dict(sorted(refusals.items()))
+            except Refused as error:
+                if (number := self._culprit(graph, blamed)) is None:
+                    raise
+                blamed[number] = error.refusal
+
+    def _take_what_applies(
+        self, graph: Graph, left_out: Mapping[int, Refusal], after_each: Callable[[int], object]
+    ) -> dict[int, Refusal]:
+        matcher, known, refusals = Matcher(graph), catalog(), dict(left_out)
+        for number, record in enumerate(self.records, 1):
+            if number in refusals:
+                continue
+            try:
+                _take(_step_of(record, known), record, graph, matcher)
+            except Refused as error:
+                refusals[number] = error.refusal
+            except SdflowError as error:
+                refusals[number] = Refusal(error.cause, remedy=error.remedy)
+            else:
+                after_each(number)
+        return refusals
+
+    def _culprit(self, graph: Graph, left_out: Mapping[int, Refusal]) -> int | None:
+        """Schedules are checked after the last step. The blame is on the step from which on they were never legal."""
+        suspects: list[int] = []
+
+        def judge(number: int) -> None:
+            suspects[:] = [*suspects, number] if problems(graph) else []
+
+        with contextlib.suppress(Refused), together(graph), graph.journal.trial():
+            self._take_what_applies(graph, left_out, judge)
+        return next(iter(suspects), None)
+
+    def _position(self, step: int | str) -> int:
+        found = [at for at, record in enumerate(self.records) if step in (at + 1, record.transformation)]
+        if len(found) > 1:
+            numbers = ", ".join(str(at + 1) for at in found)
+            raise SdflowError(f"The steps {numbers} are all {step}.", remedy="Give the number of one.")
+        if not found:
+            raise SdflowError(f"The recipe has no step {step!r}.", remedy=f"It has {len(self)}; print it to see them.")
+        return found[0]
 
 
 def undo(graph: Graph, steps: int = 1) -> None:
@@ -109,54 +163,15 @@ def undo(graph: Graph, steps: int = 1) -> None:
         journal.undo()
 
 
-class _Ids:
-    """Where the ids of a recipe lie in another graph. At other sizes a step may make more elements, or fewer."""
-
-    def __init__(self) -> None:
-        self._old, self._new = [0], {0: 0}
-
-    def learn(self, old: Sequence[int], new: Sequence[int]) -> None:
-        if len(old) == len(new):
-            self._new.update(zip(old, new, strict=True))
-            self._old = sorted(self._new)
-
-    def __getitem__(self, old: int) -> int:
-        nearest = self._old[max(bisect_right(self._old, old) - 1, 0)]
-        return self._new[nearest] + old - nearest
+def _step_of(record: Record, known: Mapping[str, type[Transformation[Any]]]) -> Transformation[Any]:
+    if record.transformation not in known:
+        name = record.transformation[:60]
+        raise SdflowError(f"There is no transformation {name!r}.", remedy="Import the module that defines it.")
+    step: Transformation[Any] = from_plain(dict(record.parameters), known[record.transformation])
+    return step
 
 
-def _element(graph: Graph, element_id: int) -> object:
-    element = graph.find(element_id)
-    if element is None:
-        reason = f"{graph.name} has no such site."
-        raise Refused(Refusal(reason, remedy="Replay on a graph of the same program, before any other step."))
-    return element
-
-
-def _site_from(ids: Any, find: Callable[[int], object]) -> Any:
-    if isinstance(ids, list | tuple):
-        return tuple(_site_from(part, find) for part in ids)
-    return find(ids) if isinstance(ids, int) else ids
-
-
-def _site_text(ids: Any) -> str:
-    if isinstance(ids, list | tuple):
-        return f"({', '.join(map(_site_text, ids))}{',' * (len(ids) == 1)})"
-    return f"graph.find({ids})" if isinstance(ids, int) else repr(ids)
-
-
-def _call(step: Transformation[Any]) -> str:
-    """A transformation as one would write it, without the parameters that have their defaults."""
-    usual = type(step)()
-    names = [
-        field.name for field in dataclasses.fields(step) if getattr(step, field.name) != getattr(usual, field.name)
-    ]
-    return f"{type(step).__name__}({', '.join(f'{name}={_literal(to_plain(getattr(step, name)))}' for name in names)})"
-
-
-def _literal(value: Any) -> str:
-    return repr(tuple(value) if isinstance(value, list) else value)
-
-
-def _one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+def _take(step: Transformation[Any], record: Record, graph: Graph, matcher: Matcher) -> None:
+    with in_stage(record.stage):
+        step.apply(graph, matcher.site(record))
+    matcher.learn(record.created, graph.history[-1].created)
