@@ -30,6 +30,9 @@ from sdflow.symbolic.estimates import exact_quotient
 
 FALSE = at_least(-1, 0)
 
+_LARGEST = 1000
+"""A scalar of more nodes is left opaque: an integer expression shares no parts, so it could be exponentially larger."""
+
 _ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -99,7 +102,7 @@ def as_expr(value: Scalar, unknown: Callable[[Scalar], Expr | None] = lambda val
         return expr(int(value.value))
     if isinstance(value, Cast) and value.dtype.kind in "iu" and np.can_cast(value.operand.dtype, value.dtype):
         return as_expr(value.operand, unknown)
-    if isinstance(value, Op) and value.dtype == INT64 and value.name in _ARITHMETIC:
+    if isinstance(value, Op) and value.dtype == INT64 and value.name in _ARITHMETIC and value.tree_size <= _LARGEST:
         args = [as_expr(arg, unknown) for arg in value.args]
         return None if any(arg is None for arg in args) else _ARITHMETIC[value.name](*args)
     return unknown(value)
@@ -113,7 +116,7 @@ def implied(test: Scalar | None, outcome: bool = True) -> tuple[Condition, ...]:
         return () if bool(test.value) == outcome else (FALSE,)
     if isinstance(test, Cast) and test.operand.dtype.kind in "iu":
         test = Op("not_equal", (test.operand, Const(0, test.operand.dtype)))
-    if not isinstance(test, Op) or test.dtype != BOOL:
+    if not isinstance(test, Op) or test.dtype != BOOL or test.tree_size > _LARGEST:
         return ()
     if test.name in ("logical_not", "invert"):
         return implied(test.args[0], not outcome)

@@ -44,7 +44,7 @@ class Tasklet(Node):
 
     @property
     def ports(self) -> dict[str, DType]:
-        return {node.name: node.dtype for node in self.expression.walk() if isinstance(node, Port)}
+        return {node.name: node.dtype for node in self.expression.bottom_up() if isinstance(node, Port)}
 
     @property
     def uses(self) -> Uses:

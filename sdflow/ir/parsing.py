@@ -7,7 +7,7 @@ import contextlib
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 from sdflow.errors import SdflowError
@@ -55,7 +55,7 @@ def parse_scalar(
     tensors: Mapping[str, Tensor] | None = None,
     dtype: DType | None = None,
 ) -> Scalar:
-    """The tree for `text`, converted to `dtype` if given. A name is a port, a 0-d tensor, or else a symbol."""
+    """The expression for `text`, converted to `dtype` if given. A name is a port, a 0-d tensor, or else a symbol."""
     tree = parse_tree(text, "An expression")
     try:
         return scalar(_Reader(ports or {}, tensors or {}).read(tree), dtype)
@@ -69,13 +69,17 @@ def parse_scalar(
 class _Reader:
     ports: Mapping[str, DType]
     tensors: Mapping[str, Tensor]
+    named: dict[str, Scalar] = field(default_factory=dict)
 
     def read(self, node: ast.expr) -> ScalarLike:
         match node:
             case ast.Constant(value=int() | float() | complex() as value):
                 return value
             case ast.Name(id=name):
-                return self._name(name)
+                return self.named.get(name) or self._name(name)
+            case ast.NamedExpr(target=ast.Name(id=name), value=part):
+                self.named[name] = scalar(self.read(part))
+                return self.named[name]
             case ast.Subscript(value=ast.Name(id=name), slice=index) if name in self.tensors:
                 indices = index.elts if isinstance(index, ast.Tuple) else [index]
                 return self.tensors[name][tuple(map(expr_from_tree, indices))]

@@ -1,4 +1,4 @@
-"""Scalar trees and dtypes as exact text. A tree is a flat list of instructions, each after its operands."""
+"""Scalars and dtypes as exact text. A scalar is a flat list of instructions, each after its operands."""
 
 from __future__ import annotations
 
@@ -43,37 +43,55 @@ def parse_dtype(text: str) -> DType:
     return open_tuples[0][0]
 
 
-def to_postfix(tree: Scalar) -> list[str]:
-    instructions, pending = [], [(tree, 1)]
+def to_postfix(value: Scalar) -> list[str]:
+    """`again N` stands for the value of the instruction at position N, so a shared part is written once."""
+    _check_depth(value)
+    instructions: list[str] = []
+    shared, positions = value.shared_parts(), dict[Scalar, int]()
+    pending = [(value, False)]
     while pending:
-        node, depth = pending.pop()
-        _check_depth(depth)
-        instructions.append(_instruction(node))
-        pending += [(operand, depth + 1) for operand in node.operands]
-    return instructions[::-1]
+        node, operands_done = pending.pop()
+        if node in positions:
+            instructions.append(f"again {positions[node]}")
+        elif node.operands and not operands_done:
+            pending += [(node, True), *((operand, False) for operand in reversed(node.operands))]
+        else:
+            if node in shared:
+                positions[node] = len(instructions)
+            instructions.append(_instruction(node))
+    return instructions
 
 
 def from_postfix(instructions: Sequence[str]) -> Scalar:
-    trees: list[Scalar] = []
-    depths: list[int] = []
+    stack: list[Scalar] = []
+    results: list[Scalar] = []
     for instruction in instructions:
         try:
-            count, make = _meaning(instruction)
-            if not 0 <= count <= len(trees):
-                raise ValueError("it lacks operands")
-            first = len(trees) - count
-            trees[first:] = [make(*trees[first:])]
+            results.append(_result(instruction, stack, results))
         except (TypeError, ValueError, KeyError, OverflowError) as error:
             raise SdflowError(f"The instruction {instruction[:60]!r} is wrong: {str(error)[:100]}.") from None
-        depths[first:] = [1 + max(depths[first:], default=0)]
-        _check_depth(depths[-1])
-    if len(trees) != 1:
-        raise SdflowError(f"An expression must leave one value, but this leaves {len(trees)}.")
-    return trees[0]
+        _check_depth(results[-1])
+        stack.append(results[-1])
+    if len(stack) != 1:
+        raise SdflowError(f"An expression must leave one value, but this leaves {len(stack)}.")
+    return stack[0]
 
 
-def _check_depth(depth: int) -> None:
-    if depth > MAX_DEPTH:
+def _result(instruction: str, stack: list[Scalar], earlier: Sequence[Scalar]) -> Scalar:
+    """The value of an instruction, whose operands are taken off the stack."""
+    if instruction.startswith("again "):
+        position = int(instruction.removeprefix("again "))
+        if not 0 <= position < len(earlier):
+            raise ValueError("it names no earlier instruction")
+        return earlier[position]
+    count, make = _meaning(instruction)
+    if not 0 <= count <= len(stack):
+        raise ValueError("it lacks operands")
+    return make(*reversed([stack.pop() for _ in range(count)]))
+
+
+def _check_depth(value: Scalar) -> None:
+    if value.depth > MAX_DEPTH:
         raise SdflowError(f"An expression is nested more than {MAX_DEPTH} deep.", remedy="Split it up.")
 
 

@@ -108,7 +108,7 @@ def _definitions(steps: Iterable[Statement]) -> dict[Load, Scalar]:
     for step in steps:
         assert isinstance(step, Assign)
         value = _written_out(step.value, known)
-        if sum(1 for _ in value.walk()) <= LARGEST_TREE:
+        if value.tree_size <= LARGEST_TREE:
             known[step.element] = value
     return known
 

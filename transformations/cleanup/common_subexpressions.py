@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sdflow.ir import Assign, Call, Copy, Field, Load, Map, Memlet, Op, Scalar, StateGraph, Statement, Uses, uses_of
 from sdflow.transformations.cleanup.drafts import Cleanup, Draft, Versions
@@ -97,50 +98,53 @@ class _Sharing:
         self.draft, self.body = draft, body
         self.numbers: dict[object, int] = {}
         self.counts: Counter[int] = Counter()
+        self.repeated: set[int] = set()
         self.holders: dict[int, Load] = {}
         self.result: list[Statement] = []
 
     def apply(self, statements: Sequence[Statement]) -> Sequence[Statement]:
         versions = Versions()
-        numberings: list[dict[int, int]] = [{} for _ in statements]
+        numberings: list[dict[Scalar, int]] = [{} for _ in statements]
         for statement, numbering in zip(statements, numberings, strict=True):
             if isinstance(statement, Assign):
                 self._number(statement.value, versions, numbering)
                 self._count(statement.value, numbering)
             versions.advance(altered(uses_of(statement)))
-        if max(self.counts.values(), default=0) < 2:
+        if not self.repeated:
             return statements
         for statement, numbering in zip(statements, numberings, strict=True):
             if isinstance(statement, Assign):
-                statement = replace(statement, value=self._share(statement.value, statement, numbering))
+                statement = replace(statement, value=statement.value.fold(partial(self._share, statement, numbering)))
             self.result.append(statement)
         return self.result
 
-    def _number(self, node: Scalar, versions: Versions, numbering: dict[int, int]) -> int:
+    def _number(self, value: Scalar, versions: Versions, numbering: dict[Scalar, int]) -> None:
         key: object
-        if node.operands:
-            kind = node.name if isinstance(node, Op) else node.position if isinstance(node, Field) else type(node)
-            key = kind, node.dtype, tuple(self._number(operand, versions, numbering) for operand in node.operands)
-        else:
-            key = node, versions.stamp(needed(Uses.of(node)))
-        numbering[id(node)] = self.numbers.setdefault(key, len(self.numbers))
-        return numbering[id(node)]
+        for node in value.bottom_up():
+            if node.operands:
+                kind = node.name if isinstance(node, Op) else node.position if isinstance(node, Field) else type(node)
+                key = kind, node.dtype, tuple(numbering[operand] for operand in node.operands)
+            else:
+                key = node, versions.stamp(needed(Uses.of(node)))
+            numbering[node] = self.numbers.setdefault(key, len(self.numbers))
 
-    def _count(self, node: Scalar, numbering: dict[int, int]) -> None:
-        number = numbering[id(node)]
-        if isinstance(node, Op):
+    def _count(self, value: Scalar, numbering: dict[Scalar, int]) -> None:
+        """Finds the operations that are used twice. The operands of one count once, since it will be computed once."""
+        pending = [value]
+        while pending:
+            node = pending.pop()
+            number = numbering[node]
             self.counts[number] += 1
-        if self.counts[number] < 2:
-            for operand in node.operands:
-                self._count(operand, numbering)
+            if self.counts[number] == 2 and isinstance(node, Op):
+                self.repeated.add(number)
+            elif self.counts[number] == 1 or (self.counts[number] == 2 and node.operands):
+                pending += node.operands
 
-    def _share(self, node: Scalar, assign: Assign, numbering: dict[int, int]) -> Scalar:
-        number = numbering[id(node)]
-        if number in self.holders or not node.operands:
-            return self.holders.get(number, node)
-        value = node.with_operands([self._share(operand, assign, numbering) for operand in node.operands])
-        if self.counts[number] < 2:
-            return value
-        self.holders[number] = self.draft.new_scalar(self.body, "common", node.dtype)
-        self.result.append(Assign(Memlet.of(self.holders[number]), value, assign.location))
+    def _share(self, assign: Assign, numbering: dict[Scalar, int], node: Scalar, operands: list[Scalar]) -> Scalar:
+        number = numbering[node]
+        if number not in self.repeated:
+            return node.with_operands(operands)
+        if number not in self.holders:
+            self.holders[number] = self.draft.new_scalar(self.body, "common", node.dtype)
+            self.result.append(Assign(Memlet.of(self.holders[number]), node.with_operands(operands), assign.location))
         return self.holders[number]

@@ -108,7 +108,7 @@ def fold_single_uses(statements: Sequence[Statement], scalars: Collection[str]) 
     writes = Counter(name for statement in statements for name in uses_of(statement).changes)
     for statement in statements:
         if isinstance(statement, Assign):
-            reads.update(node.tensor for node in statement.value.walk() if isinstance(node, Load))
+            reads.update(node.tensor for node in statement.value.use_counts().elements() if isinstance(node, Load))
         else:
             reads.update(dict.fromkeys(uses_of(statement).reads, 2))
     versions = Versions()
@@ -135,4 +135,4 @@ def fold_single_uses(statements: Sequence[Statement], scalars: Collection[str]) 
 
 
 def _is_foldable(assign: Assign) -> bool:
-    return assign.target.wcr is None and sum(1 for _ in assign.value.walk()) <= LARGEST_TREE // 2
+    return assign.target.wcr is None and assign.value.tree_size <= LARGEST_TREE // 2

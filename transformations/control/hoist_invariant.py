@@ -67,11 +67,11 @@ class HoistInvariant(Transformation[Loop | Map]):
         holders = {v: Tensor(namer.fresh("invariant"), v.dtype, storage=storage) for v in self._expressions(site)}
         scalars = [Assign(Memlet.of(tensor[()]), value, site.location) for value, tensor in holders.items()]
 
-        def held(value: Scalar) -> Scalar:
-            return holders[value][()] if value in holders else value.with_operands([*map(held, value.operands)])
+        def held(value: Scalar, operands: list[Scalar]) -> Scalar:
+            return holders[value][()] if value in holders else value.with_operands(operands)
 
         rest = [statement for statement in site.body.statements() if statement not in steps]
-        site.body.set_statements([replace(s, value=held(s.value)) if isinstance(s, Assign) else s for s in rest])
+        site.body.set_statements([replace(s, value=s.value.fold(held)) if isinstance(s, Assign) else s for s in rest])
         names = {name: namer.fresh(name) for step in steps for name in sorted(step.uses.changes)}
         if names:
             rename(site, names)
@@ -83,10 +83,13 @@ class HoistInvariant(Transformation[Loop | Map]):
     def _expressions(self, site: Loop | Map) -> list[Scalar]:
         varying = _varying(site)
         found: dict[Scalar, None] = {}
+        seen: set[Scalar] = set()
         for step in site.body.statements():
             pending = [step.value] if isinstance(step, Assign) else []
             while pending:
-                value = pending.pop()
+                if (value := pending.pop()) in seen:
+                    continue
+                seen.add(value)
                 names = needed(Uses.of(value))
                 if not names.isdisjoint(varying) or not all(_is_in_bounds(load, site) for load in value.loads):
                     pending += reversed(value.operands)

@@ -60,9 +60,8 @@ class NarrowPositions(Transformation[tuple[Nest, str]]):
         if not _narrow_combiner(scope, name) or name in graph.interface or name in _used_beyond_tasklets(scope):
             return Refusal(f"{name} is not just the accumulator of an argmax or argmin.")
         for step in _assignments(scope, name):
-            nodes = list(step.value.walk())
-            members = sum(isinstance(node, Field) and _is(node.operand, name) for node in nodes)
-            if members != sum(_is(node, name) for node in nodes):
+            whole = (part for node in step.value.walk() if not isinstance(node, Field) for part in node.operands)
+            if any(_is(part, name) for part in (step.value, *whole)):
                 return Refusal(f"{name} is read whole, and not by its members.", step.location)
             if step.target.name == name and not _fits(step):
                 return Refusal(f"cannot prove that the position in {step.value} fits in 32 bits.", step.location)

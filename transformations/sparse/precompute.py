@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import mul
@@ -133,11 +133,11 @@ class Precompute(Transformation[Map]):
     def _parted(self, value: Scalar) -> tuple[Scalar, Scalar] | None:
         """The part, and the value regrouped so that it holds the part."""
         wanted = set(self.tensors) or _read_by(value)
-        for part in _from_the_top(value):
+        for part in value.walk():
             if _read_by(part) == wanted:
                 return part, value
             inside = [factor for factor in _factors(part) if set() < _read_by(factor) <= wanted]
-            if inside and _read_by(ours := reduce(mul, inside)) == wanted and ours not in _from_the_top(part):
+            if inside and _read_by(ours := reduce(mul, inside)) == wanted and ours not in part.walk():
                 regrouped = reduce(mul, (factor for factor in _factors(part) if factor not in inside), ours)
                 return ours, _with(regrouped, part, value)
         return None
@@ -157,12 +157,6 @@ def _only_step(site: Map) -> Assign | None:
 
 def _read_by(value: Scalar) -> set[str]:
     return {load.tensor for load in value.loads}
-
-
-def _from_the_top(value: Scalar) -> Iterator[Scalar]:
-    yield value
-    for operand in value.operands:
-        yield from _from_the_top(operand)
 
 
 def _factors(value: Scalar) -> list[Scalar]:

@@ -15,5 +15,5 @@ _COSTS = {name: cost for cost, names in _SLOW_OPERATIONS.items() for name in nam
 
 def arithmetic(value: Scalar) -> int:
     """The cost of computing a value, in additions."""
-    nodes = [node for node in value.walk() if isinstance(node, Op | Cast)]
+    nodes = [node for node in value.bottom_up() if isinstance(node, Op | Cast)]
     return sum(_COSTS.get(node.name, 1) if isinstance(node, Op) else 1 for node in nodes)

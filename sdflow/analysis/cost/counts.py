@@ -183,4 +183,4 @@ def _step_operations(step: Assign | Call, outer: Mapping[str, Operand]) -> Expr:
 
 
 def _count(value: Scalar) -> int:
-    return len({node for node in value.walk() if isinstance(node, Op)})
+    return sum(isinstance(node, Op) for node in value.bottom_up())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -152,7 +151,7 @@ def combine(t: Tracer, function: Callable[..., Scalar], operands: Sequence[Data]
 
 
 def _is_large(tree: Scalar) -> bool:
-    return bool(tree.operands) and next(islice(tree.walk(), _LARGEST_FORMULA, None), None) is not None
+    return tree.tree_size > _LARGEST_FORMULA
 
 
 def _is_repeated_work(data: Data, shape: Sequence[Any]) -> bool:

@@ -6,7 +6,6 @@ Here that read would raise IndexError. So the right side is computed only where 
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import islice
 
 from sdflow.ir import (
     Assign,
@@ -83,7 +82,7 @@ def _written_out(tree: Scalar, before: list[Statement]) -> Scalar:
 
 def _with(tree: Scalar, assign: Assign) -> Scalar:
     larger = tree.map(lambda node: assign.value if node == assign.element else node)
-    return tree if any(True for _ in islice(larger.walk(), _LARGEST_TREE, None)) else larger
+    return tree if larger.tree_size > _LARGEST_TREE else larger
 
 
 def _shields(tree: Scalar, assigned: frozenset[str]) -> bool:

@@ -42,23 +42,26 @@ class Memory:
         return result
 
     def value(self, node: Scalar) -> Any:
+        return node.fold(self._computed)
+
+    def _computed(self, node: Scalar, operands: list[Any]) -> Any:
         match node:
             case Load():
                 return self.load(node.tensor, node.indices)
             case Op(name="where"):
-                return _select(*map(self.value, node.args))
+                return _select(*operands)
             case Op():
-                return convert(OPERATIONS[node.name].function(*map(self.value, node.args)), node.dtype)
+                return convert(OPERATIONS[node.name].function(*operands), node.dtype)
             case Const():
                 return node.dtype.type(node.value)
             case Index():
                 return np.int64(self.integer(node.value))
             case Cast():
-                return convert(self.value(node.operand), node.dtype)
+                return convert(operands[0], node.dtype)
             case Pack():
-                return tuple(map(self.value, node.args))
+                return tuple(operands)
             case Field():
-                return self.value(node.operand)[node.position]
+                return operands[0][node.position]
             case Port():
                 return self.ports[node.name]
         raise TypeError(node)
