@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sdflow.api.index_program import IndexProgram, index_program
     from sdflow.api.profile import profile
     from sdflow.api.program import Program, program
+    from sdflow.api.sweep import sweep
     from sdflow.api.tune import tune
     from sdflow.api.verify import verify
     from sdflow.errors import InvalidGraph, Mismatch, MissingDependency, Refusal, Refused, SdflowError, Unsupported
@@ -62,6 +63,7 @@ _HOMES = {
     "sdflow.runtime.sparse.kinds": ("ConversionNote",),
     "sdflow.runtime.sparse.tensor": ("SparseTensor", "read_tensor", "write_tensor"),
     "sdflow.api.profile": ("profile",),
+    "sdflow.api.sweep": ("sweep",),
     "sdflow.api.tune": ("tune",),
     "sdflow.runtime.memory": ("release_memory",),
     "sdflow.runtime.mpi.array": ("DistributedArray",),
@@ -128,6 +130,7 @@ __all__ = [
     "reduce",
     "release_memory",
     "save",
+    "sweep",
     "symbol",
     "tune",
     "uint8",

@@ -12,7 +12,7 @@ from typing import Any
 from sdflow.api.compile import Compiled, checked_target
 from sdflow.api.specs import Path, leaves
 from sdflow.api.variants import Sparsity, Variants
-from sdflow.ir import Device, Graph
+from sdflow.ir import Device, Graph, Record
 from sdflow.runtime.calling.call import Call
 from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.calling.shortcuts import Watched, WithShortcuts, native
@@ -47,7 +47,8 @@ class Dispatcher(WithShortcuts):
     """A callable that finds a graph for its arguments, and compiles variants of it."""
 
     is_scheduled = False
-    """Whether its graphs are compiled as they stand."""
+    """Whether its graphs are compiled as they stand, after its `steps`."""
+    steps: tuple[Record, ...] = ()
 
     def __init__(self, target: str | None) -> None:
         self.target = target and checked_target(target)
@@ -84,7 +85,7 @@ class Dispatcher(WithShortcuts):
             native.start()
         key = id(resolved.graph), target, device, resolved.sparsity
         if key not in self._variants_of_graph:
-            variants = Variants(resolved.graph, target, device, resolved.sparsity, self.is_scheduled)
+            variants = Variants(resolved.graph, target, device, resolved.sparsity, self.is_scheduled, self.steps)
             variants = kept(self._variants, variants.name, variants, MOST_GRAPHS)
             kept(self._variants_of_graph, key, (resolved.graph, variants), MOST_GRAPHS)
         return self._variants_of_graph[key][1]

@@ -16,6 +16,7 @@ import numpy as np
 from sdflow.api.compile import Compiled
 from sdflow.api.dispatch import Dispatcher, Resolved, compiling, kept
 from sdflow.api.parameters import note_parameters
+from sdflow.api.schedules import Schedule, as_recipe, needs_gpu, steps_of
 from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
 from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
@@ -41,15 +42,19 @@ _MOST_KINDS, _MOST_TRACES_OF_A_KIND = 256, 32
 
 
 @overload
-def program(function: Callable[..., Any], /, *, target: str | None = None) -> Program: ...
+def program(function: Callable[..., Any], /, *, target: str | None = None, schedule: Schedule = None) -> Program: ...
 @overload
-def program(*, target: str | None = None) -> Callable[[Callable[..., Any]], Program]: ...
-def program(function: Callable[..., Any] | None = None, /, *, target: str | None = None) -> Any:
+def program(*, target: str | None = None, schedule: Schedule = None) -> Callable[[Callable[..., Any]], Program]: ...
+def program(
+    function: Callable[..., Any] | None = None, /, *, target: str | None = None, schedule: Schedule = None
+) -> Any:
     """Makes a function a program; with or without parentheses, it is a decorator.
 
     The default target follows the arguments of each call: "cuda" for device arrays, and otherwise "cpu".
+    A `schedule`, which is a Recipe or a saved graph's path, takes the optimiser's place.
     """
-    return functools.partial(Program, target=target) if function is None else Program(function, target)
+    make = functools.partial(Program, target=target, schedule=schedule)
+    return make if function is None else make(function)
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class _Head:
 class Program(Dispatcher):
     """Call it as the function, with `out=` and `stream=` besides."""
 
-    def __init__(self, function: Callable[..., Any], target: str | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], target: str | None = None, schedule: Schedule = None) -> None:
         function = plain_function(function)
         if not callable(function):
             raise SdflowError(
@@ -105,7 +110,12 @@ class Program(Dispatcher):
             linecache.getlines(function.__code__.co_filename, function.__globals__)
         self._traces: dict[Hashable, list[Trace]] = {}
         self._by_ranks: dict[object, OverRanks] = {}
-        super().__init__(target)
+        self.is_scheduled, self.steps = schedule is not None, steps_of(schedule)
+        super().__init__(target or ("cuda" if needs_gpu(self.steps) else None))
+
+    @property
+    def schedule(self) -> Schedule:
+        return as_recipe(self.steps) if self.is_scheduled else None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -122,8 +132,8 @@ class Program(Dispatcher):
         if "cloudpickle" in sys.modules and (found is not self or self.__module__ == "__main__"):
             from sdflow.api.shipping import shipped
 
-            return shipped(Program, self.__sdflow_function__, self.target)
-        return name if found is self else (Program, (self.__sdflow_function__, self.target))
+            return shipped(Program, self.__sdflow_function__, self.target, self.schedule)
+        return name if found is self else (Program, (self.__sdflow_function__, self.target, self.schedule))
 
     def to_graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as written, for example arguments, or else from the function's annotations."""
@@ -197,6 +207,9 @@ class Program(Dispatcher):
         from sdflow.api.distributed import OverRanks, ranks_of_call
 
         ranks = ranks_of_call(args, kwargs)
+        if ranks and self.is_scheduled:
+            remedy = "Leave the schedule out, or compile a graph to which Distribute was applied."
+            raise SdflowError(f"{self._name} has a schedule, so it takes no distributed arrays.", remedy=remedy)
         return self._by_ranks.setdefault(ranks, OverRanks(self, ranks)) if ranks else None
 
     @property

@@ -13,8 +13,9 @@ from typing import Any
 from sdflow.api.compile import Build, Compiled, checked_guards
 from sdflow.api.fingerprint import fingerprint
 from sdflow.api.generality import Choice, Generality
+from sdflow.api.schedules import as_recipe
 from sdflow.errors import Refused, SdflowError
-from sdflow.ir import Aligned, Device, Graph, Storage
+from sdflow.ir import Aligned, Device, Graph, Record, Storage
 from sdflow.runtime.build import cache
 from sdflow.runtime.calling.arrays import DeviceArray, address_of
 from sdflow.runtime.calling.libraries import ALIGNMENT
@@ -59,7 +60,7 @@ class Recipe:
     """How a traced graph becomes the graph of a variant.
 
     device_numbers  the 0-d arguments that are on the device; others are passed by value
-    is_scheduled    whether the graph stays as it is
+    is_scheduled    whether the graph stays as it is after the user's `steps`
     plans           a tuner's, pickled
     """
 
@@ -70,6 +71,7 @@ class Recipe:
     device_numbers: tuple[str, ...]
     hints: tuple[tuple[str, int], ...]
     is_scheduled: bool = False
+    steps: tuple[Record, ...] = ()
     plans: bytes = b""
 
     def with_plans(self, plans: Mapping[int, Any]) -> Recipe:
@@ -82,6 +84,8 @@ class Recipe:
         graph.device = self.device
         graph.set_hints(dict(self.hints))
         graph.assume(*self.choice.conditions, *self.alignments)
+        if self.steps:
+            as_recipe(self.steps).replay(graph)
         if self.choice.exact:
             Specialize(dict(self.choice.exact)).apply(graph)
         return graph
@@ -102,11 +106,19 @@ class Recipe:
 
 class Variants:
     def __init__(
-        self, graph: Graph, target: str, device: Device, sparsity: Sparsity | None = None, is_scheduled: bool = False
+        self,
+        graph: Graph,
+        target: str,
+        device: Device,
+        sparsity: Sparsity | None = None,
+        is_scheduled: bool = False,
+        steps: tuple[Record, ...] = (),
     ) -> None:
         self.graph, self.target, self.device = graph, target, device
-        self._sparsity, self.is_scheduled = sparsity or Sparsity(), is_scheduled
-        self.name = cache.digest(fingerprint(graph), target, device, self._sparsity, is_scheduled, cache.version())
+        self._sparsity, self.is_scheduled, self._steps = sparsity or Sparsity(), is_scheduled, steps
+        self.name = cache.digest(
+            fingerprint(graph), target, device, self._sparsity, is_scheduled, steps, cache.version()
+        )
         self._generality = Generality(graph, target in GPU_TARGETS, self._sparsity.sizes(graph))
         self._compiled: dict[object, list[Compiled]] = {}
 
@@ -132,7 +144,7 @@ class Variants:
         on_device = [name for name, x in binding.arrays.items() if isinstance(x, DeviceArray) and not x.ndim]
         numbers = tuple(on_device) if self.target == "cuda" else ()
         hints = tuple(sorted(binding.symbols.items()))
-        return Recipe(self.target, self.device, choice, aligned, numbers, hints, self.is_scheduled)
+        return Recipe(self.target, self.device, choice, aligned, numbers, hints, self.is_scheduled, self._steps)
 
     def compile(self, recipe: Recipe) -> Compiled:
         """A warm cache saves optimising and emitting, and the imports that they need."""

@@ -24,6 +24,7 @@ from sdflow.api.index_program import IndexProgram
 from sdflow.api.inputs import random_inputs, random_values, sizes_from_shapes
 from sdflow.api.modules import import_file
 from sdflow.api.program import Program
+from sdflow.api.schedules import as_recipe
 from sdflow.api.variants import Variants
 from sdflow.cli.exits import ProgramRaised
 from sdflow.cli.output import suggestion
@@ -110,7 +111,7 @@ class Function(Subject):
     optimized_by_default = True
 
     def __init__(self, function: Callable[..., Any], words: Sequence[str], unread: bool = False) -> None:
-        self._program = Program(function, getattr(function, "target", None))
+        self._program = function if isinstance(function, Program) else Program(function)
         self._function = self._program.__sdflow_function__
         self._signature = inspect.signature(self._function)
         self._parameters = {
@@ -138,6 +139,15 @@ class Function(Subject):
 
     def target(self, chosen: str | None) -> str:
         return checked_target(chosen or self._program.target or "cpu")
+
+    def prepared(self, target: str | None, optimize: bool | None) -> Graph:
+        if self._program.is_scheduled and self.optimizes(optimize):
+            return as_recipe(self._program.steps).replay(self.graph.copy())
+        return super().prepared(target, optimize)
+
+    def variants(self, job: Job, target: str | None) -> Variants:
+        chosen, program = self.target(target), self._program
+        return Variants(job.graph, chosen, device_for(job.graph, chosen), None, program.is_scheduled, program.steps)
 
     def _missing(self) -> list[str]:
         return [name for name, p in self._parameters.items() if p.default is p.empty and name not in self._given]
