@@ -9,6 +9,7 @@ from benchmarks import reductions, workloads
 from sdflow.errors import Refused
 from sdflow.ir import Device, Map, Schedule, Storage
 from sdflow.runtime.build import nvrtc
+from sdflow.symbolic import at_most, sym
 from sdflow.transformations import Specialize, optimize
 from sdflow.transformations.auto.pipeline import plan_space
 from tests.support import GPU_TARGETS, assert_like_numpy
@@ -137,13 +138,40 @@ def test_the_chosen_plan_applies_and_is_right(name, target):
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize(
     "name",
-    ["few rows", "columns", "gapped", "softmax", "standardize", "row and column sums", "transpose", "running sums"],
+    [
+        "few rows",
+        "columns",
+        "gapped",
+        "softmax",
+        "standardize",
+        "row and column sums",
+        "transpose",
+        "running sums",
+        "atax of odd halves",
+    ],
 )
 def test_a_plan_for_symbolic_sizes_runs_at_others(name, target):
     function, dtype, shapes = CASES[name]
     compiled = sdflow.compile(optimize(traced(*CASES[name], exact=False), target, SMALL_GPU), target)
     for resize in (lambda n: n // 3 + 2, lambda n: n + 5):
         assert_like_numpy(compiled, function, inputs(dtype, [tuple(map(resize, shape)) for shape in shapes]))
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_plan_runs_on_rows_too_long_for_shared_memory(target):
+    graph = optimize(traced(workloads.atax, f64, [(16384, 8192), (8192,)], exact=False), target)
+    (partials,) = (tensor for tensor in graph.tensors.values() if tensor.ndim == 2 and tensor.name != "a")
+    assert partials.size.evaluate({"a_n0": 3, "a_n1": 80_000}) == 3 * 80_000
+    assert_like_numpy(sdflow.compile(graph, target), workloads.atax, inputs(f64, [(3, 80_000), (80_000,)]))
+
+
+def test_partial_results_are_in_shared_memory_only_if_they_are_proved_to_fit():
+    for most, fits in ((16_384, True), (65_536, False)):
+        graph = traced(workloads.atax, f64, [(16384, 9000), (9000,)], exact=False)
+        graph.assume(at_most(sym("a_n1"), most))
+        tensors = [tensor for node in optimize(graph, "cuda").all(Map) for tensor in node.tensors.values()]
+        assert any(tensor.storage == Storage.GPU_SHARED for tensor in tensors) == fits
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

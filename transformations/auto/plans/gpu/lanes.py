@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from sdflow.analysis import facts_inside
 from sdflow.analysis.cost.shape import Shape, Stream
 from sdflow.ir import Aligned, Device, Graph, Map, Schedule
-from sdflow.symbolic import equal
+from sdflow.symbolic import Expr, equal
 from sdflow.transformations.core.editing import index_namer
 from sdflow.transformations.maps import FlattenMap, PermuteMap, SetSchedule, SplitMap
 
@@ -129,7 +129,7 @@ def inner(graph: Graph, node: Map, trips: int, names: str, schedule: Schedule | 
     return scheduled(graph, added, schedule) if schedule else added
 
 
-def outer(graph: Graph, node: Map, trips: int, names: str, schedule: Schedule) -> Map:
+def outer(graph: Graph, node: Map, trips: int | Expr, names: str, schedule: Schedule) -> Map:
     """Leave a map `trips` iterations on `schedule`, and return the new inner map, which strides."""
     rest: Map = SplitMap(size=trips, interleaved=True, names=fresh(node, names)).apply(graph, node).inner
     scheduled(graph, node, schedule)

@@ -16,6 +16,7 @@ from sdflow.transformations.auto.plans.gpu.columns import ColumnPlan
 from sdflow.transformations.auto.plans.gpu.elements import ElementPlan
 from sdflow.transformations.auto.plans.gpu.kernels import split_at_sweeps
 from sdflow.transformations.auto.plans.gpu.lanes import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, run_of
+from sdflow.transformations.auto.plans.gpu.limits import require_shared_memory
 from sdflow.transformations.auto.plans.gpu.row_choice import choose_rows
 from sdflow.transformations.auto.plans.gpu.rows import RowPlan
 from sdflow.transformations.auto.plans.gpu.sparse import ChunkPlan, PositionPlan, SegmentPlan
@@ -72,6 +73,7 @@ def choose(shape: Shape, device: Device) -> GpuPlan:
 def apply_plan(graph: Graph, node: Map, plan: GpuPlan) -> None:
     with together(graph):
         plan.apply(graph, node)
+        require_shared_memory(node, graph.device)
 
 
 def _candidates(shape: Shape, device: Device) -> Iterator[GpuPlan]:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from sdflow.analysis.cost.shape import Shape, shape_of
+from sdflow.errors import Refused
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
+from sdflow.symbolic import Expr, maximum, minimum
 from sdflow.transformations.auto.plans.gpu.lanes import (
     BLOCK_THREADS,
     ceiling,
@@ -20,6 +23,7 @@ from sdflow.transformations.auto.plans.gpu.lanes import (
     scheduled,
     to_chunks,
 )
+from sdflow.transformations.auto.plans.gpu.limits import require_shared_memory
 from sdflow.transformations.auto.plans.gpu.sweeps import (
     is_cached,
     is_short,
@@ -29,7 +33,6 @@ from sdflow.transformations.auto.plans.gpu.sweeps import (
     team_sweeps,
 )
 from sdflow.transformations.auto.plans.pieces import pieces
-from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.data import AccumulateLocally, CacheLocally
 from sdflow.transformations.maps import BoundMap, FlattenMap, InterchangeMaps, PermuteMap, SplitMap
 from sdflow.transformations.maps.nesting import only_inner_map
@@ -115,13 +118,13 @@ class RowPlan:
         if len(node.params) > 1:
             FlattenMap().apply(graph, node)
         if self.workers:
-            row = outer(graph, node, self.workers, "worker turn", Schedule.GPU_BLOCK)
+            row = outer(graph, node, self._worker_count(node), "worker turn", Schedule.GPU_BLOCK)
             scheduled(graph, row, Schedule.SEQUENTIAL)
             for tensor in updated:
                 if self.keep:
                     AccumulateLocally(tensor, Storage.REGISTER, "sweep").apply(graph, node)
                 elif self.rows == 1:
-                    attempt(AccumulateLocally(tensor, Storage.GPU_SHARED, "sweep"), graph, node)
+                    _accumulate_in_shared_memory(graph, node, tensor)
                 SplitReduction(tensor).apply(graph, node)
             if self.rows > 1:
                 over_threads(graph, node, self.rows, 1, "team")
@@ -129,6 +132,10 @@ class RowPlan:
         row = over_threads(graph, node, self.rows, self.repeat, "team") if self.rows > 1 and node.params else node
         scheduled(graph, node, Schedule.GPU_CLUSTER if self.keep and self.blocks > 1 else Schedule.GPU_BLOCK)
         return row
+
+    def _worker_count(self, node: Map) -> int | Expr:
+        """No more than there are rows, since each worker's partial results take as much memory as a row."""
+        return self.workers if node.trips.is_constant else maximum(minimum(self.workers, node.trips), 1)
 
     def _apply_to_sweep(self, graph: Graph, sweep: Shape) -> None:
         node = sweep.map
@@ -155,3 +162,10 @@ class RowPlan:
         if not own.trips.is_constant:
             BoundMap(self.unroll).apply(graph, own)
         scheduled(graph, own, Schedule.UNROLLED)
+
+
+def _accumulate_in_shared_memory(graph: Graph, node: Map, tensor: str) -> None:
+    """Partial results that might not fit stay in global memory."""
+    with suppress(Refused), graph.journal.transaction("AccumulateLocally"):
+        AccumulateLocally(tensor, Storage.GPU_SHARED, "sweep").apply(graph, node)
+        require_shared_memory(node, graph.device)
