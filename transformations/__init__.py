@@ -1,6 +1,6 @@
 """Rewrites of a graph that prove their own legality."""
 
-from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
+from sdflow.transformations.algebra import FuseMultiplyAdds, FuseSumsOfProducts, OnePassMoments, OnlineSoftmax
 from sdflow.transformations.auto.pipeline import optimize
 from sdflow.transformations.cleanup import (
     FoldUpdates,
@@ -101,8 +101,10 @@ __all__ = [
     "FlattenMap",
     "FoldUpdates",
     "FuseMaps",
+    "FuseMultiplyAdds",
     "FuseSegments",
     "FuseStates",
+    "FuseSumsOfProducts",
     "GpuOffload",
     "HoistInvariant",
     "InlineProducers",

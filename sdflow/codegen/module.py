@@ -11,6 +11,7 @@ from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import ctype
 from sdflow.codegen.writer import Source, Writer
 from sdflow.ir import Graph, Storage, Tensor
+from sdflow.lowering.functions import host_and_gpu_share_a_function
 from sdflow.symbolic.facts import Facts
 
 
@@ -32,9 +33,12 @@ def emit_module(graph: Graph) -> Module:
         for slot, tensor in enumerate(slots):
             _hand_back(at, tensor, slot, symbols)
         out.line("return SDFLOW_OK;")
+    settings = ["#define SD_MATH_AS_ON_HOST"] if context.kernels and host_and_gpu_share_a_function(graph) else []
+    for line in settings:
+        includes.line(line)
     for header in ("runtime.h", "scalar.h", *sorted(context.headers)):
         includes.line(f'#include "{header}"')
-    host, device = out.render(), _device_source(context)
+    host, device = out.render(), _device_source(context, settings)
     return Module(
         graph.name,
         host.text,
@@ -94,12 +98,12 @@ def _hand_back(at: Place, tensor: Tensor, slot: int, symbols: tuple[str, ...]) -
             at.out.line(f"__builtin_memcpy({arguments});")
 
 
-def _device_source(context: Context) -> Source:
+def _device_source(context: Context, settings: list[str]) -> Source:
     if not context.kernels:
         return Source("", {})
     from sdflow.codegen.cuda import device_source
 
-    return device_source(context)
+    return device_source(context, settings)
 
 
 def _element_of_each_line(source: Source) -> tuple[int, ...]:

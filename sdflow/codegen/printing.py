@@ -27,13 +27,13 @@ from sdflow.codegen.spelling import (
 )
 from sdflow.codegen.writer import Writer
 from sdflow.ir import Cast, Const, Field, Index, Load, Nest, Op, Pack, Scalar
-from sdflow.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from sdflow.ir.dtypes import BOOL, INT64
+from sdflow.lowering.functions import half_exponents, is_approximate
 from sdflow.symbolic import Condition, Expr, Func, at_least, unequal
 from sdflow.symbolic.expr import Atom
 from sdflow.symbolic.facts import Facts
 
 _LONGEST_EXPRESSION = 90
-_LARGEST_SMALL_POWER = 4
 _LOGIC = {"logical_and": "&&", "logical_or": "||", "bitwise_and": "&&", "bitwise_or": "||"}
 
 
@@ -157,6 +157,7 @@ class Printer:
                 text = f"{operands[0].binding(Tightness.ATOM)}.f{node.position}"
                 return Code(text, node.dtype, is_vector=operands[0].is_vector)
             case Op():
+                self.context.headers.update(["elementary.h"] * is_approximate(node))
                 return _operation(node, operands)
         raise AssertionError(f"{node} is not bound to a value")
 
@@ -182,13 +183,8 @@ def _operation(node: Op, operands: Sequence[Code]) -> Code:
 
 
 def small_power(node: Op, base: Code) -> Code | None:
-    """A small whole or half power by products and a root, which is as accurate as `pow` and many times faster."""
-    exponent = node.args[-1]
-    if node.name != "power" or node.dtype not in (FLOAT32, FLOAT64) or not isinstance(exponent, Const):
-        return None
-    if not (abs(exponent.value) <= _LARGEST_SMALL_POWER and float(2 * exponent.value).is_integer()):
-        return None
-    return call(f"sd::small_power<{int(2 * exponent.value)}, {ctype(node.dtype)}>", node.dtype, base)
+    halves = half_exponents(node)
+    return None if halves is None else call(f"sd::small_power<{halves}, {ctype(node.dtype)}>", node.dtype, base)
 
 
 def distinct_nodes(tree: Scalar) -> list[tuple[Scalar, tuple[int, ...]]]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial, reduce
 
 import numpy as np
 
-from sdflow.ir.dtypes import INT32, INT64, DType, fields_of, kind_of, tuple_of
+from sdflow.ir.dtypes import INT32, INT64, DType, fields_of, kind_of, real_part, tuple_of
 from sdflow.ir.scalar import Op, Port, Scalar, const, op, pack, where
 
 _TO_IDENTITY: dict[str, Callable[[DType], object]] = {
@@ -74,6 +74,7 @@ class Combiner:
             known = {}
         elif members[1:] == (INT32,):
             known = {"argmax": argmax(members[0], INT32), "argmin": argmin(members[0], INT32)}
+            known |= {"scaled_product": scaled_product(members[0])} if members[0].char in "fdFD" else {}
         else:
             known = {name: make(members[0]) for name, (kinds, make) in _TUPLES.items() if kind_of(members[0]) in kinds}
         same = (
@@ -91,7 +92,15 @@ class Combiner:
         """Whether inputs may be grouped and ordered freely, and so combined in parallel."""
         return self.identity is not None and (self.promised or self.builtin is not None)
 
+    @property
+    def may_overflow_if_regrouped(self) -> bool:
+        """Whether this is a product of floats: in 2 * 0.5 * 2 * 0.5 * ..., every other factor makes infinity."""
+        return self.operator == "multiply" and self.dtype.char in "fdFD"
+
     def combined(self, a: Scalar, b: Scalar) -> Scalar:
+        """A sum may be regrouped, so it takes the place of the zero in a `fused_term`."""
+        if is_fused_term(b) and self.operator == "add":
+            return Op("fma", (*b.operands[:2], a))
         return self.combine.bind(a=a, b=b)
 
     def lifted(self, x: Scalar, index: Scalar) -> Scalar:
@@ -103,6 +112,15 @@ class Combiner:
 
     def __str__(self) -> str:
         return self.name
+
+
+def fused_term(a: Scalar, b: Scalar) -> Scalar:
+    """The product of a and b, in the form that a sum adds without rounding it first."""
+    return Op("fma", (a, b, const(-0.0, a.dtype)))
+
+
+def is_fused_term(value: Scalar) -> bool:
+    return isinstance(value, Op) and value.name == "fma" and value.args[2] == const(-0.0, value.dtype)
 
 
 def _limit(dtype: DType, *, highest: bool) -> object:
@@ -173,6 +191,32 @@ def online_softmax(dtype: DType) -> Combiner:
     sum_ = where(a.field(0) >= b.field(0), a.field(1) + b.field(1) * scale, a.field(1) * scale + b.field(1))
     identity = pack(const(-np.inf, dtype), const(0, dtype))
     return Combiner("online_softmax", pack(top, sum_), identity, pack(Port("x", dtype), const(1, dtype)))
+
+
+@cache
+def scaled_product(dtype: DType) -> Combiner:
+    """A product that no grouping can overflow. The state is (m, n), which stands for m * step**n, with m near 1."""
+    real = real_part(dtype)
+    limit, step = (2.0**50, 2.0**100) if real.itemsize == 4 else (2.0**400, 2.0**700)
+
+    def scaled(value: Scalar, up: Scalar, down: Scalar) -> Scalar:
+        factor = where(up, const(step, real), where(down, const(1 / step, real), const(1, real)))
+        if dtype.kind == "c":
+            return op("complex", op("real", value) * factor, op("imag", value) * factor)
+        return value * factor
+
+    def normalised(value: Scalar, steps: Scalar) -> Scalar:
+        parts = (op("real", value), op("imag", value)) if dtype.kind == "c" else (value,)
+        size = reduce(partial(op, "maximum"), (op("absolute", part) for part in parts))
+        large, small = size > limit, size < 1 / limit
+        return pack(scaled(value, small, large), where(large, steps + 1, where(small, steps - 1, steps)))
+
+    a, b = _states(dtype, INT32)
+    result, zero = a.field(0), const(0, INT32)
+    for done in range(3):  # Three steps take any m out of the type's range.
+        result = scaled(result, a.field(1) > done, a.field(1) < -done)
+    combine = normalised(a.field(0) * b.field(0), a.field(1) + b.field(1))
+    return Combiner("scaled_product", combine, pack(const(1, dtype), zero), normalised(Port("x", dtype), zero), result)
 
 
 _TUPLES: dict[str, tuple[str, Callable[[DType], Combiner]]] = {

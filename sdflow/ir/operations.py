@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -60,6 +62,17 @@ def _complex(real: Any, imaginary: Any) -> Any:
     return result[()]
 
 
+@cache
+def _c_fma(double: bool) -> np.ufunc:
+    """NumPy has no fused multiply-add, so this is the C library's."""
+    name, number = ("fma", ctypes.c_double) if double else ("fmaf", ctypes.c_float)
+    return np.frompyfunc(ctypes.CFUNCTYPE(number, number, number, number)((name, ctypes.CDLL(None))), 3, 1)
+
+
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    return np.asarray(_c_fma(a.dtype.itemsize == 8)(a, b, c), np.float64)[()]
+
+
 _NUMBERS, _REALS, _INTEGERS, _ALL = "iufc", "iuf", "iu", "biufc"
 _SYMBOLS = {
     "add": "+",
@@ -102,6 +115,7 @@ _UFUNCS: tuple[tuple[str, str, Literal["same", "bool", "real", "uint8"]], ...] =
 )
 _OTHERS = (
     Operation("where", 3, _ALL + "t", "same", np.where),
+    Operation("fma", 3, "f", "same", _fma),
     Operation("erf", 1, "f", "same", _special("erf")),
     Operation("erfc", 1, "f", "same", _special("erfc")),
     Operation("gamma", 1, "f", "same", _special("gamma")),

@@ -46,7 +46,7 @@ def operands_of(name, a, b, flag, small):
         return flag, a, b
     if name == "ldexp" or (name == "power" and kind_of(a.dtype) == "i"):
         return a, small.astype(a.dtype) if name == "power" else small
-    return (a, b)[: OPERATIONS[name].arity]
+    return (a, b, a)[: OPERATIONS[name].arity]
 
 
 def reference(name, operands):

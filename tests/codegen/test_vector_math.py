@@ -1,4 +1,4 @@
-"""The vector functions against a wider evaluation: their error in ULP, and their special values."""
+"""The vector functions against a wider evaluation: their error in ULP, their special values, and their scalar twins."""
 
 import ctypes
 import platform
@@ -25,11 +25,13 @@ BUILDS = {
 
 
 def loop(name, ctype):
+    """The first n results come from vectors, and the next n from scalars."""
     operands = "sd::load<N>(a + i)" + (", sd::load<N>(b + i)" if name in BINARY else "")
     return f"""
     extern "C" __attribute__((visibility("default"))) void {name}_{ctype}({ctype}* a, {ctype}* b, {ctype}* y, long n) {{
         constexpr int N = SD_WIDEST / sizeof({ctype});
         for (long i = 0; i < n; i += N) sd::store(y + i, sd::{name}({operands}));
+        for (long i = 0; i < n; ++i) y[n + i] = sd::{name}(a[i]{", b[i]" * (name in BINARY)});
     }}"""
 
 
@@ -44,9 +46,11 @@ def run(request):
 
     def call(name, ctype, *operands):
         a, b = (np.resize(operand, len(operand) + 16) for operand in (operands[0], operands[-1]))
-        result, count = np.empty_like(a), len(operands[0])
+        result, count = np.resize(a, 2 * len(a)), len(operands[0])
         getattr(library, f"{name}_{ctype}")(a.ctypes, b.ctypes, result.ctypes, ctypes.c_long(count))
-        return result[:count]
+        vectors, scalars = result[:count], result[count : 2 * count]
+        assert vectors[~np.isnan(vectors)].tobytes() == scalars[~np.isnan(scalars)].tobytes()
+        return vectors
 
     return call
 
@@ -116,4 +120,7 @@ def test_whole_powers_are_exact(run, ctype):
     np.testing.assert_array_equal(run("log10", ctype, (10 ** np.arange(11)).astype(n.dtype)), n)
     np.testing.assert_array_equal(run("log2", ctype, 2**n), n)
     np.testing.assert_array_equal(run("power", ctype, n, np.full_like(n, 3)), n * n * n)
-    np.testing.assert_array_equal(run("power", ctype, np.full_like(n, 10), n), (10 ** np.arange(11)).astype(n.dtype))
+    limit = 2 ** (np.finfo(n.dtype).nmant + 1)
+    whole = [(base, power, base**power) for base in range(2, 2000) for power in range(54) if base**power < limit]
+    bases, powers, expected = np.array([*whole, (10, 10, 1e10), (9, 0.5, 3)], n.dtype).T.copy()
+    np.testing.assert_array_equal(run("power", ctype, bases, powers), expected)

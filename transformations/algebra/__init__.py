@@ -1,6 +1,7 @@
-"""Rewrites that save a sweep over the data by an algebraic identity."""
+"""Rewrites that save a sweep or a rounding by an algebraic identity."""
 
+from sdflow.transformations.algebra.multiply_add import FuseMultiplyAdds, FuseSumsOfProducts
 from sdflow.transformations.algebra.one_pass_moments import OnePassMoments
 from sdflow.transformations.algebra.online_softmax import OnlineSoftmax
 
-__all__ = ["OnePassMoments", "OnlineSoftmax"]
+__all__ = ["FuseMultiplyAdds", "FuseSumsOfProducts", "OnePassMoments", "OnlineSoftmax"]

@@ -13,7 +13,7 @@ from sdflow.ir import Device, Graph, Loop, Map, Reduce, Schedule, maps_below
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import require_graph
 from sdflow.ir.library import Nonzero
-from sdflow.transformations.algebra import OnePassMoments
+from sdflow.transformations.algebra import FuseSumsOfProducts, OnePassMoments
 from sdflow.transformations.auto.axes import undo_reshapes, unroll_short_axes, unwrap_rows
 from sdflow.transformations.auto.expanding import expand, has_routine, routine_is_faster
 from sdflow.transformations.auto.fusion import fuse, fuse_small_siblings, sweep_masks
@@ -58,6 +58,7 @@ def optimize(
     require_graph(graph, "optimize")
     prepare(graph, target, device)
     (gpu.plan_gpu if _on_gpu(target) else cpu.plan_cpu)(graph, graph.device, plans)
+    FuseSumsOfProducts().apply_everywhere(graph)
     return graph
 
 
@@ -153,6 +154,7 @@ def fill_defaults(graph: Graph, target: str = "cpu") -> Graph:
     expand(graph, has_routine)
     if on_gpu:
         _offload(graph)
+    FuseSumsOfProducts().apply_everywhere(graph)
     return graph
 
 

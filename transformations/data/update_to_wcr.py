@@ -33,7 +33,8 @@ class UpdateToWcr(Transformation[Tasklet]):
         if as_update(assign) is None:
             return Refusal(
                 f"`{assign}` does not combine {assign.element} with another value by one associative operation.",
-                remedy="Write it as t[s] = t[s] + v, or with -, *, minimum, maximum or a logical or bitwise operation.",
+                remedy="Write it as t[s] = t[s] + v, or with -, minimum, maximum, a logical or bitwise operation, "
+                "or * of integers. A product of floats could overflow in another order: use np.prod.",
             )
         return schedules_survive(self, graph, site)
 
@@ -60,7 +61,10 @@ def as_update(assign: Assign) -> Assign | None:
     rest = _without(value, element, operation) if operation in REORDERABLE_OPERATIONS else None
     if rest is None or element in rest.loads:
         return None
-    return replace(assign, target=replace(assign.target, wcr=plain(operation, value.dtype)), value=rest)
+    combiner = plain(operation, value.dtype)
+    if combiner.may_overflow_if_regrouped:
+        return None
+    return replace(assign, target=replace(assign.target, wcr=combiner), value=rest)
 
 
 def _without(value: Scalar, element: Scalar, operation: str) -> Scalar | None:

@@ -93,7 +93,10 @@ class ExpandReduce(Transformation[Reduce]):
         if self.expansion == "pure":
             return expansion(call, namer)
         build = Builder(namer, call.location)
-        (_in_order if self.expansion == "in_order" else _by_updates)(node, build, operands)
+        if self.expansion == "in_order":
+            _in_order(node, build, operands)
+        else:
+            _by_updates(node.regroupable(), build, operands)
         return [statement for statement in build.statements if isinstance(statement, Map)]
 
 

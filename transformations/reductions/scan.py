@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from sdflow.errors import Refusal
 from sdflow.ir import Builder, Call, Combiner, Graph, Load, Map, Namer, Scalar, Step, Storage, Tensor, op, scalar
+from sdflow.ir.combiner import scaled_product
 from sdflow.ir.library import Scan
 from sdflow.symbolic import ONE, ZERO, Expr, Range
 from sdflow.transformations.core.base import Transformation
@@ -51,6 +52,8 @@ class ExpandScan(Transformation[Scan]):
         node, x, out = call.node, call.operands()["x"], call.operands()["out"]
         assert isinstance(node, Scan)
         build, combiner = Builder(namer, call.location), node.combiner
+        if self.blocks and combiner.may_overflow_if_regrouped:
+            combiner = scaled_product(combiner.dtype)
         with build.over(()):
             _Level(
                 build,

@@ -10,6 +10,7 @@ from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, lane_of, 
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, Tightness, ctype, integer
 from sdflow.ir import Axis, Combiner, DType, Port, Scalar, const, op, pack, where
+from sdflow.ir.combiner import is_fused_term
 from sdflow.ir.dtypes import FLOAT32, INT64, fields_of, tuple_of, widened
 from sdflow.symbolic import sym, unequal
 
@@ -48,20 +49,21 @@ class Direct:
         if isinstance(self.target, Code) and self.target.is_vector:
             assign(printer, self.target, self.combiner.combined(self.target, value))
         elif isinstance(printer, VectorPrinter):
-            self._add_lanes(printer, printer.vector(value))
+            self._add_lanes(printer, value)
         else:
             self._add_one(printer, value)
 
-    def _add_lanes(self, printer: VectorPrinter, value: Code) -> None:
+    def _add_lanes(self, printer: VectorPrinter, value: Scalar) -> None:
         target, combiner = self.target, self.combiner
         if isinstance(target, Code) or (stride := printer.stride(target)) == 0:
             if combiner.reorderable:
-                self._add_one(printer, folded(printer, combiner, printer.masked(value, identity_of(combiner))))
+                lanes = printer.masked(printer.vector(value), identity_of(combiner))
+                self._add_one(printer, folded(printer, combiner, lanes))
                 return
         elif stride is not None and not self.atomic and printer.facts.proves(unequal(stride, 0)):
             printer.store(target, printer.vector(combiner.combined(printer.load(target), value)))
             return
-        value = printer.named(value)
+        value = printer.named(printer.vector(value))
         with printer.each_lane() as lane:
             self._add_one(lane, value)
 
@@ -118,6 +120,9 @@ class Accumulator:
         state = self.variable
         if self.lanes and isinstance(printer, VectorPrinter):
             state = self.part(printer, printer.group)
+            if printer.active and is_fused_term(value) and self.combiner.operator:
+                assign(printer, state, printer.masked(printer.vector(self.combiner.combined(state, value)), state))
+                return
             if printer.active:
                 value = printer.masked(printer.vector(value), self.neutral)
         assign(printer, state, self.combiner.combined(state, value))

@@ -13,18 +13,15 @@ from sdflow.codegen.printing import Printer, small_power
 from sdflow.codegen.spelling import ARITHMETIC, COMPARISONS, Code, Tightness, call, ctype, infix, packed, prefix
 from sdflow.ir import Cast, Const, DType, Field, Index, Load, Map, Nest, Op, Pack, Scalar, Schedule
 from sdflow.ir.dtypes import BOOL, FLOAT32, INT32, INT64, fields_of, is_half, real_part
+from sdflow.lowering.functions import ELEMENTARY
 from sdflow.symbolic import ZERO, Expr
 
 _LONGEST_PERMUTED_STRIDE = 16
 _ORDERED = "minimum maximum fmin fmax absolute sign negative"
 _EXACT = {
-    "f": f"{_ORDERED} sqrt floor ceil trunc rint copysign isnan isinf isfinite signbit".split(),
+    "f": f"{_ORDERED} fma sqrt floor ceil trunc rint copysign isnan isinf isfinite signbit".split(),
     **dict.fromkeys("iu", f"{_ORDERED} invert left_shift right_shift".split()),
 }
-_ELEMENTARY = (
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "power", "hypot", "erf"),
-    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh"),
-)
 _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _OPERATORS = {
     "f": ARITHMETIC | COMPARISONS,
@@ -211,7 +208,7 @@ class VectorPrinter(Printer):
             return self._memberwise(lambda a, b: call("sd::where", a.dtype, condition, a, b), *sides)
         if name == "complex":
             return self._packed(dtype, [self._spread(operand) for operand in operands])
-        if is_half(main) and (name in _OPERATORS["f"] or name in _EXACT["f"] or name in _ELEMENTARY):
+        if is_half(main) and (name in _OPERATORS["f"] or name in _EXACT["f"] or name in ELEMENTARY):
             wide = [self._cast(operand, FLOAT32) for operand in operands]
             return self._cast(self._operation(name, FLOAT32 if dtype == main else dtype, wide), dtype)
         if symbol := _OPERATORS.get(main.kind, {}).get(name):
@@ -219,7 +216,7 @@ class VectorPrinter(Printer):
             return infix(left, symbol, right, dtype)
         if main == BOOL and name in ("logical_not", "invert"):
             return prefix("!", operands[0])
-        if main.kind == "c" or (main.kind == "f" and name in _ELEMENTARY):
+        if main.kind == "c" or (main.kind == "f" and name in ELEMENTARY):
             self.context.headers.update(("vector_math.h", *["complex.h"] * (main.kind == "c")))
         elif name not in _EXACT.get(main.kind, ()):
             kept = tuple(self.named(operand) for operand in operands)

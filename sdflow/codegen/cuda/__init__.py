@@ -23,9 +23,10 @@ def emit_kernel(kernel: Map, host: Printer) -> None:
     function.launch()
 
 
-def device_source(context: Context) -> Source:
+def device_source(context: Context, settings: list[str]) -> Source:
     """The text of all the module's kernels."""
-    includes = [f'#include "{header}"\n' for header in ("kernel.h", *sorted(context.headers & {"complex.h"}))]
+    headers = ("kernel.h", *sorted(context.headers & {"complex.h", "elementary.h"}))
+    includes = [f"{line}\n" for line in settings] + [f'#include "{header}"\n' for header in headers]
     kernels = context.device.render()
     elements = {line + len(includes): element for line, element in kernels.elements.items()}
     return Source("".join(includes) + kernels.text, elements)

@@ -275,7 +275,7 @@ class Cursor(Branchless):
 
     def node(self, node: Scalar, operands: Sequence[Code]) -> Code:
         if self.makes_halves and isinstance(node, Op) and node.name == "divide" and node.dtype == FLOAT32:
-            return call("sd::divide_for_half", FLOAT32, *operands)
+            return call("sd::divide_sharing", FLOAT32, *operands)
         return super().node(node, operands)
 
     def element(self, element: Load) -> Code:

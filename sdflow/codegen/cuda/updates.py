@@ -12,7 +12,12 @@ def assign(here: Cursor, part: Part, value: Code | None = None) -> None:
     """An assignment, or the same with another value."""
     statement = part.statement
     assert isinstance(statement, Assign)
-    value, combiner = value or here.scalar(statement.value), statement.target.wcr
+    combiner, place = statement.target.wcr, here.places[statement.target.name]
+    if combiner and combiner.operator and place.storage == Storage.REGISTER and part not in here.diverted:
+        target = here.stored(statement.element)
+        here.out.line(f"{target} = {here.scalar(combiner.combined(target, value or statement.value))};")
+        return
+    value = value or here.scalar(statement.value)
     if part in here.diverted:
         array, slot = here.diverted[part]
         here.out.line(f"{array}[{here.index(slot)}] = {value};")

@@ -1,7 +1,7 @@
 // Operations on complex64 and complex128, with NumPy's branch cuts and its lexicographic order.
 #ifndef SDFLOW_COMPLEX_H
 #define SDFLOW_COMPLEX_H
-#include "scalar.h"
+#include "elementary.h"
 
 namespace sd {
 

@@ -1,4 +1,5 @@
 // Scalar types and operations with NumPy's names and semantics, for the host and for CUDA (C++17).
+// These operations round exactly; elementary.h has those that approximate.
 // No standard header is included: they would triple the time that a small program takes to compile.
 #ifndef SDFLOW_SCALAR_H
 #define SDFLOW_SCALAR_H
@@ -79,6 +80,10 @@ template <class T> constexpr bool is_integer = is_signed<T> || is_unsigned<T> ||
 template <bool Condition, class A, class B> struct choice { using type = A; };
 template <class A, class B> struct choice<false, A, B> { using type = B; };
 template <bool Condition, class A, class B> using choose = typename choice<Condition, A, B>::type;
+template <int B> using int_of = choose<B == 1, int8_t, choose<B == 2, int16_t, choose<B == 4, int32_t, int64_t>>>;
+template <int B> using uint_of = choose<B == 1, uint8_t, choose<B == 2, uint16_t, choose<B == 4, uint32_t, uint64_t>>>;
+template <class T> using given = typename choice<true, T, T>::type;  // A parameter that is converted, not deduced.
+template <class T> constexpr int mantissa_bits = sizeof(T) == 4 ? 23 : 52;
 template <bool Condition> struct requirement {};
 template <> struct requirement<true> { using met = int; };
 #define SD_WHERE(...) typename requirement<(__VA_ARGS__)>::met = 0
@@ -316,14 +321,8 @@ SD_ARITHMETIC(SD_OPERATOR)
 SD_FLOAT T negative(T a) { return -a; }
 
 #define SD_UNARY_LIBM(define) \
-    define(absolute, fabs) define(sqrt, sqrt) define(cbrt, cbrt) define(exp, exp) define(exp2, exp2) \
-    define(expm1, expm1) define(log, log) define(log2, log2) define(log10, log10) define(log1p, log1p) \
-    define(sin, sin) define(cos, cos) define(tan, tan) define(arcsin, asin) define(arccos, acos) \
-    define(arctan, atan) define(sinh, sinh) define(cosh, cosh) define(tanh, tanh) define(arcsinh, asinh) \
-    define(arccosh, acosh) define(arctanh, atanh) define(floor, floor) define(ceil, ceil) define(trunc, trunc) \
-    define(rint, rint) define(erf, erf) define(erfc, erfc) define(gamma, tgamma) define(lgamma, lgamma)
-#define SD_BINARY_LIBM(define) \
-    define(power, pow) define(fmod, fmod) define(arctan2, atan2) define(hypot, hypot) define(copysign, copysign)
+    define(absolute, fabs) define(sqrt, sqrt) define(floor, floor) define(ceil, ceil) define(trunc, trunc) define(rint, rint)
+#define SD_BINARY_LIBM(define) define(fmod, fmod) define(copysign, copysign)
 
 #define SD_UNARY(name, c) \
     SD_INLINE float name(float a) { return SD_LIBM(c##f)(a); } \
@@ -335,7 +334,15 @@ SD_UNARY_LIBM(SD_UNARY)
 SD_BINARY_LIBM(SD_BINARY)
 SD_BINARY(nextafter, nextafter)
 
-SD_FLOAT bool signbit(T a) { return bit_cast<choose<sizeof(T) == 4, int32_t, int64_t>>(a) < 0; }
+// a * b + c with one rounding. A processor without the instruction would take a hundred times as long, and rounds twice.
+#if defined(__CUDA_ARCH__) || defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)
+SD_INLINE float fma(float a, float b, float c) { return SD_LIBM(fmaf)(a, b, c); }
+SD_INLINE double fma(double a, double b, double c) { return SD_LIBM(fma)(a, b, c); }
+#else
+SD_FLOAT T fma(T a, T b, T c) { return a * b + c; }
+#endif
+
+SD_FLOAT bool signbit(T a) { return bit_cast<int_of<sizeof(T)>>(a) < 0; }
 SD_FLOAT bool isinf(T a) { return absolute(a) == infinity<T>(); }
 SD_FLOAT bool isfinite(T a) { return absolute(a) < infinity<T>(); }
 SD_FLOAT T heaviside(T a, T at_zero) { return a != a ? a : a == 0 ? at_zero : T(a > 0); }
@@ -372,14 +379,6 @@ SD_FLOAT T floor_divide(T a, T b) {
     return quotient - whole > T(0.5) ? whole + 1 : whole;
 }
 
-SD_FLOAT T logaddexp(T a, T b) {
-    return a == b ? a + T(0.693147180559945309417) : maximum(a, b) + log1p(exp(-absolute(a - b)));
-}
-
-SD_FLOAT T logaddexp2(T a, T b) {
-    return a == b ? a + 1 : maximum(a, b) + T(1.44269504088896340736) * log1p(exp2(-absolute(a - b)));
-}
-
 // ---- float16 and bfloat16: each operation runs in float and rounds once ----
 
 #define SD_NARROW_UNARY(name, ...) SD_NARROW narrow<M> name(narrow<M> a) { return cast<narrow<M>>(name(widen(a))); }
@@ -390,7 +389,7 @@ SD_FLOAT T logaddexp2(T a, T b) {
 #define SD_OTHER_UNARY(define) define(negative, ) define(sign, ) define(conjugate, ) define(real, ) define(imag, )
 #define SD_OTHER_BINARY(define) \
     define(minimum, ) define(maximum, ) define(fmin, ) define(fmax, ) define(remainder, ) define(floor_divide, ) \
-    define(heaviside, ) define(logaddexp, ) define(logaddexp2, )
+    define(heaviside, )
 #define SD_TESTS(define) define(isnan, ) define(isinf, ) define(isfinite, ) define(signbit, )
 SD_UNARY_LIBM(SD_NARROW_UNARY)
 SD_OTHER_UNARY(SD_NARROW_UNARY)
@@ -399,6 +398,8 @@ SD_BINARY_LIBM(SD_NARROW_BINARY)
 SD_OTHER_BINARY(SD_NARROW_BINARY)
 SD_TESTS(SD_NARROW_TEST)
 SD_COMPARISONS(SD_NARROW_COMPARE)
+
+SD_NARROW narrow<M> fma(narrow<M> a, narrow<M> b, narrow<M> c) { return cast<narrow<M>>(fma(widen(a), widen(b), widen(c))); }
 
 template <int M, class Exponent> SD_INLINE narrow<M> ldexp(narrow<M> a, Exponent e) {
     return cast<narrow<M>>(ldexp(widen(a), e));

@@ -1,6 +1,6 @@
 // Vectors of any power-of-two length on the compiler's vector extensions, with the operations of scalar.h.
 // The few x86 instructions that the extensions cannot express are inline assembly, which g++ and clang++ share.
-// The exact operations are here, and the approximate ones in vector_math.h.
+// The exact operations are here, and vector_math.h adds the approximate ones.
 #ifndef SDFLOW_VECTOR_H
 #define SDFLOW_VECTOR_H
 #include "vector_casts.h"
@@ -35,10 +35,35 @@ SD_VEC vec<T, N> sign(vec<T, N> a) { return where(isnan(a), a, cast<T>(a > T(0))
 SD_EXTREME(smaller, <, "vmin")
 SD_EXTREME(larger, >, "vmax")
 
-SD_VEC vec<T, N> minimum(vec<T, N> a, vec<T, N> b) { return where(isnan(b), b, smaller(b, a)); }
-SD_VEC vec<T, N> maximum(vec<T, N> a, vec<T, N> b) { return where(isnan(b), b, larger(b, a)); }
-SD_VEC vec<T, N> fmin(vec<T, N> a, vec<T, N> b) { return where(isnan(a), b, smaller(b, a)); }
-SD_VEC vec<T, N> fmax(vec<T, N> a, vec<T, N> b) { return where(isnan(a), b, larger(b, a)); }
+// As in scalar.h, a tie between 0.0 and -0.0 gives b.
+SD_VEC vec<T, N> minimum(vec<T, N> a, vec<T, N> b) { return where(isnan(a), a, smaller(a, b)); }
+SD_VEC vec<T, N> maximum(vec<T, N> a, vec<T, N> b) { return where(isnan(a), a, larger(a, b)); }
+SD_VEC vec<T, N> fmin(vec<T, N> a, vec<T, N> b) { return where(isnan(b), a, smaller(a, b)); }
+SD_VEC vec<T, N> fmax(vec<T, N> a, vec<T, N> b) { return where(isnan(b), a, larger(a, b)); }
+
+SD_VEC vec<T, N> fma(vec<T, N> a, vec<T, N> b, vec<T, N> c) {
+    using V = vec<T, N>;
+    constexpr bool single = same<T, float>;
+#if defined(__FMA__) && __clang_major__ >= 17
+    return V(__builtin_elementwise_fma(a.v, b.v, c.v));
+#elif defined(__FMA__)
+    if constexpr (sizeof a > SD_WIDEST)
+        return join(fma(split(a).low, split(b).low, split(c).low), fma(split(a).high, split(b).high, split(c).high));
+    else if constexpr (sizeof a < 16) return split(fma(join(a, a), join(b, b), join(c, c))).low;
+    else if constexpr (sizeof a == 16 && single) return V(__builtin_ia32_vfmaddps(a.v, b.v, c.v));
+    else if constexpr (sizeof a == 16) return V(__builtin_ia32_vfmaddpd(a.v, b.v, c.v));
+    else if constexpr (sizeof a == 32 && single) return V(__builtin_ia32_vfmaddps256(a.v, b.v, c.v));
+    else if constexpr (sizeof a == 32) return V(__builtin_ia32_vfmaddpd256(a.v, b.v, c.v));
+#ifdef SD_AVX512
+    else if constexpr (single) return V(__builtin_ia32_vfmaddps512_mask(a.v, b.v, c.v, -1, 4));
+    else return V(__builtin_ia32_vfmaddpd512_mask(a.v, b.v, c.v, -1, 4));
+#endif
+#elif defined(__x86_64__)
+    return a * b + c;
+#else
+    return collect<N>([&](int lane) SD_LAMBDA { return fma(a[lane], b[lane], c[lane]); });
+#endif
+}
 
 SD_VEC auto is_shift(vec<T, N> a) { return reinterpret<uint_of<sizeof(T)>>(a) < 8 * sizeof(T); }
 
@@ -64,8 +89,6 @@ SD_VEC vec<T, N> absolute(vec<T, N> a) {
 
 SD_VEC auto isinf(vec<T, N> a) { return absolute(a) == infinity<T>(); }
 SD_VEC auto isfinite(vec<T, N> a) { return absolute(a) < infinity<T>(); }
-
-template <class T> constexpr int mantissa_bits = sizeof(T) == 4 ? 23 : 52;
 
 // Adding 2^mantissa_bits pushes the fraction out of a number.
 SD_VEC vec<T, N> rint(vec<T, N> a) {

@@ -23,8 +23,6 @@ namespace sd {
 
 template <class T, int N> struct extension { typedef T type __attribute__((vector_size(N * sizeof(T)))); };
 template <class T, int N> using raw = typename extension<choose<is_narrow<T>, uint16_t, T>, N>::type;
-template <int B> using int_of = choose<B == 1, int8_t, choose<B == 2, int16_t, choose<B == 4, int32_t, int64_t>>>;
-template <int B> using uint_of = choose<B == 1, uint8_t, choose<B == 2, uint16_t, choose<B == 4, uint32_t, uint64_t>>>;
 template <class T, int N> constexpr bool fills_register = sizeof(T) * N >= 16 && sizeof(T) * N <= SD_WIDEST;
 
 // Up to 16 bytes, in the low end of a register.
@@ -109,7 +107,6 @@ template <class T, int N> struct vec {
 template <class A, class B, class... More> tuple(A, B, More...) -> tuple<A, B, More...>;
 template <class T, int N> using lanes_of = choose<same<T, bool>, mask<1, N>, vec<T, N>>;
 template <class T, int N> using bits_of = vec<int_of<sizeof(T)>, N>;
-template <class T> using given = typename choice<true, T, T>::type;  // A parameter that is converted, not deduced.
 
 template <class To, class T, int N> SD_INLINE vec<To, N> reinterpret(vec<T, N> a) { return vec<To, N>(raw<To, N>(a.v)); }
 SD_VEC bits_of<T, N> bits(vec<T, N> a) { return reinterpret<int_of<sizeof(T)>>(a); }

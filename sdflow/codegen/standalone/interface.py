@@ -91,11 +91,12 @@ def _element(dtype: DType) -> str:
 
 def build_command(interface: Interface, module: Module, file: str) -> str:
     file = file if re.fullmatch(r"\w[\w.+-]*", file, re.ASCII) else "FILE"
+    semantics = "-fwrapv -fno-strict-aliasing -ffp-contract=off"
     if not interface.on_gpu:
-        return f"g++ -std=c++17 -O2 -march=native -fopenmp -fwrapv -fno-strict-aliasing -fno-math-errno -c {file}"
+        return f"g++ -std=c++17 -O2 -march=native -fopenmp {semantics} -fno-math-errno -c {file}"
     architecture = "".join(map(str, interface.graph.device.compute_capability))
-    openmp = ",-fopenmp" * ("#pragma omp" in module.host_source)
-    return f"nvcc -std=c++17 -O2 -arch=sm_{architecture} -Xcompiler -fwrapv,-fno-strict-aliasing{openmp} -c {file}"
+    for_host = semantics.replace(" ", ",") + ",-fopenmp" * ("#pragma omp" in module.host_source)
+    return f"nvcc -std=c++17 -O2 -arch=sm_{architecture} --fmad=false -Xcompiler {for_host} -c {file}"
 
 
 def header(interface: Interface, command: str) -> str:

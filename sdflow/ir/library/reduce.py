@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from sdflow.ir.combiner import Combiner
+from sdflow.ir.combiner import Combiner, scaled_product
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.indices import Axis, Fuse
 from sdflow.ir.nodes import LibraryNode, Operand
@@ -14,6 +14,9 @@ from sdflow.symbolic import ZERO, Expr, Range, product
 
 if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
+
+_SHORT_PRODUCT = 16
+"""A product of so few factors runs in order, which costs less than carrying its exponent."""
 
 
 class Reduce(LibraryNode):
@@ -42,14 +45,23 @@ class Reduce(LibraryNode):
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         x, out = operands["x"], operands["out"]
         extents = [x.shape[axis] for axis in self.axes]
+        node = self if 0 < (product(extents).constant or 0) <= _SHORT_PRODUCT else self.regroupable()
+        combiner = node.combiner
         with build.over(out.shape) as kept:
-            state = build.register("acc", self.combiner.dtype, self.initial or self.combiner.identity)
-            if self.combiner.reorderable:
+            state = build.register("acc", combiner.dtype, node.initial or combiner.identity)
+            if combiner.reorderable and not combiner.may_overflow_if_regrouped:
                 with build.over(extents, "k") as reduced:
-                    build.assign(state, self.lifted_input(x, kept, reduced), self.combiner)
+                    build.assign(state, node.lifted_input(x, kept, reduced), combiner)
             else:
                 self.fold_in_order(build, state, x, kept)
-            build.assign(out[kept], self.combiner.finished(state))
+            build.assign(out[kept], combiner.finished(state))
+
+    def regroupable(self) -> Reduce:
+        """The same reduction, with the exponent of a product carried apart."""
+        if not self.combiner.may_overflow_if_regrouped:
+            return self
+        combiner = scaled_product(self.combiner.dtype)
+        return Reduce(combiner, self.axes, self.initial and combiner.lifted(self.initial, scalar(0)))
 
     def fold_in_order(self, build: Builder, state: Load, x: Operand, kept: Sequence[Expr]) -> None:
         axes = tuple(Axis("k", Range.of(x.shape[axis])) for axis in self.axes)

@@ -18,7 +18,8 @@ class Scan(LibraryNode):
     """Element `k` of `out` along `axis` combines the elements of `x` up to and including `k`.
 
     With a `block` size, each line is cut into blocks that run in parallel: their totals are found first, then what
-    precedes each block, and then the running totals. Otherwise only the other axes are parallel.
+    precedes each block, and then the running totals. Otherwise, and for a product of floats, which
+    could overflow within a block, only the other axes are parallel.
     """
 
     INPUTS = ("x",)
@@ -37,7 +38,7 @@ class Scan(LibraryNode):
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         shape = operands["x"].shape
         length, others = shape[self.axis], shape[: self.axis] + shape[self.axis + 1 :]
-        if not self.block:
+        if not self.block or self.combiner.may_overflow_if_regrouped:
             with build.over(others) as line:
                 state = build.register("acc", self.combiner.dtype, self.combiner.identity)
                 self._run(build, operands, line, state, Range.of(length))

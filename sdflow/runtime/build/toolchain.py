@@ -24,14 +24,14 @@ from sdflow.runtime.cpu import openmp
 
 _MACOS = sys.platform == "darwin"
 
-# Integers wrap, views may pun types, and nothing reads errno or the floating-point flags.
+# Integers wrap, views may pun types, each operation rounds, and nothing reads errno or the floating-point flags.
 _SEMANTICS = (
     "-std=c++17",
     "-fwrapv",
     "-fno-strict-aliasing",
     "-fno-math-errno",
     "-fno-trapping-math",
-    "-ffp-contract=fast",
+    "-ffp-contract=off",
 )
 _LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti", "-pipe", "-w")
 _FOR_THIS_PROCESSOR = ("-march=native", "-mcpu=native")

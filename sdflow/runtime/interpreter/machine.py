@@ -41,6 +41,7 @@ from sdflow.ir import (
     declared_names,
     expansion,
 )
+from sdflow.ir.combiner import is_fused_term
 from sdflow.ir.library import AllToAll
 from sdflow.runtime.interpreter.lockstep import WORTHWHILE_TRIPS, can_run_in_step, in_range, run_in_step
 from sdflow.runtime.interpreter.memory import Memory, check_distinct, read, uninitialised, write
@@ -171,11 +172,14 @@ class _Machine:
 
     def assign(self, step: Assign) -> None:
         memory, target = self.memory, step.target
-        value = memory.value(step.value)
         array, position = memory.arrays[target.name], memory.place(target.name, target.indices)
-        write(
-            array, position, memory.combined(target.wcr.combine, read(array, position), value) if target.wcr else value
-        )
+        if target.wcr is None:
+            value = memory.value(step.value)
+        elif is_fused_term(step.value):
+            value = memory.value(target.wcr.combined(step.element, step.value))
+        else:
+            value = memory.combined(target.wcr.combine, read(array, position), memory.value(step.value))
+        write(array, position, value)
 
     def map(self, node: Map) -> None:
         ranges = [axis.range.evaluate(self.memory.symbols) for axis in node.params]

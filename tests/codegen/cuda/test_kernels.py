@@ -249,15 +249,22 @@ def test_division_by_a_symbol_is_pythons(target):
 @on_gpu
 def test_quotients_that_become_halves_are_numpys(target):
     edges = [0, 1e-45, 3e-39, 1e-30, 1, 3, 65504, 1e35, 3e38, np.inf, np.nan]
-    values = np.float32([*edges, *np.negative(edges), *random(0).standard_normal(234)])
+    sizes = 2.0 ** random(1).integers(-140, 125, 234)
+    values = np.float32([*edges, *np.negative(edges), *(random(0).standard_normal(234) * sizes)])
     build = GraphBuilder()
     x, out = build.argument("x", np.float32, 256, **GLOBAL), build.tensor("out", np.float16, 256, 256, **GLOBAL)
+    exact = build.argument("exact", np.float32, 256, 256, **GLOBAL)
+    same = build.tensor("same", np.float16, 256, 256, **GLOBAL)
     with build.map("gpu_thread", i=256, j=64) as (i, j), build.map("vector", v=4) as v:
-        build.assign(out[i, 4 * j + v], x[4 * j + v] / x[i])
-    compiled = sdflow.compile(finish(build, out), target=target)
+        quotient = x[4 * j + v] / x[i]
+        build.assign(out[i, 4 * j + v], quotient)
+        build.assign(same[i, 4 * j + v], op("equal", quotient, exact[i, 4 * j + v]))
+    compiled = sdflow.compile(finish(build, out, same), target=target)
     with np.errstate(all="ignore"):
-        actual, expected = compiled(values), (values / values[:, None]).astype(np.float16)
-    assert "divide_for_half" in compiled.source
+        quotients = values / values[:, None]
+        (actual, is_same), expected = compiled(values, quotients), quotients.astype(np.float16)
+    assert (is_same == ~np.isnan(quotients)).all()
+    assert "divide_sharing" in compiled.source
     np.testing.assert_array_equal(actual, expected)
     assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()
 

@@ -1,0 +1,1 @@
+"""Lowering: the decisions between a scheduled graph and its code."""
