@@ -83,7 +83,6 @@ __all__ = [
     "Storage",
     "Tasklet",
     "Tensor",
-    "Traits",
     "Transition",
     "connect",
     "const",
