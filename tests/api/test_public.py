@@ -16,6 +16,7 @@ import sdflow
 from sdflow import ir, transformations
 from sdflow.api.explain import Report
 from sdflow.api.profile import KernelProfile, Profile
+from sdflow.api.sweep import Point, Sweep
 from sdflow.api.tune import Tuning
 from sdflow.api.verify import Verified
 from sdflow.cli import COMMANDS
@@ -74,6 +75,8 @@ def test_objects_have_the_members_that_the_manual_lists():
         "profile": Profile,
         "kernels": KernelProfile,
         "tune": Tuning,
+        "sweep": Sweep,
+        "points": Point,
         "verify": Verified,
         "export": Standalone,
     }
