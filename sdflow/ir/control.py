@@ -22,6 +22,7 @@ ErrorName = Literal[
     "LinAlgError",
     "RuntimeError",
     "UnboundLocalError",
+    "TypeError",
     "Exception",
 ]
 

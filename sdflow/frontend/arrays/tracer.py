@@ -14,8 +14,8 @@ from sdflow.frontend.arrays.drafts import Draft, Fork, Item, Nested
 from sdflow.frontend.arrays.guards import Context, Guards, Interval
 from sdflow.frontend.arrays.layouts import note_layout
 from sdflow.frontend.arrays.values import Array, Failure, Listed, Number, Value, complex_whole, leaves
-from sdflow.frontend.python.lessons import Lessons, Site
 from sdflow.frontend.python.outside import Outside
+from sdflow.frontend.python.strategy import Site, Strategy
 from sdflow.ir import (
     Assign,
     Axis,
@@ -48,6 +48,7 @@ RUN_TIME_ERRORS = (
     np.linalg.LinAlgError,
     RuntimeError,
     UnboundLocalError,
+    TypeError,
     Exception,
 )
 _RELATIONS = {">=": "greater_equal", "==": "equal", "!=": "not_equal"}
@@ -74,8 +75,8 @@ class Tracer:
     target     the variable that the current statement assigns, after which new arrays are named
     """
 
-    def __init__(self, lessons: Lessons) -> None:
-        self.lessons = lessons
+    def __init__(self, strategy: Strategy) -> None:
+        self.strategy = strategy
         self.namer = Namer()
         self.guards = Guards()
         self.aliases = Aliases()

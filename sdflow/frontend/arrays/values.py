@@ -166,6 +166,13 @@ class ParallelRanges:
     as_tuple: bool
 
 
+class Compound:
+    """A value that a front end makes of other values."""
+
+    def parts(self) -> Sequence[Value]:
+        raise NotImplementedError
+
+
 class Failure(Exception):
     """The traced program raises `error` at this point, as it would in NumPy."""
 
@@ -251,6 +258,8 @@ def leaves(value: Value) -> Iterator[Value]:
         yield from (value.start, value.stop, value.step)
     elif isinstance(value, Sparse):
         yield value.values
+    elif isinstance(value, Compound):
+        yield from leaves(value.parts())
     else:
         yield value
 

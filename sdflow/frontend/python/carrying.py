@@ -74,7 +74,7 @@ def trace_loop(
         for target, count in outward:
             del target.arrivals[count:]
     if isinstance(attempt.body.nest, Loop) and any(changes_meaning(forms[n], before.get(n)) for n in forms):
-        t.lessons.split(node)
+        t.strategy.split(node)
     _close(t, attempt, before, since, surely_runs)
     resume(frame, before, assigned, attempt.slots)
     return attempt
@@ -114,7 +114,7 @@ def _close(t: Tracer, attempt: Attempt, before: dict[str, Value], since: int, su
     body, entry = attempt.body, attempt.moves(before)
     ends = [(a, Continue) for a in attempt.again.arrivals] + [(a, Break) for a in attempt.leave.arrivals]
     with t.inside(attempt.setup):
-        homes = Homes.of(t, entry, [attempt.moves(arrival.variables) for arrival, _ in ends], body.opened)
+        write_backs = WriteBacks.of(t, entry, [attempt.moves(arrival.variables) for arrival, _ in ends], body.opened)
     earlier = len(t.aliases.twins)
     note_sharing(t, entry, since, body.opened)
     initial = t.aliases.twins[earlier:]
@@ -124,8 +124,8 @@ def _close(t: Tracer, attempt: Attempt, before: dict[str, Value], since: int, su
         moves = attempt.moves(arrival.variables)
         initial += t.aliases.pass_on(initial, _passes(moves))
         with t.inside(arrival.draft):
-            homes.write_back(t, [slot for slot, _ in moves if not any(slot.holds(value) for _, value in moves)])
-            homes.follow(t, fill_all(t, moves), [slot for slot, value in moves if not _is_carried(value, moves)])
+            write_backs.write_back(t, [slot for slot, _ in moves if not any(slot.holds(value) for _, value in moves)])
+            write_backs.follow(t, fill_all(t, moves), [slot for slot, value in moves if not _is_carried(value, moves)])
             if jump is Break or not all(d.inline or d is body for d in _up_to(arrival.draft, body)):
                 t.emit(jump(location=t.location))
         note_sharing(t, moves, since, body.opened, ignoring=initial)
@@ -133,9 +133,9 @@ def _close(t: Tracer, attempt: Attempt, before: dict[str, Value], since: int, su
     assert body.nest is not None
     t.splice(attempt.setup)
     t.emit(Nested(body.nest, body))
-    homes.write_back(t, list(homes.registers))
+    write_backs.write_back(t, list(write_backs.registers))
     for twins in initial:
-        twins.loop_end, twins.is_written_back = t.aliases.tick(), twins.original in homes.tensors
+        twins.loop_end, twins.is_written_back = t.aliases.tick(), twins.original in write_backs.tensors
         twins.ends_with_loop = (lambda: False) if keeps_initial else surely_runs
 
 
@@ -153,7 +153,7 @@ def _is_carried(value: Value, moves: Moves) -> bool:
 
 
 @dataclass
-class Homes:
+class WriteBacks:
     """Arguments that a loop changes in place and also rebinds, as in `a, b = b, a`, get the changes written back.
 
     Each slot has a register that says which of `arrays` it holds now, or -1.
@@ -163,17 +163,17 @@ class Homes:
     registers: dict[Slot, Load]
 
     @classmethod
-    def of(cls, t: Tracer, entry: Moves, ends: Sequence[Moves], opened: int) -> Homes:
+    def of(cls, t: Tracer, entry: Moves, ends: Sequence[Moves], opened: int) -> WriteBacks:
         arrays = {slot: value for slot, value in entry if isinstance(value, Array)}
         written = any(t.aliases.is_written_since(slot.storage.name, opened) for slot in arrays)
         outer = [array for array in arrays.values() if array.writable and t.aliases.born[array.load.tensor] == 0]
         plain = all(not slot.storage.resizable for slot in arrays) and not t.draft.in_map
         if not (written and outer and plain and all(_moves_whole(t, moves) for moves in ends)):
             return cls([], {})
-        homes = cls(outer, {slot: t.allocate(f"{slot.name}_home", INT64).load for slot in arrays})
-        for slot, register in homes.registers.items():
+        write_backs = cls(outer, {slot: t.allocate(f"{slot.name}_origin", INT64).load for slot in arrays})
+        for slot, register in write_backs.registers.items():
             t.assign(register, const(outer.index(arrays[slot]) if arrays[slot] in outer else -1))
-        return homes
+        return write_backs
 
     @property
     def tensors(self) -> set[str]:
@@ -182,14 +182,14 @@ class Homes:
     def write_back(self, t: Tracer, slots: Sequence[Slot]) -> None:
         for slot in (slot for slot in slots if slot in self.registers):
             content = Array.of(slot.storage)
-            for number, home in enumerate(self.arrays):
-                if home.ndim == content.ndim and all(map(t.same, home.shape, content.shape)):
+            for number, argument in enumerate(self.arrays):
+                if argument.ndim == content.ndim and all(map(t.same, argument.shape, content.shape)):
                     with t.when(op("equal", self.registers[slot], number)):
-                        write(t, home, Array(content.tree.astype(home.dtype), home.shape))
+                        write(t, argument, Array(content.tree.astype(argument.dtype), argument.shape))
 
     def follow(self, t: Tracer, swaps: Sequence[tuple[Slot, Slot]], refilled: Sequence[Slot]) -> None:
         for first, second in swaps if self.registers else ():
-            old = t.computed(Array(self.registers[first], ()), "home").tree
+            old = t.computed(Array(self.registers[first], ()), "origin").tree
             t.assign(self.registers[first], self.registers[second])
             t.assign(self.registers[second], old)
         for slot in (slot for slot in refilled if slot in self.registers):

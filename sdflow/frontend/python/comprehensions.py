@@ -16,9 +16,9 @@ from sdflow.frontend.python.calls import FOLDS, call
 from sdflow.frontend.python.containers import created, needing_array, site_of
 from sdflow.frontend.python.expressions import Method
 from sdflow.frontend.python.frames import Closure, Frame, evaluate, expression
-from sdflow.frontend.python.lessons import Site
 from sdflow.frontend.python.operators import truth
 from sdflow.frontend.python.statements import assign_to
+from sdflow.frontend.python.strategy import Site
 from sdflow.symbolic import ZERO
 
 Comprehension: TypeAlias = ast.ListComp | ast.GeneratorExp
@@ -33,7 +33,7 @@ def _comprehension(node: ast.ListComp | ast.GeneratorExp | ast.DictComp, frame: 
     if isinstance(node, ast.DictComp):
         keys = (constant_of(t, evaluate(node.key, inner), "A key") for _ in _trips(node.generators, inner, None))
         return created(t, {key: t.settle(evaluate(node.value, inner)) for key in keys})
-    if site in t.lessons.stored:
+    if site in t.strategy.stored:
         return _as_loop(node, frame, site)
     return created(t, [t.settle(evaluate(node.elt, inner)) for _ in _trips(node.generators, inner, site)], site)
 

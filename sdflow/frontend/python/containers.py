@@ -31,7 +31,7 @@ from sdflow.frontend.arrays.values import (
 )
 from sdflow.frontend.numpy.table import on_host
 from sdflow.frontend.python import lists
-from sdflow.frontend.python.lessons import NeedsArray, Site
+from sdflow.frontend.python.strategy import NeedsArray, Site
 from sdflow.ir import Index
 from sdflow.symbolic import Range, view_axis
 
@@ -56,7 +56,7 @@ def created(t: Tracer, container: Any, site: Site | None = None) -> Any:
 def repeated(t: Tracer, members: list[Value], times: Value, site: Site | None) -> Value:
     """`[*members] * times`."""
     count = index_of(t, times)
-    if site is not None and site in t.lessons.stored:
+    if site is not None and site in t.strategy.stored:
         return lists.stored_list(t, site, t.settle(members), t.larger(count, 0))
     with needing_array(t, site, members) as may_store:
         repeats = members_of(t, Stream(Range.of(count), integer), SHORT_LIST if may_store else UNROLL_LIMIT)
@@ -66,7 +66,7 @@ def repeated(t: Tracer, members: list[Value], times: Value, site: Site | None) -
 @contextmanager
 def needing_array(t: Tracer, site: Site | None, items: Sequence[Value] = ()) -> Iterator[bool]:
     """If something inside is not known when compiling, an array for the list would help. Says whether one can."""
-    may_store = site is not None and site not in t.lessons.unstorable
+    may_store = site is not None and site not in t.strategy.unstorable
     try:
         yield may_store
     except NotStatic as error:

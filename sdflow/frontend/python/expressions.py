@@ -81,7 +81,7 @@ def _tuple(node: ast.Tuple, frame: Frame) -> Value:
 @expression.register
 def _list(node: ast.List, frame: Frame) -> Value:
     t, members, site = frame.t, evaluate_all(node.elts, frame), site_of(frame)
-    if site is not None and site in t.lessons.stored:
+    if site is not None and site in t.strategy.stored:
         return lists.stored_list(t, site, t.settle(members), ONE)
     return created(t, members, site)
 
@@ -282,7 +282,7 @@ def _selection(frame: Frame, test: Number, arms: Sequence[Callable[[], Value]]) 
     if not isinstance(form, NumberForm):
         return as_number(values[0])
     if any(changes_meaning(form, value) for value in values):
-        t.lessons.split(t.aliases.statement)
+        t.strategy.split(t.aliases.statement)
     chosen, other = (converted(t, as_number(value), form.dtype) for value in values)
     if other == as_number(False).tree or chosen == as_number(True).tree:
         name, operand = ("logical_and", chosen) if other == as_number(False).tree else ("logical_or", other)

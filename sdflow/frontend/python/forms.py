@@ -11,8 +11,8 @@ import numpy as np
 from sdflow.frontend.arrays.conversion import common_dtype
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value, as_number, is_number, kind_name
+from sdflow.frontend.python.box_views import BoxView
 from sdflow.frontend.python.operators import truth
-from sdflow.frontend.python.windows import Window
 from sdflow.ir import Const, DType, Index, const
 from sdflow.ir.dtypes import BOOL, INT64, kind_of
 from sdflow.symbolic import Expr
@@ -51,13 +51,13 @@ class SequenceForm:
 
 
 @dataclass(frozen=True)
-class WindowForm:
+class ViewForm:
     """Parts of one array. Only their places are stored, so that they stay views."""
 
-    window: Window
+    box: BoxView
 
 
-Form: TypeAlias = Fixed | NumberForm | ArrayForm | SequenceForm | WindowForm
+Form: TypeAlias = Fixed | NumberForm | ArrayForm | SequenceForm | ViewForm
 
 
 class Maybe(NamedTuple):
@@ -118,8 +118,8 @@ def storable(t: Tracer, value: Value, since: int) -> Form | None:
 
 def members_for(form: Form, value: Value) -> Sequence[Value]:
     """The parts of a value that is stored as several."""
-    if isinstance(form, WindowForm):
-        return form.window.numbers(value)
+    if isinstance(form, ViewForm):
+        return form.box.numbers(value)
     members: Sequence[Value] = Maybe.of(value) if isinstance(form, SequenceForm) and form.kind is Maybe else value
     return members
 
@@ -127,8 +127,8 @@ def members_for(form: Form, value: Value) -> Sequence[Value]:
 def _first(t: Tracer, value: Value, since: int, name: str) -> Form:
     if t.is_older(value, since):
         return Fixed(value)
-    window = Window.of(t, value, since)
-    return WindowForm(window) if window else storable(t, value, since) or _refuse(t, name, value, value)
+    box = BoxView.of(t, value, since)
+    return ViewForm(box) if box else storable(t, value, since) or _refuse(t, name, value, value)
 
 
 def _optional(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form:
@@ -146,15 +146,15 @@ def _may_be_none(form: Form, value: Value) -> bool:
     return any(v is None or isinstance(v, Maybe) for v in values) or getattr(form, "kind", None) is Maybe
 
 
-def _with_window(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form | None:
+def _with_view(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form | None:
     """The form for two parts of one array. Parts of two arrays are copied."""
-    old = form.window if isinstance(form, WindowForm) else isinstance(form, Fixed) and Window.of(t, form.value, since)
-    new = Window.of(t, value, since)
+    old = form.box if isinstance(form, ViewForm) else isinstance(form, Fixed) and BoxView.of(t, form.value, since)
+    new = BoxView.of(t, value, since)
     wider = old.joined(new) if old and new else None
     if wider is not None:
-        return form if isinstance(form, WindowForm) and wider == old else WindowForm(wider)
-    if isinstance(form, WindowForm):
-        return joined(t, ArrayForm(form.window.tensor.dtype, form.window.shape), value, since, name)
+        return form if isinstance(form, ViewForm) and wider == old else ViewForm(wider)
+    if isinstance(form, ViewForm):
+        return joined(t, ArrayForm(form.box.tensor.dtype, form.box.shape), value, since, name)
     return None
 
 
@@ -166,10 +166,10 @@ def joined(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form:
         return form
     if isinstance(form, Fixed) and form.value is UNBOUND:
         return _first(t, value, since, name)
-    if t.lessons.optional and _may_be_none(form, value):
+    if t.strategy.optional and _may_be_none(form, value):
         return _optional(t, form, value, since, name)
-    if (windowed := _with_window(t, form, value, since, name)) is not None:
-        return windowed
+    if (viewed := _with_view(t, form, value, since, name)) is not None:
+        return viewed
     if isinstance(form, Fixed):
         return joined(t, storable(t, form.value, since) or _refuse(t, name, form.value, value), value, since, name)
     if isinstance(form, SequenceForm) and type(value) is form.kind and len(value) == len(form.members):

@@ -184,7 +184,7 @@ def execute(block: Sequence[ast.stmt], frame: Frame) -> bool:
     outer = t.location, t.aliases.statement
     for position, node in enumerate(block, 1):
         t.location, t.aliases.statement = frame.location(node), node
-        if node in t.lessons.splits:
+        if node in t.strategy.splits:
             goes_on = attempt(frame, partial(statement_and_rest, node, block[position:], frame))
             break
         if not (goes_on := attempt(frame, partial(statement, node, frame))):

@@ -44,9 +44,9 @@ from sdflow.frontend.arrays.values import (
 from sdflow.frontend.numpy import sparse_inputs
 from sdflow.frontend.python.frames import Frame
 from sdflow.frontend.python.language import Symbol, Type, symbol
-from sdflow.frontend.python.lessons import ARGUMENT
 from sdflow.frontend.python.operators import OPERATORS
 from sdflow.frontend.python.source import Definition
+from sdflow.frontend.python.strategy import ARGUMENT
 from sdflow.ir import DType, Load, Result, Results, Tensor
 from sdflow.symbolic import ONE, Expr, expr, product, total
 

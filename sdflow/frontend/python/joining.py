@@ -62,10 +62,10 @@ def merge(frame: Frame, arrivals: Sequence[Arrival], names: Sequence[str], since
             for arrival in arrivals:
                 form = joined(t, form, arrival.value(name), since, name)
         except Mismatch:
-            t.lessons.split(t.aliases.statement)
+            t.strategy.split(t.aliases.statement)
             raise
         if any(changes_meaning(form, arrival.value(name)) for arrival in arrivals):
-            t.lessons.split(t.aliases.statement)
+            t.strategy.split(t.aliases.statement)
         slots[name] = slot_for(frame, name, form)
     for arrival in arrivals:
         moves = [pair for name, slot in slots.items() for pair in slot.pairs(arrival.value(name))]

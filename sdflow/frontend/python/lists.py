@@ -12,7 +12,7 @@ from sdflow.frontend.arrays.storing import write
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Listed, Number, Value, as_number, is_number, leaves
 from sdflow.frontend.arrays.views import along, broadcast, selected
-from sdflow.frontend.python.lessons import ARGUMENT, ItemForm, Retrace, Site
+from sdflow.frontend.python.strategy import ARGUMENT, ItemForm, Retrace, Site
 from sdflow.ir import Allocate, const
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import Expr, expr, sym, view_axis
@@ -47,10 +47,10 @@ def _form(t: Tracer, item: Value) -> ItemForm | None:
 
 def reserved(t: Tracer, site: Site, length: Expr) -> Listed:
     """A list whose items are still to be assigned."""
-    form = t.lessons.stored[site] or ItemForm(BOOL, True)
-    grows = site in t.lessons.growing
+    form = t.strategy.stored[site] or ItemForm(BOOL, True)
+    grows = site in t.strategy.growing
     if not all(t.knows(extent.symbols) for extent in form.shape) or (grows and t.draft.in_map):
-        t.lessons.keep_as_list(site)
+        t.strategy.keep_as_list(site)
     if not grows:
         return Listed(site, t.allocate("items", form.dtype, (length, *form.shape)), None, form.weak, form.depth)
     sizes = [sym(t.namer.fresh("items_size")) for _ in (length, *form.shape)]
@@ -64,7 +64,7 @@ def reserved(t: Tracer, site: Site, length: Expr) -> Listed:
 def stored_list(t: Tracer, site: Site, members: Sequence[Value], times: Expr) -> Listed:
     """`members * times`."""
     if times != 1 and not all(map(is_number, members)):
-        t.lessons.keep_as_list(site)  # the repeats are one object
+        t.strategy.keep_as_list(site)  # the repeats are one object
     listed = reserved(t, site, times * len(members))
     whole = content_of(t, listed)
     for position, member in enumerate(members):
@@ -73,12 +73,12 @@ def stored_list(t: Tracer, site: Site, members: Sequence[Value], times: Expr) ->
 
 
 def _put(t: Tracer, listed: Listed, place: Array, item: Value) -> None:
-    known = t.lessons.stored[listed.site]
+    known = t.strategy.stored[listed.site]
     form = form_of(t, [item], known)
     if form is None:
-        t.lessons.keep_as_list(listed.site)
+        t.strategy.keep_as_list(listed.site)
     if form != known:
-        t.lessons.stored[listed.site] = form
+        t.strategy.stored[listed.site] = form
         raise Retrace
     data = assembled(t, item, form.dtype) if isinstance(item, tuple | list) else data_of(t, item)
     t.note_write(place.load.tensor, of_list=True)
@@ -109,7 +109,7 @@ def get(t: Tracer, listed: Listed, key: Value) -> Value:
 
 def set_item(t: Tracer, listed: Listed, key: Value, item: Value, *, is_first: bool = False) -> None:
     if isinstance(key, slice) or (listed.items.ndim > 1 and not is_first):
-        t.lessons.keep_as_list(listed.site)  # a name may still stand for the old item
+        t.strategy.keep_as_list(listed.site)  # a name may still stand for the old item
     t.settle(item)
     position = checked_index(t, as_integer(key), length_of(t, listed), 0)
     _put(t, listed, selected(listed.items, 0, position), item)
@@ -118,9 +118,9 @@ def set_item(t: Tracer, listed: Listed, key: Value, item: Value, *, is_first: bo
 def _count(t: Tracer, listed: Listed) -> Number:
     if listed.count is not None:
         return Number(listed.count)
-    if listed.site in t.lessons.growing or listed.is_part:
-        t.lessons.keep_as_list(listed.site)
-    t.lessons.growing.add(listed.site)
+    if listed.site in t.strategy.growing or listed.is_part:
+        t.strategy.keep_as_list(listed.site)
+    t.strategy.growing.add(listed.site)
     raise Retrace
 
 
@@ -155,7 +155,7 @@ def pop(t: Tracer, listed: Listed, key: Value = None) -> Value:
 def call_method(t: Tracer, listed: Listed, name: str, arguments: Sequence[Value]) -> Value:
     t.settle_held()
     if listed.site == ARGUMENT and name != "copy":
-        t.lessons.keep_as_list(listed.site, t.location)
+        t.strategy.keep_as_list(listed.site, t.location)
     match name, arguments:
         case "append", [item]:
             return append(t, listed, item)
@@ -174,4 +174,4 @@ def call_method(t: Tracer, listed: Listed, name: str, arguments: Sequence[Value]
             return set_item(t, listed, key, item)
         case "fill", [key, item]:
             return set_item(t, listed, key, item, is_first=True)
-    t.lessons.keep_as_list(listed.site)
+    t.strategy.keep_as_list(listed.site)

@@ -17,9 +17,9 @@ from sdflow.frontend.python.expressions import outcome_of
 from sdflow.frontend.python.forms import Mismatch, NoneMismatch, hint_for
 from sdflow.frontend.python.frames import Frame, evaluate, execute, statement
 from sdflow.frontend.python.joining import Target, branch, gather
-from sdflow.frontend.python.lessons import NeedsArray
 from sdflow.frontend.python.liveness import assigned_in
 from sdflow.frontend.python.statements import assign_to
+from sdflow.frontend.python.strategy import NeedsArray
 from sdflow.ir import Loop, Map, const
 from sdflow.symbolic import Expr, Range, at_least
 
@@ -58,7 +58,7 @@ def for_loop(node: ast.For, frame: Frame, iterable: Value) -> bool:
         return _in_steps(node, frame, (partial(one_trip, node, frame, partial(_same, item)) for item in items))
     if frame.t.holds(at_least(0, stream.range.length), guard=False):
         return execute(node.orelse, frame)
-    period = frame.t.lessons.periods.get(node)
+    period = frame.t.strategy.periods.get(node)
     left_over = period and frame.t.fixed(frame.t.larger(stream.range.length, 0) % period)
     if period and left_over is not None:
         return _in_periods(node, frame, stream, period, left_over)
@@ -168,7 +168,7 @@ def _in_periods(node: ast.For, frame: Frame, stream: Stream, period: int, left_o
 
 def _most_trips(frame: Frame, reason: NotStatic | None) -> int:
     if isinstance(reason, NoneMismatch):
-        frame.t.lessons.allow_none()
+        frame.t.strategy.allow_none()
     return SHORT_LIST if isinstance(reason, NeedsArray) else UNROLL_LIMIT
 
 

@@ -102,7 +102,7 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
         return apply_ufunc(t, chosen.ufunc, operands)
     for operand in operands:
         if isinstance(operand, Listed):
-            t.lessons.keep_as_list(operand.site, t.location)
+            t.strategy.keep_as_list(operand.site, t.location)
     return _on_sequences(t, kind, *operands)
 
 

@@ -19,7 +19,7 @@ from sdflow.frontend.python.forms import (
     Form,
     NumberForm,
     SequenceForm,
-    WindowForm,
+    ViewForm,
     hint_for,
     members_for,
 )
@@ -45,8 +45,8 @@ class Slot:
             return cls(name, form)
         if isinstance(form, SequenceForm):
             return cls(name, form, members=tuple(cls.declare(t, name, member) for member in form.members))
-        if isinstance(form, WindowForm):
-            places = (cls.declare(t, name, NumberForm(INT64, True)) for _ in range(form.window.unknowns))
+        if isinstance(form, ViewForm):
+            places = (cls.declare(t, name, NumberForm(INT64, True)) for _ in range(form.box.unknowns))
             return cls(name, form, members=tuple(places))
         shape = form.shape if isinstance(form, ArrayForm) else ()
         known = [extent for extent in shape if extent is not None]
@@ -68,8 +68,8 @@ class Slot:
         if isinstance(self.form, SequenceForm):
             members = (t.settle(member.value(t), hint_for(self.name)) for member in self.members)
             return getattr(self.form.kind, "_make", self.form.kind)(members)
-        if isinstance(self.form, WindowForm):
-            return self.form.window.view(t, hint_for(self.name), [member.storage[()] for member in self.members])
+        if isinstance(self.form, ViewForm):
+            return self.form.box.view(t, hint_for(self.name), [member.storage[()] for member in self.members])
         assert self.tensor is not None
         if isinstance(self.form, NumberForm):
             return Number(self.tensor[()], self.form.weak)

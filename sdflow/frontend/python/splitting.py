@@ -70,7 +70,7 @@ def _by_first_trip(
 def _for(node: ast.For, rest: Sequence[ast.stmt], frame: Frame) -> bool:
     iterable = iterable_of(node, frame)
     stream = iterable if isinstance(iterable, ParallelRanges) else stream_of(frame.t, iterable)
-    if not isinstance(stream, Stream) or node in frame.t.lessons.periods:
+    if not isinstance(stream, Stream) or node in frame.t.strategy.periods:
         return for_loop(node, frame, stream) and execute(rest, frame)
     runs = comparison(frame.t, at_least(stream.range.length, 1))
     return _by_first_trip(node, rest, frame, runs, partial(running_for_loop, node, frame, stream))
@@ -78,8 +78,8 @@ def _for(node: ast.For, rest: Sequence[ast.stmt], frame: Frame) -> bool:
 
 @statement_and_rest.register
 def _while(node: ast.While, rest: Sequence[ast.stmt], frame: Frame) -> bool:
-    if node in frame.t.lessons.periods:
-        body = partial(_in_periods, node, rest, frame, frame.t.lessons.periods[node])
+    if node in frame.t.strategy.periods:
+        body = partial(_in_periods, node, rest, frame, frame.t.strategy.periods[node])
         return gather(frame, "loop", body, assigned_in([node, *rest]), frame.liveness.after[(node, *rest)[-1]])
     runs = outcome_of(node.test, frame)
     return _by_first_trip(node, rest, frame, runs, partial(running_while_loop, node, frame))

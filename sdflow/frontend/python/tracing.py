@@ -22,8 +22,8 @@ from sdflow.frontend.python.forms import NoneMismatch
 from sdflow.frontend.python.frames import Unreachable, as_error
 from sdflow.frontend.python.interface import Inputs, Path, annotated_specs, annotations_of, repacking, results_of
 from sdflow.frontend.python.language import Type
-from sdflow.frontend.python.lessons import Lessons, NeedsArray, Retrace
 from sdflow.frontend.python.outside import Watch
+from sdflow.frontend.python.strategy import NeedsArray, Retrace, Strategy
 from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import flatten_results
@@ -69,9 +69,9 @@ def trace(
 
     `sizes` are examples of declared symbols.
     """
-    lessons = Lessons()
+    strategy = Strategy()
     while True:
-        t = Tracer(lessons)
+        t = Tracer(strategy)
         for name, example in (sizes or {}).items():
             t.outside.symbol(name, example)
         try:
@@ -79,11 +79,11 @@ def trace(
         except Retrace:
             pass
         except NoneMismatch:
-            if lessons.optional:
+            if strategy.optional:
                 raise
-            lessons.optional = True
+            strategy.optional = True
         except NeedsArray as need:
-            lessons.stored[need.site] = need.form
+            strategy.stored[need.site] = need.form
 
 
 def _trace(t: Tracer, callee: Callable[..., Any], arguments: Mapping[str, Spec] | None) -> Traced:
@@ -118,9 +118,9 @@ def _check_copies(t: Tracer, visible: set[str]) -> None:
     showing = list(t.aliases.showing(visible))
     copies = {twins.copy for twins, _ in showing}
     causes = [*(twins for twins in t.aliases.twins if twins.original in copies), *(twins for twins, _ in showing)]
-    for lesson in (t.lessons.split, t.lessons.lengthen_period):
+    for revise in (t.strategy.split, t.strategy.lengthen_period):
         for twins in causes:
-            lesson(twins.statement)
+            revise(twins.statement)
     for twins, write in showing:
         if twins.is_reshaped:
             cause = "This writes to an array that NumPy reshapes as a view or as a copy, by how it was laid out."

@@ -1,4 +1,4 @@
-"""What one trace of a function learns for the next.
+"""How a function is traced, where there is more than one way.
 
 Some choices show themselves to be wrong only further on. The trace then starts again, and makes them otherwise.
 """
@@ -34,7 +34,7 @@ class ItemForm:
 
 
 @dataclass
-class Lessons:
+class Strategy:
     """The choices that differ from the usual ones.
 
     splits      the statements whose paths each get their own copy of the statements after them
@@ -83,7 +83,7 @@ def _can_split(node: ast.stmt) -> bool:
 
 
 class Retrace(Exception):
-    """A lesson was learnt."""
+    """The strategy was revised, so the trace starts again."""
 
 
 class NeedsArray(NotStatic):

@@ -12,7 +12,7 @@ from sdflow.symbolic import ZERO, Expr, view_axis
 
 
 @dataclass(frozen=True)
-class Window:
+class BoxView:
     """A box in a tensor. Each dimension has a start, and the view's axis that runs along it if there is one.
 
     A start or an extent of None differs from path to path.
@@ -25,8 +25,8 @@ class Window:
     writable: bool
 
     @classmethod
-    def of(cls, t: Tracer, value: Value, since: int) -> Window | None:
-        """The window that an array is, if its tensor was made before `since` and stays where it is."""
+    def of(cls, t: Tracer, value: Value, since: int) -> BoxView | None:
+        """The box that an array is, if its tensor was made before `since` and stays where it is."""
         if not isinstance(value, Array) or not value.stored or t.aliases.born[value.load.tensor] >= since:
             return None
         tensor, indices = t.tensors[value.load.tensor], value.load.indices
@@ -41,7 +41,7 @@ class Window:
 
         return cls(tensor, along, lasting(starts), lasting(value.shape), value.writable)
 
-    def joined(self, other: Window) -> Window | None:
+    def joined(self, other: BoxView) -> BoxView | None:
         if (self.tensor.name, self.along, self.writable) != (other.tensor.name, other.along, other.writable):
             return None
         starts, shape = (
