@@ -14,10 +14,10 @@ from sdflow.codegen.standalone import Standalone, standalone
 from sdflow.errors import SdflowError, Unsupported
 from sdflow.files import write_atomically
 from sdflow.files.disk import PathLike
-from sdflow.ir import Call, Copy, Graph, Map, Schedule
+from sdflow.ir import Copy, Graph, LibraryNode, Map, Schedule
 from sdflow.ir.graph import require_graph
 from sdflow.transformations.auto import pipeline
-from sdflow.transformations.auto.expanding import expand, has_routine
+from sdflow.transformations.auto.expanding import expand
 
 _TARGETS = {".cpp": "cpu", ".cc": "cpu", ".cxx": "cpu", ".cu": "cuda"}
 _DECLARED_BY_CUDA = re.compile(r"(r?norm(3d|4d|cdf)?|rsqrt|rcbrt|sinpi|cospi|erfinv|erfcx|min|max|any|all|saturate)f?")
@@ -42,7 +42,10 @@ def export(graph: Graph, path: PathLike, *, name: str | None = None, optimize: b
     graph = graph.copy()
     graph.name, graph.device = _c_name(graph, name), device_for(graph, target)
     guards = checked_guards(graph)
-    expand(graph, _copies_between_devices)
+    expand(graph, lambda call: False)
+    if node := next((node for node in graph.all(LibraryNode) if not isinstance(node, Copy)), None):
+        reason = f"{type(node).__name__} has no expansion, and its routine needs sdflow."
+        raise Unsupported(reason, node.nearest_location, "Take it out of the graph, or give its class an `expand`.")
     if optimize:
         pipeline.optimize(graph, target)
     pipeline.fill_defaults(graph, target)
@@ -51,10 +54,6 @@ def export(graph: Graph, path: PathLike, *, name: str | None = None, optimize: b
     write_atomically(exported.source.encode(), path)
     write_atomically(exported.header.encode(), header)
     return exported
-
-
-def _copies_between_devices(call: Call) -> bool:
-    return isinstance(call.node, Copy) and has_routine(call)
 
 
 def _c_name(graph: Graph, chosen: str | None) -> str:

@@ -11,17 +11,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from sdflow.errors import Location
-from sdflow.ir import Communication
+from sdflow.ir import LibraryNode
 
 HEADERS = Path(__file__).parent / "headers"
 ENTRY = "sdflow_entry"
-
-Routine = Literal["copy", "matmul", "cholesky", "solve", "inverse", "sort", "argsort", "communicate"]
 
 
 @dataclass(frozen=True)
@@ -45,23 +43,15 @@ class Operand:
 
 @dataclass(frozen=True)
 class External:
-    """A call of a library routine with NumPy's meaning, on views of any strides. The last operand is the output.
+    """A call of a library node's routine, on views of any strides.
 
-    copy(source, out)               equal shapes and dtypes; either side may be on the device
-    matmul(a, b, out)               as np.matmul: vectors, matrices or stacks of them
-    cholesky(a, out)                as np.linalg.cholesky
-    inverse(a, out)                 as np.linalg.inv
-    solve(a, b, out)                as np.linalg.solve
-    sort(x, out), argsort(x, out)   stable, along `axis`
-    communicate(x, outputs...)      what `node` does among the MPI ranks; its corner, if it has one, comes last
+    The operands are those of the node's `data_ports`, and then its `integers` if it has any. `failure` is the number
+    by which a kernel reports the node's `FAILURE`.
     """
 
-    routine: Routine
+    node: LibraryNode
     operands: tuple[Operand, ...]
-    axis: int = -1
-    element_id: int = 0
-    location: Location | None = None
-    node: Communication | None = None
+    failure: int = 0
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ class UnknownNode(ir.LibraryNode):
 
 del ir.LIBRARY[UnknownNode.__name__]
 
-_ABSTRACT = (ir.Element, ir.Scope, ir.Nest, ir.Node, ir.Block, ir.LibraryNode)
+_ABSTRACT = (ir.Element, ir.Scope, ir.Nest, ir.Node, ir.Block, ir.LibraryNode, ir.Effect)
 
 
 def element_types() -> dict[str, type[ir.Element]]:

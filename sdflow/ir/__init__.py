@@ -26,11 +26,12 @@ from sdflow.ir.dtypes import DType
 from sdflow.ir.element import Element, Scope, cached_on_contents, cached_on_graph
 from sdflow.ir.graph import Aligned, Assumption, Graph, Record, Result, Results, Symbol, Traits
 from sdflow.ir.indices import Axis, Binding, Derivation, Fuse, Schedule, Search, Split
-from sdflow.ir.library import Communication, Copy, MatMul, Reduce, Scan
+from sdflow.ir.library import Communication, Copy, Effect, MatMul, Reduce, Scan
 from sdflow.ir.maps import Map, as_steps, assignments_in, maps_below, own_bindings, reconnect
 from sdflow.ir.names import Namer, declared_names
 from sdflow.ir.nodes import LIBRARY, Access, Assign, Call, Edge, LibraryNode, Node, Operand, Tasklet
 from sdflow.ir.rewriting import Rewriter, clone, redirect, rename, substitute
+from sdflow.ir.routine import CRoutine
 from sdflow.ir.scalar import (
     Cast,
     Const,
@@ -60,11 +61,13 @@ __all__ = [
     "Axis",
     "Branch",
     "Break",
+    "CRoutine",
     "Combiner",
     "Continue",
     "Copy",
     "Device",
     "Edge",
+    "Effect",
     "Element",
     "Exit",
     "Graph",

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from sdflow.errors import Location
 from sdflow.ir.dtypes import DType
 from sdflow.ir.element import Element
+from sdflow.ir.routine import CRoutine
 from sdflow.ir.scalar import Load, Port, Scalar
 from sdflow.ir.tensor import Memlet, Tensor
 from sdflow.ir.uses import Uses
-from sdflow.symbolic import Expr, ExprLike, Subset
+from sdflow.symbolic import ZERO, Expr, ExprLike, Subset
 
 if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
@@ -97,11 +98,37 @@ LIBRARY: dict[str, type[LibraryNode]] = {}
 """Every library node class, by name. Subclassing registers."""
 
 
+class AxisLabels(NamedTuple):
+    """A number for each axis of each port, equal where axes go together.
+
+    The work can be cut along a `free` axis. Along a `folded` one it can too, and the parts' results are combined.
+    """
+
+    ports: Mapping[str, tuple[int, ...]]
+    free: tuple[int, ...] = ()
+    folded: tuple[int, ...] = ()
+
+
 class LibraryNode(Node):
-    """An operation on whole arrays. Its outputs overlap none of its inputs, and it writes all of each."""
+    """An operation on whole arrays. Its outputs overlap none of its inputs, and it writes all of each.
+
+    A subclass says all that there is to know about it. It needs `shapes`, and an expansion or a routine.
+    """
 
     INPUTS: ClassVar[tuple[str, ...]] = ()
     OUTPUTS: ClassVar[tuple[str, ...]] = (OUT,)
+
+    MAY_RAISE: ClassVar[bool] = True
+    """If not, the node is dropped when nothing reads its outputs."""
+    FAILURE: ClassVar[tuple[str, str] | None] = None
+    """The name and message of the error that a kernel of its GPU routine can report."""
+    HAS_EFFECTS: ClassVar[bool] = False
+    """See `Effect`."""
+
+    run: ClassVar[Callable[..., None] | None] = None
+    """The routine in Python: a method that takes a NumPy array for each of `data_ports`, and fills the outputs."""
+    run_on_gpu: ClassVar[Callable[..., None] | None] = None
+    """A method that takes a `Launcher` and then device arrays. Without it, `run` gets copies on the host."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -109,16 +136,63 @@ class LibraryNode(Node):
 
     @property
     def uses(self) -> Uses:
-        own = self.properties().values()
+        own = (*self.properties().values(), *self.integers)
         return Uses(symbols=frozenset().union(*(value.symbols for value in own if isinstance(value, Scalar | Expr))))
+
+    @property
+    def data_ports(self) -> tuple[str, ...]:
+        """The ports whose arrays a routine gets, in order."""
+        return self.INPUTS + self.OUTPUTS
+
+    @property
+    def integers(self) -> tuple[Expr, ...]:
+        """If there are any, a routine gets their values as one more array, which is on the host."""
+        return ()
 
     def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
         """The shapes that ports must have. ValueError says what else is wrong with the operands."""
         raise NotImplementedError
 
+    def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
+        """Given the number of axes at each port. Unless a subclass knows better, no two axes go together."""
+        return batch_labels(ranks, 0)
+
+    def operations(self, operands: Mapping[str, Operand]) -> Expr | None:
+        """About how much arithmetic the node does. None stands for that of its expansion."""
+        return None if self.has_expansion(operands) else ZERO
+
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         """Write the pure expansion, which is the node's meaning."""
         raise NotImplementedError
+
+    def has_expansion(self, operands: Mapping[str, Operand]) -> bool:
+        return type(self).expand is not LibraryNode.expand
+
+    def has_routine(self, operands: Mapping[str, Operand]) -> bool:
+        return self.run is not None
+
+    def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
+        """Whether the routine beats the expansion, which can fuse. `size` tells the likely value of an extent."""
+        return self.run_on_gpu is not None or not on_gpu
+
+    def c_routine(self, *dtypes: Any) -> CRoutine | None:
+        """A function to try before `run`, given the dtype at each of `data_ports`."""
+        return None
+
+
+def batch_labels(ranks: Mapping[str, int], batch: int) -> AxisLabels:
+    """For a node whose ports share their first `batch` axes."""
+    ports, count = {}, batch
+    for port, rank in ranks.items():
+        ports[port] = (*range(batch), *range(count, count + rank - batch))
+        count += rank - batch
+    return AxisLabels(ports, tuple(range(batch)))
+
+
+def line_labels(ranks: Mapping[str, int], axis: int, *, folded: bool = False) -> AxisLabels:
+    """For a node that works on each line along `axis`, and whose ports all have one shape."""
+    every = tuple(range(ranks[OUT]))
+    return AxisLabels(dict.fromkeys(ranks, every), every[:axis] + every[axis + 1 :], (axis,) * folded)
 
 
 def memlet_uses(memlet: Memlet, *, written: bool) -> Uses:
@@ -172,3 +246,6 @@ class Call:
     def operands(self) -> dict[str, Operand]:
         """The operands of a node that has its place in a graph."""
         return {port: Operand(self.node.tensor(m.name), m.subset or Subset()) for port, m in self.memlets.items()}
+
+    def axis_labels(self) -> AxisLabels:
+        return self.node.axis_labels({port: len(memlet.shape) for port, memlet in self.memlets.items()})

@@ -17,7 +17,7 @@ from sdflow.runtime.calling.signature import layout_of
 from sdflow.runtime.calling.staging import Staging
 from sdflow.runtime.gpu.emulated import emulated_stream
 from sdflow.runtime.gpu.executables import Emulated, OnDevice
-from sdflow.runtime.gpu.queue import Gemm, Launch, Queue, Stream
+from sdflow.runtime.gpu.queue import Launch, Queue, Stream, VendorCall
 from sdflow.runtime.gpu.transfers import download
 from sdflow.runtime.table import Direction
 
@@ -138,8 +138,8 @@ class _TimingQueue(Queue):
         self.work[name].launch = self.work[name].launch or launch
         self._time(name, self._stream.prepared(launch, arguments))
 
-    def gemm(self, gemm: Gemm, a: int, b: int, c: int, workspace: int) -> None:
-        self._time(f"cuBLAS {gemm.n} x {gemm.k} x {gemm.m}", lambda: self._stream.gemm(gemm, a, b, c, workspace))
+    def invoke(self, call: VendorCall, *addresses: int) -> None:
+        self._time(str(call), lambda: self._stream.invoke(call, *addresses))
 
     def _time(self, name: str, enqueue: Callable[[], object]) -> None:
         work = self.work[name]

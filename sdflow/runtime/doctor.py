@@ -71,9 +71,9 @@ def _gpu() -> str:
 
 
 def _cublas() -> str:
-    from sdflow.runtime.gpu.cublas import library_path
+    from sdflow.runtime.gpu.routines.vendor import library_path
 
-    return library_path()
+    return library_path("cuBLAS")
 
 
 def _extra(name: str, *distributions: str) -> Callable[[], str]:

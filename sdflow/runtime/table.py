@@ -16,8 +16,9 @@ import numpy as np
 from sdflow.codegen.abi import ENTRY, External, Failure, Module
 from sdflow.errors import describe
 from sdflow.runtime.build import toolchain
+from sdflow.runtime.build.processes import in_background
 from sdflow.runtime.calling.arrays import Array, DeviceArray, host_view
-from sdflow.runtime.cpu import blas, openmp
+from sdflow.runtime.cpu import openmp, routines
 
 OK, FAILED, NO_MEMORY = 0, -1, -2
 _POOL_SLOTS = 15
@@ -38,14 +39,7 @@ class Server:
         self.module = module
 
     def call(self, external: External, operands: Sequence[Array]) -> None:
-        from sdflow.runtime.cpu.routines import run_on_host
-
-        if external.node:
-            from sdflow.runtime.mpi.messages import communicate
-
-            communicate(external.node, operands)
-        else:
-            run_on_host(external, operands)
+        routines.run_on_host(external.node, operands)
 
 
 class _View(ctypes.Structure):
@@ -64,7 +58,7 @@ class Table(ctypes.Structure):
         ("pool", c_void_p),
         ("server", ctypes.py_object),
         ("fault", c_int64 * 3),
-        ("blas", c_void_p),
+        ("routines", c_void_p),
     )
 
 
@@ -151,7 +145,7 @@ _ADDRESSES = (c_void_p * 7)(*(ctypes.cast(function, c_void_p) for function in _F
 
 
 def table_for(server: Server) -> Table:
-    return Table(_ADDRESSES, POOL, server, blas=blas.address() if server.module.externals else None)
+    return Table(_ADDRESSES, POOL, server, routines=routines.table_of(server.module))
 
 
 def exception_of(failure: Failure, values: Sequence[int] = (0, 0)) -> Exception:
@@ -173,7 +167,10 @@ class Entry:
 
     @classmethod
     def load(cls, module: Module) -> Entry:
+        building = in_background(lambda: routines.table_of(module)) if module.externals else None
         library = toolchain.load(module.host_source)
+        if building:
+            building.result()
         openmp.note_user(library)
         return cls(module, library, ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)((ENTRY, library)))
 

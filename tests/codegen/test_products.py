@@ -27,16 +27,16 @@ def test_products_of_any_layout_and_size(dtype):
 
     graph = sdflow.program(products).to_graph(*maker(70, 80, 90, 3)(np.random.default_rng(0)))
     compiled = sdflow.compile(graph, target="cpu")
-    assert "sd::matmul" in compiled.source
+    assert "// MatMul" in compiled.source
     for sizes in [(5, 6, 7, 2), (131, 67, 45, 3), (9, 200, 301, 4), (33, 40, 35, 17)]:
         assert_like_numpy(compiled, products, maker(*sizes))
 
 
-def test_numpy_gets_its_threads_back_after_calls_that_overlap():
-    library = blas._find()
-    if not library or not library.get_and_set_threads[0]:
+def test_scipy_gets_its_threads_back_after_calls_that_overlap():
+    library = blas.threads()
+    if not library.get:
         pytest.skip("needs OpenBLAS with threads of its own")
-    threads = ctypes.CFUNCTYPE(ctypes.c_int)(library.get_and_set_threads[0])
+    threads = ctypes.CFUNCTYPE(ctypes.c_int)(library.get)
     before, program = threads(), sdflow.program(lambda a: a @ a)
     a = np.random.default_rng(0).random((96, 96))
     with ThreadPoolExecutor(3) as pool:

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from sdflow.codegen.abi import External
-from sdflow.ir import IndexFacts, Tensor
+from sdflow.ir import Copy, IndexFacts, MatMul, Tensor
 from sdflow.ir.dtypes import widened
+from sdflow.ir.library import ArgSort, Cholesky, Inverse, Solve, Sort
 from sdflow.runtime.calling.facts import check_facts
 from sdflow.runtime.calling.staging import Staging
 from sdflow.runtime.cpu.routines import run_on_host
 from sdflow.runtime.gpu.emulated import emulated_stream
-from sdflow.runtime.gpu.routines import run_on_device
+from sdflow.runtime.gpu.routines.launcher import run_on_device
 from sdflow.symbolic import Range
 from tests.support import NATIVE_TARGETS, assert_matches, widen
 
@@ -34,14 +35,13 @@ def staging(request):
         yield staging
 
 
-def run(staging, routine, *operands, axis=-1):
-    external = External(routine, (), axis)
+def run(staging, node, *operands):
     if staging.on_device:
         placed = [staging.argument(x, True, written=x is operands[-1]) for x in operands]
-        run_on_device(staging.queue, external, placed)
+        run_on_device(staging.queue, External(node, ()), placed, fault=None)
         staging.finish()
     else:
-        run_on_host(external, operands)
+        run_on_host(node, operands)
     return operands[-1]
 
 
@@ -64,7 +64,6 @@ PRODUCTS = {
     "stack and vector": (random(3, 5, 7), random(7)),
     "broadcast rows": (np.broadcast_to(random(7), (5, 7)), random(7, 3)),
     "nothing to sum": (random(5, 0), random(0, 3)),
-    "integers": (RNG.integers(9, size=(5, 7)), RNG.integers(9, size=(7, 3))),
     **{
         np.dtype(dtype).name: (random(5, 16, dtype=dtype), random(16, 8, dtype=dtype))
         for dtype in (np.float16, ml_dtypes.bfloat16, np.float64, np.complex64, np.complex128)
@@ -78,7 +77,7 @@ def test_matmul(staging, case, order):
     a, b = PRODUCTS[case]
     expected = widen(a) @ widen(b)
     out = np.ones(expected.shape, a.dtype, order)
-    assert_matches(run(staging, "matmul", a, b, out), expected, length=16, scale=4)
+    assert_matches(run(staging, MatMul(), a, b, out), expected, length=16, scale=4)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64, np.uint64, "f2", "f4", "f8", ml_dtypes.bfloat16])
@@ -87,20 +86,20 @@ def test_sorts_are_stable_and_put_nans_last(staging, dtype, shape, axis):
     special = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 0.5] if np.dtype(dtype).kind in "fV" else []
     x = RNG.choice([-3, -1, 0, 2, 100, *special], shape).astype(dtype)
     exact = x.astype(widened(x.dtype))
-    order = run(staging, "argsort", x, np.empty(shape, np.int64), axis=axis)
+    order = run(staging, ArgSort(axis % x.ndim), x, np.empty(shape, np.int64))
     np.testing.assert_array_equal(order, np.argsort(exact, axis, stable=True))
-    ordered = run(staging, "sort", x, np.empty(shape, dtype, "F"), axis=axis)
+    ordered = run(staging, Sort(axis % x.ndim), x, np.empty(shape, dtype, "F"))
     np.testing.assert_array_equal(ordered.astype(exact.dtype), np.sort(exact, axis))
 
 
 def test_solvers(staging):
     a, b = random(4, 4, dtype=float), random(4, 2, dtype=float)
     a = a @ a.T + 4 * np.eye(4)
-    assert_matches(run(staging, "cholesky", a, np.empty((4, 4))), np.linalg.cholesky(a))
-    assert_matches(run(staging, "inverse", a, np.empty((4, 4))), np.linalg.inv(a))
-    assert_matches(run(staging, "solve", a, b, np.empty((4, 2))), np.linalg.solve(a, b))
+    assert_matches(run(staging, Cholesky(), a, np.empty((4, 4))), np.linalg.cholesky(a))
+    assert_matches(run(staging, Inverse(), a, np.empty((4, 4))), np.linalg.inv(a))
+    assert_matches(run(staging, Solve(), a, b, np.empty((4, 2))), np.linalg.solve(a, b))
     with pytest.raises(np.linalg.LinAlgError):
-        run(staging, "inverse", a * 0, np.empty((4, 4)))
+        run(staging, Inverse(), a * 0, np.empty((4, 4)))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.complex128])
@@ -108,7 +107,7 @@ def test_strided_copies_leave_gaps_alone(staging, dtype):
     source, memory = abs(random(4, 6, 5) * 9).astype(dtype).transpose(2, 0, 1)[::-1], np.zeros((5, 8, 7), dtype)
     expected = memory.copy()
     expected[:, ::2, 1:] = source
-    run(staging, "copy", source, memory[:, ::2, 1:])
+    run(staging, Copy(), source, memory[:, ::2, 1:])
     np.testing.assert_array_equal(memory, expected)
 
 

@@ -5,41 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sdflow.analysis.cost.sizes import estimate
-from sdflow.ir import Call, Communication, Copy, Graph, LibraryNode, Map, MatMul, Operand, State
-from sdflow.ir.dtypes import kind_of
-from sdflow.ir.library import ArgSort, Cholesky, Inverse, Solve, Sort
-from sdflow.transformations.auto.products import SMALL_PRODUCT
+from sdflow.ir import Call, Graph, LibraryNode, Map, Operand, State
 from sdflow.transformations.core.editing import call_of
-from sdflow.transformations.offload.placing import crosses_devices
-from sdflow.transformations.reductions import ExpandLibrary
-
-ROUTINES = (ArgSort, Cholesky, Inverse, MatMul, Solve, Sort)
-"""The library nodes that every target can call as they are."""
-
-THIN_SIDE = 4
-"""A product with no longer a side than this is bound by memory, and gains more from fusion than from a routine."""
+from sdflow.transformations.reductions.expand import ExpandLibrary, has_expansion
 
 
 def has_routine(call: Call) -> bool:
-    if isinstance(call.node, Communication):
-        return True
-    if isinstance(call.node, Copy):
-        return crosses_devices(call)
-    operands = call.operands().values()
-    if not isinstance(call.node, ROUTINES) or call.node.enclosing(Map) or not all(map(_is_strided, operands)):
-        return False
-    dtypes = {operand.dtype for operand in operands}
-    return not isinstance(call.node, MatMul) or (len(dtypes) == 1 and kind_of(dtypes.pop()) in "fc")
+    """Routines take strided views, and are called from outside all maps."""
+    operands = call.operands()
+    return not call.node.enclosing(Map) and all(map(_is_strided, operands.values())) and call.node.has_routine(operands)
 
 
-def routine_is_faster(call: Call) -> bool:
-    if not isinstance(call.node, MatMul) or not has_routine(call):
-        return has_routine(call)
-    a, b = call.memlets["a"].shape, call.memlets["b"].shape
-    if len(a) == 1 or len(b) == 1:
-        return False
-    rows, depth, columns = (estimate([extent], call.node) for extent in (*a[-2:], b[-1]))
-    return rows * depth * columns > SMALL_PRODUCT and min(rows, depth, columns) > THIN_SIDE
+def routine_is_faster(call: Call, on_gpu: bool) -> bool:
+    node = call.node
+    return has_routine(call) and node.prefers_routine(call.operands(), lambda extent: estimate([extent], node), on_gpu)
 
 
 def _is_strided(operand: Operand) -> bool:
@@ -47,7 +26,7 @@ def _is_strided(operand: Operand) -> bool:
 
 
 def expand(graph: Graph, stays: Callable[[Call], bool]) -> None:
-    """Expand all nodes but those that stay, and then the nodes in their expansions."""
+    """Expand all nodes but those that stay or have no expansion, and then the nodes in their expansions."""
     while sites := [site for state in graph.all(State) for site in _sites(state, stays)]:
         for site in sites:
             ExpandLibrary().apply(graph, site)
@@ -55,5 +34,5 @@ def expand(graph: Graph, stays: Callable[[Call], bool]) -> None:
 
 def _sites(state: State, stays: Callable[[Call], bool]) -> list[LibraryNode] | list[State]:
     nodes = [node for node in state.nodes if isinstance(node, LibraryNode)]
-    wanted = [node for node in nodes if not stays(call_of(node))]
+    wanted = [call.node for call in map(call_of, nodes) if has_expansion(call) and not stays(call)]
     return [state] if len(wanted) == len(nodes) > 1 else wanted

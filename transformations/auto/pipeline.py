@@ -82,7 +82,7 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     simplify(graph)
     if on_gpu:
         gpu.expand_scans(graph)
-    expand(graph, lambda call: isinstance(call.node, Nonzero) or routine_is_faster(call))
+    expand(graph, lambda call: isinstance(call.node, Nonzero) or routine_is_faster(call, on_gpu))
     _open_scopes(graph)
     if on_gpu:
         gpu.balance(graph, graph.device)
@@ -91,7 +91,7 @@ def prepare(graph: Graph, target: str = "cpu", device: Device | None = None) -> 
     if sweep_masks(graph) + UnbindSymbols().apply_everywhere(graph):
         _open_scopes(graph)
         fuse(graph)
-    expand(graph, routine_is_faster)
+    expand(graph, lambda call: routine_is_faster(call, on_gpu))
     undo_reshapes(graph)
     _find_maps(graph, on_gpu, steps)
     unroll_short_axes(graph)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Graph, Map
+from sdflow.ir.library.matmul import SMALL_PRODUCT
 from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.reductions.contraction import Contraction, Side, as_contraction
 from sdflow.transformations.reductions.lift_matmul import LiftMatMul, as_blas_view
-
-SMALL_PRODUCT = 24**3
-"""With no more multiplications than this, one product takes less time than calling a routine."""
 
 SHORTEST_SIDE = 16
 FEWEST_PRODUCTS = 1 << 20

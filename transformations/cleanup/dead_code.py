@@ -8,14 +8,11 @@ from dataclasses import dataclass
 from sdflow.ir import (
     Assign,
     Call,
-    Communication,
-    Copy,
     Element,
+    LibraryNode,
     Load,
     Loop,
-    MatMul,
     Nest,
-    Reduce,
     StateGraph,
     Statement,
     bodies_of,
@@ -97,14 +94,9 @@ def _prune_inside(draft: Draft, statement: Statement, live: set[str]) -> set[str
 
 def _must_run(statement: Statement) -> bool:
     if isinstance(statement, Call):
-        return not isinstance(statement.node, Copy | MatMul | Reduce)  # others may reject their data
-    return may_stop(statement) or _communicates(statement)
-
-
-def _communicates(statement: Statement) -> bool:
-    """Other ranks wait for a message, even if this one has no use for the answer."""
-    graph = statement.graph if isinstance(statement, Element) else None
-    return bool(graph and graph.distribution and isinstance(statement, Element) and statement.all(Communication))
+        return statement.node.MAY_RAISE or statement.node.HAS_EFFECTS
+    nodes = statement.all(LibraryNode) if isinstance(statement, Element) else ()
+    return may_stop(statement) or any(node.MAY_RAISE or node.HAS_EFFECTS for node in nodes)
 
 
 def _drop_unused(draft: Draft, nest: Nest, used: set[str]) -> None:

@@ -8,7 +8,7 @@ from sdflow.errors import Location
 from sdflow.ir import Builder, Combiner, Communication, Namer, Tensor
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import AllGather, AllReduce, AllToAll, HaloExchange
-from sdflow.ir.library.communication import NEXT_TURN, TURN
+from sdflow.ir.library.effect import NEXT_TURN, TURN
 from sdflow.symbolic import expr
 from sdflow.transformations.distribution.layout import Layout, with_axis
 from sdflow.transformations.distribution.planning import Window

@@ -14,12 +14,9 @@ from sdflow.ir import (
     Assign,
     Axis,
     Call,
-    Copy,
     Map,
-    MatMul,
     Memlet,
     Node,
-    Reduce,
     Rewriter,
     StateGraph,
     Step,
@@ -28,7 +25,6 @@ from sdflow.ir import (
     node_of,
     substitute,
 )
-from sdflow.ir.library import ArgSort, Cholesky, Inverse, Scan, Solve, Sort
 from sdflow.symbolic import ZERO, Expr, Range, Subset, is_view_axis, view_axis
 from sdflow.symbolic.facts import Facts
 
@@ -112,7 +108,10 @@ class Work:
         return substitute(step, {part.name: part.index + shift})
 
     def _rebuilt_call(self, call: Call, moves: Moves, part: Axis | None) -> Call:
-        labels, memlets = _labels(call)[0], {}
+        labels, memlets = (
+            call.axis_labels().ports,
+            {},
+        )
         for (port, memlet), touch in zip(call.memlets.items(), self.touches, strict=True):
             memlet = moves[touch](memlet) if touch in moves else memlet
             if part is not None and memlet.subset is not None:
@@ -141,7 +140,7 @@ def perfect_nest(outer: Map) -> list[Map]:
 
 
 def _call(call: Call) -> Work:
-    labels, free, folded = _labels(call)
+    labels, free, folded = call.axis_labels()
     extents = {
         label: extent
         for port, own in labels.items()
@@ -159,36 +158,3 @@ def _call(call: Call) -> Work:
     facts = facts_at(call.node).assuming(*(condition for axis in axes for condition in axis_conditions(axis)))
     names = frozenset(axes[label].name for label in folded)
     return Work(call, tuple(touches), tuple(axes[label] for label in (*free, *folded)), facts, names)
-
-
-def _labels(call: Call) -> tuple[dict[str, list[int]], list[int], list[int]]:
-    """A number for each axis of each port, equal where axes go together; those that are free; those that are folded."""
-    node, ranks = call.node, {port: len(memlet.shape) for port, memlet in call.memlets.items()}
-    every = list(range(ranks.get("x", 0)))
-    match node:
-        case Copy():
-            return {"x": every, "out": every}, every, []
-        case Reduce():
-            kept = [axis for axis in every if axis not in node.axes]
-            return {"x": every, "out": kept}, kept, list(node.axes) if node.combiner.reorderable else []
-        case Scan() | Sort() | ArgSort():
-            joins = (
-                isinstance(node, Scan) and node.combiner.operator and not (node.combiner.lift or node.combiner.finish)
-            )
-            return (
-                {"x": every, "out": every},
-                [axis for axis in every if axis != node.axis],
-                [node.axis] if joins else [],
-            )
-        case MatMul():
-            out, inner = list(range(ranks["out"])), ranks["out"]
-            batch = out[: max(ranks["a"], ranks["b"], 2) - 2]
-            b = [*batch, inner, out[-1]] if ranks["b"] > 1 else [inner]
-            return {"a": [*out[: ranks["a"] - 1], inner], "b": b, "out": out}, out, [inner]
-    shared = ranks["a"] - 2 if isinstance(node, Cholesky | Inverse | Solve) else 0
-    labels, count = {}, shared
-    for port, rank in ranks.items():
-        batch = [] if port == "b" and rank == 1 else list(range(shared))
-        labels[port] = batch + list(range(count, count + rank - len(batch)))
-        count += rank - len(batch)
-    return labels, list(range(shared)), []

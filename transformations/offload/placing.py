@@ -11,7 +11,6 @@ from sdflow.ir import (
     Assign,
     Branch,
     Call,
-    Communication,
     Copy,
     Element,
     Loop,
@@ -93,7 +92,7 @@ class Placement:
         if isinstance(step, Assign):
             self._assigns.append(step)
         elif isinstance(step, Call):
-            self._calls += [] if crosses_devices(step) or isinstance(step.node, Communication) else [step]
+            self._calls += [] if crosses_devices(step) or step.node.HAS_EFFECTS else [step]
         elif stays_on_host(step):
             self._survey(step.body)
         else:

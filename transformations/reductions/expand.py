@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from sdflow.analysis import on_gpu
 from sdflow.errors import Refusal
 from sdflow.ir import (
     Builder,
     Call,
-    Communication,
+    Copy,
     Graph,
     LibraryNode,
     Map,
@@ -31,6 +32,11 @@ Expansion: TypeAlias = Literal["pure", "in_order", "update"]
 Expander: TypeAlias = Callable[[Call, Namer], list[Step]]
 
 
+def has_expansion(call: Call) -> bool:
+    """Inside a kernel, all operands are within reach of a map."""
+    return call.node.has_expansion(call.operands()) or (isinstance(call.node, Copy) and on_gpu(call.node))
+
+
 @dataclass(frozen=True)
 class ExpandLibrary(Transformation[LibraryNode | State]):
     """Replace a library node by the maps that are its meaning.
@@ -42,19 +48,18 @@ class ExpandLibrary(Transformation[LibraryNode | State]):
     """
 
     def sites(self, graph: Graph) -> Iterable[LibraryNode | State]:
-        return [node for node in graph.all(LibraryNode) if not isinstance(node, Communication)]
+        return [node for node in graph.all(LibraryNode) if not node.HAS_EFFECTS]
 
     def check(self, graph: Graph, site: LibraryNode | State) -> Refusal | None:
-        if isinstance(site, Communication):
-            return Refusal("the node moves data between MPI ranks, which no map can.")
         if isinstance(site, LibraryNode) and crosses_devices(call_of(site)):
             return Refusal("the node moves data between the host and the device, which no map can.")
+        if isinstance(site, LibraryNode) and not has_expansion(call_of(site)):
+            return Refusal(f"no map can do what {type(site).__name__} does, so it has only a routine.")
         return schedules_survive(self, graph, site) if site.enclosing(Map) else None
 
     def rewrite(self, graph: Graph, site: LibraryNode | State) -> tuple[Map, ...]:
         nodes = [node for node in site.nodes if isinstance(node, LibraryNode)] if isinstance(site, State) else [site]
-        calls = [call_of(node) for node in nodes if not isinstance(node, Communication)]
-        return expand_calls(graph, [call for call in calls if not crosses_devices(call)], expansion)
+        return expand_calls(graph, [call for call in map(call_of, nodes) if has_expansion(call)], expansion)
 
 
 @dataclass(frozen=True)

@@ -178,6 +178,8 @@ def _step_operations(step: Assign | Call, outer: Mapping[str, Operand]) -> Expr:
     for port, memlet in step.memlets.items():
         tensor = step.node.tensor(memlet.name) if step.node.owner_of(memlet.name) else outer[memlet.name].tensor
         operands[port] = Operand(tensor, memlet.subset or Subset())
+    if (declared := step.node.operations(operands)) is not None:
+        return declared
     namer = Namer(step.uses.symbols | step.uses.tensors)
     return _operations(State.of(expansion(step, namer, operands)), {o.tensor.name: o for o in operands.values()})
 

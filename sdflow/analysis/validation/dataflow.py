@@ -11,7 +11,7 @@ from sdflow.analysis.dependence import race
 from sdflow.analysis.memory_accesses import accesses
 from sdflow.analysis.validation.check import Check, problem
 from sdflow.errors import Refusal
-from sdflow.ir import Communication, Copy, Graph, LibraryNode, Map, Nest, Node, State, Step, Tensor, node_of, title
+from sdflow.ir import Copy, Graph, LibraryNode, Map, Nest, Node, State, Step, Tensor, node_of, title
 from sdflow.symbolic import ONE, at_least, view_axis
 from sdflow.symbolic.facts import Facts
 
@@ -60,10 +60,11 @@ def _members(bits: int, steps: Sequence[Step]) -> Iterator[Step]:
 def library_outputs_stand_apart(node: LibraryNode) -> Iterator[Refusal]:
     touches = accesses(node)
     for at, output in enumerate(touches):
-        if output.mode == "read" or (isinstance(node, Communication) and not output.subset.indices):
-            continue  # the turn goes in and out
+        if output.mode == "read":
+            continue
         for other in touches[:at]:
-            if other.tensor == output.tensor and (found := overlap(other, output)):
+            is_in_place = node.HAS_EFFECTS and other.mode == "read" and other.subset == output.subset
+            if not is_in_place and other.tensor == output.tensor and (found := overlap(other, output)):
                 reason = f"The output {output} of {title(node)} overlaps its operand {other}."
                 yield found.refusal(reason, "Write to a temporary, and copy that.")
         axes = [view_axis(axis) for axis in range(len(output.subset.shape))]

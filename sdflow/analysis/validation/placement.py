@@ -11,8 +11,8 @@ from sdflow.analysis.validation.check import problem
 from sdflow.errors import Refusal
 from sdflow.ir import (
     Allocate,
-    Communication,
     Copy,
+    Effect,
     Element,
     LibraryNode,
     Map,
@@ -104,7 +104,7 @@ def _host_element(element: Element) -> Iterator[Refusal]:
         if tensor.storage == Storage.GPU_SHARED or tensor.owners:
             remedy = "Declare it in a GPU map, or store it elsewhere."
             yield problem(element, f"`{tensor}` is declared outside any GPU kernel.", remedy)
-    if isinstance(element, Copy | Communication | Allocate | Swap):
+    if isinstance(element, Copy | Effect | Allocate | Swap):
         return
     touches = accesses(element) if isinstance(element, LibraryNode) else list(own_accesses(element, element))
     remote = [touch for touch in touches if element.tensor(touch.tensor).storage in _ON_DEVICE]

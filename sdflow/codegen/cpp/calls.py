@@ -6,72 +6,44 @@ from collections.abc import Sequence
 
 from sdflow.codegen import abi
 from sdflow.codegen.cpp.place import Place
-from sdflow.codegen.spelling import ctype
 from sdflow.errors import Unsupported
-from sdflow.ir import Call, Communication, Copy, LibraryNode, Operand, Storage, clone, library
+from sdflow.ir import Call, Copy, Operand, Storage, clone
 from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import ONE, ZERO, Expr, at_least, maximum, product
 
-_ROUTINES: dict[type[LibraryNode], abi.Routine] = {
-    library.Copy: "copy",
-    library.MatMul: "matmul",
-    library.Cholesky: "cholesky",
-    library.Solve: "solve",
-    library.Inverse: "inverse",
-    library.Sort: "sort",
-    library.ArgSort: "argsort",
-}
 _DIRECTIONS = {(False, True): "SDFLOW_TO_DEVICE", (True, False): "SDFLOW_TO_HOST", (True, True): "SDFLOW_ON_DEVICE"}
 
 
 def call_routine(at: Place, call: Call) -> None:
     node, by_port = call.node, call.operands()
-    if isinstance(node, Communication):
-        _communicate(at, node, [by_port[port] for port in node.data_ports])
-        return
-    operands = [by_port[port] for port in node.INPUTS + node.OUTPUTS]
-    routine = _ROUTINES.get(type(node))
+    operands = [by_port[port] for port in node.data_ports]
     strides = [steps for operand in operands if (steps := operand.tensor.strides_in(operand.subset)) is not None]
-    if routine is None or len(strides) < len(operands):
+    if node.run is None or len(strides) < len(operands):
+        cause = "its class has none" if node.run is None else "an operand is no strided view"
+        remedy = "Apply ExpandLibrary to it." if node.has_expansion(by_port) else "Copy the operand first."
         raise Unsupported(
-            f"There is no routine for this {type(node).__name__}.", node.nearest_location, "Apply ExpandLibrary to it."
+            f"There is no routine for this {type(node).__name__}: {cause}.", node.nearest_location, remedy
         )
     if isinstance(node, Copy) and all(map(_is_dense, operands, strides)):
         _copy_bytes(at, *operands)
         return
-    described = tuple(abi.Operand(operand.dtype, _on_device(operand)) for operand in operands)
-    axis = node.properties().get("axis", -1)
-    at.context.externals.append(abi.External(routine, described, axis, node.id, node.location))
-    views = ", ".join(_view(at, operand, steps) for operand, steps in zip(operands, strides, strict=True))
-    function = "sdflow::call"
-    if routine == "matmul" and _suits_host_blas(operands):
-        at.context.headers.add("blas.h")
-        function = f"sd::matmul<{ctype(operands[0].dtype)}>"
-    at.attempt(f"{function}(rt, {len(at.context.externals) - 1}, {views})")
-
-
-def _suits_host_blas(operands: Sequence[Operand]) -> bool:
-    (dtype, rank), *others = {(operand.dtype, operand.ndim) for operand in operands}
-    return not others and rank > 1 and dtype.char in "fdFD" and not any(map(_on_device, operands))
-
-
-def _communicate(at: Place, node: Communication, operands: Sequence[Operand]) -> None:
-    described, views = [abi.Operand(operand.dtype, _on_device(operand)) for operand in operands], []
-    for operand in operands:
-        strides = operand.tensor.strides_in(operand.subset)
-        if strides is None:
-            raise Unsupported(f"{operand.memlet} is no strided view, so it cannot be sent.", node.nearest_location)
-        views.append(_view(at, operand, strides))
-    if isinstance(node, library.AllToAll):
-        corner = at.context.names.fresh("corner")
-        at.out.line(f"int64_t {corner}[{len(node.corner)}];")
-        for axis, index in enumerate(node.corner):
-            at.out.line(f"{corner}[{axis}] = {at.printer.index(index)};")
-        described.append(abi.Operand(INT64))
-        views.append(f"sdflow::View<1>{{{corner}, {{{len(node.corner)}}}, {{1}}}}")
-    at.context.externals.append(abi.External("communicate", tuple(described), -1, node.id, node.location, clone(node)))
     at.out.comment(type(node).__name__)
-    at.attempt(f"sdflow::call(rt, {len(at.context.externals) - 1}, {', '.join(views)})")
+    described = [abi.Operand(operand.dtype, _on_device(operand)) for operand in operands]
+    views = [_view(at, operand, steps) for operand, steps in zip(operands, strides, strict=True)]
+    if node.integers:
+        described.append(abi.Operand(INT64))
+        views.append(_integers(at, node.integers))
+    failure = at.context.failure(*node.FAILURE, node.location) if node.FAILURE else 0
+    at.context.externals.append(abi.External(clone(node), tuple(described), failure))
+    at.attempt(f"sdflow::call({', '.join(['rt', str(len(at.context.externals) - 1), *views])})")
+
+
+def _integers(at: Place, values: Sequence[Expr]) -> str:
+    name = at.context.names.fresh("integers")
+    at.out.line(f"int64_t {name}[{len(values)}];")
+    for position, value in enumerate(values):
+        at.out.line(f"{name}[{position}] = {at.printer.index(value)};")
+    return f"sdflow::View<1>{{{name}, {{{len(values)}}}, {{1}}}}"
 
 
 def _on_device(operand: Operand) -> bool:

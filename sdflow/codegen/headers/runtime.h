@@ -6,7 +6,7 @@
 typedef __INT64_TYPE__ int64_t;
 
 // Statuses of the runtime. Positive ones number the module's own failures.
-enum { SDFLOW_OK = 0, SDFLOW_FAILED = -1, SDFLOW_NO_MEMORY = -2 };
+enum { SDFLOW_OK = 0, SDFLOW_FAILED = -1, SDFLOW_NO_MEMORY = -2, SDFLOW_DECLINED = -3 };
 
 enum { SDFLOW_TO_DEVICE, SDFLOW_TO_HOST, SDFLOW_ON_DEVICE };
 
@@ -31,16 +31,12 @@ struct sdflow_pool {
     void* blocks[15];
 };
 
-// The routines of CBLAS for float, double and their complex types. One serves the process.
-struct sdflow_blas {
-    void *gemm[4], *syrk[4];
-    // A library with 32-bit indices reads the low halves of 64-bit arguments.
-    int64_t largest_index;
-    // Null unless the library has threads of its own that can be set aside.
-    int (*get_threads)();
-    void (*set_threads)(int);
-    int loans, own_threads;
-    bool locked;
+// A library node's routine in C. If it returns SDFLOW_DECLINED, the one in Python runs instead, and may raise.
+typedef int sdflow_function(struct sdflow_runtime*, const sdflow_view* operands, const void* context);
+
+struct sdflow_routine {
+    sdflow_function* function;
+    const void* context;
 };
 
 // One for each call. Device work is ordered on the call's stream. A function that fails returns null or a
@@ -59,7 +55,8 @@ struct sdflow_runtime {
     sdflow_pool* pool;
     void* context;
     sdflow_fault fault;
-    sdflow_blas* blas;
+    // One for each external. Its function may be null.
+    const sdflow_routine* routines;
 };
 
 #ifndef SDFLOW_EXPORT
@@ -209,8 +206,10 @@ struct View {
 
 template <int... ranks>
 int call(sdflow_runtime* rt, int external, const View<ranks>&... views) {
-    const sdflow_view operands[] = {{views.data, ranks, views.shape, views.strides}...};
-    return rt->call(rt, external, operands);
+    const sdflow_view operands[] = {{views.data, ranks, views.shape, views.strides}..., {}};
+    const sdflow_routine routine = rt->routines ? rt->routines[external] : sdflow_routine{};
+    const int status = routine.function ? routine.function(rt, operands, routine.context) : SDFLOW_DECLINED;
+    return status == SDFLOW_DECLINED ? rt->call(rt, external, operands) : status;
 }
 
 }  // namespace sdflow

@@ -10,6 +10,7 @@ from sdflow.ir.library.communication import (
     HaloExchange,
 )
 from sdflow.ir.library.copy import Copy
+from sdflow.ir.library.effect import Effect
 from sdflow.ir.library.linear import Cholesky, Inverse, Solve
 from sdflow.ir.library.matmul import MatMul
 from sdflow.ir.library.nonzero import Nonzero
@@ -26,6 +27,7 @@ __all__ = [
     "Cholesky",
     "Communication",
     "Copy",
+    "Effect",
     "ExclusiveScan",
     "HaloExchange",
     "Inverse",

@@ -1,34 +1,25 @@
-"""The nodes by which the MPI ranks of a distributed graph talk. Their expansions are what a lone rank would do."""
+"""The nodes by which the MPI ranks of a distributed graph talk."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping
+from typing import ClassVar
 
 from sdflow.ir.combiner import Combiner
-from sdflow.ir.nodes import LIBRARY, LibraryNode, Operand
-from sdflow.ir.uses import Uses
-from sdflow.symbolic import ZERO, Expr, Range, maximum, minimum
-
-if TYPE_CHECKING:
-    from sdflow.ir.builder import Builder
-
-TURN, NEXT_TURN = "turn", "next_turn"
+from sdflow.ir.library.effect import NEXT_TURN, TURN, Effect
+from sdflow.ir.nodes import LIBRARY, Operand
+from sdflow.ir.routine import provided_by
+from sdflow.symbolic import ZERO, Expr, maximum, minimum
 
 
-class Communication(LibraryNode):
-    """A step that all ranks take together.
-
-    Each reads and writes one scalar, the turn, which carries no value. It makes their order a dependence, so that no
-    rank reorders, merges or drops them, however differently the ranks are optimised.
-    """
+class Communication(Effect):
+    """A step that all ranks take together. No rank reorders, merges or drops it, however it is optimised."""
 
     INPUTS = ("x", TURN)
     OUTPUTS: ClassVar[tuple[str, ...]] = ("out", NEXT_TURN)
 
-    @property
-    def data_ports(self) -> tuple[str, ...]:
-        return tuple(port for port in self.INPUTS + self.OUTPUTS if port not in (TURN, NEXT_TURN))
+    run = provided_by("sdflow.runtime.mpi.messages:run")
+    run_on_gpu = provided_by("sdflow.runtime.mpi.messages:run_on_gpu")
 
     def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
         if len({operands[port].dtype for port in self.data_ports}) > 1:
@@ -37,9 +28,6 @@ class Communication(LibraryNode):
 
     def output_shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
         return {"out": operands["x"].shape}
-
-    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
-        _copy_box(build, operands["x"], operands["out"], [ZERO] * operands["x"].ndim)
 
     def rounds(self, ranks: int) -> int:
         """How many messages wait for one another: the levels of a tree over the ranks."""
@@ -70,11 +58,6 @@ class AllReduce(Communication):
 
 class ExclusiveScan(AllReduce):
     """`out` combines the `x` of the ranks before this one, and is the identity on the first."""
-
-    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
-        assert self.combiner.identity is not None
-        with build.over(operands["out"].shape) as index:
-            build.assign(operands["out"][index], self.combiner.identity)
 
 
 class RowTransfer(Communication):
@@ -107,12 +90,6 @@ class HaloExchange(RowTransfer):
         rows = {port: operands[port].shape[axis : axis + 1] or (ZERO,) for port in ("low", "high")}
         return {port: (*x.shape[:axis], *extent, *x.shape[axis + 1 :]) for port, extent in rows.items()}
 
-    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
-        x = operands["x"]
-        rows = {"low": ZERO + self.before + self.low_from, "high": x.shape[self.axis] - self.after + self.high_from}
-        for port, row in rows.items():
-            _copy_box(build, x, operands[port], [row if axis == self.axis else ZERO for axis in range(x.ndim)])
-
     def rounds(self, ranks: int) -> int:
         return min(ranks - 1, 1)
 
@@ -130,8 +107,8 @@ class AllToAll(RowTransfer):
     corner: tuple[Expr, ...] = ()
 
     @property
-    def uses(self) -> Uses:
-        return Uses(symbols=frozenset().union(*(index.symbols for index in self.corner)))
+    def integers(self) -> tuple[Expr, ...]:
+        return self.corner
 
     def output_shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
         self._check_axis(operands["x"])
@@ -139,19 +116,9 @@ class AllToAll(RowTransfer):
             raise ValueError("x, out and the corner must have as many dimensions")
         return {}
 
-    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
-        corner = [index + self.before * (axis == self.axis) for axis, index in enumerate(self.corner)]
-        _copy_box(build, operands["x"], operands["out"], corner)
-
 
 class AllGather(AllToAll):
     """`out` gets a box of the whole array that begins at `corner`. All ranks ask for the same box."""
-
-
-def _copy_box(build: Builder, x: Operand, out: Operand, corner: Sequence[Expr]) -> None:
-    sides = zip(corner, x.shape, out.shape, strict=True)
-    with build.over([Range(maximum(-at, 0), minimum(wanted, held - at)) for at, held, wanted in sides]) as index:
-        build.assign(out[index], x[tuple(at + step for at, step in zip(corner, index, strict=True))])
 
 
 del LIBRARY[Communication.__name__], LIBRARY[RowTransfer.__name__]

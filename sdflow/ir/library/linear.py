@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from sdflow.ir.combiner import argmax
 from sdflow.ir.control import Raise
 from sdflow.ir.dtypes import is_half, kind_of, real_part
-from sdflow.ir.nodes import LibraryNode, Operand
+from sdflow.ir.nodes import LIBRARY, AxisLabels, LibraryNode, Operand, batch_labels
 from sdflow.ir.scalar import Load, Scalar, ScalarLike, op, scalar
 from sdflow.symbolic import Expr, Range
 
@@ -30,7 +32,21 @@ def _conjugate(value: Scalar) -> Scalar:
     return op("conjugate", value) if value.dtype.kind == "c" else value
 
 
-class Cholesky(LibraryNode):
+class _Factorisation(LibraryNode):
+    def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
+        """One vector of right sides serves the whole stack."""
+        stacked = batch_labels({port: rank for port, rank in ranks.items() if (port, rank) != ("b", 1)}, ranks["a"] - 2)
+        unused = 1 + max(label for labels in stacked.ports.values() for label in labels)
+        return stacked._replace(ports={port: stacked.ports.get(port, (unused,)) for port in ranks})
+
+    def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
+        return True
+
+
+del LIBRARY[_Factorisation.__name__]
+
+
+class Cholesky(_Factorisation):
     """The lower triangular `out` with `out @ out.conj().T == a`. Only the lower triangle of `a` is read."""
 
     INPUTS = ("a",)
@@ -57,8 +73,11 @@ class Cholesky(LibraryNode):
                 build.assign(out[(*batch, row, column)], remainder(batch, row, column) / op("sqrt", pivot))
                 build.assign(out[(*batch, column, row)], 0)
 
+    def run(self, a: Any, out: Any) -> None:
+        out[...] = np.linalg.cholesky(a)
 
-class Solve(LibraryNode):
+
+class Solve(_Factorisation):
     """`a @ out == b`, where `b` is one vector, or matrices with the batch axes of `a`."""
 
     INPUTS = ("a", "b")
@@ -76,8 +95,11 @@ class Solve(LibraryNode):
                 build.assign(out[(*batch, *position)], b[(*batch, *position) if columns else position])
             _eliminate(build, a, batch, columns, lambda *position: out[(*batch, *position)])
 
+    def run(self, a: Any, b: Any, out: Any) -> None:
+        out[...] = np.linalg.solve(a, b)
 
-class Inverse(LibraryNode):
+
+class Inverse(_Factorisation):
     """`a @ out` is the identity."""
 
     INPUTS = ("a",)
@@ -91,6 +113,9 @@ class Inverse(LibraryNode):
             with build.over(a.shape[-2:], "j") as (row, column):
                 build.assign(out[(*batch, row, column)], op("equal", row, column))
             _eliminate(build, a, batch, a.shape[-1:], lambda *position: out[(*batch, *position)])
+
+    def run(self, a: Any, out: Any) -> None:
+        out[...] = np.linalg.inv(a)
 
 
 def _eliminate(

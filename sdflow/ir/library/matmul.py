@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
-from sdflow.ir.dtypes import widened
-from sdflow.ir.nodes import LibraryNode, Operand
+import numpy as np
+
+from sdflow.ir.dtypes import kind_of, widened
+from sdflow.ir.nodes import AxisLabels, LibraryNode, Operand
+from sdflow.ir.routine import provided_by
 from sdflow.symbolic import Expr
 
 if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
+
+SMALL_PRODUCT = 24**3
+"""With no more multiplications than this, one product takes less time than calling a routine."""
+THIN_SIDE = 4
+"""A product with no longer a side than this is bound by memory, and gains more from fusion than from a routine."""
 
 
 class MatMul(LibraryNode):
     """`out = a @ b`, where either may be a vector. Two matrices have the same batch axes; subsets broadcast."""
 
     INPUTS = ("a", "b")
+    MAY_RAISE = False
 
     def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
         a, b = operands["a"].shape, operands["b"].shape
@@ -24,6 +33,15 @@ class MatMul(LibraryNode):
             raise ValueError("a matrix product takes vectors and matrices of numbers")
         batch, columns = a[:-2] if len(a) > 1 else b[:-2], b[-1:] if len(b) > 1 else ()
         return {"b": (*batch, a[-1], *columns) if columns else a[-1:], "out": (*batch, *a[-2:-1], *columns)}
+
+    def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
+        out, inner = tuple(range(ranks["out"])), ranks["out"]
+        batch = out[: max(ranks["a"], ranks["b"], 2) - 2]
+        b = (*batch, inner, out[-1]) if ranks["b"] > 1 else (inner,)
+        return AxisLabels({"a": (*out[: ranks["a"] - 1], inner), "b": b, "out": out}, out, (inner,))
+
+    def operations(self, operands: Mapping[str, Operand]) -> Expr:
+        return 2 * operands["out"].subset.size * operands["a"].shape[-1]
 
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         a, b, out = operands["a"], operands["b"], operands["out"]
@@ -36,3 +54,20 @@ class MatMul(LibraryNode):
                 right = b[(*batch, k, index[-1])] if b.ndim > 1 else b[k]
                 build.assign(state, left.astype(dtype) * right.astype(dtype), "add")
             build.assign(out[index], state)
+
+    def has_routine(self, operands: Mapping[str, Operand]) -> bool:
+        dtype, *others = {operand.dtype for operand in operands.values()}
+        return not others and kind_of(dtype) in "fc"
+
+    def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
+        a, b = operands["a"], operands["b"]
+        if a.ndim == 1 or b.ndim == 1:
+            return False
+        rows, depth, columns = map(size, (*a.shape[-2:], b.shape[-1]))
+        return rows * depth * columns > SMALL_PRODUCT and min(rows, depth, columns) > THIN_SIDE
+
+    def run(self, a: Any, b: Any, out: Any) -> None:
+        np.matmul(a, b, out=out, dtype=widened(out.dtype), casting="unsafe")
+
+    c_routine = provided_by("sdflow.runtime.cpu.blas:matmul")
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.products:matmul")

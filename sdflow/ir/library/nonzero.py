@@ -18,6 +18,7 @@ class Nonzero(LibraryNode):
     """The row-major positions of the true elements of `x`, in order. `out` has exactly as many as there are."""
 
     INPUTS = ("x",)
+    MAY_RAISE = False
 
     def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
         if (operands["x"].dtype, operands["out"].dtype, operands["out"].ndim) != (BOOL, INT64, 1):

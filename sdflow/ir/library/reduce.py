@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sdflow.ir.combiner import Combiner, scaled_product
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.indices import Axis, Fuse
-from sdflow.ir.nodes import LibraryNode, Operand
+from sdflow.ir.nodes import AxisLabels, LibraryNode, Operand
 from sdflow.ir.scalar import Load, Scalar, scalar
 from sdflow.symbolic import ZERO, Expr, Range, product
 
@@ -26,6 +26,7 @@ class Reduce(LibraryNode):
     """
 
     INPUTS = ("x",)
+    MAY_RAISE = False
 
     combiner: Combiner
     axes: tuple[int, ...]
@@ -41,6 +42,11 @@ class Reduce(LibraryNode):
             if wanted != operands[port].dtype and (wanted.names or operands[port].dtype.names):
                 raise ValueError(f"{port} must be {wanted}")
         return {"out": tuple(extent for axis, extent in enumerate(x.shape) if axis not in self.axes)}
+
+    def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
+        every = tuple(range(ranks["x"]))
+        kept = tuple(axis for axis in every if axis not in self.axes)
+        return AxisLabels({"x": every, "out": kept}, kept, self.axes if self.combiner.reorderable else ())
 
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         x, out = operands["x"], operands["out"]

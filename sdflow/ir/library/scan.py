@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from sdflow.ir.combiner import Combiner
-from sdflow.ir.nodes import LibraryNode, Operand
+from sdflow.ir.nodes import AxisLabels, LibraryNode, Operand, line_labels
 from sdflow.ir.scalar import Load, Scalar, scalar
 from sdflow.symbolic import Expr, Range, ceil_div, minimum
 
@@ -23,6 +23,7 @@ class Scan(LibraryNode):
     """
 
     INPUTS = ("x",)
+    MAY_RAISE = False
 
     combiner: Combiner
     axis: int = 0
@@ -34,6 +35,10 @@ class Scan(LibraryNode):
         if self.combiner.identity is None or (self.block and not self.combiner.reorderable) or self.block < 0:
             raise ValueError("a scan needs a combiner with an identity, and a reorderable one if it has blocks")
         return {"out": operands["x"].shape}
+
+    def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
+        is_plain = bool(self.combiner.operator) and not (self.combiner.lift or self.combiner.finish)
+        return line_labels(ranks, self.axis, folded=is_plain)
 
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         shape = operands["x"].shape

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sdflow.ir.dtypes import INT64, kind_of
-from sdflow.ir.nodes import LibraryNode, Operand
+import numpy as np
+
+from sdflow.ir.dtypes import INT64, kind_of, widened
+from sdflow.ir.nodes import LIBRARY, AxisLabels, LibraryNode, Operand, line_labels
 from sdflow.ir.scalar import Scalar, op, scalar, where
 from sdflow.ir.tensor import Tensor
 from sdflow.symbolic import Expr
@@ -15,12 +17,21 @@ if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
 
 
-class Sort(LibraryNode):
-    """`out` is `x` with each line along `axis` in ascending order."""
-
+class _Ordering(LibraryNode):
     INPUTS = ("x",)
+    MAY_RAISE = False
 
     axis: int = 0
+
+    def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
+        return line_labels(ranks, self.axis)
+
+
+del LIBRARY[_Ordering.__name__]
+
+
+class Sort(_Ordering):
+    """`out` is `x` with each line along `axis` in ascending order."""
 
     def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
         return _shapes(operands, self.axis, operands["x"].dtype == operands["out"].dtype)
@@ -31,13 +42,12 @@ class Sort(LibraryNode):
             source = build.bind("source", order[(*line, k)], limit=order.shape[-1])
             build.assign(operands["out"][_at(line, self.axis, k)], x[_at(line, self.axis, source)])
 
+    def run(self, x: Any, out: Any) -> None:
+        out[...] = np.sort(x.astype(widened(x.dtype), copy=False), self.axis)
 
-class ArgSort(LibraryNode):
+
+class ArgSort(_Ordering):
     """`out` has the positions that put each line of `x` along `axis` in ascending order."""
-
-    INPUTS = ("x",)
-
-    axis: int = 0
 
     def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
         return _shapes(operands, self.axis, operands["out"].dtype == INT64)
@@ -46,6 +56,9 @@ class ArgSort(LibraryNode):
         order = _merge_sort(build, operands["x"], self.axis)
         with build.over(order.shape) as (*line, k):
             build.assign(operands["out"][_at(line, self.axis, k)], order[(*line, k)])
+
+    def run(self, x: Any, out: Any) -> None:
+        out[...] = np.argsort(x.astype(widened(x.dtype), copy=False), self.axis, stable=True)
 
 
 def _shapes(operands: Mapping[str, Operand], axis: int, types_fit: bool) -> Mapping[str, tuple[Expr, ...]]:

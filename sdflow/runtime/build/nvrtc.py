@@ -59,7 +59,7 @@ def compile_cuda(source: str, arch: int, name: str = "kernels.cu") -> Cubin:
     _check_architecture(source, arch)
     nvrtc = _nvrtc()
     known = max(other for other in _checked(nvrtc.nvrtcGetSupportedArchs())[0] if other <= arch)
-    headers = sorted(path.name for path in HEADERS.glob("*.h"))
+    headers = sorted(path.relative_to(HEADERS).as_posix() for path in HEADERS.rglob("*.h"))
     texts, names = [header_text(header).encode() for header in headers], [header.encode() for header in headers]
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), len(headers), texts, names))
     try:

@@ -1,47 +1,60 @@
-"""NumPy's own BLAS, as generated code calls it: `sdflow_blas` of runtime.h."""
+"""The C routines that call SciPy's BLAS and LAPACK, through the function pointers that it offers to Cython."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import importlib
-import itertools
-from ctypes import c_int, c_int64, c_void_p
+from ctypes import c_char_p, c_int, c_void_p, py_object
 
-_PREFIXES = ("scipy_", "")
-_LARGEST_INDEX_BY_SUFFIX = {"64_": 2**63 - 1, "$NEWLAPACK$ILP64": 2**63 - 1, "": 2**31 - 1}
-_HAS_THREADS_OF_ITS_OWN = 1
+from sdflow.codegen.spelling import ctype
+from sdflow.ir import CRoutine, LibraryNode
+from sdflow.ir.dtypes import DType
 
-
-class _Blas(ctypes.Structure):
-    _fields_ = (
-        ("products", c_void_p * 8),
-        ("largest_index", c_int64),
-        ("get_and_set_threads", c_void_p * 2),
-        ("loans", c_int * 3),
-    )
+_PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_capsule_name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
-def address() -> int | None:
-    """None if the library cannot be found, and then products go through `np.matmul`."""
-    found = _find()
-    return ctypes.addressof(found) if found else None
+class Threads(ctypes.Structure):
+    """`sd::blas::Threads`."""
+
+    _fields_ = (("get", c_void_p), ("set", c_void_p), ("state", c_int * 3))
+
+
+def matmul(node: LibraryNode, dtype: DType, *others: DType) -> CRoutine | None:
+    return _routine("matmul", "matmul.h", dtype, ("gemm", "syrk")) if set(others) == {dtype} else None
 
 
 @functools.cache
-def _find() -> _Blas | None:
-    try:
-        # Looking a name up in a library also searches those that it links.
-        library = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
-    except (ImportError, OSError):
+def _routine(function: str, header: str, dtype: DType, names: tuple[str, ...]) -> CRoutine | None:
+    """Its context is the address of `threads()`, and those of the named functions."""
+    if dtype.char not in _PREFIXES:
         return None
-    for prefix, (suffix, largest) in itertools.product(_PREFIXES, _LARGEST_INDEX_BY_SUFFIX.items()):
-        names = [f"{prefix}cblas_{kind}{routine}{suffix}" for routine in ("gemm", "syrk") for kind in "sdcz"]
-        if all(hasattr(library, name) for name in names):
-            blas = _Blas(tuple(ctypes.cast(library[name], c_void_p) for name in names), largest)
-            threading = getattr(library, f"{prefix}openblas_get_parallel{suffix}", None)
-            if threading and threading() == _HAS_THREADS_OF_ITS_OWN:
-                controls = (library[f"{prefix}openblas_{verb}_num_threads{suffix}"] for verb in ("get", "set"))
-                blas.get_and_set_threads = tuple(ctypes.cast(control, c_void_p) for control in controls)
-            return blas
-    return None
+    context = (ctypes.addressof(threads()), *(_address(_PREFIXES[dtype.char] + name) for name in names))
+    return CRoutine(f"sd::{function}<{ctype(dtype)}>", f'#include "routines/cpu/{header}"', context)
+
+
+def _address(name: str) -> int:
+    modules = (importlib.import_module(f"scipy.linalg.cython_{library}") for library in ("blas", "lapack"))
+    capsule = next(module.__pyx_capi__[name] for module in modules if name in module.__pyx_capi__)
+    return int(_capsule_pointer(capsule, _capsule_name(capsule)))
+
+
+@functools.cache
+def threads() -> Threads:
+    """How to set aside the threads of SciPy's BLAS, if it is an OpenBLAS with a pool of its own.
+
+    Generated code cannot wait for the GIL round each product, so it gets the C functions behind threadpoolctl.
+    """
+    from scipy.linalg import cython_blas
+    from threadpoolctl import ThreadpoolController
+
+    linked = ctypes.CDLL(cython_blas.__file__)  # a look-up in it also searches the libraries that it links
+    for pool in ThreadpoolController().select(internal_api="openblas").lib_controllers:
+        for getter in pool.check_symbols:
+            if pool.threading_layer == "pthreads" and hasattr(pool.dynlib, getter) and hasattr(linked, getter):
+                return Threads(
+                    *(ctypes.cast(linked[name], c_void_p) for name in (getter, getter.replace("get", "set")))
+                )
+    return Threads()

@@ -1,42 +1,74 @@
-"""External routines on the host. They run in NumPy's own BLAS and LAPACK, so a process has one set of their threads."""
+"""Running the routines of library nodes on the host: the table of those in C, and the call of those in Python."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import ctypes
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from sdflow.codegen.abi import External, Routine
+from sdflow.codegen.abi import External, Module
 from sdflow.errors import describe
-from sdflow.ir.dtypes import FLOAT32, is_half
-from sdflow.runtime.calling.arrays import HostArray
+from sdflow.ir import CRoutine, LibraryNode
+from sdflow.runtime.build import toolchain
+from sdflow.runtime.build.processes import in_background
+from sdflow.runtime.cpu import openmp
 
-_FUNCTIONS: dict[Routine, Callable[..., Any]] = {
-    "copy": lambda source, axis: source,
-    "matmul": lambda a, b, axis: a @ b,
-    "cholesky": lambda a, axis: np.linalg.cholesky(a),
-    "inverse": lambda a, axis: np.linalg.inv(a),
-    "solve": lambda a, b, axis: np.linalg.solve(a, b),
-    "sort": lambda x, axis: np.sort(x, axis),
-    "argsort": lambda x, axis: np.argsort(x, axis, stable=True),
-}
+_EXPORTED = "sdflow_exported"
 
 
-def run_on_host(external: External, operands: Sequence[Any]) -> None:
-    *inputs, out = operands
-    if external.routine != "copy":
-        inputs = [_widened(operand) for operand in inputs]
+def run_on_host(node: LibraryNode, operands: Sequence[Any]) -> None:
+    assert node.run is not None
+    if node.HAS_EFFECTS:
+        node.run(*operands)
+        return
     try:
         with np.errstate(all="ignore"):
-            if external.routine == "matmul" and inputs[0].dtype == out.dtype:
-                np.matmul(inputs[0], inputs[1], out=out)
-            else:
-                out[...] = _FUNCTIONS[external.routine](*inputs, axis=external.axis)
+            node.run(*operands)
     except np.linalg.LinAlgError as error:
-        raise np.linalg.LinAlgError(describe(str(error), external.location)) from None
+        raise np.linalg.LinAlgError(describe(str(error), node.location)) from None
 
 
-def _widened(array: HostArray) -> HostArray:
-    """BLAS and LAPACK have no half types."""
-    return array.astype(FLOAT32) if is_half(array.dtype) else array
+def table_of(module: Module) -> int | None:
+    """The address of an `sdflow_routine` for each of the module's externals."""
+    return _table_address(module.externals) if module.externals else None
+
+
+@functools.lru_cache(maxsize=256)
+def _table_address(externals: tuple[External, ...]) -> int:
+    return ctypes.addressof(_table(tuple(map(_c_routine, externals))))
+
+
+def _c_routine(external: External) -> CRoutine | None:
+    operands = external.operands[: len(external.node.data_ports)]
+    if any(operand.on_device for operand in operands):
+        return None
+    return external.node.c_routine(*(operand.dtype for operand in operands))
+
+
+@functools.cache
+def _table(routines: tuple[CRoutine | None, ...]) -> ctypes.Array[ctypes.c_int64]:
+    """The entries, followed by the words of their contexts."""
+    present = {at: routine for at, routine in enumerate(routines) if routine}
+    wanted = {(routine.function, routine.source) for routine in present.values()}
+    builds = {key: in_background(functools.partial(_address, *key)) for key in wanted}
+    end = 2 * len(routines)
+    table = (ctypes.c_int64 * (end + sum(len(routine.context) for routine in present.values())))()
+    for at, routine in present.items():
+        table[2 * at] = builds[routine.function, routine.source].result()
+        table[2 * at + 1] = ctypes.addressof(table) + 8 * end
+        table[end : end + len(routine.context)] = list(routine.context)
+        end += len(routine.context)
+    return table
+
+
+@functools.cache
+def _address(function: int | str, source: str) -> int:
+    if isinstance(function, int):
+        return function
+    export = f"SDFLOW_EXPORT sdflow_function* const {_EXPORTED} = {function};"
+    library = toolchain.load(f'#include "runtime.h"\n{source}\n{export}\n')
+    openmp.note_user(library)
+    return ctypes.c_int64.in_dll(library, _EXPORTED).value

@@ -153,12 +153,6 @@ class Gpu:
         if sum(1 for stream in list(self._streams.values()) if stream.arena) >= _STREAMS_WITH_SCRATCH:
             self.release_memory()
 
-    @functools.cached_property
-    def blas(self) -> Any:
-        from sdflow.runtime.gpu.cublas import Blas
-
-        return Blas()
-
     def attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(checked(driver.cuDeviceGetAttribute(attribute, self.ordinal)))

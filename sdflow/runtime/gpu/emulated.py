@@ -11,10 +11,9 @@ from collections.abc import Callable
 import numpy as np
 
 from sdflow.errors import SdflowError
-from sdflow.ir.dtypes import widened
-from sdflow.runtime.calling.arrays import HostArray, host_view
+from sdflow.runtime.calling.arrays import HostArray
 from sdflow.runtime.emulator import EmulatedModule
-from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Code, Gemm, Launch, Stream
+from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Code, Launch, Stream, VendorCall
 from sdflow.runtime.table import Direction
 
 # New memory reads as NaN, or as a wild index, and so does a margin on each side that must stay as it is.
@@ -63,16 +62,9 @@ class EmulatedStream(Stream):
         shape = launch.blocks, kernel.threads, kernel.cluster, launch.shared_bytes
         return lambda: module.launch(kernel.name, *shape, arguments.raw)
 
-    def gemm(self, gemm: Gemm, a: int, b: int, c: int, workspace: int) -> None:
-        def stack(which: int, address: int, rows: int, columns: int, transposed: bool) -> HostArray:
-            steps = (gemm.leading[which], 1) if transposed else (1, gemm.leading[which])
-            strides = [step * gemm.dtype.itemsize for step in (gemm.batch_strides[which], *steps)]
-            return host_view(address, gemm.dtype, (gemm.batch, rows, columns), strides)
-
-        left = stack(0, a, gemm.m, gemm.k, gemm.transposed[0]).astype(widened(gemm.dtype))
-        right = stack(1, b, gemm.k, gemm.n, gemm.transposed[1]).astype(widened(gemm.dtype))
+    def invoke(self, call: VendorCall, *addresses: int) -> None:
         with np.errstate(all="ignore"):
-            stack(2, c, gemm.m, gemm.n, False)[...] = left @ right
+            call.emulate(*addresses)
 
 
 @functools.cache

@@ -39,7 +39,7 @@ class OnDevice(Generated):
         self._numbers = [slot for slot, name in enumerate(module.tensors) if self.takes_by_value(name)]
         on_device = sum(map(self.wants_on_device, module.tensors))
         self._is_recordable = not module.resizable and on_device + len(self._numbers) == len(module.tensors)
-        self._is_recordable &= not any(external.node for external in module.externals)
+        self._is_recordable &= not any(external.node.HAS_EFFECTS for external in module.externals)
         self._replays: dict[object, Replay | None] = {}
 
     @classmethod

@@ -12,11 +12,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sdflow.codegen.abi import Kernel
-from sdflow.ir.dtypes import DType
 from sdflow.runtime.table import Direction
 
 DEVICE_ALIGNMENT = 256
-GEMM_WORKSPACE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +32,19 @@ class Launch(NamedTuple):
     shared_bytes: int
 
 
-class Gemm(NamedTuple):
-    """The fixed part of `batch` products C = op(A) op(B) of column-major matrices. Each triple is for A, B and C."""
+class VendorCall(ABC):
+    """The fixed part of a call of one of NVIDIA's libraries. It is hashable, and `str` names it in a profile."""
 
-    dtype: DType
-    m: int
-    n: int
-    k: int
-    transposed: tuple[bool, bool]
-    leading: tuple[int, int, int]
-    batch: int
-    batch_strides: tuple[int, int, int]
+    is_capturable = True
+    """Whether it can be part of a CUDA graph."""
+
+    @abstractmethod
+    def enqueue(self, context: int, stream: int, *addresses: int) -> None:
+        """Given the handles of the current context and of a stream."""
+
+    @abstractmethod
+    def emulate(self, *addresses: int) -> None:
+        """Does the same to the host's memory."""
 
 
 class Queue(ABC):
@@ -68,7 +68,7 @@ class Queue(ABC):
     def launch(self, launch: Launch, arguments: bytes) -> None: ...
 
     @abstractmethod
-    def gemm(self, gemm: Gemm, a: int, b: int, c: int, workspace: int) -> None: ...
+    def invoke(self, call: VendorCall, *addresses: int) -> None: ...
 
     def is_capturing(self) -> bool:
         """Whether work goes into a CUDA graph instead of being run."""

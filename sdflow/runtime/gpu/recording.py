@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Code, Gemm, Launch, Queue
+from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Code, Launch, Queue, VendorCall
 from sdflow.runtime.gpu.server import DeviceServer
 from sdflow.runtime.table import Direction, Entry
 
@@ -146,8 +146,8 @@ class _Recorder(Queue):
     def launch(self, launch: Launch, arguments: bytes) -> None:
         self._add("launch", launch, arguments)
 
-    def gemm(self, gemm: Gemm, a: int, b: int, c: int, workspace: int) -> None:
-        self._add("gemm", gemm, a, b, c, workspace)
+    def invoke(self, call: VendorCall, *addresses: int) -> None:
+        self._add("invoke", call, *addresses)
 
     def _add(self, method: str, *arguments: object) -> None:
         if len(self.steps) == _MOST_STEPS:

@@ -27,7 +27,8 @@ class Replay:
         self._module, self._recording, self._stream = module, recording, stream
         self._steps = _prepared(recording, stream)
         self._needs_scratch = bool(recording.arena_bytes or recording.zeros_bytes)
-        self._is_long = len(recording.steps) >= _GRAPH_FROM_STEPS
+        calls = (step.arguments[0] for step in recording.steps if type(step) is MethodStep and step.method == "invoke")
+        self._is_long = len(recording.steps) >= _GRAPH_FROM_STEPS and all(call.is_capturable for call in calls)
         self._graphs: dict[tuple[int, ...], Callable[[], object] | None] = {}
         is_bare = [type(step) for step in recording.steps] == [LaunchStep] and not (
             self._needs_scratch or recording.fault

@@ -9,7 +9,7 @@ from types import TracebackType
 from sdflow.codegen.abi import External, Module
 from sdflow.runtime.calling.arrays import Array
 from sdflow.runtime.gpu.queue import Code, Launch, Queue
-from sdflow.runtime.gpu.routines import run_on_device
+from sdflow.runtime.gpu.routines.launcher import run_on_device
 from sdflow.runtime.table import Direction, Server, exception_of
 
 _FAULT = struct.Struct("3q")
@@ -64,14 +64,11 @@ class DeviceServer(Server):
         self.queue.launch(Launch(self.code, kernel, blocks, shared_bytes), arguments)
 
     def call(self, external: External, operands: Sequence[Array]) -> None:
-        if external.node:
-            from sdflow.runtime.mpi.messages import communicate
-
-            self.check()  # what a failed kernel left must not reach the other ranks
-            communicate(external.node, operands, self.queue)
-            return
-        run_on_device(self.queue, external, operands)
-        if not external.operands[-1].on_device:
+        # What a failed kernel left must reach neither the world outside nor the host's code.
+        if external.node.HAS_EFFECTS:
+            self.check()
+        run_on_device(self.queue, external, operands, self.device_fault)
+        if not all(operand.on_device for operand in external.operands[: len(external.node.data_ports)]):
             self.check()
 
     def check(self) -> None:

@@ -14,7 +14,7 @@ from sdflow.errors import SdflowError
 from sdflow.runtime.calling.shortcuts import native
 from sdflow.runtime.gpu.bindings import checked, driver, function_address
 from sdflow.runtime.gpu.modules import PORTABLE_CLUSTER
-from sdflow.runtime.gpu.queue import Code, Gemm, Launch, Stream
+from sdflow.runtime.gpu.queue import Code, Launch, Stream, VendorCall
 from sdflow.runtime.table import Direction
 
 if TYPE_CHECKING:
@@ -139,8 +139,8 @@ class CudaStream(Stream):
         quick = native.launcher(fields, arguments, pointers, lambda status: checked((driver.CUresult(status),)))
         return quick or super().relocating(launch, arguments, pointers)
 
-    def gemm(self, gemm: Gemm, a: int, b: int, c: int, workspace: int) -> None:
-        self.gpu.blas.gemm(self.handle, gemm, a, b, c, workspace)
+    def invoke(self, call: VendorCall, *addresses: int) -> None:
+        call.enqueue(self._context, self.handle, *addresses)
 
     def is_capturing(self) -> bool:
         return bool(self.handle and checked(driver.cuStreamIsCapturing(self.raw)))

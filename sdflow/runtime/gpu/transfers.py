@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 import struct
 from collections.abc import Iterator, Sequence
@@ -28,7 +27,7 @@ from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Code, Launch, Queue
 from sdflow.runtime.table import Direction
 
 _THREADS, _MOST_BLOCKS, _MOST_AXES = 256, 1 << 16, 32
-_NAMES = ("copy_strided", "sort_keys", "sort_merge", "sort_gather", "check_indices")
+_NAMES = ("copy_strided", "check_indices")
 ROUTINES = Code('#include "routines.h"\n', [Kernel(name, _THREADS) for name in _NAMES])
 
 
@@ -103,14 +102,6 @@ def copy_span(queue: Queue, to: Array, source: Array) -> None:
         direction = Direction.ON_DEVICE if isinstance(source, DeviceArray) else Direction.TO_DEVICE
     if high > low:
         queue.copy(address_of(to) + low, address_of(source) + low, high - low, direction)
-
-
-def moved_axis(array: DeviceArray, axis: int) -> DeviceArray:
-    """The view with `axis` last."""
-    order = [other for other in range(array.ndim) if other != axis % array.ndim] + [axis]
-    return dataclasses.replace(
-        array, shape=tuple(array.shape[a] for a in order), strides=tuple(array.strides[a] for a in order)
-    )
 
 
 def _copy_strided(queue: Queue, to: DeviceArray, source: DeviceArray) -> None:

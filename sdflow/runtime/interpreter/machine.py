@@ -20,14 +20,12 @@ from sdflow.ir import (
     Branch,
     Break,
     Call,
-    Communication,
     Continue,
     Derivation,
     Exit,
     Graph,
     Loop,
     Map,
-    Memlet,
     Nest,
     Operand,
     Raise,
@@ -42,7 +40,6 @@ from sdflow.ir import (
     expansion,
 )
 from sdflow.ir.combiner import is_fused_term
-from sdflow.ir.library import AllToAll
 from sdflow.runtime.interpreter.lockstep import WORTHWHILE_TRIPS, can_run_in_step, in_range, run_in_step
 from sdflow.runtime.interpreter.memory import Memory, check_distinct, read, uninitialised, write
 from sdflow.symbolic import Subset
@@ -146,29 +143,32 @@ class _Machine:
     def step(self, step: Step) -> None:
         if isinstance(step, Assign):
             self.assign(step)
-        elif isinstance(step, Call) and isinstance(step.node, Communication):
-            self.communicate(step.node, step.memlets)
         elif isinstance(step, Call):
-            if step.node not in self.expansions:
-                operands = {
-                    port: Operand(self.tensors[m.name], m.subset or Subset()) for port, m in step.memlets.items()
-                }
-                self.expansions[step.node] = expansion(step, self.namer, operands)
-            for part in self.expansions[step.node]:
-                self.step(part)
+            self.call(step)
         else:
             self.map(step)
 
-    def communicate(self, node: Communication, memlets: Mapping[str, Memlet]) -> None:
-        from sdflow.runtime.mpi.messages import communicate
+    def call(self, call: Call) -> None:
+        node = call.node
+        if node not in self.expansions:
+            operands = {port: Operand(self.tensors[m.name], m.subset or Subset()) for port, m in call.memlets.items()}
+            if node.run is not None and not node.has_expansion(operands):
+                self.run_routine(call)
+                return
+            self.expansions[node] = expansion(call, self.namer, operands)
+        for part in self.expansions[node]:
+            self.step(part)
 
-        memory, ports = self.memory, [memlets[port] for port in node.data_ports]
-        places = [memory.places(memlet) for memlet in ports]
-        operands = [np.array(memory.arrays[m.name][place]) for m, place in zip(ports, places, strict=True)]
-        corner = [np.array([*map(memory.integer, node.corner)], np.int64)] if isinstance(node, AllToAll) else []
-        communicate(node, operands + corner)
-        for memlet, place, values in zip(ports[1:], places[1:], operands[1:], strict=True):
-            memory.arrays[memlet.name][place] = values
+    def run_routine(self, call: Call) -> None:
+        node, memory = call.node, self.memory
+        places = {port: (call.memlets[port].name, memory.places(call.memlets[port])) for port in node.data_ports}
+        arrays = {port: np.array(memory.arrays[name][place]) for port, (name, place) in places.items()}
+        integers = [np.array([*map(memory.integer, node.integers)], np.int64)] if node.integers else []
+        assert node.run is not None
+        node.run(*arrays.values(), *integers)
+        for port, (name, place) in places.items():
+            if port in node.OUTPUTS:
+                memory.arrays[name][place] = arrays[port]
 
     def assign(self, step: Assign) -> None:
         memory, target = self.memory, step.target

@@ -13,6 +13,7 @@ from sdflow.ir.library import AllGather, AllReduce, ExclusiveScan, HaloExchange
 from sdflow.ir.library.communication import RowTransfer
 from sdflow.runtime.calling.arrays import Array
 from sdflow.runtime.gpu.queue import Queue
+from sdflow.runtime.gpu.routines.launcher import Launcher
 from sdflow.runtime.mpi.combining import fill_with_identity
 from sdflow.runtime.mpi.ranks import ALONE, Ranks
 from sdflow.runtime.mpi.rows import Bounds, Transfer, assign, box_of, on_host
@@ -30,8 +31,16 @@ def running_on(ranks: Ranks, partitions: Mapping[str, Bounds]) -> Iterator[None]
         _running.reset(token)
 
 
-def communicate(node: Communication, operands: Sequence[Any], queue: Queue | None = None) -> None:
-    """The operands are those of `External`. With a queue, any of them may be on its device."""
+def run(node: Communication, *operands: Array) -> None:
+    _communicate(node, operands, None)
+
+
+def run_on_gpu(node: Communication, gpu: Launcher, *operands: Array) -> None:
+    _communicate(node, operands, gpu.queue)
+
+
+def _communicate(node: Communication, operands: Sequence[Any], queue: Queue | None) -> None:
+    """The node's corner, if it has one, is the last operand. With a queue, any of them may be on its device."""
     ranks, partitions = _running.get() or (ALONE, {})
     x, out = operands[:2]
     if not isinstance(node, RowTransfer):
