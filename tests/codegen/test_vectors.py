@@ -13,7 +13,7 @@ import pytest
 import sdflow
 from sdflow.codegen import emit
 from sdflow.codegen.includes import self_contained
-from sdflow.ir import Device, GraphBuilder
+from sdflow.ir import Device, GraphBuilder, Raise
 from sdflow.transformations import Vectorize
 from tests.support import assert_matches
 
@@ -137,3 +137,19 @@ def test_every_kind_of_access_up_to_a_wall(build_name, monkeypatch):
         arrays = [before_a_wall(array) for array in expected]
         assert_matches(compiled(*arrays), reference(*expected))
         assert_matches(arrays, expected)
+
+
+def test_lanes_keep_a_check_and_ignore_those_past_the_end():
+    build = GraphBuilder()
+    n = build.symbol("N")
+    x, y = build.argument("x", np.float32, n), build.tensor("y", np.float32, n)
+    with build.map("vector", i=n) as i:
+        with build.if_(x[i] <= 0):
+            build.add(Raise("ValueError", "not positive"))
+        build.assign(y[i], 1 / x[i])
+    compiled, values = sdflow.compile(build.finish(y), target="cpu"), np.arange(1, 38, dtype=np.float32)
+    assert "sd::any" in compiled.source
+    np.testing.assert_array_equal(compiled(values), 1 / values)
+    for position in (3, 36):
+        with pytest.raises(ValueError, match="not positive"):
+            compiled(np.where(np.arange(37) == position, 0, values))

@@ -167,8 +167,16 @@ def _keeps_step(lanes: Lanes, statement: Statement, scope: Nest) -> bool:
     if isinstance(statement, Loop) and statement.axis:
         return all(lanes.slope(sym(name), scope) == 0 for name in statement.axis.range.symbols)
     if isinstance(statement, Loop | Branch) and statement.condition is not None:
-        return not lanes.varying_nodes(statement.condition, scope)
-    return not isinstance(statement, Call | Raise)
+        varying = lanes.varying_nodes(statement.condition, scope)
+        return all(map(_has_vector_form, varying)) if _is_check(statement) else not varying
+    return not isinstance(statement, Call)
+
+
+def _is_check(block: Loop | Branch) -> bool:
+    """Whether a block only raises an error. It does so if any lane would."""
+    if not isinstance(block, Branch) or block.otherwise.statements():
+        return False
+    return [type(statement) for statement in block.then.statements()] == [Raise]
 
 
 def _own_subscripts(lanes: Lanes, statement: Statement) -> list[Expr]:

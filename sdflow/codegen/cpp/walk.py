@@ -21,7 +21,7 @@ from sdflow.codegen.cpp.streaming import is_streamed, streamed_stores
 from sdflow.codegen.cpp.threads import can_fail, parallel_region
 from sdflow.codegen.cpp.vector_printing import VectorPrinter, address_of
 from sdflow.codegen.printing import Printer
-from sdflow.codegen.spelling import prefix
+from sdflow.codegen.spelling import call, prefix
 from sdflow.errors import Unsupported
 from sdflow.ir import (
     Allocate,
@@ -46,6 +46,7 @@ from sdflow.ir import (
     StateGraph,
     Statement,
     Swap,
+    const,
 )
 from sdflow.symbolic import Condition, Range, minimum, sym
 
@@ -161,7 +162,10 @@ def _source_comment(at: Place, scope: Nest) -> None:
 
 
 def _branch(at: Place, branch: Branch) -> None:
-    with at.out.block(f"if ({at.printer.scalar(branch.condition)})"):
+    test = at.printer.scalar(branch.condition)
+    if test.is_vector and isinstance(at.printer, VectorPrinter):
+        test = call("SD_UNLIKELY", test.dtype, call("sd::any", test.dtype, at.printer.masked(test, const(False))))
+    with at.out.block(f"if ({test})"):
         _body(at, branch.then)
     if not branch.otherwise.structured or branch.otherwise.statements():
         with at.out.block("else"):
