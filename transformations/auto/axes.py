@@ -26,11 +26,13 @@ MOST_WRAPS = 6
 """Each makes another copy of the map."""
 
 
-def undo_reshapes(graph: Graph) -> None:
-    """Factor the parameters that subscripts divide."""
+def undo_reshapes(graph: Graph) -> int:
+    """Factor the parameters that subscripts divide. Returns how many."""
+    count = 0
     for node in graph.all(Map):
         while not node.schedule and any(attempt(step, graph, node) for step in _factorings(node)):
-            pass
+            count += 1
+    return count
 
 
 def _factorings(node: Map) -> Iterator[FactorAxis]:

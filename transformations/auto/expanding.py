@@ -25,11 +25,14 @@ def _is_strided(operand: Operand) -> bool:
     return operand.tensor.strides_in(operand.subset) is not None
 
 
-def expand(graph: Graph, stays: Callable[[Call], bool]) -> None:
-    """Expand all nodes but those that stay or have no expansion, and then the nodes in their expansions."""
+def expand(graph: Graph, stays: Callable[[Call], bool]) -> int:
+    """Expand all nodes but those that stay or have no expansion, and then the new ones. Returns the number of steps."""
+    count = 0
     while sites := [site for state in graph.all(State) for site in _sites(state, stays)]:
         for site in sites:
             ExpandLibrary().apply(graph, site)
+        count += len(sites)
+    return count
 
 
 def _sites(state: State, stays: Callable[[Call], bool]) -> list[LibraryNode] | list[State]:

@@ -11,7 +11,8 @@ from sdflow.errors import Refused
 from sdflow.ir import Branch, Graph, Loop, Map, StateGraph, Statement, Tasklet, bodies_of, body_around
 from sdflow.ir.library import Nonzero
 from sdflow.transformations.auto import profit
-from sdflow.transformations.cleanup import OpenScope, PropagateScalars, RemoveDeadCode, ShrinkTemporaries
+from sdflow.transformations.auto.tidying import forward_scalars
+from sdflow.transformations.cleanup import OpenScope, ShrinkTemporaries
 from sdflow.transformations.control.branch_to_select import BranchToSelect
 from sdflow.transformations.core.editing import element_of
 from sdflow.transformations.core.statements import attempt, positions, structured_bodies
@@ -37,8 +38,7 @@ def fuse(graph: Graph) -> None:
         _merge(graph, body, profit.updates_a_temporary, starts=partial(_is_rewritten, writers))
     while True:
         if len(graph.history) > steps:
-            PropagateScalars().apply_everywhere(graph)
-            RemoveDeadCode().apply_everywhere(graph)
+            forward_scalars(graph)
         steps = len(graph.history)
         _fuse_below(graph, graph.body)
         if len(graph.history) == steps:

@@ -1,22 +1,27 @@
-"""Give loops the form that suits a GPU.
+"""Give loops the form that suits a GPU, and choose where each runs.
 
-That is: diagonals of independent cells, no swaps where one block can run them, and neighbouring threads on
+That form is: diagonals of independent cells, no swaps where one block can run them, and neighbouring threads on
 neighbouring elements.
 """
 
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from sdflow.analysis.cost import timing
 from sdflow.analysis.cost.shape import shape_of
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.errors import Refusal, Refused
-from sdflow.ir import Graph, Loop, Map, maps_below
+from sdflow.ir import Graph, Loop, Map, Schedule, maps_below
+from sdflow.transformations.auto.plans import cpu, gpu
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control import LoopToMap, SkewLoops, UnrollSwaps
+from sdflow.transformations.core.checks import together
 from sdflow.transformations.core.statements import attempt, is_confined
 from sdflow.transformations.data import ChangeLayout, CopyInLayout
+from sdflow.transformations.maps import SetSchedule
+from sdflow.transformations.offload import GpuOffload
 from sdflow.transformations.offload.whole_loops import venue
 
 _FEWEST_ROWS = 64
@@ -25,6 +30,26 @@ _LEAST_GAIN = 1.5
 
 _FEWEST_THREADS, _SHORTEST_WALK = 1 << 14, 32
 """With fewer, the line that each thread is on stays in the cache until it is used up."""
+
+
+def offload(graph: Graph) -> None:
+    if not any(node.has_gpu_schedule for node in graph.all(Map)):
+        GpuOffload().apply(graph, graph)
+
+
+def offload_whole_loops(graph: Graph) -> None:
+    """Offload, and plan the loops that run as a whole: in one block, or on the host in vectors."""
+    if any(node.schedule for node in graph.all(Map)) or not attempt(GpuOffload(whole_loops=True), graph, graph):
+        offload(graph)
+        return
+    for node in maps_below(graph):
+        if node.schedule == Schedule.GPU_BLOCK:
+            gpu.plan_one_block(graph, node)
+        elif node.schedule == Schedule.SEQUENTIAL:
+            with suppress(Refused), together(graph):
+                for inner in node.all(Map):
+                    SetSchedule(None).apply(graph, inner)
+                cpu.apply_plan(graph, node, replace(cpu.choose(node, graph.device), threads="none"))
 
 
 def reshape_loops(graph: Graph) -> None:

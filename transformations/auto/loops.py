@@ -13,7 +13,8 @@ from sdflow.errors import Refusal, Refused
 from sdflow.ir import Graph, LibraryNode, Loop, Map, maps_below
 from sdflow.symbolic import Subset
 from sdflow.transformations.auto.profit import FEWEST_ROWS, LONGEST_ROW_BYTES
-from sdflow.transformations.cleanup import OpenScope
+from sdflow.transformations.auto.tidying import open_scopes
+from sdflow.transformations.cleanup import FoldUpdates, OpenScope
 from sdflow.transformations.control.loop_to_map import LoopToMap, private_tensors, reductions
 from sdflow.transformations.control.sink_loop import SinkLoop, map_inside
 from sdflow.transformations.core.statements import attempt
@@ -46,27 +47,37 @@ MOST_BINS = 1 << 16
 """Each CPU thread gets its own copy of a histogram."""
 
 
-def parallelize(graph: Graph, on_gpu: bool) -> None:
-    """Inner loops go first, so that each outer one is judged by what it then holds."""
+def find_maps(graph: Graph, on_gpu: bool) -> None:
+    """Totals in registers can show that each trip of an outer loop fills a whole array, and so open a second round."""
+    for _ in range(2):
+        if _parallelize(graph, on_gpu) + collapse_nests(graph):
+            open_scopes(graph)
+        if not (_accumulate_in_registers(graph) and graph.all(Loop) and FoldUpdates().apply_everywhere(graph)):
+            return
+
+
+def _parallelize(graph: Graph, on_gpu: bool) -> int:
+    """Inner loops go first, so that each outer one is judged by what it then holds. Returns how many were changed."""
+    count = 0
     for loop in reversed(graph.all(Loop)):
         if _make_map(graph, loop, on_gpu) or _sink(graph, loop, on_gpu):
-            continue
-        if _adds_up_rows(loop) and _has_room_for_a_map(loop, on_gpu, FEWEST_TRIPS):
-            attempt(LoopToMap(), graph, loop)
-    collapse_nests(graph)
+            count += 1
+        elif _adds_up_rows(loop) and _has_room_for_a_map(loop, on_gpu, FEWEST_TRIPS):
+            count += attempt(LoopToMap(), graph, loop)
+    return count
 
 
-def collapse_nests(graph: Graph) -> None:
-    """But a dense index stays inside the rows of a sparse matrix, since all its values share one segment."""
-    for outer in reversed(graph.all(Map)):
-        if not (outer.bindings and any(map(is_segment, outer.body.all(Map)))):
-            _collapse(graph, outer)
+def collapse_nests(graph: Graph) -> int:
+    """A dense index stays inside the rows of a sparse matrix, since all its values share one segment."""
+    nests = reversed(graph.all(Map))
+    return sum(_collapse(graph, o) for o in nests if not (o.bindings and any(map(is_segment, o.body.all(Map)))))
 
 
-def _collapse(graph: Graph, outer: Map) -> None:
+def _collapse(graph: Graph, outer: Map) -> bool:
     inner = only_inner_map(outer)
-    if inner and outer.params and not (outer.schedule or inner.schedule):
-        attempt(CollapseMaps(), graph, NestedMaps(outer, inner))
+    if inner is None or not outer.params or outer.schedule or inner.schedule:
+        return False
+    return attempt(CollapseMaps(), graph, NestedMaps(outer, inner))
 
 
 def _make_map(graph: Graph, loop: Loop, on_gpu: bool, fewest_trips: int = FEWEST_TRIPS) -> bool:
@@ -183,17 +194,15 @@ def _pays_to_sink(loop: Loop, inner: Map, on_gpu: bool) -> bool:
     return 2 * len(along) >= len(streams) > 0
 
 
-def accumulate_in_registers(graph: Graph) -> None:
+def _accumulate_in_registers(graph: Graph) -> int:
     """Turn `map i, k: y[i] += ...` into a map over `i` with a register that a sweep over `k` updates."""
+    count = 0
     for node in reversed(graph.all(Map)):
-        totals = _totals(node)
-        if not totals:
-            continue
-        try:
-            with graph.journal.transaction("AccumulateLocally"):
+        if totals := _totals(node):
+            with suppress(Refused), graph.journal.transaction("AccumulateLocally"):
                 _accumulate(graph, node, totals)
-        except Refused:
-            continue
+                count += 1
+    return count
 
 
 def _totals(node: Map) -> dict[str, tuple[str, ...]]:

@@ -4,7 +4,7 @@ import pytest
 import sdflow
 from sdflow.ir import Loop, Map
 from sdflow.transformations import OpenScope, RaiseLoop, SplitMap
-from sdflow.transformations.auto.pipeline import simplify
+from sdflow.transformations.auto.stages import Job, simplify
 from tests.support import assert_like_numpy
 from tests.transformations.kernels import assert_refused
 
@@ -34,7 +34,8 @@ def make(rng):
 
 
 def traced(function):
-    graph = simplify(sdflow.program(function).to_graph(*make(np.random.default_rng(0))))
+    graph = sdflow.program(function).to_graph(*make(np.random.default_rng(0)))
+    simplify.run(Job(graph))
     OpenScope().apply_everywhere(graph)
     return graph
 
