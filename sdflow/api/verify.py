@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from sdflow.errors import Mismatch, SdflowError
 from sdflow.ir import Graph
 from sdflow.ir.dtypes import dtype_name
 from sdflow.ir.graph import require_graph
+from sdflow.runtime.interpreter.memory import zero_filling
 from sdflow.runtime.tolerance import mismatch
 
 _RAISED_BY_DATA = (IndexError, ValueError, ArithmeticError, AssertionError, RuntimeError, UnboundLocalError)
@@ -52,6 +54,8 @@ def verify(
     for trial in range(trials):
         symbols = random_sizes(before, after, sizes=sizes, seed=seed + trial)
         expected, actual = (_run(c, (before, after), symbols, seed + trial) for c in (first, second))
+        if any(differences(actual, expected)) and not isinstance(expected, Exception):
+            expected = _where_defined(expected, actual, (before, after), symbols, seed + trial)
         if difference := next(differences(actual, expected), None):
             shown = ", ".join(f"{name} = {value}" for name, value in {**symbols, "seed": seed + trial}.items())
             raise Mismatch(f"The graphs differ: {difference}.", remedy=f"The inputs were made with {shown}.")
@@ -63,6 +67,29 @@ def verify(
         cause = f"both graphs raise {type(errors[0]).__name__}: {errors[0]}" if errors else "there was no trial"
         raise SdflowError(f"Nothing was compared, since {cause}", remedy="Choose other sizes, or more trials.")
     return Verified(tuple(agreed))
+
+
+def _where_defined(
+    expected: dict[str, Any],
+    actual: dict[str, Any] | Exception,
+    graphs: tuple[Graph, Graph],
+    symbols: Mapping[str, int],
+    seed: int,
+) -> dict[str, Any]:
+    """`expected`, but any value will do for an element that the first graph leaves unset or makes of unset memory."""
+    interpreted, zeroed = compile(graphs[0], "interpreter"), contextvars.copy_context()
+    zeroed.run(zero_filling.set, True)
+    one, other = _run(interpreted, graphs, symbols, seed), zeroed.run(_run, interpreted, graphs, symbols, seed)
+    if isinstance(one, Exception) or isinstance(other, Exception) or isinstance(actual, Exception):
+        return expected
+
+    def defined(name: str, wanted: Any) -> Any:
+        if name not in actual or len({np.shape(run[name]) for run in (one, other, expected, actual)}) > 1:
+            return wanted
+        is_set = (one[name] == other[name]) | ((one[name] != one[name]) & (other[name] != other[name]))
+        return np.where(is_set, wanted, actual[name]).astype(np.asarray(wanted).dtype)
+
+    return {name: defined(name, wanted) for name, wanted in expected.items()}
 
 
 def _interface(graph: Graph) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from sdflow.symbolic import isl
 from sdflow.symbolic.condition import Condition, at_least, at_most, less, unequal
 from sdflow.symbolic.estimates import Estimates, exact_quotient, has_products, of_atom
-from sdflow.symbolic.expr import ZERO, Atom, Expr, ExprLike, call, expr, product, total
+from sdflow.symbolic.expr import ZERO, Atom, Expr, ExprLike, Func, call, expr, maximum, product, total
 
 MAX_RELATED = 120
 _MOST_PRODUCTS = 6
@@ -44,6 +44,21 @@ class Facts:
     def estimates(self) -> Estimates:
         return Estimates(self.conditions)
 
+    @cached_property
+    def decided(self) -> Facts:
+        """The same facts with fewer cases. `max(a, b) >= 0` says "a or b", and is `a >= 0` once b is ruled out."""
+
+        def narrowed(condition: Condition) -> Condition:
+            either = condition.value.atom
+            if condition.relation != ">=" or not isinstance(either, Func) or either.kind != "max":
+                return condition
+            possible = [case for case in either.args if not plain.suggests(less(case, 0))]
+            return at_least(maximum(*possible), 0) if possible else condition
+
+        plain = Facts(c for c in self.conditions if not isinstance(c.value.atom, Func))
+        conditions = tuple(map(narrowed, self.conditions))
+        return self if conditions == self.conditions else shared(conditions)
+
     def proves(self, condition: Condition) -> bool:
         if condition not in self._proved:
             self._proved[condition] = self.suggests(condition) or self._follows(condition)
@@ -61,6 +76,8 @@ class Facts:
     def _follows(self, condition: Condition) -> bool:
         if condition.relation == "==":
             return self.proves(at_least(condition.value, 0)) and self.proves(at_most(condition.value, 0))
+        if self.decided is not self:
+            return self.decided.proves(condition)
         attempts = dict.fromkeys(related(c, condition.symbols) for c in (self.core(condition.symbols), self.conditions))
         return any(not isl.may_hold((*conditions, condition.negated())) for conditions in attempts)
 

@@ -72,3 +72,15 @@ def test_inputs_respect_layouts_and_facts(seed):
     assert len({*chosen} & {*range(inputs["N"])}) == inputs["count"] > 0
     assert np.array_equal(inputs["columns"], random_inputs(graph, seed=seed)["columns"])
     sdflow.compile(graph, "interpreter")(**inputs)
+
+
+def test_memory_that_neither_graph_writes_is_not_compared():
+    def partly_set(first):
+        build = GraphBuilder("partly_set")
+        y = build.tensor("y", "int64", 3)
+        build.assign(y[0], first)
+        return build.finish(y)
+
+    assert sdflow.verify(partly_set(1), partly_set(1), target="cpu").sizes
+    with pytest.raises(sdflow.Mismatch, match="1 of 3 elements"):
+        sdflow.verify(partly_set(1), partly_set(2), target="cpu")

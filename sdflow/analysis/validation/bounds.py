@@ -76,7 +76,7 @@ def guards_for(doubt: Doubt, graph: Graph) -> tuple[Condition, ...] | None:
 @lru_cache(maxsize=1024)
 def _sufficient(needed: Condition, facts: Facts, symbols: frozenset[str], given: Facts) -> tuple[Condition, ...] | None:
     """Conditions on `symbols` that make `needed` hold; None if only never getting there would."""
-    failures = isl.shadow((*facts.core(needed.symbols), needed.negated()), symbols, given.conditions)
+    failures = isl.shadow((*facts.decided.core(needed.symbols), needed.negated()), symbols, given.conditions)
     if failures is None or not all(failures):
         return None
     guards = tuple(_not_all(failure) for failure in failures)

@@ -21,12 +21,31 @@ def dense_strides(shape: Shape) -> Shape:
 
 
 @dataclass(frozen=True)
+class Tiles:
+    """A range that takes `size` neighbouring elements at each of its `starts`."""
+
+    starts: Range
+    size: Expr
+    step = ONE
+
+    @property
+    def length(self) -> Expr:
+        return self.starts.length * self.size
+
+    def at(self, position: Expr) -> Expr:
+        if self.starts.length == 1 or self.starts.step == self.size:
+            return self.starts.start + position
+        return self.starts.at(position // self.size) + position % self.size
+
+
+@dataclass(frozen=True)
 class Array:
     """`subset` leads from the array's axes to the tensor's.
 
     strides  are DaCe's, which only serve to place views; the tensor may be laid out otherwise
     offset   is added to each subscript
     value    is what a scalar is known to hold
+    lanes    is the length of a vector type. The vectors of the last axis lie end to end along it
     """
 
     tensor: Tensor
@@ -34,6 +53,7 @@ class Array:
     strides: Shape
     offset: Shape = ()
     value: Expr | None = None
+    lanes: Expr = ONE
 
     @classmethod
     def of(cls, tensor: Tensor) -> Array:
@@ -66,19 +86,23 @@ class Array:
     def __getitem__(self, position: Sequence[Expr]) -> Load:
         return self.tensor[self.subset.at(position)]
 
-    def select(self, ranges: Sequence[Range]) -> Array:
+    def select(self, ranges: Sequence[Range | Tiles]) -> Array:
         """The part that a memlet names. It keeps every axis."""
         if len(ranges) != self.ndim:
             if self.long_axes or any(part.length != 1 for part in ranges):
                 raise Damaged(f"{self.tensor.name} is given {len(ranges)} subscripts, and needs {self.ndim}.")
             return self
+        if self.lanes != 1 and isinstance(last := ranges[-1], Range):
+            starts = Range(last.start * self.lanes, last.stop * self.lanes, last.step * self.lanes)
+            ranges = [*ranges[:-1], Tiles(starts, self.lanes)]
         shifts = self.offset or (ZERO,) * self.ndim
         indices = (
             shift + part.at(ZERO if part.length == 1 else view_axis(axis))
             for axis, (part, shift) in enumerate(zip(ranges, shifts, strict=True))
         )
         strides = tuple(stride * part.step for stride, part in zip(self.strides, ranges, strict=True))
-        return self._seen(Subset(tuple(indices), tuple(part.length for part in ranges)), strides)
+        subset = Subset(tuple(indices), tuple(part.length for part in ranges))
+        return replace(self._seen(subset, strides), lanes=self.lanes)
 
     def arranged(self, axes: Sequence[int]) -> Array:
         """These axes, in this order. The others have one element."""

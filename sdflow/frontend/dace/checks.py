@@ -35,16 +35,19 @@ from sdflow.ir import (
     op,
     reconnect,
 )
+from sdflow.ir.element import cached_on_contents
 from sdflow.symbolic import Condition, Expr, Range, at_least
 
 _ROUNDS = 5
+_MOST_FACTS = 60
+"""With more, the search for a guard on the call takes too long, so the access is checked where it runs."""
 _COMPARISONS = {">=": "greater_equal", "==": "equal", "!=": "not_equal"}
 
 
 def check_accesses(graph: Graph) -> None:
     """A check is first tried outside the loops around its access, and stays inside if that proves too little."""
     for attempt in range(_ROUNDS):
-        open_doubts = [doubt for element in graph.walk() for doubt in doubts(element) if not _is_guarded(doubt, graph)]
+        open_doubts = [doubt for e in graph.walk() for doubt in doubts(e) if not _is_guarded(doubt, graph)]
         if not open_doubts:
             return
         plan = _Plan(graph, hoists=attempt < 2)
@@ -58,9 +61,12 @@ def _is_guarded(doubt: Doubt, graph: Graph) -> bool:
     around = [element for element in (doubt.element, *doubt.element.ancestors()) if element is not graph]
     if any(isinstance(e, Branch | Loop) and e.condition is not None for e in around[1:]):
         return False
+    if len(doubt.facts.conditions) > _MOST_FACTS:
+        return False
     return not any(_has_jumps(e) for e in around if isinstance(e, Nest)) and guards_for(doubt, graph) is not None
 
 
+@cached_on_contents
 def _has_jumps(nest: Nest) -> bool:
     return any(isinstance(element, Break | Continue | Exit) for element in nest.walk())
 

@@ -12,23 +12,25 @@ import networkx as nx
 from sdflow.errors import SdflowError
 from sdflow.frontend.dace import values
 from sdflow.frontend.dace.arrays import Array
-from sdflow.frontend.dace.dataflow import Dataflow, view_of
+from sdflow.frontend.dace.dataflow import Connected, Dataflow, view_of
 from sdflow.frontend.dace.expressions import Reader, parsed
 from sdflow.frontend.dace.namespace import Namespace, plain_name
 from sdflow.frontend.dace.parts import Damaged, Part, no_counterpart, quoted
-from sdflow.frontend.dace.survey import branches_of, parsed_code
+from sdflow.frontend.dace.survey import parsed_code
 from sdflow.frontend.dace.values import Value, truth
+from sdflow.frontend.dace.versions import Version
 from sdflow.ir import Binding, Block, Break, Const, Exit, Region, Scalar, StateGraph, Statement, Transition, const
 from sdflow.symbolic.parse import excerpt
 
 MAX_NESTING = 40
 
-_REGIONS = ("SDFG", "ControlFlowRegion", "NamedRegion", "FunctionCallRegion", "UserRegion")
+_REGIONS = ("SDFG", "ControlFlowRegion", "NamedRegion", "FunctionCallRegion", "UserRegion", "UnstructuredControlFlow")
 
 
 def run_sdfg(space: Namespace) -> None:
     for key in ("init_code", "exit_code"):
-        for _, code in space.sdfg.get(key).items():
+        codes = space.sdfg.get(key)
+        for code in [codes] if codes["language"] else dict(codes.items()).values():
             with code.blamed():
                 if code.text.strip():
                     raise no_counterpart(key)
@@ -38,7 +40,7 @@ def run_sdfg(space: Namespace) -> None:
     space.build.add(*space.prologue.statements, *flow.end.around(statements))
 
 
-def _inline(outer: Namespace, reader: Reader, node: Part, arrays: Mapping[str, Array]) -> None:
+def _inline(outer: Namespace, reader: Reader, node: Part, arrays: Mapping[str, Connected]) -> None:
     mapping = node.get("symbol_mapping")
 
     def given(name: str) -> Value | None:
@@ -54,11 +56,21 @@ def _inline(outer: Namespace, reader: Reader, node: Part, arrays: Mapping[str, A
     for name, descriptor in space.descriptors.items():
         if name in arrays:
             with descriptor.blamed(), space.at_start():
-                space.arrays[name] = view_of(arrays[name], descriptor, space.entry_reader())
+                space.arrays[name] = _seen_inside(*arrays[name], descriptor, space)
     for name in space.survey.assigned:
         if mapping[name] and outer.is_settled(parsed(mapping[name].text), reader):
             space.start_variable(name)
     run_sdfg(space)
+
+
+def _seen_inside(whole: Array, part: Array, descriptor: Part, space: Namespace) -> Array:
+    if space.version is Version.NEW:
+        return view_of(whole, descriptor, space.entry_reader())
+    seen = view_of(part, descriptor, space.entry_reader())
+    if space.version is Version.ALPHA and seen.shape == whole.shape and seen.first != whole.first:
+        what = "a nested SDFG whose subscripts may count from its memlet or from the start of the array"
+        raise no_counterpart(what, "The alphas of DaCe 2 leave that open. Save the graph with a later release.")
+    return seen
 
 
 @dataclass
@@ -95,7 +107,7 @@ class _Flow:
                 case "LoopRegion":
                     self._loop(block)
                 case "ConditionalBlock":
-                    self._conditional(branches_of(block))
+                    self._conditional(block["branches"].pairs())
                 case "ReturnBlock":
                     self.build.add(self.end.jump())
                 case "BreakBlock" | "ContinueBlock" if self.trips:

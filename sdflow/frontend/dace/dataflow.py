@@ -6,13 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 
 from sdflow.frontend.dace import values
 from sdflow.frontend.dace.arrays import Array
 from sdflow.frontend.dace.dtypes import dtype_of
 from sdflow.frontend.dace.expressions import Meaning, Reader
 from sdflow.frontend.dace.library import run_library_node
-from sdflow.frontend.dace.namespace import MAX_DIMENSIONS, Namespace, layout_of, plain_name
+from sdflow.frontend.dace.namespace import MAX_DIMENSIONS, Namespace, lanes_of, layout_of, plain_name
 from sdflow.frontend.dace.parts import Damaged, Part, no_counterpart, quoted
 from sdflow.frontend.dace.tasklets import Port, run_tasklet
 from sdflow.frontend.dace.updates import Update, copy, fill
@@ -20,8 +21,8 @@ from sdflow.frontend.dace.wiring import Wire, data_of
 from sdflow.ir import Map, Schedule
 from sdflow.symbolic import ZERO, Range
 
+# Any other schedule, such as an FPGA's, is inferred again.
 _SCHEDULES = {
-    **dict.fromkeys(("Default", "GPU_Default", "GPU_ThreadBlock_Dynamic", "CPU_Persistent", "SVE_Map")),
     **dict.fromkeys(("GPU_Device", "GPU_Persistent", "GPU_ThreadBlock"), Schedule.GPU_THREAD),
     "Sequential": Schedule.SEQUENTIAL,
     "Unrolled": Schedule.UNROLLED,
@@ -29,7 +30,9 @@ _SCHEDULES = {
 }
 _LONGEST_UNROLLED = 64
 
-Inline = Callable[[Namespace, Reader, Part, Mapping[str, Array]], None]
+Connected = tuple[Array, Array]
+"""The array at a connector, and the part of it that the memlet names."""
+Inline = Callable[[Namespace, Reader, Part, Mapping[str, Connected]], None]
 """Writes a nested SDFG, given the arrays at its connectors."""
 
 
@@ -68,16 +71,27 @@ class Dataflow:
     def _node(self, node: Part, reader: Reader) -> None:
         if node.type == "MapEntry":
             self._map(node, reader)
+        elif node.type == "NestedSDFG":
+            self.inline(self.space, reader, node, self._connected(node, reader))
         elif node.type != "AccessNode":
             inputs = {wire.target_port: self._port(wire, reader) for wire in self.wiring.into[node] if wire.data}
             outputs: dict[str, list[Port]] = defaultdict(list)
             for wire in (wire for wire in self.wiring.out_of[node] if wire.data):
                 outputs[wire.source_port].append(self._port(wire, reader))
-            if node.type == "NestedSDFG":
-                ports = {name: ports[0] for name, ports in outputs.items()} | inputs
-                self.inline(self.space, reader, node, {name: port.array for name, port in ports.items()})
+            (run_tasklet if node.type == "Tasklet" else run_library_node)(reader, node, inputs, dict(outputs))
+
+    def _connected(self, node: Part, reader: Reader) -> dict[str, Connected]:
+        wires = {wire.source_port: wire for wire in reversed(self.wiring.out_of[node]) if wire.data}
+        wires |= {wire.target_port: wire for wire in self.wiring.into[node] if wire.data}
+        connected = {}
+        for port, wire in wires.items():
+            if wire.data in self.space.structures:
+                for member in self.space.structures.members(wire.data):
+                    array = self.space.array(wire.data + member)
+                    connected[port + member] = array, array
             else:
-                (run_tasklet if node.type == "Tasklet" else run_library_node)(reader, node, inputs, dict(outputs))
+                connected[port] = self._whole(wire, reader), self._port(wire, reader).array
+        return connected
 
     # ---- Data ----
 
@@ -120,23 +134,35 @@ class Dataflow:
                 raise Damaged(f"The view {quoted(name)} shows no array.")
             is_target = wire.target is node
             other = self.wiring.origin(wire) if is_target else self.wiring.destination(wire)
-            shown = self._array_at(other, reader, (*through, node))
+            shown = self._member(other, wire) or self._array_at(other, reader, (*through, node))
             subset = self._subsets(wire)[not is_target]
             self._views[node] = view_of(shown.select(reader.ranges(subset)) if subset else shown, descriptor, reader)
         return self._views[node]
 
-    def _port(self, wire: Wire, reader: Reader) -> Port:
+    def _member(self, node: Part, wire: Wire) -> Array | None:
+        """The array that a memlet names, if the access node stands for a whole structure."""
+        return self.space.array(wire.data) if (data_of(node) or "") in self.space.structures else None
+
+    def _whole(self, wire: Wire, reader: Reader) -> Array:
         ends = self.wiring.origin(wire), self.wiring.destination(wire)
         node = next((end for end in ends if data_of(end) == wire.data), None)
-        array = self._array_at(node, reader) if node else self.space.array(wire.data)
+        return self._array_at(node, reader) if node else self.space.array(wire.data)
+
+    def _port(self, wire: Wire, reader: Reader) -> Port:
+        array = self._whole(wire, reader)
         subset, update = wire.memlet.get("subset"), Update.of(wire.memlet.get("wcr"))
         selected = array.select(reader.ranges(subset)) if subset else array
         return Port(selected, update, wire.memlet.get("dynamic").of(bool, False))
 
+    def _ends(self, wire: Wire) -> list[str]:
+        """The data at both ends of a path. Of a structure, that is the member that the memlet names."""
+        names = (data_of(end) or "" for end in (self.wiring.origin(wire), self.wiring.destination(wire)))
+        return [wire.data if wire.data.startswith(f"{name}.") else name for name in names]
+
     def _subsets(self, wire: Wire) -> tuple[Part, Part]:
         """Those of the source and of the target, on a path between two access nodes."""
         own, other = wire.memlet.get("subset"), wire.memlet.get("other_subset")
-        source, target = data_of(self.wiring.origin(wire)), data_of(self.wiring.destination(wire))
+        source, target = self._ends(wire)
         if wire.data not in (source, target):
             raise Damaged(f"The memlet of {quoted(wire.data)} joins two other arrays.")
         is_source = wire.memlet.get("is_data_src").of(bool, True) if source == target else wire.data == source
@@ -147,13 +173,22 @@ class Dataflow:
         if wire.target_port == "set":
             raise no_counterpart("references")
         subsets, nodes = self._subsets(wire), (self.wiring.origin(wire), self.wiring.destination(wire))
-        arrays = (self._array_at(node, reader) for node in nodes)
+        if wire.data in self.space.structures:
+            self._copy_structure(wire, reader)
+            return
+        arrays = (self._member(node, wire) or self._array_at(node, reader) for node in nodes)
         source, target = (a.select(reader.ranges(s)) if s else a for a, s in zip(arrays, subsets, strict=True))
         if subsets[0].key == "subset":
             source, target = _alike(source, target)
         else:
             target, source = _alike(target, source)
         copy(reader, source, target, Update.of(wire.memlet.get("wcr")))
+
+    def _copy_structure(self, wire: Wire, reader: Reader) -> None:
+        """Between a structure and its view, each member is copied onto itself, which is no work."""
+        source, target = self._ends(wire)
+        for member in self.space.structures.members(source):
+            copy(reader, *_alike(self.space.array(source + member), self.space.array(target + member)))
 
     # ---- Maps ----
 
@@ -177,7 +212,9 @@ class Dataflow:
                 break
             if name in ranges:
                 raise Damaged(f"A map has two parameters named {quoted(name)}.")
-            ranges[name] = reader.range(part)
+            if not isinstance(extent := reader.range(part), Range):
+                raise no_counterpart("a map whose range has a tile size")
+            ranges[name] = extent
         lengths = [extent.length.constant for extent in ranges.values()]
         if schedule == Schedule.UNROLLED and not all(n is not None and n <= _LONGEST_UNROLLED for n in lengths):
             schedule = Schedule.SEQUENTIAL
@@ -197,7 +234,7 @@ def view_of(array: Array, descriptor: Part, reader: Reader) -> Array:
     layout = layout_of(descriptor, reader)
     if dtype_of(descriptor.get("dtype")) != array.dtype:
         raise no_counterpart(f"a view of {array.tensor.name} as another type", "Convert it with astype.")
-    return array.viewed(*layout)
+    return replace(array.viewed(*layout), lanes=lanes_of(descriptor, reader))
 
 
 def _alike(lead: Array, other: Array) -> tuple[Array, Array]:
@@ -209,8 +246,6 @@ def _alike(lead: Array, other: Array) -> tuple[Array, Array]:
 
 
 def _schedule(entry: Part) -> Schedule | None:
-    name = entry.get("schedule").of(str, "Default")
-    if name not in _SCHEDULES:
-        raise no_counterpart(f"the schedule {quoted(name)}", "Save the graph before it is transformed for that device.")
+    name = entry.get("schedule").member_name
     is_unrolled = entry.get("unroll").of(bool, False) and name in ("Default", "Sequential")
-    return Schedule.UNROLLED if is_unrolled else _SCHEDULES[name]
+    return Schedule.UNROLLED if is_unrolled else _SCHEDULES.get(name)

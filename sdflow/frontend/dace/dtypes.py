@@ -27,9 +27,11 @@ def number_type(name: str) -> DType | None:
 
 
 def dtype_of(part: Part) -> DType:
-    """The type of a descriptor or symbol. DaCe leaves int32 out."""
+    """The type of a descriptor or symbol, or of each lane of a vector. DaCe leaves int32 out."""
     if struct := struct_of(part):
         return struct.dtype
+    if is_vector(part):
+        return dtype_of(part["dtype"])
     if isinstance(part.data, dict):
         raise no_counterpart(_KINDS.get(part.type, f"data of a {quoted(part.type)} type"))
     dtype = number_type(part.of(str, "int32"))
@@ -38,11 +40,14 @@ def dtype_of(part: Part) -> DType:
     return dtype
 
 
+def is_vector(part: Part) -> bool:
+    return isinstance(part.data, dict) and part.type == "vector"
+
+
 def struct_of(part: Part) -> Struct | None:
     if not isinstance(part.data, dict) or part.type != "struct":
         return None
-    pairs = [list(pair) for pair in part["data"]]
-    if not pairs or any(len(pair) != 2 for pair in pairs):
-        raise part["data"].damaged("Expected pairs of a name and a type.")
+    if not (pairs := part["data"].pairs()):
+        raise part["data"].damaged("A struct has no members.")
     names = tuple(name.of(str) for name, _ in pairs)
     return Struct(part["name"].of(str), names, tuple_of(*(dtype_of(member) for _, member in pairs)))

@@ -12,13 +12,14 @@ from typing import TypeAlias
 from sdflow.analysis import as_expr
 from sdflow.errors import SdflowError, describe
 from sdflow.frontend.dace import values
-from sdflow.frontend.dace.arrays import Array
+from sdflow.frontend.dace.arrays import Array, Tiles
 from sdflow.frontend.dace.dtypes import Struct, number_type
 from sdflow.frontend.dace.parts import Damaged, Part, no_counterpart, quoted
 from sdflow.frontend.dace.values import Ratio, Value, apply, as_scalar, converted, truth
+from sdflow.frontend.dace.versions import Version, as_python
 from sdflow.ir import Builder, Const, Load, Scalar, pack
 from sdflow.ir.dtypes import BOOL, INT64
-from sdflow.symbolic import Expr, Range, expr
+from sdflow.symbolic import ONE, Expr, Range, expr
 from sdflow.symbolic.parse import excerpt, parse_tree
 
 Meaning: TypeAlias = Value | Array
@@ -56,7 +57,7 @@ _MOST_OPERANDS = 64
 
 @lru_cache(maxsize=4096)
 def parsed(text: str) -> ast.expr:
-    return parse_tree(text, "An expression")
+    return parse_tree(as_python(text), "An expression")
 
 
 class Reader:
@@ -66,17 +67,23 @@ class Reader:
     """
 
     def __init__(
-        self, build: Builder, lookup: Callable[[str], Meaning | None], structs: Sequence[Struct], remarks: list[str]
+        self,
+        build: Builder,
+        lookup: Callable[[str], Meaning | None],
+        structs: Sequence[Struct],
+        remarks: list[str],
+        version: Version,
     ) -> None:
         self.build, self.structs, self.remarks, self._lookup = build, structs, remarks, lookup
+        self.version = version
         self.local: dict[str, Meaning] = {}
         self.lazy: set[str] = set()
-        self.in_tasklet = False
+        self.in_tasklet = self.in_cpp = False
         self._powers: dict[Scalar, Expr] = {}
         self._in_subscript = False
 
     def within(self, local: Mapping[str, Meaning]) -> Reader:
-        inner = Reader(self.build, self._lookup, self.structs, self.remarks)
+        inner = Reader(self.build, self._lookup, self.structs, self.remarks, self.version)
         inner.local, inner._powers = {**self.local, **local}, dict(self._powers)
         return inner
 
@@ -109,17 +116,19 @@ class Reader:
         known = as_expr(whole)
         return self.build.bind(hint, whole) if known is None else known
 
-    def ranges(self, subset: Part) -> list[Range]:
+    def ranges(self, subset: Part) -> list[Range | Tiles]:
         if subset.type == "Indices":
             return [Range(index, index + 1) for index in map(self.integer, subset["indices"])]
         if subset.type != "Range":
             raise no_counterpart(f"a subset of the type {quoted(subset.type)}")
         return [self.range(part) for part in subset["ranges"]]
 
-    def range(self, part: Part) -> Range:
+    def range(self, part: Part) -> Range | Tiles:
+        starts, size = self._starts(part), self.integer(part["tile"]) if part["tile"] else 1
+        return starts if size == 1 else Tiles(starts, expr(size))
+
+    def _starts(self, part: Part) -> Range:
         """DaCe's ranges include their ends."""
-        if part["tile"] and part["tile"].text != "1":
-            raise no_counterpart("a range with a tile size")
         start, step = self.integer(part["start"]), self.integer(part["step"])
         end = start if part["end"].text == part["start"].text else self.integer(part["end"])
         if step == 0:
@@ -144,17 +153,21 @@ class Reader:
                 return expr(int(number))
             case ast.Constant(value=float() | complex() as number):
                 return number
-            case ast.Name(id=name):
+            case ast.Name() | ast.Attribute() if name := self._name(node):
                 meaning = self.meaning(name)
                 return self.loaded(meaning, name) if isinstance(meaning, Array) else meaning
-            case ast.Subscript(value=ast.Name(id=name)) if isinstance(array := self.meaning(name), Array):
+            case ast.Subscript() if (name := self._name(node.value)) and isinstance(array := self.meaning(name), Array):
                 return self.element(array, node.slice) if array.value is None else array.value
             case ast.UnaryOp(op=ast.UAdd()):
                 return self.value(node.operand)
+            case ast.UnaryOp(op=ast.USub() | ast.Invert()) if self.in_cpp:
+                return apply(OPERATORS[type(node.op)], *values.c_operands(self.value(node.operand)))
             case ast.UnaryOp():
                 return apply(OPERATORS[type(node.op)], self.value(node.operand))
             case ast.BinOp() if type(node.op) in OPERATORS:
                 return self._binary(node)
+            case ast.Compare(ops=[ast.Is() | ast.IsNot() as test], comparators=[ast.Constant(value=None)]):
+                return Const(isinstance(test, ast.IsNot), BOOL)  # every argument has to be given
             case ast.Compare() if all(type(op) in OPERATORS for op in node.ops) and len(node.ops) < _MOST_OPERANDS:
                 return self._comparison(node)
             case ast.BoolOp() if len(node.values) < _MOST_OPERANDS:
@@ -167,6 +180,11 @@ class Reader:
                 return self._attribute(node)
         raise no_counterpart(f"the expression {excerpt(node)}")
 
+    def _name(self, node: ast.expr) -> str | None:
+        """That of a variable, or of a member of a structure."""
+        path = _dotted(node)
+        return path if path and ("." not in path or self._lookup(path) is not None) else None
+
     def loaded(self, array: Array, name: str) -> Value:
         if array.long_axes:
             raise no_counterpart(f"using the array {quoted(name)} as a pointer", "Give it a subscript.")
@@ -176,6 +194,10 @@ class Reader:
         """A subscript may leave out the axes of one element."""
         nodes = subscript.elts if isinstance(subscript, ast.Tuple) else [subscript]
         position = [self.index(self.value(node)) for node in nodes]
+        if array.lanes != 1:
+            raise no_counterpart(f"a subscript into {array.tensor.name}, which holds vectors")
+        if self.in_cpp and array.long_axes:
+            return array.viewed((array.subset.size,), (ONE,))[position]  # a pointer counts elements of memory
         if len(position) == array.ndim:
             return array.select([Range(index, index + 1) for index in position]).first
         if not array.long_axes and all(index == 0 for index in position):
@@ -200,6 +222,10 @@ class Reader:
 
     def _binary(self, node: ast.BinOp) -> Value:
         operands = self.value(node.left), self.value(node.right)
+        if self.in_cpp:
+            return values.c_binary(OPERATORS[type(node.op)], *operands)
+        if self.version is Version.NEW and isinstance(node.op, ast.Mod):
+            return values.c_remainder(*operands)
         if self.in_tasklet and isinstance(node.op, ast.Div) and all(map(values.is_integer, operands)):
             cause = f"{excerpt(node)} divides integers. The quotient is exact, as in Python; DaCe's C++ cuts it."
             self.remarks.append(describe(cause, self.build.location))
@@ -207,10 +233,13 @@ class Reader:
 
     def _comparison(self, node: ast.Compare) -> Value:
         first, *middle, last = map(self.value, (node.left, *node.comparators))
-        pairs = pairwise((first, *map(self.kept, middle), last))
+        pairs = pairwise(self._alike(first, *map(self.kept, middle), last))
         return values.call(
             "And", *(apply(OPERATORS[type(op)], *pair) for op, pair in zip(node.ops, pairs, strict=True))
         )
+
+    def _alike(self, *operands: Value) -> Sequence[Value]:
+        return values.c_operands(*operands) if self.in_cpp else operands
 
     def _logical(self, node: ast.BoolOp) -> Value:
         result = truth(self.value(node.values[0]))
@@ -227,7 +256,7 @@ class Reader:
     def _choice(self, node: ast.IfExp) -> Value:
         test = truth(self.value(node.test))
         if not (self._may_fail(node.body) or self._may_fail(node.orelse)):
-            return apply("where", test, self.value(node.body), self.value(node.orelse))
+            return apply("where", test, *self._alike(self.value(node.body), self.value(node.orelse)))
         with self.build.aside() as then:
             chosen = self.value(node.body)
         with self.build.aside() as otherwise:
@@ -251,9 +280,15 @@ class Reader:
                 like = self.meaning(name)
                 own = (like if isinstance(like, Array) else as_scalar(like)).dtype
                 return converted(values.cast(own, *map(self.value, node.args)), own)
+            case ast.Name(id="symbol") if len(node.args) == 1:
+                return self.value(node.args[0])
+            case ast.Name(id="Subscript") if node.args:
+                return self.value(ast.Subscript(node.args[0], ast.Tuple(node.args[1:])))
+            case ast.Name(id="Attr") if len(node.args) == 2 and isinstance(node.args[1], ast.Name):
+                return self.value(ast.Attribute(node.args[0], node.args[1].id))
             case ast.Name(id=name) if struct := next((s for s in self.structs if s.name == name), None):
                 return self._struct(struct, node)
-            case ast.Name(id=name) if self._in_subscript and name not in values.FUNCTIONS:
+            case ast.Name(id=name) if self._in_subscript and name not in values.FUNCTIONS and not number_type(name):
                 return self.value(ast.Subscript(node.func, ast.Tuple(node.args)))  # SymPy's way to write one
             case ast.Name(id=name):
                 is_type = name not in ("int", "float", "complex")
@@ -267,7 +302,8 @@ class Reader:
             raise no_counterpart(f"keyword arguments, as in {excerpt(node)}")
         operands = [self.value(operand) for operand in node.args]
         if is_type and (named := number_type(name)) is not None:
-            return values.cast(named, *operands)
+            is_index = self._in_subscript and named.kind in "iu" and len(operands) == 1
+            return self.index(operands[0]) if is_index else values.cast(named, *operands)
         if self._in_subscript and name in ("Min", "Max"):
             operands = [self.index(operand) for operand in operands]
         return self._shared(values.call(name, *operands))
@@ -294,10 +330,15 @@ class Reader:
         raise no_counterpart(f"the expression {excerpt(node)}")
 
 
-def _is_module(node: ast.expr) -> bool:
+def _dotted(node: ast.expr) -> str | None:
     match node:
         case ast.Name(id=name):
-            return name in _MODULES
-        case ast.Attribute(value=ast.Name(id=package), attr=name):
-            return f"{package}.{name}" in _MODULES
-    return False
+            return name
+        case ast.Attribute(attr=member) | ast.Call(func=ast.Name(id="Attr"), args=[_, ast.Name(id=member)]):
+            whole = _dotted(node.value if isinstance(node, ast.Attribute) else node.args[0])
+            return whole and f"{whole}.{member}"
+    return None
+
+
+def _is_module(node: ast.expr) -> bool:
+    return _dotted(node) in _MODULES

@@ -10,7 +10,7 @@ from sdflow.frontend.dace import values
 from sdflow.frontend.dace.arrays import Array, dense_strides
 from sdflow.frontend.dace.control import run_sdfg
 from sdflow.frontend.dace.dtypes import dtype_of
-from sdflow.frontend.dace.namespace import Namespace, layout_of, storage_of
+from sdflow.frontend.dace.namespace import Namespace, lanes_of, layout_of, storage_of
 from sdflow.frontend.dace.parts import Part, no_counterpart, quoted
 from sdflow.frontend.dace.values import Value
 from sdflow.ir import Graph, GraphBuilder, Result, Storage, Symbol, Tensor
@@ -37,7 +37,8 @@ class _Interface:
         """The graph's name for each argument and symbol."""
 
     def graph(self) -> Graph:
-        space, named = self.space, [name.of(str) for name in self.sdfg.get("arg_names")]
+        space, given = self.space, [name.of(str) for name in self.sdfg.get("arg_names")]
+        named = [name + member for name in given for member in space.structures.members(name)]
         outside = {name: part for name, part in space.descriptors.items() if not part.get("transient").of(bool, False)}
         outside = {name: part for name, part in outside.items() if not self.sdfg.get("constants_prop")[name]}
         for name, dtype in self.sdfg.get("symbols").items():
@@ -81,7 +82,7 @@ class _Interface:
         return tensor[()]
 
     def _integer(self, name: str) -> Expr:
-        symbol = self.build.symbol(name)
+        symbol = self.build.symbol(name.replace(".", "_"))
         self.names[name] = str(symbol)
         return symbol
 
@@ -90,10 +91,12 @@ class _Interface:
         with self.build.aside() as computed:
             shape, strides, offset = layout_of(descriptor, self.space.entry_reader())
         dtype, is_scalar = dtype_of(descriptor.get("dtype")), descriptor.type == "Scalar"
+        key, name, lanes = name, name.replace(".", "_"), lanes_of(descriptor, self.space.entry_reader())
+        is_scalar = is_scalar and lanes == 1
         if computed or descriptor.type == "ArrayView":
             raise no_counterpart(f"the argument {quoted(name)}, which is a view or has a shape that must be computed")
-        if is_scalar and dtype in (INT32, INT64) and name not in self.space.survey.written:
-            value = self._integer(name)
+        if is_scalar and dtype in (INT32, INT64) and key not in self.space.survey.written:
+            value = self._integer(key)
             with self.space.at_start():
                 holder = self.build.tensor(f"{name}_value", dtype, storage=Storage.REGISTER)
                 self.build.assign(holder[()], value)
@@ -105,8 +108,8 @@ class _Interface:
             is_dense = all(n == 1 or a == b for n, a, b in zip(shape, strides, dense_strides(shape), strict=True))
             layout = None if is_dense or _RESULT.fullmatch(name) else strides
             tensor = self.build.tensor(name, dtype, *shape, strides=layout, storage=storage)
-            array = Array(tensor, Subset.whole(shape), strides, offset)
-        self.names[name] = array.tensor.name
+            array = Array(tensor, Subset.whole(shape), strides, offset, lanes=lanes)
+        self.names[key] = array.tensor.name
         return array
 
 

@@ -24,7 +24,7 @@ _SUM = Update("a", "b", ast.BinOp(ast.Name("a"), ast.Add(), ast.Name("b")))
 
 
 def run_library_node(reader: Reader, node: Part, inputs: Mapping[str, Port], outputs: Outputs) -> None:
-    path = node["classpath"].of(str)
+    path = node["classpath"].of(str, f"dace.libraries.{node.type}")
     name = path.rpartition(".")[2]
     if name not in _NODES or not path.startswith("dace.libraries."):
         raise no_counterpart(f"the library node {quoted(name)}", "Expand it in DaCe to its pure implementation.")
@@ -139,13 +139,17 @@ def _product(node: _Node, a: Array, b: Array) -> None:
     if a.ndim > 1 and b.ndim > 1:
         a, b = (array.broadcast(batch + array.shape[-2:]) for array in (a, b))
     shape = (*batch, *a.shape[-2:-1], *b.shape[-1:][: b.ndim - 1])
-    addend = node.inputs.get("_cin")
+    addend = node.inputs.get("_cin") or node.inputs.get("_c")
     node.call(MatMul(), shape, addend and _with_rank(addend, len(shape)), a=a, b=b)
 
 
 def _matmul(node: _Node) -> None:
     """An axis of one element may be a subscript, or belong to a matrix. The output tells which."""
-    a, b, wanted = node.input("_a"), node.input("_b"), len(node.output.array.long_axes)
+    a, b = (
+        _transposed(x, node.flag(flag) and x.ndim > 1)
+        for x, flag in zip(map(node.input, ("_a", "_b")), ("transA", "transB"), strict=True)
+    )
+    wanted = len(node.output.array.long_axes)
     ranks = (range(max(len(array.long_axes), 1), max(array.ndim, 1) + 1) for array in (a, b))
     for left, right in ((_with_rank(a, m), _with_rank(b, n)) for m, n in itertools.product(*ranks)):
         batch = max(left.shape[:-2], right.shape[:-2], key=len)
@@ -166,6 +170,9 @@ def _gemv(node: _Node) -> None:
 
 def _dot(node: _Node) -> None:
     x, y = _with_rank(node.input("_x"), 1), _with_rank(node.input("_y"), 1)
+    if node.flag("conjugate") and x.dtype.kind == "c":
+        x, plain_x = temporary(node.reader.build, x, x.shape, x.dtype), x
+        _elementwise(node, x, "conjugate", plain_x)
     if node.part.get("n"):
         x, y = (array.resized((node.reader.integer(node.part.get("n")),)) for array in (x, y))
     _product(node, x, y)
@@ -290,6 +297,46 @@ def _fourier(node: _Node, sign: int) -> None:
     node.produce(x.shape, write)
 
 
+def _elementwise(node: _Node, out: Array, name: str, *operands: Array) -> None:
+    with node.reader.build.each(out.shape) as index:
+        elements = (_with_rank(operand, out.ndim).broadcast(out.shape)[index] for operand in operands)
+        store(node.reader, out[index], apply(name, *elements))
+
+
+def _merge(node: _Node) -> None:
+    operands = [node.input(f"_mrg_{name}") for name in ("mask", "t", "f")]
+    node.produce(node.output.array.shape, lambda out: _elementwise(node, out, "where", *operands))
+
+
+def _broadcast(node: _Node) -> None:
+    """`dim` counts from 1, and is the axis that the input lacks. If it is null, axes line up as in NumPy."""
+    x, shape = node.input(), node.output.array.shape
+    if node.part.get("dim") or "dim" not in node.part["attributes"].of(dict):
+        axis = node.part.get("dim").of(int, 1) - 1
+        x = _with_rank(x, len(shape) - 1)
+        x = x.reshaped((*x.shape[:axis], ONE, *x.shape[axis:]))
+    node.produce(shape, lambda out: copy(node.reader, _with_rank(x, len(shape)).broadcast(shape), out))
+
+
+def _roll(node: _Node) -> None:
+    x, axis, build = node.input(), node.part.get("dim").of(int, 1) - 1, node.reader.build
+    if not 0 <= axis < x.ndim:
+        raise node.part.get("dim").damaged("The array has no such axis.")
+    sign = -1 if node.part.get("direction").of(str, "FORTRAN") == "NUMPY" else 1
+    shift = sign * node.reader.integer(node.part.get("shift"))
+
+    def write(out: Array) -> None:
+        with build.each(x.shape) as index:
+            build.assign(out[index], x[(*index[:axis], (index[axis] + shift) % x.shape[axis], *index[axis + 1 :])])
+
+    node.produce(x.shape, write)
+
+
+def _fill(node: _Node) -> None:
+    value = node.input().first if node.inputs else node.number("value", "0")
+    node.produce(node.output.array.shape, lambda out: fill(node.reader, out, value))
+
+
 _NODES: dict[str, Callable[[_Node], None]] = {
     "Reduce": _reduce,
     "MatMul": _matmul,
@@ -310,4 +357,9 @@ _NODES: dict[str, Callable[[_Node], None]] = {
     "IFFT": lambda node: _fourier(node, 1),
     "CSRMV": _csr_product,
     "CSRMM": _csr_product,
+    "MergeLibraryNode": _merge,
+    "Broadcast": _broadcast,
+    "CShift": _roll,
+    "FillLibraryNode": _fill,
+    "CopyLibraryNode": lambda node: _permute(node, node.input().reshaped(node.output.array.shape)),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -12,11 +13,12 @@ import numpy as np
 from sdflow.errors import SdflowError
 from sdflow.frontend.dace import values
 from sdflow.frontend.dace.arrays import Array, Shape, dense_strides
-from sdflow.frontend.dace.dtypes import Struct, dtype_of, struct_of
+from sdflow.frontend.dace.dtypes import Struct, dtype_of, is_vector, struct_of
 from sdflow.frontend.dace.expressions import Meaning, Reader
 from sdflow.frontend.dace.parts import Damaged, Part, no_counterpart, quoted
 from sdflow.frontend.dace.survey import Survey
 from sdflow.frontend.dace.values import Ratio, Value, as_scalar, converted
+from sdflow.frontend.dace.versions import Version
 from sdflow.ir import Binding, DType, GraphBuilder, Load, Map, Storage, const
 from sdflow.ir.builder import Frame
 from sdflow.ir.dtypes import INT32, INT64
@@ -27,24 +29,26 @@ MAX_CONSTANT_SIZE = 10_000
 
 _LARGEST_REGISTER_ARRAY = 1024
 _STORAGES = {
-    **dict.fromkeys(("Default", "CPU_Heap", "CPU_Pinned", "CPU_ThreadLocal"), Storage.HOST),
     **dict.fromkeys(("Register", "SVE_Register"), Storage.REGISTER),
     "GPU_Global": Storage.GPU_GLOBAL,
     "GPU_Shared": Storage.GPU_SHARED,
 }
-_KINDS = {"Stream": "streams", "ArrayReference": "references"}
+_KINDS = {"Stream": "streams", "ArrayReference": "references", "ContainerArray": "arrays of arrays or structures"}
 
 
 def plain_name(name: str) -> str:
     """DaCe's own names start with underscores."""
-    return name.lstrip("_")[:60] or "t"
+    return re.sub(r"\W", "_", name.partition(" ")[0].lstrip("_")[:60]) or "t"
 
 
 def storage_of(descriptor: Part) -> Storage:
-    name = descriptor.get("storage").of(str, "Default")
-    if name not in _STORAGES:
-        raise no_counterpart(f"the storage {quoted(name)}", "Save the graph before it is transformed for that device.")
-    return _STORAGES[name]
+    """The memory of other devices becomes the host's."""
+    return _STORAGES.get(descriptor.get("storage").member_name, Storage.HOST)
+
+
+def lanes_of(descriptor: Part, reader: Reader) -> Expr:
+    dtype = descriptor.get("dtype")
+    return reader.integer(dtype["elements"]) if is_vector(dtype) else ONE
 
 
 def layout_of(descriptor: Part, reader: Reader) -> tuple[Shape, Shape, Shape]:
@@ -60,7 +64,12 @@ def layout_of(descriptor: Part, reader: Reader) -> tuple[Shape, Shape, Shape]:
         size = values.apply("multiply", size, extent)  # which refuses one that is beyond the limits
     if {len(strides), len(offset)} - {0, len(shape)}:
         raise descriptor.damaged("The shape, the strides and the offset differ in length.")
-    return shape, strides or dense_strides(shape), offset
+    strides, lanes = strides or dense_strides(shape), lanes_of(descriptor, reader)
+    if lanes == 1:
+        return shape, strides, offset
+    if strides[-1] != 1 or any(shift != 0 for shift in offset):
+        raise no_counterpart("an array of vectors with an offset, or with gaps between them")
+    return (*shape[:-1], shape[-1] * lanes), (*(stride * lanes for stride in strides[:-1]), ONE), ()
 
 
 class Namespace:
@@ -72,7 +81,9 @@ class Namespace:
     def __init__(self, sdfg: Part, build: GraphBuilder, given: Callable[[str], Value | None], outer: Namespace | None):
         self.sdfg, self.build, self.outer = sdfg, build, outer
         self.survey = Survey(sdfg)
-        self.descriptors = dict(sdfg.get("_arrays").items())
+        self.version: Version = outer.version if outer else Version.of(sdfg)
+        self.structures = self.survey.structures
+        self.descriptors = self.structures.descriptors
         self.arrays: dict[str, Array] = {}
         self.prologue = Frame(None)
         self.remarks: list[str] = outer.remarks if outer else []
@@ -84,11 +95,11 @@ class Namespace:
         self.structs: list[Struct] = list(dict.fromkeys((*own, *(outer.structs if outer else ()))))
 
     def reader(self) -> Reader:
-        return Reader(self.build, self._meaning, self.structs, self.remarks)
+        return Reader(self.build, self._meaning, self.structs, self.remarks, self.version)
 
     def entry_reader(self) -> Reader:
         """For what is evaluated before the SDFG starts."""
-        return Reader(self.build, self._on_entry, self.structs, self.remarks)
+        return Reader(self.build, self._on_entry, self.structs, self.remarks, self.version)
 
     @contextmanager
     def at_start(self) -> Iterator[None]:
@@ -115,7 +126,7 @@ class Namespace:
         return all(name in self._variables or name not in self.survey.assigned for name in names)
 
     def _meaning(self, name: str) -> Meaning | None:
-        if name in self.descriptors:
+        if self.structures.resolved(name) in self.descriptors:
             return self.array(name)
         if name not in self.survey.assigned:
             return self._on_entry(name)
@@ -132,7 +143,7 @@ class Namespace:
     def _first_value(self, name: str) -> Meaning | None:
         if self.sdfg.get("constants_prop")[name]:
             return self._constant(name)
-        found = self.arrays[name] if name in self.arrays else self._given(name)
+        found = self.arrays[name] if name in self.arrays else None if "." in name else self._given(name)
         if found is None and self.outer and self.outer._has_constant(name):
             return self.outer._on_entry(name)
         return found
@@ -195,6 +206,7 @@ class Namespace:
 
     def array(self, name: str) -> Array:
         """A transient that is first met here lives as long as the SDFG."""
+        name = self.structures.resolved(name)
         if name not in self.arrays:
             if name not in self.descriptors:
                 raise Damaged(f"There is no array {quoted(name)}.")
@@ -221,7 +233,8 @@ class Namespace:
                 )
                 if constant is not None:
                     self.build.assign(tensor[()], converted(constant, tensor.dtype))
-            self.arrays[name] = Array(tensor, Subset(Subset.whole(extents).indices, shape), strides, offset)
+            subset = Subset(Subset.whole(extents).indices, shape)
+            self.arrays[name] = Array(tensor, subset, strides, offset, lanes=lanes_of(descriptor, reader))
 
     def _storage(self, wanted: Storage, shape: Shape) -> Storage:
         maps = [frame.nest for frame in self.build.frames if isinstance(frame.nest, Map)]

@@ -12,7 +12,7 @@ from sdflow.errors import Location, SdflowError, Unsupported
 
 T = TypeVar("T")
 
-RESTORE = "Save the file again with DaCe 1.0."
+RESTORE = "Save the file again with DaCe."
 
 _JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
 
@@ -52,6 +52,20 @@ class Part:
 
     def items(self) -> list[tuple[str, Part]]:
         return [(key, self[key]) for key in self.of(dict, {})]
+
+    def pairs(self) -> list[tuple[Part, Part]]:
+        if any(len(pair.of(list)) != 2 for pair in self):
+            raise self.damaged("Expected a list of pairs.")
+        return [(first, second) for first, second in self]
+
+    @property
+    def root(self) -> Part:
+        return self.parent.root if self.parent is not None else self
+
+    @property
+    def member_name(self) -> str:
+        """A member of an enumeration, which DaCe 2 writes as an object if it has parameters."""
+        return self.type.rpartition(".")[2] if isinstance(self.data, dict) else self.of(str, "Default")
 
     def of(self, kind: type[T], default: T | None = None) -> T:
         """The value, which must be of this type."""
@@ -96,6 +110,9 @@ class Part:
     def location(self) -> Location | None:
         info = self.get("debuginfo")
         file, line = info["filename"].of(str, ""), info["start_line"].of(int, 0)
+        if info["file_index"]:
+            files = dict(enumerate(self.root["source_files"]))
+            file = files[at].of(str) if (at := info["file_index"].of(int)) in files else ""
         name = re.sub(r"[^\w.+ -]", "?", re.split(r"[/\\]", file)[-1][:100])
         return Location(name, line) if name and 0 < line < 2**31 else None
 

@@ -1,4 +1,4 @@
-"""The Python statements of a tasklet, as assignments, branches and loops."""
+"""The statements of a tasklet, as assignments, branches and loops."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sdflow.frontend.dace.arrays import Array
-from sdflow.frontend.dace.dtypes import number_type
+from sdflow.frontend.dace.dtypes import is_vector, number_type
 from sdflow.frontend.dace.expressions import OPERATORS, Reader
 from sdflow.frontend.dace.namespace import plain_name
 from sdflow.frontend.dace.parts import Damaged, Part, no_counterpart, quoted
@@ -34,10 +34,15 @@ Outputs = Mapping[str, list[Port]]
 
 
 def run_tasklet(reader: Reader, node: Part, inputs: Mapping[str, Port], outputs: Outputs) -> None:
-    code = parsed_code(node.get("code").text)
-    types = dict(node.get("in_connectors").items() + node.get("out_connectors").items())
-    vectors = {name: part for name, part in types.items() if isinstance(part.data, dict) and part.type == "vector"}
-    lanes = [reader.integer(part["elements"]) for part in vectors.values()]
+    is_cpp = node.get("code")["language"].data == "CPP" if isinstance(node.get("code").data, dict) else False
+    code = parsed_code(node.get("code")["string_data"].of(str, "") if is_cpp else node.get("code").text, is_cpp)
+    sides = (node.get(side) for side in ("in_connectors", "out_connectors"))
+    types = dict(item for side in sides if not isinstance(side.data, list) for item in side.items())
+    ports = {**inputs, **{name: ports[0] for name, ports in outputs.items()}}
+    vectors = {
+        name: port.array.lanes for name, port in ports.items() if 1 != port.array.lanes == port.array.subset.size
+    }
+    vectors |= {name: reader.integer(part["elements"]) for name, part in types.items() if is_vector(part)}
 
     def seen(name: str, port: Port, lane: tuple[Expr, ...]) -> Port:
         """A connector of a number's type takes the first element, and one of a vector type each in turn."""
@@ -46,18 +51,20 @@ def run_tasklet(reader: Reader, node: Part, inputs: Mapping[str, Port], outputs:
             return replace(port, array=array.squeezed().select([Range(lane[0], lane[0] + 1)]))
         return replace(port, array=array.arranged([])) if name in types and isinstance(types[name].data, str) else port
 
-    with reader.build.each(lanes[:1], "lane") as lane:
+    with reader.build.each(list(vectors.values())[:1], "lane") as lane:
         reads = {name: seen(name, port, lane) for name, port in inputs.items()}
         writes = {name: [seen(name, port, lane) for port in ports] for name, ports in outputs.items()}
-        _Tasklet(reader, code, reads, writes).run()
+        _Tasklet(reader, code, reads, writes, is_cpp).run()
 
 
 class _Tasklet:
-    def __init__(self, outer: Reader, code: list[ast.stmt], inputs: Mapping[str, Port], outputs: Outputs) -> None:
+    def __init__(
+        self, outer: Reader, code: list[ast.stmt], inputs: Mapping[str, Port], outputs: Outputs, is_cpp: bool
+    ) -> None:
         self.build, self.code, self.outputs = outer.build, code, dict(outputs)
         self.stores = Counter(stored_names(code))
         self.reader = outer.within({name: ports[0].array for name, ports in outputs.items()})
-        self.reader.in_tasklet = True
+        self.reader.in_tasklet, self.reader.in_cpp = True, is_cpp
         self.variables: dict[str, Load] = {}
         self.tensors = next(frame for frame in reversed(self.build.frames) if frame.nest).tensors
         self.loops = 0
@@ -115,6 +122,9 @@ class _Tasklet:
                 self._assign_all(targets, [value(node.value)] * len(targets))
             case ast.AugAssign(target=target, op=op) if type(op) in OPERATORS:
                 self._assign(target, value(ast.BinOp(target, op, node.value)))
+            case ast.AnnAssign(target=ast.Name(id=name), annotation=ast.Name(id="auto"), value=ast.expr() as first):
+                known = value(first)
+                self._declare(name, as_scalar(known).dtype, known)
             case ast.AnnAssign(target=ast.Name(id=name), annotation=ast.Name(id=kind) | ast.Attribute(attr=kind)):
                 if (dtype := number_type(kind)) is not None and name not in self.variables and name not in self.outputs:
                     self._declare(name, dtype)
@@ -183,6 +193,8 @@ class _Tasklet:
                     value = self.build.register("value", as_scalar(value).dtype, as_scalar(value))
                 for port in ports:
                     store(self.reader, self._element(port.array, target), value, port.update)
+            case ast.Subscript(value=ast.Name(id=name)) if isinstance(array := self.reader.local.get(name), Array):
+                store(self.reader, self.reader.element(array, target.slice), value)  # an input is a pointer too
             case ast.Name(id=name) if name in self.variables:
                 self._reassign(name, value)
             case ast.Name(id=name) if self.stores[name] == 1 and not isinstance(value, Scalar):
@@ -201,7 +213,7 @@ class _Tasklet:
     def _reassign(self, name: str, value: Value) -> None:
         """Python would change the local's type, and DaCe's C++ would cut the value."""
         variable, dtype = self.variables[name], as_scalar(value).dtype
-        if kind_of(variable.dtype) in "biu" and kind_of(dtype) in "fc":
+        if kind_of(variable.dtype) in "biu" and kind_of(dtype) in "fc" and not self.reader.in_cpp:
             what = f"the local {quoted(name)}, which is first {dtype_name(variable.dtype)} and then {dtype_name(dtype)}"
             raise no_counterpart(what, "Give it a first value of the later type, such as 0.0.")
         self.build.assign(variable, converted(value, variable.dtype))

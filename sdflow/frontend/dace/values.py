@@ -165,6 +165,46 @@ def cast(dtype: DType, value: Value, *imaginary: Value) -> Value:
     return Index(value) if isinstance(value, Expr) and dtype == INT64 else converted(value, dtype)
 
 
+def c_operands(*operands: Value) -> list[Value]:
+    """After C's usual arithmetic conversions. Index expressions stay as they are among themselves."""
+    if all(isinstance(operand, Expr) for operand in operands):
+        return list(operands)
+    inexact = [as_scalar(operand).dtype for operand in operands if not is_integer(operand)]
+    widest = max((INT32, *map(_integer_dtype, operands)), key=lambda dtype: (dtype.itemsize, dtype.kind == "u"))
+    return [converted(operand, np.result_type(*inexact) if inexact else widest) for operand in operands]
+
+
+def c_binary(name: str, left: Value, right: Value) -> Value:
+    if name.endswith("_shift"):
+        (left,) = c_operands(converted(left, _integer_dtype(left)))
+        return apply(name, left, converted(right, as_scalar(left).dtype))
+    left, right = c_operands(left, right)
+    if name == "divide" and is_integer(left):
+        return apply("floor_divide", apply("subtract", left, c_remainder(left, right)), right)
+    return c_remainder(left, right) if name == "remainder" else apply(name, left, right)
+
+
+def c_remainder(dividend: Value, divisor: Value) -> Value:
+    """It has the dividend's sign."""
+    if isinstance(dividend, Expr) and isinstance(divisor, Expr):
+        size = maximum(divisor, -divisor)
+        return _bounded(maximum(dividend, 0) % size - maximum(-dividend, 0) % size)
+    return apply("fmod", dividend, divisor)
+
+
+def _round_half_away(x: Value) -> Value:
+    if is_integer(x):
+        return x
+    whole = apply("trunc", x)
+    return apply(
+        "copysign", apply("add", whole, apply("trunc", apply("multiply", apply("subtract", x, whole), 2.0))), x
+    )
+
+
+def _single(name: str) -> Callable[..., Value]:
+    return lambda *operands: apply(name, *(converted(operand, np.dtype(np.float32)) for operand in operands))
+
+
 def _folded(name: str) -> Callable[..., Value]:
     def fold(first: Value, *others: Value) -> Value:
         if len(others) > _HIGHEST_POWER:
@@ -192,22 +232,25 @@ _OTHER_NAMES = {
     "ceil": "ceiling",
     "conjugate": "conj",
     "equal": "Eq",
-    "floor_divide": "int_floor int_floor_ni py_floor",
-    "fmod": "cpp_mod Mod_float",
+    "floor_divide": "int_floor int_floor_ni py_floor __int_floor",
+    "fmod": "Mod_float",
     "gamma": "tgamma",
     "greater": "Gt",
     "greater_equal": "Ge",
-    "invert": "bitwise_invert bitwise_not",
+    "invert": "bitwise_invert bitwise_not __bitwise_invert",
     "less": "Lt",
     "less_equal": "Le",
     "logical_not": "Not",
     "not_equal": "Ne",
     "power": "pow Pow ipow",
-    "remainder": "Mod mod py_mod Modulo Modulo_float",
+    "remainder": "Mod mod py_mod PyMod FtnModulo Modulo Modulo_float",
     "rint": "round",
-    "sign": "sgn",
+    "sign": "sgn sign_numpy_2",
     "where": "IfExpr",
 } | {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+_OTHER_NAMES |= {
+    name: f"__{name}" for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift")
+}
 _OPERATION_NAMED = {name: name for name in OPERATIONS} | {
     other: name for name, others in _OTHER_NAMES.items() for other in others.split()
 }
@@ -221,6 +264,11 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(("deg2rad", "radians"), lambda x: apply("multiply", x, math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: apply("multiply", x, 180 / math.pi)),
     **dict.fromkeys(("iround", "ROUND"), lambda x: _integer(apply("rint", x))),
+    **dict.fromkeys(("CMod", "FtnMod", "cpp_mod"), c_remainder),
+    **{f"{name}f": _single(name) for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh", "erf")},
+    "c_round": _round_half_away,
+    "c_pow": lambda x, y: apply("power", *c_operands(x, converted(y, FLOAT64) if is_integer(y) else y)),
+    "SymExpr": lambda exact, approximate: exact,
     "int": _integer,
     "ifloor": lambda x: _integer(apply("floor", x)),
     "int_ceil": lambda a, b: apply("floor_divide", apply("add", a, apply("subtract", b, ONE)), b),

@@ -11,7 +11,16 @@ import networkx as nx
 
 from sdflow.frontend.dace.parts import Part, no_counterpart, quoted
 
-_NODES = ("AccessNode", "Tasklet", "MapEntry", "MapExit", "NestedSDFG", "LibraryNode", "UnregisteredLibraryNode")
+_NODES = (
+    "AccessNode",
+    "Tasklet",
+    "MapEntry",
+    "MapExit",
+    "NestedSDFG",
+    "LibraryNode",
+    "UnregisteredLibraryNode",
+    "Reduce",
+)
 _REFUSED = {"Consume": "consume scopes and their streams", "Pipeline": "FPGA pipelines", "RTL": "RTL tasklets"}
 
 

@@ -6,6 +6,7 @@ A symbol holds an int, or an array of ints when many iterations run in step. Tup
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -19,6 +20,9 @@ from sdflow.ir.operations import OPERATIONS
 from sdflow.symbolic import Expr
 
 _ON_ARRAYS = {"floordiv": np.floor_divide, "mod": np.remainder, "min": np.minimum, "max": np.maximum}
+
+zero_filling = ContextVar("zero_filling", default=False)
+"""Fills new tensors with zeros. What changes in a run's results then depends on memory that nothing set."""
 
 
 @dataclass
@@ -132,9 +136,10 @@ def uninitialised(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     """Filled so that a read of what nothing wrote shows in the results."""
     array = np.empty([max(extent, 0) for extent in shape], dtype)
     for member in [array[name] for name in dtype.names] if dtype.names else [array]:
-        member[...] = (
-            uninitialised((), member.dtype) if member.dtype.names else 0x5A if member.dtype.kind in "biu" else np.nan
-        )
+        if member.dtype.names:
+            member[...] = uninitialised((), member.dtype)
+        else:
+            member[...] = 0 if zero_filling.get() else 0x5A if member.dtype.kind in "biu" else np.nan
     return array
 
 

@@ -28,13 +28,24 @@ def edge(source, target, ports=(None, None), **memlet):
     return {**ends, "attributes": {"data": {"attributes": memlet}}}
 
 
-def mapped(text="y = x + 1", source="a", target="b", read="i", write="i", over="0:N-1", at=0, wcr=None, **attributes):
+def mapped(
+    text="y = x + 1",
+    source="a",
+    target="b",
+    read="i",
+    write="i",
+    over="0:N-1",
+    at=0,
+    wcr=None,
+    language="Python",
+    **attributes,
+):
     """A state with one map, whose tasklet reads `x` and writes `y`. Its nodes have ids from `at`."""
     a, entry, tasklet, exit, b = range(at, at + 5)
     nodes = [
         node(a, "AccessNode", data=source),
         node(entry, "MapEntry", params=["i"], range=ranges(over), **attributes),
-        node(tasklet, "Tasklet", entry, code=code(text)),
+        node(tasklet, "Tasklet", entry, code=code(text, language)),
         node(exit, "MapExit", entry),
         node(b, "AccessNode", data=target),
     ]

@@ -1,4 +1,6 @@
-"""Files that DaCe 1.0.2 saved from small programs of our own, and what they must give.
+"""Files that DaCe saved from small programs of our own, and what they must give.
+
+Those whose names end in 2 are from DaCe 2.0.0b2, and `record.py` makes most of them. The others are from 1.0.2.
 
 `NAME.npz` serves `NAME.sdfgz` and its variants. It holds `in_X` for each argument and symbol, and `out_X` for each
 array after the call and for each result.

@@ -9,7 +9,7 @@ import pytest
 import sdflow
 from sdflow import ir
 from sdflow.files import FileError
-from tests.frontend.dace.documents import array, empty, loaded, mapped, nested, sdfg, transition
+from tests.frontend.dace.documents import array, edge, empty, loaded, mapped, nested, node, ranges, sdfg, transition
 from tests.frontend.dace.recorded import FOLDER
 
 A = np.array([3.0, 0.0, 2.0, 1.0])
@@ -24,9 +24,6 @@ def run(graph, a=A, target="interpreter"):
 @pytest.mark.parametrize(
     ("name", "what"),
     [
-        ("cpp", r"nodes\[1\] \('t' at api.py:15\): .* C\+\+ code"),
-        ("fpga", "FPGA_Global"),
-        ("mpi_map", "schedule 'MPI'"),
         ("stream", r"_arrays.q: .* streams"),
         ("reference", "references"),
         ("callback", "callbacks into Python"),
@@ -35,6 +32,40 @@ def run(graph, a=A, target="interpreter"):
 def test_what_has_no_counterpart_is_refused_by_name(name, what):
     with pytest.raises(sdflow.Unsupported, match=what):
         sdflow.load(FOLDER / "refused" / f"{name}.sdfgz")
+
+
+@pytest.mark.parametrize("schedule", ["MPI", "FPGA_Device", "Snitch", {"type": "ScheduleType.GPU_Warp"}])
+def test_other_devices_leave_the_schedule_to_us(schedule, tmp_path):
+    graph = loaded(sdfg(mapped(schedule=schedule), b=array("N", storage="FPGA_Global")), tmp_path)
+    assert graph.all(ir.Map)[0].schedule is None and (run(graph) == A + 1).all()
+
+
+@pytest.mark.parametrize(("version", "expected"), [("1.0.2", [1, 2, 0, 1]), ("2.0.0b2", [-2, -1, 0, 1])])
+def test_the_version_says_what_a_remainder_is(version, expected, tmp_path):
+    document = sdfg(mapped("y = (i - 2) % 3"), a=array("symbol($N, dtype=dace.int64) + 0i64"))
+    assert run(loaded({**document, "dace_version": version}, tmp_path)).tolist() == expected
+
+
+def test_a_version_whose_meaning_is_not_known_is_refused(tmp_path):
+    with pytest.raises(sdflow.Unsupported, match=r"saved by DaCe '3\.0"):
+        loaded({**sdfg(mapped()), "dace_version": "3.0.0"}, tmp_path)
+    document = nested(sdfg(mapped(over="0:N-2")))
+    document["nodes"][0]["edges"][0]["attributes"]["data"]["attributes"]["subset"] = ranges("1:N-1")
+    with pytest.raises(sdflow.Unsupported, match="alphas of DaCe 2"):
+        loaded({**document, "dace_version": "2.0.0a10"}, tmp_path)
+
+
+def test_a_range_with_a_tile_size(tmp_path):
+    tiles = {"type": "Range", "ranges": [{"start": "1", "end": "6", "step": "4", "tile": "2"}]}
+    nodes = [node(0, "AccessNode", data="a"), node(1, "AccessNode", data="b")]
+    state = {**empty(), "nodes": nodes, "edges": [edge(0, 1, data="a", subset=tiles, other_subset=ranges("0:3"))]}
+    assert run(loaded(sdfg(state), tmp_path), np.arange(8.0)).tolist() == [1, 2, 5, 6, 0, 0, 0, 0]
+
+
+def test_vectors_lie_end_to_end(tmp_path):
+    pairs = array("N", dtype={"type": "vector", "dtype": "float64", "elements": "2"})
+    graph = loaded(sdfg(mapped("y = x + i", read="N-1-i"), a=pairs, b=pairs), tmp_path)
+    assert (run(graph) == (A.reshape(2, 2)[::-1] + np.arange(2)[:, None]).ravel()).all()
 
 
 @pytest.mark.parametrize(
