@@ -131,8 +131,8 @@ def update(t: Tracer, ufunc: np.ufunc, chosen: Subscript, value: Data | None) ->
     adds_up = np.can_cast(source.dtype, target.dtype) or (source.dtype.kind == target.dtype.kind and name == "add")
     if name == "subtract" and adds_up and target.dtype != BOOL:
         name, source = "add", Array(-source.tree.astype(target.dtype), source.shape)
-    if name in REORDERABLE_OPERATIONS and not name.startswith("logical") and adds_up and not is_half(target.dtype):
-        combiner = plain(name, target.dtype)
+    is_reorderable = name in REORDERABLE_OPERATIONS and not name.startswith("logical") and not is_half(target.dtype)
+    if is_reorderable and adds_up and not (combiner := plain(name, target.dtype)).may_overflow_if_regrouped:
         _scatter(t, gather, source, False, lambda element, tree: t.assign(element, tree, combiner))
         return
 

@@ -119,7 +119,7 @@ def _ufuncs() -> Iterator[str]:
 
 def _entries() -> Iterator[tuple[str, Entry]]:
     for entry in (*table.FUNCTIONS.values(), *table.OPTIONAL.values()):
-        if not entry.name.startswith("sdflow._"):
+        if not entry.is_internal:
             yield _call(entry), entry
     yield from ((_call(entry, skipped=1), entry) for entry in table.METHODS.values())
     yield from ((entry.name, entry) for entry in (*table.ATTRIBUTES.values(), *table.SUBSCRIPTED.values()))

@@ -19,8 +19,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sdflow.errors import Unsupported
+from sdflow.frontend.arrays.conversion import data_of
+from sdflow.frontend.arrays.elementwise import cast
+from sdflow.frontend.arrays.storing import store_result
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Failure, Value, is_host_number, is_static
+from sdflow.frontend.arrays.values import Array, Failure, Value, is_host_number, is_static
+from sdflow.frontend.numpy.rehearsal import rehearse
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WITHOUT_EFFECT = ("subok", "overwrite_input", "check_finite", "assume_unique")
@@ -50,6 +54,17 @@ class Entry:
         except (TypeError, ValueError):
             is_product = self.original in (np.dot, np.matmul)
             return inspect.signature(lambda a, b, out=None: None).parameters if is_product else {}
+
+    @property
+    def is_internal(self) -> bool:
+        """Whether only other functions of the table call it."""
+        return str(getattr(self.original, "__module__", "")).startswith(f"{__package__}.functions.")
+
+    @cached_property
+    def defaults(self) -> Mapping[int | str, Any]:
+        """By position and by name."""
+        optional = [(at, p) for at, p in enumerate(self.signature.parameters.values()) if p.default is not p.empty]
+        return {key: p.default for at, p in optional for key in (at, p.name)}
 
     def arranged(
         self, arguments: Sequence[Value], keywords: Mapping[str, Value]
@@ -165,12 +180,51 @@ def can_fold(arguments: Sequence[Value], keywords: Mapping[str, Value]) -> bool:
     return scalars and is_static(dict(keywords))
 
 
-def check_call(t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> None:
+def apply_entry(
+    t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Mapping[str, Value], inline: Callable[..., Value]
+) -> Value:
+    """Call a function of the table, any of which can be given `out`. `inline` traces a composite."""
+    arguments, keywords = entry.arranged(arguments, keywords)
+    out = None if "out" in entry.signature.parameters else keywords.pop("out", None)
+    (out,) = out if isinstance(out, tuple) else (out,)
+    if out is not None and not isinstance(out, Array):
+        raise Failure(TypeError, "output must be an array")
     try:
-        entry.signature.bind(*arguments, **keywords)
+        given = entry.signature.bind(*arguments, **keywords).arguments
     except TypeError as error:
         remedy = f"The supported form is {entry.name}{entry.signature}."
         raise Unsupported(f"{entry.name} cannot be compiled as called here: {error}.", t.location, remedy) from None
+    if real := _real_function(entry, arguments):
+        rehearse(t, real, arguments, keywords, entry.defaults, out)
+    if out is not None and "dtype" not in given and _totals_in(entry, out, arguments):
+        keywords["dtype"] = out.dtype
+    if entry.is_composite:
+        result = inline(t, entry.function, arguments, keywords)
+    else:
+        result = entry.function(t, *arguments, **keywords)
+    if out is None:
+        return result
+    t.settle_held()
+    store_result(t, out, cast(t, data_of(t, result), out.dtype), entry.name)
+    return out
+
+
+def _real_function(entry: Entry, arguments: Sequence[Value]) -> Callable[..., Any] | None:
+    """What NumPy would call, if that does nothing but compute on arrays."""
+    owner, _, name = entry.name.partition(".")
+    if owner == "x":
+        return getattr(np.ndarray, name, None) if isinstance(arguments[0], Array) else None
+    if owner == "ufunc":
+        return getattr(np.ufunc, name) if name != "__call__" else None
+    return entry.original if isinstance(entry.original, type(np.sum) | np.ufunc) else None
+
+
+def _totals_in(entry: Entry, out: Value, arguments: Sequence[Value]) -> bool:
+    """Whether the type of `out` is the one that a reduction works in, as it is if it is a wider float."""
+    if "dtype" not in entry.signature.parameters or entry.name in ("np.matmul", "ufunc.outer"):
+        return False
+    types = [argument.dtype for argument in arguments if isinstance(argument, Array)]
+    return out.dtype.kind in "fc" and all(np.can_cast(dtype, out.dtype) for dtype in types)
 
 
 def call_builtin(t: Tracer, original: Any, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:

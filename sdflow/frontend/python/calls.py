@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.arrays.conversion import data_of, dtype_of
+from sdflow.frontend.arrays.conversion import dtype_of
 from sdflow.frontend.arrays.elementwise import is_supported
-from sdflow.frontend.arrays.storing import store_result
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Failure, Listed, Sparse, Value, is_static, kind_name
 from sdflow.frontend.numpy import sparse
@@ -23,8 +22,8 @@ from sdflow.frontend.numpy.table import (
     METHODS,
     UFUNC_METHODS,
     Entry,
+    apply_entry,
     can_fold,
-    check_call,
     entry_of,
     name_of,
     on_host,
@@ -97,20 +96,7 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
 
 
 def _apply(t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Keywords) -> Value:
-    """Call a function of the table. Any of them can be given `out`."""
-    arguments, keywords = entry.arranged(arguments, keywords)
-    out = None if "out" in entry.signature.parameters else keywords.pop("out", None)
-    check_call(t, entry, arguments, keywords)
-    if entry.is_composite:
-        assert isinstance(entry.function, FunctionType)
-        result = inline(t, entry.function, arguments, keywords, is_ours=True)
-    else:
-        result = entry.function(t, *arguments, **keywords)
-    if out is None:
-        return result
-    t.settle_held()
-    store_result(t, out, data_of(t, result), entry.name)
-    return out
+    return apply_entry(t, entry, arguments, keywords, functools.partial(inline, is_ours=True))
 
 
 def _call_method(t: Tracer, method: Method, arguments: Sequence[Value], keywords: Keywords) -> Value:

@@ -6,23 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from sdflow.frontend.numpy.functions.common import on_axis, within
 from sdflow.frontend.numpy.table import composite
 from sdflow.frontend.python.language import parallel_range
-
-
-def on_axis(a: Any, axis: int, key: Any) -> Any:
-    """`a[:, ..., key]`, with `key` at `axis`."""
-    return a[(slice(None),) * (axis % a.ndim) + (key,)]
 
 
 @composite(np.take, method="take")
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     a, along = (np.ravel(a), 0) if axis is None else (np.asarray(a), axis)
     return on_axis(a, along, within(np.asarray(indices), a.shape[along], mode)).copy()
-
-
-def within(indices: Any, extent: int, mode: str) -> Any:
-    return indices % extent if mode == "wrap" else np.clip(indices, 0, extent - 1) if mode == "clip" else indices
 
 
 @composite(np.choose, method="choose")

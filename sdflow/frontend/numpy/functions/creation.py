@@ -109,7 +109,7 @@ def array(
     if isinstance(object, tuple | list | range | Stream):
         result = assembled(t, object, wanted)
         result = in_order(t, result, order) if order == "F" else result
-    elif isinstance(object, Array) and not copy and wanted in (None, object.dtype):
+    elif isinstance(object, Array) and not copy and dtype_of(dtype, object.dtype) == object.dtype:
         conversion = {"C": np.ascontiguousarray, "F": np.asfortranarray}.get(order)
         result = call(t, conversion, [object]) if conversion and object.ndim else object
     else:

@@ -101,13 +101,17 @@ def irfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None)
     length = 2 * (np.shape(a)[axis] - 1) if n is None else n
     x = _fitted(_fitted(a, length // 2 + 1, axis), length, -1)
     x[..., 1 : (length + 1) // 2] *= 2
-    return np.moveaxis(_along(x, None, -1, norm, 1).real.copy(), -1, axis)
+    dtype = np.result_type(np.real(a), 1.0) if np.asarray(a).dtype.kind != "V" else a.dtype
+    return np.moveaxis(_along(x, None, -1, norm, 1).real.astype(dtype), -1, axis)
 
 
 def _lines(a: Any, s: Any, axes: Any) -> Any:
-    """Each axis with its length, the last first."""
+    """Each axis with its length, the last first. A length of -1 is the axis's own."""
     axes = tuple(range(-(np.ndim(a) if s is None else len(s)), 0)) if axes is None else axes
-    return [(axis, None if s is None else s[at]) for at, axis in enumerate(axes)][::-1]
+    if s is not None and len(s) != len(axes):
+        raise ValueError("Shape and axes have different lengths.")
+    lengths = [None] * len(axes) if s is None else [np.shape(a)[axes[at]] if n == -1 else n for at, n in enumerate(s)]
+    return list(zip(axes, lengths, strict=True))[::-1]
 
 
 @composite(np.fft.fftn)
@@ -154,12 +158,18 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
 
 @composite(np.fft.fftfreq)
 def fftfreq(n: int, d: float = 1.0) -> Any:
-    return np.where(np.arange(n) < (n + 1) // 2, np.arange(n), np.arange(-n, 0)) * (1.0 / (n * d))
+    return np.where(np.arange(n) < (n + 1) // 2, np.arange(n), np.arange(-n, 0)) * _resolution(n, d)
 
 
 @composite(np.fft.rfftfreq)
 def rfftfreq(n: int, d: float = 1.0) -> Any:
-    return np.arange(n // 2 + 1) * (1.0 / (n * d))
+    return np.arange(n // 2 + 1) * _resolution(n, d)
+
+
+def _resolution(n: int, d: float) -> Any:
+    if not isinstance(n, int | np.integer):
+        raise ValueError("n should be an integer")
+    return 1.0 / (n * d)
 
 
 def _shifted(x: Any, axes: Any, sign: int) -> Any:

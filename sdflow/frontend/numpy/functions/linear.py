@@ -6,24 +6,34 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.arrays.conversion import array_of
+from sdflow.frontend.arrays.conversion import array_of, converted
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Failure, Value
 from sdflow.frontend.arrays.views import broadcast, broadcast_shapes
+from sdflow.frontend.numpy.functions.common import floating, surely
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.functions.shaping import swapaxes
 from sdflow.frontend.numpy.table import composite, implements
 from sdflow.ir import DType, LibraryNode
-from sdflow.ir.dtypes import FLOAT64, is_half
+from sdflow.ir.dtypes import FLOAT64
 from sdflow.ir.library import Cholesky, Inverse, Solve
 from sdflow.symbolic import equal
 
+_SlogdetResult = type(np.linalg.slogdet([[1.0]]))
 
-def _lapack_dtype(*arrays: Array) -> DType:
-    for array in arrays:
-        if is_half(array.dtype):
-            raise Failure(TypeError, f"array type {array.dtype} is unsupported in linalg")
-    return np.result_type(*(FLOAT64 if array.dtype.kind in "biu" else array.dtype for array in arrays))
+
+def _result_dtype(*arrays: Array) -> DType:
+    """NumPy computes in double precision, and rounds the result if all the operands are single."""
+    return np.result_type(*(array.dtype if array.dtype.kind in "fc" else FLOAT64 for array in arrays))
+
+
+def _working_dtype(*arrays: Array) -> DType:
+    return np.promote_types(_result_dtype(*arrays), FLOAT64)
+
+
+def _rounded(t: Tracer, out: Array, *arrays: Array) -> Array:
+    dtype = _result_dtype(*arrays)
+    return out if dtype == out.dtype else Array(converted(t, out, dtype), out.shape)
 
 
 def _square(t: Tracer, a: Array, dtype: DType) -> Array:
@@ -36,9 +46,9 @@ def _square(t: Tracer, a: Array, dtype: DType) -> Array:
 
 
 def _of_matrix(t: Tracer, node: LibraryNode, hint: str, value: Value) -> Array:
-    a = _square(t, array := array_of(t, value), _lapack_dtype(array))
+    a = _square(t, array := array_of(t, value), _working_dtype(array))
     t.call(node, out := t.allocate(hint, a.dtype, a.shape), a=a)
-    return out
+    return _rounded(t, out, array)
 
 
 @implements(np.linalg.cholesky)
@@ -53,8 +63,10 @@ implements(np.linalg.inv)(lambda t, a: _of_matrix(t, Inverse(), "inverse", a))
 
 @implements(np.linalg.solve)
 def solve(t: Tracer, a: Value, b: Value) -> Array:
-    matrix, sides = array_of(t, a), array_of(t, b)
-    dtype = _lapack_dtype(matrix, sides)
+    given = matrix, sides = array_of(t, a), array_of(t, b)
+    dtype = _working_dtype(*given)
+    if not sides.ndim:
+        raise Failure(ValueError, "solve: b does not have enough dimensions")
     matrix, sides = _square(t, matrix, dtype), operand(t, sides, dtype)
     size, columns = matrix.shape[-1], sides.shape[-1:] if sides.ndim > 1 else ()
     t.require(equal(sides.shape[-2:][0], size), ValueError, "solve: b has a mismatch in its core dimension")
@@ -62,7 +74,7 @@ def solve(t: Tracer, a: Value, b: Value) -> Array:
     out = t.allocate("solution", dtype, (*batch, size, *columns))
     sides = broadcast(t, sides, out.shape if columns else (size,))
     t.call(Solve(), out, a=broadcast(t, matrix, (*batch, size, size)), b=sides)
-    return out
+    return _rounded(t, out, *given)
 
 
 def _magnitude_squared(x: Any) -> Any:
@@ -71,24 +83,24 @@ def _magnitude_squared(x: Any) -> Any:
 
 @composite(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = np.asarray(x, np.float64 if np.asarray(x).dtype.kind in "biu" else None)
-    if ord is None or isinstance(ord, str):
-        if ord == "nuc":
-            raise NotImplementedError("The nuclear norm needs singular values.")
-        return np.sqrt(np.sum(_magnitude_squared(x), axis, keepdims=keepdims))
+    x = floating(x)
     axes = tuple(range(x.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    if (ord is None and axis is None) or (len(axes) == 2 and ord in (None, "fro", "f")):
+        return _vector_norm(x, 2, axes, keepdims)
     if len(axes) == 1:
-        return _vector_norm(x, ord, axes[0], keepdims)
+        return _vector_norm(x, ord, axes, keepdims)
     if len(axes) != 2:
         raise ValueError("Improper number of dimensions to norm.")
-    if abs(ord) not in (1, np.inf):
+    if ord == "nuc" or abs(ord) == 2:
         raise NotImplementedError("This matrix norm needs singular values.")
+    if abs(ord) not in (1, np.inf):
+        raise ValueError("Invalid norm order for matrices.")
     sums = np.sum(np.abs(x), axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
     return np.max(sums, axes, keepdims=keepdims, initial=0) if ord > 0 else np.min(sums, axes, keepdims=keepdims)
 
 
-def _vector_norm(x: Any, order: Any, axis: int, keepdims: bool) -> Any:
-    if order == 2:
+def _vector_norm(x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
+    if order is None or order == 2:
         return np.sqrt(np.sum(_magnitude_squared(x), axis, keepdims=keepdims))
     if order == np.inf:
         return np.max(np.abs(x), axis, keepdims=keepdims, initial=0)
@@ -96,7 +108,8 @@ def _vector_norm(x: Any, order: Any, axis: int, keepdims: bool) -> Any:
         return np.min(np.abs(x), axis, keepdims=keepdims)
     if order == 0:
         return np.sum(x != 0, axis, x.real.dtype, keepdims=keepdims)
-    return np.sum(np.abs(x) ** order, axis, keepdims=keepdims) ** (1 / order)
+    total = np.sum((np.abs(x) ** order).astype(x.real.dtype), axis, keepdims=keepdims)
+    return total if surely(order == 1) else total ** np.reciprocal(order, dtype=total.dtype)
 
 
 @composite(np.trace, method="trace")
@@ -110,16 +123,15 @@ def vdot(a: Any, b: Any) -> Any:
 
 
 @composite(np.vecdot)
-def vecdot(x1: Any, x2: Any, axis: int = -1) -> Any:
-    return np.einsum("...i,...i", np.conj(np.moveaxis(x1, axis, -1)), np.moveaxis(x2, axis, -1))
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    if np.shape(x1)[axis] != np.shape(x2)[axis]:
+        raise ValueError("vecdot: the operands have a mismatch in their core dimension")
+    return np.einsum("...i,...i", np.moveaxis(x1, axis, -1).conj(), np.moveaxis(x2, axis, -1))
 
 
 @composite(np.linalg.vector_norm)
-def vector_norm(x: Any, *, axis: int | None = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    if axis is not None:
-        return np.linalg.norm(x, ord, axis, keepdims)
-    length = np.linalg.norm(np.ravel(x), ord)
-    return np.reshape(length, (1,) * np.ndim(x)) if keepdims else length
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    return _vector_norm(floating(x), ord, axis, keepdims)
 
 
 @composite(np.kron)
@@ -131,10 +143,13 @@ def kron(a: Any, b: Any) -> Any:
 
 
 @composite(np.cross)
-def cross(a: Any, b: Any, axis: int = -1) -> Any:
+def cross(a: Any, b: Any, *, axis: int | None = None) -> Any:
+    axis = -1 if axis is None else axis
     a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
     if a.shape[-1] == b.shape[-1] == 2:
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    if a.shape[-1] + b.shape[-1] == 5 and a.shape[-1] in (2, 3):
+        raise NotImplementedError("np.cross takes vectors of one length; append a zero to the shorter.")
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         raise ValueError("incompatible dimensions for cross product (dimension must be 3)")
     return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
@@ -142,8 +157,11 @@ def cross(a: Any, b: Any, axis: int = -1) -> Any:
 
 @composite(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Any:
-    result = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape).copy()
+    a = _stack_of_squares(a)
+    if n == 1:
+        return a
     square, left = np.linalg.inv(a) if n < 0 else a, abs(n)
+    result = np.broadcast_to(np.eye(a.shape[-1], dtype=square.dtype), a.shape).copy()
     is_first = True  # a product with the identity would spread NaNs
     while left > 0:
         if left % 2:
@@ -154,19 +172,15 @@ def matrix_power(a: Any, n: int) -> Any:
     return result
 
 
-@composite(np.linalg.multi_dot)
-def multi_dot(arrays: Any) -> Any:
-    result = arrays[-1]
-    for factor in arrays[-2::-1]:
-        result = factor @ result
-    return result
+def _stack_of_squares(a: Any) -> Any:
+    if np.ndim(a) < 2 or np.shape(a)[-1] != np.shape(a)[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    return np.asarray(a)
 
 
 def _pivots(a: Any) -> Any:
     """Numbers whose product is each matrix's determinant, by elimination."""
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
-    work = a.astype(np.float64 if a.dtype.kind in "biu" else a.dtype)
+    work = _stack_of_squares(a).astype(np.result_type(a, np.float64))
     pivots = np.empty(a.shape[:-1], work.dtype)
     for place in np.ndindex(a.shape[:-2]):
         m = work[place]
@@ -182,10 +196,14 @@ def _pivots(a: Any) -> Any:
 
 @composite(np.linalg.det)
 def det(a: Any) -> Any:
-    return np.prod(_pivots(np.asarray(a)), -1)
+    x = floating(a)
+    return np.prod(_pivots(x), -1).astype(x.dtype)
 
 
 @composite(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
-    pivots = _pivots(np.asarray(a))
-    return np.prod(np.sign(pivots), -1), np.sum(np.log(np.abs(pivots)), -1)
+    x = floating(a)
+    pivots = _pivots(x)
+    with np.errstate(divide="ignore"):
+        size = np.sum(np.log(np.abs(pivots)), -1)
+    return _SlogdetResult(np.prod(np.sign(pivots), -1).astype(x.dtype), size.astype(x.real.dtype))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.numpy.functions.arranging import on_axis
+from sdflow.frontend.numpy.functions.common import on_axis
 from sdflow.frontend.numpy.table import composite
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from string import ascii_letters
 
 import numpy as np
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted, dtype_of
-from sdflow.frontend.arrays.elementwise import apply_ufunc
-from sdflow.frontend.arrays.integers import constant_of
+from sdflow.frontend.arrays.elementwise import apply_ufunc, cast
+from sdflow.frontend.arrays.integers import constant_of, members_of
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Data, Failure, Value, as_array, formula
 from sdflow.frontend.arrays.views import (
@@ -26,9 +29,12 @@ from sdflow.frontend.arrays.views import (
 from sdflow.frontend.numpy.functions.reductions import sum_
 from sdflow.frontend.numpy.table import implements
 from sdflow.ir import DType, MatMul
-from sdflow.symbolic import ONE, ZERO, Expr, equal, product, view_axis
+from sdflow.ir.dtypes import widened
+from sdflow.symbolic import ONE, ZERO, Expr, equal, less, product, view_axis
 
 Labelled = tuple[Array, Sequence[str]]
+_MOST_FACTORS_SEARCHED = 6
+_SIZE_FROM_DATA = 1000
 
 
 def operand(t: Tracer, x: Array, dtype: DType) -> Array:
@@ -131,14 +137,66 @@ def _contract(t: Tracer, factors: list[Labelled], kept: Sequence[str]) -> Data:
         for label, extent in zip(labels, array.shape, strict=True):
             (extents[label],) = broadcast_shapes(t, [(extents.get(label, ONE),), (extent,)])
     dtype = common_dtype([array for array, _ in factors])
-    while len(factors) > 2:
-        first, *others = factors
-        second = max(others, key=lambda other: len(set(first[1]) & set(other[1])))
-        others = [other for other in others if other is not second]
+    factors = [(_of_type(t, array, dtype), labels) for array, labels in factors]
+    for chosen in _pairs_in_order(t, [labels for _, labels in factors], kept, extents)[:-1]:
+        pair, others = [factors[at] for at in chosen], [one for at, one in enumerate(factors) if at not in chosen]
         needed = {*kept, *(label for _, labels in others for label in labels)}
-        result = [label for label in dict.fromkeys([*first[1], *second[1]]) if label in needed]
-        factors = [(as_array(_product(t, [first, second], result, extents, dtype)), result), *others]
+        result = [label for label in dict.fromkeys([*pair[0][1], *pair[1][1]]) if label in needed]
+        factors = [*others, (as_array(_product(t, pair, result, extents, dtype)), result)]
     return _product(t, factors, kept, extents, dtype)
+
+
+def _likely_sizes(t: Tracer, extents: Sequence[Expr]) -> list[int]:
+    """Sizes to choose an order of products by. Their ranking is guarded, so that other shapes get another order."""
+    examples = {extent: t.guards.example(t.guards.normal(extent)) for extent in extents}
+    known = {extent: size for extent, size in examples.items() if size is not None}
+    for small, large in itertools.pairwise(sorted(known, key=known.__getitem__)):
+        t.holds(equal(small, large) if known[small] == known[large] else less(small, large))
+    return [max(known.get(extent, _SIZE_FROM_DATA), 1) for extent in extents]
+
+
+def _pairs_in_order(
+    t: Tracer, factors: Sequence[Sequence[str]], kept: Sequence[str], extents: dict[str, Expr]
+) -> list[tuple[int, ...]]:
+    """The cheapest order, as NumPy's einsum_path gives it: each pair's product goes to the end of the list."""
+    if len(factors) < 3:
+        return []
+    sizes = dict(zip(extents, _likely_sizes(t, list(extents.values())), strict=True))
+    letters = dict(zip(extents, ascii_letters, strict=False))
+    *inputs, output = ("".join(letters[label] for label in labels) for labels in (*factors, kept))
+    shapes = [np.broadcast_to(np.int8(0), [sizes[label] for label in labels]) for labels in factors]
+    search = "optimal" if len(factors) <= _MOST_FACTORS_SEARCHED else "greedy"
+    path = np.einsum_path(f"{','.join(inputs)}->{output}", *shapes, optimize=(search, sys.maxsize))[0][1:]
+    return path if all(len(step) == 2 for step in path) else [(0, 1)] * (len(factors) - 1)
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(t: Tracer, arrays: Value) -> Data:
+    factors = [array_of(t, factor) for factor in members_of(t, arrays)]
+    if len(factors) < 2:
+        raise Failure(ValueError, "Expecting at least two arrays.")
+    if len(factors) == 2:
+        return dot(t, *factors)
+    first, *middle, last = factors
+    if any(x.ndim != 2 for x in middle) or not {first.ndim, last.ndim} <= {1, 2}:
+        raise Failure(np.linalg.LinAlgError, "Array must be two-dimensional")
+    sides = [(ONE, *first.shape)[-2], *(x.shape[0] for x in factors[1:]), (*last.shape, ONE)[1]]
+    sizes = _likely_sizes(t, sides)
+
+    @cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The multiplications that these factors need, and where to split them for that."""
+        costs = (
+            (cheapest(start, at)[0] + cheapest(at, stop)[0] + sizes[start] * sizes[at] * sizes[stop], at)
+            for at in range(start + 1, stop)
+        )
+        return min(costs, default=(0, start))
+
+    def chain(start: int, stop: int) -> Data:
+        at = cheapest(start, stop)[1]
+        return factors[start] if at == start else matmul(t, chain(start, at), chain(at, stop))
+
+    return chain(0, len(factors))
 
 
 def _arranged(factor: Labelled, order: Sequence[str], extents: dict[str, Expr]) -> Array:
@@ -156,9 +214,11 @@ def _product(
     if len(factors) == 2 and summed and set(summed) <= sets[0] & sets[1] and sets[0] - sets[1] and sets[1] - sets[0]:
         return _matrix_product(t, factors, kept, summed, extents)
     arrays = [_arranged(factor, [*kept, *summed], extents) for factor in factors]
-    terms = apply_ufunc(t, np.multiply, arrays) if len(arrays) == 2 else arrays[0]
+    wide = widened(dtype) if summed else dtype
+    terms = apply_ufunc(t, np.multiply, arrays, wide) if len(arrays) == 2 else arrays[0]
     if summed:
-        return sum_(t, terms, tuple(range(len(kept), terms.ndim)), dtype)
+        total = sum_(t, terms, tuple(range(len(kept), terms.ndim)), terms.dtype)
+        return total if total.dtype == dtype else cast(t, total, dtype)
     return terms if terms.shape else formula(terms.tree, ())
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sdflow.frontend.numpy.functions.common import floating
 from sdflow.frontend.numpy.table import optional
 
 
@@ -17,14 +18,23 @@ def softmax(x: Any, axis: Any = None) -> Any:
 
 @optional("scipy.special", "logsumexp")
 def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    top = np.max(a, axis, keepdims=True)
-    shift = np.where(np.isfinite(top), top, 0)
-    result = np.log(np.sum(np.exp(a - shift), axis, keepdims=True)) + shift
+    a = np.atleast_1d(floating(a))
+    with np.errstate(all="ignore"):
+        top = np.max(a.real, axis, keepdims=True, initial=-np.inf)
+        shift = np.where(np.isfinite(top), top, 0)
+        result = np.log(np.sum(np.exp(a - shift), axis, keepdims=True)) + shift
     return result if keepdims else np.squeeze(result, tuple(range(result.ndim)) if axis is None else axis)[()]
 
 
 @optional("scipy.linalg", "solve_triangular")
-def solve_triangular(a: Any, b: Any, *, lower: bool = False, unit_diagonal: bool = False) -> Any:
+def solve_triangular(
+    a: Any, b: Any, *, lower: bool = False, unit_diagonal: bool = False, check_finite: bool = True
+) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if a.ndim > 2 or b.ndim > 2:
+        raise NotImplementedError("solve_triangular takes one matrix at a time.")
+    if check_finite and not (np.isfinite(a).all() & np.isfinite(b).all()):
+        raise ValueError("array must not contain infs or NaNs")
     if a.ndim != 2 or not a.shape[0] == a.shape[1] == len(b):
         raise ValueError("the shapes of a and b are incompatible")
     x = np.array(b, np.result_type(a, b, np.float32))

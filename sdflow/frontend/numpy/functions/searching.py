@@ -13,7 +13,7 @@ from sdflow.frontend.arrays.conversion import array_of
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Value
 from sdflow.frontend.arrays.views import flattened
-from sdflow.frontend.numpy.functions.arranging import within
+from sdflow.frontend.numpy.functions.common import surely, within
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.functions.shaping import axis_of
 from sdflow.frontend.numpy.table import composite, implements
@@ -26,7 +26,7 @@ from sdflow.ir.library import ArgSort, Sort
 
 def _ordered(t: Tracer, node: type[Sort | ArgSort], a: Value, axis: Value) -> Array:
     x = array_of(t, a)
-    x, along = (flattened(t, x), 0) if axis is None else (x, axis_of(t, axis, x.ndim))
+    x, along = (flattened(t, x), 0) if axis is None or not x.ndim else (x, axis_of(t, axis, x.ndim))
     out = t.allocate("ordered", x.dtype if node is Sort else INT64, x.shape)
     t.call(node(along), out, x=operand(t, x, x.dtype))
     return out
@@ -43,7 +43,7 @@ def argsort(t: Tracer, a: Value, axis: Value = -1, kind: str | None = None, *, s
 
 
 @composite(method="sort")
-def sort_in_place(a: Any, axis: int = -1, kind: str | None = None) -> None:
+def sort_in_place(a: Any, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
     a[...] = np.sort(a, axis)
 
 
@@ -61,6 +61,9 @@ def distinct(t: Tracer, indices: Value) -> Array:
 @composite(np.searchsorted, method="searchsorted")
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     a, values = np.asarray(a) if sorter is None else np.take(a, sorter), np.ravel(v)
+    if a.ndim != 1:
+        raise ValueError("searchsorted takes a vector")
+    a, values = a.astype(np.result_type(a, values), copy=False), values.astype(np.result_type(a, values), copy=False)
     places = np.empty(values.size, np.intp)
     for i in parallel_range[0 : values.size]:
         low, high = 0, a.shape[0]
@@ -75,12 +78,19 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 
 
 def _precedes(a: Any, b: Any) -> Any:
-    return (a < b) | (np.isnan(b) & ~np.isnan(a))
+    """The order of a sort, in which NaNs come last."""
+    if not np.iscomplexobj(a):
+        return (a < b) | (np.isnan(b) & ~np.isnan(a))
+    rank, other = 2 * np.isnan(a.real) + np.isnan(a.imag), 2 * np.isnan(b.real) + np.isnan(b.imag)
+    by_parts = (a.real < b.real) | (~(a.real > b.real) & (a.imag < b.imag))
+    return (rank < other) | ((rank == other) & by_parts)
 
 
 @composite(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     edges: Any = np.asarray(bins)
+    if edges.ndim != 1:
+        raise ValueError("bins must be a vector")
     side = "left" if right else "right"
     if np.all(edges[1:] >= edges[:-1]):
         return edges.searchsorted(x, side)
@@ -101,24 +111,37 @@ def flatnonzero(a: Any) -> Any:
 
 @composite(np.argwhere)
 def argwhere(a: Any) -> Any:
-    return np.stack(np.nonzero(a), axis=1)
+    return np.stack(np.nonzero(a), axis=1) if np.ndim(a) else np.argwhere(np.ravel(a))[:, :0]
 
 
 @composite(np.partition)
 def partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
     """Sorting is one way to partition."""
+    _check_ranks(a, kth, axis)
     return np.sort(a, axis)
 
 
 @composite(np.argpartition, method="argpartition")
 def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+    _check_ranks(a, kth, axis)
     return np.argsort(a, axis)
+
+
+def _check_ranks(a: Any, kth: Any, axis: int | None) -> None:
+    length = np.size(a, axis if np.ndim(a) else None)
+    for rank in kth if np.ndim(kth) else (kth,):
+        if np.size(a) > 0 and not -length <= rank < length:
+            raise ValueError("kth is out of bounds")
 
 
 @composite(np.lexsort)
 def lexsort(keys: Any) -> Any:
+    if np.ndim(keys[0]) == 0:
+        return np.intp(0)
     order = np.argsort(keys[0])
     for key in keys[1:]:
+        if np.shape(key) != order.shape:
+            raise ValueError("all keys need to be the same shape")
         order = np.take_along_axis(order, np.argsort(np.take_along_axis(np.asarray(key), order, -1)), -1)
     return order
 
@@ -128,7 +151,7 @@ def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, re
     order: Any = np.argsort(ar, axis=None) if return_index or return_inverse else None
     ordered = np.sort(ar, axis=None) if order is None else np.ravel(ar)[order]
     is_first = np.ones(ordered.size, bool)
-    is_first[1:] = _precedes(ordered[:-1], ordered[1:])
+    is_first[1:] = (ordered[:-1] != ordered[1:]) & ~np.isnan(ordered[:-1])
     starts = np.flatnonzero(is_first)
     results: Any = (ordered[starts], order[starts]) if return_index else (ordered[starts],)
     if return_inverse:
@@ -159,16 +182,18 @@ def intersect1d(ar1: Any, ar2: Any) -> Any:
 
 
 @composite(np.setdiff1d)
-def setdiff1d(ar1: Any, ar2: Any) -> Any:
-    values = np.unique(ar1)
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    values = np.ravel(ar1) if assume_unique else np.unique(ar1)
     return values[~np.isin(values, ar2)]
 
 
 @composite(np.ravel_multi_index)
 def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Any:
+    if len(multi_index) != len(dims):
+        raise ValueError("multi_index must have one index for each dimension")
     flat: Any = 0
     for axis, extent in enumerate(dims):
-        index = within(np.asarray(multi_index[axis], np.intp), extent, mode)
+        index = within(multi_index[axis], extent, mode)
         if np.any((index < 0) | (index >= extent)):
             raise ValueError("invalid entry in coordinates array")
         flat = flat * extent + index
@@ -177,33 +202,31 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Any:
 
 @composite(np.unravel_index)
 def unravel_index(indices: Any, shape: Any) -> Any:
-    if np.any((indices < 0) | (indices >= math.prod(shape))):
+    flat, shape = np.intp(indices), shape if np.ndim(shape) else (shape,)
+    if np.any((flat < 0) | (flat >= math.prod(shape))):
         raise ValueError("index is out of bounds for the shape")
-    return tuple(np.intp(indices) // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape))
+    return tuple(flat // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape))
 
 
 @composite(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     x = np.asarray(x)
-    if x.ndim != 1 or np.any(x < 0):
-        raise ValueError("bincount takes a vector without negative elements")
+    if x.ndim != 1 or minlength < 0 or np.any(x.astype(np.intp) < 0):
+        raise ValueError("bincount takes a vector without negative elements, and a minlength that is not negative")
     if weights is not None and np.shape(weights) != x.shape:
         raise ValueError("The weights and list don't have the same length.")
-    counts = np.zeros(max(np.max(x.astype(np.intp), initial=-1) + 1, minlength), np.intp if weights is None else float)
-    np.add.at(counts, x, 1 if weights is None else weights)
+    dtype = np.intp if weights is None or surely(x.size == 0) else float
+    counts = np.zeros(np.maximum(np.max(x.astype(np.intp), initial=-1) + 1, np.intp(minlength)), dtype)
+    np.add.at(counts, x.astype(np.intp), 1 if weights is None else weights)
     return counts
 
 
 @composite(np.histogram)
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None) -> Any:
-    if isinstance(bins, str):
-        raise NotImplementedError("The number of bins cannot be estimated; give a number, or the edges.")
     if weights is not None and np.shape(weights) != np.shape(a):
         raise ValueError("weights should have the same shape as a.")
     values, amounts = np.ravel(a), None if weights is None else np.ravel(weights)
-    edges = _even_edges(values, bins, range) if np.ndim(bins) == 0 else np.asarray(bins)
-    if np.any(edges[:-1] > edges[1:]):
-        raise ValueError("`bins` must increase monotonically, when an array")
+    edges = np.histogram_bin_edges(values, bins, range)
     counts = np.zeros(edges.size - 1, np.intp if amounts is None else amounts.dtype)
     for i in parallel_range[0 : values.size]:
         value = values[i]
@@ -215,14 +238,23 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
 
 @composite(np.histogram_bin_edges)
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
-    return _even_edges(np.ravel(a), bins, range) if np.ndim(bins) == 0 else np.array(bins)
+    if isinstance(bins, str):
+        raise NotImplementedError("The number of bins cannot be estimated; give a number, or the edges.")
+    values = np.ravel(a).astype(np.uint8) if np.asarray(a).dtype == bool else np.ravel(a)
+    edges = _edges(values, bins, range, values.dtype)
+    if np.ndim(bins) == 0 and np.any(edges[:-1] >= edges[1:]):
+        raise ValueError("Too many bins for data range.")
+    return edges
 
 
 @composite(np.histogram2d)
 def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     per_axis = bins if (isinstance(bins, tuple | list) or np.ndim(bins)) and len(bins) == 2 else (bins, bins)
-    rows = np.histogram_bin_edges(x, per_axis[0], None if range is None else range[0])
-    columns = np.histogram_bin_edges(y, per_axis[1], None if range is None else range[1])
+    if len(x) != len(y):
+        raise ValueError("x and y must have the same length.")
+    x, y = np.asarray(x, np.result_type(x, y)), np.asarray(y, np.result_type(x, y))
+    rows = _edges(x, per_axis[0], None if range is None else range[0], 0.0)
+    columns = _edges(y, per_axis[1], None if range is None else range[1], 0.0)
     counts = np.zeros((rows.size - 1, columns.size - 1))
     for i in parallel_range[0 : len(x)]:
         if (rows[0] <= x[i]) & (x[i] <= rows[-1]) & (columns[0] <= y[i]) & (y[i] <= columns[-1]):
@@ -230,23 +262,28 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any 
     return counts / np.outer(np.diff(rows), np.diff(columns)) / counts.sum() if density else counts, rows, columns
 
 
-def _even_edges(values: Any, bins: int, limits: Any) -> Any:
+def _edges(values: Any, bins: Any, limits: Any, least_type: Any) -> Any:
+    if np.ndim(bins) > 0:
+        edges = np.asarray(bins)
+        if edges.ndim > 1 or np.any(edges[:-1] > edges[1:]):
+            raise ValueError("`bins` must be a vector that increases monotonically, when an array")
+        return edges
     if bins < 1:
         raise ValueError("`bins` must be positive, when an integer")
     first, last = limits if limits is not None else (values.min(), values.max()) if values.size > 0 else (0, 1)
     if not (np.isfinite(first) & np.isfinite(last) & (first <= last)):
         raise ValueError("the range of a histogram must be finite, and must not fall")
-    dtype = np.result_type(first, last, values, 0.0)
+    dtype = np.result_type(np.result_type(first, last, least_type), 0.0)
     margin = 0.5 if first == last else 0.0
     return np.linspace(first - margin, last + margin, bins + 1, dtype=dtype)
 
 
 def _even_bin(edges: Any, value: Any) -> Any:
     """The estimate may be one off by rounding, which the edges themselves correct."""
-    last = edges.size - 2
-    place = min(int((value - edges[0]) / (edges[-1] - edges[0]) * (last + 1)), last)
+    last, low = edges.size - 2, np.float64(edges[0])
+    place = np.minimum(np.intp((value - low) / (np.float64(edges[-1]) - low) * (last + 1)), last)
     return place - int(value < edges[place]) + int((value >= edges[place + 1]) & (place < last))
 
 
 def _any_bin(edges: Any, value: Any) -> Any:
-    return min(np.searchsorted(edges, value, "right") - 1, edges.size - 2)
+    return np.minimum(np.searchsorted(edges, value, "right") - 1, edges.size - 2)
