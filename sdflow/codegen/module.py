@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from sdflow.codegen.abi import ENTRY, Module
 from sdflow.codegen.context import Context
+from sdflow.codegen.cpp.cursor import HostCursor
 from sdflow.codegen.cpp.memory import buffer_name, own_tensors, span, swapped
-from sdflow.codegen.cpp.place import Place
 from sdflow.codegen.cpp.walk import declare_symbols, write_scope
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import ctype
@@ -17,7 +17,7 @@ from sdflow.symbolic.facts import Facts
 
 def emit_module(graph: Graph) -> Module:
     context, out = Context(graph), Writer()
-    at = Place(Printer(context, out, graph, Facts()).inside(graph))
+    at = HostCursor(Printer(context, out, graph, Facts()).inside(graph))
     slots = [
         graph.tensors[name] for name in dict.fromkeys(graph.arguments + graph.result_tensors) if name in graph.tensors
     ]
@@ -54,7 +54,7 @@ def emit_module(graph: Graph) -> Module:
     )
 
 
-def _take_symbols(at: Place, graph: Graph) -> None:
+def _take_symbols(at: HostCursor, graph: Graph) -> None:
     sizes = (name for tensor in graph.tensors.values() if tensor.resizable for name in tensor.symbols)
     assigned = graph.body.uses.assigned.union(sizes)
     for slot, symbol in enumerate(graph.symbols):
@@ -63,7 +63,7 @@ def _take_symbols(at: Place, graph: Graph) -> None:
     declare_symbols(at, assigned.difference(graph.symbols))
 
 
-def _take_tensors(at: Place, slots: list[Tensor]) -> None:
+def _take_tensors(at: HostCursor, slots: list[Tensor]) -> None:
     graph = at.context.graph
     owned = {tensor.name for tensor in own_tensors(graph)}
     for slot, tensor in enumerate(slots):
@@ -79,7 +79,7 @@ def _take_tensors(at: Place, slots: list[Tensor]) -> None:
             at.out.line(f"{type_} {name}{{}};")
 
 
-def _hand_back(at: Place, tensor: Tensor, slot: int, symbols: tuple[str, ...]) -> None:
+def _hand_back(at: HostCursor, tensor: Tensor, slot: int, symbols: tuple[str, ...]) -> None:
     """Store a result that does not already lie in the caller's memory."""
     graph, name = at.context.graph, at.context.names[tensor.name]
     if tensor.resizable:

@@ -10,7 +10,6 @@ from typing import Self
 
 from sdflow.analysis import facts_inside
 from sdflow.codegen.context import Context
-from sdflow.codegen.indices import derivations_in, simplified
 from sdflow.codegen.spelling import (
     ARITHMETIC,
     COMPARISONS,
@@ -29,6 +28,7 @@ from sdflow.codegen.writer import Writer
 from sdflow.ir import Cast, Const, Field, Index, Load, Nest, Op, Pack, Scalar
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.lowering.functions import half_exponents, is_approximate
+from sdflow.lowering.indices import derivations_in, simplified
 from sdflow.symbolic import Condition, Expr, Func, at_least, unequal
 from sdflow.symbolic.expr import Atom
 from sdflow.symbolic.facts import Facts

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 E = TypeVar("E", bound="Element")
 
-_TRANSIENT = ("graph", "parent", "_cache", "_journal")
+_TRANSIENT = ("graph", "parent", "_decisions", "_cache", "_journal")
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field,))
@@ -146,6 +146,21 @@ class Element(_Declared):
         if owner is None:
             raise KeyError(name)
         return owner.tensors[name]
+
+    @property
+    def decisions(self) -> tuple[object, ...]:
+        """How the element runs, in a graph that `lowering.lower` gave. Files and copies leave these out."""
+        decisions: tuple[object, ...] = self.__dict__.get("_decisions", ())
+        return decisions
+
+    def decide(self, *decisions: object | None) -> None:
+        self.__dict__["_decisions"] = (*self.decisions, *(each for each in decisions if each is not None))
+
+    def decided(self, kind: type[T]) -> list[T]:
+        return [decision for decision in self.decisions if isinstance(decision, kind)]
+
+    def decision(self, kind: type[T]) -> T | None:
+        return next(iter(self.decided(kind)), None)
 
     def properties(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name not in _TRANSIENT}

@@ -85,7 +85,14 @@ def _indented(lines: Iterable[str]) -> Iterator[str]:
     return (f"    {line}" for line in list(lines) or ["pass"])
 
 
+def _decisions(part: Element | Statement) -> Iterator[str]:
+    element = part.node if isinstance(part, Assign | Call) else part
+    for decision in element.decisions if isinstance(element, Element) else ():
+        yield from (f"@ {line}" for line in str(decision).splitlines())
+
+
 def _lines(part: Element | Statement) -> Iterator[str]:
+    yield from _decisions(part)
     if isinstance(part, StateGraph):
         yield from _body(part)
     elif isinstance(part, State):

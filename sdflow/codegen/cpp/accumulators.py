@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 
 from sdflow.analysis import enclosing_maps
+from sdflow.codegen.cpp.cursor import HostCursor, Sink
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
 from sdflow.codegen.cpp.loops import loop
-from sdflow.codegen.cpp.place import Place, Sink
 from sdflow.codegen.cpp.registers import Holding, registers
 from sdflow.codegen.cpp.sinks import (
     Accumulator,
@@ -37,7 +37,6 @@ from sdflow.codegen.cpp.updates import (
     updates_in,
 )
 from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, address_of, vector_type
-from sdflow.codegen.indices import resolved
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, ctype, is_builtin
 from sdflow.ir import (
@@ -50,10 +49,11 @@ from sdflow.ir import (
     scalar,
 )
 from sdflow.ir.dtypes import fields_of, is_half
+from sdflow.lowering.indices import resolved
 from sdflow.symbolic import Condition, Expr, at_most, sym
 
 
-def sink_of(at: Place, update: Assign) -> Sink:
+def sink_of(at: HostCursor, update: Assign) -> Sink:
     return at.sinks.get(tasklet_of(update)) or direct(at.printer, update)
 
 
@@ -80,12 +80,14 @@ def _declare(printer: Printer, accumulator: Accumulator) -> None:
         printer.out.line(f"{type_} {name} = {printer.vector(start)};")
 
 
-def _variable(at: Place, update: Assign, role: str, dtype: DType, lanes: Lanes | None) -> Code:
+def _variable(at: HostCursor, update: Assign, role: str, dtype: DType, lanes: Lanes | None) -> Code:
     name = at.context.names.fresh(f"{update.target.name} {role}")
     return Code(name, dtype, is_vector=bool(lanes) or isinstance(at.printer, VectorPrinter))
 
 
-def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct, is_short: bool) -> Accumulator | None:
+def _outermost(
+    at: HostCursor, update: Assign, path: Sequence[Nest], sink: Direct, is_short: bool
+) -> Accumulator | None:
     """An accumulator for the whole of the path's first map, if the update can have one and gains by it."""
     lanes, combiner, changing = lanes_on(path), sink.combiner, declared_names(path[0])
     rows, moving = unrolled_rows(update, path), sorted(update.element.symbols & changing)
@@ -124,20 +126,20 @@ def _outermost(at: Place, update: Assign, path: Sequence[Nest], sink: Direct, is
     return Accumulator(variable, combiner, identity_of(sink.combiner), lanes, bool(moving), long, touched, start, rows)
 
 
-def _block_for(at: Place, update: Assign, path: Sequence[Nest], outer: Accumulator) -> Accumulator:
+def _block_for(at: HostCursor, update: Assign, path: Sequence[Nest], outer: Accumulator) -> Accumulator:
     lanes, combiner = lanes_on(path), combiner_of(update)
     variable = _variable(at, update, "block", combiner.dtype, lanes)
     return replace(outer, variable=variable, combiner=combiner, lanes=lanes, long=False)
 
 
-def _long_sums(at: Place, map_: Map) -> Iterator[tuple[Assign, Accumulator, int]]:
+def _long_sums(at: HostCursor, map_: Map) -> Iterator[tuple[Assign, Accumulator, int]]:
     for update in updates_in(map_):
         sink = at.sinks.get(tasklet_of(update))
         if isinstance(sink, Accumulator) and sink.long:
             yield update, sink, block_size(combiner_of(update)) or 1
 
 
-def one_block(at: Place, map_: Map) -> Condition | None:
+def one_block(at: HostCursor, map_: Map) -> Condition | None:
     """For an innermost sum whose length is read from data, and so is mostly small: that it fits in a block."""
     bound = {binding.name for outer in enclosing_maps(map_) for binding in outer.bindings}
     if len(map_.params) != 1 or bound.isdisjoint(map_.trips.symbols) or lanes_of(map_):
@@ -153,7 +155,7 @@ def one_block(at: Place, map_: Map) -> Condition | None:
 
 
 @contextmanager
-def accumulating(at: Place, map_: Map, *, is_short: bool = False) -> Iterator[Place]:
+def accumulating(at: HostCursor, map_: Map, *, is_short: bool = False) -> Iterator[HostCursor]:
     """Open accumulators before a map's loops, and empty them after. If it `is_short`, its sums need no blocks."""
     opened: list[tuple[Assign, Accumulator, Direct]] = []
     for update in updates_in(map_) if map_.params else ():
@@ -179,7 +181,7 @@ def accumulating(at: Place, map_: Map, *, is_short: bool = False) -> Iterator[Pl
             _empty(printer, accumulator, sink, path_to(update, map_))
 
 
-def blocking(at: Place, map_: Map) -> tuple[int, list[Assign]]:
+def blocking(at: HostCursor, map_: Map) -> tuple[int, list[Assign]]:
     """How many trips of the map's last loop make a block, and the long sums that need it cut so."""
     sums = [
         (each, block // most_steps(path_to(each, map_)[1:], sink.rows)) for each, sink, block in _long_sums(at, map_)
@@ -189,7 +191,7 @@ def blocking(at: Place, map_: Map) -> tuple[int, list[Assign]]:
 
 
 @contextmanager
-def in_blocks(at: Place, map_: Map, updates: Sequence[Assign]) -> Iterator[Place]:
+def in_blocks(at: HostCursor, map_: Map, updates: Sequence[Assign]) -> Iterator[HostCursor]:
     """Give long sums a plain accumulator for what is written inside, and then add it to their totals."""
     pairs = []
     for update in updates:

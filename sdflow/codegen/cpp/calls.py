@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sdflow.codegen import abi
-from sdflow.codegen.cpp.place import Place
+from sdflow.codegen.cpp.cursor import HostCursor
 from sdflow.errors import Unsupported
 from sdflow.ir import Call, Copy, Operand, Storage, clone
 from sdflow.ir.dtypes import INT64
@@ -14,7 +14,7 @@ from sdflow.symbolic import ONE, ZERO, Expr, at_least, maximum, product
 _DIRECTIONS = {(False, True): "SDFLOW_TO_DEVICE", (True, False): "SDFLOW_TO_HOST", (True, True): "SDFLOW_ON_DEVICE"}
 
 
-def call_routine(at: Place, call: Call) -> None:
+def call_routine(at: HostCursor, call: Call) -> None:
     node, by_port = call.node, call.operands()
     operands = [by_port[port] for port in node.data_ports]
     strides = [steps for operand in operands if (steps := operand.tensor.strides_in(operand.subset)) is not None]
@@ -38,7 +38,7 @@ def call_routine(at: Place, call: Call) -> None:
     at.attempt(f"sdflow::call({', '.join(['rt', str(len(at.context.externals) - 1), *views])})")
 
 
-def _integers(at: Place, values: Sequence[Expr]) -> str:
+def _integers(at: HostCursor, values: Sequence[Expr]) -> str:
     name = at.context.names.fresh("integers")
     at.out.line(f"int64_t {name}[{len(values)}];")
     for position, value in enumerate(values):
@@ -55,15 +55,15 @@ def _is_dense(operand: Operand, strides: Sequence[Expr]) -> bool:
     return all(shape[axis] == 1 or stride == product(shape[axis + 1 :]) for axis, stride in enumerate(strides))
 
 
-def _extents(at: Place, operand: Operand) -> list[Expr]:
+def _extents(at: HostCursor, operand: Operand) -> list[Expr]:
     return [n if at.printer.facts.proves(at_least(n, 0)) else maximum(n, 0) for n in operand.shape]
 
 
-def _start(at: Place, operand: Operand) -> str:
+def _start(at: HostCursor, operand: Operand) -> str:
     return f"&{at.printer.element(operand[(ZERO,) * operand.ndim])}"
 
 
-def _copy_bytes(at: Place, source: Operand, target: Operand) -> None:
+def _copy_bytes(at: HostCursor, source: Operand, target: Operand) -> None:
     size = at.printer.index(product([ONE * source.dtype.itemsize, *_extents(at, source)]))
     arguments = f"{_start(at, target)}, {_start(at, source)}, {size}"
     if direction := _DIRECTIONS.get((_on_device(source), _on_device(target))):
@@ -72,6 +72,6 @@ def _copy_bytes(at: Place, source: Operand, target: Operand) -> None:
         at.out.line(f"__builtin_memcpy({arguments});")
 
 
-def _view(at: Place, operand: Operand, strides: Sequence[Expr]) -> str:
+def _view(at: HostCursor, operand: Operand, strides: Sequence[Expr]) -> str:
     shape, steps = (", ".join(str(at.printer.index(n)) for n in part) for part in (_extents(at, operand), strides))
     return f"sdflow::View<{operand.ndim}>{{{_start(at, operand)}, {{{shape}}}, {{{steps}}}}}"

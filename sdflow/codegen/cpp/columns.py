@@ -12,10 +12,10 @@ from itertools import product
 from sdflow.analysis.widths import MOST_COLUMNS
 from sdflow.codegen.cpp.lanes import Lanes, statements_in
 from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, members_of
-from sdflow.codegen.indices import limit_on, resolved, resolved_guards
 from sdflow.codegen.spelling import ctype
 from sdflow.ir import Assign, Branch, Load, Map, Nest, Search, declared_names, node_of
 from sdflow.ir.dtypes import BOOL
+from sdflow.lowering.indices import limit_on, resolved, resolved_guards
 from sdflow.symbolic import Expr, Range, at_least, minimum, sym, total
 from sdflow.symbolic.facts import Facts
 

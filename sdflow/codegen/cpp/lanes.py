@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from sdflow.analysis import facts_at, schedule_of
 from sdflow.analysis.widths import fits_in_lane, lane_bytes
-from sdflow.codegen.indices import derivations_in, limit_on, resolved, resolved_guards
 from sdflow.codegen.printing import distinct_nodes
 from sdflow.ir import (
     Assign,
@@ -31,6 +30,7 @@ from sdflow.ir import (
     Statement,
     cached_on_graph,
 )
+from sdflow.lowering.indices import derivations_in, limit_on, resolved, resolved_guards
 from sdflow.symbolic import ZERO, Condition, Expr, sym
 
 _MOST_GROUPS = 16

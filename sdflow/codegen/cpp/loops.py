@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
-from sdflow.codegen.indices import guards, limit_on, resolved_guards
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Tightness
 from sdflow.ir import Axis, Map, Search, Split, declared_names
+from sdflow.lowering.indices import guards, limit_on, resolved_guards
 from sdflow.symbolic import ZERO, Condition, Expr, Range, equal, less, minimum, sym
 
 _NOT_WORTH_CLAMPING = range(5)

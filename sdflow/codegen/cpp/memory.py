@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sdflow.analysis import schedule_of
-from sdflow.codegen.cpp.place import Place
+from sdflow.codegen.cpp.cursor import HostCursor
 from sdflow.codegen.cpp.vector_printing import VectorPrinter, vector_type
 from sdflow.codegen.spelling import ctype
 from sdflow.ir import (
@@ -49,7 +49,7 @@ def own_tensors(scope: Nest) -> list[Tensor]:
     return [tensor for tensor in scope.tensors.values() if tensor.resizable or tensor.name not in provided]
 
 
-def needs_buffer(at: Place, scope: Nest, tensor: Tensor) -> bool:
+def needs_buffer(at: HostCursor, scope: Nest, tensor: Tensor) -> bool:
     if at.context.is_variable(tensor):
         return False
     if tensor.storage == Storage.GPU_GLOBAL or tensor.resizable or tensor.name in swapped(at.context.graph):
@@ -60,16 +60,16 @@ def needs_buffer(at: Place, scope: Nest, tensor: Tensor) -> bool:
     )
 
 
-def buffer_name(at: Place, tensor: str) -> str:
+def buffer_name(at: HostCursor, tensor: str) -> str:
     return at.context.names[f"{tensor} memory"]
 
 
-def _declare_buffer(at: Place, tensor: Tensor, name: str) -> None:
+def _declare_buffer(at: HostCursor, tensor: Tensor, name: str) -> None:
     kind = "DeviceBuffer" if tensor.storage == Storage.GPU_GLOBAL else "Buffer"
     at.out.line(f"sdflow::{kind}<{ctype(tensor.dtype)}> {name}(rt);")
 
 
-def with_shared_buffers(at: Place, map_: Map) -> Place:
+def with_shared_buffers(at: HostCursor, map_: Map) -> HostCursor:
     """Declare, before a map's loop, the buffers that all its iterations can use in turn."""
     buffers, changing, pending = dict(at.buffers), declared_names(map_), [map_]
     while pending:
@@ -89,7 +89,7 @@ def with_shared_buffers(at: Place, map_: Map) -> Place:
 class Lifetimes:
     """Declares the tensors of a scope. A buffer is held from the first statement that uses it to the last."""
 
-    def __init__(self, at: Place, scope: Nest, statements: Sequence[Statement]) -> None:
+    def __init__(self, at: HostCursor, scope: Nest, statements: Sequence[Statement]) -> None:
         self.at, self.scope = at, scope
         self.starting: dict[int, list[Tensor]] = {}
         self.ending: dict[int, list[Tensor]] = {}
@@ -141,7 +141,7 @@ class Lifetimes:
         at.out.line(f"{ctype(tensor.dtype)}*{' __restrict' * fixed} {at.context.names[tensor.name]} = {buffer}.data;")
 
 
-def allocate(at: Place, block: Allocate) -> None:
+def allocate(at: HostCursor, block: Allocate) -> None:
     """The new shape may be given in terms of the old one, so it is evaluated first."""
     tensor, buffer = block.tensor(block.name), buffer_name(at, block.name)
     extents = [at.printer.index(maximum(extent, 0)) for extent in block.shape]
@@ -155,7 +155,7 @@ def allocate(at: Place, block: Allocate) -> None:
         at.out.line(f"{at.context.names[tensor.name]} = {buffer}.data;")
 
 
-def swap(at: Place, block: Swap) -> None:
+def swap(at: HostCursor, block: Swap) -> None:
     first, second, names = block.tensor(block.first), block.tensor(block.second), at.context.names
     at.out.line(f"sd::swap({names[first.name]}, {names[second.name]});")
     if not at.context.is_variable(first) and {first.name, second.name}.isdisjoint(at.context.graph.arguments):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from sdflow.analysis import enclosing_maps
 from sdflow.codegen.cpp.vector_printing import VectorPrinter, address_of
-from sdflow.codegen.indices import derivations_in, resolved
 from sdflow.ir import Assign, Element, Load, Map, Schedule, assignments_in, cached_on_graph, node_of
+from sdflow.lowering.indices import derivations_in, resolved
 from sdflow.symbolic import Expr
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from sdflow.analysis import enclosing_maps, facts_at, footprint
 from sdflow.codegen.cpp.lanes import lanes_of
-from sdflow.codegen.indices import derivations_in, resolved
 from sdflow.ir import Assign, Element, Map, assignments_in, cached_on_graph, node_of
+from sdflow.lowering.indices import derivations_in, resolved
 from sdflow.symbolic import equal, product
 
 _LINE_BYTES = 64

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from sdflow.analysis import Method, collides, enclosing_maps, lowering
 from sdflow.analysis.widths import copies_pay
 from sdflow.codegen.cpp.accumulators import direct
+from sdflow.codegen.cpp.cursor import HostCursor, Sink
 from sdflow.codegen.cpp.lanes import lanes_of
 from sdflow.codegen.cpp.loops import loop
 from sdflow.codegen.cpp.memory import needs_buffer
-from sdflow.codegen.cpp.place import Place, Sink
 from sdflow.codegen.cpp.sinks import Direct, Run, identity_of
 from sdflow.codegen.cpp.updates import can_defer, combiner_of, tasklet_of, updates_in
 from sdflow.codegen.cpp.vector_printing import Address
@@ -57,7 +57,7 @@ class _Partials:
         return product(self.tensor.shape[axis] for axis in self.varying)
 
 
-def can_fail(at: Place, map_: Map) -> bool:
+def can_fail(at: HostCursor, map_: Map) -> bool:
     bindings = [binding for inner in map_.all(Map) for binding in inner.bindings]
     bindings += [binding for transition in map_.all(Transition) for binding in transition.assignments]
     return (
@@ -68,7 +68,7 @@ def can_fail(at: Place, map_: Map) -> bool:
 
 
 @contextmanager
-def parallel_region(at: Place, map_: Map) -> Iterator[tuple[Place, str]]:
+def parallel_region(at: HostCursor, map_: Map) -> Iterator[tuple[HostCursor, str]]:
     """Yields the place inside the region, and the pragma that shares the map's iterations out."""
     out, names = at.out, at.context.names
     at.context.headers.add("threads.h")
@@ -103,7 +103,7 @@ def parallel_region(at: Place, map_: Map) -> Iterator[tuple[Place, str]]:
         _combine(at, each)
 
 
-def _run(at: Place, update: Assign, sink: Sink, map_: Map) -> Run | None:
+def _run(at: HostCursor, update: Assign, sink: Sink, map_: Map) -> Run | None:
     """For an atomic update at a sorted index, unless an inner loop moves its target at every step."""
     if not (isinstance(sink, Direct) and sink.atomic and isinstance(sink.target, Address) and can_defer(update, map_)):
         return None
@@ -115,7 +115,7 @@ def _run(at: Place, update: Assign, sink: Sink, map_: Map) -> Run | None:
     return Run(sink, sink.target, total, f"{total} at")
 
 
-def _partials(at: Place, map_: Map, colliding: Sequence[Assign]) -> Iterator[_Partials]:
+def _partials(at: HostCursor, map_: Map, colliding: Sequence[Assign]) -> Iterator[_Partials]:
     changing = declared_names(map_)
     for name in dict.fromkeys(update.target.name for update in colliding):
         updates, tensor = tuple(update for update in colliding if update.target.name == name), map_.tensor(name)
@@ -129,7 +129,7 @@ def _partials(at: Place, map_: Map, colliding: Sequence[Assign]) -> Iterator[_Pa
             yield replace(partials, name=at.context.names.fresh(f"{name} partials"))
 
 
-def _combine(at: Place, partials: _Partials) -> None:
+def _combine(at: HostCursor, partials: _Partials) -> None:
     """Add the threads' partial results to the target in the order of the threads, whichever finished first."""
     update, printer, thread = partials.updates[0], at.printer, at.context.names.own("thread")
     axes = {axis: Axis(f"element {axis}", Range.of(partials.tensor.shape[axis])) for axis in partials.varying}
@@ -146,7 +146,7 @@ def _combine(at: Place, partials: _Partials) -> None:
         direct(printer, whole).add(printer, partials.address(f"{partials.name}.of({thread})", indices).code(printer))
 
 
-def _sharing(at: Place, map_: Map, *, repeatable: bool) -> str:
+def _sharing(at: HostCursor, map_: Map, *, repeatable: bool) -> str:
     """Equal shares, unless iterations differ in cost. Partial results need the same shares in every run."""
     collapse = f" collapse({len(map_.params)})" if len(map_.params) > 1 else ""
     if not _is_uneven(map_):

@@ -11,7 +11,6 @@ import numpy as np
 from sdflow.analysis import facts_at
 from sdflow.analysis.widths import short_index
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
-from sdflow.codegen.indices import guards, resolved, resolved_guards
 from sdflow.ir import (
     Assign,
     Axis,
@@ -32,6 +31,7 @@ from sdflow.ir import (
     declared_names,
 )
 from sdflow.ir.dtypes import INT64, fields_of, real_part
+from sdflow.lowering.indices import guards, resolved, resolved_guards
 from sdflow.symbolic import ZERO, Expr, Range, less, sym
 
 # How many values a plain accumulator may take, by the bytes of its floats. The error grows with this number.

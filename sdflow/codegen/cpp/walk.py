@@ -11,9 +11,9 @@ from sdflow.codegen.cpp import memory
 from sdflow.codegen.cpp.accumulators import accumulating, blocking, in_blocks, one_block, sink_of
 from sdflow.codegen.cpp.calls import call_routine
 from sdflow.codegen.cpp.columns import transposed_rows
+from sdflow.codegen.cpp.cursor import HostCursor
 from sdflow.codegen.cpp.lanes import Lanes, lanes_of
 from sdflow.codegen.cpp.loops import clamped, declare_cursors, derived_indices, loop
-from sdflow.codegen.cpp.place import Place
 from sdflow.codegen.cpp.prefetching import prefetch_next_row
 from sdflow.codegen.cpp.registers import Holding, registers
 from sdflow.codegen.cpp.sinks import Accumulator, assign
@@ -51,7 +51,7 @@ from sdflow.ir import (
 from sdflow.symbolic import Condition, Range, minimum, sym
 
 
-def write_scope(at: Place, scope: Nest) -> None:
+def write_scope(at: HostCursor, scope: Nest) -> None:
     """A scope's tensors and body. `at` is already inside it."""
     statements = scope.body.statements() if scope.body.structured else ()
     lifetimes = memory.Lifetimes(at, scope, statements)
@@ -63,7 +63,7 @@ def write_scope(at: Place, scope: Nest) -> None:
         _state_machine(at, scope.body)
 
 
-def declare_symbols(at: Place, names: Collection[str]) -> None:
+def declare_symbols(at: HostCursor, names: Collection[str]) -> None:
     """Symbols that bindings assign. One that differs between lanes is an array."""
     lanes = at.printer.lanes if isinstance(at.printer, VectorPrinter) else None
     for name in sorted(names):
@@ -72,7 +72,7 @@ def declare_symbols(at: Place, names: Collection[str]) -> None:
         at.out.line(f"int64_t {spelled}{rest};")
 
 
-def _body(at: Place, body: StateGraph) -> None:
+def _body(at: HostCursor, body: StateGraph) -> None:
     if not body.structured:
         _state_machine(at, body)
         return
@@ -80,7 +80,7 @@ def _body(at: Place, body: StateGraph) -> None:
         _statement(at, statement)
 
 
-def _statement(at: Place, statement: Statement) -> None:
+def _statement(at: HostCursor, statement: Statement) -> None:
     if isinstance(statement, Binding):
         _bind(at, statement)
         return
@@ -97,7 +97,7 @@ def _statement(at: Place, statement: Statement) -> None:
                 _block(at, statement)
 
 
-def _block(at: Place, block: Block) -> None:
+def _block(at: HostCursor, block: Block) -> None:
     match block:
         case State():
             for step in block.steps():
@@ -125,7 +125,7 @@ def _block(at: Place, block: Block) -> None:
             raise Unsupported(f"There is no code for a {type(block).__name__}.", block.nearest_location)
 
 
-def _assign(at: Place, step: Assign) -> None:
+def _assign(at: HostCursor, step: Assign) -> None:
     printer = at.printer
     if isinstance(printer, VectorPrinter):
         prefetch_next_row(printer, step)
@@ -139,7 +139,7 @@ def _assign(at: Place, step: Assign) -> None:
         printer.store(address_of(printer, step.element), printer.vector(step.value), streamed=is_streamed(step))
 
 
-def _bind(at: Place, binding: Binding) -> None:
+def _bind(at: HostCursor, binding: Binding) -> None:
     with ExitStack() as blocks:
         printer = at.printer
         if isinstance(printer, VectorPrinter) and binding.name in printer.lanes.bound:
@@ -155,13 +155,13 @@ def _bind(at: Place, binding: Binding) -> None:
 # ---- Control flow ----
 
 
-def _source_comment(at: Place, scope: Nest) -> None:
+def _source_comment(at: HostCursor, scope: Nest) -> None:
     outer = scope.enclosing(Nest)
     if scope.location and not (outer and outer.location and outer.location.line == scope.location.line):
         at.out.comment(f"{scope.location}: {scope.location.text.strip()}".rstrip(": "))
 
 
-def _branch(at: Place, branch: Branch) -> None:
+def _branch(at: HostCursor, branch: Branch) -> None:
     test = at.printer.scalar(branch.condition)
     if test.is_vector and isinstance(at.printer, VectorPrinter):
         test = call("SD_UNLIKELY", test.dtype, call("sd::any", test.dtype, at.printer.masked(test, const(False))))
@@ -172,7 +172,7 @@ def _branch(at: Place, branch: Branch) -> None:
             _body(at, branch.otherwise)
 
 
-def _loop(at: Place, node: Loop) -> None:
+def _loop(at: HostCursor, node: Loop) -> None:
     _source_comment(at, node)
     if node.axis is None:
         with at.out.block("while (true)"):
@@ -192,7 +192,7 @@ def _loop(at: Place, node: Loop) -> None:
         write_scope(at.inside(node), node)
 
 
-def _state_machine(at: Place, body: StateGraph) -> None:
+def _state_machine(at: HostCursor, body: StateGraph) -> None:
     """Blocks that branch or cycle freely become labels and jumps."""
     labels = {block: at.context.names.fresh(block.label or "state") for block in body.blocks}
     end = at.context.names.fresh("end")
@@ -212,7 +212,7 @@ def _state_machine(at: Place, body: StateGraph) -> None:
 # ---- Maps ----
 
 
-def _map(at: Place, map_: Map) -> None:
+def _map(at: HostCursor, map_: Map) -> None:
     schedule = schedule_of(map_)
     at = at.using(replace(at.printer, facts=facts_at(map_)))
     _source_comment(at, map_)
@@ -253,7 +253,7 @@ def _nested_loops(blocks: ExitStack, printer: Printer, axes: Sequence[Axis], hin
     return printer
 
 
-def _plain_loops(at: Place, map_: Map, *, unrolled: bool) -> None:
+def _plain_loops(at: HostCursor, map_: Map, *, unrolled: bool) -> None:
     axes, settled = (map_.params, []) if unrolled else clamped(at.printer, map_)
     trips, sums = blocking(at, map_) if axes and not unrolled and not axes[-1].range.descends else (0, [])
     with ExitStack() as blocks:
@@ -271,7 +271,7 @@ def _plain_loops(at: Place, map_: Map, *, unrolled: bool) -> None:
         _iteration(at, map_, settled)
 
 
-def _shared_loops(at: Place, map_: Map, pragma: str) -> None:
+def _shared_loops(at: HostCursor, map_: Map, pragma: str) -> None:
     at.out.line(pragma)
     with ExitStack() as blocks:
         at = at.using(_nested_loops(blocks, at.printer, map_.params))
@@ -281,7 +281,7 @@ def _shared_loops(at: Place, map_: Map, pragma: str) -> None:
         _iteration(at, map_, ())
 
 
-def _vector_loops(at: Place, lanes: Lanes) -> None:
+def _vector_loops(at: HostCursor, lanes: Lanes) -> None:
     held = [sink for sink in at.sinks.values() if isinstance(sink, Accumulator) and sink.lanes == lanes]
     holding = (
         Holding.OWN_TARGETS if any(sink.apart for sink in held) else Holding.ONE_TARGET if held else Holding.NOTHING
@@ -293,7 +293,7 @@ def _vector_loops(at: Place, lanes: Lanes) -> None:
             _iteration(at.using(register), lanes.map, [guard for guard, _ in lanes.limits + lanes.skips])
 
 
-def _iteration(at: Place, map_: Map, settled: Collection[Condition]) -> None:
+def _iteration(at: HostCursor, map_: Map, settled: Collection[Condition]) -> None:
     header = replace(at.printer, scope=map_)
     with derived_indices(header, map_, settled) as header:
         declare_symbols(at, {binding.name for binding in map_.bindings} | map_.body.uses.assigned)

@@ -10,9 +10,9 @@ from functools import cached_property
 from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda import scopes
 from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place, Variable
-from sdflow.codegen.indices import derivations_in, resolved, simplified
 from sdflow.codegen.spelling import Tightness
 from sdflow.ir import Binding, Derivation, Fuse, Schedule, Search, Storage
+from sdflow.lowering.indices import derivations_in, resolved, simplified
 from sdflow.symbolic import ZERO, Condition, Expr, Func, at_least, equal, expr, sym, total
 from sdflow.symbolic.expr import Atom
 

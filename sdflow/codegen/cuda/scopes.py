@@ -14,9 +14,9 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.analysis.gpu.storage import Slice
 from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place, Variable
 from sdflow.codegen.cuda.intervals import ANY, Interval
-from sdflow.codegen.indices import guards
 from sdflow.codegen.spelling import ctype
 from sdflow.ir import Axis, Binding, Derivation, Fuse, Index, Map, Nest, Search, Split, Storage
+from sdflow.lowering.indices import guards
 from sdflow.symbolic import Condition, Expr, Range, at_least, equal, product, sym
 
 

@@ -17,10 +17,10 @@ from sdflow.codegen.cuda.cursor import Cursor
 from sdflow.codegen.cuda.lanes import FirstLane, Lanes
 from sdflow.codegen.cuda.traffic import Collected, Stream
 from sdflow.codegen.cuda.updates import assign
-from sdflow.codegen.indices import resolved
 from sdflow.codegen.spelling import Code, ctype
 from sdflow.ir import Map, Schedule, Storage
 from sdflow.ir.dtypes import is_half
+from sdflow.lowering.indices import resolved
 from sdflow.symbolic import ZERO, Condition, Expr, product
 
 BodyWriter: TypeAlias = Callable[[Cursor, Sequence[Part]], None]

@@ -9,9 +9,9 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda.cursor import Cursor
 from sdflow.codegen.cuda.intervals import Interval
 from sdflow.codegen.cuda.lanes import Lanes
-from sdflow.codegen.indices import resolved
 from sdflow.ir import Assign, Binding, Cast, Combiner, Index, Load, Pack, Raise, Search, Storage
 from sdflow.ir.dtypes import INT32
+from sdflow.lowering.indices import resolved
 from sdflow.symbolic import ZERO, Expr, in_bounds, product
 
 _MOST_EARLY_BYTES = 512

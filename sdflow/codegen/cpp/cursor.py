@@ -19,7 +19,7 @@ class Sink(Protocol):
 
 
 @dataclass(frozen=True)
-class Place:
+class HostCursor:
     """sinks    by tasklet, the updates that do not go straight to their tensors
     buffers  by owner and tensor, the memory that was declared outside the loops around it
     exits    by region, the label after it
@@ -40,10 +40,10 @@ class Place:
     def context(self) -> Context:
         return self.printer.context
 
-    def using(self, printer: Printer) -> Place:
+    def using(self, printer: Printer) -> HostCursor:
         return replace(self, printer=printer)
 
-    def inside(self, scope: Nest) -> Place:
+    def inside(self, scope: Nest) -> HostCursor:
         return self.using(self.printer.inside(scope))
 
     def failure(self, status: object, *values: object) -> str:
