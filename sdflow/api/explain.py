@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdflow.analysis import Method, bounds_guards, cost_of, lowering, on_gpu, schedule_of, validate, value_at
+from sdflow.analysis.advice import Advice
 from sdflow.analysis.cost.counts import repeats
 from sdflow.analysis.gpu import geometry, resolution
+from sdflow.analysis.kernel_names import kernel_names, outermost_nodes
+from sdflow.api.advice import advice_on
 from sdflow.api.compile import Compiled
 from sdflow.errors import Refusal, SdflowError
 from sdflow.ir import (
@@ -33,8 +36,10 @@ from sdflow.ir.dtypes import kind_of
 from sdflow.ir.library import AllReduce
 from sdflow.symbolic import Expr
 from sdflow.transformations import catalog
+from sdflow.transformations.auto.stages import plan
 
 _EXACT_IN_ANY_ORDER = ("minimum", "maximum", "fmin", "fmax", "argmin", "argmax")
+_PLANNED_APART = "The optimiser left them apart, and then planned each. The graph before its stage Plan shows why."
 _UNITS = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3))
 
 
@@ -79,7 +84,9 @@ class Launch:
 
     def __str__(self) -> str:
         clusters = f" in clusters of {self.blocks_per_cluster}" if self.blocks_per_cluster > 1 else ""
-        return f"{self.blocks} blocks of {self.threads} threads{clusters}, {self.shared_bytes} bytes of shared memory"
+        blocks, threads = "block" + "s" * (self.blocks.value != 1), "thread" + "s" * (self.threads != 1)
+        shared = f"{self.shared_bytes} bytes of shared memory"
+        return f"{self.blocks} {blocks} of {self.threads} {threads}{clusters}, {shared}"
 
 
 @dataclass(frozen=True)
@@ -94,10 +101,11 @@ class Kernel:
     bytes: Count
     operations: Count
     updates: tuple[Update, ...]
+    name: str
 
     def __str__(self) -> str:
         lines = [*(self.schedules or [self.title])]
-        lines[0] += f"  # {self.location}" if self.location else ""
+        lines[0] += f"  # {', '.join(filter(None, (self.name, self.location)))}"
         details = [*([f"launch: {self.launch}"] if self.launch else [])]
         details += [f"bytes: {self.bytes}", f"operations: {self.operations}", *map(str, self.updates)]
         return "\n".join([*lines, *(f"  - {detail}" for detail in details)])
@@ -148,6 +156,7 @@ class Report:
     assumptions: tuple[str, ...]
     ranks: int = 1
     messages: tuple[Message, ...] = ()
+    advice: tuple[Advice, ...] = ()
 
     @property
     def reproducible(self) -> bool:
@@ -164,6 +173,7 @@ class Report:
         sections: dict[str, Sequence[object]] = {
             f"Kernels ({len(self.kernels)})": self.kernels,
             f"Messages to one of {self.ranks} ranks ({len(self.messages)})": self.messages,
+            "Advice": self.advice,
             "Loops that run in order": self.sequential_loops,
             "Maps that are apart": self.unfused_maps,
             "Taken on trust": self.promises,
@@ -197,13 +207,14 @@ def explain(graph: Graph | Compiled, sizes: Mapping[str, int] | None = None) -> 
         {name: value for name, value in known.items() if name in counted},
         _count(whole.bytes, known),
         _count(whole.operations, known),
-        tuple(_kernel(node, known) for node in _outermost(graph) if not isinstance(node, Communication)),
+        tuple(_kernel(node, known) for node in outermost_nodes(graph) if not isinstance(node, Communication)),
         tuple(_obstacles(graph, "LoopToMap")),
         tuple(_obstacles(graph, "FuseMaps")),
         tuple(dict.fromkeys(_promises(graph))),
         tuple(dict.fromkeys(_assumptions(graph))),
         ranks,
         tuple(_message(node, graph, ranks, known) for node in graph.all(Communication)),
+        tuple(advice_on(graph, sizes)),
     )
 
 
@@ -211,18 +222,8 @@ def _count(value: Expr, sizes: Mapping[str, int]) -> Count:
     return Count(str(value), value_at(value, sizes))
 
 
-def _outermost(element: Element) -> Iterator[Map | LibraryNode]:
-    """A map on the host that only launches kernels is opened."""
-    launches = isinstance(element, Map) and not on_gpu(element) and any(map(on_gpu, element.all(Map)))
-    if isinstance(element, Map | LibraryNode) and not launches:
-        yield element
-    else:
-        for child in element.children():
-            yield from _outermost(child)
-
-
 def _kernel(node: Map | LibraryNode, sizes: Mapping[str, int]) -> Kernel:
-    assert isinstance(node.parent, State)
+    assert isinstance(node.parent, State) and node.graph is not None
     launch = None
     if isinstance(node, Map) and on_gpu(node):
         grid = geometry(node)
@@ -237,6 +238,7 @@ def _kernel(node: Map | LibraryNode, sizes: Mapping[str, int]) -> Kernel:
         _count(cost_of(node).bytes, sizes),
         _count(cost_of(node).operations, sizes),
         tuple(_update(step, step.target.wcr) for step in steps if isinstance(step, Assign) and step.target.wcr),
+        kernel_names(node.graph)[node.id],
     )
 
 
@@ -280,12 +282,15 @@ def _update(step: Assign, combiner: Combiner) -> Update:
 def _obstacles(graph: Graph, name: str) -> Iterator[Obstacle]:
     """Ask a transformation about each of its sites. Maps inside maps are apart by design."""
     step = catalog()[name]()
+    planned = {record.site for record in graph.history if record.stage == plan.name and isinstance(record.site, int)}
     for site in list(step.sites(graph)):
         parts: Sequence[Element] = [site] if isinstance(site, Element) else site
         if isinstance(parts[0], Loop) or parts[0].enclosing(Map) is None:
             refusal: Refusal | None = step.check(graph, site)
             subject = " and ".join(title(part) + (f" ({part.location})" if part.location else "") for part in parts)
             reason = str(dataclasses.replace(refusal, location=None)) if refusal else f"{name} would be legal."
+            if refusal and name == "FuseMaps" and any(inner.id in planned for part in parts for inner in part.all(Map)):
+                reason = _PLANNED_APART
             yield Obstacle(tuple(part.id for part in parts), subject, refusal is None, reason[0].upper() + reason[1:])
 
 

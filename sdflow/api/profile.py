@@ -7,17 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sdflow.analysis.advice import occupancy
 from sdflow.api.compile import Compiled, compile
 from sdflow.api.dispatch import Dispatcher
 from sdflow.api.program import Program
 from sdflow.errors import Location, MissingDependency
-from sdflow.ir import WARP_SIZE, Device, Element, Graph
+from sdflow.ir import Element, Graph
 from sdflow.runtime.bench import Bench, Work
 from sdflow.runtime.gpu.cubins import cubin_of
-
-_REGISTER_GRANULE = 8
-_RESERVED_SHARED_BYTES = 1024
-_MOST_RESIDENT_BLOCKS = 32
 
 
 @dataclass(frozen=True)
@@ -118,7 +115,7 @@ def _kernel(compiled: Compiled, name: str, work: Work, symbols: Mapping[str, int
         shared_bytes,
         usage.registers if usage else None,
         usage.spill_bytes if usage else None,
-        _occupancy(device, kernel.threads, usage.registers, shared_bytes) if usage else None,
+        occupancy(device, kernel.threads, usage.registers, shared_bytes).share if usage else None,
     )
 
 
@@ -127,18 +124,6 @@ def _traffic(element: Element | None, symbols: Mapping[str, int]) -> int | None:
     from sdflow.analysis import cost_of, value_at
 
     return value_at(cost_of(element).bytes, symbols) if element else None
-
-
-def _occupancy(device: Device, threads: int, registers: int, shared_bytes: int) -> float:
-    threads += -threads % WARP_SIZE
-    registers += -registers % _REGISTER_GRANULE
-    resident = min(
-        _MOST_RESIDENT_BLOCKS,
-        device.threads_per_multiprocessor // threads,
-        device.registers_per_multiprocessor // (max(registers, 1) * threads),
-        device.shared_bytes_per_multiprocessor // (shared_bytes + _RESERVED_SHARED_BYTES),
-    )
-    return resident * threads / device.threads_per_multiprocessor
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

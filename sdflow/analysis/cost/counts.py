@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sdflow.analysis.context import facts_at
 from sdflow.analysis.integers import axes_of
@@ -73,9 +73,19 @@ def cost_of(element: Element) -> Cost:
     return Cost(simplify(total(read)), simplify(total(written)), simplify(_operations(element, {})))
 
 
+def unsimplified_cost(node: Map | LibraryNode) -> Cost:
+    """For a count that will only be evaluated. Simplifying that of a tiled stencil takes seconds."""
+    return replace(_traffic(node, accesses(node)), operations=_operations(node, {}))
+
+
 def repeats(element: Element, root: Element) -> Expr:
     """How often an element runs in one run of a scope around it, counted as a `Cost` is."""
     return facts_at(root).simplify(_repeated(ONE, _scopes(element, root)))
+
+
+def repeating_axes(element: Element, root: Element) -> list[Axis]:
+    """The indices over which an element is repeated in one run of a scope around it."""
+    return _counted_axes(_scopes(element, root))
 
 
 def _carried(edge: Edge) -> Cost:
