@@ -19,7 +19,7 @@ from sdflow.analysis.integers import as_expr, implied
 from sdflow.analysis.memory_accesses import MemoryAccess, Mode, accesses
 from sdflow.analysis.propagation import box_around, footprint
 from sdflow.analysis.schedules import enclosing_maps, maps_from, on_gpu, schedule_of
-from sdflow.analysis.updates import Lowering, Method, collides, lowering
+from sdflow.analysis.updates import collides, colliding_maps
 from sdflow.analysis.validation import Guard, bounds_guards, nests_in, problems, schedule_problems, validate
 
 __all__ = [
@@ -27,9 +27,7 @@ __all__ = [
     "Conflict",
     "Cost",
     "Guard",
-    "Lowering",
     "MemoryAccess",
-    "Method",
     "Mode",
     "Relation",
     "accesses",
@@ -38,6 +36,7 @@ __all__ = [
     "box_around",
     "carried_dependence",
     "collides",
+    "colliding_maps",
     "commute",
     "conflict",
     "cost_of",
@@ -50,7 +49,6 @@ __all__ = [
     "footprint",
     "implied",
     "jumps_out",
-    "lowering",
     "maps_from",
     "nests_in",
     "on_gpu",

@@ -1,53 +1,21 @@
-"""Which maps make an update collide, and so how it has to be carried out."""
+"""Which maps make an update collide, and how its target moves with them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, auto
 
 from sdflow.analysis.conflicts import data_symbols, differ, overlap, precedes
 from sdflow.analysis.memory_accesses import MemoryAccess, accesses
 from sdflow.analysis.schedules import enclosing_maps, schedule_of
-from sdflow.ir import Assign, Map, Schedule, node_of
+from sdflow.ir import Assign, Map, node_of
 
 
-class Method(StrEnum):
-    """How colliding updates are combined."""
+class Scatter(Enum):
+    """How the target of an update changes between the parallel iterations that collide on it."""
 
-    PLAIN = "a plain update"
-    LANES = "one accumulator a vector lane, combined once"
-    THREAD_PARTIALS = "one partial a thread, combined in a fixed order"
-    SHUFFLES = "shuffles, then shared memory"
-    CLUSTER = "distributed shared memory"
-    BLOCK_PARTIALS = "partials in scratch, combined in a fixed order"
-    COLLECTIVE = "a collective"
-    SEGMENTED = "a segmented reduction, with atomics at the ends of chunks"
-    ATOMIC = "atomics"
-
-
-_METHODS = {
-    Schedule.VECTOR: Method.LANES,
-    Schedule.CPU_THREAD: Method.THREAD_PARTIALS,
-    Schedule.GPU_THREAD: Method.SHUFFLES,
-    Schedule.GPU_WARP: Method.SHUFFLES,
-    Schedule.GPU_BLOCK: Method.BLOCK_PARTIALS,
-    Schedule.MPI_RANK: Method.COLLECTIVE,
-}
-
-
-@dataclass(frozen=True)
-class Lowering:
-    """`maps` are those whose iterations collide, outermost first, whatever their schedules.
-
-    `method` is for the outermost of them that is parallel. A finer one inside it combines its own share first.
-    """
-
-    maps: tuple[Map, ...]
-    method: Method
-
-    @property
-    def parallel(self) -> tuple[Map, ...]:
-        return tuple(scope for scope in self.maps if not schedule_of(scope).in_order)
+    NONE = auto()
+    SORTED = auto()
+    ANYWHERE = auto()
 
 
 def collides(update: Assign, scope: Map) -> bool:
@@ -60,10 +28,21 @@ def collides(update: Assign, scope: Map) -> bool:
     return any(overlap(own, rival, (precedes if rival.element is own.element else differ)(indices)) for rival in rivals)
 
 
-def lowering(update: Assign) -> Lowering:
-    maps = tuple(scope for scope in reversed(enclosing_maps(node_of(update))) if collides(update, scope))
-    parallel = Lowering(maps, Method.PLAIN).parallel
-    return Lowering(maps, _method(update, parallel) if parallel else Method.PLAIN)
+def colliding_maps(update: Assign) -> list[Map]:
+    """The maps whose iterations collide on an update, outermost first, whatever their schedules."""
+    return [scope for scope in reversed(enclosing_maps(node_of(update))) if collides(update, scope)]
+
+
+def scatter_of(update: Assign, scope: Map) -> Scatter:
+    """For an update that collides in `scope`, and in no parallel map around that."""
+    target = _target(update, scope)
+    assert target is not None
+    used = target.subset.symbols
+    if from_data := used & data_symbols(target):
+        ordered = {name for lookup in target.knowledge.lookups if lookup.sorted for name in lookup.value.symbols}
+        return Scatter.SORTED if from_data <= ordered else Scatter.ANYWHERE
+    parallel = [outer for outer in colliding_maps(update) if not schedule_of(outer).in_order]
+    return Scatter.NONE if used.isdisjoint(_moving(target, parallel)) else Scatter.ANYWHERE
 
 
 def _target(update: Assign, scope: Map) -> MemoryAccess | None:
@@ -71,27 +50,7 @@ def _target(update: Assign, scope: Map) -> MemoryAccess | None:
     return next((touch for touch in accesses(update, within=scope) if touch.mode != "read"), None)
 
 
-def _method(update: Assign, parallel: tuple[Map, ...]) -> Method:
-    schedule = schedule_of(parallel[0])
-    target = _target(update, parallel[0])
-    assert target is not None
-    if schedule == Schedule.MPI_RANK:
-        return Method.COLLECTIVE
-    used = target.subset.symbols
-    from_data = used & data_symbols(target)
-    if from_data:
-        ordered = {name for lookup in target.knowledge.lookups if lookup.sorted for name in lookup.value.symbols}
-        return Method.SEGMENTED if from_data <= ordered else Method.ATOMIC
-    if not used.isdisjoint(_moving(target, parallel)):
-        return Method.ATOMIC
-    around = [schedule_of(scope) for scope in enclosing_maps(parallel[0])]
-    if schedule == Schedule.GPU_BLOCK and Schedule.GPU_CLUSTER in around:
-        return Method.CLUSTER
-    spans_grid = schedule.on_gpu and not {Schedule.GPU_BLOCK, Schedule.GPU_CLUSTER} & {*around}
-    return Method.BLOCK_PARTIALS if spans_grid else _METHODS.get(schedule, Method.BLOCK_PARTIALS)
-
-
-def _moving(target: MemoryAccess, colliding: tuple[Map, ...]) -> set[str]:
+def _moving(target: MemoryAccess, colliding: list[Map]) -> set[str]:
     """The indices that change with the iterations of the colliding maps."""
     names = {axis.name for scope in colliding for axis in scope.params}
     for scope in target.scopes:

@@ -99,11 +99,10 @@ class Build:
         """For a graph that has nothing left to fill in."""
         if target == "interpreter":
             return cls(target, Signature.of(graph, guards), None)
-        from sdflow.analysis import validate
         from sdflow.codegen import emit
 
-        validate(graph)
-        return cls(target, Signature.of(graph, guards), emit(graph))
+        module = emit(graph)  # which validates it
+        return cls(target, Signature.of(graph, guards), module)
 
 
 class Compiled(WithShortcuts):

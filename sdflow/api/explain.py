@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sdflow.analysis import Method, bounds_guards, cost_of, lowering, on_gpu, schedule_of, validate, value_at
+from sdflow.analysis import bounds_guards, colliding_maps, cost_of, on_gpu, schedule_of, value_at
 from sdflow.analysis.advice import Advice
 from sdflow.analysis.cost.counts import repeats
-from sdflow.analysis.gpu import geometry, resolution
+from sdflow.analysis.gpu import geometry
 from sdflow.analysis.kernel_names import kernel_names, outermost_nodes
 from sdflow.api.advice import advice_on
 from sdflow.api.compile import Compiled
@@ -34,6 +34,8 @@ from sdflow.ir import (
 )
 from sdflow.ir.dtypes import kind_of
 from sdflow.ir.library import AllReduce
+from sdflow.lowering import lower
+from sdflow.lowering.updates import Route
 from sdflow.symbolic import Expr
 from sdflow.transformations import catalog
 from sdflow.transformations.auto.stages import plan
@@ -60,12 +62,13 @@ class Count:
 
 @dataclass(frozen=True)
 class Update:
-    """A write with a WCR. It is `reproducible` if each run with one plan gives the same bits."""
+    """A write with a WCR. `method` has its `steps` in words. It is `reproducible` if runs give the same bits."""
 
     element_id: int
     target: str
     combiner: str
     collides_over: tuple[str, ...]
+    steps: tuple[str, ...]
     method: str
     reproducible: bool
 
@@ -198,7 +201,7 @@ def explain(graph: Graph | Compiled, sizes: Mapping[str, int] | None = None) -> 
         raise SdflowError(f"explain takes a graph or compiled code, not {type(graph).__name__}.", remedy=remedy)
     if unknown := sorted({*(sizes or ())} - graph.symbols.keys()):
         raise SdflowError(f"{graph.name} has no symbol {unknown[0]}.", remedy=f"It has: {', '.join(graph.symbols)}.")
-    validate(graph)
+    graph = lower(graph)
     known = {**graph.hints, **(sizes or {})}
     whole, ranks = cost_of(graph), graph.distribution.ranks if graph.distribution else 1
     counted = whole.bytes.symbols | whole.operations.symbols
@@ -268,15 +271,13 @@ def _schedules(scope: Map, depth: int) -> Iterator[str]:
 
 def _update(step: Assign, combiner: Combiner) -> Update:
     assert step.node is not None
-    lowered = lowering(step)
-    if on_gpu(step.node):
-        stages = resolution(step)
-        method, atomic = ", then ".join(stages) or str(Method.PLAIN), not {"atomic", "runs"}.isdisjoint(stages)
-    else:
-        method, atomic = str(lowered.method), lowered.method in (Method.ATOMIC, Method.SEGMENTED)
+    (route,) = step.node.decided(Route)
     exact = kind_of(combiner.dtype) in "biu" or combiner.builtin in _EXACT_IN_ANY_ORDER
-    names = tuple(axis.name for scope in lowered.maps for axis in scope.params)
-    return Update(step.node.id, str(step.target), combiner.name, names, method, exact or not atomic)
+    names = tuple(axis.name for scope in colliding_maps(step) for axis in scope.params)
+    steps = tuple(map(str, route.steps))
+    return Update(
+        step.node.id, str(step.target), combiner.name, names, steps, str(route), exact or route.has_fixed_order
+    )
 
 
 def _obstacles(graph: Graph, name: str) -> Iterator[Obstacle]:

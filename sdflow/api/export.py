@@ -6,7 +6,6 @@ import ctypes
 import re
 from pathlib import Path
 
-from sdflow.analysis import validate
 from sdflow.api.compile import checked_guards, device_for, uses_gpu
 from sdflow.codegen import emit
 from sdflow.codegen.names import Names
@@ -49,7 +48,6 @@ def export(graph: Graph, path: PathLike, *, name: str | None = None, optimize: b
     if optimize:
         pipeline.optimize(graph, target)
     pipeline.fill_defaults(graph, target)
-    validate(graph)
     exported = standalone(graph, emit(graph), guards, path.name)
     write_atomically(exported.source.encode(), path)
     write_atomically(exported.header.encode(), header)

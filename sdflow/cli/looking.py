@@ -24,19 +24,26 @@ def show(
     ] = None,
     theme: Annotated[str, Option(metavar="NAME", help="Of the picture: light or dark.")] = "light",
     code: Annotated[bool, Option("--code", help="The C++ or CUDA that it compiles to.")] = False,
+    lowered: Annotated[bool, Option("--lowered", help="The graph with the decisions behind that code.")] = False,
     history: Annotated[bool, Option("--history", help="The steps that were applied to it.")] = False,
     script: Annotated[bool, Option("--script", help="Those steps as Python.")] = False,
     optimize: Annotated[bool, Option("--optimize", "-O", help="Optimise it first.")] = False,
     target: Target = None,
     as_json: Json = False,
 ) -> None:
-    """With --json it prints the graph in the file format. With --code, --history or --script, -o saves that text."""
-    if code + history + script + as_json > 1:
-        raise SdflowError("--code, --history, --script and --json each choose what is shown.", remedy="Give one.")
+    """With --json it prints the graph in the file format. With another choice of text, -o saves that text."""
+    if code + lowered + history + script + as_json > 1:
+        raise SdflowError(
+            "--code, --lowered, --history, --script and --json each choose what is shown.", remedy="Give one."
+        )
     subject = open_subject(place, values)
     graph = subject.prepared(target, optimize)
     if code:
         text = sdflow.compile(graph, subject.target(target)).source
+    elif lowered:
+        from sdflow.lowering import lower
+
+        text = str(lower(sdflow.compile(graph, subject.target(target)).graph))
     elif history or script:
         from sdflow.transformations import Recipe
 

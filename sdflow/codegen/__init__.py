@@ -1,4 +1,4 @@
-"""Code generation: a valid graph becomes C++ for the host and CUDA for the device."""
+"""Code generation: a lowered graph is printed as C++ for the host and CUDA for the device."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ __all__ = ["emit"]
 
 
 def emit(graph: Graph) -> Module:
-    """The code of a valid graph, with vectors as wide as `graph.device.vector_bytes`."""
-    from sdflow.codegen.module import emit_module  # A call that finds its code in the cache never needs this.
+    """Validate, lower and print a graph, with vectors as wide as `graph.device.vector_bytes`."""
+    # A call that finds its code in the cache never needs these.
+    from sdflow.codegen.module import print_module
+    from sdflow.lowering import lower
 
-    return emit_module(graph)
+    return print_module(lower(graph))

@@ -8,7 +8,8 @@ from sdflow.codegen.abi import External, Failure, Kernel
 from sdflow.codegen.names import Names
 from sdflow.codegen.writer import Writer
 from sdflow.errors import Location
-from sdflow.ir import Binding, Graph, Storage, Tensor
+from sdflow.ir import Binding, Graph, Tensor
+from sdflow.lowering.tensors import is_variable
 
 
 @dataclass
@@ -35,7 +36,4 @@ class Context:
         return self.failure("IndexError", "index {0} is out of bounds for an axis with size {1}", binding.location)
 
     def is_variable(self, tensor: Tensor) -> bool:
-        """Whether host code holds the tensor as a plain variable. Any other tensor is a pointer or an array."""
-        if tensor.shape or tensor.resizable or tensor.storage not in (Storage.HOST, Storage.REGISTER):
-            return False
-        return tensor.name not in self.graph.arguments or tensor.name not in self.graph.body.uses.changes
+        return is_variable(tensor, self.graph)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from sdflow.codegen.abi import HEADERS
-
-_INCLUDE = re.compile(r'^#include "([\w.]+)"\n', re.MULTILINE)
 
 
 @cache
@@ -20,11 +17,12 @@ def self_contained(source: str, without: Iterable[str] = ()) -> str:
     """The source with each of our headers written out where it is first included, but for those `without`."""
     seen = set(without)
 
-    def expand(include: re.Match[str]) -> str:
-        name = include[1]
-        if name in seen:
-            return ""
-        seen.add(name)
-        return _INCLUDE.sub(expand, header_text(name))
+    def expanded(text: str) -> Iterator[str]:
+        for line in text.splitlines(keepends=True):
+            if not line.startswith('#include "'):
+                yield line
+            elif (name := line.split('"')[1]) not in seen:
+                seen.add(name)
+                yield from expanded(header_text(name))
 
-    return _INCLUDE.sub(expand, source)
+    return "".join(expanded(source))

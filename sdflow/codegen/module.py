@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from sdflow.codegen.abi import ENTRY, Module
 from sdflow.codegen.context import Context
 from sdflow.codegen.cpp.cursor import HostCursor
-from sdflow.codegen.cpp.memory import buffer_name, own_tensors, span, swapped
+from sdflow.codegen.cpp.memory import buffer_name
 from sdflow.codegen.cpp.walk import declare_symbols, write_scope
+from sdflow.codegen.cuda import device_source
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import ctype
 from sdflow.codegen.writer import Source, Writer
 from sdflow.ir import Graph, Storage, Tensor
-from sdflow.lowering.functions import host_and_gpu_share_a_function
+from sdflow.lowering.functions import HostMathInKernels
+from sdflow.lowering.tensors import own_tensors, span, swapped
 from sdflow.symbolic.facts import Facts
 
 
-def emit_module(graph: Graph) -> Module:
+def print_module(graph: Graph) -> Module:
+    """For a graph that `lower` gave."""
     context, out = Context(graph), Writer()
     at = HostCursor(Printer(context, out, graph, Facts()).inside(graph))
     slots = [
@@ -33,12 +38,12 @@ def emit_module(graph: Graph) -> Module:
         for slot, tensor in enumerate(slots):
             _hand_back(at, tensor, slot, symbols)
         out.line("return SDFLOW_OK;")
-    settings = ["#define SD_MATH_AS_ON_HOST"] if context.kernels and host_and_gpu_share_a_function(graph) else []
+    settings = ["#define SD_MATH_AS_ON_HOST"] if graph.decision(HostMathInKernels) else []
     for line in settings:
         includes.line(line)
     for header in ("runtime.h", "scalar.h", *sorted(context.headers)):
         includes.line(f'#include "{header}"')
-    host, device = out.render(), _device_source(context, settings)
+    host, device = out.render(), device_source(context, settings) if context.kernels else Source("", {})
     return Module(
         graph.name,
         host.text,
@@ -59,7 +64,7 @@ def _take_symbols(at: HostCursor, graph: Graph) -> None:
     assigned = graph.body.uses.assigned.union(sizes)
     for slot, symbol in enumerate(graph.symbols):
         name = at.context.names[symbol]
-        at.out.define(name, f"{'' if symbol in assigned else 'const '}int64_t {name} = symbols[{slot}];")
+        at.out.define(name, partial(str, f"{'' if symbol in assigned else 'const '}int64_t {name} = symbols[{slot}];"))
     declare_symbols(at, assigned.difference(graph.symbols))
 
 
@@ -67,14 +72,14 @@ def _take_tensors(at: HostCursor, slots: list[Tensor]) -> None:
     graph = at.context.graph
     owned = {tensor.name for tensor in own_tensors(graph)}
     for slot, tensor in enumerate(slots):
-        if tensor.name in owned:
+        if tensor.name in owned or (tensor.name in graph.arguments and tensor.name not in graph.body.uses.tensors):
             continue
         name, type_ = at.context.names[tensor.name], ctype(tensor.dtype)
         if not at.context.is_variable(tensor):
             qualifier = "" if tensor.name in swapped(graph) else " __restrict"
-            at.out.define(name, f"{type_}*{qualifier} {name} = static_cast<{type_}*>(tensors[{slot}]);")
+            at.out.line(f"{type_}*{qualifier} {name} = static_cast<{type_}*>(tensors[{slot}]);")
         elif tensor.name in graph.arguments:
-            at.out.define(name, f"const {type_} {name} = *static_cast<{type_}*>(tensors[{slot}]);")
+            at.out.line(f"const {type_} {name} = *static_cast<{type_}*>(tensors[{slot}]);")
         else:
             at.out.line(f"{type_} {name}{{}};")
 
@@ -96,14 +101,6 @@ def _hand_back(at: HostCursor, tensor: Tensor, slot: int, symbols: tuple[str, ..
             at.attempt(f"rt->copy(rt, {arguments}, SDFLOW_ON_DEVICE)")
         else:
             at.out.line(f"__builtin_memcpy({arguments});")
-
-
-def _device_source(context: Context, settings: list[str]) -> Source:
-    if not context.kernels:
-        return Source("", {})
-    from sdflow.codegen.cuda import device_source
-
-    return device_source(context, settings)
 
 
 def _element_of_each_line(source: Source) -> tuple[int, ...]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self
@@ -59,7 +58,12 @@ class Printer:
     # ---- Integers ----
 
     def symbol(self, name: str) -> str:
-        return self.context.names[name]
+        return self.out.use(self.context.names[name])
+
+    def define_index(self, name: str, value: Callable[[], object], type_: str = "int64_t") -> None:
+        """Give a symbol its value, in a line that is left out if nothing uses it."""
+        spelled = self.context.names[name]
+        self.out.define(spelled, lambda: f"const {type_} {spelled} = {value()};")
 
     def index(self, value: Expr) -> Code:
         return self.polynomial(simplified(value, derivations_in(self.scope)))
@@ -118,22 +122,20 @@ class Printer:
 
     def scalar(self, tree: Scalar) -> Code:
         """The tree's value. Parts that occur twice, or grow long, are first written to temporaries."""
-        nodes = distinct_nodes(tree)
-        uses = Counter(operand for _, operands in nodes for operand in operands)
-        printed: list[Code] = []
-        for number, (node, operands) in enumerate(nodes):
-            code = self.node(node, [printed[operand] for operand in operands])
-            shared = uses[number] > 1 and not isinstance(node, Const | Field)
-            long = uses[number] and len(code.text) > _LONGEST_EXPRESSION
-            printed.append(self.named(code) if shared or long else code)
-        return printed[-1]
+        uses, printed = tree.use_counts(), dict[Scalar, Code]()
+        for node in tree.bottom_up():
+            code = self.node(node, [printed[operand] for operand in node.operands])
+            is_shared = uses[node] > 1 and not isinstance(node, Const | Field)
+            is_long = node is not tree and len(code.text) > _LONGEST_EXPRESSION
+            printed[node] = self.named(code) if is_shared or is_long else code
+        return printed[tree]
 
     def named(self, code: Code, hint: str = "t") -> Code:
         """The value in a variable, so that it can be mentioned many times."""
         if code.text.isidentifier():
             return code
         name = self.context.names.fresh(hint)
-        self.out.define(name, f"const {'auto' if code.is_vector else ctype(code.dtype)} {name} = {code};")
+        self.out.line(f"const {'auto' if code.is_vector else ctype(code.dtype)} {name} = {code};")
         return Code(name, code.dtype, is_vector=code.is_vector)
 
     def node(self, node: Scalar, operands: Sequence[Code]) -> Code:
@@ -185,23 +187,3 @@ def _operation(node: Op, operands: Sequence[Code]) -> Code:
 def small_power(node: Op, base: Code) -> Code | None:
     halves = half_exponents(node)
     return None if halves is None else call(f"sd::small_power<{halves}, {ctype(node.dtype)}>", node.dtype, base)
-
-
-def distinct_nodes(tree: Scalar) -> list[tuple[Scalar, tuple[int, ...]]]:
-    """Each different subtree once, with the positions of its operands in the list. The root comes last."""
-    nodes: list[tuple[Scalar, tuple[int, ...]]] = []
-    by_value: dict[object, int] = {}
-    by_identity: dict[int, int] = {}
-    pending = [tree]
-    while pending:
-        node = pending[-1]
-        if unseen := [operand for operand in node.operands if id(operand) not in by_identity]:
-            pending += reversed(unseen)
-            continue
-        operands = tuple(by_identity[id(operand)] for operand in pending.pop().operands)
-        detail = node.name if isinstance(node, Op) else node.position if isinstance(node, Field) else None
-        key = (type(node), detail, node.dtype, operands) if operands else node
-        by_identity[id(node)] = by_value.setdefault(key, len(nodes))
-        if by_identity[id(node)] == len(nodes):
-            nodes.append((node, operands))
-    return nodes

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 _INDENT = "    "
 _UNSAFE_IN_COMMENT = re.compile(r"[^ -~]|\\|\?(?=\?)")
@@ -18,10 +19,9 @@ def comment_text(text: str) -> str:
 
 @dataclass
 class _Line:
-    text: str
+    text: str | None
+    """None for a definition that nothing has used."""
     element: int | None
-    defines: str | None = None
-    """A name that this line only declares: the line is dropped if nothing in its scope mentions the name."""
 
 
 @dataclass
@@ -47,13 +47,21 @@ class Writer:
     def __init__(self) -> None:
         self._root = self._scope = _Scope(None, None)
         self._element: int | None = None
+        self._unused: dict[str, tuple[_Line, Callable[[], str]]] = {}
 
     def line(self, text: str = "") -> None:
         self._scope.items.append(_Line(text, self._element))
 
-    def define(self, name: str, text: str) -> None:
-        """A declaration without side effects, which is left out if `name` is never used."""
-        self._scope.items.append(_Line(text, self._element, name))
+    def define(self, name: str, declaration: Callable[[], str]) -> None:
+        """Keep a place for a declaration without side effects. It is written only once `use` asks for the name."""
+        self._unused[name] = (line := _Line(None, self._element)), declaration
+        self._scope.items.append(line)
+
+    def use(self, name: str) -> str:
+        if name in self._unused:
+            line, declaration = self._unused.pop(name)
+            line.text = declaration()
+        return name
 
     def comment(self, text: str) -> None:
         self.line("// " + comment_text(text).strip())
@@ -63,11 +71,12 @@ class Writer:
         """`head { ... }tail`. A head that starts with `else` joins the brace before it."""
         scope = _Scope(head, self._element, tail)
         self._scope.items.append(scope)
-        outer, self._scope = self._scope, scope
+        outer, self._scope, visible = self._scope, scope, set(self._unused)
         try:
             yield
         finally:
             self._scope = outer
+            self._unused = {name: waiting for name, waiting in self._unused.items() if name in visible}
 
     def reserve(self) -> Writer:
         """A writer for this place, to be filled once it is known what belongs here."""
@@ -86,33 +95,22 @@ class Writer:
             self._element = outer
 
     def render(self) -> Source:
-        lines: list[_Line] = []
-        for line in reversed(list(_backwards(self._root, "", set()))):
-            if line.text.lstrip().startswith("else") and lines and lines[-1].text.strip() == "}":
-                line.text = f"{lines.pop().text} {line.text.lstrip()}"
-            lines.append(line)
-        elements = {number: line.element for number, line in enumerate(lines, 1) if line.element is not None}
-        return Source("".join(line.text + "\n" for line in lines), elements)
+        lines = list(_lines(self._root, ""))
+        elements = {number: element for number, (_, element) in enumerate(lines, 1) if element is not None}
+        return Source("".join(text + "\n" for text, _ in lines), elements)
 
 
-_WORD = re.compile(r"[A-Za-z_]\w*")
-
-
-def _backwards(scope: _Scope, indent: str, mentioned: set[str]) -> Iterator[_Line]:
-    """The lines of a scope from last to first, so that each declaration is met after all its uses."""
-    for item in reversed(scope.items):
+def _lines(scope: _Scope, indent: str) -> Iterator[tuple[str, int | None]]:
+    for item, following in zip_longest(scope.items, scope.items[1:]):
         if isinstance(item, _Line):
-            if item.defines is None or item.defines in mentioned:
-                if not item.text.startswith("//"):
-                    mentioned.update(_WORD.findall(item.text))
-                if item.defines is not None:
-                    mentioned.discard(item.defines)
-                yield _Line(indent + item.text if item.text else "", item.element)
+            yield from [] if item.text is None else [(item.text and indent + item.text, item.element)]
         elif item.head is None:
-            yield from _backwards(item, indent, mentioned)
+            yield from _lines(item, indent)
         else:
-            inside: set[str] = set()
-            yield _Line(f"{indent}}}{item.tail}", item.element)
-            yield from _backwards(item, indent + _INDENT, inside)
-            yield _Line(indent + f"{item.head} {{".lstrip(), item.element)
-            mentioned.update(inside, _WORD.findall(item.head + " " + item.tail))
+            yield indent + "} " * _continues(item) + f"{item.head} {{".lstrip(), item.element
+            yield from _lines(item, indent + _INDENT)
+            yield from [] if _continues(following) else [(f"{indent}}}{item.tail}", item.element)]
+
+
+def _continues(item: _Line | _Scope | None) -> bool:
+    return isinstance(item, _Scope) and (item.head or "").startswith("else")

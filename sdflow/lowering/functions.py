@@ -35,14 +35,18 @@ def is_approximate(node: Op) -> bool:
     return kind in "fc" and node.name in ELEMENTARY + _SCALAR_ONLY and half_exponents(node) is None
 
 
-def host_and_gpu_share_a_function(graph: Graph) -> bool:
-    """If so, kernels use the host's routines instead of CUDA's faster ones."""
+class HostMathInKernels:
+    def __str__(self) -> str:
+        return "kernels use the host's math routines instead of CUDA's, since both sides call the same function"
+
+
+def choose_math_routines(graph: Graph) -> None:
     used: dict[bool, set[str]] = {False: set(), True: set()}
     for element in graph.walk():
         nodes = (node for value in _values(element) for node in value.walk())
         if names := {node.name for node in nodes if isinstance(node, Op) and is_approximate(node)}:
             used[on_gpu(element)] |= names
-    return not used[False].isdisjoint(used[True])
+    graph.decide(HostMathInKernels() if used[False] & used[True] else None)
 
 
 def _values(element: Element) -> Iterator[Scalar]:

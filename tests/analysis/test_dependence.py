@@ -1,16 +1,16 @@
 import pytest
 
 from sdflow.analysis import (
-    Method,
     accesses,
     carried_dependence,
     collides,
+    colliding_maps,
     conflict,
     footprint,
-    lowering,
     race,
     schedule_of,
 )
+from sdflow.analysis.updates import Scatter, scatter_of
 from sdflow.ir import (
     Axis,
     Binding,
@@ -254,31 +254,25 @@ def test_loops_that_jump_or_count_stay_sequential(build):
 
 
 @pytest.mark.parametrize(
-    ("outer", "inner", "target", "method"),
-    [
-        (None, None, "i", Method.PLAIN),
-        ("cpu_thread", "vector", "i", Method.LANES),
-        ("cpu_thread", "vector", "j", Method.THREAD_PARTIALS),
-        ("gpu_block", "gpu_thread", "i", Method.SHUFFLES),
-        ("gpu_block", "gpu_thread", "0", Method.BLOCK_PARTIALS),
-        ("gpu_thread", None, "0", Method.BLOCK_PARTIALS),
-        ("gpu_cluster", "gpu_block", "i", Method.CLUSTER),
-        ("mpi_rank", "cpu_thread", "0", Method.COLLECTIVE),
-        ("cpu_thread", None, "i + j", Method.ATOMIC),
-    ],
+    ("target", "colliding", "scatter"),
+    [("j", "i", Scatter.NONE), ("0", "ij", Scatter.NONE), ("i + j", "i", Scatter.ANYWHERE)],
 )
-def test_the_colliding_maps_decide_the_lowering(build, outer, inner, target, method):
+def test_the_maps_that_collide_on_an_update(build, target, colliding, scatter):
     a = build.argument("a", "float32", M + N)
-    with build.map(outer, i=M), build.map(inner, j=N):
+    with build.map("cpu_thread", i=M), build.map("vector", j=N):
         build.assign(a[parse_exprs(target)], 1, "add")
-    assert lowering(last_step(outermost(build)[1])).method == method
+    update = last_step(outermost(build)[1])
+    maps = colliding_maps(update)
+    assert "".join(scope.params[0].name for scope in maps) == colliding
+    assert scatter_of(update, maps[0]) == scatter
 
 
 def test_rows_found_by_search_are_reduced_in_segments(build):
     a, offsets = build.argument("a", "float32", M), build.argument("pos", "int32", M + 1, facts=IndexFacts(sorted=True))
     with build.inside(Map((Axis("p", Range.of(N)),), (Search(Axis("i", Range.of(M)), "p", offsets.name),))):
         build.assign(a[i], 1, "add")
-    assert lowering(last_step(outermost(build)[1])).method == Method.SEGMENTED
+    update = last_step(outermost(build)[1])
+    assert scatter_of(update, colliding_maps(update)[0]) == Scatter.SORTED
 
 
 @pytest.mark.parametrize(("storage", "expected"), [("host", "cpu_thread"), ("gpu_global", "gpu_thread")])

@@ -30,16 +30,17 @@ def test_a_comment_cannot_end_or_continue():
 
 def test_unused_definitions_go_and_lines_know_their_elements():
     out = Writer()
-    out.define("a", "int a = 1;")
-    out.define("b", "int b = a;")
-    out.define("c", "int c = 2;")
-    with out.at(7), out.block("if (c)"):
+    out.define("a", lambda: "int a = 1;")
+    out.define("b", lambda: f"int b = {out.use('a')};")
+    out.define("c", lambda: "int c = 2;")
+    out.define("d", lambda: f"int d = {out.use('c')};")
+    with out.at(7), out.block(f"if ({out.use('d')})"):
         out.line("f();")
     with out.block("else"):
         out.comment("b")
     source = out.render()
-    assert source.text == "int c = 2;\nif (c) {\n    f();\n} else {\n    // b\n}\n"
-    assert source.elements == {2: 7, 3: 7}
+    assert source.text == "int c = 2;\nint d = c;\nif (d) {\n    f();\n} else {\n    // b\n}\n"
+    assert source.elements == {3: 7, 4: 7}
 
 
 def test_headers_are_written_out_once():

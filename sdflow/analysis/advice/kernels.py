@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sdflow.analysis.advice.findings import Advice, Mend, MendStep, Usage
 from sdflow.analysis.advice.warps import WarpAccess, warp_accesses
 from sdflow.analysis.gpu import geometry
-from sdflow.analysis.gpu.layout import layout
+from sdflow.analysis.gpu.kernel import analyze
 from sdflow.analysis.gpu.parts import Part
 from sdflow.analysis.kernel_names import kernel_names
 from sdflow.analysis.schedules import maps_from, schedule_of
@@ -146,7 +146,7 @@ def _order(tensor: Tensor) -> list[int]:
 
 
 def _one_thread(kernel: Map) -> Iterator[Advice]:
-    plan = layout(kernel)
+    plan = analyze(kernel)
     if plan.teams.threads == 1 and _statements(kernel, kernel) >= WARP_SIZE:
         mends = tuple((_scheduled(node, Schedule.GPU_THREAD),) for node in kernel.all(Map)[1::-1] if node.params)
         finding = "Each block has one thread, so 31 lanes of its warp are idle."

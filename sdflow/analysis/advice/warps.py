@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sdflow.analysis.cost.sizes import Estimates
-from sdflow.analysis.gpu.layout import layout
+from sdflow.analysis.gpu.kernel import analyze
 from sdflow.analysis.gpu.parts import Part, Use
 from sdflow.analysis.integers import axes_of
 from sdflow.analysis.traffic import executions
@@ -58,7 +58,7 @@ _Warp = list[_Thread | None]
 def warp_accesses(kernel: Map) -> list[WarpAccess]:
     """Accesses whose addresses or counts depend on data are left out. Both arms of a branch count."""
     sampler, found = _Sampler(kernel), []
-    for use in dict.fromkeys(sampler.layout.kernel.accesses):
+    for use in dict.fromkeys(sampler.analysis.kernel.accesses):
         with contextlib.suppress(KeyError):  # a symbol that is bound to data has no value
             found += list(sampler.measured(use))
     return found
@@ -66,8 +66,8 @@ def warp_accesses(kernel: Map) -> list[WarpAccess]:
 
 class _Sampler:
     def __init__(self, kernel: Map) -> None:
-        self.kernel, self.layout = kernel, layout(kernel)
-        self._teams, self._random = self.layout.teams, random.Random(0)
+        self.kernel, self.analysis = kernel, analyze(kernel)
+        self._teams, self._random = self.analysis.teams, random.Random(0)
         outside, threads = dict(Estimates(kernel.enclosing(Nest) or kernel)), self._teams.threads
         starts = [sample * WARP_SIZE % threads for sample in range(_SAMPLES)] if threads > 1 else []
         first: list[_Warp] = [[_Thread(outside, start + lane) for lane in range(WARP_SIZE)] for start in starts]
@@ -96,13 +96,13 @@ class _Sampler:
         yield WarpAccess(use, tensor, count / teams / width, transactions, least, stride)
 
     def _goes_straight_there(self, use: Use, tensor: Tensor) -> bool:
-        return use.mode == "read" or self.layout.roles.storage(use) == tensor.storage
+        return use.mode == "read" or self.analysis.roles.storage(use) == tensor.storage
 
     def _inside(self, part: Part) -> list[_Warp]:
         """The sampled warps as they run the body of a part. A thread that sits it out is None."""
         if part not in self._warps:
             assert part.parent is not None
-            alone, warps = self.layout.roles.by_leader(part), self._inside(part.parent)
+            alone, warps = self.analysis.roles.by_leader(part), self._inside(part.parent)
             if alone:
                 warps = [[thread if thread and not thread.rank else None for thread in warp] for warp in warps]
             if isinstance(part.statement, Nest):

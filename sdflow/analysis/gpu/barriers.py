@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from sdflow.analysis.gpu.collisions import Reductions
 from sdflow.analysis.gpu.parts import Part, Use
-from sdflow.analysis.gpu.reductions import Reductions
-from sdflow.analysis.gpu.stages import BlockStage, ThreadStage
+from sdflow.analysis.gpu.reductions import BlockReduction, ThreadReduction
 from sdflow.analysis.gpu.teams import Teams
 from sdflow.ir import WARP_SIZE, Branch, Map, Storage
 
@@ -23,10 +23,10 @@ class Roles:
 
     def storage(self, use: Use) -> Storage | None:
         """What an access really goes to; None for an accumulator that must count each update once."""
-        stage = self._reductions.innermost(use.part, use.tensor)
-        if isinstance(stage, ThreadStage):
+        reduction = self._reductions.innermost(use.part, use.tensor)
+        if isinstance(reduction, ThreadReduction):
             return None
-        return (stage.copy if stage else use.part.tensor(use.tensor)).storage
+        return (reduction.copy if reduction else use.part.tensor(use.tensor)).storage
 
     def by_leader(self, part: Part) -> bool:
         """Whether the first thread of its team runs a statement alone."""
@@ -85,8 +85,8 @@ class Barriers:
         self.opening: dict[Part, Reach] = {}
         self._jumps: dict[Part, _Pending] = {}
         self._statement(teams.kernel, _NOTHING)
-        stages = [stage for rooted in reductions.stages.values() for stage in rooted]
-        collective = [s.root for s in stages if isinstance(s, ThreadStage) and s.finish != "own"]
+        every = [reduction for rooted in reductions.rooted.values() for reduction in rooted]
+        collective = [s.root for s in every if isinstance(s, ThreadReduction) and s.finish != "own"]
         waiting = [*map(teams.team_of, [*self.before, *collective]), *map(teams.team_inside, self.opening)]
         self.waiting = frozenset(team for team in waiting if team is not None)
 
@@ -106,10 +106,10 @@ class Barriers:
         else:
             # A block's copy in shared memory is cleared behind a barrier.
             cleared = any(
-                isinstance(s, BlockStage) and not s.in_registers for s in self._reductions.stages.get(part, ())
+                isinstance(s, BlockReduction) and not s.in_registers for s in self._reductions.rooted.get(part, ())
             )
             pending = self._open(part, frozenset(t for t in pending if not cleared or t.reach == "cluster"))
-        return self._finish_stages(part, pending)
+        return self._finish_reductions(part, pending)
 
     def _open(self, part: Part, pending: _Pending) -> _Pending:
         """A statement whose bodies are run by the same team."""
@@ -143,14 +143,20 @@ class Barriers:
             return True
         return touch.tensor in part.uses.updates
 
-    def _finish_stages(self, part: Part, pending: _Pending) -> _Pending:
+    def _finish_reductions(self, part: Part, pending: _Pending) -> _Pending:
         teams = self._teams
-        for stage in reversed(self._reductions.stages.get(part, ())):
+        for reduction in reversed(self._reductions.rooted.get(part, ())):
             of_warps = teams.size(teams.team_of(part)) > WARP_SIZE and not self._roles.by_first_block(part)
-            if isinstance(stage, ThreadStage) and stage.finish in ("replicas", "team", "table") and of_warps:
-                pending = frozenset(t for t in pending if t.reach == "cluster" or t.tensor == stage.tensor.name)
-            if (stage.tensor.storage != Storage.REGISTER) or (isinstance(stage, BlockStage) and not stage.in_registers):
-                pending |= {_Touch(stage.tensor.name, True, False, self._reach_of(part, stage.tensor.storage))}
+            if (
+                isinstance(reduction, ThreadReduction)
+                and reduction.finish in ("replicas", "team", "table")
+                and of_warps
+            ):
+                pending = frozenset(t for t in pending if t.reach == "cluster" or t.tensor == reduction.tensor.name)
+            if (reduction.tensor.storage != Storage.REGISTER) or (
+                isinstance(reduction, BlockReduction) and not reduction.in_registers
+            ):
+                pending |= {_Touch(reduction.tensor.name, True, False, self._reach_of(part, reduction.tensor.storage))}
         return pending
 
     def _step(self, barriers: dict[Part, Reach], part: Part, pending: _Pending, touches: _Pending) -> _Pending:
@@ -161,7 +167,7 @@ class Barriers:
         return pending | touches
 
     def _touches(self, part: Part, uses: Sequence[Use], *, by_leader: bool = False, inside: bool = False) -> _Pending:
-        """What a team sees of these accesses: none that go to registers, or to a stage that is still open.
+        """What a team sees of these accesses: none that go to registers, or to a reduction that is still open.
 
         `inside` is for the header of a scope, which is run by the team of its body.
         """
@@ -171,11 +177,11 @@ class Barriers:
             return _NOTHING
         touches = set()
         for use in uses:
-            stages = self._reductions.around(use.part, use.tensor)
-            stage = next((stage for stage in stages if stage.root in part.ancestors), None)
-            if isinstance(stage, ThreadStage):
+            reductions = self._reductions.around(use.part, use.tensor)
+            reduction = next((reduction for reduction in reductions if reduction.root in part.ancestors), None)
+            if isinstance(reduction, ThreadReduction):
                 continue
-            storage = (stage.copy if stage else use.part.tensor(use.tensor)).storage
+            storage = (reduction.copy if reduction else use.part.tensor(use.tensor)).storage
             if storage in (Storage.GPU_SHARED, Storage.GPU_GLOBAL):
                 reach = self._reach_of(part.children[0] if inside and part.children else part, storage)
                 touches.add(_Touch(use.tensor, use.mode != "read", by_leader, reach))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sdflow.analysis.gpu.barriers import is_replicated
-from sdflow.analysis.gpu.layout import Layout, layout
+from sdflow.analysis.gpu.kernel import KernelAnalysis, analyze
 from sdflow.analysis.gpu.parts import Part
-from sdflow.analysis.gpu.stages import BlockStage
+from sdflow.analysis.gpu.reductions import BlockReduction
 from sdflow.errors import Refusal
 from sdflow.ir import Allocate, Combiner, Device, Edge, Element, Map, Schedule, Scope, StateGraph, Storage, Swap, title
 
@@ -20,14 +20,14 @@ def gpu_problems(kernel: Map) -> Iterator[Refusal]:
     yield from foreign
     if foreign:
         return
-    plan = layout(kernel)
-    yield from plan.homes.problems
-    if not plan.homes.problems:
-        yield from dict.fromkeys(plan.reductions.problems)
-        yield from _lost_writes(plan)
-    yield from _unbounded_tensors(plan)
-    yield from _unordered_blocks(plan)
-    yield from _device_limits(plan, kernel.graph.device if kernel.graph else Device())
+    analysis = analyze(kernel)
+    yield from analysis.ownership.problems
+    if not analysis.ownership.problems:
+        yield from dict.fromkeys(analysis.reductions.problems)
+        yield from _lost_writes(analysis)
+    yield from _unbounded_tensors(analysis)
+    yield from _unordered_blocks(analysis)
+    yield from _device_limits(analysis, kernel.graph.device if kernel.graph else Device())
 
 
 def _refusal(element: Element, reason: str, remedy: str) -> Refusal:
@@ -64,15 +64,15 @@ def _foreign_tensors(kernel: Map) -> Iterator[Refusal]:
             yield _refusal(kernel, reason, "Store it as gpu_global, as GpuOffload does, or declare it in the map.")
 
 
-def _lost_writes(plan: Layout) -> Iterator[Refusal]:
+def _lost_writes(analysis: KernelAnalysis) -> Iterator[Refusal]:
     """A plain write changes one copy of a tensor, so it must stand where all copies are written alike."""
-    for use in plan.kernel.accesses:
+    for use in analysis.kernel.accesses:
         tensor = use.part.tensor(use.tensor)
         if use.mode != "write" or tensor.storage == Storage.GPU_GLOBAL:
             continue
-        for part in use.part.up_to(plan.homes.home(use)):
-            if plan.homes.divides_copies(part, tensor):
-                of_threads = part in plan.teams.over_threads
+        for part in use.part.up_to(analysis.ownership.holder(use)):
+            if analysis.ownership.divides_copies(part, tensor):
+                of_threads = part in analysis.teams.over_threads
                 unit, wider = ("thread", "gpu_shared") if of_threads else ("block", "gpu_global")
                 yield use.part.refusal(
                     f"`{title(use.part.statement)}` writes {tensor.name} from one {unit} of `{title(part.statement)}`, "
@@ -82,8 +82,8 @@ def _lost_writes(plan: Layout) -> Iterator[Refusal]:
                 break
 
 
-def _unbounded_tensors(plan: Layout) -> Iterator[Refusal]:
-    for (owner, name), piece in plan.homes.slices.items():
+def _unbounded_tensors(analysis: KernelAnalysis) -> Iterator[Refusal]:
+    for (owner, name), piece in analysis.ownership.slices.items():
         if piece.size is None:
             yield owner.refusal(
                 f"The size of {name} has no bound that is known when its kernel is launched.",
@@ -91,39 +91,43 @@ def _unbounded_tensors(plan: Layout) -> Iterator[Refusal]:
             )
 
 
-def _unordered_blocks(plan: Layout) -> Iterator[Refusal]:
+def _unordered_blocks(analysis: KernelAnalysis) -> Iterator[Refusal]:
     """Several blocks run the code around an inner block map. Only the blocks of a cluster can wait for one another."""
-    teams = plan.teams
+    teams = analysis.teams
     for axis in teams.over_grid:
         inner = next((child for child in axis.children if child in teams.over_grid), None)
         if inner is not None and teams.blocks_of(axis) != 1:
-            yield from _unordered_before(plan, axis, inner)
+            yield from _unordered_before(analysis, axis, inner)
     for part in teams.over_threads:
         replicator = teams.replicator(part)
-        if replicator and not any(map(plan.roles.by_first_block, part.up_to(replicator))):
+        if replicator and not any(map(analysis.roles.by_first_block, part.up_to(replicator))):
             shared = [use.tensor for use in part.accesses if use.mode != "read" and not is_replicated(use, replicator)]
             if name := next((name for name in shared if any(u.mode == "read" for u in part.accesses_to(name))), None):
                 yield _unordered(part, name, replicator)
 
 
-def _unordered_before(plan: Layout, axis: Part, inner: Part) -> Iterator[Refusal]:
+def _unordered_before(analysis: KernelAnalysis, axis: Part, inner: Part) -> Iterator[Refusal]:
     before = axis.children[: axis.children.index(inner)]
     early = [*axis.own_accesses, *(use for part in before for use in part.accesses)]
-    gathered = [s.tensor.name for s in plan.stages(inner) if isinstance(s, BlockStage) and s.finish == "last_block"]
+    gathered = [
+        s.tensor.name
+        for s in analysis.reductions_at(inner)
+        if isinstance(s, BlockReduction) and s.finish == "last_block"
+    ]
     for use in early:
         if use.part.tensor(use.tensor).storage != Storage.GPU_GLOBAL:
             continue
         later = [] if use.tensor in gathered else inner.accesses_to(use.tensor)
         others = [
-            other for other in early if other.tensor == use.tensor and not _same_block(plan, use.part, other.part)
+            other for other in early if other.tensor == use.tensor and not _same_block(analysis, use.part, other.part)
         ]
         if any(use.mode != "read" or other.mode != "read" for other in later + others):
             yield _unordered(use.part, use.tensor, axis)
             return
 
 
-def _same_block(plan: Layout, *parts: Part) -> bool:
-    return all(any(map(plan.roles.by_first_block, part.up_to(None)[1:])) for part in parts)
+def _same_block(analysis: KernelAnalysis, *parts: Part) -> bool:
+    return all(any(map(analysis.roles.by_first_block, part.up_to(None)[1:])) for part in parts)
 
 
 def _unordered(part: Part, tensor: str, outer: Part) -> Refusal:
@@ -134,9 +138,9 @@ def _unordered(part: Part, tensor: str, outer: Part) -> Refusal:
     )
 
 
-def _device_limits(plan: Layout, device: Device) -> Iterator[Refusal]:
-    kernel = plan.kernel
-    least = kernel.facts_outside.bounds(plan.shared_bytes)[0]
+def _device_limits(analysis: KernelAnalysis, device: Device) -> Iterator[Refusal]:
+    kernel = analysis.kernel
+    least = kernel.facts_outside.bounds(analysis.shared_bytes)[0]
     if least is not None and least > device.shared_bytes_per_block:
         yield kernel.refusal(
             f"A block needs {least} bytes of shared memory, but the {device.name} has {device.shared_bytes_per_block}.",
@@ -144,10 +148,10 @@ def _device_limits(plan: Layout, device: Device) -> Iterator[Refusal]:
         )
     if kernel.schedule == Schedule.GPU_CLUSTER and device.blocks_per_cluster == 1:
         yield kernel.refusal(f"The {device.name} has no clusters.", "Schedule the map as gpu_block.")
-    for part, first in plan.first_barriers.items():
-        if first + plan.teams.count(part) > _HARDWARE_BARRIERS:
+    for part, first in analysis.first_barriers.items():
+        if first + analysis.teams.count(part) > _HARDWARE_BARRIERS:
             yield part.refusal(
-                f"Each of the {plan.teams.count(part)} teams of warps in `{title(part.statement)}` needs a barrier, "
-                f"but the block has only {_HARDWARE_BARRIERS - first} left.",
+                f"Each of the {analysis.teams.count(part)} teams of warps in `{title(part.statement)}` needs a "
+                f"barrier, but the block has only {_HARDWARE_BARRIERS - first} left.",
                 "Give a block fewer iterations of this map, or its inner maps at most 32 threads.",
             )

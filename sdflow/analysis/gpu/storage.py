@@ -34,24 +34,24 @@ class Slice:
         return self.size.offset * self.tensor.dtype.itemsize <= _MOST_LOCAL_BYTES
 
 
-class Homes:
+class Ownership:
     """Every thread of a team has its own copy of a register tensor, and every block of a shared one.
 
     An owner dimension narrows that team: indexed by the parameter of an inner map, it gives each iteration of that map
-    its own slice. The innermost such map around an access, or else the tensor's owner, is the access's home.
+    its own slice. The innermost such map around an access, or else the tensor's owner, is the access's holder.
     """
 
     def __init__(self, teams: Teams) -> None:
         self._teams = teams
         self.slices: dict[tuple[Part, str], Slice] = {}
         self.problems: list[Refusal] = []
-        self._homes: dict[Use, Part] = {}
+        self._holders: dict[Use, Part] = {}
         for part in teams.kernel.walk():
             for tensor in part.tensors:
                 self._place(part, tensor)
 
-    def home(self, use: Use) -> Part | None:
-        return self._homes.get(use) or use.part.owner(use.tensor)
+    def holder(self, use: Use) -> Part | None:
+        return self._holders.get(use) or use.part.owner(use.tensor)
 
     def divides_copies(self, part: Part, tensor: Tensor) -> bool:
         """Whether the iterations of a map have different copies of a tensor that is declared outside it."""
@@ -99,20 +99,20 @@ class Homes:
             weights[axis] = min(distance for _, distance in mine if distance is not None)
             if index * weights[axis] != total(position * (distance or 0) for position, distance in mine):
                 return None
-        self._homes[use] = home = maps[-1] if maps else owner
-        team = self._teams.size(self._teams.team_inside(home)) if tensor.storage == Storage.REGISTER else 0
+        self._holders[use] = holder = maps[-1] if maps else owner
+        team = self._teams.size(self._teams.team_inside(holder)) if tensor.storage == Storage.REGISTER else 0
         return None if distances else {**weights, -1: team}
 
     def _distances(self, maps: list[Part]) -> Iterator[tuple[str, tuple[Expr, int | None]]]:
         """Each parameter's position in its range, and the threads between its values if they have a fixed place."""
         teams = self._teams
         for part in maps:
-            share = teams.over_threads.get(part) or teams.over_cluster.get(part)
-            unit = teams.threads if part in teams.over_cluster else share.size if share else 0
+            division = teams.over_threads.get(part) or teams.over_cluster.get(part)
+            unit = teams.threads if part in teams.over_cluster else division.size if division else 0
             for at, axis in enumerate(part.params):
                 if part.lengths[at] != 1:
                     distance = (unit * product(part.lengths[at + 1 :])).constant
-                    yield axis.name, (axis.position, distance if share and not share.strides else None)
+                    yield axis.name, (axis.position, distance if division and not division.strides else None)
 
 
 def _not_owned(use: Use, tensor: Tensor) -> Refusal:

@@ -24,7 +24,7 @@ _OF_BLOCKS = (Schedule.GPU_CLUSTER, Schedule.GPU_BLOCK)
 
 
 @dataclass(frozen=True)
-class Share:
+class Division:
     """A map runs `units` iterations at once, each on `size` threads or blocks, and takes turns if it `strides`."""
 
     units: int
@@ -46,7 +46,7 @@ class Teams:
         self.root, self.kernel = root, root.children[0]
         self._waiting = waiting
         self._natural: dict[Part, int] = {}
-        self.over_threads: dict[Part, Share] = {}
+        self.over_threads: dict[Part, Division] = {}
         self.threads = self._width(root, device.threads_per_block)
         if self.threads > 1:
             self.threads = _round_up(self.threads, WARP_SIZE)
@@ -58,7 +58,7 @@ class Teams:
             list(_outermost(innermost, (Schedule.GPU_BLOCK,))) if innermost.schedule == Schedule.GPU_CLUSTER else []
         )
         self.cluster = max((_cluster_size(member, device) for member in members), default=1)
-        self.over_cluster = {member: _share(member, self.cluster, 1) for member in members if self.cluster > 1}
+        self.over_cluster = {member: _division(member, self.cluster, 1) for member in members if self.cluster > 1}
 
     # ---- Sizes ----
 
@@ -95,15 +95,15 @@ class Teams:
         for inner in _outermost(part, _OF_THREADS):
             size = self._natural[inner]
             if inner is self.kernel:
-                self.over_threads[inner] = Share(threads // size, size, grid_strides)
+                self.over_threads[inner] = Division(threads // size, size, grid_strides)
             elif size < threads:
-                self.over_threads[inner] = _share(inner, threads // size, size)
+                self.over_threads[inner] = _division(inner, threads // size, size)
             self._divide(inner, size, grid_strides)
 
     def _grid_axes(self, grid_strides: bool) -> Iterator[tuple[Part, Expr]]:
         axis: Part | None = self.kernel
-        if share := self.over_threads.get(self.kernel):
-            blocks = ceil_div(self.kernel.trips, share.units)
+        if division := self.over_threads.get(self.kernel):
+            blocks = ceil_div(self.kernel.trips, division.units)
             yield self.kernel, minimum(blocks, STRIDING_BLOCKS) if grid_strides else blocks
             return
         while axis is not None:
@@ -160,8 +160,8 @@ class Teams:
 
     def repeats(self, part: Part) -> bool:
         """Whether a thread may run the body of a part more than once."""
-        share = self.over_threads.get(part) or self.over_cluster.get(part)
-        again = share.strides if share else part.iterates and part not in self.over_grid
+        division = self.over_threads.get(part) or self.over_cluster.get(part)
+        again = division.strides if division else part.iterates and part not in self.over_grid
         return again or (part.parent is not None and self.repeats(part.parent))
 
     def replicator(self, part: Part) -> Part | None:
@@ -202,9 +202,9 @@ def _most_trips(part: Part) -> int | None:
     return part.trips.offset if part.trips.is_constant else part.facts_outside.bounds(part.trips)[1]
 
 
-def _share(part: Part, room: int, size: int) -> Share:
+def _division(part: Part, room: int, size: int) -> Division:
     most = _most_trips(part)
-    return Share(room, size, True) if most is None or most > room else Share(max(most, 1), size, False)
+    return Division(room, size, True) if most is None or most > room else Division(max(most, 1), size, False)
 
 
 def _cluster_size(member: Part, device: Device) -> int:

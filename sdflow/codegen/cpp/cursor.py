@@ -9,7 +9,7 @@ from typing import Protocol
 from sdflow.codegen.context import Context
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.writer import Writer
-from sdflow.ir import Element, Nest, Scalar
+from sdflow.ir import Nest, Node, Scalar
 
 
 class Sink(Protocol):
@@ -27,7 +27,7 @@ class HostCursor:
     """
 
     printer: Printer
-    sinks: Mapping[Element, Sink] = field(default_factory=dict)
+    sinks: Mapping[Node, Sink] = field(default_factory=dict)
     buffers: Mapping[tuple[Nest, str], str] = field(default_factory=dict)
     exits: Mapping[str, str] = field(default_factory=dict)
     escape: str | None = None

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache
 
-from sdflow.codegen.cpp.lanes import Lanes
-from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, lane_of, vector_type
+from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, address_of, lane_of, vector_type
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, Tightness, ctype, integer
-from sdflow.ir import Axis, Combiner, DType, Port, Scalar, const, op, pack, where
+from sdflow.ir import Assign, Combiner, Scalar
 from sdflow.ir.combiner import is_fused_term
-from sdflow.ir.dtypes import FLOAT32, INT64, fields_of, tuple_of, widened
+from sdflow.lowering.cpu.accumulators import Accumulator
+from sdflow.lowering.cpu.targets import combiner_of, identity_of
 from sdflow.symbolic import sym, unequal
 
 _NO_RUN = integer(-(2**63))
@@ -20,11 +19,6 @@ _NO_RUN = integer(-(2**63))
 def assign(printer: Printer, variable: Code, value: Scalar) -> None:
     code = printer.vector(value) if variable.is_vector and isinstance(printer, VectorPrinter) else printer.scalar(value)
     printer.out.line(f"{variable} = {code};")
-
-
-def identity_of(combiner: Combiner) -> Scalar:
-    assert combiner.identity is not None
-    return combiner.identity
 
 
 def folded(printer: VectorPrinter, combiner: Combiner, vector: Code) -> Code:
@@ -77,39 +71,29 @@ class Direct:
             printer.out.line(f"return {printer.scalar(self.combiner.combined(old, value))};")
 
 
+def direct(printer: Printer, update: Assign) -> Direct:
+    element = update.element
+    if not printer.context.is_variable(printer.scope.tensor(element.tensor)):
+        return Direct(address_of(printer, element), combiner_of(update))
+    is_vector = isinstance(printer, VectorPrinter) and element.tensor in printer.lanes.variables
+    return Direct(replace(printer.element(element), is_vector=is_vector), combiner_of(update))
+
+
 @dataclass(frozen=True)
-class Accumulator:
-    """A variable that collects an update's values for the length of a loop.
+class Collecting:
+    """The variable of an accumulator. `touched` flags that the update ran, without which its target may not exist."""
 
-    combiner  how a value enters; `finish` gives the total back
-    neutral   the value that changes nothing
-    lanes     set if the vector map lies inside that loop, so that there is a vector for each of its registers
-    apart     whether those lanes have different targets
-    long      whether it takes so many values that they should come in blocks, to limit the rounding error
-    touched   a flag to raise, where the target must not be accessed unless the update runs
-    start     its first value, if that is not the identity
-    rows      the parameter of an unrolled map around the lanes, if each of its values has a target of its own
-    """
-
+    accumulator: Accumulator
     variable: Code
-    combiner: Combiner
-    neutral: Scalar
-    lanes: Lanes | None = None
-    apart: bool = False
-    long: bool = False
-    touched: str | None = None
-    start: Scalar | None = None
-    rows: Axis | None = None
-
-    @property
-    def groups(self) -> int:
-        return (self.lanes.groups or 1) if self.lanes else 1
+    touched: str | None
 
     def row(self, printer: Printer) -> str:
-        return f"[{printer.symbol(self.rows.name)}]" if self.rows else ""
+        rows = self.accumulator.rows
+        return f"[{printer.symbol(rows.name)}]" if rows else ""
 
     def part(self, printer: Printer, group: str) -> Code:
-        return replace(self.variable, text=f"{self.variable}{self.row(printer)}{f'[{group}]' * (self.groups > 1)}")
+        subscripts = self.row(printer) + f"[{group}]" * (self.accumulator.groups > 1)
+        return replace(self.variable, text=f"{self.variable}{subscripts}")
 
     def add(self, printer: Printer, value: Scalar) -> None:
         if self.touched:
@@ -117,19 +101,23 @@ class Accumulator:
         self.merge(printer, value)
 
     def merge(self, printer: Printer, value: Scalar) -> None:
-        state = self.variable
-        if self.lanes and isinstance(printer, VectorPrinter):
-            state = self.part(printer, printer.group)
-            if printer.active and is_fused_term(value) and self.combiner.operator:
-                assign(printer, state, printer.masked(printer.vector(self.combiner.combined(state, value)), state))
-                return
-            if printer.active:
-                value = printer.masked(printer.vector(value), self.neutral)
-        assign(printer, state, self.combiner.combined(state, value))
+        state, combiner = self.variable, self.accumulator.combiner
+        if not (self.accumulator.lanes and isinstance(printer, VectorPrinter)):
+            assign(printer, state, combiner.combined(state, value))
+            return
+        state = self.part(printer, printer.group)
+        if printer.active is None:
+            total = combiner.combined(state, value)
+        elif is_fused_term(value) and combiner.operator:  # It must be fused here as in a whole register.
+            total = printer.masked(printer.vector(combiner.combined(state, value)), state)
+        else:
+            neutral = identity_of(combiner_of(self.accumulator.update))
+            total = combiner.combined(state, printer.masked(printer.vector(value), neutral))
+        assign(printer, state, total)
 
 
 @dataclass(frozen=True)
-class Run:
+class InRuns:
     """Collects values for as long as they have the same target, so that an atomic update is needed only once a run."""
 
     sink: Direct
@@ -153,45 +141,3 @@ class Run:
     def finish(self, printer: Printer) -> None:
         with printer.out.block(f"if ({printer.symbol(self.place)} != {_NO_RUN})"):
             replace(self.sink, target=replace(self.address, offset=sym(self.place))).add(printer, self.total)
-
-
-@cache
-def compensated_sum(dtype: DType) -> Combiner:
-    """A sum and what its last rounding lost, after Kahan. The port `b` is a plain value here, and not a state."""
-    state, zero = Port("a", tuple_of(dtype, dtype)), const(0, dtype)
-    value = Port("b", dtype) + state.field(1)
-    total = state.field(0) + value
-    lost = where(op("isfinite", total), value - (total - state.field(0)), zero)
-    return Combiner("sum", pack(total, lost), pack(zero, zero), finish=state.field(0))
-
-
-@cache
-def in_single_precision(extreme: Combiner) -> Combiner:
-    """A maximum or minimum of halves whose state is not narrowed again at every step."""
-    state, value = Port("a", FLOAT32), Port("b", extreme.dtype).astype(FLOAT32)
-    combine, identity = op(str(extreme.builtin), state, value), identity_of(extreme).astype(FLOAT32)
-    return Combiner(extreme.name, combine, identity, finish=state.astype(extreme.dtype))
-
-
-@cache
-def first_extreme(general: Combiner, lane_bytes: int, *, from_first: bool) -> Combiner:
-    """An argmax or argmin for values that come in the order of their positions, so that a tie changes nothing.
-
-    Positions are as wide as the lanes, so that one mask selects both members. With `from_first`, the state starts
-    at the first value's position, which need not be taken then even if it only ties with the identity.
-    """
-    value_type, position_type = fields_of(general.dtype)
-    wide = tuple_of(widened(value_type), INT64 if lane_bytes == INT64.itemsize else position_type)
-    state, new, start = Port("a", wide), Port("b", general.dtype), identity_of(general)
-    best, position = state.field(0), state.field(1)
-    value, nowhere = new.field(0).astype(best.dtype), start.field(1).astype(position.dtype)
-    taken = ~(value <= best) if general.builtin == "argmax" else ~(value >= best)
-    if best.dtype.kind == "f":
-        taken &= op("equal", best, best)
-    if not from_first:
-        taken |= op("equal", position, nowhere)
-    combine = pack(where(taken, value, best), where(taken, new.field(1).astype(position.dtype), position))
-    identity = pack(start.field(0).astype(best.dtype), nowhere)
-    return Combiner(
-        general.name, combine, identity, finish=pack(best.astype(value_type), position.astype(position_type))
-    )

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from sdflow.analysis.widths import short_index
-from sdflow.codegen.cpp.lanes import Lanes
 from sdflow.codegen.printing import Printer, small_power
 from sdflow.codegen.spelling import ARITHMETIC, COMPARISONS, Code, Tightness, call, ctype, infix, packed, prefix
 from sdflow.ir import Cast, Const, DType, Field, Index, Load, Map, Nest, Op, Pack, Scalar, Schedule
 from sdflow.ir.dtypes import BOOL, FLOAT32, INT32, INT64, fields_of, is_half, real_part
+from sdflow.lowering.cpu.vectors import SimdLanes
 from sdflow.lowering.functions import ELEMENTARY
 from sdflow.lowering.indices import resolved
 from sdflow.symbolic import ZERO, Expr
@@ -68,7 +68,7 @@ def members_of(dtype: DType) -> list[tuple[str, DType]]:
     return [(f".f{position}", member) for position, member in enumerate(fields_of(dtype))]
 
 
-def vector_type(dtype: DType, lanes: Lanes) -> str:
+def vector_type(dtype: DType, lanes: SimdLanes) -> str:
     if dtype.kind == "c":
         return f"sd::complex_of<{vector_type(real_part(dtype), lanes)}>"
     if members := fields_of(dtype):
@@ -82,7 +82,7 @@ def vector_type(dtype: DType, lanes: Lanes) -> str:
 class LanePrinter(Printer):
     """Prints scalar code for one lane of a vector map, whose number is in the variable `lane`."""
 
-    lanes: Lanes
+    lanes: SimdLanes
     lane: str
 
     def symbol(self, name: str) -> str:
@@ -90,7 +90,7 @@ class LanePrinter(Printer):
         if name == self.lanes.axis.name:
             step = self.lanes.axis.range.step
             return f"({spelled} + {self.lane}{'' if step == 1 else f' * ({self.polynomial(step)})'})"
-        return f"{spelled}[{self.lane}]" if name in self.lanes.bound else spelled
+        return f"{spelled}[{self.lane}]" if name in self.lanes.irregular else spelled
 
     def index(self, value: Expr) -> Code:
         return super().index(resolved(value, self.lanes.derivations(self.scope)))
@@ -117,19 +117,29 @@ class VectorPrinter(Printer):
     `columns` has the variable and the position of each element that is held transposed.
     """
 
-    lanes: Lanes
+    lanes: SimdLanes
     group: str = "0"
     active: str | None = None
     columns: Mapping[tuple[Nest, Load], tuple[str, Expr]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, printer: Printer, lanes: Lanes, group: str = "0", active: str | None = None) -> VectorPrinter:
+    def of(cls, printer: Printer, lanes: SimdLanes, group: str = "0", active: str | None = None) -> VectorPrinter:
         printer.context.headers.add("vector.h")
         return cls(printer.context, printer.out, printer.scope, printer.facts, lanes, group, active)
 
     def vector(self, tree: Scalar) -> Code:
         """The tree's value in every lane, whether or not it varies."""
         return self._spread(self.scalar(tree))
+
+    def scalar(self, tree: Scalar) -> Code:
+        return super().scalar(tree.map(self._short_count))
+
+    def _short_count(self, node: Scalar) -> Scalar:
+        """A cast that needs only 32 bits of an index counts in those."""
+        index = short_index(node, self.facts)
+        if index is None or not self.lanes.is_varying_leaf(node.operands[0], self.scope):
+            return node
+        return self._cast(self._count_up(index, INT32), node.dtype)
 
     def node(self, node: Scalar, operands: Sequence[Code]) -> Code:
         if self.lanes.is_varying_leaf(node, self.scope):
@@ -139,8 +149,7 @@ class VectorPrinter(Printer):
         if isinstance(node, Pack):
             return self._packed(node.dtype, [self._spread(operand) for operand in operands])
         if isinstance(node, Cast):
-            index = short_index(node, self.facts)
-            return self._cast(operands[0] if index is None else self._count_up(index, INT32), node.dtype)
+            return self._cast(operands[0], node.dtype)
         assert isinstance(node, Op)
         return small_power(node, operands[0]) or self._operation(node.name, node.dtype, operands)
 
@@ -186,7 +195,7 @@ class VectorPrinter(Printer):
         """An expression as a part that all lanes share, and a part that depends on nothing but the lane."""
         value, name = resolved(value, self.lanes.derivations(self.scope)), self.lanes.axis.name
         pattern = Expr({atoms: factor for atoms, factor in value.terms if name in Expr({atoms: 1}).symbols})
-        is_fixed = pattern.symbols == {name} and self.lanes.groups and not value.symbols & self.lanes.bound
+        is_fixed = pattern.symbols == {name} and self.lanes.groups and not value.symbols & self.lanes.irregular
         return (value - pattern, pattern) if is_fixed else None
 
     def _cast(self, value: Code, dtype: DType) -> Code:
@@ -245,7 +254,7 @@ class VectorPrinter(Printer):
     def _collect(self, dtype: DType, value: Callable[[LanePrinter], Code], count: str | None) -> Code:
         lane, name = self._lane_printer(), self.context.names.fresh("collected")
         head = f"const auto {name} = sd::collect<{self.lanes.width}>([&](int64_t {lane.lane}) SD_LAMBDA"
-        self.out.define(name, f"{head} {{ return {value(lane)}; }}{f', {count}' if count else ''});")
+        self.out.line(f"{head} {{ return {value(lane)}; }}{f', {count}' if count else ''});")
         return Code(name, dtype, is_vector=True)
 
     @contextmanager

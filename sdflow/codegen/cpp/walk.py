@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from sdflow.analysis import enclosing_maps, facts_at, schedule_of
+from sdflow.analysis import facts_at
 from sdflow.codegen.cpp import memory
-from sdflow.codegen.cpp.accumulators import accumulating, blocking, in_blocks, one_block, sink_of
+from sdflow.codegen.cpp.accumulators import accumulating, sink_of
 from sdflow.codegen.cpp.calls import call_routine
-from sdflow.codegen.cpp.columns import transposed_rows
+from sdflow.codegen.cpp.columns import transposing
 from sdflow.codegen.cpp.cursor import HostCursor
-from sdflow.codegen.cpp.lanes import Lanes, lanes_of
-from sdflow.codegen.cpp.loops import clamped, declare_cursors, derived_indices, loop
-from sdflow.codegen.cpp.prefetching import prefetch_next_row
-from sdflow.codegen.cpp.registers import Holding, registers
-from sdflow.codegen.cpp.sinks import Accumulator, assign
-from sdflow.codegen.cpp.streaming import is_streamed, streamed_stores
-from sdflow.codegen.cpp.threads import can_fail, parallel_region
+from sdflow.codegen.cpp.loops import declare_cursors, derived_indices, loop
+from sdflow.codegen.cpp.registers import each_register
+from sdflow.codegen.cpp.sinks import assign
+from sdflow.codegen.cpp.threads import in_threads, sharing_pragma
 from sdflow.codegen.cpp.vector_printing import VectorPrinter, address_of
+from sdflow.codegen.cuda import emit_kernel
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import call, prefix
 from sdflow.errors import Unsupported
@@ -47,18 +46,33 @@ from sdflow.ir import (
     Statement,
     Swap,
     const,
+    node_of,
 )
+from sdflow.lowering.cpu.accumulators import Accumulator, ShortVersion, SumBlocks
+from sdflow.lowering.cpu.memory import Allocation
+from sdflow.lowering.cpu.prefetching import Prefetch
+from sdflow.lowering.cpu.streaming import StoreFence, StreamingStore
+from sdflow.lowering.cpu.tails import ClampedLoop
+from sdflow.lowering.cpu.threads import ParallelRegion
+from sdflow.lowering.cpu.vectors import Registers
+from sdflow.lowering.gpu.grid import Grid
 from sdflow.symbolic import Condition, Range, minimum, sym
 
 
 def write_scope(at: HostCursor, scope: Nest) -> None:
     """A scope's tensors and body. `at` is already inside it."""
-    statements = scope.body.statements() if scope.body.structured else ()
-    lifetimes = memory.Lifetimes(at, scope, statements)
-    for position, statement in enumerate(statements):
-        lifetimes.before(position)
+    starting, ending = defaultdict(list), defaultdict(list)
+    for allocation in scope.decided(Allocation):
+        starting[allocation.first].append(allocation)
+        ending[allocation.last].append(allocation)
+    for allocation in starting[None]:
+        memory.declare(at, scope, allocation)
+    for position, statement in enumerate(scope.body.statements() if scope.body.structured else ()):
+        for allocation in starting[position]:
+            memory.declare(at, scope, allocation)
         _statement(at, statement)
-        lifetimes.after(position)
+        for allocation in ending[position]:
+            memory.release(at, allocation)
     if not scope.body.structured:
         _state_machine(at, scope.body)
 
@@ -68,7 +82,7 @@ def declare_symbols(at: HostCursor, names: Collection[str]) -> None:
     lanes = at.printer.lanes if isinstance(at.printer, VectorPrinter) else None
     for name in sorted(names):
         spelled = at.printer.symbol(name)
-        rest = f"[{lanes.width}]" if lanes and name in lanes.bound else " = 0"
+        rest = f"[{lanes.width}]" if lanes and name in lanes.irregular else " = 0"
         at.out.line(f"int64_t {spelled}{rest};")
 
 
@@ -126,9 +140,9 @@ def _block(at: HostCursor, block: Block) -> None:
 
 
 def _assign(at: HostCursor, step: Assign) -> None:
-    printer = at.printer
-    if isinstance(printer, VectorPrinter):
-        prefetch_next_row(printer, step)
+    printer, node = at.printer, node_of(step)
+    for each in node.decided(Prefetch) if isinstance(printer, VectorPrinter) and printer.active is None else ():
+        at.out.line(f"sd::prefetch(&{printer.element(each.element)}, {printer.index(each.ahead)});")
     if step.target.wcr:
         sink_of(at, step).add(printer, step.value)
     elif not isinstance(printer, VectorPrinter):
@@ -136,13 +150,14 @@ def _assign(at: HostCursor, step: Assign) -> None:
     elif variable := printer.held(step.element):
         assign(printer, variable, step.value)
     else:
-        printer.store(address_of(printer, step.element), printer.vector(step.value), streamed=is_streamed(step))
+        streamed = node.decision(StreamingStore) is not None
+        printer.store(address_of(printer, step.element), printer.vector(step.value), streamed=streamed)
 
 
 def _bind(at: HostCursor, binding: Binding) -> None:
     with ExitStack() as blocks:
         printer = at.printer
-        if isinstance(printer, VectorPrinter) and binding.name in printer.lanes.bound:
+        if isinstance(printer, VectorPrinter) and binding.name in printer.lanes.irregular:
             printer = blocks.enter_context(printer.each_lane())
         name = printer.symbol(binding.name)
         at.out.line(f"{name} = {printer.scalar(binding.value)};")
@@ -213,38 +228,34 @@ def _state_machine(at: HostCursor, body: StateGraph) -> None:
 
 
 def _map(at: HostCursor, map_: Map) -> None:
-    schedule = schedule_of(map_)
     at = at.using(replace(at.printer, facts=facts_at(map_)))
     _source_comment(at, map_)
-    if schedule.on_gpu:
-        from sdflow.codegen.cuda import emit_kernel
-
-        emit_kernel(map_, at.printer)
+    if grid := map_.decision(Grid):
+        emit_kernel(grid, at.printer)
         return
-    if schedule == Schedule.MPI_RANK:
+    if map_.schedule == Schedule.MPI_RANK:
         raise Unsupported("Maps over MPI ranks have no code here.", map_.nearest_location, "Give it another schedule.")
     with ExitStack() as blocks:
-        pragma, outermost = None, [map_, *enclosing_maps(map_)][-1]
         if any(isinstance(derivation, Search) for derivation in map_.derived):
             blocks.enter_context(at.out.block())
-        if schedule == Schedule.CPU_THREAD and map_.params and at.escape is None:
-            at, pragma = blocks.enter_context(parallel_region(at, map_))
-        if (pragma or outermost is map_) and streamed_stores(outermost):
+        if region := map_.decision(ParallelRegion):
+            at = blocks.enter_context(in_threads(at, region))
+        if map_.decision(StoreFence):
             blocks.callback(at.out.line, "sd::finish_streams();")
-        at = memory.with_shared_buffers(at, map_) if map_.params else at
+        at = memory.declare_reused_buffers(at, map_)
         declare_cursors(at.printer, map_)
-        if not pragma and (fits := one_block(at, map_)):
-            test = f"if (SD_LIKELY({at.printer.condition(fits)}))"
-            with at.out.block(test), accumulating(at, map_, is_short=True) as short:
-                _plain_loops(short, map_, unrolled=False)
+        if short := map_.decision(ShortVersion):
+            test = f"if (SD_LIKELY({at.printer.condition(short.condition)}))"
+            with at.out.block(test), accumulating(at, short.accumulators) as inside:
+                _plain_loops(inside, map_, None)
             blocks.enter_context(at.out.block("else"))
-        at = blocks.enter_context(accumulating(at, map_))
-        if lanes := lanes_of(map_):
-            _vector_loops(at, lanes)
-        elif pragma:
-            _shared_loops(at, map_, pragma)
+        at = blocks.enter_context(accumulating(at, map_.decided(Accumulator)))
+        if registers := map_.decision(Registers):
+            _vector_loops(at, registers)
+        elif region:
+            _shared_loops(at, map_, region)
         else:
-            _plain_loops(at, map_, unrolled=schedule == Schedule.UNROLLED)
+            _plain_loops(at, map_, map_.decision(SumBlocks))
 
 
 def _nested_loops(blocks: ExitStack, printer: Printer, axes: Sequence[Axis], hint: str = "") -> Printer:
@@ -253,43 +264,38 @@ def _nested_loops(blocks: ExitStack, printer: Printer, axes: Sequence[Axis], hin
     return printer
 
 
-def _plain_loops(at: HostCursor, map_: Map, *, unrolled: bool) -> None:
-    axes, settled = (map_.params, []) if unrolled else clamped(at.printer, map_)
-    trips, sums = blocking(at, map_) if axes and not unrolled and not axes[-1].range.descends else (0, [])
+def _plain_loops(at: HostCursor, map_: Map, sums: SumBlocks | None) -> None:
+    clamped = map_.decision(ClampedLoop)
+    axes = (*map_.params[:-1], clamped.axis) if clamped else map_.params
     with ExitStack() as blocks:
         if not axes:
             blocks.enter_context(at.out.block())
-        hint = "SD_UNROLL " if unrolled else ""
+        hint = "SD_UNROLL " * (map_.schedule == Schedule.UNROLLED)
         at = at.using(_nested_loops(blocks, at.printer, axes[:-1] if sums else axes, hint))
         if sums:
             name, values = axes[-1].name, axes[-1].range
-            block = Axis(f"{name} block", replace(values, step=values.step * trips))
+            block = Axis(f"{name} block", replace(values, step=values.step * sums.trips))
             at = at.using(blocks.enter_context(loop(at.printer, block)))
-            at = blocks.enter_context(in_blocks(at, map_, sums))
+            at = blocks.enter_context(accumulating(at, sums.accumulators))
             inside = Range(block.index, minimum(block.index + block.range.step, values.stop), values.step)
             at = at.using(blocks.enter_context(loop(at.printer, Axis(name, inside))))
-        _iteration(at, map_, settled)
+        _iteration(at, map_, clamped.settled if clamped else ())
 
 
-def _shared_loops(at: HostCursor, map_: Map, pragma: str) -> None:
-    at.out.line(pragma)
+def _shared_loops(at: HostCursor, map_: Map, region: ParallelRegion) -> None:
+    at.out.line(sharing_pragma(at, map_, region))
     with ExitStack() as blocks:
         at = at.using(_nested_loops(blocks, at.printer, map_.params))
-        if can_fail(at, map_):
+        if region.can_fail:
             blocks.callback(at.out.line, f"{at.escape}:;")
             blocks.enter_context(at.out.block())
         _iteration(at, map_, ())
 
 
-def _vector_loops(at: HostCursor, lanes: Lanes) -> None:
-    held = [sink for sink in at.sinks.values() if isinstance(sink, Accumulator) and sink.lanes == lanes]
-    holding = (
-        Holding.OWN_TARGETS if any(sink.apart for sink in held) else Holding.ONE_TARGET if held else Holding.NOTHING
-    )
+def _vector_loops(at: HostCursor, registers: Registers) -> None:
+    lanes = registers.lanes
     with ExitStack() as blocks:
-        printer = _nested_loops(blocks, at.printer, lanes.map.params[:-1])
-        limits = [limit for _, limit in lanes.limits]
-        for register in registers(printer, lanes, limits, holding):
+        for register in each_register(_nested_loops(blocks, at.printer, lanes.map.params[:-1]), registers):
             _iteration(at.using(register), lanes.map, [guard for guard, _ in lanes.limits + lanes.skips])
 
 
@@ -301,7 +307,7 @@ def _iteration(at: HostCursor, map_: Map, settled: Collection[Condition]) -> Non
             _bind(at.using(header), binding)
         at = at.inside(map_)
         if isinstance(at.printer, VectorPrinter) and at.printer.lanes.map is map_:
-            with transposed_rows(at.printer) as printer:
+            with transposing(at.printer) as printer:
                 write_scope(at.using(printer), map_)
         else:
             write_scope(at, map_)

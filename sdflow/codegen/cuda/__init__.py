@@ -1,25 +1,24 @@
-"""CUDA kernels and their launches. `analysis.gpu` decides what a kernel does; this package writes it down."""
+"""CUDA kernels and their launches. They are printed as `lowering.gpu` has decided."""
 
 from __future__ import annotations
 
-from sdflow.analysis.gpu.layout import layout
 from sdflow.codegen.context import Context
-from sdflow.codegen.cuda.cursor import Cursor
+from sdflow.codegen.cuda.cursor import KernelCursor
 from sdflow.codegen.cuda.function import Function
 from sdflow.codegen.cuda.statements import write_body
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.writer import Source
-from sdflow.ir import Map
+from sdflow.lowering.gpu.grid import Grid
 
 __all__ = ["device_source", "emit_kernel"]
 
 
-def emit_kernel(kernel: Map, host: Printer) -> None:
+def emit_kernel(grid: Grid, host: Printer) -> None:
     """Add the kernel of an outermost GPU map to the module, and write its launch where `host` stands."""
-    with host.context.device.at(kernel.id):
-        function = Function(layout(kernel), host)
+    with host.context.device.at(grid.analysis.kernel.map.id):
+        function = Function(grid, host)
         with function.definition():
-            write_body(Cursor.at_start(function), [function.layout.kernel])
+            write_body(KernelCursor.at_start(function), [function.analysis.kernel])
     function.launch()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sdflow.analysis.gpu.reductions import has_atomic
+from sdflow.analysis.gpu.collisions import has_atomic
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, call, ctype, infix
 from sdflow.codegen.writer import Writer

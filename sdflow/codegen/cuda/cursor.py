@@ -7,52 +7,42 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from sdflow.analysis.gpu.layout import Layout
+from sdflow.analysis.gpu.kernel import KernelAnalysis
 from sdflow.analysis.gpu.parts import Part
-from sdflow.codegen.cpp.memory import span
 from sdflow.codegen.cuda.combiners import Branchless
 from sdflow.codegen.cuda.function import Function
 from sdflow.codegen.cuda.intervals import ANY, Interval, interval, stays_narrow
 from sdflow.codegen.spelling import Code, Tightness, call, ctype
-from sdflow.ir import WARP_SIZE, Aligned, DType, Graph, Load, Op, Scalar, Storage, Swap, Tensor
+from sdflow.ir import WARP_SIZE, Load, Op, Scalar
 from sdflow.ir.dtypes import FLOAT32, INT64
+from sdflow.lowering.gpu.placement import Placement
 from sdflow.symbolic import ZERO, Condition, Expr, ExprLike, Func, at_least, at_most, expr, sym
 from sdflow.symbolic.expr import Atom
-
-WIDEST_ACCESS = 16
 
 
 @dataclass(frozen=True)
 class Variable:
     """An integer of the kernel. `values` may be narrower than its type, once a guard has passed."""
 
-    text: str
+    meaning: str | Expr
+    """Its identifier, or another expression that it stands for."""
     values: Interval
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a tensor's elements are: in the variable `name`, or at an offset from it.
-
-    `storage` is the memory behind it, and `alignment` the bytes that offset zero is aligned to.
-    All offsets below `span`, if that is known, may be read.
-    Updates go through the `sd::Run` named `run`, if there is one.
-    """
+class TensorVariable:
+    """The variable or pointer `name` that holds a tensor's elements. Updates go through the `sd::Run` named `run`."""
 
     name: str
-    dtype: DType
-    storage: Storage
-    offset: Callable[[tuple[Expr, ...]], Expr] | None = None
-    alignment: int = 1
-    span: Expr | None = None
+    placement: Placement
     run: str = ""
 
     @property
     def pointer(self) -> str:
-        return self.name if self.offset else f"&{self.name}"
+        return self.name if self.placement.offset else f"&{self.name}"
 
     def at(self, position: object) -> str:
-        return f"{self.name}[{position}]" if self.offset else self.name
+        return f"{self.name}[{position}]" if self.placement.offset else self.name
 
 
 @dataclass(frozen=True)
@@ -74,7 +64,7 @@ class Label:
 
 
 @dataclass(frozen=True)
-class Cursor(Branchless):
+class KernelCursor(Branchless):
     """held      the elements that are already in variables
     diverted  the assignments whose values go to a slot of an array for now
     carries   the `sd::Carried` of each long sum
@@ -84,7 +74,7 @@ class Cursor(Branchless):
 
     function: Function
     variables: Mapping[str, Variable]
-    places: Mapping[str, Place]
+    places: Mapping[str, TensorVariable]
     held: Mapping[Load, Code]
     diverted: Mapping[Part, tuple[str, Expr]]
     carries: Mapping[str, str]
@@ -99,13 +89,15 @@ class Cursor(Branchless):
     makes_halves: bool = False
 
     @classmethod
-    def at_start(cls, function: Function) -> Cursor:
-        host, teams = function.host, function.layout.teams
+    def at_start(cls, function: Function) -> KernelCursor:
+        host, teams = function.host, function.analysis.teams
         out, fresh = host.context.device, host.context.names.fresh
         here = cls(host.context, out, host.scope, host.facts, function, {}, {}, {}, {}, {}, {}, Label("end"))
-        here = here.placing(dict(_outer_places(function)))
+        here = here.placing(dict(_arguments(function)))
         here, rank = here.builtin("thread", "threadIdx.x", teams.threads - 1)
-        here, block = here.builtin("block", "blockIdx.x", min(here.interval(function.blocks_a_launch).high, 2**31) - 1)
+        here, block = here.builtin(
+            "block", "blockIdx.x", min(here.interval(function.grid.blocks_a_launch).high, 2**31) - 1
+        )
         here = replace(here, thread=rank, block=block, block_in_launch=block)
         if function.first_block:
             values = Interval(0, here.interval(teams.blocks).high)
@@ -118,22 +110,28 @@ class Cursor(Branchless):
         if teams.cluster > 1:
             here = replace(here, cluster=fresh("cluster"))
             out.line(f"sd::Cluster<{teams.cluster}> {here.cluster};")
-        return here.in_team("all", teams.threads, rank, ZERO, f"sd::Block<{teams.threads}>{{}}")
+        return here.in_team("all", teams.threads, rank, ZERO, lambda: f"sd::Block<{teams.threads}>{{}}")
 
     @property
-    def layout(self) -> Layout:
-        return self.function.layout
+    def analysis(self) -> KernelAnalysis:
+        return self.function.analysis
 
     def fresh(self, hint: str) -> str:
         return self.context.names.fresh(hint)
 
-    def placing(self, places: Mapping[str, Place]) -> Self:
+    def placing(self, places: Mapping[str, TensorVariable]) -> Self:
         return replace(self, places={**self.places, **places})
 
-    def in_team(self, hint: str, size: int, rank: Expr, ordinal: Expr, value: str = "") -> Self:
+    def in_team(self, hint: str, size: int, rank: Expr, ordinal: Expr, of_warps: Callable[[], str]) -> Self:
         name = self.fresh(hint)
-        self.out.define(name, f"const auto {name} = {f'sd::Lanes<{size}>{{}}' if size <= WARP_SIZE else value};")
+        self.out.define(
+            name, lambda: f"const auto {name} = {of_warps() if size > WARP_SIZE else f'sd::Lanes<{size}>{{}}'};"
+        )
         return replace(self, team=Team(size, rank, ordinal, name))
+
+    @property
+    def team_name(self) -> str:
+        return self.out.use(self.team.name)
 
     # ---- Integers, in 32 bits wherever that is enough ----
 
@@ -148,7 +146,8 @@ class Cursor(Branchless):
         if not name.isidentifier():
             return name  # a conversion that `polynomial` wrote
         if name in self.variables:
-            return self.variables[name].text
+            meaning = self.variables[name].meaning
+            return self.out.use(meaning) if isinstance(meaning, str) else self.index(meaning).binding(Tightness.ATOM)
         text, kind = self.context.names[name], self.values_of(name).ctype
         return self.function.parameter(text, kind, f"{kind}({self.function.host.index(sym(name))})")
 
@@ -180,9 +179,8 @@ class Cursor(Branchless):
     def define(self, name: str, value: Expr, values: Interval | None = None) -> Self:
         """Declares a symbol of the graph. `values` is what else is known of it."""
         known = self.interval(value).meet(values or ANY)
-        text = self.context.names[name]
-        self.out.define(text, f"const {known.ctype} {text} = {self.index(value)};")
-        return self.knowing(name, Variable(text, known))
+        self.define_index(name, lambda: self.index(value), known.ctype)
+        return self.knowing(name, Variable(self.context.names[name], known))
 
     def let(self, hint: str, value: Expr, values: Interval | None = None) -> tuple[Self, Expr]:
         """A value under a new name, unless it is as short as one."""
@@ -195,9 +193,8 @@ class Cursor(Branchless):
         if highest <= 0:
             return self, ZERO
         name = self.function.namer.fresh(hint)
-        variable = Variable(self.context.names[name], Interval(0, highest))
-        self.out.define(variable.text, f"const int {variable.text} = sd::at_most({text}, {highest});")
-        return self.knowing(name, variable), sym(name)
+        self.define_index(name, lambda: f"sd::at_most({text}, {highest})", "int")
+        return self.knowing(name, Variable(self.context.names[name], Interval(0, highest))), sym(name)
 
     # ---- Control ----
 
@@ -282,35 +279,21 @@ class Cursor(Branchless):
         return self.held.get(element) or self.stored(element)
 
     def stored(self, element: Load) -> Code:
-        place = self.places[element.tensor]
-        return Code(place.at(self.index(place.offset(element.indices))) if place.offset else place.name, place.dtype)
+        variable = self.places[element.tensor]
+        return Code(variable.at(self.offset(element)), variable.placement.dtype)
+
+    def offset(self, element: Load) -> Code:
+        offset = self.places[element.tensor].placement.offset
+        return self.index(offset(element.indices) if offset else ZERO)
 
 
-def _outer_places(function: Function) -> Iterator[tuple[str, Place]]:
-    """The tensors that the kernel is given."""
-    host, layout = function.host, function.layout
-    uses, graph = layout.kernel.uses, host.context.graph
-    # Across a barrier, the compiler would keep in a register what it was told no other pointer can change.
-    waits = layout.barriers.before or layout.barriers.opening or any(map(layout.takes_ticket, layout.teams.over_grid))
-    alone = not (waits or layout.reductions.stages or layout.reductions.atomic)
-    for tensor in map(host.scope.tensor, sorted(uses.tensors)):
-        name, kind = host.context.names[tensor.name], ctype(tensor.dtype)
-        if tensor.storage != Storage.GPU_GLOBAL:
-            function.parameter(name, f"const {kind}", str(host.element(tensor[()])))
-            yield tensor.name, Place(name, tensor.dtype, Storage.REGISTER)
-            continue
-        written = tensor.name in uses.changes
-        function.parameter(
-            name, f"{'' if written else 'const '}{kind}*{' __restrict__' * (alone or not written)}", name
-        )
-        rising = all(host.facts.proves(at_least(stride, 0)) for stride in tensor.strides or ())
-        reach = span(tensor) if rising else None
-        yield tensor.name, Place(name, tensor.dtype, tensor.storage, tensor.offset, _alignment(tensor, graph), reach)
-
-
-def _alignment(tensor: Tensor, graph: Graph) -> int:
-    swapped = {name for swap in graph.all(Swap) for name in (swap.first, swap.second)}
-    arguments = [name for name in graph.arguments if name == tensor.name or {name, tensor.name} <= swapped]
-    promises = [assumption for assumption in graph.assumptions if isinstance(assumption, Aligned)]
-    known = (max((a.bytes & -a.bytes for a in promises if a.tensor == name), default=1) for name in arguments)
-    return min(known, default=WIDEST_ACCESS)
+def _arguments(function: Function) -> Iterator[tuple[str, TensorVariable]]:
+    host, grid = function.host, function.grid
+    for tensor, placement in grid.arguments.items():
+        name, kind = host.context.names[tensor], ctype(placement.dtype)
+        if placement.offset is None:
+            function.parameter(name, f"const {kind}", str(host.element(host.scope.tensor(tensor)[()])))
+        else:
+            kind = kind if tensor in grid.analysis.kernel.uses.changes else f"const {kind}"
+            function.parameter(name, f"{kind}*{' __restrict__' * (tensor in grid.restricted)}", name)
+        yield tensor, TensorVariable(name, placement)

@@ -6,18 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import reduce
-from itertools import takewhile
 
 import numpy as np
 
 from sdflow.analysis.gpu.parts import Part
 from sdflow.analysis.gpu.storage import Slice
-from sdflow.codegen.cuda.cursor import WIDEST_ACCESS, Cursor, Place, Variable
+from sdflow.codegen.cuda.cursor import KernelCursor, TensorVariable, Variable
 from sdflow.codegen.cuda.intervals import ANY, Interval
 from sdflow.codegen.spelling import ctype
-from sdflow.ir import Axis, Binding, Derivation, Fuse, Index, Map, Nest, Search, Split, Storage
+from sdflow.ir import Axis, Binding, Fuse, Index, Map, Nest, Search, Split, Storage
+from sdflow.lowering.gpu.placement import of_slice
+from sdflow.lowering.gpu.tails import TailGuards
 from sdflow.lowering.indices import guards
-from sdflow.symbolic import Condition, Expr, Range, at_least, equal, product, sym
+from sdflow.symbolic import Expr, equal, product, sym
 
 
 def unravel(position: Expr, lengths: Sequence[Expr | int]) -> list[Expr]:
@@ -26,22 +27,22 @@ def unravel(position: Expr, lengths: Sequence[Expr | int]) -> list[Expr]:
     return [quotient % lengths[at] if at else quotient for at, quotient in enumerate(quotients)]
 
 
-def in_scope(here: Cursor, part: Part) -> Cursor:
+def in_scope(here: KernelCursor, part: Part) -> KernelCursor:
     assert isinstance(part.statement, Nest)
     return replace(here, scope=part.statement)
 
 
-def values_in(here: Cursor, axis: Axis) -> Interval:
+def values_in(here: KernelCursor, axis: Axis) -> Interval:
     start, stop = here.interval(axis.range.start), here.interval(axis.range.stop)
     return Interval(stop.low + 1, start.high) if axis.range.descends else Interval(start.low, stop.high - 1)
 
 
-def define_axis(here: Cursor, axis: Axis, value: Expr) -> Cursor:
+def define_axis(here: KernelCursor, axis: Axis, value: Expr) -> KernelCursor:
     """Declares an index whose value is known to lie in its range."""
     return here.define(axis.name, value, values_in(here, axis)).assuming(*axis.bounds)
 
 
-def at_position(here: Cursor, part: Part, position: Expr) -> Cursor:
+def at_position(here: KernelCursor, part: Part, position: Expr) -> KernelCursor:
     """Declares the parameters of the iteration with this number."""
     for axis, coordinate in zip(part.params, unravel(position, part.lengths), strict=True):
         here = define_axis(here, axis, axis.range.at(coordinate))
@@ -49,7 +50,7 @@ def at_position(here: Cursor, part: Part, position: Expr) -> Cursor:
 
 
 @contextmanager
-def in_order(here: Cursor, part: Part, pragma: str = "") -> Iterator[Cursor]:
+def in_order(here: KernelCursor, part: Part, pragma: str = "") -> Iterator[KernelCursor]:
     """A loop for each parameter of a map."""
     with ExitStack() as loops:
         for axis in part.params:
@@ -60,42 +61,16 @@ def in_order(here: Cursor, part: Part, pragma: str = "") -> Iterator[Cursor]:
         yield here
 
 
-def _is_covered(part: Part, derivation: Derivation) -> bool:
-    """Whether an index past its range takes a later one past its own, so that the later guard serves for both."""
-    later = takewhile(lambda d: isinstance(d, Split), part.map.derived[part.map.derived.index(derivation) + 1 :])
-    if not isinstance(derivation, Split) or derivation.shift != 0:
-        return False
-    axis = derivation.axis
-    return axis.range == Range.of(axis.length) and any(
-        part.facts_outside.proves(at_least(axis.length * split.factor, split.axis.length + split.shift))
-        for split in later
-        if isinstance(split, Split) and split.outer == axis.name
-    )
-
-
-def open_guards(part: Part) -> list[Condition]:
-    """The guards of a map that have to be tested."""
-    facts = part.facts_outside.assuming(*(bound for axis in part.params for bound in axis.bounds))
-    found = []
-    for derivation in part.map.derived:
-        unproved = [guard for guard in guards(derivation) if not facts.proves(guard)]
-        if not unproved or not _is_covered(part, derivation):
-            found += unproved
-            facts = facts.assuming(*(bound for axis in derivation.axes for bound in axis.bounds))
-        if isinstance(derivation, Split):
-            facts = facts.assuming(equal(derivation.axis.index, derivation.values[0]))
-    return found
-
-
 @contextmanager
-def deriving(here: Cursor, part: Part, *, guarded: bool = True, searching: bool = True) -> Iterator[Cursor]:
+def deriving(here: KernelCursor, part: Part, *, guarded: bool = True, searching: bool = True) -> Iterator[KernelCursor]:
     """Declares a map's derived indices, and skips what follows if one is out of range."""
-    tested = open_guards(part) if guarded else []
+    (tails,) = part.map.decided(TailGuards)
+    tested = tails.tested if guarded else ()
     with ExitStack() as blocks:
         for derivation in part.map.derived:
             if isinstance(derivation, Search):
                 here = blocks.enter_context(search(here, part, derivation)) if searching else here
-            elif guarded and _is_covered(part, derivation):
+            elif guarded and derivation in tails.covered:
                 here = here.define(derivation.axes[0].name, derivation.values[0])
             else:
                 here = derive(
@@ -104,7 +79,7 @@ def deriving(here: Cursor, part: Part, *, guarded: bool = True, searching: bool 
         yield in_scope(here, part)
 
 
-def derive(here: Cursor, derivation: Split | Fuse) -> Cursor:
+def derive(here: KernelCursor, derivation: Split | Fuse) -> KernelCursor:
     for axis, value in zip(derivation.axes, derivation.values, strict=True):
         here = define_axis(here, axis, value)
         if isinstance(derivation, Split):
@@ -113,7 +88,7 @@ def derive(here: Cursor, derivation: Split | Fuse) -> Cursor:
 
 
 @contextmanager
-def search(here: Cursor, part: Part, derivation: Search) -> Iterator[Cursor]:
+def search(here: KernelCursor, part: Part, derivation: Search) -> Iterator[KernelCursor]:
     """A thread starts from the segment that it found last, unless the offsets may have changed since."""
     offsets, axis = here.places[derivation.offsets], derivation.axis
     numbers = part.tensor(derivation.offsets).layout[0], axis.range.start, axis.range.stop, sym(derivation.source)
@@ -122,13 +97,13 @@ def search(here: Cursor, part: Part, derivation: Search) -> Iterator[Cursor]:
             yield here
         return
     found = here.interval(axis.range.start).hull(here.interval(axis.range.stop))
-    fixed = part.owner(derivation.offsets) is None and derivation.offsets not in here.layout.kernel.uses.changes
+    fixed = part.owner(derivation.offsets) is None and derivation.offsets not in here.analysis.kernel.uses.changes
     segment, name = here.fresh(f"segment_{axis.name}"), here.context.names[axis.name]
     (here.function.prologue if fixed else here.out).line(
-        f"sd::Segment<{found.ctype}, {ctype(offsets.dtype)}> {segment};"
+        f"sd::Segment<{found.ctype}, {ctype(offsets.placement.dtype)}> {segment};"
     )
     with here.out.block(f"if ({segment}.find({offsets.name}, {', '.join(str(here.index(n)) for n in numbers)}))"):
-        here.out.define(name, f"const {found.ctype} {name} = {segment}.number;")
+        here.out.line(f"const {found.ctype} {name} = {segment}.number;")
         yield here.knowing(axis.name, Variable(name, found)).assuming(*axis.bounds)
 
 
@@ -137,7 +112,7 @@ def _is_used(node: Map, name: str) -> bool:
     return any(name in part.symbols for part in parts)
 
 
-def enter(here: Cursor, part: Part) -> Cursor:
+def enter(here: KernelCursor, part: Part) -> KernelCursor:
     """What follows a scope's indices: its bindings, and then its tensors."""
     here = in_scope(here, part)
     if isinstance(part.statement, Map):
@@ -150,8 +125,9 @@ def enter(here: Cursor, part: Part) -> Cursor:
         for name, bindings in later.items():
             if name not in part.statement.indices:
                 here = _declare(here, name, bindings)
-    slices = here.layout.homes.slices
-    return here.placing({tensor.name: _place(here, part, slices[part, tensor.name]) for tensor in part.tensors})
+    slices = here.analysis.ownership.slices
+    used = (tensor.name for tensor in part.tensors if tensor.name in part.scope.body.uses.tensors)
+    return here.placing({name: _place(here, part, slices[part, name]) for name in used})
 
 
 # ---- Bindings ----
@@ -165,15 +141,15 @@ def _bindings_below(part: Part) -> Iterator[Binding]:
             yield from _bindings_below(child)
 
 
-def _declare(here: Cursor, name: str, bindings: list[Binding]) -> Cursor:
+def _declare(here: KernelCursor, name: str, bindings: list[Binding]) -> KernelCursor:
     values = reduce(Interval.hull, (_values(here, binding, name) for binding in bindings))
     here.out.line(f"{values.ctype} {here.context.names[name]};")
     return here.knowing(name, Variable(here.context.names[name], values))
 
 
-def _values(here: Cursor, binding: Binding, name: str) -> Interval:
+def _values(here: KernelCursor, binding: Binding, name: str) -> Interval:
     def known(value: Expr) -> Interval:
-        unbound = (value.symbols & here.layout.kernel.names) - here.variables.keys()
+        unbound = (value.symbols & here.analysis.kernel.names) - here.variables.keys()
         return ANY if unbound or name in value.symbols else here.interval(value)
 
     value = binding.value
@@ -190,7 +166,7 @@ def _values(here: Cursor, binding: Binding, name: str) -> Interval:
 
 
 @contextmanager
-def peeking(here: Cursor, bindings: Sequence[Binding]) -> Iterator[Cursor]:
+def peeking(here: KernelCursor, bindings: Sequence[Binding]) -> Iterator[KernelCursor]:
     """Gives bindings their values ahead of time. An index out of bounds is left to be reported later."""
     with ExitStack() as blocks:
         blocks.enter_context(here.out.block())
@@ -203,7 +179,7 @@ def peeking(here: Cursor, bindings: Sequence[Binding]) -> Iterator[Cursor]:
         yield here
 
 
-def bind(here: Cursor, binding: Binding) -> None:
+def bind(here: KernelCursor, binding: Binding) -> None:
     value, in_bounds = _checked(here, binding)
     if binding.limit is not None:
         with here.out.block(f"if (!{in_bounds})"):
@@ -211,7 +187,7 @@ def bind(here: Cursor, binding: Binding) -> None:
     here.out.line(f"{here.symbol(binding.name)} = {value};")
 
 
-def _checked(here: Cursor, binding: Binding) -> tuple[str, str]:
+def _checked(here: KernelCursor, binding: Binding) -> tuple[str, str]:
     """A binding's value and, for an index, the test that must first wrap it into its range."""
     value = here.scalar(binding.value)
     if binding.limit is None:
@@ -224,36 +200,32 @@ def _checked(here: Cursor, binding: Binding) -> tuple[str, str]:
 # ---- Tensors ----
 
 
-def _place(here: Cursor, owner: Part, piece: Slice) -> Place:
-    tensor, pitch = piece.tensor, here.layout.pitch(owner, piece.tensor.name)
+def _place(here: KernelCursor, owner: Part, piece: Slice) -> TensorVariable:
+    tensor, pitch = piece.tensor, here.analysis.pitch(owner, piece.tensor.name)
     name, kind = here.context.names[tensor.name], ctype(tensor.dtype)
-
-    def offset(indices: tuple[Expr, ...]) -> Expr:
-        return tensor.offset(tuple(indices[axis] for axis in piece.kept))
-
+    variable = TensorVariable(name, of_slice(piece))
     if piece.in_registers:
-        here.out.define(name, f"{kind} {name}{f'[{piece.size}]' if tensor.ndim else ''};")
-        return Place(name, tensor.dtype, Storage.REGISTER, offset if tensor.ndim else None, span=piece.size)
+        here.out.line(f"{kind} {name}{f'[{piece.size}]' if tensor.ndim else ''};")
+        return variable
     if tensor.storage == Storage.GPU_SHARED:
-        start = here.layout.shared[owner, tensor.name][0] + here.team.ordinal * pitch * tensor.dtype.itemsize
+        start = here.analysis.shared[owner, tensor.name][0] + here.team.ordinal * pitch * tensor.dtype.itemsize
         address = f"sd::shared_at<{kind}>({here.index(start)})"
     else:
         number, count = _slice_number(here, owner, piece)
         address = f"{here.function.buffer(f'all_{name}', tensor.dtype, count * pitch)} + ({here.index(number * pitch)})"
-    here.out.define(name, f"{kind}* const {name} = {address};")
-    storage = Storage.GPU_SHARED if tensor.storage == Storage.GPU_SHARED else Storage.GPU_GLOBAL
-    return Place(name, tensor.dtype, storage, offset, WIDEST_ACCESS if tensor.ndim else 1)
+    here.out.line(f"{kind}* const {name} = {address};")
+    return variable
 
 
-def _slice_number(here: Cursor, owner: Part, piece: Slice) -> tuple[Expr, Expr]:
+def _slice_number(here: KernelCursor, owner: Part, piece: Slice) -> tuple[Expr, Expr]:
     """Which slice in global scratch is this one, and of how many."""
-    teams, function = here.layout.teams, here.function
-    a_block = function.scratch_slices(owner, piece.tensor.name) or 1
+    teams, function = here.analysis.teams, here.function
+    a_block = here.analysis.scratch_slices(owner, piece.tensor.name) or 1
     if piece.tensor.storage != Storage.GPU_GLOBAL:
-        return here.block_in_launch * a_block + here.thread, function.blocks_a_launch * a_block
+        return here.block_in_launch * a_block + here.thread, function.grid.blocks_a_launch * a_block
     sharing = teams.blocks_of(teams.replicator(owner) or owner)
     if sharing == 1 or sharing == teams.cluster:
-        block, blocks = here.block_in_launch, function.blocks_a_launch
+        block, blocks = here.block_in_launch, function.grid.blocks_a_launch
     else:
         block, blocks = here.block, teams.blocks
     return block // sharing * a_block + here.team.ordinal, blocks // sharing * a_block

@@ -8,41 +8,45 @@ from dataclasses import replace
 
 from sdflow.analysis.gpu.barriers import Reach
 from sdflow.analysis.gpu.parts import Part
-from sdflow.codegen.cuda import long_sums, scopes, tiles
-from sdflow.codegen.cuda.cursor import Cursor, Label, Team
-from sdflow.codegen.cuda.stages import staged
+from sdflow.codegen.cuda import scopes
+from sdflow.codegen.cuda.cursor import KernelCursor, Label, Team
+from sdflow.codegen.cuda.reductions import reducing
+from sdflow.codegen.cuda.tiles import TileWriter
 from sdflow.codegen.cuda.updates import assign
+from sdflow.codegen.spelling import ctype
 from sdflow.ir import Assign, Binding, Branch, Break, Continue, Exit, Loop, Map, Raise, Region, title
+from sdflow.lowering.gpu.tiles import Tile, Unrolling
+from sdflow.lowering.gpu.updates import CompensatedSums
 from sdflow.symbolic import ZERO, Condition, Expr, equal, expr, less, sym
 
 
-def write_body(here: Cursor, body: Sequence[Part]) -> None:
+def write_body(here: KernelCursor, body: Sequence[Part]) -> None:
     """After a map whose blocks take tickets, `rest` holds open the branch that only the last one takes."""
     with ExitStack() as rest:
         for part in body:
             with here.out.at(part.element.id):
-                _wait(here, here.layout.barriers.before.get(part))
+                _wait(here, here.analysis.barriers.before.get(part))
                 _write(here, part, rest)
 
 
-def _wait(here: Cursor, reach: Reach | None) -> None:
+def _wait(here: KernelCursor, reach: Reach | None) -> None:
     if reach:
-        here.out.line(f"{here.cluster if reach == 'cluster' else here.team.name}.sync();")
+        here.out.line(f"{here.cluster if reach == 'cluster' else here.team_name}.sync();")
 
 
-def _write(here: Cursor, part: Part, rest: ExitStack) -> None:
+def _write(here: KernelCursor, part: Part, rest: ExitStack) -> None:
     with _by_whom(here, part) as runner:
         if isinstance(part.statement, Map | Loop):
             location = part.statement.location
             here.out.comment(title(part.statement) + (f"    {location}" if location else ""))
-        with staged(runner, part, rest) as inside:
+        with reducing(runner, part, rest) as inside:
             _statement(inside, part)
 
 
 @contextmanager
-def _by_whom(here: Cursor, part: Part) -> Iterator[Cursor]:
-    """Narrows the threads and blocks that run a statement to one, where it changes what they share."""
-    roles, teams = here.layout.roles, here.layout.teams
+def _by_whom(here: KernelCursor, part: Part) -> Iterator[KernelCursor]:
+    """Narrows the threads and blocks that run a statement to one, where it changes what they division."""
+    roles, teams = here.analysis.roles, here.analysis.teams
     conditions, runner = [], here
     if not here.in_first_block and roles.by_first_block(part):
         conditions.append(equal(here.block % teams.blocks_of(teams.replicator(part) or part), 0))
@@ -58,14 +62,14 @@ def _by_whom(here: Cursor, part: Part) -> Iterator[Cursor]:
 
 
 @contextmanager
-def _failing_alone(here: Cursor) -> Iterator[Cursor]:
+def _failing_alone(here: KernelCursor) -> Iterator[KernelCursor]:
     """A failure inside goes on from the end of this code, where other threads may be waiting."""
     label = Label("failed")
     with here.ending_at(label):
         yield replace(here, escape=label)
 
 
-def _statement(here: Cursor, part: Part) -> None:
+def _statement(here: KernelCursor, part: Part) -> None:
     match statement := part.statement:
         case Assign():
             assign(here, part)
@@ -84,7 +88,7 @@ def _statement(here: Cursor, part: Part) -> None:
         case Region():
             label = Label(f"after_{statement.name}")
             with here.ending_at(label), here.out.block():
-                _wait(here, here.layout.barriers.opening.get(part))
+                _wait(here, here.analysis.barriers.opening.get(part))
                 write_body(scopes.enter(replace(here, labels={**here.labels, part: label}), part), part.bodies[0])
         case Break() | Continue():
             here.out.line("break;" if isinstance(statement, Break) else "continue;")
@@ -96,7 +100,7 @@ def _statement(here: Cursor, part: Part) -> None:
             raise AssertionError(f"a kernel cannot run {title(statement)}")
 
 
-def _loop(here: Cursor, part: Part, loop: Loop) -> None:
+def _loop(here: KernelCursor, part: Part, loop: Loop) -> None:
     with ExitStack() as blocks:
         if loop.axis is None:
             blocks.enter_context(here.out.block("while (true)"))
@@ -108,56 +112,67 @@ def _loop(here: Cursor, part: Part, loop: Loop) -> None:
                     here, bounds[at] = here.define(name, bound), sym(name)
             start, stop, step = bounds
             here = blocks.enter_context(here.counting(loop.axis.name, start, stop, step))
-        _wait(here, here.layout.barriers.opening.get(part))
+        _wait(here, here.analysis.barriers.opening.get(part))
         if loop.axis is None and loop.condition is not None:
             here.out.line(f"if ({here.scalar(~loop.condition)}) break;")
         write_body(scopes.enter(here, part), part.bodies[0])
 
 
-def _map(here: Cursor, part: Part) -> None:
-    teams = here.layout.teams
+def _map(here: KernelCursor, part: Part) -> None:
+    teams = here.analysis.teams
     if part in teams.over_threads or part in teams.over_cluster or part in teams.over_grid:
         with _my_iterations(here, part) as mine, _failing_alone(mine) as inside:
             _iteration(inside, part)
-    elif tile := tiles.find(here, part):
-        tile.write(here, write_body)
+    elif tile := part.map.decision(Tile):
+        TileWriter(here, tile).write(here, write_body)
     else:
-        with (
-            long_sums.carrying(here, part) as around,
-            scopes.in_order(around, part, tiles.pragma(here, part)) as inside,
-        ):
-            _iteration(inside, part)
-            long_sums.carry(inside, part)
+        _in_order(here, part)
 
 
-def _iteration(here: Cursor, part: Part) -> None:
-    _wait(here, here.layout.barriers.opening.get(part))
+def _in_order(here: KernelCursor, part: Part) -> None:
+    (sums,), unrolling = part.map.decided(CompensatedSums), part.map.decision(Unrolling)
+    carries = {name: here.fresh(f"{name}_carried") for name in sums.tensors}
+    for name, carried in carries.items():
+        placement = here.places[name].placement
+        here.out.line(f"sd::Carried<{ctype(placement.dtype)}, {placement.span or 1}> {carried};")
+    pragma = "" if unrolling is None else "unroll" if unrolling.fully else "unroll 1"
+    with scopes.in_order(replace(here, carries={**here.carries, **carries}), part, pragma) as inside:
+        _iteration(inside, part)
+        for name, carried in inside.carries.items():
+            if name in part.uses.updates:
+                here.out.line(f"{carried}.step({here.places[name].pointer});")
+    for name, carried in carries.items():
+        here.out.line(f"{carried}.finish({here.places[name].pointer});")
+
+
+def _iteration(here: KernelCursor, part: Part) -> None:
+    _wait(here, here.analysis.barriers.opening.get(part))
     with scopes.deriving(here, part) as inside:
         write_body(scopes.enter(inside, part), part.bodies[0])
 
 
 @contextmanager
-def _my_iterations(here: Cursor, part: Part) -> Iterator[Cursor]:
+def _my_iterations(here: KernelCursor, part: Part) -> Iterator[KernelCursor]:
     """The iterations of a parallel map that fall to this thread."""
-    teams = here.layout.teams
-    share = teams.over_threads.get(part) or teams.over_cluster.get(part)
+    teams = here.analysis.teams
+    division = teams.over_threads.get(part) or teams.over_cluster.get(part)
     with ExitStack() as blocks:
-        if share is None:
+        if division is None:
             unit = here.block // teams.blocks_of(part)
             unit = unit if part is teams.kernel else unit % teams.over_grid[part]
             conditions = [] if teams.over_grid[part] == part.trips else [less(unit, part.trips)]
             here = blocks.enter_context(_block_when(here, conditions))
             yield scopes.at_position(here, part, unit)
             return
-        unit = here.block % teams.cluster if part in teams.over_cluster else here.team.rank // share.size
-        position, step = unit, expr(share.units)
+        unit = here.block % teams.cluster if part in teams.over_cluster else here.team.rank // division.size
+        position, step = unit, expr(division.units)
         if part is teams.kernel:
-            position, step = here.block * share.units + unit, teams.blocks * share.units
-        conditions = [less(unit, share.units), *([] if share.strides else [less(position, part.trips)])]
+            position, step = here.block * division.units + unit, teams.blocks * division.units
+        conditions = [less(unit, division.units), *([] if division.strides else [less(position, part.trips)])]
         here = blocks.enter_context(_block_when(here, conditions))
         if part in teams.over_threads:
             here = _join_team(here, part, unit)
-        if share.strides:
+        if division.strides:
             name = here.function.namer.fresh("turn")
             here, position = blocks.enter_context(here.counting(name, position, part.trips, step)), sym(name)
         elif len(part.params) > 1:
@@ -166,22 +181,27 @@ def _my_iterations(here: Cursor, part: Part) -> Iterator[Cursor]:
 
 
 @contextmanager
-def _block_when(here: Cursor, conditions: Sequence[Condition]) -> Iterator[Cursor]:
+def _block_when(here: KernelCursor, conditions: Sequence[Condition]) -> Iterator[KernelCursor]:
     """Braces, with a test if one is needed."""
     test = here.test(conditions)
     with here.out.block(f"if ({test})" if test else ""):
         yield here.assuming(*conditions)
 
 
-def _join_team(here: Cursor, part: Part, unit: Expr) -> Cursor:
-    layout, outer = here.layout, here.team
-    share = layout.teams.over_threads[part]
-    ordinal = outer.ordinal * share.units + unit
-    if share.size == 1:
+def _join_team(here: KernelCursor, part: Part, unit: Expr) -> KernelCursor:
+    analysis, outer = here.analysis, here.team
+    division = analysis.teams.over_threads[part]
+    ordinal = outer.ordinal * division.units + unit
+    if division.size == 1:
         return replace(here, team=Team(1, ZERO, ordinal))
-    if share.size == outer.size:
+    if division.size == outer.size:
         return here
-    here, rank = here.let("rank", outer.rank % share.size)
-    barriers = f"{share.size}, {layout.first_barriers.get(part)}, {layout.teams.count(part)}"
-    value = f"sd::Warps<{barriers}>{{int({here.index(ordinal)}), {here.index(rank)}}}"
-    return here.in_team("team", share.size, rank, ordinal, value)
+    here, rank = here.let("rank", outer.rank % division.size)
+    barriers = f"{division.size}, {analysis.first_barriers.get(part)}, {analysis.teams.count(part)}"
+    return here.in_team(
+        "team",
+        division.size,
+        rank,
+        ordinal,
+        lambda: f"sd::Warps<{barriers}>{{int({here.index(ordinal)}), {here.index(rank)}}}",
+    )

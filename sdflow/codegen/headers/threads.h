@@ -17,7 +17,7 @@ static inline int omp_get_thread_num() { return 0; }
 namespace sd {
 
 // How many iterations of uneven cost a thread takes at a time.
-inline int64_t helping(int64_t trips) { return max(trips / (32 * omp_get_num_threads()), 1); }
+inline int64_t chunk_size(int64_t trips) { return max(trips / (32 * omp_get_num_threads()), 1); }
 
 // An array of partial results for each thread. No two share a page, within which a core prefetches.
 template <class T> struct Partials {

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sdflow.analysis.gpu import geometry, gpu_problems, kernels, resolution
-from sdflow.analysis.gpu.layout import layout
-from sdflow.ir import Assign, Device, GraphBuilder, Map, title
+from sdflow import explain
+from sdflow.analysis.gpu import geometry, gpu_problems, kernels
+from sdflow.analysis.gpu.kernel import analyze
+from sdflow.ir import Device, GraphBuilder, title
 from sdflow.symbolic import sym
 from tests.codegen.cuda import forms
 from tests.codegen.cuda.forms import GLOBAL
@@ -47,12 +48,11 @@ def test_only_teams_that_wait_are_padded(graph, blocks, threads, cluster):
     ],
 )
 def test_updates_are_resolved_at_the_levels_that_collide(graph, steps):
-    statements = [statement for node in graph().all(Map) for statement in node.body.statements()]
-    assert {resolution(s) for s in statements if isinstance(s, Assign) and s.target.wcr} == {steps}
+    assert {update.steps for kernel in explain(graph()).kernels for update in kernel.updates} == {steps}
 
 
 def test_tiles_are_guarded_both_before_they_are_used_and_before_they_are_refilled():
-    plan = layout(kernel(forms.matmul(32, 32, 32)))
+    plan = analyze(kernel(forms.matmul(32, 32, 32)))
     assert sorted(title(part.statement) for part in plan.barriers.before) == [
         "map d in 0:16, z in 0:4 [gpu_thread]",
         "map y in 0:4, x in 0:4 [gpu_thread]",

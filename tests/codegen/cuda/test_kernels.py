@@ -5,18 +5,14 @@ import pytest
 
 import sdflow
 from sdflow.analysis import problems
-from sdflow.analysis.gpu import resolution
 from sdflow.codegen import emit
-from sdflow.codegen.cuda import function
 from sdflow.ir import (
-    Assign,
     Combiner,
     Exit,
     Fuse,
     GraphBuilder,
     Index,
     IndexFacts,
-    Map,
     Port,
     Raise,
     Search,
@@ -26,6 +22,7 @@ from sdflow.ir import (
 )
 from sdflow.ir.combiner import argmin, moments
 from sdflow.ir.dtypes import tuple_of
+from sdflow.lowering.gpu import grid
 from sdflow.runtime.interpreter import interpret
 from sdflow.symbolic import Range, ceil_div, sym
 from tests.codegen.cuda import forms
@@ -38,8 +35,7 @@ random = np.random.default_rng
 
 
 def resolutions(graph):
-    steps = (step for node in graph.all(Map) for step in node.body.statements())
-    return [resolution(step) for step in steps if isinstance(step, Assign) and step.target.wcr]
+    return [update.steps for kernel in sdflow.explain(graph).kernels for update in kernel.updates]
 
 
 @on_gpu
@@ -174,7 +170,7 @@ def test_runs_of_a_searched_index_are_totalled_before_their_atomics(target, sche
 
 @on_gpu
 def test_temporaries_of_symbolic_size_limit_the_blocks_of_a_launch(target, monkeypatch):
-    monkeypatch.setattr(function, "_SCRATCH_BYTES_A_LAUNCH", 1 << 16)
+    monkeypatch.setattr(grid, "_SCRATCH_BYTES_A_LAUNCH", 1 << 16)
     build = GraphBuilder()
     m, n = build.symbol("m"), build.symbol("n")
     x, out = build.argument("x", np.int32, m, n, **GLOBAL), build.tensor("out", np.int32, m, n, **GLOBAL)

@@ -1,4 +1,4 @@
-"""All that is decided about a kernel before its code is written."""
+"""What follows from a kernel's schedules: its teams, storage, reductions, barriers and shared memory."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sdflow.analysis.gpu.barriers import Barriers, Roles
+from sdflow.analysis.gpu.collisions import Reductions
 from sdflow.analysis.gpu.parts import Part
-from sdflow.analysis.gpu.reductions import Reductions
-from sdflow.analysis.gpu.stages import BlockStage, Stage, ThreadStage
-from sdflow.analysis.gpu.storage import Homes
+from sdflow.analysis.gpu.reductions import BlockReduction, Reduction, ThreadReduction
+from sdflow.analysis.gpu.storage import Ownership
 from sdflow.analysis.gpu.teams import Teams, can_wait
 from sdflow.ir import WARP_SIZE, Device, Map, Storage, cached_on_graph
 from sdflow.symbolic import ZERO, Expr, ceil_div, expr
@@ -19,9 +19,9 @@ _SHARED_ALIGNMENT = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class KernelAnalysis:
     teams: Teams
-    homes: Homes
+    ownership: Ownership
     reductions: Reductions
     roles: Roles
     barriers: Barriers
@@ -30,14 +30,17 @@ class Layout:
     def kernel(self) -> Part:
         return self.teams.kernel
 
-    def stages(self, part: Part) -> list[Stage]:
-        return self.reductions.stages.get(part, [])
+    def reductions_at(self, part: Part) -> list[Reduction]:
+        return self.reductions.rooted.get(part, [])
 
     def takes_ticket(self, part: Part) -> bool:
         """Whether something follows a map over blocks, to be done by the last of them."""
         if part not in self.teams.over_grid or not self.teams.spreads_blocks(part) or part.parent is None:
             return False
-        gathers = any(isinstance(stage, BlockStage) and stage.finish == "last_block" for stage in self.stages(part))
+        gathers = any(
+            isinstance(reduction, BlockReduction) and reduction.finish == "last_block"
+            for reduction in self.reductions_at(part)
+        )
         return gathers or part is not part.parent.children[-1]
 
     @cached_property
@@ -45,8 +48,8 @@ class Layout:
         """The first hardware barrier of each map whose teams are several warps. Number 0 is the block's."""
         teams, numbers = self.teams, dict[tuple[int, ...], int]()
         first, free = {}, 1
-        for part, share in teams.over_threads.items():
-            if part in self.barriers.waiting and WARP_SIZE < share.size < teams.threads:
+        for part, division in teams.over_threads.items():
+            if part in self.barriers.waiting and WARP_SIZE < division.size < teams.threads:
                 # Teams of the same threads share their barriers.
                 path = [teams.over_threads[outer] for outer in part.up_to(None) if outer in teams.over_threads]
                 key = tuple(number for outer in path for number in (outer.units, outer.size))
@@ -70,38 +73,45 @@ class Layout:
 
     def pitch(self, owner: Part, name: str) -> Expr:
         """The elements from one team's slice of a tensor to the next team's, which keep wide accesses aligned."""
-        piece = self.homes.slices[owner, name]
+        piece = self.ownership.slices[owner, name]
         itemsize = piece.tensor.dtype.itemsize
         unit = _SHARED_ALIGNMENT // itemsize if piece.tensor.ndim and _SHARED_ALIGNMENT % itemsize == 0 else 1
         return ceil_div(piece.size or ZERO, unit) * unit
 
+    def scratch_slices(self, owner: Part, name: str) -> int | None:
+        """How many slices of a tensor each block has in global memory; None unless that is where it is kept."""
+        teams, piece = self.teams, self.ownership.slices[owner, name]
+        if piece.tensor.storage == Storage.GPU_GLOBAL:
+            return teams.count(teams.team_inside(owner))
+        return None if piece.tensor.storage == Storage.GPU_SHARED or piece.in_registers else teams.threads
+
     def _shared_pieces(self) -> Iterator[tuple[Hashable, Expr]]:
-        """Keys: (owner, name) for a tensor, a part for its ticket, a stage for its scratch, (stage,) for its copy."""
+        """Keys: (owner, name) for a tensor, a part for its ticket, a reduction r for scratch, (r,) for its copy."""
         teams = self.teams
-        for (owner, name), piece in self.homes.slices.items():
+        for (owner, name), piece in self.ownership.slices.items():
             if piece.tensor.storage == Storage.GPU_SHARED:
                 count = teams.count(teams.team_inside(owner))
                 yield (owner, name), self.pitch(owner, name) * count * piece.tensor.dtype.itemsize
         for part in self.kernel.walk():
             if self.takes_ticket(part):
                 yield part, expr(1)
-            for stage in self.stages(part):
-                itemsize = stage.tensor.dtype.itemsize
-                if isinstance(stage, BlockStage) and not stage.in_registers:
-                    room = max(stage.size, teams.threads) if stage.finish == "last_block" else stage.size
-                    yield (stage,), expr(room * itemsize)
-                elif values := self._scratch_values(stage):
-                    yield stage, expr(values * itemsize)
+            for reduction in self.reductions_at(part):
+                itemsize = reduction.tensor.dtype.itemsize
+                if isinstance(reduction, BlockReduction) and not reduction.in_registers:
+                    room = max(reduction.size, teams.threads) if reduction.finish == "last_block" else reduction.size
+                    yield (reduction,), expr(room * itemsize)
+                elif values := self._scratch_values(reduction):
+                    yield reduction, expr(values * itemsize)
 
-    def _scratch_values(self, stage: Stage) -> int:
+    def _scratch_values(self, reduction: Reduction) -> int:
         teams = self.teams
-        team = teams.team_of(stage.root)
-        if isinstance(stage, ThreadStage) and stage.finish == "table":
-            return stage.rows * stage.columns * teams.count(team)
-        if stage.finish == "cluster":
-            return stage.size * teams.cluster
-        totals = stage.finish in ("replicas", "team", "last_block") and teams.size(team) > WARP_SIZE
-        return stage.size * teams.threads // WARP_SIZE if totals else 0
+        team = teams.team_of(reduction.root)
+        if isinstance(reduction, ThreadReduction) and reduction.finish == "table":
+            return reduction.rows * reduction.columns * teams.count(team)
+        if reduction.finish == "cluster":
+            return reduction.size * teams.cluster
+        totals = reduction.finish in ("replicas", "team", "last_block") and teams.size(team) > WARP_SIZE
+        return reduction.size * teams.threads // WARP_SIZE if totals else 0
 
 
 def _aligned(size: Expr) -> Expr:
@@ -109,7 +119,7 @@ def _aligned(size: Expr) -> Expr:
 
 
 @cached_on_graph
-def layout(kernel: Map) -> Layout:
+def analyze(kernel: Map) -> KernelAnalysis:
     """Team sizes decide the reductions and barriers, which may ask for other sizes: it repeats until they fit."""
     root = Part.around(kernel)
     device = kernel.graph.device if kernel.graph else Device()
@@ -117,14 +127,14 @@ def layout(kernel: Map) -> Layout:
     grid_strides = False
     while True:
         teams = Teams(root, device, waiting, grid_strides)
-        homes = Homes(teams)
-        reductions = Reductions(teams, homes)
+        ownership = Ownership(teams)
+        reductions = Reductions(teams, ownership)
         roles = Roles(teams, reductions)
         barriers = Barriers(teams, reductions, roles)
-        stages = reductions.stages.get(teams.kernel, ())
-        should_stride = teams.kernel in teams.over_threads and any(isinstance(s, BlockStage) for s in stages)
+        outermost = reductions.rooted.get(teams.kernel, ())
+        should_stride = teams.kernel in teams.over_threads and any(isinstance(s, BlockReduction) for s in outermost)
         if all(_is_aligned(teams, team) for team in barriers.waiting) and should_stride <= grid_strides:
-            return Layout(teams, homes, reductions, roles, barriers)
+            return KernelAnalysis(teams, ownership, reductions, roles, barriers)
         waiting, grid_strides = waiting | barriers.waiting, grid_strides or should_stride
 
 

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from sdflow.analysis import enclosing_maps, facts_at, footprint
-from sdflow.codegen.cpp.lanes import lanes_of
 from sdflow.ir import Assign, Element, Map, assignments_in, cached_on_graph, node_of
+from sdflow.lowering.cpu.vectors import lanes_of
 from sdflow.lowering.indices import derivations_in, resolved
 from sdflow.symbolic import equal, product
 
 _LINE_BYTES = 64
 _MOST_OPEN_LINES = 4  # A core has few buffers in which lines can wait for their other parts.
 _TOO_LARGE_TO_CACHE = 12 << 20
+
+
+class StreamingStore:
+    def __str__(self) -> str:
+        return "whole registers are stored past the caches"
+
+
+class StoreFence:
+    def __str__(self) -> str:
+        return "a fence at the end makes the streaming stores visible"
 
 
 @cached_on_graph
@@ -26,10 +36,6 @@ def streamed_stores(outermost: Map) -> frozenset[Element]:
         and _is_large(step, outermost)
         and _fills_lines(step)
     )
-
-
-def is_streamed(step: Assign) -> bool:
-    return node_of(step) in streamed_stores(enclosing_maps(node_of(step))[-1])
 
 
 def _is_large(step: Assign, outermost: Map) -> bool:

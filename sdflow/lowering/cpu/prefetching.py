@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from sdflow.analysis import enclosing_maps
-from sdflow.codegen.cpp.vector_printing import VectorPrinter, address_of
+from sdflow.analysis import enclosing_maps, facts_at
 from sdflow.ir import Assign, Element, Load, Map, Schedule, assignments_in, cached_on_graph, node_of
+from sdflow.lowering.cpu.vectors import SimdLanes
 from sdflow.lowering.indices import derivations_in, resolved
 from sdflow.symbolic import Expr
 
 
-def prefetch_next_row(printer: VectorPrinter, step: Assign) -> None:
-    """Rows that are swept in step keep the processor's own prefetcher busy, which does better."""
-    around = enclosing_maps(node_of(step))
-    is_alone = all(outer.schedule != Schedule.UNROLLED for outer in around)
-    for rows in around if printer.active is None and is_alone else ():
-        for load, pitch in _next_rows(rows).get(node_of(step), ()):
-            address = address_of(printer, load)
-            if printer.stride(address) == 1:
-                printer.out.line(f"sd::prefetch(&{address.code(printer)}, {printer.index(pitch)});")
+@dataclass(frozen=True)
+class Prefetch:
+    """Before a whole register of `element` is used, the line `ahead` elements further on is asked for."""
+
+    element: Load
+    ahead: Expr
+
+    def __str__(self) -> str:
+        return f"{self.element} is prefetched {self.ahead} elements ahead"
+
+
+def prefetches(step: Assign, lanes: SimdLanes) -> Iterator[Prefetch]:
+    """There are none for rows that are swept in step: those keep the processor's own prefetcher busy."""
+    node = node_of(step)
+    around = enclosing_maps(node)
+    for rows in around if all(outer.schedule != Schedule.UNROLLED for outer in around) else ():
+        for load, pitch in _next_rows(rows).get(node, ()):
+            slope = lanes.slope(node.tensor(load.tensor).offset(load.indices), node)
+            if slope is not None and facts_at(node).simplify(slope) == 1:
+                yield Prefetch(load, pitch)
 
 
 @cached_on_graph

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from sdflow.analysis import facts_at, schedule_of
 from sdflow.analysis.widths import fits_in_lane, lane_bytes
-from sdflow.codegen.printing import distinct_nodes
 from sdflow.ir import (
     Assign,
-    Axis,
     Binding,
     Branch,
     Call,
-    Derivation,
     Element,
     Index,
     Load,
@@ -30,50 +28,36 @@ from sdflow.ir import (
     Statement,
     cached_on_graph,
 )
-from sdflow.lowering.indices import derivations_in, limit_on, resolved, resolved_guards
-from sdflow.symbolic import ZERO, Condition, Expr, sym
+from sdflow.lowering.indices import limit_on, resolved_guards
+from sdflow.lowering.lanes import Lanes
+from sdflow.symbolic import ZERO, Condition, Expr, maximum, minimum, sym
+from sdflow.symbolic.facts import Facts
 
 _MOST_GROUPS = 16
-COMPLEX_OPERATIONS = frozenset(
+_MOST_UNROLLED_FOR_SPEED = 4
+_COMPLEX_OPERATIONS = frozenset(
     ("add", "subtract", "multiply", "negative", "conjugate", "real", "imag", "absolute", "exp", "where")
 )
 
 
 @dataclass(frozen=True)
-class Lanes:
-    """The last parameter of `map` runs `width` iterations at a time, in `groups` registers of `lane_bytes` a lane.
+class SimdLanes(Lanes):
+    """The lanes run `width` at a time, in `groups` registers of `lane_bytes` a lane.
 
+    extent     their number, if it is known
     groups     None if the extent is unknown or long, so that a loop takes one register after another
     limits     the guards that cut off the last lanes, each with the number of iterations that it lets through
     skips      likewise those that cut off the first lanes, each with the number of iterations that it skips
     variables  the tensors that the map owns: each element is a vector
-    bound      the bound symbols that differ between lanes: each is an array
     """
 
-    map: Map
     width: int = 1
+    extent: int | None = None
     groups: int | None = None
     lane_bytes: int = 1
     limits: tuple[tuple[Condition, Expr], ...] = ()
     skips: tuple[tuple[Condition, Expr], ...] = ()
     variables: frozenset[str] = frozenset()
-    bound: frozenset[str] = frozenset()
-
-    @property
-    def axis(self) -> Axis:
-        return self.map.params[-1]
-
-    def derivations(self, scope: Element) -> Sequence[Derivation]:
-        """Those that are defined in a scope and that may depend on the lane."""
-        if scope is not self.map and self.map not in scope.ancestors():
-            return ()
-        return derivations_in(scope)[len(derivations_in(self.map)) - len(self.map.derived) :]
-
-    def slope(self, value: Expr, scope: Element) -> Expr | None:
-        """How much an expression grows from one lane to the next, if that is the same for all."""
-        value = resolved(value, self.derivations(scope))
-        slope = None if value.symbols & self.bound else value.coefficient(self.axis.name)
-        return slope if slope is None else slope * self.axis.range.step
 
     def is_varying_leaf(self, node: Scalar, scope: Element) -> bool:
         if isinstance(node, Load):
@@ -81,14 +65,52 @@ class Lanes:
         return isinstance(node, Index) and self.slope(node.value, scope) != 0
 
     def varying_nodes(self, tree: Scalar, scope: Element) -> list[Scalar]:
-        nodes, varies = distinct_nodes(tree), list[bool]()
-        for node, operands in nodes:
-            varies.append(any(varies[operand] for operand in operands) or self.is_varying_leaf(node, scope))
-        return [node for (node, _), varying in zip(nodes, varies, strict=True) if varying]
+        varying: dict[Scalar, None] = {}
+        for node in tree.bottom_up():
+            if any(operand in varying for operand in node.operands) or self.is_varying_leaf(node, scope):
+                varying[node] = None
+        return list(varying)
+
+
+class Holding(Enum):
+    """What the registers have accumulators for. Those stay in registers only if the loop over them is unrolled."""
+
+    NOTHING = auto()
+    ONE_TARGET = auto()
+    OWN_TARGETS = auto()
+
+
+@dataclass(frozen=True)
+class Registers:
+    """A vector map runs `count` lanes from the one at position `first`: in whole registers, and then a masked one."""
+
+    lanes: SimdLanes
+    first: Expr
+    count: Expr
+    holding: Holding
+
+    def are_unrolled(self, whole: int) -> bool:
+        return self.holding != Holding.NOTHING or whole <= _MOST_UNROLLED_FOR_SPEED
+
+    def __str__(self) -> str:
+        has_tail = self.count.constant is None or self.count.offset % self.lanes.width
+        return f"{self.count} lanes in registers of {self.lanes.width}" + ", the last one masked" * bool(has_tail)
+
+
+class PlainLoop:
+    """A vector map whose lanes could part ways, or a map over threads inside another."""
+
+    def __str__(self) -> str:
+        return "runs as a plain loop"
+
+
+def registers_of(lanes: SimdLanes, limits: Sequence[Expr], facts: Facts, holding: Holding) -> Registers:
+    first = facts.simplify(maximum(0, *(skip for _, skip in lanes.skips)))
+    return Registers(lanes, first, facts.simplify(minimum(lanes.axis.length, *limits)) - first, holding)
 
 
 @cached_on_graph
-def lanes_of(map_: Map) -> Lanes | None:
+def lanes_of(map_: Map) -> SimdLanes | None:
     """None unless the map is a vector map whose lanes can keep in step. Any other is written as a plain loop."""
     if not map_.params or schedule_of(map_) != Schedule.VECTOR or map_.graph is None:
         return None
@@ -99,7 +121,7 @@ def lanes_of(map_: Map) -> Lanes | None:
         body.structured for body in map_.all(StateGraph)
     ):
         return None
-    lanes = _with_bound(Lanes(map_, variables=frozenset(tensor.name for tensor in tensors)))
+    lanes = _with_irregular(SimdLanes(map_, variables=frozenset(tensor.name for tensor in tensors)))
     guarded = _with_guards(lanes)
     if guarded is None or not all(_keeps_step(lanes, statement, scope) for statement, scope in statements_in(map_)):
         return None
@@ -119,7 +141,7 @@ def statements_in(scope: Nest, body: StateGraph | None = None) -> Iterator[tuple
             yield from statements_in(scope, statement.otherwise)
 
 
-def _with_bound(lanes: Lanes) -> Lanes:
+def _with_irregular(lanes: SimdLanes) -> SimdLanes:
     bindings = [(binding, scope) for binding, scope in statements_in(lanes.map) if isinstance(binding, Binding)]
     while True:
         bound = frozenset(
@@ -127,12 +149,12 @@ def _with_bound(lanes: Lanes) -> Lanes:
             for binding, scope in bindings
             if lanes.varying_nodes(binding.value, scope) or lanes.slope(binding.limit or ZERO, scope) != 0
         )
-        if bound == lanes.bound:
+        if bound == lanes.irregular:
             return lanes
-        lanes = replace(lanes, bound=bound)
+        lanes = replace(lanes, irregular=bound)
 
 
-def _with_guards(lanes: Lanes) -> Lanes | None:
+def _with_guards(lanes: SimdLanes) -> SimdLanes | None:
     """None if a guard or a search does anything to the lanes but cut off the first or the last ones."""
     map_, axis = lanes.map, lanes.axis
     searches = [derivation for derivation in map_.derived if isinstance(derivation, Search)]
@@ -152,7 +174,7 @@ def _with_guards(lanes: Lanes) -> Lanes | None:
     return lanes
 
 
-def _keeps_step(lanes: Lanes, statement: Statement, scope: Nest) -> bool:
+def _keeps_step(lanes: SimdLanes, statement: Statement, scope: Nest) -> bool:
     """Whether all lanes take the same path through a statement, and vector code exists for it."""
     if not all(lanes.slope(index, scope) == 0 for index in _own_subscripts(lanes, statement)):
         return False
@@ -179,17 +201,17 @@ def _is_check(block: Loop | Branch) -> bool:
     return [type(statement) for statement in block.then.statements()] == [Raise]
 
 
-def _own_subscripts(lanes: Lanes, statement: Statement) -> list[Expr]:
+def _own_subscripts(lanes: SimdLanes, statement: Statement) -> list[Expr]:
     loads = [*statement.value.loads] if isinstance(statement, Assign | Binding) else []
     loads += [statement.element] if isinstance(statement, Assign) else []
     return [index for load in loads if load.tensor in lanes.variables for index in load.indices]
 
 
 def _has_vector_form(node: Scalar) -> bool:
-    return not isinstance(node, Op) or node.args[-1].dtype.kind != "c" or node.name in COMPLEX_OPERATIONS
+    return not isinstance(node, Op) or node.args[-1].dtype.kind != "c" or node.name in _COMPLEX_OPERATIONS
 
 
-def _sized(lanes: Lanes, register_bytes: int) -> Lanes | None:
+def _sized(lanes: SimdLanes, register_bytes: int) -> SimdLanes | None:
     """The widest type that the lanes compute with decides how many of them a register holds."""
     widest = lane_bytes(lanes.map)
     facts = facts_at(lanes.map)
@@ -199,4 +221,4 @@ def _sized(lanes: Lanes, register_bytes: int) -> Lanes | None:
     width = max(register_bytes // widest, 2)
     width = min(width, 1 << (extent - 1).bit_length()) if extent else width
     groups = -(-extent // width) if extent and extent <= _MOST_GROUPS * width else None
-    return replace(lanes, width=width, groups=groups, lane_bytes=widest)
+    return replace(lanes, width=width, extent=extent, groups=groups, lane_bytes=widest)

@@ -10,7 +10,6 @@ import numpy as np
 
 from sdflow.analysis import facts_at
 from sdflow.analysis.widths import short_index
-from sdflow.codegen.cpp.lanes import Lanes, lanes_of
 from sdflow.ir import (
     Assign,
     Axis,
@@ -19,34 +18,28 @@ from sdflow.ir import (
     Derivation,
     Fuse,
     Index,
-    Loop,
     Map,
     Nest,
+    Scalar,
     Schedule,
     Search,
     State,
     StateGraph,
-    Tasklet,
     assignments_in,
     declared_names,
+    node_of,
 )
-from sdflow.ir.dtypes import INT64, fields_of, real_part
+from sdflow.ir.dtypes import INT64
+from sdflow.lowering.cpu.vectors import SimdLanes, lanes_of
 from sdflow.lowering.indices import guards, resolved, resolved_guards
 from sdflow.symbolic import ZERO, Expr, Range, less, sym
 
-# How many values a plain accumulator may take, by the bytes of its floats. The error grows with this number.
-_BLOCK = {2: 64, 4: 64, 8: 512}
 _MOST_ROWS = 8
 
 
 def updates_in(map_: Map) -> list[Assign]:
     """The updates, at any depth, of tensors that the map does not own."""
     return [step for step in assignments_in(map_) if step.target.wcr and step.target.name in map_.uses.updates]
-
-
-def tasklet_of(update: Assign) -> Tasklet:
-    assert update.node is not None
-    return update.node
 
 
 def combiner_of(update: Assign) -> Combiner:
@@ -61,6 +54,11 @@ def _without_finish(combiner: Combiner) -> Combiner:
     return replace(combiner, finish=None)
 
 
+def identity_of(combiner: Combiner) -> Scalar:
+    assert combiner.identity is not None
+    return combiner.identity
+
+
 def can_defer(update: Assign, map_: Map) -> bool:
     """Whether the update's effect may wait until the map ends, since nothing in the map could see it."""
     name, combiner = update.target.name, combiner_of(update)
@@ -68,10 +66,16 @@ def can_defer(update: Assign, map_: Map) -> bool:
     if not combiner.reorderable or name in map_.uses.writes:
         return False
     if name not in map_.uses.reads:
-        return all(step.target.wcr == update.target.wcr for step in others)
+        return all(step.target.wcr == update.target.wcr or _are_apart(step, update, map_) for step in others)
     # An update that reads its own tensor cannot see other runs of itself: among maps alone, that would be a race.
     path = path_to(update, map_)
     return not others and all(_only_nests(scope, name) for scope in path)
+
+
+def _are_apart(one: Assign, other: Assign, map_: Map) -> bool:
+    """Whether a subscript that the map does not change keeps two targets from ever being the same."""
+    pairs = zip(one.target.indices, other.target.indices, strict=True)
+    return any((a - b).constant and a.symbols.isdisjoint(declared_names(map_)) for a, b in pairs)
 
 
 def _only_nests(scope: Nest, tensor: str) -> bool:
@@ -84,7 +88,7 @@ def _only_nests(scope: Nest, tensor: str) -> bool:
 
 def path_to(update: Assign, map_: Map) -> list[Nest]:
     """The scopes from the map down to the update."""
-    scopes = [scope for scope in tasklet_of(update).ancestors() if isinstance(scope, Nest)]
+    scopes = [scope for scope in node_of(update).ancestors() if isinstance(scope, Nest)]
     return scopes[scopes.index(map_) :: -1]
 
 
@@ -92,11 +96,11 @@ def derivations_on(path: Sequence[Nest]) -> list[Derivation]:
     return [derivation for scope in path if isinstance(scope, Map) for derivation in scope.derived]
 
 
-def lanes_on(path: Sequence[Nest]) -> Lanes | None:
+def lanes_on(path: Sequence[Nest]) -> SimdLanes | None:
     return next((lanes for scope in path if isinstance(scope, Map) and (lanes := lanes_of(scope))), None)
 
 
-def depends_on_lane_alone(name: str, path: Sequence[Nest], lanes: Lanes) -> bool:
+def depends_on_lane_alone(name: str, path: Sequence[Nest], lanes: SimdLanes) -> bool:
     """Whether an index, and whether it lies in its range, are the same in each run of the vector map."""
     derivations, changing = derivations_on(path), declared_names(path[0]) - {lanes.axis.name}
     derivation = next((each for each in derivations if any(axis.name == name for axis in each.axes)), None)
@@ -123,7 +127,7 @@ def unrolled_rows(update: Assign, path: Sequence[Nest]) -> Axis | None:
 
 def _position(update: Assign) -> Expr | None:
     position = update.value.field(1)
-    return position.value if isinstance(position, Index) else short_index(position, facts_at(tasklet_of(update)))
+    return position.value if isinstance(position, Index) else short_index(position, facts_at(node_of(update)))
 
 
 def first_position(update: Assign, path: Sequence[Nest], rows: Axis | None) -> Expr | None:
@@ -142,7 +146,7 @@ def first_position(update: Assign, path: Sequence[Nest], rows: Axis | None) -> E
 
 def positions_ascend(update: Assign, path: Sequence[Nest], apart: Sequence[Axis | None]) -> bool:
     """Whether each run of an argmax's update has a later position than the run before with the same target."""
-    position, facts, index = update.value.field(1), facts_at(tasklet_of(update)), _position(update)
+    position, facts, index = update.value.field(1), facts_at(node_of(update)), _position(update)
     if index is None or update.value.field(0).dtype.kind == "c" or not all(isinstance(scope, Map) for scope in path):
         return False
     low, high = facts.bounds(index)
@@ -159,26 +163,3 @@ def positions_ascend(update: Assign, path: Sequence[Nest], apart: Sequence[Axis 
             return False
         passed += slope * axis.range.step * (axis.length - 1)
     return index.symbols & changing <= {axis.name for axis in axes}
-
-
-def block_size(combiner: Combiner) -> int | None:
-    """None if the combiner does not gather rounding error."""
-    if combiner.builtin not in ("add", "moments", "online_softmax") or combiner.dtype.kind in "biu":
-        return None
-    return _BLOCK[real_part((fields_of(combiner.dtype) or [combiner.dtype])[0]).itemsize]
-
-
-def most_steps(path: Sequence[Nest], rows: Axis | None) -> float:
-    """A bound on how many values one accumulator takes during one run of the first scope."""
-    steps = 1.0
-    for scope in path:
-        is_open_ended = isinstance(scope, Loop) and scope.axis is None
-        if is_open_ended or not all(body.structured for body in scope.all(StateGraph)):
-            return float("inf")
-        axes: Sequence[Axis] = [scope.axis] if isinstance(scope, Loop) and scope.axis else []
-        if isinstance(scope, Map):
-            axes = scope.params[:-1] if (lanes := lanes_of(scope)) and lanes.groups else scope.params
-        for axis in axes:
-            trips = 1 if axis == rows else facts_at(scope).bounds(axis.length)[1]
-            steps *= float("inf") if trips is None else max(trips, 1)
-    return steps

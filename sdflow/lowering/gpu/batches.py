@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from sdflow.analysis.gpu.parts import Part
-from sdflow.codegen.cuda.cursor import Cursor
-from sdflow.codegen.cuda.intervals import Interval
-from sdflow.codegen.cuda.lanes import Lanes
-from sdflow.ir import Assign, Binding, Cast, Combiner, Index, Load, Pack, Raise, Search, Storage
+from sdflow.ir import Assign, Binding, Cast, Index, Load, Pack, Raise, Search, Storage
 from sdflow.ir.dtypes import INT32
+from sdflow.lowering.gpu.around import Around
+from sdflow.lowering.gpu.lanes import ThreadLanes
 from sdflow.lowering.indices import resolved
 from sdflow.symbolic import ZERO, Expr, in_bounds, product
 
@@ -19,8 +19,8 @@ _MOST_TOTALLED = 64
 
 
 @dataclass(frozen=True)
-class Stream:
-    """An element that each iteration loads into the array `name`, `width` lanes at a time.
+class BatchedLoad:
+    """An element that each iteration loads into an array, `width` lanes at a time.
 
     early      all of the tile's are loaded before any is used; otherwise those of one chunk are
     overreads  a chunk that is partly out of range is loaded whole too, as far as it lies in the tensor
@@ -28,32 +28,45 @@ class Stream:
     """
 
     element: Load
-    name: str
     width: int
     early: bool
     overreads: bool
     through: tuple[Binding, ...]
 
+    def __str__(self) -> str:
+        return (
+            f"{self.element} is loaded" + " ahead" * self.early + f", {self.width} lanes at a time" * (self.width > 1)
+        )
+
 
 @dataclass(frozen=True)
-class Collected:
-    """An assignment whose lanes first go to an array.
+class BatchedWrite:
+    """An assignment whose `count` values first go to an array.
 
-    `function` then writes the array to the elements; or, if `is_total`, gives the one value to update with.
+    kind  store, update  they then go to neighbouring elements, `width` at a time
+          pairwise       their total, taken as a tree, updates one element. For tuples that is far cheaper
+          first_extreme  likewise for an argmax or argmin whose positions rise by `step`
     """
 
     part: Part
     statement: Assign
-    function: str
-    is_total: bool = False
+    kind: Literal["store", "update", "pairwise", "first_extreme"]
+    count: int
+    width: int = 1
+    step: int = 0
+
+    def __str__(self) -> str:
+        if self.width > 1:
+            return f"{self.statement.target} is written {self.width} lanes at a time"
+        return f"{self.count} values for {self.statement.target} are totalled first"
 
 
-def streams(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> Iterator[Stream]:
+def batched_loads(around: Around, nest: Sequence[Part], lanes: ThreadLanes | None) -> Iterator[BatchedLoad]:
     inner, room = nest[-1], _MOST_EARLY_BYTES
     direct: set[Load] = set()
     from_data = _searched(inner) | {binding.name for binding in inner.map.bindings}
     for load in _loads(nest):
-        place = here.places[load.tensor]
+        place = around.placements[load.tensor]
         through = tuple(binding for binding in inner.map.bindings if binding.name in load.symbols)
         sources = [source for binding in through for source in binding.value.loads]
         ready = all(b.value.loads and not b.symbols & from_data for b in through) and all(
@@ -69,35 +82,38 @@ def streams(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> Iterator
             direct.add(load)
         if early or width > 1:
             overreads = early and width > 1 and not through and place.span is not None
-            yield Stream(load, here.fresh(f"{load.tensor}_loaded"), width, early, overreads, through)
+            yield BatchedLoad(load, width, early, overreads, through)
 
 
-def collected(here: Cursor, inner: Part, lanes: Lanes) -> Iterator[Collected]:
+def across_lanes(around: Around, inner: Part, lanes: ThreadLanes) -> Iterator[BatchedWrite]:
     """What is written, or totalled, for all lanes of a chunk at once."""
-    for part, statement in _last_uses(here, inner):
-        place, combiner = here.places[statement.target.name], statement.target.wcr
+    for part, statement in _last_uses(around, inner):
+        place, combiner = around.placements[statement.target.name], statement.target.wcr
         width = lanes.width(place, statement.target.indices)
-        if width > 1 and combiner is None:
-            yield Collected(part, statement, f"sd::store<{lanes.count}, {width}>")
-        elif combiner is None or part in here.diverted:
-            continue
-        elif width > 1 and not place.run and part not in here.layout.reductions.atomic:
-            yield Collected(part, statement, f"sd::update<{here.function.combiners[combiner]}, {lanes.count}, {width}>")
-        elif not combiner.operator and lanes.count > 1 and all(lanes.step(i) == 0 for i in statement.target.indices):
+        is_plain = not place.in_runs and part not in around.analysis.reductions.atomic
+        if width > 1 and (combiner is None or is_plain):
+            yield BatchedWrite(part, statement, "update" if combiner else "store", lanes.count, width)
+        elif (
+            combiner
+            and not combiner.operator
+            and lanes.count > 1
+            and all(lanes.step(i) == 0 for i in statement.target.indices)
+        ):
             position = _position(part, statement)
-            step = None if position is None else lanes.step(position)
-            yield Collected(part, statement, _total(here, combiner, lanes.count, step), is_total=True)
+            yield _total(part, statement, lanes.count, None if position is None else lanes.step(position))
 
 
-def across_chunks(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> Iterator[tuple[Collected, Expr]]:
+def across_chunks(
+    around: Around, nest: Sequence[Part], lanes: ThreadLanes | None
+) -> Iterator[tuple[BatchedWrite, Expr]]:
     """The tuples that each lane totals over the chunks of a tile, and the offset of the lane's accumulator."""
     inner = nest[-1]
     axes = [axis for part in (nest[:-1] if lanes else nest) for axis in part.params if axis.length != 1]
     if len(axes) != 1 or product(part.trips for part in nest).offset > _MOST_TOTALLED:
         return
     derivations = [derivation for part in nest for derivation in part.map.derived]
-    for part, statement in _last_uses(here, inner):
-        place, combiner = here.places[statement.target.name], statement.target.wcr
+    for part, statement in _last_uses(around, inner):
+        place, combiner = around.placements[statement.target.name], statement.target.wcr
         if combiner is None or combiner.operator or place.storage != Storage.REGISTER:
             continue
         offset = part.expanded(place.offset(statement.target.indices), nest[0].parent) if place.offset else ZERO
@@ -106,14 +122,14 @@ def across_chunks(here: Cursor, nest: Sequence[Part], lanes: Lanes | None) -> It
             slope = None if position is None else resolved(position, derivations).coefficient(axes[0].name)
             from_data = position is not None and position.symbols & (inner.names - {a.name for a in inner.map.axes})
             step = None if slope is None or from_data else (slope * axes[0].range.step).constant
-            yield Collected(part, statement, _total(here, combiner, axes[0].length.offset, step), is_total=True), offset
+            yield _total(part, statement, axes[0].length.offset, step), offset
 
 
-def _last_uses(here: Cursor, inner: Part) -> Iterator[tuple[Part, Assign]]:
+def _last_uses(around: Around, inner: Part) -> Iterator[tuple[Part, Assign]]:
     """The assignments to outer tensors that every iteration makes, and that may be made later."""
     for part, statement in () if _searched(inner) else _assignments(inner):
         uses, combiner = inner.accesses_to(statement.target.name), statement.target.wcr
-        by_all = here.in_first_block or not here.layout.roles.by_first_block(part)
+        by_all = around.in_first_block or not around.analysis.roles.by_first_block(part)
         last = uses[-1].part is part if combiner is None else combiner.reorderable and len(uses) == 1
         if last and by_all and statement.target.name in inner.uses.changes:
             yield part, statement
@@ -167,13 +183,14 @@ def _position(part: Part, update: Assign) -> Expr | None:
     """The index that ends a tuple, as in the state of an argmax, unless a conversion may change it."""
     last = update.value.operands[-1] if isinstance(update.value, Pack) else None
     if isinstance(last, Cast) and last.dtype == INT32 and isinstance(last.operand, Index):
-        fits = Interval.of(*part.facts.bounds(last.operand.value)).is_narrow
-        return last.operand.value if fits else None
+        low, high = part.facts.bounds(last.operand.value)
+        return last.operand.value if low is not None and high is not None and max(-low, high) < 2**31 else None
     return last.value if isinstance(last, Index) else None
 
 
-def _total(here: Cursor, combiner: Combiner, count: int, step: int | None) -> str:
-    """A function that totals tuples for far less than updates with each would cost. Their indices rise by `step`."""
-    if (step or 0) > 0 and combiner.builtin in ("argmax", "argmin") and combiner.dtype[0].kind != "c":
-        return f"sd::first_extreme<{str(combiner.builtin == 'argmax').lower()}, {count}, {step}>"
-    return f"sd::pairwise<{here.function.combiners[combiner]}, {count}>"
+def _total(part: Part, update: Assign, count: int, step: int | None) -> BatchedWrite:
+    """For tuples whose positions, if they have any, rise by `step`."""
+    combiner = update.target.wcr
+    if step and step > 0 and combiner and combiner.builtin in ("argmax", "argmin") and combiner.dtype[0].kind != "c":
+        return BatchedWrite(part, update, "first_extreme", count, step=step)
+    return BatchedWrite(part, update, "pairwise", count)

@@ -1,0 +1,1 @@
+"""The decisions for host code: threads, vectors, accumulators and memory."""
