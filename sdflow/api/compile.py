@@ -17,11 +17,11 @@ from sdflow.ir.graph import require_graph
 from sdflow.runtime.build import cache
 from sdflow.runtime.calling.call import Call, split_options
 from sdflow.runtime.calling.caller import Caller
-from sdflow.runtime.calling.shortcuts import Watched, WithShortcuts, native
+from sdflow.runtime.calling.shortcuts import Leaves, Terms, WithShortcuts, native
 from sdflow.runtime.calling.signature import Guards, Signature
 from sdflow.runtime.cpu.host import host_device
 from sdflow.runtime.executables import Executable, Interpreted, OnHost
-from sdflow.runtime.sparse.spreading import has_sparse
+from sdflow.runtime.sparse.kinds import has_sparse
 
 TARGETS = ("cpu", "cuda", "emulator", "interpreter")
 
@@ -215,9 +215,9 @@ class Compiled(WithShortcuts):
             return self.prepare((), values).run()
         call = self.prepare(args, kwargs)
         result = call.run()
-        names = (*self.signature.arguments[: len(args)], *kwargs)
-        sources = {
-            name: at for at, name in enumerate(names) if name in call.binding.arrays or name in call.binding.symbols
-        }
-        self._learn(call, args, kwargs, sources, Watched())
+        self._learn(call, args, kwargs, self._sources, Terms())
         return result
+
+    def _sources(self, leaves: Leaves) -> dict[str, int]:
+        named = split_options(leaves.kwargs, (*self.signature.arguments, *self.signature.symbols))[0]
+        return {**dict(zip(self.signature.arguments, leaves.args, strict=False)), **named}

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sdflow.api.compile import Compiled, checked_target
-from sdflow.api.specs import Path, leaves
+from sdflow.api.specs import Path, leaves, mapped
 from sdflow.api.variants import Sparsity, Variants
 from sdflow.ir import Device, Graph, Record
 from sdflow.runtime.calling.call import Call
 from sdflow.runtime.calling.caller import Caller
-from sdflow.runtime.calling.shortcuts import Watched, WithShortcuts, native
+from sdflow.runtime.calling.shortcuts import Leaves, Terms, WithShortcuts, native
 from sdflow.runtime.calling.signature import Binding
 from sdflow.runtime.cpu.host import host_device
-from sdflow.runtime.sparse import spreading
+from sdflow.runtime.sparse.kinds import has_sparse
 
 MOST_GRAPHS = 256
 
@@ -28,8 +29,8 @@ class Resolved:
     """A call's values, matched with a graph.
 
     paths       where in the call each argument of the graph is found
+    terms       on which a shortcut may repeat the call, and what makes its results from the graph's
     repeatable  false if the values were converted or checked in a way that a shortcut would skip
-    finish      makes what the call returns from what the graph does
     """
 
     graph: Graph
@@ -37,10 +38,12 @@ class Resolved:
     caller: Caller
     out: Any
     paths: Mapping[str, Path]
-    watched: Watched = field(default_factory=Watched)
+    terms: Terms
     sparsity: Sparsity = field(default_factory=Sparsity)
     repeatable: bool = True
-    finish: Callable[[Any], Any] | None = None
+
+    def finish(self, results: Any) -> Any:
+        return self.terms.finish(results) if self.terms.finish else results
 
 
 class Dispatcher(WithShortcuts):
@@ -100,30 +103,30 @@ class Dispatcher(WithShortcuts):
             return Call(compiled.executable(resolved.caller), resolved.caller, binding, resolved.out)
 
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if spreading.has_sparse(args, kwargs):
-            self._enter_through(self._call_spread)
-            return self._call_spread(*args, **kwargs)
-        resolved = self.resolve(*spreading.gathered(args, kwargs))
-        call = self._prepared(resolved)
-        result = call.run()
-        if resolved.finish:
-            return resolved.finish(result)
-        if resolved.repeatable:
-            positions = leaves(self._named(*spreading.numbered(args, kwargs)))
-            sources = {name: positions[path] for name, path in resolved.paths.items() if path in positions}
-            self._learn(call, args, kwargs, sources, resolved.watched)
-        return result
-
-    def _call_spread(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Shortcuts know only arrays and constants. A kernel that meets a broken structure cannot say much."""
-        flat_args, flat_kwargs = spreading.spread_out(args, kwargs)
+        resolved = self.resolve(args, kwargs)
+        call, terms = self._prepared(resolved), resolved.terms
+        if has_sparse(args, kwargs):
+            terms = replace(terms, explain=self._diagnose)
         try:
-            return self._call_quickly(*flat_args, **flat_kwargs)
+            results = call.run()
         except (IndexError, ValueError):
+            self._diagnose(*args, **kwargs)
+            raise
+        if resolved.repeatable:
+            self._learn(call, args, kwargs, functools.partial(self._sources, resolved.paths), terms)
+        return resolved.finish(results)
+
+    def _sources(self, paths: Mapping[str, Path], numbered: Leaves) -> dict[str, int]:
+        named = self._named(numbered.args, numbered.kwargs)
+        positions = leaves({name: mapped(lambda position: position, value) for name, value in named.items()})
+        return {name: positions[path] for name, path in paths.items() if path in positions}
+
+    def _diagnose(self, /, *args: Any, **kwargs: Any) -> None:
+        """A kernel that meets a broken sparse structure cannot say much."""
+        if has_sparse(args, kwargs):
             from sdflow.runtime.sparse.fitting import diagnose
 
-            diagnose(self._named(*spreading.gathered(flat_args, flat_kwargs)))
-            raise
+            diagnose(self._named(args, kwargs))
 
 
 def kept(table: dict[Hashable, Any], key: Hashable, value: Any, most: int) -> Any:

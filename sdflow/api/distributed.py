@@ -46,7 +46,7 @@ class OverRanks:
             resolved, distributed, share = self._share(args, kwargs)
             compiled, binding = self._select(resolved, distributed, share)
             result = share.run(compiled.executable(resolved.caller), binding, resolved.out, distributed.fingerprint)
-        return resolved.finish(result) if resolved.finish else result
+        return resolved.finish(result)
 
     def variant(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Compiled:
         with self.ranks.preparing():

@@ -22,6 +22,7 @@ from sdflow.ir import DType, Graph
 from sdflow.ir.dtypes import FLOAT64, as_dtype
 from sdflow.runtime.calling.call import split_options
 from sdflow.runtime.calling.caller import Caller
+from sdflow.runtime.calling.shortcuts import Terms
 from sdflow.runtime.calling.signature import ArgumentError, Signature
 from sdflow.runtime.cpu.host import host_device
 
@@ -127,16 +128,8 @@ class IndexProgram(Dispatcher):
         binding = lowering.signature.unify(bound.values)
         shape = tuple(sizes[index] for index in self.assignment.result.indices)
         finish = None if is_dense else functools.partial(sparse_result, inputs.library, lowered.result.format, shape)
-        return Resolved(
-            lowered.graph,
-            binding,
-            caller,
-            out,
-            bound.paths,
-            sparsity=bound.sparsity,
-            repeatable=bound.repeatable,
-            finish=finish,
-        )
+        terms = Terms(conditions=None, finish=finish)
+        return Resolved(lowered.graph, binding, caller, out, bound.paths, terms, bound.sparsity, bound.repeatable)
 
     def _named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         operands = self.assignment.operands

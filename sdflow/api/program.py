@@ -21,7 +21,7 @@ from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
 from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
 from sdflow.errors import SdflowError
-from sdflow.frontend.arrays.arguments import Spec, condensed
+from sdflow.frontend.arrays.arguments import LongList, Spec, condensed
 from sdflow.frontend.python.calls import plain_function, signature_of, unbound
 from sdflow.frontend.python.interface import sees_symbol
 from sdflow.frontend.python.tracing import Traced, trace
@@ -32,8 +32,9 @@ from sdflow.runtime.calling.arrays import DeviceArray, is_writable
 from sdflow.runtime.calling.call import split_options
 from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.calling.libraries import ALIGNMENT
-from sdflow.runtime.calling.shortcuts import Watched
+from sdflow.runtime.calling.shortcuts import Terms, Watched
 from sdflow.runtime.calling.signature import ArgumentError, Binding, Signature
+from sdflow.symbolic import Condition
 
 if TYPE_CHECKING:
     from sdflow.api.distributed import OverRanks
@@ -182,9 +183,14 @@ class Program(Dispatcher):
                     found, binding = self._trace(specs, given, symbols | buffers, caller, reuse, apart)
         found.signature.check_writes(binding.arrays)
         traced = found.traced
-        watched, sparsity = self._head.watching(traced), sparsity_of(traced, given)
-        repeatable = sparse.are_as_given and not (compared or symbols or any(map(_can_change, bound.values())))
-        return Resolved(traced.graph, binding, caller, out, traced.inputs, watched, sparsity, repeatable, traced.repack)
+        conditions = tuple(assumption for assumption in traced.graph.assumptions if isinstance(assumption, Condition))
+        terms = Terms(conditions, binding.symbols, self._head.watching(traced), finish=traced.repack)
+        defaults = (bound[name] for name in bound.keys() - self._bound(args, named, defaults=False))
+        is_converted = not sparse.are_as_given or any(isinstance(value, LongList) for value in values.values())
+        repeatable = not (is_converted or compared or symbols or any(map(_can_change, defaults)))
+        return Resolved(
+            traced.graph, binding, caller, out, traced.inputs, terms, sparsity_of(traced, given), repeatable
+        )
 
     @property
     def _parameters(self) -> inspect.Signature:

@@ -15,11 +15,11 @@ from sdflow.runtime.calling.arrays import Array, DeviceArray, HostArray
 from sdflow.runtime.calling.call import Call
 from sdflow.runtime.calling.signature import layout_of
 from sdflow.runtime.calling.staging import Staging
+from sdflow.runtime.gpu.commands import Word
 from sdflow.runtime.gpu.emulated import emulated_stream
 from sdflow.runtime.gpu.executables import Emulated, OnDevice
-from sdflow.runtime.gpu.queue import Launch, Queue, Stream, VendorCall
+from sdflow.runtime.gpu.queue import Direction, Launch, Stream, VendorCall
 from sdflow.runtime.gpu.transfers import download
-from sdflow.runtime.table import Direction
 
 _TIMED_LAUNCHES = 3  # of each kernel in a run; a loop's others are taken to be like them
 _LEAST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 3, 200, 0.05
@@ -93,8 +93,8 @@ class Bench:
         self._reset()
         with ExitStack() as stack:
             if isinstance(self._executable, OnDevice) and self._stream and self._executable.module.kernels:
-                queue = _TimingQueue(self._stream)
-                self._executable.serve(self._arrays, self._symbols, queue, stack)
+                queue = _TimingStream(self._stream)
+                self._executable.run(self._arrays, self._symbols, queue, stack)
                 return Measurement(sum(work.seconds for work in queue.work.values()), dict(queue.work))
             start = time.perf_counter()
             self._executable.run(self._arrays, self._symbols, self._stream, stack)
@@ -115,8 +115,9 @@ class Bench:
         return download(self._staging.queue, array) if isinstance(array, DeviceArray) else np.array(array)
 
 
-class _TimingQueue(Queue):
+class _TimingStream(Stream):
     def __init__(self, stream: Stream) -> None:
+        super().__init__()
         self._stream = stream
         self.work: dict[str, Work] = collections.defaultdict(Work)
 
@@ -126,17 +127,17 @@ class _TimingQueue(Queue):
     def release(self, address: int) -> None:
         self._stream.release(address)
 
-    def zeroed(self, size: int) -> int:
-        return self._stream.zeroed(size)
+    def fill(self, address: int, size: int) -> None:
+        self._stream.fill(address, size)
 
     def copy(self, to: int, source: int, size: int, direction: Direction) -> None:
         name = f"copy {direction.name.lower().replace('_', ' ')} of {size:,} bytes"
         self._time(name, lambda: self._stream.copy(to, source, size, direction))
 
-    def launch(self, launch: Launch, arguments: bytes) -> None:
+    def launch(self, launch: Launch, *arguments: Word) -> None:
         name = launch.code.kernels[launch.kernel].name
         self.work[name].launch = self.work[name].launch or launch
-        self._time(name, self._stream.prepared(launch, arguments))
+        self._time(name, lambda: self._stream.launch(launch, *arguments))
 
     def invoke(self, call: VendorCall, *addresses: int) -> None:
         self._time(str(call), lambda: self._stream.invoke(call, *addresses))

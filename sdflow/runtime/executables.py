@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-import numpy as np
+from typing import Any
 
 from sdflow.codegen.abi import Module
-from sdflow.ir import Graph, Storage
-from sdflow.runtime.calling.arrays import Array, DeviceArray, HostArray, address_of, host_view
+from sdflow.ir import Graph
+from sdflow.runtime.calling.arrays import Array, DeviceArray, address_of, host_view
 from sdflow.runtime.calling.signature import Signature, layout_of
 from sdflow.runtime.gpu.queue import Stream
 from sdflow.runtime.table import Entry, Server, release_block
-
-if TYPE_CHECKING:
-    from sdflow.runtime.gpu.replay import Replay
-
-Slots: TypeAlias = Sequence[int | HostArray]
-"""For each tensor of a module, its address; or, for a number passed by value, a 0-d array of its own."""
 
 
 class Executable(ABC):
@@ -61,55 +53,34 @@ class Interpreted(Executable):
 class Generated(Executable):
     """Generated code, built and loaded."""
 
-    def __init__(self, signature: Signature, module: Module, entry: Entry) -> None:
+    def __init__(self, signature: Signature, module: Module) -> None:
         super().__init__(signature)
-        self.module, self.entry = module, entry
+        self.module = module
 
     @abstractmethod
-    def run_slots(self, stream: Stream | None, slots: Slots, symbols: tuple[int, ...]) -> Replay | None:
-        """Runs a module that has no resizable results. Returns the replay that did it, if one did."""
-
-    def takes_by_value(self, name: str) -> bool:
-        """Whether `run_slots` needs a tensor as a 0-d array, and not as an address."""
-        return False
-
-    def symbol_slots(self, symbols: Mapping[str, int]) -> tuple[int, ...]:
-        return tuple(symbols.get(name, 0) for name in self.module.symbols)
-
-    def _resized(self, addresses: Sequence[int], symbols: Mapping[str, int], left: Sequence[int]) -> dict[str, Any]:
-        """The resizable results, from the slots as the entry left them."""
-        sizes = {**symbols, **dict(zip(self.module.symbols, left, strict=True))}
-        results = {}
-        for name in self.module.resizable:
-            tensor = self.signature.tensors[name]
-            make = DeviceArray if tensor.storage == Storage.GPU_GLOBAL else host_view
-            results[name] = make(addresses[self.module.tensors.index(name)], tensor.dtype, *layout_of(tensor, sizes))
-        return results
-
-    def _run_entry(
-        self, server: Server, arrays: Mapping[str, Array], symbols: Mapping[str, int], stack: ExitStack
-    ) -> dict[str, Array]:
-        slots = [address_of(arrays[name]) if name in arrays else 0 for name in self.module.tensors]
-        addresses, left = self.entry(server, slots, self.symbol_slots(symbols))
-        for name, address in zip(self.module.tensors, addresses, strict=True):
-            if name in self.module.resizable and self.signature.tensors[name].storage != Storage.GPU_GLOBAL:
-                stack.callback(release_block, address)
-        return self._resized(addresses, symbols, left)
-
-
-class OnHost(Generated):
-    def __init__(self, signature: Signature, module: Module) -> None:
-        super().__init__(signature, module, Entry.load(module))
-        self.server = Server(module)
+    def server(self, stream: Stream | None) -> Server: ...
 
     def run(
         self, arrays: Mapping[str, Array], symbols: Mapping[str, int], stream: Stream | None, stack: ExitStack
     ) -> dict[str, Array]:
-        return self._run_entry(self.server, arrays, symbols, stack)
+        module = self.module
+        slots = [address_of(arrays[name]) if name in arrays else 0 for name in module.tensors]
+        addresses, left = self.server(stream).run(slots, [symbols.get(name, 0) for name in module.symbols])
+        sizes, resized = {**symbols, **dict(zip(module.symbols, left, strict=True))}, dict[str, Array]()
+        for name in module.resizable:
+            tensor, address = self.signature.tensors[name], addresses[module.tensors.index(name)]
+            on_device = self.wants_on_device(name)
+            if address:
+                stack.callback(stream.release if stream and on_device else release_block, address)
+            make = DeviceArray if on_device else host_view
+            resized[name] = make(address, tensor.dtype, *layout_of(tensor, sizes))
+        return resized
 
-    def run_slots(self, stream: Stream | None, slots: Slots, symbols: tuple[int, ...]) -> None:
-        self.entry(self.server, addresses_of(slots), symbols)
 
+class OnHost(Generated):
+    def __init__(self, signature: Signature, module: Module) -> None:
+        super().__init__(signature, module)
+        self._server = Server(Entry.load(module))
 
-def addresses_of(slots: Slots) -> list[int]:
-    return [slot.ctypes.data if isinstance(slot, np.ndarray) else slot for slot in slots]
+    def server(self, stream: Stream | None) -> Server:
+        return self._server

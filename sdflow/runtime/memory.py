@@ -5,19 +5,12 @@ from __future__ import annotations
 import ctypes
 import sys
 
-from sdflow.runtime.build import toolchain
-from sdflow.runtime.table import POOL
-
-# Other threads may be using the pool, so it is emptied by the same atomic operations.
-_EMPTY_POOL = """#include "runtime.h"
-SDFLOW_EXPORT void empty_pool(sdflow_pool* pool) {
-    for (void*& slot : pool->blocks) sdflow::heap::release(nullptr, sdflow::heap::take(pool, slot));
-}
-"""
+from sdflow.runtime import table
 
 
 def release_memory() -> None:
     """Frees the host and GPU memory that sdflow keeps for later calls. It waits for the GPUs in use."""
-    toolchain.load(_EMPTY_POOL).empty_pool(ctypes.c_void_p(POOL))
-    if driver := sys.modules.get("sdflow.runtime.gpu.driver"):
-        driver.release_memory()
+    if library := table.library.if_ready():
+        library.sdflow_empty_pool(ctypes.c_void_p(table.POOL))
+    if streams := sys.modules.get("sdflow.runtime.gpu.streams"):
+        streams.release_memory()

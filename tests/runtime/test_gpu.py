@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -254,6 +255,88 @@ def test_a_long_loop_becomes_a_cuda_graph(smoothing, gpu, monkeypatch):
         smoothing(x, 50)
     assert_matches(x.get(), graphs.smoothed(start, 50 * len(REPEATS)), length=1000)
     assert made == [1]
+
+
+def test_a_second_call_on_a_stream_that_has_joined_a_capture_waits_for_its_arguments(scaled, torch):
+    side, (a, b, ya, yb) = torch.cuda.Stream(), (torch.zeros(3, 4, device="cuda") for _ in range(4))
+    for _ in REPEATS:
+        scaled(a, 2, out=ya, stream=side)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        scaled(a, 2, out=ya, stream=side)
+        torch.cuda._sleep(BUSY_CYCLES)
+        b.fill_(3)
+        scaled(b, 2, out=yb, stream=side)
+        torch.cuda.current_stream().wait_stream(side)
+    graph.replay()
+    assert (yb == 6).all()
+
+
+@pytest.mark.parametrize("name", ["torch", "cupy"])
+def test_a_temporary_argument_outlives_a_call_on_another_stream(scaled, torch, name):
+    module, side = pytest.importorskip(name), torch.cuda.Stream()
+    a, y = (module.from_dlpack(torch.ones(1024, 1024, device="cuda")) for _ in range(2))
+    for _ in REPEATS:
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(BUSY_CYCLES)
+        scaled(a + 1, 2, out=y, stream=side)
+        unrelated = module.full_like(a, 100)
+        torch.cuda.synchronize()
+        assert (y == 4).all() and (unrelated == 100).all()
+
+
+def test_building_a_graph_lets_another_thread_wait_for_the_device(smoothing, torch):
+    arrays, done = [torch.ones(3000 + n, dtype=torch.float64, device="cuda") for n in range(6)], threading.Event()
+
+    def waits():
+        while not done.wait(0.0003):
+            torch.cuda.synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(waits)
+        try:
+            for x in arrays * len(REPEATS):
+                smoothing(x, 200)
+        finally:
+            done.set()
+        waiting.result()
+    assert all((x == 1).all() for x in arrays)
+
+
+def test_threads_on_the_per_thread_stream_have_scratch_of_their_own(smoothing):
+    cupy, starts = pytest.importorskip("cupy"), np.random.default_rng(0).random((4, 200_000))
+
+    def work(start):
+        with cupy.cuda.Stream.ptds:
+            x = cupy.asarray(start)
+            for _ in range(20):
+                smoothing(x, 5)
+            return x.get()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert_matches(list(pool.map(work, starts)), [graphs.smoothed(start, 100) for start in starts], length=1000)
+
+
+def test_mpi_is_given_memory_that_another_process_can_map(gpu):
+    from sdflow.runtime.gpu.bindings import driver
+    from sdflow.runtime.gpu.streams import stream_on
+
+    stream = stream_on(gpu, 0)
+    with stream.temporary(100) as pooled, stream.shareable(100) as plain:
+        for address in (pooled, plain):
+            assert stream.is_shareable(address) == (not driver.cuIpcGetMemHandle(address)[0])
+        assert stream.is_shareable(plain)
+
+
+def test_copies_and_fills_go_into_graphs(library):
+    def shuffled(x, y):
+        for _ in range(8):
+            x, y = y.copy(), np.sort(x, axis=0) + y[::-1]
+        return x, y
+
+    program, (x, y) = sdflow.program(shuffled), map(library.to_device, (X, -X))
+    for _ in range(6):
+        assert_matches([*map(library.to_host, program(x, y))], shuffled(X, -X))
 
 
 @pytest.mark.parametrize("own_streams", [False, True])

@@ -51,6 +51,8 @@ def test_dlpack_arrays_are_written_in_place():
     for _ in REPEATS:
         accumulate(foreign(y), foreign(np.ones(3)))
     assert y.tolist() == [len(REPEATS)] * 3
+    with pytest.raises(sdflow.SdflowError, match="read-only"):
+        accumulate(foreign(y, versioned=False), np.ones(3))
 
 
 def test_other_devices_and_other_arithmetic_are_refused():
@@ -104,6 +106,8 @@ def test_what_torch_would_record_wrongly_is_refused():
         double(x)
     with pytest.raises(sdflow.SdflowError, match="traced"):
         torch.jit.trace(lambda x: double(x), x)
+    with pytest.raises(sdflow.SdflowError, match="traced"):
+        pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx(lambda x: double(x))(x)
     with pytest.raises(sdflow.SdflowError, match="no memory"):
         torch.vmap(double)(torch.ones(2, 3))
     with pytest.raises(sdflow.SdflowError, match="no memory"), torch._subclasses.FakeTensorMode():
@@ -118,6 +122,10 @@ def test_jax_arrays_give_new_jax_arrays():
     results = [scaled(x, count) for count in REPEATS]
     assert {type(y) for y in results} == {type(x)}
     assert_matches(results, [X * count for count in REPEATS])
+    for transform in (jax.jit, jax.grad, jax.vmap):
+        with pytest.raises(sdflow.SdflowError, match="traced by JAX"):
+            transform(lambda x: scaled(x, 2).sum())(x)
+    assert_matches(jax.jit(lambda y: scaled(x, 2) + y)(x), X * 3)
 
 
 def test_calls_work_without_the_extension(monkeypatch):

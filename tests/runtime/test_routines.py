@@ -27,8 +27,9 @@ def staging(request):
         stream = emulated_stream() if request.param == "emulator" else None
         if request.param == "cuda":
             from sdflow.runtime.gpu.driver import Gpu
+            from sdflow.runtime.gpu.streams import stream_on
 
-            stream = Gpu.current().stream(0)
+            stream = stream_on(Gpu.current(), 0)
             stack.enter_context(stream.active())
         staging = Staging(stream, stack)
         staging.on_device = stream is not None
@@ -38,7 +39,7 @@ def staging(request):
 def run(staging, node, *operands):
     if staging.on_device:
         placed = [staging.argument(x, True, written=x is operands[-1]) for x in operands]
-        run_on_device(staging.queue, External(node, ()), placed, fault=None)
+        run_on_device(staging.queue, External(node, ()), placed, fault=0)
         staging.finish()
     else:
         run_on_host(node, operands)

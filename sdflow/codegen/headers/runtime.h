@@ -39,6 +39,8 @@ struct sdflow_routine {
     const void* context;
 };
 
+static const int sdflow_never_due = 0;
+
 // One for each call. Device work is ordered on the call's stream. A function that fails returns null or a
 // status other than SDFLOW_OK, and the entry must then return.
 struct sdflow_runtime {
@@ -57,6 +59,9 @@ struct sdflow_runtime {
     sdflow_fault fault;
     // One for each external. Its function may be null.
     const sdflow_routine* routines;
+    // Another thread sets the flag from time to time. See `poll`.
+    const int* poll_is_due = &sdflow_never_due;
+    int (*handle_signals)(sdflow_runtime*);
 };
 
 #ifndef SDFLOW_EXPORT
@@ -82,6 +87,11 @@ inline int fail(sdflow_runtime* rt, int number, int64_t first = 0, int64_t secon
     rt->fault.values[0] = first;
     rt->fault.values[1] = second;
     return number;
+}
+
+// Lets Ctrl-C stop a long loop, on any thread. Returns a status.
+inline int poll(sdflow_runtime* rt) {
+    return __builtin_expect(__atomic_load_n(rt->poll_is_due, __ATOMIC_RELAXED), 0) ? rt->handle_signals(rt) : SDFLOW_OK;
 }
 
 namespace heap {
@@ -150,16 +160,18 @@ template <typename T, bool on_device = false>
 struct Buffer {
     sdflow_runtime* rt;
     T* data = nullptr;
+    int64_t capacity = 0;
 
     explicit Buffer(sdflow_runtime* rt) : rt(rt) {}
     Buffer(const Buffer&) = delete;
     ~Buffer() { release(); }
 
-    // Drops the old contents. Returns a status.
+    // Drops the old contents. An array that shrinks keeps its memory. Returns a status.
     int allocate(int64_t count) {
+        if (data && count <= capacity) return SDFLOW_OK;
         release();
         int64_t bytes;
-        if (__builtin_mul_overflow(count < 1 ? 1 : count, sizeof(T), &bytes)) return SDFLOW_NO_MEMORY;
+        if (__builtin_mul_overflow(capacity = count < 1 ? 1 : count, sizeof(T), &bytes)) return SDFLOW_NO_MEMORY;
         data = static_cast<T*>(on_device ? rt->allocate(rt, bytes) : heap::allocate(rt->pool, bytes));
         return data ? SDFLOW_OK : SDFLOW_NO_MEMORY;
     }
@@ -177,8 +189,9 @@ struct Buffer {
 
     void swap(Buffer& other) {
         T* old = data;
-        data = other.data;
-        other.data = old;
+        const int64_t room = capacity;
+        data = other.data, capacity = other.capacity;
+        other.data = old, other.capacity = room;
     }
 };
 

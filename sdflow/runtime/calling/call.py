@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -23,7 +23,7 @@ from sdflow.runtime.calling.arrays import (
 )
 from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.calling.facts import check_facts
-from sdflow.runtime.calling.libraries import ALIGNMENT, NUMPY, Request, library_of_array
+from sdflow.runtime.calling.libraries import ALIGNMENT, Maker, library_of_array
 from sdflow.runtime.calling.signature import ArgumentError, Binding, layout_of
 from sdflow.runtime.calling.staging import Staging
 from sdflow.runtime.executables import Executable
@@ -42,7 +42,7 @@ class Call:
         self.stream = self.ordering.stream if self.ordering else None
         if caller.stream is not None and not self.ordering:
             raise ArgumentError("stream= was given, but nothing runs on a GPU.", remedy="Pass device arrays.")
-        self.makers: dict[str, Callable[[], Any]] = {}
+        self.makers: dict[str, Maker] = {}
         self.homes: dict[str, Any] = {}
         self.is_direct = False
         self._downloaded: dict[str, Array] = {}
@@ -53,12 +53,11 @@ class Call:
             self.caller.refuse_hidden_overlap(array)
         with ExitStack() as stack:
             if self.ordering:
-                stack.enter_context(self.ordering.context())
+                stack.enter_context(self.ordering.context([origin.value for origin in self.caller.on_device]))
             staging = Staging(self.stream, stack)
             self._execute(staging)
         for array in (*written, *(out for out in self.outs if out is not None)):
             self.caller.write_back(array)
-        self.is_direct = not staging.is_used
         returned = map(self._returned, self.results, self.outs)
         return nested(self.signature.results, returned)
 
@@ -85,12 +84,14 @@ class Call:
                 placed[tensor.name] = home if fits else staging.result(home, strides, on_device)
         resized = self.executable.run(placed, symbols, self.stream, staging.stack)
         staging.finish()
+        delivery = Staging(self.stream, staging.stack)  # a shortcut makes these copies too
         for name, array in resized.items():
             strides = row_major_strides(array.shape, array.dtype.itemsize)
             views[name] = self._home(self.signature.tensors[name], array.shape, strides)
-            staging.assign(views[name], array)
+            delivery.assign(views[name], array)
         for result, out in zip(self.results, self.outs, strict=True):
             self._deliver(result, out, views[result.tensor], staging)
+        self.is_direct = not staging.is_used
 
     def _outs(self, out: Any) -> list[Array | None]:
         if out is None:
@@ -123,16 +124,10 @@ class Call:
                 if not any(overlap(out, array) for array in self.binding.arrays.values()):
                     self.homes[tensor.name] = self.caller.origins[id(out)].value
                     return out
-        if all(result.kind == "python" for result, _ in uses):
-            maker = NUMPY.maker(Request(tensor.dtype, shape, strides))
-        else:
-            maker = self.caller.maker(tensor.dtype, shape, strides, self.stream)
-        self.makers[tensor.name] = maker
-        home = self.homes[tensor.name] = maker()
-        view = library_of_array(home).view(home)
-        if isinstance(view, DeviceArray) or view.flags.writeable:
-            return view
-        return host_view(address_of(view), view.dtype, view.shape, view.strides, view)
+        caller = Caller() if all(result.kind == "python" for result, _ in uses) else self.caller
+        self.makers[tensor.name] = caller.maker(tensor.dtype, self.stream)
+        home = self.homes[tensor.name] = caller.empty(tensor.dtype, shape, strides, self.stream)
+        return writable_view(home)
 
     def _check_out(self, out: Array, tensor: Tensor, shape: tuple[int, ...]) -> None:
         if out.dtype != tensor.dtype or out.shape != shape:
@@ -160,10 +155,17 @@ class Call:
             return self.caller.origins[id(out)].value
         name = result.tensor
         if name in self.binding.arrays and name not in self.homes:
-            origin = self.caller.origins.get(id(self.binding.arrays[name]))
-            self.homes[name] = origin.value if origin else self.binding.arrays[name]
+            self.homes[name] = self.caller.passed(self.binding.arrays[name])
         on_host = self._downloaded.get(name) if result.kind == "python" else None
         return converted(result, self.homes[name] if on_host is None else on_host)
+
+
+def writable_view(home: Any) -> Array:
+    """Of a new array, which its library may take to be read-only already."""
+    view = library_of_array(home).view(home)
+    if isinstance(view, DeviceArray) or view.flags.writeable:
+        return view
+    return host_view(address_of(view), view.dtype, view.shape, view.strides, view)
 
 
 def converted(result: Result, home: Any) -> Any:

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sdflow.errors import Unsupported
 from sdflow.ir.dtypes import DType
 from sdflow.runtime.calling.arrays import Array, DeviceArray, is_regular, is_writable, overlap
-from sdflow.runtime.calling.libraries import DEFAULT_STREAM, NUMPY, Library, Request, library_of, stream_handle
+from sdflow.runtime.calling.libraries import (
+    DEFAULT_STREAM,
+    NUMPY,
+    Library,
+    Maker,
+    Request,
+    library_of,
+    library_of_array,
+    stream_handle,
+)
 from sdflow.runtime.calling.signature import ArgumentError
 
 if TYPE_CHECKING:
@@ -30,33 +39,48 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Ordering:
-    """How a call on `stream` takes its turn among the work on its arrays."""
+    """How a call on `stream` takes its turn among the work on its arrays.
+
+    before  the other streams of its arrays. Unless the caller chose the stream, they wait for the call in turn
+    waits   whether the host waits for the call
+    """
 
     stream: CudaStream
     before: tuple[CudaStream, ...] = ()
-    after: tuple[CudaStream, ...] = ()
+    is_chosen: bool = False
     waits: bool = False
 
-    def context(self) -> contextlib.AbstractContextManager[object]:
-        return self._in_turn() if self.before or self.waits else self.stream.active()
-
-    def readiness(self) -> Callable[[], bool]:
-        """A quick test of whether work may go on the stream without `context`."""
-        return (lambda: False) if self.before or self.waits else self.stream.activity_test()
+    @property
+    def is_plain(self) -> bool:
+        return not (self.before or self.waits)
 
     @contextlib.contextmanager
-    def _in_turn(self) -> Iterator[None]:
+    def context(self, arrays: Sequence[Any] = ()) -> Iterator[None]:
         with self.stream.active():
-            if self.stream.is_capturing():  # a graph cannot depend on work outside it
-                yield
-                return
-            for other in self.before:
-                self.stream.wait_for(other)
+            self.begin()
             yield
-            for other in self.after:
-                other.wait_for(self.stream)
-            if self.waits:
-                self.stream.synchronize()
+            self.end(arrays)
+
+    def begin(self) -> None:
+        for other in self._others():
+            self.stream.wait_for(other)
+
+    def end(self, arrays: Sequence[Any]) -> None:
+        """`arrays` are those that the call used. Their libraries would reuse their memory as soon as they are gone."""
+        if self.is_chosen and self.before:
+            if held := [x for x in arrays if not library_of_array(x).lend(x, self.stream.handle)]:
+                self.stream.hold(held)
+            return
+        for other in self._others():
+            other.wait_for(self.stream)
+        if self.waits and not self.stream.is_capturing():
+            self.stream.synchronize()
+
+    def _others(self) -> Sequence[CudaStream]:
+        """A CUDA graph that is being captured cannot depend on work outside it."""
+        if self.before and self.stream.is_capturing():
+            return [other for other in self.before if other.is_capturing()]
+        return self.before
 
 
 class Caller:
@@ -119,27 +143,33 @@ class Caller:
             return Gpu.current()
         _, library, view, *_ = self.on_device[0]
         assert isinstance(view, DeviceArray)
-        gpu: Gpu = library.gpu(view)
-        return gpu
+        return library.gpu(view)
 
     def ordering(self) -> Ordering:
         """With `stream=`, what comes after the call is the caller's to order."""
+        from sdflow.runtime.gpu.streams import stream_on
+
         gpu = self.gpu()
         handles = dict.fromkeys(origin.library.stream(origin.value) for origin in self.on_device)
         chosen = next(iter(handles), DEFAULT_STREAM) if self.stream is None else self.stream
-        others = tuple(gpu.stream(handle) for handle in handles if handle != chosen)
-        if self.stream is not None:
-            return Ordering(gpu.stream(chosen), before=others)
-        waits = not all(origin.library.orders_work for origin in self.on_device)
-        return Ordering(gpu.stream(chosen), others, others, waits)
+        others = tuple(stream_on(gpu, handle) for handle in handles if handle != chosen)
+        waits = self.stream is None and not all(origin.library.orders_work for origin in self.on_device)
+        return Ordering(stream_on(gpu, chosen), others, self.stream is not None, waits)
 
-    def maker(
-        self, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], stream: CudaStream | None
-    ) -> Callable[[], Any]:
+    def maker(self, dtype: DType, stream: CudaStream | None) -> Maker:
         """Makes results: of the arguments' own type, and where they are."""
-        if stream and self.on_device:
-            return self.library.maker(Request(dtype, shape, strides, stream.gpu, stream.handle))
-        return self.library.maker(Request(dtype, shape, strides))
+        request = Request(dtype, stream.gpu, stream.handle) if stream and self.on_device else Request(dtype)
+        return self.library.maker(request)
+
+    def empty(self, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], stream: CudaStream | None) -> Any:
+        """A result, with these strides in bytes if its library allows them."""
+        unit = self.library.stride_bytes(dtype)
+        return self.maker(dtype, stream)(shape, tuple(stride // unit for stride in strides))
+
+    def passed(self, array: Any) -> Any:
+        """The object that a viewed array stands for."""
+        origin = self.origins.get(id(array))
+        return origin.value if origin else array
 
     def write_back(self, array: Array) -> None:
         """Makes a write to an argument known to its owner."""

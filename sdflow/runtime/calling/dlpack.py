@@ -99,7 +99,7 @@ def _open(capsule: object) -> tuple[_Tensor, bool]:
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
     if name == b"dltensor":
-        return _Tensor.from_address(address), True
+        return _Tensor.from_address(address), False  # it cannot say that it is read-only, so NumPy takes it to be
     versioned = _VersionedTensor.from_address(address)
     if name != b"dltensor_versioned" or versioned.major != 1:
         raise Unsupported("This array exports a DLPack capsule that is not of version 0 or 1.")

@@ -12,7 +12,7 @@ import operator
 import reprlib
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from sdflow.runtime.calling import dlpack
 from sdflow.runtime.calling.arrays import Array, DeviceArray, host_empty, host_view, row_major_strides
 from sdflow.runtime.calling.signature import ArgumentError
 
+if TYPE_CHECKING:
+    from sdflow.runtime.gpu.driver import Gpu
+
 ALIGNMENT = 16
 """Of results, and the most that a program assumes of its arguments."""
 
@@ -29,14 +32,19 @@ DEFAULT_STREAM = 0
 _LEGACY_STREAM = 1  # another name for it
 
 
+Probe: TypeAlias = tuple[int, Hashable, tuple[int, ...], tuple[int, ...]]
+"""An array's address, all else about it that a call depends on, its shape and its strides."""
+
+Maker: TypeAlias = Callable[[tuple[int, ...], tuple[int, ...]], Any]
+"""Makes an array of a shape, and if it can, with these strides in its library's unit."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """An array to make: on the host if `gpu` is None, else for use on `stream`. The strides are a wish."""
+    """Arrays to make: on the host if `gpu` is None, else for use on `stream`."""
 
     dtype: DType
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    gpu: Any = None
+    gpu: Gpu | None = None
     stream: int = DEFAULT_STREAM
 
 
@@ -46,8 +54,8 @@ class Library:
     orders_work = True
     """Whether the library's later work on an array waits for ours. If not, a call ends by waiting itself."""
 
-    probe: Callable[[Any], tuple[int, Hashable]] | None = None
-    """An array's address, and all else about it that a call depends on, quickly."""
+    probe: Callable[[Any], Probe] | None = None
+    """For repeated calls, so it has to be quick. The extension reads NumPy's arrays by itself."""
 
     address: Callable[[Any], int] = operator.attrgetter("ctypes.data")
 
@@ -59,30 +67,28 @@ class Library:
         array: Array = np.asarray(value)
         return array
 
-    def maker(self, request: Request) -> Callable[[], Any]:
-        if request.gpu:
-            return PYCUDA.maker(request)
-        if request.strides == row_major_strides(request.shape, request.dtype.itemsize):
-            return functools.partial(np.empty, request.shape, request.dtype)
-        return functools.partial(host_empty, request.dtype, request.shape, request.strides)
+    def stride_bytes(self, dtype: DType) -> int:
+        """The unit of its strides."""
+        return 1
+
+    def maker(self, request: Request) -> Maker:
+        return PYCUDA.maker(request) if request.gpu else functools.partial(host_empty, request.dtype)
 
     def stream(self, value: Any) -> int:
         """The stream that a device array's pending work is on."""
         return DEFAULT_STREAM
 
-    def gpu(self, array: DeviceArray) -> Any:
+    def gpu(self, array: DeviceArray) -> Gpu:
         from sdflow.runtime.gpu.driver import Gpu
 
         return Gpu.primary(array.device)
 
+    def lend(self, value: Any, stream: int) -> bool:
+        """Keeps a device array's memory from reuse until another stream's work so far is done, if it is able to."""
+        return False
+
     def changed(self, value: Any) -> None:
         """Tells the library that an array was written to."""
-
-
-class _NumPy(Library):
-    def probe(self, value: Any) -> tuple[int, Hashable]:
-        address, read_only = value.__array_interface__["data"]
-        return address, (value.dtype, value.shape, value.strides, read_only, address % ALIGNMENT)
 
 
 class _Torch(Library):
@@ -115,15 +121,20 @@ class _Torch(Library):
                 f"A tensor {'is nested' if value.is_nested else f'has the layout {value.layout}'} on {value.device}.",
                 remedy="Pass a dense tensor on the CPU or on a CUDA device.",
             )
-        if torch.jit.is_tracing() or not self._has_memory(value):
+        if self._is_traced() or not self._has_memory(value):
             raise Unsupported(
                 "A tensor is being traced by torch, or has no memory of its own.",
-                remedy="For torch.export, vmap and the like, wrap the call in torch.library.custom_op.",
+                remedy="For torch.export, make_fx, vmap and the like, wrap the call in torch.library.custom_op.",
             )
         if self.forward_ad.unpack_dual(value).tangent is not None:
             raise ArgumentError("A tensor carries forward gradients, which sdflow does not compute.")
         if value.is_conj() or value.is_neg():
             raise Unsupported("A tensor is a lazy conjugate.", remedy="Pass tensor.resolve_conj().resolve_neg().")
+
+    def _is_traced(self) -> bool:
+        """make_fx records with tensors that look ordinary."""
+        recording = sys.modules.get("torch.fx.experimental.proxy_tensor")
+        return bool(self.torch.jit.is_tracing() or (recording and recording.get_proxy_mode()))
 
     def _is_special(self, value: Any) -> bool:
         return not self._has_memory(value) or self.forward_ad.unpack_dual(value).tangent is not None
@@ -143,41 +154,49 @@ class _Torch(Library):
             return DeviceArray(value.data_ptr(), dtype, tuple(value.shape), strides, value.get_device(), True, value)
         return host_view(value.data_ptr(), dtype, tuple(value.shape), strides, value)
 
-    def probe(self, value: Any) -> tuple[int, Hashable]:
-        address = value.data_ptr()
-        device = value.get_device()
-        place = self.current_stream(device) if value.is_cuda else value.device
-        refused = (value.requires_grad and self.torch.is_grad_enabled()) or value.is_conj() or value.is_neg()
-        if not address or self.forward_ad._current_level >= 0:
-            refused = refused or self._is_special(value)
-        return address, (value.dtype, value.shape, value.stride(), device, place, refused, address % ALIGNMENT)
+    def stride_bytes(self, dtype: DType) -> int:
+        return dtype.itemsize
 
-    def maker(self, request: Request) -> Callable[[], Any]:
-        torch, gpu = self.torch, request.gpu
-        steps = tuple(abs(stride) // request.dtype.itemsize for stride in request.strides)
+    @functools.cached_property
+    def probe(self) -> Callable[[Any], Probe]:  # type: ignore[override]
+        torch, forward_ad, current_stream = self.torch, self.forward_ad, self.current_stream
+        in_mode, tracing = torch.utils._python_dispatch.is_in_torch_dispatch_mode, torch._C._is_tracing
+
+        def probe(value: Any) -> Probe:
+            address, device = value.data_ptr(), value.get_device()
+            place = current_stream(device) if value.is_cuda else value.device
+            refused = (value.requires_grad and torch.is_grad_enabled()) or value.is_conj() or value.is_neg()
+            is_unusual = not address or forward_ad._current_level >= 0 or in_mode() or tracing()
+            if is_unusual and (self._is_traced() or self._is_special(value)):
+                return 0, None, (), ()
+            return address, (value.dtype, device, place, refused), value.shape, value.stride()
+
+        return probe
+
+    def maker(self, request: Request) -> Maker:
+        torch, gpu, dtype = self.torch, request.gpu, getattr(self.torch, request.dtype.name)
         device = torch.device("cuda", gpu.ordinal) if gpu else torch.device("cpu")
-        dtype = getattr(torch, request.dtype.name)
-        make: Callable[[], Any] = functools.partial(
-            torch.empty_strided, request.shape, steps, dtype=dtype, device=device
-        )
-        if not gpu:
-            return make
         # What torch.compile's own code calls: it takes half the time, but only knows the current device.
         quick = getattr(getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None)
-        if quick and torch.cuda.device_count() == 1:
-            make = functools.partial(quick, request.shape, steps, dtype)
-        if request.stream == self.current_stream(gpu.ordinal):
-            return make
-        cuda = torch.cuda
-        stream = cuda.ExternalStream(request.stream, device) if request.stream else cuda.default_stream(device)
 
-        def make_for_other_stream() -> Any:
+        def make_anywhere(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+            return torch.empty_strided(shape, tuple(map(abs, strides)), dtype=dtype, device=device)
+
+        def make_quickly(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+            return quick(shape, strides, dtype)  # type: ignore[misc]
+
+        def make_for_other_stream(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
             """The call waits for the current stream, and the allocator is told to wait for the call."""
-            tensor = make()
-            tensor.record_stream(stream)
+            self.lend(tensor := make_anywhere(shape, strides), request.stream)
             return tensor
 
-        return make_for_other_stream
+        if gpu and request.stream != self.current_stream(gpu.ordinal):
+            return make_for_other_stream
+        return make_quickly if gpu and quick and torch.cuda.device_count() == 1 else make_anywhere
+
+    def lend(self, value: Any, stream: int) -> bool:
+        value.record_stream(_torch_stream(stream, value.get_device()))
+        return True
 
     def stream(self, value: Any) -> int:
         return self.current_stream(value.get_device())
@@ -197,18 +216,29 @@ class _CuPy(Library):
     def view(self, value: Any) -> Array:
         return DeviceArray(value.data.ptr, value.dtype, value.shape, value.strides, value.data.device_id, True, value)
 
-    def probe(self, value: Any) -> tuple[int, Hashable]:
-        address, device = value.data.ptr, value.data.device_id
-        place = device, self.cupy.cuda.runtime.getDevice(), self.cupy.cuda.get_current_stream(device).ptr
-        return address, (value.dtype, value.shape, value.strides, place, address % ALIGNMENT)
+    def probe(self, value: Any) -> Probe:
+        memory = value.data
+        place = value.dtype, memory.device_id, self.cupy.cuda.get_current_stream(memory.device_id).ptr
+        return memory.ptr, place, value.shape, value.strides
 
-    def maker(self, request: Request) -> Callable[[], Any]:
-        cuda, device = self.cupy.cuda, request.gpu.ordinal
-        make: Callable[[], Any]
-        make = functools.partial(self.cupy.ndarray, request.shape, request.dtype, order=_order(request))
-        if request.stream != cuda.get_current_stream(device).ptr:
-            make = _within(lambda: self._stream_object(request.stream), make)
-        return make if device == cuda.runtime.getDevice() else _within(lambda: cuda.Device(device), make)
+    def maker(self, request: Request) -> Maker:
+        assert request.gpu is not None
+        cuda, ndarray, dtype, device = self.cupy.cuda, self.cupy.ndarray, request.dtype, request.gpu.ordinal
+
+        def make(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+            return ndarray(shape, dtype, None, None, _order(shape, strides))
+
+        def make_elsewhere(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+            """CuPy allocates for the device and the stream that are current at each call."""
+            with cuda.Device(device), self._stream_object(request.stream):
+                return make(shape, strides)
+
+        def make_on_device(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+            return (make if cuda.runtime.getDevice() == device else make_elsewhere)(shape, strides)
+
+        if request.stream != stream_handle(cuda.get_current_stream(device)):
+            return make_elsewhere
+        return make if cuda.runtime.getDeviceCount() == 1 else make_on_device
 
     def _stream_object(self, handle: int) -> Any:
         streams = self.cupy.cuda.Stream
@@ -249,17 +279,21 @@ class _PyCuda(Library):
         address = self.address(value)
         return DeviceArray(address, value.dtype, value.shape, value.strides, device_of(address), True, value)
 
-    def probe(self, value: Any) -> tuple[int, Hashable]:
-        address, context = self.address(value), sys.modules["pycuda.driver"].Context.get_current()
-        return address, (value.dtype, value.shape, value.strides, context and context.handle, address % ALIGNMENT)
+    def probe(self, value: Any) -> Probe:
+        context = sys.modules["pycuda.driver"].Context.get_current()
+        return self.address(value), (value.dtype, context and context.handle), value.shape, value.strides
 
-    def maker(self, request: Request) -> Callable[[], Any]:
-        return functools.partial(request.gpu.new_array, request.shape, request.dtype, _order(request), request.stream)
+    def maker(self, request: Request) -> Maker:
+        from sdflow.runtime.gpu.gpuarrays import new_array
+
+        gpu = request.gpu
+        assert gpu is not None
+        return lambda shape, strides: new_array(gpu, shape, request.dtype, _order(shape, strides), request.stream)
 
     def address(self, value: Any) -> int:
         return 0 if value.gpudata is None else int(value.gpudata)
 
-    def gpu(self, array: DeviceArray) -> Any:
+    def gpu(self, array: DeviceArray) -> Gpu:
         from sdflow.runtime.gpu.driver import Gpu
 
         return Gpu.of_pycuda() or Gpu.primary(array.device)
@@ -274,28 +308,33 @@ class _DLPack(Library):
 
 class _Jax(_DLPack):
     def view(self, value: Any) -> Array:
+        if isinstance(value, sys.modules["jax"].core.Tracer):
+            raise Unsupported(
+                "An array is being traced by JAX, as under jax.jit, jax.grad or jax.vmap, and has no memory.",
+                remedy="Call the program outside, or through jax.pure_callback.",
+            )
         array = dlpack.view(value)
         if isinstance(array, DeviceArray):
             return dataclasses.replace(array, writable=False)
         array.flags.writeable = False
         return array
 
-    def maker(self, request: Request) -> Callable[[], Any]:
+    def maker(self, request: Request) -> Maker:
         """A result is written into a new array before JAX can have read it."""
         jax = sys.modules["jax"]
         devices = jax.local_devices(backend="cuda" if request.gpu else "cpu")
         device = next(d for d in devices if not request.gpu or d.local_hardware_id == request.gpu.ordinal)
         wide_types = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
-        def make() -> Any:
-            with wide_types(True):
-                array = jax.numpy.zeros(request.shape, request.dtype, device=device)
-                return (array if request.shape else array.copy()).block_until_ready()
+        def make(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+            with wide_types(True), jax.ensure_compile_time_eval():
+                array = jax.numpy.zeros(shape, request.dtype, device=device)
+                return (array if shape else array.copy()).block_until_ready()
 
         return make
 
 
-NUMPY, PYCUDA, _INTERFACE, _DLPACK = _NumPy(), _PyCuda(), _Interface(), _DLPack()
+NUMPY, PYCUDA, _INTERFACE, _DLPACK = Library(), _PyCuda(), _Interface(), _DLPack()
 _BY_CLASS = {
     ("numpy", "ndarray"): NUMPY,
     ("torch", "Tensor"): _Torch(),
@@ -349,14 +388,12 @@ class _StreamHandle:
         return 0, self.handle
 
 
-def _order(request: Request) -> str:
-    column_major = row_major_strides(request.shape[::-1], request.dtype.itemsize)[::-1]
-    return "F" if len(request.shape) > 1 and request.strides == column_major else "C"
+@functools.lru_cache(maxsize=256)
+def _torch_stream(handle: int, device: int) -> Any:
+    cuda = sys.modules["torch"].cuda
+    return cuda.ExternalStream(handle, device) if handle else cuda.default_stream(device)
 
 
-def _within(context: Callable[[], Any], make: Callable[[], Any]) -> Callable[[], Any]:
-    def make_within() -> Any:
-        with context():
-            return make()
-
-    return make_within
+def _order(shape: tuple[int, ...], strides: tuple[int, ...]) -> str:
+    """For libraries that have these two layouts only."""
+    return "F" if len(shape) > 1 and strides[0] < strides[-1] else "C"

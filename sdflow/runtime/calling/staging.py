@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 from sdflow.ir.dtypes import DType
 from sdflow.runtime.calling.arrays import Array, DeviceArray, address_of, host_empty
-from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Queue
+from sdflow.runtime.gpu.commands import DEVICE_ALIGNMENT
+from sdflow.runtime.gpu.queue import Queue
 from sdflow.runtime.gpu.transfers import assign, copy_span, device_empty
 
 

@@ -1,7 +1,7 @@
 """The two ways to the CUDA driver. Importing this fails, with advice, where the cuda extra is missing.
 
-PyCUDA serves contexts, modules, launches and arrays. It can use no stream but its own, and has neither graphs nor
-stream-ordered memory. Those go through NVIDIA's bindings, in the same context.
+PyCUDA serves contexts and arrays. It can use no stream but its own, tells no kernel's handle, and has neither graphs
+nor stream-ordered memory. Those go through NVIDIA's bindings, in the same context.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import functools
 from typing import Any
 
 from sdflow.errors import MissingDependency, SdflowError
+from sdflow.runtime.gpu.commands import DRIVER_FUNCTIONS
 
 try:
     import pycuda.driver as pycuda
@@ -19,19 +20,25 @@ except ImportError as error:
     _advice = "install NVIDIA's driver" if "libcuda" in str(error) else "pip install 'sdflow[cuda]'"
     raise MissingDependency(f"The cuda target is not available ({error}): {_advice}.") from None
 
-__all__ = ["checked", "driver", "function_address", "pycuda"]
+__all__ = ["checked", "driver", "driver_error", "driver_functions", "pycuda"]
 
 
 def checked(result: tuple[Any, ...]) -> Any:
     """The value of a call of the bindings."""
-    status = result[0]
-    if not status:
-        return result[-1]
+    if result[0]:
+        raise driver_error(result[0])
+    return result[-1]
+
+
+def driver_error(status: Any) -> Exception:
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError("The GPU is out of memory.")
-    raise SdflowError(f"The CUDA driver reports {status.name}: {driver.cuGetErrorString(status)[1].decode()}.")
+        return MemoryError("The GPU is out of memory.")
+    return SdflowError(f"The CUDA driver reports {status.name}: {driver.cuGetErrorString(status)[1].decode()}.")
 
 
 @functools.cache
-def function_address(function: str) -> int:
-    return int(ctypes.cast(ctypes.CDLL("libcuda.so.1")[function], ctypes.c_void_p).value or 0)
+def driver_functions() -> ctypes.Array[ctypes.c_void_p]:
+    """`sdflow::Driver`."""
+    library = ctypes.CDLL("libcuda.so.1")
+    addresses = [ctypes.cast(library[name], ctypes.c_void_p) for name in DRIVER_FUNCTIONS]
+    return (ctypes.c_void_p * len(addresses))(*addresses)

@@ -1,4 +1,4 @@
-"""The GPUs in use: each with its context, properties, memory pool and arrays."""
+"""The GPUs in use: each with its context, properties, memory pool and loaded kernels."""
 
 from __future__ import annotations
 
@@ -8,23 +8,21 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from sdflow.codegen.abi import Kernel
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.ir import Device
-from sdflow.ir.dtypes import DType
 from sdflow.runtime.build import nvrtc
 from sdflow.runtime.cpu.host import host_device
 from sdflow.runtime.gpu.bindings import checked, driver, pycuda
 from sdflow.runtime.gpu.cubins import cubin_of
-from sdflow.runtime.gpu.modules import LoadedModule
 from sdflow.runtime.gpu.queue import Code
-from sdflow.runtime.gpu.streams import CudaStream
 from sdflow.runtime.mpi.launcher import local_rank
 
-_PER_THREAD_STREAM = 2
-_STREAMS_WITH_SCRATCH = 64
+_PORTABLE_CLUSTER = 8
+_NO_CONTEXT_SWITCH = contextlib.nullcontext()
 
 _lock = threading.RLock()
 _gpus: dict[int, Gpu] = {}
@@ -60,24 +58,18 @@ def device_of(address: int) -> int:
     )
 
 
-def release_memory() -> None:
-    """Gives the scratch memory of every GPU in use back to the driver."""
-    for gpu in list(_gpus.values()):
-        gpu.release_memory()
-
-
 class Gpu:
     """One context on one device."""
 
     def __init__(self, context: Any) -> None:
         self.context, self.handle = context, context.handle
-        self._streams: dict[object, CudaStream] = {}
-        self._modules: weakref.WeakKeyDictionary[Code, LoadedModule] = weakref.WeakKeyDictionary()
+        self._functions: weakref.WeakKeyDictionary[Code, list[int]] = weakref.WeakKeyDictionary()
         with self.pushed():
             self.ordinal = int(checked(driver.cuCtxGetDevice()))
             self.pycuda_device = context.get_device()
             self.device = self._properties()
             self.pool = self._new_pool()
+            self.side_stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
     @staticmethod
     def primary(ordinal: int) -> Gpu:
@@ -121,37 +113,37 @@ class Gpu:
         finally:
             pycuda.Context.pop()
 
-    def stream(self, handle: int) -> CudaStream:
-        key = (handle, threading.get_ident()) if handle == _PER_THREAD_STREAM else handle
-        with _lock:
-            if key not in self._streams:
-                self._streams[key] = CudaStream(self, handle)
-            return self._streams[key]
+    def active(self) -> contextlib.AbstractContextManager[object]:
+        """Makes the context current for the driver, unless it is."""
+        return _NO_CONTEXT_SWITCH if int(driver.cuCtxGetCurrent()[1] or 0) == self.handle else self.pushed()
 
-    def module(self, code: Code) -> LoadedModule:
-        if code not in self._modules:
-            self._modules[code] = LoadedModule(self, cubin_of(code.source, self.device).binary)
-        return self._modules[code]
+    def functions(self, code: Code) -> list[int]:
+        """The handles of the kernels, which PyCUDA's modules would not tell.
 
-    def new_array(self, shape: tuple[int, ...], dtype: DType, order: str, stream: int) -> Any:
-        """A PyCUDA array. Pooled memory is freed in the order of the default stream, so others get their own."""
-        from pycuda.gpuarray import GPUArray
+        A module is never unloaded, since queued kernels and the caller's graphs may still need it.
+        """
+        if code not in self._functions:
+            binary = cubin_of(code.source, self.device).binary
+            with _lock, self.active():
+                if code not in self._functions:
+                    module = checked(driver.cuModuleLoadData(binary))
+                    self._functions[code] = [self._function(module, kernel) for kernel in code.kernels]
+        return self._functions[code]
 
-        with self.pushed():
-            return GPUArray(shape, dtype, functools.partial(_ArrayMemory, self.stream(0), not stream), order=order)
+    def _function(self, module: Any, kernel: Kernel) -> int:
+        """It may use all the shared memory that the device has."""
+        names = driver.CUfunction_attribute
+        function = checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
+        static = checked(driver.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+        room = self.device.shared_bytes_per_block - static
+        checked(driver.cuFuncSetAttribute(function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, room))
+        if kernel.cluster > _PORTABLE_CLUSTER:
+            checked(driver.cuFuncSetAttribute(function, names.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))
+        return int(function)
 
-    def release_memory(self) -> None:
-        with self.pushed():
-            for stream in list(self._streams.values()):
-                stream.abandon_scratch()
-            checked(driver.cuCtxSynchronize())
-            if self.pool is not None:
-                checked(driver.cuMemPoolTrimTo(self.pool, 0))
-
-    def limit_scratch(self) -> None:
-        """Streams end without notice, so the scratch of all is dropped when very many have some."""
-        if sum(1 for stream in list(self._streams.values()) if stream.arena) >= _STREAMS_WITH_SCRATCH:
-            self.release_memory()
+    def trim_pool(self) -> None:
+        if self.pool is not None:
+            checked(driver.cuMemPoolTrimTo(self.pool, 0))
 
     def attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -185,22 +177,3 @@ class Gpu:
             driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(self.pycuda_device.total_memory() // 8))
         )
         return pool
-
-
-class _ArrayMemory(pycuda.PointerHolderBase):  # type: ignore[misc]
-    """PyCUDA's own pool ends the process when an array is freed outside its context, and `mem_alloc` leaks then."""
-
-    def __init__(self, stream: CudaStream, pooled: bool, size: int) -> None:
-        super().__init__()
-        with stream.active():
-            self._address = stream.allocate(size) if pooled else int(checked(driver.cuMemAlloc(size)))
-        free = stream.release if pooled else driver.cuMemFree
-        weakref.finalize(self, self._release, stream, free, self._address).atexit = False
-
-    def get_pointer(self) -> int:
-        return self._address
-
-    @staticmethod
-    def _release(stream: CudaStream, free: Callable[[int], object], address: int) -> None:
-        with contextlib.suppress(SdflowError, pycuda.Error), stream.active():
-            free(address)

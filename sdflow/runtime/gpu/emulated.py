@@ -6,15 +6,14 @@ import ctypes
 import functools
 import os
 import weakref
-from collections.abc import Callable
 
 import numpy as np
 
 from sdflow.errors import SdflowError
 from sdflow.runtime.calling.arrays import HostArray
 from sdflow.runtime.emulator import EmulatedModule
-from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Code, Launch, Stream, VendorCall
-from sdflow.runtime.table import Direction
+from sdflow.runtime.gpu.commands import DEVICE_ALIGNMENT, Word, packed
+from sdflow.runtime.gpu.queue import Code, Direction, Launch, Stream, VendorCall
 
 # New memory reads as NaN, or as a wild index, and so does a margin on each side that must stay as it is.
 _POISON = 0xFF
@@ -46,21 +45,16 @@ class EmulatedStream(Stream):
                 "A kernel wrote outside its arrays.", remedy="This is a fault in sdflow: please report it."
             )
 
-    def zeroed(self, size: int) -> int:
-        address = self.allocate(size)
+    def fill(self, address: int, size: int) -> None:
         ctypes.memset(address, 0, size)
-        return address
 
     def copy(self, to: int, source: int, size: int, direction: Direction) -> None:
         ctypes.memmove(to, source, size)
 
-    def upload(self, to: int, data: bytes) -> None:
-        ctypes.memmove(to, data, len(data))
-
-    def launcher(self, launch: Launch, arguments: ctypes.Array[ctypes.c_char]) -> Callable[[], object]:
-        module, kernel = emulated(launch.code), launch.code.kernels[launch.kernel]
+    def launch(self, launch: Launch, *arguments: Word) -> None:
+        kernel = launch.code.kernels[launch.kernel]
         shape = launch.blocks, kernel.threads, kernel.cluster, launch.shared_bytes
-        return lambda: module.launch(kernel.name, *shape, arguments.raw)
+        emulated(launch.code).launch(kernel.name, *shape, b"".join(map(packed, arguments)))
 
     def invoke(self, call: VendorCall, *addresses: int) -> None:
         with np.errstate(all="ignore"):

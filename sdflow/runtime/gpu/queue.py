@@ -1,20 +1,30 @@
-"""A queue of device work. The CUDA driver, the emulator and the recorder are its three kinds."""
+"""A queue of device work. A GPU's stream, the emulator and the plan of a routine are its kinds."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
 
 from sdflow.codegen.abi import Kernel
-from sdflow.runtime.table import Direction
+from sdflow.runtime.build import toolchain
+from sdflow.runtime.build.support import Background, source_and_flags
+from sdflow.runtime.gpu.commands import Command, Commands, Kind, Word
 
-DEVICE_ALIGNMENT = 256
+library = Background(lambda: toolchain.load(*source_and_flags(Path(__file__).with_name("server.cpp"))))
+"""`server.cpp`."""
+
+
+class Direction(IntEnum):
+    TO_DEVICE = 0
+    TO_HOST = 1
+    ON_DEVICE = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +42,19 @@ class Launch(NamedTuple):
     shared_bytes: int
 
 
+class CallList(NamedTuple):
+    """Where the calls of a library are written down, and the handle of the stream that they are for."""
+
+    commands: Commands
+    handle: int
+
+
 class VendorCall(ABC):
     """The fixed part of a call of one of NVIDIA's libraries. It is hashable, and `str` names it in a profile."""
 
-    is_capturable = True
-    """Whether it can be part of a CUDA graph."""
-
     @abstractmethod
-    def enqueue(self, context: int, stream: int, *addresses: int) -> None:
-        """Given the handles of the current context and of a stream."""
+    def enqueue(self, context: int, stream: CallList, *addresses: int) -> None:
+        """Given the handle of the current context. The addresses may be `Pointer`s."""
 
     @abstractmethod
     def emulate(self, *addresses: int) -> None:
@@ -57,25 +71,26 @@ class Queue(ABC):
     def release(self, address: int) -> None: ...
 
     @abstractmethod
-    def zeroed(self, size: int) -> int:
-        """Allocates memory that holds zeros."""
+    def fill(self, address: int, size: int) -> None:
+        """With zeros."""
 
     @abstractmethod
     def copy(self, to: int, source: int, size: int, direction: Direction) -> None:
         """On return, the host's side of the copy is done with."""
 
     @abstractmethod
-    def launch(self, launch: Launch, arguments: bytes) -> None: ...
+    def launch(self, launch: Launch, *arguments: Word) -> None: ...
 
     @abstractmethod
     def invoke(self, call: VendorCall, *addresses: int) -> None: ...
 
-    def is_capturing(self) -> bool:
-        """Whether work goes into a CUDA graph instead of being run."""
-        return False
-
     def synchronize(self) -> None:  # noqa: B027
         """Waits for the work so far."""
+
+    def zeroed(self, size: int) -> int:
+        """Allocates memory that holds zeros."""
+        self.fill(address := self.allocate(size), size)
+        return address
 
     def download(self, address: int, size: int) -> bytes:
         buffer = ctypes.create_string_buffer(size)
@@ -90,42 +105,66 @@ class Queue(ABC):
         finally:
             self.release(address)
 
+    def is_shareable(self, address: int) -> bool:
+        """Whether another process can map the memory, as MPI does."""
+        return True
+
+    def shareable(self, size: int) -> contextlib.AbstractContextManager[int]:
+        """As `temporary`, for memory that another process can map."""
+        return self.temporary(size)
+
+
+class NativeStream(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_int64) for name in ("driver", "context", "handle", "most_kept_bytes", "workspaces", "idle")
+    )
+
 
 class Stream(Queue):
-    """A queue that really runs its work, and keeps scratch memory for replays. Whoever uses that holds `lock`."""
+    """A queue that really runs its work.
+
+    One without a driver is given each command of generated code in turn, with kernels and calls named by numbers.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.arena = self.arena_bytes = self.zeros = self.zeros_bytes = 0
+        self.native = NativeStream()
+        self._named: dict[int, tuple[Code, int] | VendorCall] = {}
+        self._numbers: dict[tuple[Code, int] | VendorCall, int] = {}
 
-    @abstractmethod
-    def launcher(self, launch: Launch, arguments: ctypes.Array[ctypes.c_char]) -> Callable[[], object]:
-        """A function that launches with what `arguments` holds at that time."""
+    def function(self, code: Code, kernel: int) -> int:
+        """What a command calls a kernel."""
+        return self._number((code, kernel))
 
-    @abstractmethod
-    def upload(self, to: int, data: bytes) -> None: ...
+    def write_launch(self, commands: Commands, launch: Launch, arguments: Sequence[Word]) -> None:
+        code, kernel, blocks, shared_bytes = launch
+        grid = blocks, code.kernels[kernel].threads, shared_bytes
+        commands.add(Kind.LAUNCH, *arguments, function=self.function(code, kernel), grid=grid)
 
-    def relocating(
-        self, launch: Launch, arguments: bytes, pointers: Sequence[tuple[int, int, int]]
-    ) -> Callable[[Sequence[int]], object]:
-        """A function that launches, given the addresses of regions. A pointer is (word, region, offset)."""
-        buffer = ctypes.create_string_buffer(arguments, len(arguments))
-        words = (ctypes.c_uint64 * (len(buffer) // 8)).from_buffer(buffer)
-        launcher = self.launcher(launch, buffer)
+    def write_call(self, commands: Commands, call: VendorCall, addresses: Sequence[int]) -> None:
+        commands.add(Kind.CALL, *addresses, function=self._number(call))
 
-        def run(regions: Sequence[int]) -> None:
-            with self.lock:
-                for word, region, offset in pointers:
-                    words[word] = regions[region] + offset
-                launcher()
+    def carry_out(self, command: Command) -> None:
+        match command.kind, self._named.get(command.function):
+            case Kind.LAUNCH, (Code() as code, int(kernel)):
+                self.launch(Launch(code, kernel, command.blocks, command.shared_bytes), command.arguments)
+            case Kind.CALL, VendorCall() as call:
+                self.invoke(call, *command.words)
+            case Kind.COPY, _:
+                to, source, size = command.words
+                self.copy(to, source, size, Direction.ON_DEVICE)
+            case Kind.FILL, _:
+                self.fill(*command.words)
 
-        return run
+    def graph(self, commands: Iterator[Command]) -> int:
+        """The handle of a CUDA graph that does what the commands do, or 0."""
+        return 0
 
-    def prepared(self, launch: Launch, arguments: bytes) -> Callable[[], object]:
-        return self.launcher(launch, ctypes.create_string_buffer(arguments, len(arguments)))
+    def halt(self, fault: int) -> None:
+        """Tells the kernels that are running with this record of a fault to stop."""
 
-    def launch(self, launch: Launch, arguments: bytes) -> None:
-        self.prepared(launch, arguments)()
+    def error(self, status: int, function: int) -> Exception:
+        """What to raise for a status of the driver, or of a library's function."""
+        raise NotImplementedError
 
     def timed(self, enqueue: Callable[[], object]) -> Callable[[], float]:
         """Queues some work, and returns a function that tells its seconds."""
@@ -134,31 +173,11 @@ class Stream(Queue):
         seconds = time.perf_counter() - start
         return lambda: seconds
 
-    def graph(self, enqueue: Callable[[Stream], None]) -> Callable[[], object]:
-        """A function that repeats the work of `enqueue`, if possible at the cost of one launch."""
-        return lambda: enqueue(self)
-
     def active(self) -> contextlib.AbstractContextManager[object]:
-        """What every use of the stream must be inside."""
+        """What every use of the stream from Python must be inside."""
         return contextlib.nullcontext()
 
-    def reserve(self, arena_bytes: int, zeros_bytes: int) -> None:
-        """Replaces the scratch memory with some that is at least this large."""
-        arena_bytes, zeros_bytes = max(arena_bytes, self.arena_bytes), max(zeros_bytes, self.zeros_bytes)
-        self.drop_scratch()
-        arena = self.allocate(max(arena_bytes, 1))  # it may make room by taking every stream's scratch
-        try:
-            self.zeros = self.zeroed(max(zeros_bytes, 1))
-        except BaseException:
-            self.release(arena)
-            raise
-        self.arena, self.arena_bytes, self.zeros_bytes = arena, arena_bytes, zeros_bytes
-
-    def drop_scratch(self) -> None:
-        for address in self.take_scratch():
-            self.release(address)
-
-    def take_scratch(self) -> list[int]:
-        kept = self.arena, self.zeros
-        self.arena = self.arena_bytes = self.zeros = self.zeros_bytes = 0
-        return [address for address in kept if address]
+    def _number(self, named: tuple[Code, int] | VendorCall) -> int:
+        number = self._numbers.setdefault(named, id(named))
+        self._named.setdefault(number, named)
+        return number

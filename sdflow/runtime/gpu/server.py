@@ -1,79 +1,67 @@
-"""Serving the table of `runtime.h` from a queue."""
+"""The Python side of `server.cpp`, which serves generated code on a stream."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Sequence
-from types import TracebackType
+import ctypes
+import threading
+from typing import NoReturn
 
-from sdflow.codegen.abi import External, Module
-from sdflow.runtime.calling.arrays import Array
-from sdflow.runtime.gpu.queue import Code, Launch, Queue
+from sdflow.runtime.gpu.commands import commands_at
+from sdflow.runtime.gpu.plans import Plan
+from sdflow.runtime.gpu.queue import Code, Direction, Stream, library
 from sdflow.runtime.gpu.routines.launcher import run_on_device
-from sdflow.runtime.table import Direction, Server, exception_of
+from sdflow.runtime.table import Entry, Server, address_of_function, operands_at
 
-_FAULT = struct.Struct("3q")
-
-
-def raise_fault(queue: Queue, module: Module, address: int) -> None:
-    """Waits for the queue, and raises what a kernel has reported. A CUDA graph has no way to raise."""
-    if address and not queue.is_capturing():
-        number, *values = _FAULT.unpack(queue.download(address, _FAULT.size))
-        if number:
-            raise exception_of(module.failures[number - 1], values)
+_MOST_PLANS = 1024
 
 
 class DeviceServer(Server):
-    """Serves one call. As a context, it releases what the call still holds."""
+    """Runs an entry on one stream, from any threads. `server.cpp` calls its methods by name."""
 
-    def __init__(self, module: Module, code: Code, queue: Queue) -> None:
-        super().__init__(module)
-        self.code, self.queue = code, queue
-        self.fault = self._tickets = self._tickets_bytes = 0
-        self._held: dict[int, None] = {}
-
-    def __enter__(self) -> DeviceServer:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        for address in list(self._held):
-            self.release(address)
+    def __init__(self, entry: Entry, code: Code, stream: Stream) -> None:
+        super().__init__(entry)
+        self.stream = stream
+        fields = [
+            word for at, kernel in enumerate(code.kernels) for word in (stream.function(code, at), kernel.threads)
+        ]
+        self._kernels = (ctypes.c_int64 * len(fields))(*fields)
+        self._device = (ctypes.c_void_p * 2)(ctypes.addressof(stream.native), ctypes.addressof(self._kernels))
+        self.program.run_on_device = address_of_function(library().sdflow_run_on_device)
+        self.program.device = ctypes.addressof(self._device)
+        self._plans: dict[tuple[int, bytes], Plan] = {}
+        self._in_use = threading.local()
 
     def allocate(self, size: int) -> int:
-        return self._hold(self.queue.allocate(size))
+        return self.stream.allocate(size)
 
     def release(self, address: int) -> None:
-        del self._held[address]
-        self.queue.release(address)
+        self.stream.release(address)
 
-    def zeroed(self, size: int) -> int:
-        if size > self._tickets_bytes or not self._tickets:
-            self._tickets, self._tickets_bytes = self._hold(self.queue.zeroed(max(size, 1))), size
-        return self._tickets
+    def copy(self, to: int, source: int, size: int, direction: int) -> None:
+        self.stream.copy(to, source, size, Direction(direction))
 
-    def device_fault(self) -> int:
-        self.fault = self.fault or self._hold(self.queue.zeroed(_FAULT.size))
-        return self.fault
+    def carry_out(self, command: int) -> None:
+        self.stream.carry_out(*commands_at(command, 1))
 
-    def copy(self, to: int, source: int, size: int, direction: Direction) -> None:
-        self.queue.copy(to, source, size, direction)
-        if direction == Direction.TO_HOST:
-            self.check()
+    def graph(self, commands: int, count: int) -> int:
+        return self.stream.graph(commands_at(commands, count))
 
-    def launch(self, kernel: int, blocks: int, shared_bytes: int, arguments: bytes) -> None:
-        self.queue.launch(Launch(self.code, kernel, blocks, shared_bytes), arguments)
+    def halt(self, fault: int) -> None:
+        self.stream.halt(fault)
 
-    def call(self, external: External, operands: Sequence[Array]) -> None:
-        # What a failed kernel left must reach neither the world outside nor the host's code.
-        if external.node.HAS_EFFECTS:
-            self.check()
-        run_on_device(self.queue, external, operands, self.device_fault)
-        if not all(operand.on_device for operand in external.operands[: len(external.node.data_ports)]):
-            self.check()
+    def refused(self, status: int, function: int) -> NoReturn:
+        raise self.stream.error(status, function)
 
-    def check(self) -> None:
-        raise_fault(self.queue, self.module, self.fault)
+    def plan(self, number: int, views: int, layouts: int, size: int) -> int:
+        key = number, ctypes.string_at(layouts, size)
+        if (plan := self._plans.get(key)) is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            external = self.module.externals[number]
+            plan = self._plans[key] = Plan(self.stream, external, operands_at(external, views))
+        self._in_use.plan = plan  # another thread may clear the table while this one follows the plan
+        return plan.address
 
-    def _hold(self, address: int) -> int:
-        self._held[address] = None
-        return address
+    def call(self, number: int, views: int, fault: int = 0) -> None:
+        external = self.module.externals[number]
+        run_on_device(self.stream, external, operands_at(external, views), fault)

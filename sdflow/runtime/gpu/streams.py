@@ -2,33 +2,52 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import ctypes
 import functools
+import struct
+import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from sdflow.codegen.abi import Kernel
 from sdflow.errors import SdflowError
-from sdflow.runtime.calling.shortcuts import native
-from sdflow.runtime.gpu.bindings import checked, driver, function_address
-from sdflow.runtime.gpu.modules import PORTABLE_CLUSTER
-from sdflow.runtime.gpu.queue import Code, Launch, Stream, VendorCall
-from sdflow.runtime.table import Direction
-
-if TYPE_CHECKING:
-    from sdflow.runtime.gpu.driver import Gpu
+from sdflow.runtime.gpu.bindings import checked, driver, driver_error, driver_functions
+from sdflow.runtime.gpu.commands import Command, Commands, Word
+from sdflow.runtime.gpu.driver import Gpu
+from sdflow.runtime.gpu.graphs import graph_of
+from sdflow.runtime.gpu.queue import CallList, Code, Direction, Launch, NativeStream, Stream, VendorCall, library
+from sdflow.runtime.gpu.routines.vendor import library_error
 
 _SMALL_UPLOAD_BYTES = 64 << 10
-_BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # the CU_LAUNCH_PARAM_ constants
-_NO_CONTEXT_SWITCH = contextlib.nullcontext()
+_MOST_KEPT_BYTES = 256 << 20
+_STREAMS_WITH_SCRATCH = 64
+_HALTED = struct.pack("q", -1)  # as kernel.h reads it
 _DELAY = Code(
     'extern "C" __global__ void delay() { for (long long start = clock64(); clock64() - start < 200000;); }',
     [Kernel("delay", 1)],
 )
 
+_streams: dict[tuple[Gpu, int], CudaStream] = {}
 _captured_uploads: dict[bytes, bytes] = {}
+
+
+def stream_on(gpu: Gpu, handle: int) -> CudaStream:
+    return _streams.get((gpu, handle)) or _streams.setdefault((gpu, handle), CudaStream(gpu, handle))
+
+
+def release_memory(only: Gpu | None = None) -> None:
+    """Gives what the streams keep back to the driver."""
+    streams = [stream for stream in list(_streams.values()) if only in (None, stream.gpu)]
+    for gpu in {stream.gpu for stream in streams}:
+        with gpu.active():
+            checked(driver.cuCtxSynchronize())
+            for stream in streams:
+                if stream.gpu is gpu:
+                    stream.drop_scratch()
+            gpu.trim_pool()
 
 
 class CudaStream(Stream):
@@ -37,24 +56,25 @@ class CudaStream(Stream):
     def __init__(self, gpu: Gpu, handle: int) -> None:
         super().__init__()
         self.gpu, self.handle, self.raw = gpu, handle, driver.CUstream(handle)
-        self._context: int = gpu.handle
-
-    def is_active(self) -> bool:
-        return int(driver.cuCtxGetCurrent()[1] or 0) == self._context
-
-    def activity_test(self) -> Callable[[], bool]:
-        """`is_active`, for asking very often."""
-        return native.context_test(function_address("cuCtxGetCurrent"), self._context) or self.is_active
+        self.native = NativeStream(ctypes.addressof(driver_functions()), gpu.handle, handle, _MOST_KEPT_BYTES)
+        self._lock = threading.Lock()
+        self._has_scratch = False
+        self._held: collections.deque[tuple[Any, object]] = collections.deque()
+        self._shareable: list[tuple[int, int]] = []
 
     def active(self) -> contextlib.AbstractContextManager[object]:
-        return _NO_CONTEXT_SWITCH if self.is_active() else self.gpu.pushed()
+        return self.gpu.active()
+
+    # ---- Memory ----
 
     def allocate(self, size: int) -> int:
+        if not self._has_scratch and not self.is_capturing():
+            self._limit_scratch()
         with contextlib.suppress(MemoryError):
             return self._allocate(size)
         try:
             if not self.is_capturing():
-                self.gpu.release_memory()
+                release_memory(self.gpu)
             return self._allocate(size)
         except MemoryError:
             raise MemoryError(f"The GPU has no room for {size:,} more bytes.") from None
@@ -67,32 +87,61 @@ class CudaStream(Stream):
     def release(self, address: int) -> None:
         checked(driver.cuMemFree(address) if self.gpu.pool is None else driver.cuMemFreeAsync(address, self.raw))
 
-    def zeroed(self, size: int) -> int:
-        address = self.allocate(size)
-        checked(driver.cuMemsetD8Async(address, 0, size, self.raw))
-        return address
+    def _limit_scratch(self) -> None:
+        """Streams end without notice, so the scratch of all is dropped when very many have some."""
+        if sum(stream._has_scratch for stream in list(_streams.values())) >= _STREAMS_WITH_SCRATCH:
+            release_memory()
+        self._has_scratch = True
 
-    def reserve(self, arena_bytes: int, zeros_bytes: int) -> None:
-        if not self.arena:
-            self.gpu.limit_scratch()
-        super().reserve(arena_bytes, zeros_bytes)
+    def drop_scratch(self) -> None:
+        self._has_scratch = False
+        library().sdflow_free_workspaces(ctypes.byref(self.native))
+        self._drop_finished()
+        with self._lock:
+            while self._shareable:
+                checked(driver.cuMemFree(self._shareable.pop()[1]))
 
-    def abandon_scratch(self) -> None:
-        """Frees the scratch without naming the stream, which may have been destroyed. One in use is left alone."""
-        if not self.arena or not self.lock.acquire(blocking=False):
-            return
+    def is_shareable(self, address: int) -> bool:
+        attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
+        return bool(checked(driver.cuPointerGetAttribute(attribute, address)))
+
+    @contextlib.contextmanager
+    def shareable(self, size: int) -> Iterator[int]:
+        """Such memory is slow to allocate and to map, so it is kept."""
+        with self._lock:
+            if block := min((block for block in self._shareable if block[0] >= size), default=None):
+                self._shareable.remove(block)
+        size = 1 << max(size - 1, 0).bit_length()
+        block = block or (size, int(checked(driver.cuMemAlloc(size))))
         try:
-            checked(driver.cuCtxSynchronize())
-            for address in self.take_scratch():
-                checked(driver.cuMemFree(address))
+            yield block[1]
         finally:
-            self.lock.release()
+            self._shareable.append(block)
+
+    def hold(self, arrays: object) -> None:
+        """Keeps arrays alive until the work so far is done, and a later call notices that."""
+        if not self.is_capturing():
+            self._drop_finished()
+            event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            checked(driver.cuEventRecord(event, self.raw))
+            self._held.append((event, arrays))
+
+    def _drop_finished(self) -> None:
+        finished = []  # an array's end may come back to the stream, so it comes after the lock
+        with self._lock:
+            while self._held and not driver.cuEventQuery(self._held[0][0])[0]:
+                finished.append(self._held.popleft())
+        for event, _ in finished:
+            driver.cuEventDestroy(event)
+
+    def fill(self, address: int, size: int) -> None:
+        checked(driver.cuMemsetD8Async(address, 0, size, self.raw))
 
     def copy(self, to: int, source: int, size: int, direction: Direction) -> None:
         if direction == Direction.ON_DEVICE:
             checked(driver.cuMemcpyDtoDAsync(to, source, size, self.raw))
         elif direction == Direction.TO_DEVICE and (size <= _SMALL_UPLOAD_BYTES or self.is_capturing()):
-            self.upload(to, ctypes.string_at(source, size))
+            self._upload(to, ctypes.string_at(source, size))
         elif self.is_capturing():
             raise SdflowError(
                 "This call reads the GPU's data on the host, so it cannot be captured in a CUDA graph.",
@@ -103,54 +152,56 @@ class CudaStream(Stream):
             checked(function(to, source, size, self.raw))
             self.synchronize()
 
-    def upload(self, to: int, data: bytes) -> None:
+    def _upload(self, to: int, data: bytes) -> None:
         """The driver takes pageable memory at once, but a graph reads it at each of its launches."""
         if self.is_capturing():
             data = _captured_uploads.setdefault(data, data)
         checked(driver.cuMemcpyHtoDAsync(to, data, len(data), self.raw))
 
-    def launcher(self, launch: Launch, arguments: ctypes.Array[ctypes.c_char]) -> Callable[[], object]:
-        kernel = launch.code.kernels[launch.kernel]
-        by_pycuda = not self.handle and kernel.cluster <= PORTABLE_CLUSTER
-        function = self.gpu.module(launch.code).function(kernel.name, kernel.cluster, by_pycuda)
-        if by_pycuda:  # what its prepared calls end in, for arguments that are packed already
-            shape = (launch.blocks,), (kernel.threads,)
-            return functools.partial(function._launch_kernel, *shape, arguments, launch.shared_bytes, None)
-        size = ctypes.c_size_t(len(arguments))
-        extra = (ctypes.c_void_p * 5)(
-            _BUFFER_POINTER, ctypes.addressof(arguments), _BUFFER_SIZE, ctypes.addressof(size), _END
-        )
-        parameters = function, launch.blocks, 1, 1, kernel.threads, 1, 1, launch.shared_bytes, self.raw, 0
+    # ---- Kernels and libraries ----
 
-        address = ctypes.addressof(extra) if len(arguments) else 0
+    def function(self, code: Code, kernel: int) -> int:
+        return self.gpu.functions(code)[kernel]
 
-        def run(keep: object = (arguments, size, extra)) -> None:
-            checked(driver.cuLaunchKernel(*parameters, address))
+    def write_call(self, commands: Commands, call: VendorCall, addresses: Sequence[int]) -> None:
+        call.enqueue(self.gpu.handle, CallList(commands, self.handle), *addresses)
 
-        return run
-
-    def relocating(
-        self, launch: Launch, arguments: bytes, pointers: Sequence[tuple[int, int, int]]
-    ) -> Callable[[Sequence[int]], object]:
-        kernel = launch.code.kernels[launch.kernel]
-        function = self.gpu.module(launch.code).function(kernel.name, kernel.cluster, for_pycuda=False)
-        call = function_address("cuLaunchKernel"), int(function), self.handle
-        fields = (*call, launch.blocks, kernel.threads, launch.shared_bytes)
-        quick = native.launcher(fields, arguments, pointers, lambda status: checked((driver.CUresult(status),)))
-        return quick or super().relocating(launch, arguments, pointers)
+    def launch(self, launch: Launch, *arguments: Word) -> None:
+        self.write_launch(commands := Commands(), launch, arguments)
+        self._issue(commands)
 
     def invoke(self, call: VendorCall, *addresses: int) -> None:
-        call.enqueue(self._context, self.handle, *addresses)
+        self.write_call(commands := Commands(), call, addresses)
+        self._issue(commands)
+
+    def _issue(self, commands: Commands) -> None:
+        data, count, function = bytes(commands.data), ctypes.c_int64(commands.count), ctypes.c_int64()
+        if data and (status := library().sdflow_issue(ctypes.byref(self.native), data, count, ctypes.byref(function))):
+            raise self.error(status, function.value)
+
+    def error(self, status: int, function: int) -> Exception:
+        return library_error(function, status) if function else driver_error(driver.CUresult(status))
+
+    def graph(self, commands: Iterator[Command]) -> int:
+        return graph_of(commands, self.gpu.handle)
+
+    # ---- Order and time ----
 
     def is_capturing(self) -> bool:
+        """Whether work goes into the caller's CUDA graph instead of being run."""
         return bool(self.handle and checked(driver.cuStreamIsCapturing(self.raw)))
 
     def synchronize(self) -> None:
         checked(driver.cuStreamSynchronize(self.raw))
 
+    def halt(self, fault: int) -> None:
+        """A copy on a stream of its own passes the kernels, however many multiprocessors they hold."""
+        checked(driver.cuMemcpyHtoDAsync(fault, _HALTED, len(_HALTED), self.gpu.side_stream))
+        checked(driver.cuStreamSynchronize(self.gpu.side_stream))
+
     def wait_for(self, other: CudaStream) -> None:
         """Puts later work after all that `other` has now."""
-        with self.lock:
+        with self._lock:
             checked(driver.cuEventRecord(self._event, other.raw))
             checked(driver.cuStreamWaitEvent(self.raw, self._event, 0))
 
@@ -168,26 +219,8 @@ class CudaStream(Stream):
 
         for event in (start, stop):
             weakref.finalize(seconds, driver.cuEventDestroy, event).atexit = False
-        self.launch(Launch(_DELAY, 0, 1, 0), b"")
+        self.launch(Launch(_DELAY, 0, 1, 0))
         checked(driver.cuEventRecord(start, self.raw))
         enqueue()
         checked(driver.cuEventRecord(stop, self.raw))
         return seconds
-
-    def graph(self, enqueue: Callable[[Stream], None]) -> Callable[[], object]:
-        with contextlib.ExitStack() as stack:
-            private = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-            stack.callback(driver.cuStreamDestroy, private)
-            checked(driver.cuStreamBeginCapture(private, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-            try:
-                enqueue(CudaStream(self.gpu, int(private)))
-            finally:
-                ending = driver.cuStreamEndCapture(private)
-            stack.callback(driver.cuGraphDestroy, checked(ending))
-            executable = checked(driver.cuGraphInstantiate(ending[1], 0))
-
-        def launch() -> None:
-            checked(driver.cuGraphLaunch(executable, self.raw))
-
-        weakref.finalize(launch, driver.cuGraphExecDestroy, executable).atexit = False
-        return launch

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import struct
 from collections.abc import Iterator, Sequence
 
 from sdflow.codegen.abi import Kernel
@@ -23,8 +22,8 @@ from sdflow.runtime.calling.arrays import (
     span,
     span_of,
 )
-from sdflow.runtime.gpu.queue import DEVICE_ALIGNMENT, Code, Launch, Queue
-from sdflow.runtime.table import Direction
+from sdflow.runtime.gpu.commands import DEVICE_ALIGNMENT
+from sdflow.runtime.gpu.queue import Code, Direction, Launch, Queue
 
 _THREADS, _MOST_BLOCKS, _MOST_AXES = 256, 1 << 16, 32
 _NAMES = ("copy_strided", "check_indices")
@@ -34,8 +33,7 @@ ROUTINES = Code('#include "routines.h"\n', [Kernel(name, _THREADS) for name in _
 def launch_each(queue: Queue, name: str, count: int, *words: int) -> None:
     """Runs a kernel of `routines.h` over `count` elements. All their parameters are 64-bit words."""
     blocks = min(-(-count // _THREADS), _MOST_BLOCKS)
-    arguments = struct.pack(f"{len(words) + 2}Q", blocks, count, *(word % 2**64 for word in words))
-    queue.launch(Launch(ROUTINES, _NAMES.index(name), blocks, 0), arguments)
+    queue.launch(Launch(ROUTINES, _NAMES.index(name), blocks, 0), blocks, count, *words)
 
 
 def sign_bit(dtype: DType) -> int:
@@ -105,7 +103,7 @@ def copy_span(queue: Queue, to: Array, source: Array) -> None:
 
 
 def _copy_strided(queue: Queue, to: DeviceArray, source: DeviceArray) -> None:
-    unit = math.gcd(8, to.dtype.itemsize, to.address, source.address, *to.strides, *source.strides)
+    unit = math.gcd(8, to.dtype.itemsize, to.address % 8, source.address % 8, *to.strides, *source.strides)
     axes = [(to.dtype.itemsize // unit, unit, unit), *zip(to.shape, to.strides, source.strides, strict=True)]
     axes = sorted((axis for axis in axes if axis[0] > 1), key=lambda axis: abs(axis[1]))
     if len(axes) > _MOST_AXES:

@@ -128,9 +128,10 @@ class Transfer:
     def _buffer(self, part: Array, stack: ExitStack) -> Array:
         """What MPI reads or fills for a part: if it can, the part itself."""
         if isinstance(part, DeviceArray) and self.queue and self.ranks.takes_device_memory:
-            if is_row_major(part):
+            if is_row_major(part) and self.queue.is_shareable(part.address):
                 return part
-            return stack.enter_context(transfers.device_empty(self.queue, part.dtype, part.shape))
+            memory = stack.enter_context(self.queue.shareable(part.size * part.dtype.itemsize))
+            return DeviceArray.row_major(memory, part.dtype, part.shape)
         return part if isinstance(part, np.ndarray) and is_row_major(part) else np.empty(part.shape, part.dtype)
 
 

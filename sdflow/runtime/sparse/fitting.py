@@ -13,7 +13,7 @@ from sdflow.frontend.index.formats import Format
 from sdflow.runtime.calling.arrays import DeviceArray, address_of
 from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.calling.libraries import library_of
-from sdflow.runtime.sparse.kinds import Operand, note
+from sdflow.runtime.sparse.kinds import Operand, note, operand_of
 from sdflow.runtime.sparse.levels import Levels, converted
 from sdflow.runtime.sparse.placing import on_host, placed_like
 from sdflow.runtime.sparse.structure import BrokenStructure, checked, is_canonical
@@ -74,8 +74,8 @@ def fitted(name: str, operand: Operand, format_: Format, canonical: bool) -> Lev
 
 def diagnose(values: Mapping[str, Any]) -> None:
     """After a call has failed: raises what is wrong with the structure of an operand, if anything is."""
-    for name, operand in values.items():
-        if isinstance(operand, Operand) and not operand.kind.is_owned:
+    for name, value in values.items():
+        if (operand := operand_of(value)) and not operand.kind.is_owned:
             try:
                 viewed(name, operand)
                 checked(name, operand.levels.with_indices(on_host))

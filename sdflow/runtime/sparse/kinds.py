@@ -9,7 +9,7 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -37,12 +37,6 @@ class Kind:
     format: Format
 
     @property
-    def width(self) -> int:
-        """How many extents and arrays follow it."""
-        levels = range(self.format.ndim)
-        return 1 + sum(1 + self.format.has_offsets(at) + self.format.has_coordinates(at) for at in levels)
-
-    @property
     def is_owned(self) -> bool:
         """Whether the structure was checked when it was made, and cannot change."""
         return self.library == "sdflow"
@@ -67,13 +61,13 @@ class Operand:
         format_ = spread[0].format
         return cls(spread[0], Levels.of(format_, spread[1 : format_.ndim + 1], spread[format_.ndim + 1 :]))
 
-    @property
-    def spread(self) -> Spread:
-        return self.kind, *self.levels.shape, *self.levels.arrays
-
 
 def is_sparse(value: Any) -> bool:
     return reader(type(value)) is not None and str(getattr(value, "layout", "")) != "torch.strided"
+
+
+def has_sparse(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    return any(map(is_sparse, (*args, *kwargs.values())))
 
 
 def operand_of(value: Any) -> Operand | None:

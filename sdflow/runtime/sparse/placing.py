@@ -43,7 +43,7 @@ def placed_like(example: Any, array: HostArray) -> Any:
     ordering = caller.ordering() if caller.on_device else None
     stream, strides = ordering.stream if ordering else None, row_major_strides(array.shape, array.itemsize)
     with ordering.context() if ordering else contextlib.nullcontext():
-        home = caller.maker(array.dtype, array.shape, strides, stream)()
+        home = caller.empty(array.dtype, array.shape, strides, stream)
         view = library_of_array(home).view(home)
         if stream:
             assign(stream, view, array)
@@ -64,7 +64,7 @@ def laid_out(caller: Caller, array: Array, order: tuple[int, ...]) -> Array:
         return copy
     ordering = caller.ordering()
     with ordering.context():
-        home = caller.maker(array.dtype, (array.size,), (array.dtype.itemsize,), ordering.stream)()
+        home = caller.empty(array.dtype, (array.size,), (array.dtype.itemsize,), ordering.stream)
         moved = dataclasses.replace(array, address=address_of(caller.view(home)), strides=strides, owner=home)
         assign(ordering.stream, moved, array)
     return moved

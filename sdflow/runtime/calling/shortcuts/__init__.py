@@ -1,8 +1,7 @@
 """Repeating a call without binding it again.
 
-A call's values are its arguments by position, then those by keyword. Their names, types and layouts make a key.
-Under it are kept the shortcuts of earlier calls, each with the integers and constants that it is pinned to.
-Calls on NumPy arrays are looked up and run in `native.cpp`, and the others in `portable.py`.
+A call is bound in Python. Its shortcut is that binding, written as formulas of the call's sizes, and `native.cpp` runs
+it for any later call with the same key whose sizes satisfy them.
 """
 
 from __future__ import annotations
@@ -12,14 +11,13 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from sdflow.runtime.calling.call import Call
-from sdflow.runtime.calling.libraries import NUMPY
-from sdflow.runtime.calling.shortcuts import native, portable
-from sdflow.runtime.calling.shortcuts.shortcut import Watched, shortcut_of
-from sdflow.runtime.executables import OnHost
+from sdflow.runtime.calling.shortcuts import native
+from sdflow.runtime.calling.shortcuts.shortcut import Learner, Shortcut, Terms, Watched, is_repeatable
+from sdflow.runtime.calling.shortcuts.values import Leaves
 
-__all__ = ["Watched", "WithShortcuts", "native"]
+__all__ = ["Leaves", "Terms", "Watched", "WithShortcuts", "native"]
 
-_MOST_KEYS, _MOST_UNDER_A_KEY = 2048, 16
+_MOST_KEYS, _MOST_CURRENT, _MOST_STALE = 256, 128, 8
 
 
 class WithShortcuts(ABC):
@@ -30,11 +28,12 @@ class WithShortcuts(ABC):
     __call__: Callable[..., Any]
 
     def __init__(self) -> None:
-        self._native: dict[Hashable, tuple[Any, ...]] = {}
-        self._portable: dict[Hashable, tuple[Any, ...]] = {}
+        self._shortcuts: dict[Hashable, tuple[Shortcut, ...]] = {}
         self._has_run = False
-        self._entry: Callable[..., Any] | None = None
-        self.__call__ = self._call_quickly = self._call_portably = portable.caller(self._portable, self._call_in_full)
+        self.__call__ = self._call_slowly
+
+    def _call_slowly(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_in_full(args, kwargs)
 
     @abstractmethod
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -42,43 +41,31 @@ class WithShortcuts(ABC):
 
     def forget_calls(self) -> None:
         """Makes the next calls full ones."""
-        self._native.clear()
-        self._portable.clear()
-
-    def _enter_through(self, entry: Callable[..., Any]) -> None:
-        """Sends all calls to a function that prepares them for `_call_quickly`."""
-        self.__call__ = self._entry = entry
+        self._shortcuts.clear()
 
     def _learn(
         self,
         call: Call,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        sources: Mapping[str, int],
-        watched: Watched,
+        sources: Callable[[Leaves], Mapping[str, int]],
+        terms: Terms,
     ) -> None:
-        """Keeps a call that has just run, if it can be repeated. `sources` says which value each graph name took."""
-        is_first, self._has_run = not self._has_run, True
-        is_for_native = isinstance(call.executable, OnHost) and call.caller.library is NUMPY
-        if is_first:  # a first call never waits for the extension
+        """Keeps a call that has just run, if it can be repeated. `sources` finds the leaf of each graph name."""
+        is_first, self._has_run = not self._has_run, True  # a first call never waits for the extension
+        if is_first or not is_repeatable(call) or not (extension := native.module()):
             return
-        shortcut = shortcut_of(call, args, kwargs, sources, watched)
-        if shortcut is None:
-            return
-        module = native.module() if is_for_native else None
-        if module and (key := native.key(module, shortcut, args, kwargs)):
-            _insert(self._native, key, native.packed(shortcut, args, kwargs))
-            self._call_quickly = module.caller((self._native, self._call_portably))
-            self.__call__ = self._entry or self._call_quickly
-        else:
-            _insert(
-                self._portable,
-                portable.key(shortcut, args, kwargs),
-                portable.Prepared(shortcut, call, len(args) + len(kwargs)),
-            )
+        leaves = Leaves(args, kwargs)
+        if found := Learner(call, leaves, sources(leaves), terms).learn(extension, args, kwargs):
+            key, shortcut = found
+            if len(self._shortcuts) >= _MOST_KEYS:
+                self._shortcuts.clear()
+            self._shortcuts[key] = _joined(self._shortcuts.get(key, ()), shortcut)
+            self.__call__ = extension.caller((self._shortcuts, self._call_slowly))
 
 
-def _insert(table: dict[Hashable, tuple[Any, ...]], key: Hashable, shortcut: object) -> None:
-    if len(table) >= _MOST_KEYS:
-        table.clear()
-    table[key] = (shortcut, *table.get(key, ()))[:_MOST_UNDER_A_KEY]
+def _joined(earlier: tuple[Shortcut, ...], new: Shortcut) -> tuple[Shortcut, ...]:
+    """In the order to try them: exact sizes come before general ones, and a global may yet change back."""
+    others = [other for other in earlier if (other.program, other.code) != (new.program, new.code)]
+    current, stale = ([other for other in others if other.is_current() == wanted] for wanted in (True, False))
+    return *current[-_MOST_CURRENT:], new, *stale[:_MOST_STALE]

@@ -1,23 +1,38 @@
-// The extension module behind repeated calls on NumPy arrays, and repeated launches. shortcut.py describes its data.
+// The extension module that repeats calls. values.py, formulas.py and shortcut.py describe its data.
 #define PY_SSIZE_T_CLEAN
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <Python.h>
 #include <numpy/ndarrayobject.h>
 
-#include "runtime.h"
+#include "table.h"
 
 namespace {
 
-constexpr int most_values = 64, most_symbols = 256, most_key_words = 512;
+constexpr int most_leaves = 1024, most_words = 4096, most_depth = 16;
 
-// The fields of native.py's tuples.
-enum { ENTRY, TABLE, SYMBOLS, FREE_SYMBOLS, PINS, SLOTS, EXTRAS, WATCHED, IS_CURRENT, FAIL, FINISH };
-enum { SOURCE, DTYPE, SHAPE, STRIDES, WRITTEN, SCALAR };
+// The fields of `Shortcut` and of `Slot`, and the members of the enums of formulas.py and shortcut.py.
+enum { PROGRAM, CODE, SYMBOL_COUNT, SLOTS, MAKERS, EXTRAS, EXTRAS_KEY, WATCHED, IS_CURRENT, BEFORE, AFTER, RETURNS, FINISH, EXPLAIN };
+struct Slot {
+    enum : int64_t { GIVEN, SCALAR, NEW, RESIZED } kind;
+    int64_t leaf, rank, itemsize, stride_bytes, written;
+};
+enum { CONSTANT, NUMBER, ADD, MULTIPLY, DIVIDE, REMAINDER, MINIMUM, MAXIMUM, IS_NUMBER, IS_ZERO, IS_NOT_ZERO, IS_NOT_NEGATIVE };
+enum { AS_IT_IS, AS_SCALAR, AS_PYTHON, FORMS };
 
 PyObject* item(PyObject* tuple, Py_ssize_t position) { return PyTuple_GET_ITEM(tuple, position); }
-Py_ssize_t number(PyObject* tuple, Py_ssize_t position) { return PyLong_AsSsize_t(item(tuple, position)); }
 PyArrayObject* as_array(PyObject* value) { return reinterpret_cast<PyArrayObject*>(value); }
+bool raised(PyObject* kind) { return PyErr_ExceptionMatches(kind); }
+
+// The contents of a bytes object.
+template <class T> struct Packed {
+    const T *first, *last;
+
+    explicit Packed(PyObject* bytes)
+        : first(reinterpret_cast<T*>(PyBytes_AS_STRING(bytes))), last(first + PyBytes_GET_SIZE(bytes) / sizeof(T)) {}
+    const T* begin() const { return first; }
+    const T* end() const { return last; }
+};
 
 // A reference that is dropped at the end of its scope.
 struct Owned {
@@ -26,11 +41,28 @@ struct Owned {
     operator PyObject*() const { return object; }
 };
 
-// Large results come from the pool, and go back to it when NumPy frees them.
-sdflow_pool* pool;
-PyObject* pooled_handler;
+PyObject* tuple_of(const int64_t* numbers, int64_t count) {
+    Owned tuple{PyTuple_New(count)};
+    for (int64_t at = 0; tuple && at < count; at++)
+        if (PyObject* number = PyLong_FromLongLong(numbers[at])) PyTuple_SET_ITEM(tuple.object, at, number);
+        else return nullptr;
+    return Py_XNewRef(tuple.object);
+}
 
-void* pool_malloc(void*, size_t bytes) { return sdflow::heap::allocate(pool, bytes); }
+// ---- NumPy's new arrays. Large ones come from the pool, and go back to it when NumPy frees them. ----
+
+sdflow_pool* pool;
+PyObject *pooled_handler, *readers;
+int (*run_program)(const sdflow::Program*, void**, int64_t*);
+// A block that is to be the memory of the next array, because it holds the array's elements already.
+thread_local void* filled_block;
+
+void* pool_malloc(void*, size_t bytes) {
+    void* data = filled_block;
+    filled_block = nullptr;
+    return data ? data : sdflow::heap::allocate(pool, bytes);
+}
+
 void pool_free(void*, void* data, size_t) { sdflow::heap::release(pool, data); }
 
 void* pool_calloc(void*, size_t count, size_t size) {
@@ -50,191 +82,353 @@ void* pool_realloc(void*, void* old, size_t bytes) {
 
 PyDataMem_Handler handler = {"sdflow", 1, {nullptr, pool_malloc, pool_calloc, pool_realloc, pool_free}};
 
-PyObject* new_array(PyObject* slot) {
-    auto* dtype = reinterpret_cast<PyArray_Descr*>(Py_NewRef(item(slot, DTYPE)));
-    auto* shape = reinterpret_cast<npy_intp*>(PyBytes_AS_STRING(item(slot, SHAPE)));
-    auto* strides = reinterpret_cast<npy_intp*>(PyBytes_AS_STRING(item(slot, STRIDES)));
-    int rank = PyBytes_GET_SIZE(item(slot, SHAPE)) / sizeof(npy_intp);
-    npy_intp bytes = PyDataType_ELSIZE(dtype);
-    for (int axis = 0; axis < rank; axis++) bytes *= shape[axis];
+// `contents`, if it is given, is a block of the heap with the elements in row-major order, and is used up.
+PyObject* new_array(PyObject* dtype, const Slot& slot, const int64_t* shape, const int64_t* strides, void* contents) {
+    int64_t bytes = slot.itemsize;
+    for (int axis = 0; axis < slot.rank; axis++) bytes *= shape[axis];
     Owned usual{bytes >= sdflow::heap::pooled_from ? PyDataMem_SetHandler(pooled_handler) : nullptr};
-    PyObject* array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, rank ? strides : nullptr, nullptr, 0, nullptr);
+    const bool adopts = contents && usual && sdflow::heap::header(contents).bytes <= 2 * bytes;
+    if (adopts) filled_block = contents;
+    PyObject* array = PyArray_NewFromDescr(&PyArray_Type, reinterpret_cast<PyArray_Descr*>(Py_NewRef(dtype)), slot.rank,
+                                           (const npy_intp*)shape, slot.rank ? (const npy_intp*)strides : nullptr, nullptr, 0, nullptr);
     if (usual) Py_XDECREF(PyDataMem_SetHandler(usual));
+    if (array && contents && !adopts) memcpy(PyArray_DATA(as_array(array)), contents, bytes);
+    if (contents) sdflow::heap::release(pool, adopts ? filled_block : contents), filled_block = nullptr;
     return array;
 }
 
-// The values of a call: positional, then by keyword, then the shortcut's own.
-struct Call {
-    PyObject* values[2 * most_values];
-    int count = 0;
-    npy_intp key[most_key_words];
-    int words = 0;
+// ---- The values of a call ----
 
-    bool add(PyObject* name, PyObject* value) {
-        int rank = PyArray_CheckExact(value) ? PyArray_NDIM(as_array(value)) : -1;
-        if (count == most_values || words + 2 * rank + 5 > most_key_words) return false;
-        values[count++] = value;
-        key[words++] = reinterpret_cast<npy_intp>(name);
-        key[words++] = reinterpret_cast<npy_intp>(Py_TYPE(value));
-        if (rank < 0) return true;
-        PyArrayObject* array = as_array(value);
-        if (PyArray_TYPE(array) == NPY_VOID || !PyArray_ISNOTSWAPPED(array)) return false;
-        npy_intp misalignment = reinterpret_cast<npy_intp>(PyArray_DATA(array)) & 15;
-        key[words++] = npy_intp(PyArray_TYPE(array)) << 16 | rank << 8 | misalignment << 1 | PyArray_ISWRITEABLE(array);
-        for (int axis = 0; axis < rank; axis++) {
-            key[words++] = PyArray_DIM(array, axis);
-            key[words++] = PyArray_STRIDE(array, axis);
-        }
-        return true;
-    }
-
-    // The names, types and layouts as bytes, or None where they do not fit.
-    PyObject* read(PyObject* args, PyObject* kwargs) {
-        for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(args); position++)
-            if (!add(nullptr, item(args, position))) Py_RETURN_NONE;
-        PyObject *name, *value;
-        for (Py_ssize_t cursor = 0; kwargs && PyDict_Next(kwargs, &cursor, &name, &value);)
-            if (!add(name, value)) Py_RETURN_NONE;
-        return PyBytes_FromStringAndSize(reinterpret_cast<char*>(key), words * sizeof(npy_intp));
-    }
-
-    void add_extras(PyObject* extras) {
-        for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(extras); position++)
-            values[count + position] = item(extras, position);
-    }
-
-    bool has_pins_of(PyObject* shortcut) const {
-        PyObject* pins = item(shortcut, PINS);
-        for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(pins); position++) {
-            PyObject *given = values[number(item(pins, position), 0)], *pinned = item(item(pins, position), 1);
-            bool comparable = PyLong_CheckExact(given) || PyUnicode_CheckExact(given) || PyArray_IsScalar(given, Integer);
-            if (given != pinned && !(comparable && PyObject_RichCompareBool(given, pinned, Py_EQ) == 1)) return false;
-        }
-        return true;
-    }
-
-    bool fill_symbols(PyObject* shortcut, int64_t* symbols) const {
-        PyObject *fixed = item(shortcut, SYMBOLS), *free = item(shortcut, FREE_SYMBOLS);
-        memcpy(symbols, PyBytes_AS_STRING(fixed), PyBytes_GET_SIZE(fixed));
-        for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(free); position++) {
-            int overflow;
-            PyObject* symbol = item(free, position);
-            int64_t value = PyLong_AsLongLongAndOverflow(values[number(symbol, 1)], &overflow);
-            if (overflow || value < number(symbol, 2) || value > number(symbol, 3)) return false;
-            symbols[number(symbol, 0)] = value;
-        }
-        return true;
-    }
-
-    PyArrayObject* given_array(PyObject* slot) const {
-        Py_ssize_t source = number(slot, SOURCE);
-        return source >= 0 && item(slot, SCALAR) == Py_False ? as_array(values[source]) : nullptr;
-    }
-
-    bool may_overlap(PyObject* slots) const;
+struct Leaf {
+    PyObject* object;
+    char* address;
+    int first_number;
 };
+
+// Its methods return false for a call that does not fit, and then an exception may be set.
+struct Values {
+    Leaf leaves[most_leaves];
+    int64_t key[most_words], numbers[most_words];
+    PyObject* compared[most_leaves];  // the parts of the key that are compared by value
+    int leaf_count = 0, key_count = 0, number_count = 0, compared_count = 0;
+
+    ~Values() { truncate(0, 0, 0, 0); }
+
+    void truncate(int to_leaves, int to_key, int to_numbers, int to_compared) {
+        while (leaf_count > to_leaves) Py_DECREF(leaves[--leaf_count].object);
+        while (compared_count > to_compared) Py_DECREF(compared[--compared_count]);
+        key_count = to_key, number_count = to_numbers;
+    }
+
+    bool read(PyObject* args, PyObject* kwargs) { return add_all(args, 0) && (!kwargs || add_items(kwargs, 0)); }
+
+    PyObject* make_key() const {
+        PyObject* bytes = PyBytes_FromStringAndSize(reinterpret_cast<const char*>(key), 8 * key_count);
+        if (!bytes || !compared_count) return bytes;
+        Owned first{bytes};
+        PyObject* tuple = PyTuple_New(compared_count + 1);
+        for (int at = 0; tuple && at <= compared_count; at++) PyTuple_SET_ITEM(tuple, at, Py_NewRef(at ? compared[at - 1] : bytes));
+        return tuple;
+    }
+
+    bool add(PyObject* value, int depth) {
+        if (depth > most_depth || leaf_count == most_leaves || key_count + 4 > most_words) return false;
+        if (number_count + 2 * NPY_MAXDIMS > most_words) return false;
+        key[key_count++] = reinterpret_cast<int64_t>(Py_TYPE(value));
+        if (PyArray_Check(value)) return add_array(as_array(value));
+        if (PyFloat_CheckExact(value)) return add_leaf(value);
+        if (PyLong_CheckExact(value)) return add_leaf(value) && add_integer(value);
+        if (PyTuple_Check(value) || PyList_Check(value)) return add_all(value, depth + 1);
+        if (PyDict_CheckExact(value)) return add_items(value, depth + 1);
+        if (PyObject* reader = PyDict_GetItem(readers, reinterpret_cast<PyObject*>(Py_TYPE(value))))
+            return add_foreign(value, reader, depth);
+        add_leaf(value);
+        if (PyArray_IsScalar(value, Integer)) return add_integer(value);
+        if (PyComplex_CheckExact(value) || PyArray_IsScalar(value, Inexact)) return true;
+        if (PyUnicode_CheckExact(value) || PyArray_DescrCheck(value)) return compare(value);
+        key[key_count++] = reinterpret_cast<int64_t>(value);
+        return true;
+    }
+
+  private:
+    bool add_leaf(PyObject* value, void* address = nullptr) {
+        leaves[leaf_count++] = {Py_NewRef(value), static_cast<char*>(address), number_count};
+        return true;
+    }
+
+    bool compare(PyObject* value) { return compared_count < most_leaves && (compared[compared_count++] = Py_NewRef(value)); }
+
+    bool add_integer(PyObject* value) {
+        int overflow;
+        numbers[number_count++] = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return !overflow && !(numbers[number_count - 1] == -1 && PyErr_Occurred());
+    }
+
+    bool add_array(PyArrayObject* array) {
+        if (PyArray_TYPE(array) == NPY_VOID || !PyArray_ISNOTSWAPPED(array)) return false;
+        const int rank = PyArray_NDIM(array);
+        const int64_t misalignment = reinterpret_cast<int64_t>(PyArray_DATA(array)) & 15;
+        key[key_count++] = int64_t(PyArray_TYPE(array)) << 16 | rank << 8 | misalignment << 1 | PyArray_ISWRITEABLE(array);
+        add_leaf(reinterpret_cast<PyObject*>(array), PyArray_DATA(array));
+        for (int axis = 0; axis < rank; axis++) numbers[number_count++] = PyArray_DIM(array, axis);
+        for (int axis = 0; axis < rank; axis++) numbers[number_count++] = PyArray_STRIDE(array, axis);
+        return true;
+    }
+
+    // A reader gives a list of the value's parts, or else (address, the rest of its key, shape, strides).
+    bool add_foreign(PyObject* value, PyObject* reader, int depth) {
+        Owned found{PyObject_CallOneArg(reader, value)};
+        if (!found) {
+            // An array with no memory of its own, which the call in full explains.
+            if (raised(PyExc_RuntimeError)) PyErr_Clear();
+            return false;
+        }
+        if (PyList_Check(found.object)) return add_all(found, depth + 1);
+        add_leaf(value, PyLong_AsVoidPtr(item(found, 0)));
+        const Py_ssize_t rank = PyTuple_GET_SIZE(item(found, 2));
+        if (rank > NPY_MAXDIMS) return false;
+        key[key_count++] = -rank * 16 - (reinterpret_cast<int64_t>(leaves[leaf_count - 1].address) & 15) - 1;
+        for (int field = 2; field < 4; field++)
+            for (Py_ssize_t axis = 0; axis < rank; axis++)
+                if (!add_integer(item(item(found, field), axis))) return false;
+        return compare(item(found, 1));
+    }
+
+    bool add_all(PyObject* sequence, int depth) {
+        key[key_count++] = PySequence_Fast_GET_SIZE(sequence);
+        for (Py_ssize_t at = 0; at < PySequence_Fast_GET_SIZE(sequence); at++)
+            if (!add(PySequence_Fast_GET_ITEM(sequence, at), depth)) return false;
+        return true;
+    }
+
+    bool add_items(PyObject* dict, int depth) {
+        if (PyDict_GET_SIZE(dict) || depth) key[key_count++] = PyDict_GET_SIZE(dict);
+        PyObject *name, *value;
+        for (Py_ssize_t cursor = 0; PyDict_Next(dict, &cursor, &name, &value);)
+            if (!PyUnicode_CheckExact(name) || !compare(name) || !add(value, depth)) return false;
+        return true;
+    }
+};
+
+// ---- Whether a shortcut applies ----
+
+// Runs the code of formulas.py. It leaves the symbols on the stack, and then the layouts of the results.
+bool evaluate(PyObject* code, const int64_t* numbers, int64_t* top) {
+    const Packed<int64_t> words(code);
+    for (const int64_t* next = words.first; next < words.last;) {
+        const int64_t operation = *next++;
+        if (operation <= NUMBER) {
+            *top++ = operation == CONSTANT ? *next : numbers[*next];
+            next++;
+            continue;
+        }
+        const int64_t b = *--top;
+        if (operation >= IS_NUMBER) {
+            if (operation == IS_NUMBER ? b != numbers[*next++] : operation == IS_ZERO ? b : operation == IS_NOT_ZERO ? !b : b < 0)
+                return false;
+            continue;
+        }
+        int64_t& a = top[-1];
+        if (operation == ADD ? __builtin_add_overflow(a, b, &a) : operation == MULTIPLY && __builtin_mul_overflow(a, b, &a))
+            return false;
+        if (operation == MINIMUM || operation == MAXIMUM) a = (a < b) == (operation == MINIMUM) ? a : b;
+        if (operation != DIVIDE && operation != REMAINDER) continue;
+        if (a == INT64_MIN) return false;
+        const int64_t quotient = b ? a / b - (a % b && (a < 0) != (b < 0)) : 0;
+        a = operation == DIVIDE ? quotient : b ? a - quotient * b : 0;
+    }
+    return true;
+}
 
 struct Span {
     char *low, *high;
 
-    explicit Span(PyArrayObject* array) : low(PyArray_BYTES(array)), high(low + PyArray_ITEMSIZE(array)) {
-        for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
-            npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
+    Span(const Slot& slot, const Values& values) : low(values.leaves[slot.leaf].address), high(low + slot.itemsize) {
+        const int64_t* shape = values.numbers + values.leaves[slot.leaf].first_number;
+        for (int axis = 0; axis < slot.rank; axis++) {
+            if (!shape[axis]) {
+                low = high = nullptr;
+                return;
+            }
+            const int64_t reach = (shape[axis] - 1) * shape[slot.rank + axis] * slot.stride_bytes;
             (reach < 0 ? low : high) += reach;
         }
     }
 };
 
-bool Call::may_overlap(PyObject* slots) const {
-    for (Py_ssize_t first = 0; first < PyTuple_GET_SIZE(slots); first++) {
-        PyArrayObject* written = item(item(slots, first), WRITTEN) == Py_True ? given_array(item(slots, first)) : nullptr;
-        for (Py_ssize_t second = 0; written && second < PyTuple_GET_SIZE(slots); second++)
-            if (PyArrayObject* other = second == first ? nullptr : given_array(item(slots, second))) {
-                Span a(written), b(other);
-                if (a.low < b.high && b.low < a.high) return true;
-            }
+bool may_overlap(const Packed<Slot>& slots, const Values& values) {
+    for (const Slot& written : slots) {
+        if (written.kind != Slot::GIVEN || !written.written) continue;
+        const Span a(written, values);
+        for (const Slot& other : slots)
+            if (other.kind == Slot::GIVEN && &other != &written)
+                if (const Span b(other, values); a.low < b.high && b.low < a.high) return true;
     }
     return false;
 }
 
-PyObject* finish(PyObject* shortcut, PyObject* objects) {
-    PyObject* slots = item(shortcut, SLOTS);
-    for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(slots); position++) {
-        PyObject* slot = item(slots, position);
-        if (number(slot, SOURCE) >= 0 || item(slot, SCALAR) == Py_False) continue;
-        PyList_SET_ITEM(objects, position, PyArray_Return(as_array(PyList_GET_ITEM(objects, position))));
-        if (!PyList_GET_ITEM(objects, position)) return nullptr;
-    }
-    PyObject* how = item(shortcut, FINISH);
-    return PyLong_CheckExact(how) ? Py_NewRef(PyList_GET_ITEM(objects, PyLong_AsSsize_t(how))) : PyObject_CallOneArg(how, objects);
+// A reader of what the function finds by itself fails if that has been deleted, which the call in full explains.
+PyObject* read_outside(PyObject* reader) {
+    PyObject* value = PyObject_CallNoArgs(reader);
+    if (!value && (raised(PyExc_LookupError) || raised(PyExc_AttributeError) || raised(PyExc_ValueError))) PyErr_Clear();
+    return value;
 }
 
-PyObject* run(PyObject* shortcut, const Call& call, int64_t* symbols) {
-    PyObject* slots = item(shortcut, SLOTS);
-    void* tensors[most_values];
-    alignas(16) char scalars[most_values][16];
-    Owned objects{PyList_New(PyTuple_GET_SIZE(slots))};
-    if (!objects) return nullptr;
-    for (Py_ssize_t position = 0; position < PyTuple_GET_SIZE(slots); position++) {
-        PyObject* slot = item(slots, position);
-        Py_ssize_t source = number(slot, SOURCE);
-        PyObject* value = source < 0 ? new_array(slot) : Py_NewRef(call.values[source]);
-        if (!value) return nullptr;
-        PyList_SET_ITEM(objects.object, position, value);
-        bool by_value = source >= 0 && item(slot, SCALAR) == Py_True;
-        tensors[position] = by_value ? scalars[position] : PyArray_DATA(as_array(value));
-        if (by_value && PyArray_Pack(reinterpret_cast<PyArray_Descr*>(item(slot, DTYPE)), scalars[position], value) < 0)
-            return nullptr;
-    }
-
-    auto entry = reinterpret_cast<int (*)(void**, int64_t*, sdflow_runtime*)>(PyLong_AsVoidPtr(item(shortcut, ENTRY)));
-    sdflow_runtime table = *static_cast<sdflow_runtime*>(PyLong_AsVoidPtr(item(shortcut, TABLE)));
-    int status;
-    Py_BEGIN_ALLOW_THREADS;
-    status = entry(tensors, symbols, &table);
-    Py_END_ALLOW_THREADS;
-    return status ? PyObject_CallFunction(item(shortcut, FAIL), "in", status, &table) : finish(shortcut, objects);
+bool add_extras(PyObject* shortcut, Values& values) {
+    PyObject* extras = item(shortcut, EXTRAS);
+    const int first = values.key_count;
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(extras); at++)
+        if (Owned value{read_outside(item(extras, at))}; !value || !values.add(value, 0)) return false;
+    const Packed<int64_t> expected(item(shortcut, EXTRAS_KEY));
+    const int count = values.key_count - first;
+    return count == expected.last - expected.first && !memcmp(expected.first, values.key + first, 8 * count);
 }
 
-// 1, 0, or -1 after an exception. While all that is watched is the same object, Python need not be asked.
-int is_current(PyObject* shortcut) {
+// While all that is watched is the same object, Python need not be asked.
+bool is_current(PyObject* shortcut) {
     PyObject* watched = item(shortcut, WATCHED);
     bool same = watched != Py_None;
-    for (Py_ssize_t position = 0; same && position < PyTuple_GET_SIZE(watched); position++) {
-        Owned now{PyObject_CallNoArgs(item(item(watched, position), 0))};
-        if (!now) PyErr_Clear();
-        same = now == item(item(watched, position), 1);
-    }
-    if (same) return 1;
-    Owned answer{PyObject_CallNoArgs(item(shortcut, IS_CURRENT))};
-    return answer ? answer == Py_True : -1;
+    for (Py_ssize_t at = 0; same && at < PyTuple_GET_SIZE(watched); at++)
+        same = Owned{read_outside(item(item(watched, at), 0))} == item(item(watched, at), 1);
+    return same || (!PyErr_Occurred() && Owned{PyObject_CallNoArgs(item(shortcut, IS_CURRENT))} == Py_True);
 }
 
-// `state` holds the shortcuts by key, and the function to call where none applies.
-PyObject* call(PyObject* state, PyObject* args, PyObject* kwargs) {
-    Call call;
-    Owned key{call.read(args, kwargs)};
-    if (!key) return nullptr;
-    Owned candidates{Py_XNewRef(PyDict_GetItem(item(state, 0), key))};
-    int64_t symbols[most_symbols];
-    for (Py_ssize_t position = 0; candidates && position < PyTuple_GET_SIZE(candidates.object); position++) {
-        PyObject* shortcut = item(candidates, position);
-        call.add_extras(item(shortcut, EXTRAS));
-        if (!call.has_pins_of(shortcut) || !call.fill_symbols(shortcut, symbols) || call.may_overlap(item(shortcut, SLOTS)))
-            continue;
-        if (int current = is_current(shortcut)) return current < 0 ? nullptr : run(shortcut, call, symbols);
+// ---- Running a shortcut ----
+
+bool call_hook(PyObject* hook, PyObject* objects) { return hook == Py_None || Owned{PyObject_CallOneArg(hook, objects)}; }
+
+PyObject* returned(PyObject* form, PyObject* objects) {
+    if (form == Py_None) return Py_NewRef(form);
+    if (PyLong_CheckExact(form)) {
+        const Py_ssize_t number = PyLong_AsSsize_t(form);
+        PyObject* object = PyList_GET_ITEM(objects, number / FORMS);
+        if (number % FORMS == AS_PYTHON) return PyObject_CallMethod(object, "item", nullptr);
+        return number % FORMS == AS_SCALAR ? PyArray_Return(as_array(Py_NewRef(object))) : Py_NewRef(object);
     }
-    return PyObject_Call(item(state, 1), args, kwargs);
+    Owned tuple{PyTuple_New(PyTuple_GET_SIZE(form))};
+    for (Py_ssize_t at = 0; tuple && at < PyTuple_GET_SIZE(form); at++)
+        if (PyObject* member = returned(item(form, at), objects)) PyTuple_SET_ITEM(tuple.object, at, member);
+        else return nullptr;
+    return Py_XNewRef(tuple.object);
+}
+
+// A maker is a dtype for NumPy, and otherwise the pair of functions that make an array and find its address.
+PyObject* make_result(PyObject* maker, const Slot& slot, const int64_t* layout, void*& address) {
+    if (PyArray_DescrCheck(maker)) {
+        PyObject* array = new_array(maker, slot, layout, layout + slot.rank, nullptr);
+        if (array) address = PyArray_DATA(as_array(array));
+        return array;
+    }
+    Owned shape{tuple_of(layout, slot.rank)}, strides{tuple_of(layout + slot.rank, slot.rank)};
+    Owned array{shape && strides ? PyObject_CallFunctionObjArgs(item(maker, 0), shape.object, strides.object, nullptr) : nullptr};
+    Owned number{array ? PyObject_CallOneArg(item(maker, 1), array) : nullptr};
+    if (!number) return nullptr;
+    address = PyLong_AsVoidPtr(number);
+    return Py_NewRef(array.object);
+}
+
+// Here a maker that is no dtype takes the address and the shape. `places` are those of the extents among the symbols.
+PyObject* take_result(PyObject* maker, const Slot& slot, const int64_t* places, const int64_t* symbols, void* address) {
+    int64_t shape[NPY_MAXDIMS];
+    for (int axis = 0; axis < slot.rank; axis++) shape[axis] = symbols[places[axis]];
+    if (PyArray_DescrCheck(maker)) return new_array(maker, slot, shape, nullptr, address);
+    return PyObject_CallFunction(maker, "NN", PyLong_FromVoidPtr(address), tuple_of(shape, slot.rank));
+}
+
+// A kernel that meets a broken sparse structure cannot say much, so Python may replace the exception.
+PyObject* explain(PyObject* hook, PyObject* args, PyObject* kwargs) {
+    if (hook == Py_None || !(raised(PyExc_IndexError) || raised(PyExc_ValueError))) return nullptr;
+    PyObject *kind, *error, *traceback;
+    PyErr_Fetch(&kind, &error, &traceback);
+    if (Owned{PyObject_Call(hook, args, kwargs)}) PyErr_Restore(kind, error, traceback);
+    else Py_XDECREF(kind), Py_XDECREF(error), Py_XDECREF(traceback);
+    return nullptr;
+}
+
+PyObject* run(PyObject* shortcut, const Values& values, int64_t* symbols) {
+    const Packed<Slot> slots(item(shortcut, SLOTS));
+    const Py_ssize_t count = slots.last - slots.first;
+    void* tensors[most_leaves];
+    alignas(16) char scalars[most_leaves][16];
+    const int64_t *layouts[most_leaves], *layout = symbols + PyLong_AsSsize_t(item(shortcut, SYMBOL_COUNT));
+    Owned objects{PyList_New(count)};
+    for (Py_ssize_t at = 0; objects && at < count; at++) {
+        const Slot& slot = slots.first[at];
+        PyObject *maker = item(item(shortcut, MAKERS), at), *object;
+        if (slot.kind >= Slot::NEW) {
+            tensors[at] = nullptr, layouts[at] = layout, layout += (slot.kind == Slot::NEW ? 2 : 1) * slot.rank;
+            object = slot.kind == Slot::NEW ? make_result(maker, slot, layouts[at], tensors[at]) : Py_NewRef(Py_None);
+        } else {
+            object = Py_NewRef(values.leaves[slot.leaf].object);
+            tensors[at] = slot.kind == Slot::GIVEN ? values.leaves[slot.leaf].address : scalars[at];
+        }
+        if (!object) return nullptr;
+        PyList_SET_ITEM(objects.object, at, object);
+        if (slot.kind == Slot::SCALAR && PyArray_Pack(reinterpret_cast<PyArray_Descr*>(maker), scalars[at], object) < 0)
+            return nullptr;
+    }
+    if (!objects || !call_hook(item(shortcut, BEFORE), objects)) return nullptr;
+    if (run_program(static_cast<sdflow::Program*>(PyLong_AsVoidPtr(item(shortcut, PROGRAM))), tensors, symbols)) return nullptr;
+    for (Py_ssize_t at = 0; at < count; at++)
+        if (slots.first[at].kind == Slot::RESIZED) {
+            PyObject* array = take_result(item(item(shortcut, MAKERS), at), slots.first[at], layouts[at], symbols, tensors[at]);
+            if (!array || PyList_SetItem(objects, at, array)) return nullptr;
+        }
+    return call_hook(item(shortcut, AFTER), objects) ? returned(item(shortcut, RETURNS), objects) : nullptr;
+}
+
+// Returns null, and sets no exception, if no shortcut applies. It is apart so that a call in full has the stack free.
+__attribute__((noinline)) PyObject* repeat(PyObject* table, PyObject* args, PyObject* kwargs) {
+    Values values;
+    Owned key{values.read(args, kwargs) ? values.make_key() : nullptr};
+    Owned candidates{key ? Py_XNewRef(PyDict_GetItemWithError(table, key)) : nullptr};
+    const int own[] = {values.leaf_count, values.key_count, values.number_count, values.compared_count};
+    int64_t stack[most_words];
+    for (Py_ssize_t at = 0; candidates && at < PyTuple_GET_SIZE(candidates.object); at++) {
+        PyObject* shortcut = item(candidates, at);
+        if (add_extras(shortcut, values) && evaluate(item(shortcut, CODE), values.numbers, stack) &&
+            !may_overlap(Packed<Slot>(item(shortcut, SLOTS)), values) && is_current(shortcut)) {
+            PyObject* result = run(shortcut, values, stack);
+            if (!result) return explain(item(shortcut, EXPLAIN), args, kwargs);
+            return item(shortcut, FINISH) == Py_None ? result : PyObject_CallOneArg(item(shortcut, FINISH), Owned{result});
+        }
+        if (PyErr_Occurred()) break;
+        values.truncate(own[0], own[1], own[2], own[3]);
+    }
+    return nullptr;
+}
+
+// ---- The module ----
+
+// `state` holds the shortcuts by key, and the function that makes a call in full.
+PyObject* call(PyObject* state, PyObject* args, PyObject* kwargs) {
+    PyObject* result = repeat(item(state, 0), args, kwargs);
+    return result || PyErr_Occurred() ? result : PyObject_Call(item(state, 1), args, kwargs);
 }
 
 PyMethodDef call_method = {"call", reinterpret_cast<PyCFunction>(call), METH_VARARGS | METH_KEYWORDS, nullptr};
 
 PyObject* caller(PyObject*, PyObject* state) { return PyCFunction_New(&call_method, state); }
 
-PyObject* key(PyObject*, PyObject* const* arguments, Py_ssize_t) { return Call().read(arguments[0], arguments[1]); }
+// For (args, kwargs, extras): the key, the extras' key, the numbers, and where each leaf's numbers begin; or None.
+PyObject* read_call(PyObject*, PyObject* call) {
+    Values values;
+    Owned key{values.read(item(call, 0), item(call, 1)) ? values.make_key() : nullptr};
+    const int first = values.key_count;
+    bool fits = key;
+    for (Py_ssize_t at = 0; fits && at < PyTuple_GET_SIZE(item(call, 2)); at++) fits = values.add(item(item(call, 2), at), 0);
+    if (!fits) return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
+    int64_t starts[most_leaves + 1];
+    for (int at = 0; at < values.leaf_count; at++) starts[at] = values.leaves[at].first_number;
+    starts[values.leaf_count] = values.number_count;
+    return Py_BuildValue("Oy#NN", key.object, values.key + first, Py_ssize_t(8 * (values.key_count - first)),
+                         tuple_of(values.numbers, values.number_count), tuple_of(starts, values.leaf_count + 1));
+}
 
-PyObject* use_pool(PyObject*, PyObject* address) {
-    pool = static_cast<sdflow_pool*>(PyLong_AsVoidPtr(address));
+PyObject* connect(PyObject*, PyObject* parts) {
+    pool = static_cast<sdflow_pool*>(PyLong_AsVoidPtr(item(parts, 0)));
+    run_program = reinterpret_cast<decltype(run_program)>(PyLong_AsVoidPtr(item(parts, 1)));
+    readers = Py_NewRef(item(parts, 2));
     Py_RETURN_NONE;
 }
 
@@ -248,15 +442,11 @@ PyObject* in_pool(PyObject*, PyObject* action) {
     return result;
 }
 
-#include "launch.h"
-
 PyMethodDef methods[] = {
     {"caller", caller, METH_O, nullptr},
-    {"key", reinterpret_cast<PyCFunction>(key), METH_FASTCALL, nullptr},
-    {"use_pool", use_pool, METH_O, nullptr},
+    {"read", read_call, METH_VARARGS, nullptr},
+    {"connect", connect, METH_VARARGS, nullptr},
     {"in_pool", in_pool, METH_O, nullptr},
-    {"launcher", launcher, METH_O, nullptr},
-    {"context_test", context_test, METH_O, nullptr},
     {},
 };
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "sdflow_native", nullptr, -1, methods};
@@ -267,9 +457,8 @@ SDFLOW_EXPORT PyObject* PyInit_sdflow_native() {
     import_array();
     pooled_handler = PyCapsule_New(&handler, "mem_handler", nullptr);
     Owned module{pooled_handler ? PyModule_Create(&definition) : nullptr};
-    if (!module || PyModule_AddIntConstant(module, "MOST_VALUES", most_values) < 0 ||
-        PyModule_AddIntConstant(module, "MOST_ARGUMENT_BYTES", most_argument_bytes) < 0 ||
-        PyModule_AddIntConstant(module, "MOST_SYMBOLS", most_symbols) < 0)
+    if (!module || PyModule_AddIntConstant(module, "MOST_SLOTS", most_leaves) < 0 ||
+        PyModule_AddIntConstant(module, "MOST_WORDS", most_words) < 0)
         return nullptr;
     return Py_NewRef(module.object);
 }

@@ -1,47 +1,26 @@
-"""What must be kept of a call to repeat it, and whether it can be repeated at all."""
+"""What the extension must know of a call that was made in full, to repeat it for other values."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import ctypes
+import functools
+import itertools
+import struct
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdflow.ir import Result, Results
-from sdflow.ir.dtypes import DType
-from sdflow.ir.graph import flatten_results
-from sdflow.runtime.calling.arrays import DeviceArray
-from sdflow.runtime.calling.call import Call, converted, nested
-from sdflow.runtime.calling.facts import has_facts
-from sdflow.runtime.calling.libraries import ALIGNMENT, library_of
-from sdflow.runtime.calling.signature import Signature, layout_of
+from sdflow.ir import Result, Results, Tensor
+from sdflow.runtime.calling.call import Call
+from sdflow.runtime.calling.libraries import ALIGNMENT, NUMPY, library_of
+from sdflow.runtime.calling.shortcuts import hooks
+from sdflow.runtime.calling.shortcuts.sizes import Numbers, Sizes, Slot, SlotKind, has_no_gaps
+from sdflow.runtime.calling.shortcuts.values import Leaves, is_told_by_key, note_stream
 from sdflow.runtime.executables import Generated
 from sdflow.symbolic import Condition
-
-NEW = -1
-_LEAST, _MOST = -(2**63), 2**63 - 1
-_IMMUTABLE = (int, float, complex, str, np.number, np.bool_, np.dtype)
-
-
-class Slot(NamedTuple):
-    """A tensor of the module: the value at `source`, or a NEW array. A `scalar` one is a plain number."""
-
-    source: int
-    dtype: DType
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    written: bool
-    scalar: bool
-
-
-class FreeSymbol(NamedTuple):
-    """A symbol slot that takes the integer at `source`, if that is in [low, high]."""
-
-    slot: int
-    source: int
-    low: int
-    high: int
 
 
 class Watched(NamedTuple):
@@ -52,138 +31,159 @@ class Watched(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Finish:
-    """Makes what a call returns from the objects in its slots."""
+class Terms:
+    """On what terms a call may be repeated, besides those of its executable's signature.
 
-    results: Results
-    picks: tuple[tuple[Result, int], ...]
+    conditions  on `symbols`. If it is None, every size and integer has to stay as it is
+    readers     give the arguments, by name, that the function finds by itself and that may change
+    finish      makes what the call returns from what the graph does
+    explain     takes the call's arguments after an IndexError or ValueError, and may raise a better one
+    """
 
-    def __call__(self, objects: Sequence[Any]) -> Any:
-        return nested(self.results, iter([converted(result, objects[slot]) for result, slot in self.picks]))
-
-    def only(self, kind: str) -> int | None:
-        """The slot that is returned alone, as this kind of result."""
-        return self.picks[0][1] if isinstance(self.results, Result) and self.picks[0][0].kind == kind else None
-
-
-@dataclass(frozen=True)
-class Shortcut:
-    """`extras`, which are defaults and captured arrays, count as values after the call's own."""
-
-    executable: Generated
-    slots: tuple[Slot, ...]
-    symbols: tuple[int, ...]
-    free: tuple[FreeSymbol, ...]
-    pins: tuple[tuple[int, Any], ...]
-    extras: tuple[Any, ...]
-    stream: int | None
-    watched: Watched
-    finish: Finish
+    conditions: tuple[Condition, ...] | None = ()
+    symbols: Mapping[str, int] = field(default_factory=dict)
+    watched: Watched = field(default_factory=Watched)
+    readers: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+    finish: Callable[[Any], Any] | None = None
+    explain: Callable[..., object] | None = None
 
 
-def shortcut_of(
-    call: Call,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    sources: Mapping[str, int],
-    watched: Watched,
-) -> Shortcut | None:
-    executable, symbols = call.executable, call.binding.symbols
-    if not isinstance(executable, Generated) or not _is_repeatable(call):
-        return None
-    tensors, values = executable.module.tensors, (*args, *kwargs.values())
-    positions = {name: len(args) + at for at, name in enumerate(kwargs)}
-    has_out = any(out is not None for out in call.outs)
-    extras = {name: array for name, array in call.binding.arrays.items() if name not in sources}
-    sources = {
-        **sources,
-        **{name: len(values) + at for at, name in enumerate(extras)},
-        **({call.results[0].tensor: positions["out"]} if has_out else {}),
-    }
-    slots = tuple(_slot(call, name, sources.get(name, NEW), (*values, *extras.values())) for name in tensors)
-    integers = {name: sources[name] for name in symbols if name in sources and type(values[sources[name]]) is int}
-    free = _free_symbols(executable, symbols, integers)
-    stream = positions["stream"] if call.caller.stream is not None and not isinstance(kwargs["stream"], int) else None
-    varying = {stream, *(slot.source for slot in slots), *(symbol.source for symbol in free)}
-    pins = tuple((position, value) for position, value in enumerate(values) if position not in varying)
-    picks = tuple(
-        (Result(r.tensor) if has_out else r, tensors.index(r.tensor)) for r in flatten_results(call.signature.results)
-    )
-    numbers_return = any(slots[slot].scalar for _, slot in picks)
-    extras_change = any(
-        isinstance(x, DeviceArray) or (not x.ndim and n in call.signature.written) for n, x in extras.items()
-    )
-    if numbers_return or extras_change or not all(_is_immutable(value) for _, value in pins):
-        return None
-    finish = Finish(call.signature.results, picks)
-    return Shortcut(
-        executable,
-        slots,
-        executable.symbol_slots(symbols),
-        free,
-        pins,
-        tuple(extras.values()),
-        stream,
-        watched,
-        finish,
-    )
+class Shortcut(NamedTuple):
+    """The fields in the order of `native.cpp`. `extras` give the leaves that follow the call's own."""
+
+    program: int
+    code: bytes
+    symbol_count: int
+    slots: bytes
+    makers: tuple[Any, ...]
+    extras: tuple[Callable[[], Any], ...]
+    extras_key: bytes
+    identities: object
+    is_current: Callable[[], bool]
+    before: hooks.Hook | None
+    after: hooks.Hook | None
+    returns: object
+    finish: Callable[[Any], Any] | None
+    explain: Callable[..., object] | None
+    kept_alive: object
 
 
-def _is_repeatable(call: Call) -> bool:
-    """Whether the key says all that the call depended on, and it used every array in place."""
-    signature = call.signature
+_FORMS = ("array", "scalar", "python")
+
+
+def is_repeatable(call: Call) -> bool:
+    """Whether a key can say all that the call depended on, and it used every array in place."""
+    signature, origins = call.signature, call.caller.origins.values()
     return (
-        call.is_direct
-        and not any(has_facts(tensor) or tensor.resizable for tensor in signature.tensors.values())
-        and all(origin.library.probe and origin.array is origin.view for origin in call.caller.origins.values())
+        isinstance(call.executable, Generated)
+        and call.is_direct
+        and all((x.library is NUMPY or x.library.probe) and x.array is x.view for x in origins)
         and all(ALIGNMENT % signature.alignment(name) == 0 for name in signature.tensors)
-        and (len(call.outs) == 1 or all(out is None for out in call.outs))
+        and not any(tensor.resizable and tensor.strides for tensor in signature.outputs)
     )
 
 
-def _slot(call: Call, name: str, source: int, values: Sequence[Any]) -> Slot:
-    tensor = call.signature.tensors[name]
-    scalar = source != NEW and library_of(values[source]) is None
-    return Slot(source, tensor.dtype, *layout_of(tensor, call.binding.symbols), name in call.signature.written, scalar)
+class Learner:
+    """Makes the shortcut of a repeatable call. `sources` has the leaf that each of the graph's names took."""
 
+    def __init__(self, call: Call, leaves: Leaves, sources: Mapping[str, int], terms: Terms) -> None:
+        assert isinstance(call.executable, Generated)
+        self._call, self._executable, self._signature = call, call.executable, call.signature
+        self._leaves, self._terms = leaves, terms
+        self._symbols = {**terms.symbols, **call.binding.symbols}
+        self._extras = {name: read for name, read in terms.readers.items() if name in self._signature.arguments}
+        for name, array in call.binding.arrays.items():
+            if name not in sources:
+                self._extras.setdefault(name, functools.partial(next, itertools.repeat(call.caller.passed(array))))
+        self._objects = [*leaves.objects, *(read() for read in self._extras.values())]
+        self._sources = {**sources, **{name: len(leaves.objects) + at for at, name in enumerate(self._extras)}}
+        if any(out is not None for out in call.outs):
+            outs = leaves.kwargs["out"] if isinstance(leaves.kwargs["out"], tuple) else (leaves.kwargs["out"],)
+            pairs = zip(call.results, outs, call.outs, strict=True)
+            self._sources |= {result.tensor: leaf for result, leaf, out in pairs if out is not None}
+        self._slots = {name: self._slot(self._signature.tensors[name]) for name in self._executable.module.tensors}
 
-def _is_immutable(value: object) -> bool:
-    """An object that is known by its identity counts too: what a trace read from it is watched."""
-    if isinstance(value, tuple):
-        return all(map(_is_immutable, value))
-    return (
-        isinstance(value, _IMMUTABLE)
-        or value is None
-        or (type(value).__hash__ is object.__hash__ and not library_of(value))
-    )
+    def learn(self, extension: ModuleType, *given: Any) -> tuple[Hashable, Shortcut] | None:
+        """The key and the shortcut, for the call's args and kwargs; None if the extension cannot run it."""
+        call, terms, module = self._call, self._terms, self._executable.module
+        others = set(range(len(self._objects))) - {slot.leaf for slot in self._slots.values()}
+        if call.caller.stream is not None and note_stream(self._objects[self._leaves.kwargs["stream"]]):
+            others.remove(self._leaves.kwargs["stream"])
+        constants = [self._objects[leaf] for leaf in others]
+        if len(self._slots) > extension.MOST_SLOTS or not all(map(is_told_by_key, constants)) or not self._fits():
+            return None
+        found = extension.read(*given, tuple(self._objects[len(self._leaves.objects) :]))
+        if found is None:
+            return None
+        key, extras_key, *numbers = found
+        code = self._sizes(*numbers).formulas(module, terms.conditions or ()).packed(extension.MOST_WORDS)
+        if code is None:
+            return None
+        server, fields = self._executable.server(call.stream), [n for slot in self._slots.values() for n in slot]
+        given_slots = [at for at, slot in enumerate(self._slots.values()) if slot.kind == SlotKind.GIVEN]
+        return key, Shortcut(
+            ctypes.addressof(server.program),
+            code,
+            len(module.symbols),
+            struct.pack(f"{len(fields)}q", *fields),
+            tuple(self._maker(name, slot) for name, slot in self._slots.items()),
+            tuple(self._extras.values()),
+            extras_key,
+            *terms.watched,
+            hooks.before(call, module.tensors, given_slots),
+            hooks.after(call, module.tensors, given_slots),
+            self._returns(self._signature.results, iter(call.outs)),
+            terms.finish,
+            terms.explain,
+            (server, constants, self._leaves.types),
+        )
 
+    def _sizes(self, values: Sequence[int], starts: Sequence[int]) -> Sizes:
+        fixed = range(len(starts)) if self._terms.conditions is None else self._leaves.of_sparse
+        integers = {name: leaf for name, leaf in self._sources.items() if name in self._call.binding.symbols}
+        return Sizes(self._signature, self._symbols, self._slots, integers, Numbers(values, starts, fixed))
 
-def _free_symbols(
-    executable: Generated, symbols: Mapping[str, int], sources: Mapping[str, int]
-) -> tuple[FreeSymbol, ...]:
-    """The integer arguments that can change without changing any layout."""
-    free, fixed = [], dict(symbols)
-    for name, source in sources.items():
-        others = {other: value for other, value in fixed.items() if other != name}
-        if name in executable.module.symbols and (bounds := _bounds(executable.signature, name, others)):
-            free.append(FreeSymbol(executable.module.symbols.index(name), source, *bounds))
-            fixed = others
-    return tuple(free)
+    def _slot(self, tensor: Tensor) -> Slot:
+        leaf, size = self._sources.get(tensor.name, -1), tensor.dtype.itemsize
+        library = library_of(self._call.homes[tensor.name] if leaf < 0 else self._objects[leaf])
+        if leaf < 0:
+            kind = SlotKind.RESIZED if tensor.resizable else SlotKind.NEW
+        else:
+            kind = SlotKind.GIVEN if library else SlotKind.SCALAR
+        unit = library.stride_bytes(tensor.dtype) if library else 1
+        return Slot(kind, leaf, tensor.ndim, size, unit, tensor.name in self._signature.written)
 
+    def _fits(self) -> bool:
+        """A number is passed in a temporary, and a default is shared. New arrays have no gaps."""
+        returned, captured = (
+            {r.tensor for r in self._call.results},
+            self._call.caller.captured(self._call.binding.arrays),
+        )
+        for name, slot in self._slots.items():
+            tensor = self._signature.tensors[name]
+            is_default, is_exposed = name in self._extras and name not in captured, slot.written or name in returned
+            if slot.kind == SlotKind.SCALAR and (name in returned or tensor.dtype.names):
+                return False
+            if slot.kind == SlotKind.GIVEN and (tensor.resizable or (is_default and is_exposed)):
+                return False
+            if slot.kind == SlotKind.NEW and tensor.strides and not has_no_gaps(tensor).holds(self._symbols):
+                return False
+        return True
 
-def _bounds(signature: Signature, name: str, fixed: Mapping[str, int]) -> tuple[int, int] | None:
-    """The interval that the assumptions allow a symbol, if they ask no more of it than that."""
-    if any(name in tensor.symbols for tensor in signature.tensors.values()):
-        return None
-    low, high = 0 if signature.symbols[name].nonnegative else _LEAST, _MOST
-    for condition in (*signature.assumptions, *(guard[0] for guard in signature.guards)):
-        if isinstance(condition, Condition) and name in condition.symbols:
-            value = condition.value.substitute(fixed)
-            slope = value.coefficient(name)
-            if condition.relation != ">=" or value.symbols != {name} or slope is None:
-                return None
-            if slope.offset > 0:
-                low = max(low, -(value.offset // slope.offset))
-            else:
-                high = min(high, value.offset // -slope.offset)
-    return low, high
+    def _maker(self, name: str, slot: Slot) -> Any:
+        dtype, home = self._signature.tensors[name].dtype, self._call.homes.get(name)
+        if slot.kind < SlotKind.NEW:
+            return dtype
+        if slot.kind == SlotKind.RESIZED:
+            is_plain = type(home) is np.ndarray and not self._executable.wants_on_device(name)
+            return dtype if is_plain else hooks.resized_maker(self._call, name)
+        library = library_of(home)
+        assert library is not None
+        return dtype if library is NUMPY else (self._call.makers[name], library.address)
+
+    def _returns(self, results: Results, outs: Iterator[object]) -> object:
+        if not isinstance(results, Result):
+            return None if results is None else tuple([self._returns(member, outs) for member in results])
+        is_numpy = isinstance(self._call.homes[results.tensor], np.ndarray)
+        kind = "array" if next(outs) is not None or (results.kind == "scalar" and not is_numpy) else results.kind
+        return list(self._slots).index(results.tensor) * len(_FORMS) + _FORMS.index(kind)

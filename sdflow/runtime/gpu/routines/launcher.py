@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -19,8 +18,8 @@ from sdflow.runtime.gpu.queue import Code, Launch, Queue, VendorCall
 from sdflow.runtime.gpu.transfers import assign, device_empty, download, row_major
 
 
-def run_on_device(queue: Queue, external: External, operands: Sequence[Array], fault: Callable[[], int]) -> None:
-    """`fault` gives the address of the call's `sdflow_fault` on the device."""
+def run_on_device(queue: Queue, external: External, operands: Sequence[Array], fault: int) -> None:
+    """`fault` is the address of the call's `sdflow_fault` on the device."""
     node = external.node
     if node.run_on_gpu is None or not any(isinstance(operand, DeviceArray) for operand in operands):
         _through_host(queue, node, operands)
@@ -48,11 +47,11 @@ def copy(node: LibraryNode, gpu: Launcher, x: Array, out: Array) -> None:
 class Launcher(ExitStack):
     """Queues a routine's work. The memory that it hands out lasts until the routine returns.
 
-    Later calls with the same sizes may replay that work without running the routine, so a routine without effects
-    does nothing but call these methods.
+    That work is written down once for each layout of the operands, with `Pointer`s for their addresses. So a routine
+    without effects does nothing but call these methods.
     """
 
-    def __init__(self, queue: Queue, fault: Callable[[], int], failure: int) -> None:
+    def __init__(self, queue: Queue, fault: int, failure: int) -> None:
         super().__init__()
         self.queue, self._fault, self._failure = queue, fault, failure
 
@@ -76,15 +75,14 @@ class Launcher(ExitStack):
 
     def failure(self) -> tuple[DeviceArray, int]:
         """The arguments of `sd::fail` with which a kernel raises the node's `FAILURE`."""
-        return DeviceArray.row_major(self._fault(), INT64, (3,)), self._failure
+        return DeviceArray.row_major(self._fault, INT64, (3,)), self._failure
 
     def launch(
         self, source: str, name: str, blocks: int, threads: int, *arguments: DeviceArray | float, shared_bytes: int = 0
     ) -> None:
         """Runs an `extern "C"` kernel of CUDA source, whose parameters are pointers, `int64_t` and `double`."""
         words = [argument.address if isinstance(argument, DeviceArray) else argument for argument in arguments]
-        packed = struct.pack("".join("d" if isinstance(word, float) else "q" for word in words), *words)
-        self.queue.launch(Launch(_code(source, name, threads), 0, blocks, shared_bytes), packed)
+        self.queue.launch(Launch(_code(source, name, threads), 0, blocks, shared_bytes), *words)
 
     def invoke(self, call: VendorCall, *arrays: DeviceArray) -> None:
         self.queue.invoke(call, *(array.address for array in arrays))

@@ -12,7 +12,7 @@ import numpy as np
 from sdflow.ir import LibraryNode
 from sdflow.ir.dtypes import DType, widened
 from sdflow.runtime.calling.arrays import DeviceArray, HostArray, host_view
-from sdflow.runtime.gpu.queue import VendorCall
+from sdflow.runtime.gpu.queue import CallList, VendorCall
 from sdflow.runtime.gpu.routines.launcher import Launcher
 from sdflow.runtime.gpu.routines.vendor import DATA_TYPES, cublas
 
@@ -38,7 +38,7 @@ class Gemm(VendorCall):
     def __str__(self) -> str:
         return f"cuBLAS {self.n} x {self.k} x {self.m}"
 
-    def enqueue(self, context: int, stream: int, *addresses: int) -> None:
+    def enqueue(self, context: int, stream: CallList, *addresses: int) -> None:
         *matrices, workspace = addresses
         one, zero = (np.array(value, widened(self.dtype)).tobytes() for value in (1, 0))
         batched = self.batch > 1

@@ -1,0 +1,78 @@
+"""The parts of a repeated call that stay in Python. Most calls have none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, TypeAlias
+
+from sdflow.runtime.calling.arrays import DeviceArray, host_view, row_major_strides
+from sdflow.runtime.calling.call import Call, writable_view
+from sdflow.runtime.calling.facts import check_facts, has_facts
+from sdflow.runtime.calling.libraries import NUMPY, library_of_array
+from sdflow.runtime.calling.staging import Staging
+from sdflow.runtime.table import release_block
+
+Hook: TypeAlias = Callable[[list[Any]], None]
+"""It takes the objects in the slots of the module's tensors."""
+
+
+def before(call: Call, names: Sequence[str], given: Sequence[int]) -> Hook | None:
+    """Waits for other streams, and checks index tensors."""
+    ordering, stream, symbols = call.ordering, call.stream, call.binding.symbols
+    checked = [(at, tensor) for at in given if has_facts(tensor := call.signature.tensors[names[at]])]
+
+    def hook(objects: list[Any]) -> None:
+        if ordering:
+            with ordering.stream.active():
+                ordering.begin()
+                check(objects)
+        else:
+            check(objects)
+
+    def check(objects: list[Any]) -> None:
+        for at, tensor in checked:
+            check_facts(tensor, library_of_array(objects[at]).view(objects[at]), symbols, stream)
+
+    return hook if checked or (ordering and ordering.before) else None
+
+
+def after(call: Call, names: Sequence[str], given: Sequence[int]) -> Hook | None:
+    """Lets other streams wait, and tells libraries of writes."""
+    ordering = call.ordering if call.ordering and not call.ordering.is_plain else None
+    homes = {at: call.homes.get(names[at], call.caller.passed(call.binding.arrays.get(names[at]))) for at in given}
+    libraries = {at: library_of_array(home) for at, home in homes.items()}
+    written = [
+        (at, libraries[at]) for at in given if names[at] in call.signature.written and libraries[at] is not NUMPY
+    ]
+    on_device = [at for at in given if call.executable.wants_on_device(names[at])]
+
+    def hook(objects: list[Any]) -> None:
+        if ordering:
+            with ordering.stream.active():
+                ordering.end([objects[at] for at in on_device])
+        for at, library in written:
+            library.changed(objects[at])
+
+    return hook if ordering or written else None
+
+
+def resized_maker(call: Call, name: str) -> Callable[[int, tuple[int, ...]], Any]:
+    """Makes a result of the caller's library from the block that the entry left, and frees the block."""
+    make, dtype, stream = call.makers[name], call.signature.tensors[name].dtype, call.stream
+    on_device, unit = call.executable.wants_on_device(name), library_of_array(call.homes[name]).stride_bytes(dtype)
+
+    def result(address: int, shape: tuple[int, ...]) -> Any:
+        with ExitStack() as stack:
+            if stream:
+                stack.enter_context(stream.active())
+            if address:
+                stack.callback(stream.release if stream and on_device else release_block, address)
+            home = make(shape, row_major_strides(shape, dtype.itemsize // unit))
+            block = (DeviceArray if on_device else host_view)(
+                address, dtype, shape, row_major_strides(shape, dtype.itemsize)
+            )
+            Staging(stream, stack).assign(writable_view(home), block)
+        return home
+
+    return result

@@ -1,0 +1,66 @@
+"""A call's values as the extension reads them.
+
+Tuples, lists, dicts and sparse matrices are taken apart, and what is left are the *leaves*. Their types, and all else
+but their *numbers*, make the call's key. The numbers are the values of integers, and the shapes and strides of arrays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from sdflow.runtime.calling.libraries import Probe, library_of, stream_handle
+from sdflow.runtime.sparse.kinds import reader
+
+READERS: dict[type, Callable[[Any], Probe | list[Any]]] = {}
+"""How the extension reads the types that it does not know by itself."""
+
+
+class Leaves:
+    """`args` and `kwargs` are the call again, with tuples for containers and each leaf's position for the leaf."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        self.objects: list[Any] = []
+        self.of_sparse: set[int] = set()
+        self.types: set[type] = set()  # a key holds their addresses
+        self.args = self._numbered(args)
+        self.kwargs = {name: self._numbered(value) for name, value in kwargs.items()}
+
+    def _numbered(self, value: Any) -> Any:
+        self.types.add(type(value))
+        if isinstance(value, tuple | list) or type(value) is dict:
+            return tuple(map(self._numbered, value.values() if type(value) is dict else value))
+        _note_type(value)
+        if (read := reader(type(value))) and (parts := read(value)):
+            self.of_sparse.update(positions := self._numbered(parts))
+            return positions
+        self.objects.append(value)
+        return len(self.objects) - 1
+
+
+def _note_type(value: Any) -> None:
+    if type(value) in READERS:
+        return
+    library, read = library_of(value), reader(type(value))
+    probe: Any = library and library.probe
+    if read:
+        READERS[type(value)] = lambda value: list(parts) if (parts := read(value)) else probe(value)
+    elif probe:
+        READERS[type(value)] = probe
+
+
+def note_stream(stream: object) -> bool:
+    """Whether it is a library's, which makes a new object at each request. Such a one is known by its handle."""
+    if is_known := type(stream).__module__.partition(".")[0] in ("torch", "cupy", "pycuda", "cuda"):
+        READERS[type(stream)] = lambda stream: (0, stream_handle(stream), (), ())
+    return is_known
+
+
+def is_told_by_key(value: object) -> bool:
+    """For a leaf that the graph does not take. Of an object that is known by its identity, a trace watches the rest."""
+    if value is None or type(value) in (int, str) or isinstance(value, bool | np.bool_ | np.integer | np.dtype | Enum):
+        return True
+    return type(value).__hash__ is object.__hash__ and not library_of(value)

@@ -1,0 +1,86 @@
+"""Repeated calls give what calls in full give, and are not bound again."""
+
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import sdflow
+from sdflow.ir import GraphBuilder, IndexFacts
+from sdflow.runtime.calling.call import Call
+from sdflow.symbolic import Range
+from tests.api import graphs
+from tests.support import assert_matches
+
+Pair = namedtuple("Pair", "low high")
+RNG = np.random.default_rng(0)
+WEIGHTS = np.arange(3.0)
+
+
+@pytest.fixture
+def full_calls(monkeypatch):
+    calls, run = [], Call.run
+    monkeypatch.setattr(Call, "run", lambda call: calls.append(1) or run(call))
+    return calls
+
+
+def test_containers_in_and_out(full_calls):
+    def layers(x, stack, options, *, scale=2.0):
+        for w, b in stack:
+            x = x * w + b
+        return {"y": x * WEIGHTS * scale, "range": Pair(x.min() + options["shift"], options["count"] + 1)}
+
+    program = sdflow.program(layers)
+    for count in range(5):
+        stack = [Pair(RNG.random(3), RNG.random()) for _ in range(2)]
+        arguments = RNG.random(3), stack, {"".join("shift"): RNG.random(), "count": count}
+        (y, ends), expected = program(*arguments).values(), layers(*arguments)
+        assert_matches((y, ends), tuple(expected.values()))
+        assert (type(ends), type(ends.low), type(ends.high)) == (Pair, np.float64, int)
+    assert len(full_calls) == 2
+    swapped = (*arguments[:2], dict(reversed(arguments[2].items())))
+    assert_matches(program(*swapped)["range"], expected["range"])
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch"])
+def test_sizes_from_data(full_calls, name):
+    convert = pytest.importorskip(name).asarray
+    program, x, results = sdflow.program(lambda x, limit: x[x > limit]), RNG.random(50_000), {}
+    for limit in (0.5, 0.4, 2.0, 0.999, 0.1, -1.0, 0.6):
+        results[limit] = program(convert(x), limit)
+    for limit, result in results.items():
+        assert type(result) is type(convert(x))
+        np.testing.assert_array_equal(result, x[x > limit])
+    assert len(full_calls) == 2
+    assert name == "torch" or all(result.flags.owndata for result in results.values())
+
+
+def test_one_shortcut_serves_all_sizes_that_the_graph_does(full_calls):
+    scaled, element = sdflow.compile(graphs.scaled()), sdflow.compile(graphs.element())
+    for rows in range(2, 9):
+        x = RNG.random((rows, 11 - rows), np.float32)
+        assert_matches(scaled(x, rows), x * rows)
+        assert element(np.arange(2.0 * rows), rows) == rows
+    assert len(full_calls) == 4
+    for shape in [(0, 3), (1, 3), (3, 1), (3, 0)] * 2:
+        assert_matches(scaled(np.ones(shape, np.float32), 2), np.full(shape, 2, np.float32))
+    with pytest.raises(sdflow.SdflowError, match="strides"):
+        scaled(x[::2], 1)
+    for index in (-9, 8):
+        with pytest.raises((IndexError, sdflow.SdflowError)):
+            element(np.arange(8.0), index)
+
+
+def test_index_tensors_are_still_checked(full_calls):
+    build = GraphBuilder("gather")
+    x, y = build.argument("x", "float64", n := build.symbol("N")), build.tensor("y", "float64", 2)
+    index = build.argument("index", "int64", 2, facts=IndexFacts(within=Range.of(n)))
+    with build.map(i=2) as i:
+        build.assign(y[i], x[build.bind("k", index[i])])
+    gather = sdflow.compile(build.finish(y))
+    for first in range(4):
+        assert gather(np.arange(5.0), np.array([first, 4])).tolist() == [first, 4]
+    assert len(full_calls) == 2
+    for size, last in [(5, 5), (4, 4)]:
+        with pytest.raises(IndexError, match=f"holds the index {last}"):
+            gather(np.arange(float(size)), np.array([0, last]))
