@@ -29,6 +29,7 @@ from sdflow.ir import (
     cached_on_graph,
 )
 from sdflow.symbolic import ZERO, Condition, at_least, maximum, sym
+from sdflow.symbolic.condition import is_within
 from sdflow.symbolic.facts import Facts, shared
 
 BEFORE_TESTS = -1
@@ -52,7 +53,8 @@ def knowledge_at(element: Element) -> Knowledge:
     parent = element.parent
     if isinstance(element, Graph):
         sizes = [at_least(sym(name), 0) for name, symbol in element.symbols.items() if symbol.nonnegative]
-        return Knowledge(shared((*sizes, *(a for a in element.assumptions if isinstance(a, Condition)))))
+        assumed = [a for a in element.assumptions if isinstance(a, Condition) and not is_within(a)]
+        return Knowledge(shared((*sizes, *assumed)))
     if parent is None:
         return _NOTHING
     if isinstance(parent, State | Graph):

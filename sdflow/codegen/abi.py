@@ -54,9 +54,13 @@ class External:
     failure: int = 0
 
 
+OUT_OF_BOUNDS = "index {0} is out of bounds for an axis with size {1}"
+"""The one message that takes the values given to `fail`. Any other is text, braces and all."""
+
+
 @dataclass(frozen=True)
 class Failure:
-    """An error that the program may raise. `{0}` and `{1}` in the message stand for the values given to `fail`."""
+    """An error that the program may raise."""
 
     exception: str
     message: str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from sdflow.codegen.abi import External, Failure, Kernel
+from sdflow.codegen.abi import OUT_OF_BOUNDS, External, Failure, Kernel
 from sdflow.codegen.names import Names
 from sdflow.codegen.writer import Writer
 from sdflow.errors import Location
@@ -33,7 +33,7 @@ class Context:
 
     def index_failure(self, binding: Binding) -> int:
         """The error of a checked index. Its values are the index and the limit."""
-        return self.failure("IndexError", "index {0} is out of bounds for an axis with size {1}", binding.location)
+        return self.failure("IndexError", OUT_OF_BOUNDS, binding.location)
 
     def is_variable(self, tensor: Tensor) -> bool:
         return is_variable(tensor, self.graph)

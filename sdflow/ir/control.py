@@ -84,6 +84,13 @@ class Branch(Block):
     def uses(self) -> Uses:
         return Uses.union((Uses.of(self.condition), self.then.uses, self.otherwise.uses))
 
+    @property
+    def is_check(self) -> bool:
+        """Whether it does nothing but raise an error if its condition holds. Vector lanes need not agree on that."""
+        if not (self.then.structured and self.otherwise.structured) or self.otherwise.statements():
+            return False
+        return [*map(type, self.then.statements())] == [Raise]
+
 
 class Break(Block):
     """Leaves the nearest loop. No jump crosses a map."""

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from sdflow.codegen.abi import ENTRY, External, Failure, Module
+from sdflow.codegen.abi import ENTRY, OUT_OF_BOUNDS, External, Failure, Module
 from sdflow.errors import describe
 from sdflow.runtime.build import toolchain
 from sdflow.runtime.build.processes import in_background
@@ -74,7 +74,7 @@ def address_of_function(function: object) -> int:
 
 
 def exception_of(failure: Failure, values: Sequence[int] = (0, 0)) -> Exception:
-    message = failure.message.replace("{0}", str(values[0])).replace("{1}", str(values[1]))
+    message = OUT_OF_BOUNDS.format(*values) if failure.message == OUT_OF_BOUNDS else failure.message
     kind = getattr(builtins, failure.exception, None) or getattr(np.linalg, failure.exception, None)
     if not (isinstance(kind, type) and issubclass(kind, Exception)):
         kind = RuntimeError

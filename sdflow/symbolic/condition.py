@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from sdflow.symbolic.expr import Expr, ExprLike, expr
+from sdflow.symbolic.expr import Expr, ExprLike, Func, expr, maximum
 
 _TESTS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
@@ -65,3 +65,14 @@ def equal(left: ExprLike, right: ExprLike) -> Condition:
 
 def unequal(left: ExprLike, right: ExprLike) -> Condition:
     return Condition(expr(left) - right, "!=")
+
+
+def within(value: Expr, limit: int) -> Condition:
+    """That a value is small enough for arithmetic on it not to overflow."""
+    return at_most(maximum(value, -value), limit)
+
+
+def is_within(condition: Condition) -> bool:
+    """Such a condition tells nothing of subscripts, and would only give a proof more cases to try."""
+    size = (condition.value.offset - condition.value).atom
+    return isinstance(size, Func) and size.kind == "max" and len(size.args) == 2 and size.args[0] == -size.args[1]

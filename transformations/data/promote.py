@@ -16,7 +16,6 @@ from sdflow.ir import (
     Loop,
     Map,
     Memlet,
-    Raise,
     Rewriter,
     Storage,
     Tensor,
@@ -45,8 +44,8 @@ class PromoteElements(Transformation[Loop | Map]):
     def check(self, graph: Graph, site: Loop | Map) -> Refusal | None:
         if not _elements(site):
             return Refusal(f"{title(site)} changes no fixed element that is proved to exist and to stand apart.")
-        if site.all(Raise) or (isinstance(site, Loop) and any(isinstance(jump, Exit) for jump in jumps_out(site))):
-            return Refusal(f"a jump or an error in {title(site)} could skip the store after it.")
+        if isinstance(site, Loop) and any(isinstance(jump, Exit) for jump in jumps_out(site)):
+            return Refusal(f"a jump in {title(site)} could skip the store after it.")
         around = [scope for scope in enclosing_maps(site) if scope is not site]
         if around:
             with self.tried(graph, site):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
@@ -28,18 +27,21 @@ from sdflow.frontend.numpy.table import (
     name_of,
     on_host,
 )
+from sdflow.frontend.python.cases import as_operands, by_cases, mixed_in, single
 from sdflow.frontend.python.containers import CHANGING_METHODS, READING_METHODS, change_container, created
-from sdflow.frontend.python.expressions import Method
-from sdflow.frontend.python.forms import Maybe
-from sdflow.frontend.python.frames import Closure, Frame, Unreachable, evaluate, evaluate_all, execute, expression
-from sdflow.frontend.python.joining import Target, gather
+from sdflow.frontend.python.expressions import Method, attribute_of
+from sdflow.frontend.python.frames import Closure, Frame, evaluate, evaluate_all, execute, expression
+from sdflow.frontend.python.joining import gather
 from sdflow.frontend.python.language import Type
 from sdflow.frontend.python.liveness import liveness_of
+from sdflow.frontend.python.mixed import Mixed
+from sdflow.frontend.python.paths import Target, Unreachable
 from sdflow.frontend.python.source import Definition, definition_of
+from sdflow.frontend.python.special_methods import is_of_library, traced_call
 
 Keywords = Mapping[str, Value]
 _DEEPEST_CALL = 24
-_LIBRARIES = ("numpy", "scipy", "sdflow")
+_OF_NUMPY = ("np.", "x.", "ufunc.", "scipy.", "sdflow.")
 _REMEDIES = {
     "random": "Draw the numbers before the call, and pass them in an array.",
     "linalg": "Call it outside the function. cholesky, solve, inv and det are compiled.",
@@ -75,6 +77,12 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
             return on_host(function, *arguments, **keywords)
         return _apply(t, entry, arguments, keywords)
     match function:
+        case Mixed():
+            return call(t, single(t, function), arguments, keywords)
+        case Method(owner=Mixed() as owner, name=name):
+            return by_cases(
+                t, lambda one, *more: call(t, attribute_of(t, one, name), *more), owner, arguments, keywords
+            )
         case Method():
             return _call_method(t, function, arguments, keywords)
         case Closure():
@@ -96,6 +104,11 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
 
 
 def _apply(t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    """NumPy's functions get values of one type. Python's own deal with mixed ones themselves."""
+    if entry.name.startswith(_OF_NUMPY) and any(mixed_in((arguments, dict(keywords)))):
+        operands = as_operands(t, [*arguments, *keywords.values()])
+        named = dict(zip(keywords, operands[len(arguments) :], strict=True))
+        return by_cases(t, functools.partial(_apply, t, entry), operands[: len(arguments)], named)
     return apply_entry(t, entry, arguments, keywords, functools.partial(inline, is_ours=True))
 
 
@@ -136,7 +149,7 @@ def unbound(function: Any) -> functools.partial[Any]:
     if isinstance(function, functools.partial):
         return functools.partial(unbound(function.func), *function.args, **function.keywords)
     method = plain_function(inspect.getattr_static(type(function), "__call__", None))
-    if isinstance(method, FunctionType) and not _is_of_library(method):
+    if isinstance(method, FunctionType) and not is_of_library(method):
         return functools.partial(method, function)
     return functools.partial(function)
 
@@ -154,10 +167,9 @@ def not_a_function(value: Any) -> Unsupported:
     return Unsupported(cause, remedy="Wrap it in a def or a lambda.")
 
 
-def _is_of_library(function: FunctionType) -> bool:
-    file = function.__code__.co_filename
-    is_standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
-    return is_standard or (function.__module__ or "").partition(".")[0] in _LIBRARIES
+@traced_call.register
+def _traced_call(function: FunctionType, t: Tracer, *arguments: Value) -> Value:
+    return call(t, function, arguments)
 
 
 def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
@@ -168,7 +180,7 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
         return call(t, call(t, np.vectorize, [function.pyfunc], {"otypes": function.otypes}), arguments, keywords)
     if isinstance(function, FunctionType):
         is_ours = (function.__module__ or "").startswith("sdflow.frontend.numpy.functions.")
-        if is_ours or not _is_of_library(function):
+        if is_ours or not is_of_library(function):
             return inline(t, function, arguments, keywords, is_ours=is_ours)
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
         return call(t, function.__wrapped__, arguments, keywords)
@@ -179,7 +191,7 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
     ):
         return on_host(function, *arguments, **keywords)
     method = inspect.getattr_static(type(function), "__call__", None)
-    if isinstance(method, FunctionType) and not _is_of_library(method):
+    if isinstance(method, FunctionType) and not is_of_library(method):
         return inline(t, method, [function, *arguments], keywords)
     raise _not_supported(t, name_of(function))
 
@@ -256,5 +268,4 @@ def run(frame: Frame, parameters: Keywords) -> Value:
         t.callers.pop()
     if not returns:
         raise Unreachable
-    result = frame.variables["return"]
-    return result.unwrapped(t, "return") if isinstance(result, Maybe) else result
+    return frame.variables["return"]

@@ -7,22 +7,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from sdflow.frontend.arrays.drafts import Draft, Nested
+from sdflow.frontend.arrays.guards import Context
 from sdflow.frontend.arrays.storing import write
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Array, Value, is_number
+from sdflow.frontend.arrays.values import Array, Number, Value, is_number
+from sdflow.frontend.python.flags import Flag, both, decided, either, negated
 from sdflow.frontend.python.forms import (
     UNBOUND,
     Fixed,
     Form,
-    NumberForm,
-    changes_meaning,
+    Tag,
+    UnionForm,
     joined,
-    needs_other_storage,
+    mixes_arrays,
     storable,
+    tag_of,
 )
 from sdflow.frontend.python.frames import Frame
-from sdflow.frontend.python.joining import Arrival, Target, note_sharing, resume, slot_for
+from sdflow.frontend.python.joining import resume
 from sdflow.frontend.python.liveness import assigned_in
+from sdflow.frontend.python.merging import note_sharing
+from sdflow.frontend.python.mixed import Mixed, cases_of, mixed
+from sdflow.frontend.python.number_forms import NumberForm, promoted_form
+from sdflow.frontend.python.paths import Arrival, Target
 from sdflow.frontend.python.slots import Slot, fill_all
 from sdflow.ir import Break, Continue, Load, Loop, Map, const, op
 from sdflow.ir.dtypes import INT64
@@ -39,9 +46,10 @@ class Attempt:
     body: Draft
     again: Target = field(default_factory=Target)
     leave: Target = field(default_factory=Target)
+    entry: Moves = field(default_factory=list)
 
-    def moves(self, variables: dict[str, Value]) -> Moves:
-        return [pair for name, slot in self.slots.items() for pair in slot.pairs(variables.get(name, UNBOUND))]
+    def moves(self, t: Tracer, variables: dict[str, Value]) -> Moves:
+        return [pair for name, slot in self.slots.items() for pair in slot.pairs(t, variables.get(name, UNBOUND))]
 
 
 def trace_loop(
@@ -49,10 +57,13 @@ def trace_loop(
     node: ast.For | ast.While,
     new_nest: Callable[[], Loop | Map],
     trip: Callable[[Attempt], bool],
-    surely_runs: Callable[[], bool],
+    runs: Flag | None,
     *also_leads_to: Target,
 ) -> Attempt:
-    """Trace `trip` as the body of a loop, again and again until the carried variables keep their forms."""
+    """Trace `trip` as the body of a loop, again and again until the carried variables keep their forms.
+
+    `runs` says whether the loop makes a trip, if that is known before it.
+    """
     t, before, since = frame.t, dict(frame.variables), frame.t.aliases.tick()
     assigned = assigned_in([node.target if isinstance(node, ast.For) else node.test, *node.body])
     live = frame.liveness.head[node] | frame.liveness.after[node]
@@ -66,23 +77,69 @@ def trace_loop(
         finally:
             frame.slots = outer_slots
         t.location = location
-        wider = _widened(t, forms, [*attempt.again.arrivals, *attempt.leave.arrivals], since)
-        if not any(needs_other_storage(forms[name], wider[name]) for name in forms):
+        arrivals = [*attempt.again.arrivals, *attempt.leave.arrivals]
+        wider = _widened(t, forms, arrivals, since)
+        if isinstance(attempt.body.nest, Map):
+            wider = {name: _untagged(form) for name, form in wider.items()}
+        if wider == forms:
             break
         forms = wider
         t.aliases.forget_since(started)
         for target, count in outward:
             del target.arrivals[count:]
-    if isinstance(attempt.body.nest, Loop) and any(changes_meaning(forms[n], before.get(n)) for n in forms):
+    if any(_is_better_peeled(form, [arrival.value(name) for arrival in arrivals]) for name, form in forms.items()):
         t.strategy.split(node)
-    _close(t, attempt, before, since, surely_runs)
+    context = t.context
+    _close(t, attempt, since, lambda: _surely(t, runs, context))
     resume(frame, before, assigned, attempt.slots)
+    for name, form in forms.items():
+        if isinstance(form, UnionForm) and runs is not None:
+            ran = decided(t, runs, guard=name in outer_slots)
+            ends = [arrival.value(name) for arrival in arrivals]
+            frame.variables[name] = _after_trips(frame.variables[name], before.get(name, UNBOUND), ends, ran)
     return attempt
 
 
 def _first_guess(t: Tracer, value: Value, since: int) -> Form:
     """A number that is assigned will change, but an array may well be updated in place."""
-    return (storable(t, value, since) if is_number(value) else None) or Fixed(value)
+    return (storable(t, value, since) if is_number(value) or isinstance(value, Mixed) else None) or Fixed(value)
+
+
+def _surely(t: Tracer, runs: Flag | None, context: Context) -> bool:
+    return t.guards.holds(runs.holds[0], context) if isinstance(runs, Number) else bool(runs)
+
+
+def _untagged(form: Form) -> Form:
+    """The iterations of a map have no order, so a total has the type that its terms give it from the start."""
+    alternatives = form.alternatives if isinstance(form, UnionForm) else ()
+    numbers = [one for one in alternatives if isinstance(one, NumberForm)]
+    return promoted_form(numbers) if numbers and len(numbers) == len(alternatives) else form
+
+
+def _is_better_peeled(form: Form, ends: Sequence[Value]) -> bool:
+    """Whether a variable has a type before the first trip that later trips would have to test for or convert from."""
+    if not isinstance(form, UnionForm):
+        return mixes_arrays(form)
+    later = {tag_of(case) for end in ends for _, case in cases_of(end)}
+    is_awkward = sum(tag.family == "number" for tag in form.tags) > 1 and not any(
+        form.holder and tag.dtype == form.holder.dtype for tag in later
+    )
+    return len(later) == 1 and (is_awkward or mixes_arrays(form))
+
+
+def _after_trips(value: Mixed, start: Value, ends: Sequence[Value], ran: Flag) -> Value:
+    """If all trips leave a variable with one type, its flags follow from whether there was a trip."""
+    later = {tag_of(case) for end in ends for _, case in cases_of(end)}
+    first = {tag_of(case): flag for flag, case in cases_of(start)}
+    if not later:
+        return value
+    if len(later) > 1:
+        return mixed(((f, c) for f, c in value.alternatives if ran is not True or tag_of(c) in later), value.shared)
+
+    def flag(tag: Tag) -> Flag:
+        return either(ran, first.get(tag, False)) if tag in later else both(negated(ran), first.get(tag, False))
+
+    return mixed(((flag(tag_of(case)), case) for _, case in value.alternatives), value.shared)
 
 
 def _attempt(
@@ -90,14 +147,18 @@ def _attempt(
 ) -> Attempt:
     t, setup = frame.t, frame.t.new_draft()
     with t.inside(setup):
-        attempt = Attempt({name: slot_for(frame, name, form) for name, form in forms.items()}, setup, setup)
-        fill_all(t, attempt.moves(before))
+        slots = {name: Slot.declare(t, name, form, frame.slots.get(name)) for name, form in forms.items()}
+        attempt = Attempt(slots, setup, setup)
+        attempt.entry = attempt.moves(t, before)
+        fill_all(t, attempt.entry)
         attempt.body = t.new_draft(nest)
-    frame.slots = frame.slots | {name: s for name, s in attempt.slots.items() if isinstance(s.form, NumberForm)}
+    frame.slots = frame.slots | {name: slot for name, slot in slots.items() if slot.number or slot.flags}
+    for flag in (flag for slot in slots.values() for flag in slot.flags):
+        flag.accumulates = True
     with t.inside(attempt.body):
         frame.variables = before | {name: slot.value(t) for name, slot in attempt.slots.items()}
         if trip(attempt):
-            attempt.again.arrive(frame)
+            attempt.again.arrive(frame.t, frame.variables)
     return attempt
 
 
@@ -109,19 +170,20 @@ def _widened(t: Tracer, forms: dict[str, Form], arrivals: Sequence[Arrival], sin
     return wider
 
 
-def _close(t: Tracer, attempt: Attempt, before: dict[str, Value], since: int, surely_runs: Callable[[], bool]) -> None:
+def _close(t: Tracer, attempt: Attempt, since: int, surely_runs: Callable[[], bool]) -> None:
     """End each path through the body by filling the slots, and add the loop."""
-    body, entry = attempt.body, attempt.moves(before)
+    body, entry = attempt.body, attempt.entry
     ends = [(a, Continue) for a in attempt.again.arrivals] + [(a, Break) for a in attempt.leave.arrivals]
     with t.inside(attempt.setup):
-        write_backs = WriteBacks.of(t, entry, [attempt.moves(arrival.variables) for arrival, _ in ends], body.opened)
+        write_backs = WriteBacks.of(t, entry, [attempt.moves(t, arrival.variables) for arrival, _ in ends], body.opened)
     earlier = len(t.aliases.twins)
     note_sharing(t, entry, since, body.opened)
     initial = t.aliases.twins[earlier:]
     carried = {slot.storage.name for slot, _ in entry}
     keeps_initial = False
     for arrival, jump in ends:
-        moves = attempt.moves(arrival.variables)
+        with t.inside(arrival.draft):
+            moves = attempt.moves(t, arrival.variables)
         initial += t.aliases.pass_on(initial, _passes(moves))
         with t.inside(arrival.draft):
             write_backs.write_back(t, [slot for slot, _ in moves if not any(slot.holds(value) for _, value in moves)])

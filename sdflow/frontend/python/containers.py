@@ -31,6 +31,7 @@ from sdflow.frontend.arrays.values import (
 )
 from sdflow.frontend.numpy.table import on_host
 from sdflow.frontend.python import lists
+from sdflow.frontend.python.cases import single
 from sdflow.frontend.python.strategy import NeedsArray, Site
 from sdflow.ir import Index
 from sdflow.symbolic import Range, view_axis
@@ -55,7 +56,7 @@ def created(t: Tracer, container: Any, site: Site | None = None) -> Any:
 
 def repeated(t: Tracer, members: list[Value], times: Value, site: Site | None) -> Value:
     """`[*members] * times`."""
-    count = index_of(t, times)
+    count = index_of(t, single(t, times))
     if site is not None and site in t.strategy.stored:
         return lists.stored_list(t, site, t.settle(members), t.larger(count, 0))
     with needing_array(t, site, members) as may_store:
@@ -115,6 +116,8 @@ def _is_table(container: Value) -> bool:
 
 
 def change_container(t: Tracer, container: Value, method: str, *arguments: Value) -> Value:
+    if method in ("pop", "insert") and arguments:
+        arguments = (single(t, arguments[0]), *arguments[1:])
     if isinstance(container, Listed):
         return lists.call_method(t, container, method, arguments)
     if not isinstance(container, list | dict):

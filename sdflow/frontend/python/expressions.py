@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays import gathering
-from sdflow.frontend.arrays.conversion import array_of, converted
+from sdflow.frontend.arrays.conversion import array_of
 from sdflow.frontend.arrays.indexing import subscript
 from sdflow.frontend.arrays.integers import constant_of, members_of
 from sdflow.frontend.arrays.tracer import Tracer, truth_of
@@ -33,18 +34,22 @@ from sdflow.frontend.arrays.values import (
 from sdflow.frontend.numpy import sparse
 from sdflow.frontend.numpy.table import ATTRIBUTES, METHODS, SUBSCRIPTED
 from sdflow.frontend.python import lists
+from sdflow.frontend.python.cases import CHOICE, as_indices, by_cases, by_owner, casewise, single
+from sdflow.frontend.python.checks import only_checks, speculate
 from sdflow.frontend.python.containers import created, member_of, repeated, site_of
-from sdflow.frontend.python.forms import UNBOUND, Fixed, Maybe, NumberForm, changes_meaning, joined
-from sdflow.frontend.python.frames import Closure, Frame, Unreachable, attempt, evaluate, evaluate_all, expression
+from sdflow.frontend.python.flags import Flag, negated
+from sdflow.frontend.python.frames import Closure, Frame, evaluate, evaluate_all, expression
 from sdflow.frontend.python.joining import branch
+from sdflow.frontend.python.mixed import Mixed, is_numeric, mixed, number_forms, own_copy, select
+from sdflow.frontend.python.modular import Term, applied, as_subscript
 from sdflow.frontend.python.operators import negation, operate, truth
 from sdflow.frontend.python.outside import MISSING
+from sdflow.frontend.python.paths import Unreachable, attempt
 from sdflow.frontend.python.source import Definition
-from sdflow.ir import Load, Op, where
+from sdflow.frontend.python.special_methods import traced_call
+from sdflow.ir import Load
 from sdflow.ir.dtypes import BOOL
 from sdflow.symbolic import ONE
-
-_CHOICE = "if"  # what both arms of a conditional expression assign; no variable can have this name
 
 
 @dataclass(frozen=True)
@@ -101,32 +106,46 @@ def _slice(node: ast.Slice, frame: Frame) -> Value:
 
 
 @expression.register
-def _binary(node: ast.BinOp, frame: Frame) -> Value:
+def _arithmetic(node: ast.BinOp | ast.UnaryOp, frame: Frame) -> Value:
+    if isinstance(node.op, ast.Not):
+        assert isinstance(node, ast.UnaryOp)
+        return negated(outcome_of(node.operand, frame))
+    return term_of(node, frame).value
+
+
+def term_of(node: ast.expr, frame: Frame) -> Term:
     """A chain such as `a + b + c` is walked without recursion, however long it is."""
-    chain = [node]
-    while isinstance(chain[-1].left, ast.BinOp):
-        chain.append(chain[-1].left)
-    t, value = frame.t, evaluate(chain[-1].left, frame)
+    t, outer = frame.t, frame.t.location
+    chain: list[ast.BinOp] = []
+    while isinstance(node, ast.BinOp):
+        chain.append(node)
+        node = node.left
+    if isinstance(node, ast.UnaryOp) and not isinstance(node.op, ast.Not):
+        operand, t.location = term_of(node.operand, frame), frame.location(node)
+        term = applied(t, type(node.op), operand)
+    elif isinstance(node, ast.Name) and node.id in frame.unreduced:
+        term = frame.unreduced.pop(node.id)
+    else:
+        term = Term(evaluate(node, frame))
     for link in reversed(chain):
-        with t.holding(value):
-            right = evaluate(link.right, frame)
+        with t.holding(term):
+            right = term_of(link.right, frame)
         t.location = frame.location(link)
-        value = _operated(frame, link.op, value, right)
-    return value
+        term = operated(frame, link.op, term, right)
+    t.location = outer
+    return term
 
 
-def _operated(frame: Frame, operator: ast.operator, left: Value, right: Value) -> Value:
-    for members, times in ((left, right), (right, left)):
-        if isinstance(operator, ast.Mult) and isinstance(members, list) and is_number(times) and as_number(times).weak:
-            return repeated(frame.t, members, times, site_of(frame))
-    result = operate(frame.t, type(operator), left, right)
-    return created(frame.t, result) if isinstance(result, list) else result
+def _repeats(times: Value) -> bool:
+    return is_numeric(times) and all(form.dtype.kind in "iu" or form.weak for form in number_forms(times))
 
 
-@expression.register
-def _unary(node: ast.UnaryOp, frame: Frame) -> Value:
-    operand = evaluate(node.operand, frame)
-    return negation(frame.t, operand) if isinstance(node.op, ast.Not) else operate(frame.t, type(node.op), operand)
+def operated(frame: Frame, operator: ast.operator, left: Term, right: Term) -> Term:
+    for members, times in ((left.value, right.value), (right.value, left.value)):
+        if isinstance(operator, ast.Mult) and isinstance(members, list) and _repeats(times):
+            return Term(repeated(frame.t, members, times, site_of(frame)))
+    result = applied(frame.t, type(operator), left, right)
+    return Term(created(frame.t, result.value)) if isinstance(result.value, list) else result
 
 
 @expression.register
@@ -143,9 +162,6 @@ def _comparison(node: ast.Compare, frame: Frame) -> Value:
         with frame.t.holding(right):
             return _short_circuit(frame, outcome, partial(rest, right, at + 1), goes_on_if=True)
 
-    optional = frame.variables.get(node.left.id) if isinstance(node.left, ast.Name) else None
-    if isinstance(optional, Maybe) and ast.unparse(node).endswith((" is None", " is not None")) and len(node.ops) == 1:
-        return (negation if isinstance(node.ops[0], ast.Is) else truth)(frame.t, replace(as_number(optional.is_set)))
     return rest(evaluate(node.left, frame), 0)
 
 
@@ -154,6 +170,8 @@ def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
         return (truth if isinstance(kind, ast.Is) else negation)(t, _is_identical(t, left, right))
     if not isinstance(kind, ast.In | ast.NotIn):
         return operate(t, type(kind), left, right)
+    if isinstance(right, Mixed):
+        return by_cases(t, partial(_compare, t, kind, left), right)
     if isinstance(right, Array | Listed):
         right = array_of(t, right)
         found = METHODS["any"].function(t, operate(t, ast.Eq, right, left))
@@ -167,6 +185,7 @@ def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
     return truth(t, found) if isinstance(kind, ast.In) else negation(t, found)
 
 
+@casewise
 def _is_identical(t: Tracer, left: Value, right: Value) -> Value:
     if is_number(left) and is_number(right) and not is_static((left, right)):
         first, second = as_number(left), as_number(right)
@@ -191,7 +210,7 @@ def _boolean(node: ast.BoolOp, frame: Frame) -> Value:
     return _connected(node, frame, evaluate)
 
 
-def outcome_of(node: ast.expr, frame: Frame) -> bool | Number:
+def outcome_of(node: ast.expr, frame: Frame) -> Flag:
     """What `if` tests. Only the truth of each side of `and` counts here, so their types need not agree."""
     return truth(
         frame.t, _connected(node, frame, outcome_of) if isinstance(node, ast.BoolOp) else evaluate(node, frame)
@@ -219,14 +238,18 @@ def _short_circuit(frame: Frame, first: Value, second: Callable[[], Value], *, g
         later.append(second())
         return later[-1]
 
-    is_flag = is_number(first) and first.dtype == BOOL
-    decided = (lambda: as_number(not goes_on_if)) if is_flag else (lambda: replace(first))
+    def decided() -> Value:
+        if isinstance(first, Number) and first.dtype == BOOL:
+            return not goes_on_if if first.weak else np.bool_(not goes_on_if)
+        if isinstance(first, Mixed) and not goes_on_if:
+            return mixed([one for one in first.copy().alternatives if one[1] is not None], own_copy(first.shared))
+        return own_copy(first)
+
     result = choose(frame, test, *((evaluated, decided) if goes_on_if else (decided, evaluated)))
     if isinstance(result, Number) and result.dtype == BOOL and later and is_number(later[-1]):
         other = as_number(later[-1])
         visible = [c for c in (other.holds if goes_on_if else other.fails) if frame.t.knows(c.symbols)]
         result.holds, result.fails = ((*test.holds, *visible), ()) if goes_on_if else ((), (*test.fails, *visible))
-        result.weak &= first.weak
         if isinstance(result.tree, Load):  # spell out for analysis what the tensor implies
             for condition in result.holds:
                 result.tree &= truth_of(condition)
@@ -245,19 +268,18 @@ def _conditional(node: ast.IfExp, frame: Frame) -> Value:
 
 def choose(frame: Frame, test: Number, *arms: Callable[[], Value]) -> Value:
     """One of two values. Both are computed only where that is sure to be harmless."""
-    t, name = frame.t, _CHOICE
+    t, name = frame.t, CHOICE
     t.settle_held()
     selected = _selection(frame, test, arms)
     if selected is not None:
         return selected
 
     def assigning(arm: Callable[[], Value]) -> bool:
-        return attempt(frame, lambda: _assigned(frame, name, arm()))
+        return attempt(t, lambda: _assigned(frame, name, arm()))
 
     if not branch(frame, test, [partial(assigning, arm) for arm in arms], [name], frozenset([name])):
         raise Unreachable
-    chosen = frame.variables.pop(name)
-    return chosen.unwrapped(t, name) if isinstance(chosen, Maybe) else chosen
+    return frame.variables.pop(name)
 
 
 def _assigned(frame: Frame, name: str, value: Value) -> bool:
@@ -265,35 +287,44 @@ def _assigned(frame: Frame, name: str, value: Value) -> bool:
     return True
 
 
-def _selection(frame: Frame, test: Number, arms: Sequence[Callable[[], Value]]) -> Number | None:
+def _selection(frame: Frame, test: Number, arms: Sequence[Callable[[], Value]]) -> Value:
     """The choice as one expression, if both arms are numbers that need no statements and no knowledge of the test."""
-    t, variables = frame.t, dict(frame.variables)
-    trial = t.new_draft(assuming=())
-    try:
-        with t.inside(trial):
-            values = [arm() for arm in arms]
-    except (Failure, NotStatic, Unreachable):
-        values = [None]
-    t.aliases.forget_since(trial.opened)
+    t, variables, started = frame.t, dict(frame.variables), frame.t.aliases.tick()
+    trials, values = [t.new_draft(assuming=()) for _ in arms], list[Value]()
+    with suppress(Failure, NotStatic, Unreachable):
+        for trial, arm in zip(trials, arms, strict=True):
+            with t.inside(trial):
+                value = arm()
+            if not only_checks(trial) or not is_numeric(value):
+                break
+            values.append(value)
     frame.variables = variables
-    if not trial.is_empty or not all(map(is_number, values)):
+    if len(values) < len(arms):
+        t.aliases.forget_since(started)
         return None
-    form = joined(t, joined(t, Fixed(UNBOUND), values[0], 0, _CHOICE), values[1], 0, _CHOICE)
-    if not isinstance(form, NumberForm):
-        return as_number(values[0])
-    if any(changes_meaning(form, value) for value in values):
-        t.strategy.split(t.aliases.statement)
-    chosen, other = (converted(t, as_number(value), form.dtype) for value in values)
-    if other == as_number(False).tree or chosen == as_number(True).tree:
-        name, operand = ("logical_and", chosen) if other == as_number(False).tree else ("logical_or", other)
-        return Number(Op(name, (test.tree, operand)), form.weak)
-    return Number(where(test.tree, chosen, other), form.weak)
+    flags = [test, as_number(negated(test))]
+    for trial, flag in zip(trials, flags, strict=True):
+        speculate(t, trial, flag)
+    return select(t, list(zip(flags, values, strict=True)))
 
 
 @expression.register
 def _subscript(node: ast.Subscript, frame: Frame) -> Value:
-    t = frame.t
-    container, key = evaluate_all([node.value, node.slice], frame)
+    return by_owner(frame.t, partial(_item, node, frame.t), *subscripted(node, frame))
+
+
+def subscripted(node: ast.Subscript, frame: Frame) -> tuple[Value, Value]:
+    """The container and the key."""
+    container, parts = evaluate(node.value, frame), list[Value]()
+    given = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    with frame.t.holding([container, parts]):
+        for part in given:
+            is_offset = isinstance(container, Array) and isinstance(part, ast.BinOp)
+            parts += [as_subscript(term_of(part, frame))] if is_offset else evaluate_all([part], frame)
+    return container, as_indices(frame.t, tuple(parts) if isinstance(node.slice, ast.Tuple) else parts[0])
+
+
+def _item(node: ast.Subscript, t: Tracer, container: Value, key: Value) -> Value:
     if isinstance(container, Array):
         part = gathering.read(t, subscript(t, container, key))
         is_copy = isinstance(node.value, ast.Attribute) and node.value.attr == "flat" and isinstance(key, slice)
@@ -312,6 +343,11 @@ def _attribute(node: ast.Attribute, frame: Frame) -> Value:
 
 
 def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
+    if isinstance(owner, Mixed):
+        is_data = all(isinstance(case, Array) or is_number(case) or case is None for _, case in owner.cases)
+        if is_data and name not in METHODS:
+            return by_cases(t, lambda one: attribute_of(t, one, name), owner)
+        return Method(owner, name) if is_data else attribute_of(t, single(t, owner), name)
     if isinstance(owner, Sparse):
         return Method(owner, name) if name in sparse.METHODS else sparse.attribute(t, owner, name)
     if isinstance(owner, Array | Number) or (is_number(owner) and name in METHODS and name != "bit_length"):
@@ -325,6 +361,8 @@ def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
         return Method(owner, name)
     if isinstance(owner, np.ufunc | list | dict) and inspect.isbuiltin(getattr(owner, name, None)):
         return Method(owner, name)
+    if isinstance(owner, tuple) and isinstance(found := getattr(type(owner), name, None), property):
+        return traced_call(found.fget, t, owner)
     is_library = isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in ("numpy", "math", "scipy")
     if is_library or isinstance(owner, tuple | slice | np.dtype | np.generic | np.finfo | np.iinfo | int | float | str):
         value = getattr(owner, name, MISSING)

@@ -4,36 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from sdflow.frontend.arrays.conversion import common_dtype
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value, as_number, is_number, kind_name
+from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value, is_number, kind_name
 from sdflow.frontend.python.box_views import BoxView
-from sdflow.frontend.python.operators import truth
-from sdflow.ir import Const, DType, Index, const
-from sdflow.ir.dtypes import BOOL, INT64, kind_of
+from sdflow.frontend.python.flags import Flag, either, negated
+from sdflow.frontend.python.mixed import Mixed, cases_of, mixed, number_as
+from sdflow.frontend.python.number_forms import FLAG, NumberForm, holder_of
+from sdflow.ir import DType, Index, Tensor
 from sdflow.symbolic import Expr
 
 UNBOUND = object()
+"""What a variable holds before it is assigned."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
-    """The same value on every path. `UNBOUND` gives way to any other form."""
+    """The same value on every path."""
 
     value: Value
-
-
-@dataclass(frozen=True)
-class NumberForm:
-    """`constants` are the Python ints among the values, which a narrow type might not hold."""
-
-    dtype: DType
-    weak: bool
-    constants: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -57,24 +50,56 @@ class ViewForm:
     box: BoxView
 
 
-Form: TypeAlias = Fixed | NumberForm | ArrayForm | SequenceForm | ViewForm
+class Tag(NamedTuple):
+    """What tells the alternatives of a union apart."""
+
+    family: str
+    dtype: DType | None = None
+    weak: bool = False
 
 
-class Maybe(NamedTuple):
-    """A value that is None on some paths. Only variables hold these."""
+@dataclass(frozen=True)
+class UnionForm:
+    """Values of several types. Each alternative but the first has a flag, and numbers share a place if they can."""
 
-    is_set: Value
-    value: Value
+    alternatives: tuple[Form, ...]
 
-    @classmethod
-    def of(cls, value: Value) -> Maybe:
-        return value if isinstance(value, Maybe) else cls(False, UNBOUND) if value is None else cls(True, value)
+    @cached_property
+    def holder(self) -> NumberForm | None:
+        numbers = [form for form in self.alternatives if isinstance(form, NumberForm)]
+        return holder_of(numbers) if len(numbers) > 1 else None
 
-    def unwrapped(self, t: Tracer, name: str) -> Value:
-        what, is_set = repr(name) if name == hint_for(name) else "the result", truth(t, self.is_set)
-        if isinstance(is_set, Number):
-            t.fail_if(~is_set.tree, ValueError, f"{what} is None here; compiled code can only test that with `is`")
-        return self.value if is_set else None
+    @cached_property
+    def tags(self) -> tuple[Tag, ...]:
+        return tuple(map(tag_of, self.alternatives))
+
+    @property
+    def members(self) -> tuple[Form, ...]:
+        """What is stored: the flags, the alternatives that have places of their own, and the shared number."""
+        own = (form for form in self.alternatives if not self._shares(form))
+        return *[FLAG] * (len(self.alternatives) - 1), *own, *([self.holder] if self.holder else [])
+
+    def _shares(self, form: Form) -> bool:
+        return self.holder is not None and isinstance(form, NumberForm)
+
+    def split(self, t: Tracer, value: Value) -> list[Value]:
+        """A value for each member."""
+        cases = {tag_of(case): (flag, case) for flag, case in cases_of(value)}
+        flags, values = zip(*(cases.get(tag, (False, UNBOUND)) for tag in self.tags), strict=True)
+        own = [value for form, value in zip(self.alternatives, values, strict=True) if not self._shares(form)]
+        if self.holder is None:
+            return [*flags[1:], *own]
+        has_number = any(map(is_number, values))
+        return [*flags[1:], *own, Number(number_as(t, value, self.holder.dtype)) if has_number else UNBOUND]
+
+    def assembled(self, members: Sequence[Value]) -> Value:
+        flags: list[Flag] = [*members[: len(self.alternatives) - 1]]
+        own = iter(members[len(flags) :])
+        values = [form if self._shares(form) else next(own) for form in self.alternatives]
+        return mixed(zip([negated(reduce(either, flags)), *flags], values, strict=True), next(own, None))
+
+
+Form: TypeAlias = Fixed | NumberForm | ArrayForm | SequenceForm | ViewForm | UnionForm
 
 
 class Mismatch(NotStatic):
@@ -96,32 +121,70 @@ def is_same_value(a: Value, b: Value) -> bool:
     if isinstance(a, Array):
         return (a.tree, a.shape) == (b.tree, b.shape)
     if isinstance(a, Number):
-        return (a.tree, a.weak) == (b.tree, b.weak)
+        return (a.tree, NumberForm.of(a)) == (b.tree, NumberForm.of(b))
+    if isinstance(a, Mixed):
+        return is_same_value(a.parts(), b.parts())
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(is_same_value, a, b))
-    return (is_number(a) or isinstance(a, str | np.dtype)) and repr(a) == repr(b)
+    return (is_number(a) or isinstance(a, str | np.dtype | NumberForm)) and repr(a) == repr(b)
+
+
+def tag_of(x: Form | Value) -> Tag:
+    x = x.value if isinstance(x, Fixed) else x.box.tensor if isinstance(x, ViewForm) else x
+    if isinstance(x, NumberForm) or is_number(x):
+        return Tag("number", *(x if isinstance(x, NumberForm) else NumberForm.of(x)).type)
+    if isinstance(x, Array | ArrayForm | Tensor):
+        return Tag("array", x.dtype)
+    return Tag("unbound" if x is UNBOUND else "none" if x is None else "other")
 
 
 def storable(t: Tracer, value: Value, since: int) -> Form | None:
     """The form of storage that can hold the value. Only what was made before `since` may size it."""
     if is_number(value):
-        number = as_number(value)
-        known = number.weak and number.dtype.kind in "iu" and isinstance(number.tree, Const)
-        return NumberForm(number.dtype, number.weak, (value,) if known and isinstance(value, int) else ())
+        return NumberForm.of(value)
     if isinstance(value, Array):
         older = [t.is_older(Number(Index(extent)), since) for extent in value.shape]
         return ArrayForm(value.dtype, tuple(n if ok else None for n, ok in zip(value.shape, older, strict=True)))
     if isinstance(value, tuple | list):
-        return SequenceForm(type(value), tuple(joined(t, Fixed(UNBOUND), m, since, "") for m in value))
+        return SequenceForm(type(value), tuple(joined(t, None, member, since, "") for member in value))
+    if isinstance(value, Mixed):
+        return _union([NumberForm.of(c) if is_number(c) else joined(t, None, c, since, "") for _, c in value.cases])
     return None
 
 
-def members_for(form: Form, value: Value) -> Sequence[Value]:
+def members_for(t: Tracer, form: Form, value: Value) -> Sequence[Value]:
     """The parts of a value that is stored as several."""
     if isinstance(form, ViewForm):
         return form.box.numbers(value)
-    members: Sequence[Value] = Maybe.of(value) if isinstance(form, SequenceForm) and form.kind is Maybe else value
+    members: Sequence[Value] = form.split(t, value) if isinstance(form, UnionForm) else value
     return members
+
+
+def joined(t: Tracer, form: Form | None, value: Value, since: int, name: str) -> Form:
+    """The least form that covers `form` and `value`. It is `form` itself if that is enough."""
+    if form is None:
+        return _first(t, value, since, name)
+    if isinstance(form, Fixed) and is_same_value(form.value, value):
+        return form
+    if isinstance(form, Fixed) and isinstance(form.value, Mixed):
+        return joined(t, storable(t, form.value, since), value, since, name)
+    if isinstance(form, UnionForm) or isinstance(value, Mixed) or tag_of(form) != tag_of(value):
+        wider = _with_alternatives(t, form, value, since, name)
+    elif (viewed := _with_view(t, form, value, since, name)) is not None:
+        wider = viewed
+    elif isinstance(form, Fixed):
+        wider = joined(t, storable(t, form.value, since) or _refuse(t, name, form.value, value), value, since, name)
+    elif isinstance(form, SequenceForm) and type(value) is form.kind and len(value) == len(form.members):
+        pairs = zip(form.members, value, strict=True)
+        wider = SequenceForm(form.kind, tuple(joined(t, old, new, since, name) for old, new in pairs))
+    elif isinstance(form, NumberForm):
+        wider = form.joined(NumberForm.of(value))
+    elif isinstance(form, ArrayForm) and value.ndim == len(form.shape):
+        sizes = zip(form.shape, value.shape, strict=True)
+        wider = ArrayForm(form.dtype, tuple(a if a is not None and t.same(a, b) else None for a, b in sizes))
+    else:
+        _refuse(t, name, form, value)
+    return form if wider == form else wider
 
 
 def _first(t: Tracer, value: Value, since: int, name: str) -> Form:
@@ -131,98 +194,56 @@ def _first(t: Tracer, value: Value, since: int, name: str) -> Form:
     return ViewForm(box) if box else storable(t, value, since) or _refuse(t, name, value, value)
 
 
-def _optional(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form:
-    if not isinstance(form, SequenceForm) or form.kind is not Maybe:
-        is_none = isinstance(form, Fixed) and form.value is None
-        if isinstance(form, Fixed) and isinstance(form.value, Maybe):
-            form = joined(t, Fixed(UNBOUND), form.value.value, since, name)
-        form = SequenceForm(Maybe, (NumberForm(BOOL, True), Fixed(UNBOUND) if is_none else form))
-    inner = joined(t, form.members[1], Maybe.of(value).value, since, name)
-    return form if inner is form.members[1] else SequenceForm(Maybe, (form.members[0], inner))
-
-
-def _may_be_none(form: Form, value: Value) -> bool:
-    values = [value, form.value] if isinstance(form, Fixed) else [value]
-    return any(v is None or isinstance(v, Maybe) for v in values) or getattr(form, "kind", None) is Maybe
-
-
 def _with_view(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form | None:
     """The form for two parts of one array. Parts of two arrays are copied."""
     old = form.box if isinstance(form, ViewForm) else isinstance(form, Fixed) and BoxView.of(t, form.value, since)
     new = BoxView.of(t, value, since)
     wider = old.joined(new) if old and new else None
     if wider is not None:
-        return form if isinstance(form, ViewForm) and wider == old else ViewForm(wider)
+        return ViewForm(wider)
     if isinstance(form, ViewForm):
         return joined(t, ArrayForm(form.box.tensor.dtype, form.box.shape), value, since, name)
     return None
 
 
-def joined(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form:
-    """The least form that covers `form` and `value`. It is `form` itself if that is enough."""
-    if value is UNBOUND:
-        return form
-    if isinstance(form, Fixed) and is_same_value(form.value, value):
-        return form
-    if isinstance(form, Fixed) and form.value is UNBOUND:
-        return _first(t, value, since, name)
-    if t.strategy.optional and _may_be_none(form, value):
-        return _optional(t, form, value, since, name)
-    if (viewed := _with_view(t, form, value, since, name)) is not None:
-        return viewed
-    if isinstance(form, Fixed):
-        return joined(t, storable(t, form.value, since) or _refuse(t, name, form.value, value), value, since, name)
-    if isinstance(form, SequenceForm) and type(value) is form.kind and len(value) == len(form.members):
-        members = tuple(joined(t, old, new, since, name) for old, new in zip(form.members, value, strict=True))
-        return form if members == form.members else SequenceForm(form.kind, members)
-    if isinstance(form, NumberForm) and is_number(value):
-        wider = _joined_numbers(form, storable(t, value, since))
-        return form if (wider.dtype, wider.weak) == (form.dtype, form.weak) and not wider.weak else wider
-    if isinstance(form, ArrayForm) and isinstance(value, Array) and value.ndim == len(form.shape):
-        pairs = zip(form.shape, value.shape, strict=True)
-        shape = tuple(old if old is not None and t.same(old, new) else None for old, new in pairs)
-        new_form = ArrayForm(common_dtype([Number(const(0, form.dtype)), value]), shape)
-        return form if new_form == form else new_form
-    return _refuse(t, name, form, value)
+def _with_alternatives(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form:
+    """Numbers may differ in type, and so may arrays. Anything may be unassigned and, as a last resort, None."""
+    known = {tag_of(one): one for one in (form.alternatives if isinstance(form, UnionForm) else (form,))}
+    for _, case in cases_of(value):
+        for other in known.values() if tag_of(case) not in known else ():
+            families = {tag_of(other).family, tag_of(case).family}
+            if len(families) > 1 and "unbound" not in families and not ("none" in families and t.strategy.optional):
+                _refuse(t, name, other.value if isinstance(other, Fixed) else other, case)
+        known[tag_of(case)] = joined(t, known.get(tag_of(case)), case, since, name)
+    if len(numbers := [tag for tag in known if tag.family == "number"]) > 1:
+        known |= {tag: NumberForm.of(one.value) for tag in numbers if isinstance(one := known[tag], Fixed)}
+    return _union([*known.values()])
 
 
-def _joined_numbers(form: NumberForm, other: Form | None) -> NumberForm:
-    assert isinstance(other, NumberForm)
-    dtype = common_dtype([Number(const(0, side.dtype), side.weak) for side in (form, other)])
-    constants = form.constants + other.constants
-    if dtype.kind in "iu" and not all(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max for value in constants):
-        dtype = INT64 if max(constants) < 2**63 else np.dtype(np.uint64)
-    extremes = tuple(sorted({min(constants), max(constants)})) if constants else ()
-    return NumberForm(dtype, form.weak and other.weak, extremes)
+def _union(forms: Sequence[Form]) -> Form:
+    """What a variable starts as comes first, so that a loop only ever sets its flags."""
+    order = ("unbound", "none", "number", "array", "other")
+
+    def rank(form: Form) -> tuple[int, bool, str]:
+        family, dtype, weak = tag_of(form)
+        return order.index(family), not weak, str(dtype)
+
+    return forms[0] if len(forms) == 1 else UnionForm(tuple(sorted(forms, key=rank)))
 
 
-def changes_meaning(form: Form, value: Value) -> bool:
-    """Whether the value would compute otherwise in storage of this form, beyond being more precise."""
-    if not isinstance(form, NumberForm | ArrayForm) or not (is_number(value) or isinstance(value, Array)):
-        return False
-    data = value if isinstance(value, Array) else as_number(value)
-    if data.dtype == form.dtype or data.dtype.kind == "c":
-        return False
-    if not data.weak:
-        return data.dtype.kind in "biu"
-    if kind_of(form.dtype) not in "fc":
-        return form.dtype.kind == "u" or form.dtype.itemsize < 4
-    if form.dtype in (np.float64, np.complex128) or not isinstance(data.tree, Const):
-        return False
-    with np.errstate(all="ignore"):
-        return bool(0 < abs(form.dtype.type(data.tree.value).item() - data.tree.value) < abs(data.tree.value) < 1e9)
+def unions_in(form: Form) -> list[UnionForm]:
+    if isinstance(form, SequenceForm):
+        return [union for member in form.members for union in unions_in(member)]
+    return [form] if isinstance(form, UnionForm) else []
 
 
-def needs_other_storage(old: Form, new: Form) -> bool:
-    if isinstance(old, NumberForm) and isinstance(new, NumberForm):
-        return (old.dtype, old.weak) != (new.dtype, new.weak)
-    if isinstance(old, SequenceForm) and isinstance(new, SequenceForm):
-        return any(map(needs_other_storage, old.members, new.members))
-    return old is not new
+def mixes_arrays(form: Form) -> bool:
+    """Each use of such a value is compiled once for each type, so it is better to keep the paths apart."""
+    return any(sum(tag.family == "array" for tag in union.tags) > 1 for union in unions_in(form))
 
 
-def _refuse(t: Tracer, name: str, one: Value, other: Value) -> Form:
-    words = {NumberForm: "a number", SequenceForm: "a sequence of another length"}
+def _refuse(t: Tracer, name: str, one: Value, other: Value) -> NoReturn:
+    words = {NumberForm: "a number", SequenceForm: "a sequence of another length", ViewForm: "an array"}
     first = f"a {len(one.shape)}-d array" if isinstance(one, ArrayForm) else words.get(type(one)) or kind_name(one)
     second = kind_name(other).replace("a ", "another ", 1) if first == kind_name(other) else kind_name(other)
     what = repr(name) if name == hint_for(name) else "The result"

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, singledispatch
 from types import FunctionType
-from typing import TYPE_CHECKING
 
 from sdflow.errors import Location, Unsupported, describe
 from sdflow.frontend.arrays.drafts import Draft
 from sdflow.frontend.arrays.integers import members_of
-from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS, Tracer
+from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Failure, Number, Value
-from sdflow.frontend.python.forms import UNBOUND, Maybe, NumberForm, hint_for
+from sdflow.frontend.python.cases import assigned, single
+from sdflow.frontend.python.forms import UNBOUND, hint_for
 from sdflow.frontend.python.liveness import Liveness
+from sdflow.frontend.python.mixed import Mixed, own_copy
+from sdflow.frontend.python.modular import Term
+from sdflow.frontend.python.number_forms import NumberForm
 from sdflow.frontend.python.outside import MISSING
+from sdflow.frontend.python.paths import Target, attempt
 from sdflow.frontend.python.slots import Slot
 from sdflow.frontend.python.source import Definition, SourceFile
-
-if TYPE_CHECKING:
-    from sdflow.frontend.python.joining import Target
 
 REFUSED_SYNTAX: dict[type[ast.AST], tuple[str, str]] = {
     ast.Try: ("try", "Test for the condition with if, or catch the error around the call."),
@@ -43,8 +44,9 @@ REFUSED_SYNTAX: dict[type[ast.AST], tuple[str, str]] = {
 class Frame:
     """`file` is None in sdflow's own composite functions, whose statements count as the line that called them.
 
-    slots  the variables that loops carry in 0-d tensors, which assignments write straight to
-    jumps  where `return`, `break` and `continue` lead
+    slots      the variables that loops carry in 0-d tensors, which assignments write straight to
+    jumps      where `return`, `break` and `continue` lead
+    unreduced  how a variable was computed, if the next statement masks or reduces it
     """
 
     t: Tracer
@@ -57,13 +59,12 @@ class Frame:
     variables: dict[str, Value] = field(default_factory=dict)
     slots: dict[str, Slot] = field(default_factory=dict)
     jumps: dict[type[ast.stmt], Target] = field(default_factory=dict)
+    unreduced: dict[str, Term] = field(default_factory=dict)
 
     def lookup(self, name: str) -> Value:
-        value = self.variables.get(name, UNBOUND)
-        if isinstance(value, Maybe):
-            value = value.unwrapped(self.t, name)
+        value = assigned(self.t, self.variables.get(name, UNBOUND), name)
         if value is not UNBOUND:
-            return replace(value) if isinstance(value, Number) else value
+            return own_copy(value)
         if name in self.locals:
             raise Failure(UnboundLocalError, f"the variable {name!r} has no value here")
         value = self.enclosing.lookup(name) if self.enclosing else self._outside(name)
@@ -82,13 +83,17 @@ class Frame:
         return getattr(builtins, name, MISSING) if value is MISSING else value
 
     def assign(self, name: str, value: Value) -> None:
-        slot = self.slots.get(name)
-        if slot is not None and isinstance(value, Number) and value.index is None and _has_type(slot, value):
-            if not slot.holds(value):
-                slot.fill(self.t, value)
-            self.variables[name] = slot.value(self.t)
-        else:
-            self.variables[name] = self.t.settle(value, hint_for(name))
+        t, place = self.t, self.slots[name].number if name in self.slots else None
+        number = value.shared if isinstance(value, Mixed) else value
+        if place is None or not isinstance(number, Number) or number.index is not None or number.dtype != place.dtype:
+            self.variables[name] = t.settle(value, hint_for(name))
+            return
+        if isinstance(value, Mixed):
+            t.settle(value.alternatives, f"{hint_for(name)}_tag")
+        if number.tree != place[()]:
+            t.assign(place[()], number.tree)
+        stored = NumberForm.of(number).number(place[()])
+        self.variables[name] = replace(value, shared=stored) if isinstance(value, Mixed) else stored
 
     def location(self, node: ast.expr | ast.stmt) -> Location | None:
         return self.file.location(node) if self.file else self.t.location
@@ -100,10 +105,6 @@ class Frame:
             yield
         finally:
             self.jumps = outer
-
-
-def _has_type(slot: Slot, number: Number) -> bool:
-    return isinstance(slot.form, NumberForm) and (slot.form.dtype, slot.form.weak) == (number.dtype, number.weak)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,30 +153,10 @@ def evaluate_all(nodes: Sequence[ast.expr], frame: Frame) -> list[Value]:
     with frame.t.holding(values):
         for node in nodes:
             if isinstance(node, ast.Starred):
-                values += members_of(frame.t, evaluate(node.value, frame))
+                values += members_of(frame.t, single(frame.t, evaluate(node.value, frame)))
             else:
                 values.append(evaluate(node, frame))
     return values
-
-
-class Unreachable(Exception):
-    """An expression has no value, since every path through it raises."""
-
-
-def attempt(frame: Frame, step: Callable[[], bool]) -> bool:
-    """Trace a step, and say whether its end is reached. An error on a path that may not be taken joins the graph."""
-    t = frame.t
-    try:
-        return step()
-    except Failure as failure:
-        if not t.draft.conditional or failure.error not in RUN_TIME_ERRORS:
-            raise
-        t.fail(failure.error, failure.message)
-        for draft in t.draft.path():
-            draft.conditional = True  # a later error must not overtake this one
-    except Unreachable:
-        pass
-    return False
 
 
 def execute(block: Sequence[ast.stmt], frame: Frame) -> bool:
@@ -185,9 +166,9 @@ def execute(block: Sequence[ast.stmt], frame: Frame) -> bool:
     for position, node in enumerate(block, 1):
         t.location, t.aliases.statement = frame.location(node), node
         if node in t.strategy.splits:
-            goes_on = attempt(frame, partial(statement_and_rest, node, block[position:], frame))
+            goes_on = attempt(t, partial(statement_and_rest, node, block[position:], frame))
             break
-        if not (goes_on := attempt(frame, partial(statement, node, frame))):
+        if not (goes_on := attempt(t, partial(statement, node, frame))):
             break
     t.location, t.aliases.statement = outer
     return goes_on

@@ -44,6 +44,7 @@ from sdflow.frontend.arrays.values import (
 from sdflow.frontend.numpy import sparse_inputs
 from sdflow.frontend.python.frames import Frame
 from sdflow.frontend.python.language import Symbol, Type, symbol
+from sdflow.frontend.python.mixed import Mixed, is_numeric, unified
 from sdflow.frontend.python.operators import OPERATORS
 from sdflow.frontend.python.source import Definition
 from sdflow.frontend.python.strategy import ARGUMENT
@@ -251,6 +252,8 @@ def results_of(t: Tracer, value: Value) -> Results:
         return None
     if (members := members_in(value)) is not None:
         return tuple(results_of(t, member) for member in members)
+    if isinstance(value, Mixed):
+        return results_of(t, unified(t, value) if _has_one_type(value) else tuple(value.cases))
     if is_number(value):
         number = as_number(value)
         tensor = _whole_tensor(t, Array(number.tree, (), stored=isinstance(number.tree, Load)), may_be_argument=False)
@@ -265,6 +268,9 @@ def results_of(t: Tracer, value: Value) -> Results:
 
 def repacking(value: Value) -> Callable[[Any], Any] | None:
     """What turns a graph's plain tuples back into the dicts and named tuples of this value, if it has any."""
+    if isinstance(value, Mixed) and not _has_one_type(value):
+        each = [repacking(case) or (lambda result: result) for _, case in value.cases]
+        return lambda results: next(own(result) for own, (is_it, result) in zip(each, results, strict=True) if is_it)
     parts = [repacking(member) for member in members_in(value) or ()]
     keys, make = tuple(value) if isinstance(value, dict) else None, getattr(type(value), "_make", tuple)
 
@@ -273,6 +279,11 @@ def repacking(value: Value) -> Callable[[Any], Any] | None:
         return make(members) if keys is None else dict(zip(keys, members, strict=True))
 
     return repacked if keys is not None or make is not tuple or any(parts) else None
+
+
+def _has_one_type(value: Mixed) -> bool:
+    """If not, the graph returns each alternative with its flag."""
+    return is_numeric(value) and value.shared is not None
 
 
 def _whole_tensor(t: Tracer, array: Array, *, may_be_argument: bool) -> str:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
-from sdflow.frontend.arrays.conversion import assembled, common_dtype, converted, data_of
+from sdflow.frontend.arrays.conversion import assembled, converted, data_of
 from sdflow.frontend.arrays.indexing import checked_index, subscript
 from sdflow.frontend.arrays.integers import as_integer, content_of, item_of, length_of
 from sdflow.frontend.arrays.storing import write
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Array, Listed, Number, Value, as_number, is_number, leaves
+from sdflow.frontend.arrays.values import Array, Listed, Number, Value, as_number, leaves
 from sdflow.frontend.arrays.views import along, broadcast, selected
+from sdflow.frontend.python.mixed import exactly_as, is_numeric, number_forms
+from sdflow.frontend.python.number_forms import FLAG, NumberForm, covering
 from sdflow.frontend.python.strategy import ARGUMENT, ItemForm, Retrace, Site
-from sdflow.ir import Allocate, const
-from sdflow.ir.dtypes import BOOL, INT64
+from sdflow.ir import Allocate
+from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import Expr, expr, sym, view_axis
 
 _FIRST_CAPACITY = 16
@@ -29,41 +32,42 @@ def form_of(t: Tracer, items: Sequence[Value], known: ItemForm | None = None) ->
             return None
         if not all(map(t.same, form.shape, known.shape)):
             return None
-        dtype = common_dtype([Number(const(0, side.dtype), side.weak) for side in (known, form)])
-        known = replace(known, dtype=dtype, weak=known.weak and form.weak)
+        known = replace(known, number=covering(known.number, form.number))
     return known
 
 
 def _form(t: Tracer, item: Value) -> ItemForm | None:
-    if is_number(item):
-        return ItemForm(as_number(item).dtype, as_number(item).weak)
+    if is_numeric(item):
+        return ItemForm(reduce(covering, number_forms(item)))
     if isinstance(item, Array):
-        return ItemForm(item.dtype, False, item.shape) if item.ndim else None
+        return ItemForm(NumberForm(item.dtype, False), item.shape) if item.ndim else None
     if isinstance(item, Listed):
-        return None if item.count else ItemForm(item.items.dtype, item.weak, item.items.shape, item.depth + 1)
+        number = NumberForm(item.items.dtype, item.weak)
+        return None if item.count else ItemForm(number, item.items.shape, item.depth + 1)
     inner = form_of(t, item) if type(item) in (list, tuple) else None
     return inner and replace(inner, shape=(expr(len(item)), *inner.shape), depth=inner.depth + 1)
 
 
 def reserved(t: Tracer, site: Site, length: Expr) -> Listed:
     """A list whose items are still to be assigned."""
-    form = t.strategy.stored[site] or ItemForm(BOOL, True)
+    form = t.strategy.stored[site] or ItemForm(FLAG)
+    dtype, weak = form.number.type
     grows = site in t.strategy.growing
     if not all(t.knows(extent.symbols) for extent in form.shape) or (grows and t.draft.in_map):
         t.strategy.keep_as_list(site)
     if not grows:
-        return Listed(site, t.allocate("items", form.dtype, (length, *form.shape)), None, form.weak, form.depth)
+        return Listed(site, t.allocate("items", dtype, (length, *form.shape)), None, weak, form.depth)
     sizes = [sym(t.namer.fresh("items_size")) for _ in (length, *form.shape)]
-    t.emit(tensor := t.register("items", form.dtype, sizes, resizable=True))
+    t.emit(tensor := t.register("items", dtype, sizes, resizable=True))
     t.emit(Allocate(tensor.name, (length + _FIRST_CAPACITY, *form.shape), location=t.location))
     t.assign(count := t.allocate("items_count", INT64).load, as_number(0).tree + length)
     items = replace(Array.of(tensor), shape=(sizes[0], *form.shape))
-    return Listed(site, items, count, form.weak, form.depth)
+    return Listed(site, items, count, weak, form.depth)
 
 
 def stored_list(t: Tracer, site: Site, members: Sequence[Value], times: Expr) -> Listed:
     """`members * times`."""
-    if times != 1 and not all(map(is_number, members)):
+    if times != 1 and not all(map(is_numeric, members)):
         t.strategy.keep_as_list(site)  # the repeats are one object
     listed = reserved(t, site, times * len(members))
     whole = content_of(t, listed)
@@ -80,10 +84,18 @@ def _put(t: Tracer, listed: Listed, place: Array, item: Value) -> None:
     if form != known:
         t.strategy.stored[listed.site] = form
         raise Retrace
-    data = assembled(t, item, form.dtype) if isinstance(item, tuple | list) else data_of(t, item)
+    dtype = form.number.dtype
+    exact = _in_type(t, item, form.number)
+    data = assembled(t, exact, dtype) if isinstance(item, tuple | list) else data_of(t, exact)
     t.note_write(place.load.tensor, of_list=True)
-    write(t, place, broadcast(t, Array(converted(t, data, form.dtype), data.shape), place.shape))
+    write(t, place, broadcast(t, Array(converted(t, data, dtype), data.shape), place.shape))
     _note_sharing(t, listed, item)
+
+
+def _in_type(t: Tracer, item: Value, form: NumberForm) -> Value:
+    if isinstance(item, tuple | list):
+        return [_in_type(t, member, form) for member in item]
+    return exactly_as(t, item, form) if is_numeric(item) else item
 
 
 def _note_sharing(t: Tracer, listed: Listed, item: Value) -> None:

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 from sdflow.frontend.python.source import Definition
 
@@ -45,7 +46,10 @@ class _Jumps:
 
 
 class Liveness:
-    """`after` has what is live after each statement, and `head` what is live when a loop decides to go on."""
+    """`after` has what is live after each statement, and `head` what is live when a loop decides to go on.
+
+    `reduced_at_once` are the assignments whose value only the next statement reads, to mask or reduce it.
+    """
 
     def __init__(self, definition: Definition) -> None:
         body = definition.body
@@ -54,11 +58,14 @@ class Liveness:
         self.after: dict[ast.AST, Names] = {}
         self.head: dict[ast.AST, Names] = {}
         self.ends_of_trips: set[ast.stmt] = set()
+        self.reduced_at_once: set[ast.stmt] = set()
+        self._exposed: dict[ast.AST, Names] = {}  # what a trip may read before it assigns it
         inner = (node for part in self.body for node in ast.walk(part) if isinstance(node, Definition))
         self._closed_over = frozenset().union(*map(_free_in, inner))
         self._before_block(self.body, frozenset(), _Jumps())
 
     def _before_block(self, block: Sequence[ast.stmt], live: Names, jumps: _Jumps) -> Names:
+        self.reduced_at_once.update(first for first, second in pairwise(block) if _reduces(second, first))
         for statement in reversed(block):
             self.after[statement] = live | self._closed_over
             live = self._before(statement, live, jumps)
@@ -88,10 +95,29 @@ class Liveness:
         targets = assigned_in([node.target]) if isinstance(node, ast.For) else []
         head = self._before_block(node.orelse, live, jumps)
         head |= _read_in(node.test if isinstance(node, ast.While) else node.target)
-        head |= self._before_block(node.body, head, _Jumps(live, head)).difference(targets)
+        if node.orelse:  # what is live after a `break` need not be live at the head
+            head |= self._before_block(node.body, head, _Jumps(live, head)).difference(targets)
+        elif node not in self._exposed:
+            self._exposed[node] = self._before_block(node.body, frozenset(), _Jumps()).difference(targets)
+        head |= self._exposed.get(node, frozenset())
         self._before_block(node.body, head, _Jumps(live, head))
         self.head[node] = head | self._closed_over
         return head | _read_in(node.iter) if isinstance(node, ast.For) else head
+
+
+def _reduces(second: ast.stmt, first: ast.stmt) -> bool:
+    match second:
+        case ast.AugAssign(ast.Name(name), ast.Mod() | ast.BitAnd(), by):
+            pass
+        case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(left), ast.Mod() | ast.BitAnd(), by)) if left == name:
+            pass
+        case _:
+            return False
+    targets = (
+        first.targets if isinstance(first, ast.Assign) else [first.target] if isinstance(first, ast.AugAssign) else []
+    )
+    is_plain = name not in _read_in(by) and not any(isinstance(part, ast.Call) for part in ast.walk(by))
+    return is_plain and [getattr(target, "id", None) for target in targets] == [name]
 
 
 def _free_in(definition: Definition) -> Names:

@@ -10,14 +10,18 @@ from itertools import islice
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.integers import SHORT_LIST, UNROLL_LIMIT, stream_of
+from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Listed, NotStatic, Number, ParallelRanges, Stream, Value, integer
 from sdflow.frontend.python.carrying import Attempt, trace_loop
+from sdflow.frontend.python.cases import single
 from sdflow.frontend.python.containers import CHANGING_METHODS, remembered
 from sdflow.frontend.python.expressions import outcome_of
+from sdflow.frontend.python.flags import flag_for
 from sdflow.frontend.python.forms import Mismatch, NoneMismatch, hint_for
 from sdflow.frontend.python.frames import Frame, evaluate, execute, statement
-from sdflow.frontend.python.joining import Target, branch, gather
+from sdflow.frontend.python.joining import branch, gather
 from sdflow.frontend.python.liveness import assigned_in
+from sdflow.frontend.python.paths import Target
 from sdflow.frontend.python.statements import assign_to
 from sdflow.frontend.python.strategy import NeedsArray
 from sdflow.ir import Loop, Map, const
@@ -36,7 +40,7 @@ def _for(node: ast.For, frame: Frame) -> bool:
 
 
 def iterable_of(node: ast.For, frame: Frame) -> Value:
-    t, iterable = frame.t, frame.t.settle(evaluate(node.iter, frame))
+    t, iterable = frame.t, frame.t.settle(single(frame.t, evaluate(node.iter, frame)))
     if isinstance(iterable, Listed) and _changes_own_list(node):
         remedy = "Loop with `while position < len(items)`."
         raise Unsupported("This loop changes the list that it runs through.", t.location, remedy)
@@ -160,7 +164,7 @@ def _in_periods(node: ast.For, frame: Frame, stream: Stream, period: int, left_o
             attempt.body.nest.axis = axis = frame.t.axis("period", Range.of(whole))
             return trips(axis.index * period, period, end)
 
-        trace_loop(frame, node, lambda: Loop(location=frame.t.location), trip, bool, end)
+        trace_loop(frame, node, lambda: Loop(location=frame.t.location), trip, None, end)
         return True
 
     return _in_steps(node, frame, [periods, partial(trips, whole * period, left_over)])
@@ -180,7 +184,7 @@ def _unrolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | N
 
 
 def _counted_loop(node: ast.For, frame: Frame, stream: Stream, end: Target) -> bool:
-    t, context = frame.t, frame.t.context
+    t = frame.t
 
     def trip(attempt: Attempt) -> bool:
         assert isinstance(attempt.body.nest, Loop)
@@ -189,7 +193,7 @@ def _counted_loop(node: ast.For, frame: Frame, stream: Stream, end: Target) -> b
         with frame.jumping({ast.Break: end if node.orelse else attempt.leave, ast.Continue: attempt.again}):
             return execute(node.body, frame)
 
-    runs = partial(t.guards.holds, at_least(stream.range.length, 1), context)
+    runs = flag_for(at_least(stream.range.length, 1))
     trace_loop(frame, node, lambda: Loop(location=t.location), trip, runs, end)
     return True
 
@@ -211,7 +215,7 @@ def _while_loop(node: ast.While, frame: Frame, end: Target) -> bool:
         loop.condition = const(True)
 
         def leave() -> bool:
-            attempt.leave.arrive(frame)
+            attempt.leave.arrive(frame.t, frame.variables)
             return False
 
         if test is False:
@@ -224,7 +228,7 @@ def _while_loop(node: ast.While, frame: Frame, end: Target) -> bool:
         with frame.jumping({ast.Break: end if node.orelse else attempt.leave, ast.Continue: attempt.again}):
             return execute(node.body, frame)
 
-    attempt = trace_loop(frame, node, lambda: Loop(location=t.location), trip, bool, end)
+    attempt = trace_loop(frame, node, lambda: Loop(location=t.location), trip, None, end)
     assert isinstance(attempt.body.nest, Loop)
     return attempt.body.nest.condition != const(True) or bool(attempt.leave.arrivals)
 
@@ -247,9 +251,9 @@ def _unrolled_while(node: ast.While, frame: Frame, reason: NotStatic | None) -> 
 class _Forbidden(Target):
     """A jump out of a map."""
 
-    def arrive(self, frame: Frame) -> None:
+    def arrive(self, t: Tracer, variables: dict[str, Value]) -> None:
         remedy = "Use range for a loop that ends early."
-        raise Unsupported("The iterations of sdflow.map have no order, so none can end it.", frame.t.location, remedy)
+        raise Unsupported("The iterations of sdflow.map have no order, so none can end it.", t.location, remedy)
 
 
 def _parallel(node: ast.For, frame: Frame, ranges: ParallelRanges) -> bool:
@@ -263,7 +267,7 @@ def _parallel(node: ast.For, frame: Frame, ranges: ParallelRanges) -> bool:
         with frame.jumping({ast.Return: _Forbidden()}):
             return one_trip(node, frame, lambda: indices if ranges.as_tuple else indices[0], _Forbidden())
 
-    attempt = trace_loop(frame, node, lambda: Map(location=t.location), trip, bool)
+    attempt = trace_loop(frame, node, lambda: Map(location=t.location), trip, None)
     assert isinstance(attempt.body.nest, Map)
     t.parallel_loops.append(attempt.body.nest)
     return execute(node.orelse, frame)

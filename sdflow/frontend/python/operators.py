@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from sdflow.frontend.arrays.conversion import common_dtype, converted
 from sdflow.frontend.arrays.elementwise import COMPARISONS, apply_ufunc
 from sdflow.frontend.arrays.integers import index_of
-from sdflow.frontend.arrays.tracer import Tracer, truth_of
+from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
     Array,
     Failure,
@@ -31,9 +31,15 @@ from sdflow.frontend.arrays.values import (
 )
 from sdflow.frontend.numpy import sparse
 from sdflow.frontend.numpy.table import call_builtin, on_host
-from sdflow.ir import Const, Load, op
-from sdflow.ir.dtypes import BOOL, INT64
-from sdflow.symbolic import Condition, Expr, at_least, at_most, equal, less, product, unequal
+from sdflow.frontend.python.arithmetic import OVERFLOW, as_expression, python_operation
+from sdflow.frontend.python.cases import by_cases, promoted_alike
+from sdflow.frontend.python.flags import Flag, both, decided, either, flag_for, negated
+from sdflow.frontend.python.mixed import Mixed, cases_of, is_numeric, mixed, number_as, number_forms, unified
+from sdflow.frontend.python.number_forms import FLAG, NumberForm, holder_of, promoted_form
+from sdflow.frontend.python.special_methods import overloaded
+from sdflow.ir import Const, op
+from sdflow.ir.dtypes import BOOL, INT64, kind_of
+from sdflow.symbolic import Condition, Expr, at_least, at_most, equal, less, unequal
 
 
 class Operator(NamedTuple):
@@ -74,19 +80,19 @@ _CONDITIONS: dict[str, Callable[[Expr, Expr], Condition]] = {
     "equal": equal,
     "not_equal": unequal,
 }
-_DIVISIONS = ("divide", "floor_divide", "remainder")
 _COMPARING = ("eq", "ne", "lt", "le", "gt", "ge")
-_HIGHEST_POWER = 64
-_LARGEST_INT = 2**63 - 1
-_OVERFLOW = "a Python int needs more than 64 bits here; use a float, or np.uint64 for arithmetic that wraps"
 
 
 def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
     chosen = OPERATORS[kind]
+    if any(isinstance(operand, Mixed) for operand in operands):
+        return _on_mixed(t, kind, operands)
     if any(isinstance(operand, Sparse) for operand in operands):
         return sparse.operate(t, kind, operands)
+    name = chosen.python.__name__.strip("_")
+    if not is_static(operands) and (result := overloaded(t, name, operands)) is not NotImplemented:
+        return result
     if is_static(operands):
-        name = chosen.python.__name__.strip("_")
         t.outside.ask(operands, name, f"r{name}", *(_COMPARING if name in _COMPARING else ()))
         return on_host(chosen.python, *operands)
     if kind is ast.MatMult:
@@ -94,7 +100,7 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
     if all(map(is_number, operands)):
         is_whole = all(as_number(x).dtype.kind in "biu" or isinstance(x, int) for x in operands)
         if is_whole and kind is not ast.Div and any(isinstance(x, int) and abs(x) >= 1 << 64 for x in operands):
-            raise Failure(OverflowError, _OVERFLOW)
+            raise Failure(OverflowError, OVERFLOW)
         return _on_numbers(t, chosen, [as_number(operand) for operand in operands])
     if kind is ast.Pow and isinstance(operands[0], Array) and _is_python_two(operands[1]):
         return apply_ufunc(t, np.square, operands[:1])  # as in NumPy, where it decides the type for flags
@@ -104,6 +110,36 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
         if isinstance(operand, Listed):
             t.strategy.keep_as_list(operand.site, t.location)
     return _on_sequences(t, kind, *operands)
+
+
+def _on_mixed(t: Tracer, kind: type[ast.AST], operands: Sequence[Value]) -> Value:
+    """Most often the operands are promoted to one type whichever they have, and the flags are not needed."""
+    has_data = all(isinstance(operand, Array) or is_numeric(operand) for operand in operands)
+    form = promoted_alike(operands) if has_data else None
+    if form is not None and all(x.shared for x in operands if isinstance(x, Mixed)):
+        return operate(t, kind, *(unified(t, x) if isinstance(x, Mixed) else x for x in operands))
+    if form is not None and kind_of(form.dtype) in "fc":
+        alike = (Number(number_as(t, x, form.dtype), form.weak) if isinstance(x, Mixed) else x for x in operands)
+        return operate(t, kind, *alike)
+    if OPERATORS[kind].ufunc.__name__ in COMPARISONS and all(map(is_numeric, operands)):
+        outcome = _compared_by_value(t, OPERATORS[kind].ufunc.__name__, *operands)
+        if outcome is not None:
+            return outcome
+    return by_cases(t, partial(operate, t, kind), *operands)
+
+
+def _compared_by_value(t: Tracer, name: str, left: Value, right: Value) -> Value:
+    """One comparison serves all paths if it rounds an operand on none."""
+    pairs = [(a, b) for a in number_forms(left) for b in number_forms(right)]
+    holder = holder_of(form for pair in pairs for form in pair)
+    if holder is None or not all(promoted_form(pair).holds(form) for pair in pairs for form in pair):
+        return None
+    is_pythons: Flag = True
+    for operand in (left, right):
+        flags: list[Flag] = [flag for flag, case in cases_of(operand) if as_number(case).weak]
+        is_pythons = both(is_pythons, reduce(either, [False, *flags]))
+    outcome = Number(op(name, *(number_as(t, operand, holder.dtype) for operand in (left, right))))
+    return mixed([(is_pythons, FLAG), (negated(is_pythons), NumberForm(BOOL, False))], outcome)
 
 
 def _is_python_two(value: Value) -> bool:
@@ -129,79 +165,18 @@ def _on_sequences(t: Tracer, kind: type[ast.AST], left: Value, right: Value) -> 
 
 def _on_numbers(t: Tracer, chosen: Operator, numbers: Sequence[Number]) -> Value:
     name, weak = chosen.ufunc.__name__, all(number.weak for number in numbers)
-    if weak and not (name.startswith("bitwise") and all(number.dtype == BOOL for number in numbers)):
-        numbers = [replace(n, tree=n.tree.astype(INT64)) if n.dtype == BOOL else n for n in numbers]
-        numbers = _checked_as_python(t, name, numbers)
     indices = [t.guards.normal(number.index) for number in numbers if number.index is not None]
-    if len(indices) == len(numbers):
-        if name in COMPARISONS:
-            return comparison(t, _CONDITIONS[name](*indices), weak)
-        exact = _exactly(t, chosen, indices)
-        if exact is not None and weak:
-            _check_size(t, exact)
-            return integer(exact)
-        if exact is not None and _fits(t, exact, dtype := common_dtype(numbers)):
-            return folded(typed_integer(exact, dtype))
-    if weak and all(number.dtype.kind in "iu" for number in numbers):
-        _check_overflow(t, name, numbers)
-    result = Number(apply_ufunc(t, chosen.ufunc, numbers).tree, weak)
+    if name in COMPARISONS and len(indices) == len(numbers):
+        return comparison(t, _CONDITIONS[name](*indices), weak)
+    if weak and name not in COMPARISONS:
+        return python_operation(t, chosen.ufunc, numbers)
+    exact = as_expression(t, name, numbers)
+    if exact is not None and _fits(t, exact, dtype := common_dtype(numbers)):
+        return folded(typed_integer(exact, dtype))
+    result = Number(apply_ufunc(t, chosen.ufunc, [Number(n.tree) for n in numbers] if weak else numbers).tree, weak)
     if name == "bitwise_and":
         result.holds = numbers[0].holds + numbers[1].holds
     return result
-
-
-def _check_size(t: Tracer, value: Expr) -> None:
-    """Products of arguments are guarded, since they can leave 64 bits where Python's ints go on."""
-    is_steep = any(len(atoms) > 2 or abs(factor) >= 1 << 24 for atoms, factor in value.terms if atoms)
-    if is_steep and t.guards.example(value) is not None and not value.is_constant:
-        t.require(less(value, _LARGEST_INT), OverflowError, _OVERFLOW)
-        t.require(less(-value, _LARGEST_INT), OverflowError, _OVERFLOW)
-
-
-def _check_overflow(t: Tracer, name: str, numbers: Sequence[Number]) -> None:
-    """Python's ints never wrap. What can grow quickly is checked; counters and totals are left free to be reordered."""
-    if any(number.dtype != INT64 for number in numbers):
-        raise Failure(OverflowError, _OVERFLOW)
-    are_variables = all(isinstance(number.tree, Load) and not number.tree.indices for number in numbers)
-    may_grow = (name == "multiply" or (name == "add" and are_variables)) and not t.draft.in_map
-    if may_grow or name in ("power", "left_shift"):
-        first, second = (number.tree.astype(np.float64) for number in numbers)
-        size = first * op("exp2", second) if name == "left_shift" else op(name, first, second)
-        t.fail_if(op("absolute", size) >= float(_LARGEST_INT), OverflowError, _OVERFLOW)
-
-
-def _checked_as_python(t: Tracer, name: str, numbers: Sequence[Number]) -> Sequence[Number]:
-    """Python raises where NumPy gives zero, and makes a float of a negative power."""
-    last = numbers[-1]
-    if last.dtype != INT64:
-        return numbers
-    if name in _DIVISIONS and last.index is not None:
-        t.require(unequal(last.index, 0), ZeroDivisionError, "division by zero")
-    elif name in _DIVISIONS:
-        t.fail_if(op("equal", last.tree, 0), ZeroDivisionError, "division by zero")
-    elif name == "power" and numbers[0].dtype == INT64:
-        exponent = index_of(t, last)
-        if t.holds(less(exponent, 0)):
-            return [Number(number.tree.astype(np.float64), weak=True) for number in numbers]
-        t.require(at_least(exponent, 0), ValueError, "an int to a power of varying sign: make the base a float")
-    return numbers
-
-
-def _exactly(t: Tracer, chosen: Operator, indices: Sequence[Expr]) -> Expr | None:
-    """The result as an integer expression, if there is one."""
-    name, first, last = chosen.ufunc.__name__, indices[0], indices[-1]
-    if name in ("add", "subtract", "multiply", "negative"):
-        result: Expr = chosen.python(*indices)
-        return result
-    if name in ("floor_divide", "remainder") and t.holds(unequal(last, 0)):
-        return first // last if name == "floor_divide" else first % last
-    if name in ("power", "left_shift", "right_shift"):
-        count = t.fixed(last) if 0 <= (t.guards.example(last) or 0) <= _HIGHEST_POWER else None
-        if count is not None and name == "power":
-            return product([first] * count) if len(first.terms) == 1 or count <= 3 else None
-        if count is not None:
-            return first * (1 << count) if name == "left_shift" else first // (1 << count)
-    return first if name == "positive" else None
 
 
 def _fits(t: Tracer, value: Expr, dtype: np.dtype[Any]) -> bool:
@@ -213,15 +188,18 @@ def _fits(t: Tracer, value: Expr, dtype: np.dtype[Any]) -> bool:
 
 def comparison(t: Tracer, condition: Condition, weak: bool = True) -> Value:
     """The truth of a condition. One that the example arguments decide is guarded, and so becomes a constant."""
-    guard = t.guards.example(t.guards.normal(condition.value)) is not None
-    for outcome, claim in ((True, condition), (False, condition.negated())):
-        if t.holds(claim, guard=guard):
-            return outcome if weak else np.bool_(outcome)
-    return Number(truth_of(condition), weak, holds=(condition,), fails=(condition.negated(),))
+    flag = decided(t, flag_for(condition))
+    if isinstance(flag, bool):
+        return flag if weak else np.bool_(flag)
+    flag.weak = weak
+    return flag
 
 
-def truth(t: Tracer, value: Value) -> bool | Number:
+def truth(t: Tracer, value: Value) -> Flag:
     """What `if value:` tests."""
+    if isinstance(value, Mixed):
+        is_shared = value.shared is not None and is_numeric(value)
+        return truth(t, value.shared if is_shared else by_cases(t, partial(truth, t), value))
     if isinstance(value, Array):
         message = "The truth value of an array with more than one element is ambiguous. Use a.any() or a.all()"
         t.require(equal(value.size, 1), ValueError, message)
@@ -240,8 +218,5 @@ def truth(t: Tracer, value: Value) -> bool | Number:
     return bool(tree.value) if isinstance(tree, Const) else Number(tree, True, None, value.holds, value.fails)
 
 
-def negation(t: Tracer, value: Value) -> bool | Number:
-    test = truth(t, value)
-    return (
-        not test if isinstance(test, bool) else Number(op("logical_not", test.tree), True, None, test.fails, test.holds)
-    )
+def negation(t: Tracer, value: Value) -> Flag:
+    return negated(truth(t, value))

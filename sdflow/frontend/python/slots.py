@@ -11,40 +11,55 @@ from sdflow.frontend.arrays.guards import Interval
 from sdflow.frontend.arrays.layouts import note_layout
 from sdflow.frontend.arrays.storing import write
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value, as_number
+from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value
 from sdflow.frontend.python.forms import (
     UNBOUND,
     ArrayForm,
     Fixed,
     Form,
-    NumberForm,
     SequenceForm,
+    UnionForm,
     ViewForm,
     hint_for,
     members_for,
 )
-from sdflow.ir import Allocate, Index, Swap, Tensor
+from sdflow.frontend.python.mixed import Mixed, number_as
+from sdflow.frontend.python.number_forms import NumberForm
+from sdflow.ir import Allocate, Index, Swap, Tensor, op
 from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import ZERO, Expr, sym
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Slot:
-    """`tensor` holds a number or an array, and `members` the parts of a sequence."""
+    """`tensor` holds a number or an array, and `members` the parts of anything else.
+
+    `accumulates` marks a flag that a loop carries. It is set by an `or`, which any order of the trips allows.
+    """
 
     name: str
     form: Form
     tensor: Tensor | None = None
     members: tuple[Slot, ...] = ()
     lengths: list[Expr] = field(default_factory=list)
+    accumulates: bool = False
 
     @classmethod
-    def declare(cls, t: Tracer, name: str, form: Form) -> Slot:
+    def declare(cls, t: Tracer, name: str, form: Form, outer: Slot | None = None) -> Slot:
+        """`outer` is where a loop around keeps the variable. Its number and its flags are used if they suit."""
         hint = hint_for(name)
         if isinstance(form, Fixed):
             return cls(name, form)
+        if isinstance(form, NumberForm) and outer and outer.number and outer.number.dtype == form.dtype:
+            return cls(name, form, outer.number)
         if isinstance(form, SequenceForm):
             return cls(name, form, members=tuple(cls.declare(t, name, member) for member in form.members))
+        if isinstance(form, UnionForm):
+            count = len(form.alternatives) - 1
+            is_alike = outer is not None and isinstance(outer.form, UnionForm) and outer.form.tags == form.tags
+            fresh = (cls.declare(t, f"{hint}_tag", flag) for flag in form.members[:count])
+            flags = outer.flags if outer and is_alike else tuple(fresh)
+            return cls(name, form, members=(*flags, *(cls.declare(t, name, m, outer) for m in form.members[count:])))
         if isinstance(form, ViewForm):
             places = (cls.declare(t, name, NumberForm(INT64, True)) for _ in range(form.box.unknowns))
             return cls(name, form, members=tuple(places))
@@ -61,6 +76,17 @@ class Slot:
         t.refilled.add(tensor.name)
         return cls(name, form, tensor)
 
+    @property
+    def flags(self) -> tuple[Slot, ...]:
+        return self.members[: len(self.form.alternatives) - 1] if isinstance(self.form, UnionForm) else ()
+
+    @property
+    def number(self) -> Tensor | None:
+        """The one tensor that has the variable's value whenever that is a number."""
+        places = self.members[len(self.flags) :] if self.flags else (self,)
+        numbers = [place.tensor for place in places if isinstance(place.form, NumberForm)]
+        return numbers[0] if len(numbers) == 1 else None
+
     def value(self, t: Tracer) -> Value:
         """What the variable is from here on."""
         if isinstance(self.form, Fixed):
@@ -68,11 +94,13 @@ class Slot:
         if isinstance(self.form, SequenceForm):
             members = (t.settle(member.value(t), hint_for(self.name)) for member in self.members)
             return getattr(self.form.kind, "_make", self.form.kind)(members)
+        if isinstance(self.form, UnionForm):
+            return self.form.assembled([member.value(t) for member in self.members])
         if isinstance(self.form, ViewForm):
             return self.form.box.view(t, hint_for(self.name), [member.storage[()] for member in self.members])
         assert self.tensor is not None
         if isinstance(self.form, NumberForm):
-            return Number(self.tensor[()], self.form.weak)
+            return self.form.number(self.tensor[()])
         sizes = zip(self.form.shape, self.tensor.shape, strict=True)
         shape = [self._current_size(t, own) if fixed is None else fixed for fixed, own in sizes]
         return replace(Array.of(self.tensor), shape=tuple(shape))
@@ -82,13 +110,14 @@ class Slot:
         self.lengths.append(t.bind_anew(f"{self.name}_length", Index(own), within=Interval(ZERO)))
         return self.lengths[-1]
 
-    def pairs(self, value: Value) -> Iterator[tuple[Slot, Value]]:
+    def pairs(self, t: Tracer, value: Value) -> Iterator[tuple[Slot, Value]]:
         """The slots that have tensors, each with its part of the value."""
         if self.tensor is not None:
             yield self, value
-        parts = members_for(self.form, value) if self.members and value is not UNBOUND else repeat(UNBOUND)
+        is_given = value is not UNBOUND or isinstance(self.form, UnionForm)
+        parts = members_for(t, self.form, value) if self.members and is_given else repeat(UNBOUND)
         for member, part in zip(self.members, parts, strict=False):
-            yield from member.pairs(part)
+            yield from member.pairs(t, part)
 
     @property
     def storage(self) -> Tensor:
@@ -97,6 +126,7 @@ class Slot:
 
     def holds(self, value: Value) -> bool:
         """Whether the value is this slot's own content."""
+        value = value.shared if isinstance(value, Mixed) else value
         if not isinstance(value, Array | Number) or value.tree != Array.of(self.storage).tree:
             return False
         shape = self.form.shape if isinstance(self.form, ArrayForm) else ()
@@ -107,7 +137,8 @@ class Slot:
         """Copy a value in. It must not read this slot, if that is an array."""
         target = Array.of(self.storage)
         if not isinstance(self.form, ArrayForm):
-            t.assign(target.load, converted(t, as_number(0 if value is UNBOUND else value), target.dtype))
+            tree = number_as(t, 0 if value is UNBOUND else value, target.dtype)
+            t.assign(target.load, op("logical_or", target.load, True) if value is True and self.accumulates else tree)
             return
         if self.storage.resizable:
             shape = tuple(ZERO if n is None else n for n in self.form.shape) if value is UNBOUND else value.shape
@@ -127,6 +158,8 @@ def fill_all(t: Tracer, moves: Sequence[tuple[Slot, Value]]) -> list[tuple[Slot,
     for slot, value in pending.items():
         if slot not in sources and isinstance(value, Array) and value.load.tensor in names:
             pending[slot] = t.computed(value, slot.name)
+        elif isinstance(value, Number) and {load.tensor for load in value.tree.loads} & names - {slot.storage.name}:
+            pending[slot] = t.settle(replace(value), slot.name)
     for slot in list(sources):
         source = sources.pop(slot)
         del pending[slot]

@@ -12,14 +12,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from sdflow.frontend.arrays.integers import stream_of
+from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Number, ParallelRanges, Stream, Value
 from sdflow.frontend.python.carrying import Attempt, trace_loop
 from sdflow.frontend.python.expressions import outcome_of
-from sdflow.frontend.python.frames import Frame, attempt, execute, statement_and_rest
-from sdflow.frontend.python.joining import Target, branch, gather
+from sdflow.frontend.python.frames import Frame, execute, statement_and_rest
+from sdflow.frontend.python.joining import branch, gather
 from sdflow.frontend.python.liveness import assigned_in
 from sdflow.frontend.python.loops import for_loop, iterable_of, one_trip, running_for_loop, running_while_loop
 from sdflow.frontend.python.operators import comparison
+from sdflow.frontend.python.paths import Target, attempt
 from sdflow.ir import Loop, const
 from sdflow.symbolic import at_least
 
@@ -31,9 +33,9 @@ def _apart(node: ast.stmt, rest: Sequence[ast.stmt], frame: Frame, test: Value, 
 
     def path(arm: Callable[[], bool]) -> bool:
         """At the end of a loop's body, the paths need not meet before the next trip."""
-        goes_on = attempt(frame, arm)
+        goes_on = attempt(frame.t, arm)
         if goes_on and last in frame.liveness.ends_of_trips:
-            frame.jumps[ast.Continue].jump(frame)
+            frame.jumps[ast.Continue].jump(frame.t, frame.variables)
             return False
         return goes_on
 
@@ -89,23 +91,26 @@ def _while(node: ast.While, rest: Sequence[ast.stmt], frame: Frame) -> bool:
 class _WayOut(Target):
     """The end of a loop, where each path that leaves gets its own copy of `rest`, and then goes to `end`."""
 
+    frame: Frame
     rest: Sequence[ast.stmt]
     jumps: dict[type[ast.stmt], Target]
     end: Target
 
-    def jump(self, frame: Frame) -> None:
-        with frame.jumping(self.jumps):
-            if execute(self.rest, frame):
-                self.end.jump(frame)
+    def jump(self, t: Tracer, variables: dict[str, Value]) -> None:
+        with self.frame.jumping(self.jumps):
+            if execute(self.rest, self.frame):
+                self.end.jump(t, self.frame.variables)
 
 
 def _in_periods(node: ast.While, rest: Sequence[ast.stmt], frame: Frame, period: int, end: Target) -> bool:
     """Several trips at a time, after which arrays that trade names are back in place."""
     t = frame.t
-    by_break, by_test = (_WayOut(rest=own, jumps=frame.jumps, end=end) for own in (rest, [*node.orelse, *rest]))
+    by_break, by_test = (
+        _WayOut(frame=frame, rest=own, jumps=frame.jumps, end=end) for own in (rest, [*node.orelse, *rest])
+    )
 
     def leave() -> bool:
-        by_test.jump(frame)
+        by_test.jump(frame.t, frame.variables)
         return False
 
     def passes() -> bool:
@@ -117,5 +122,5 @@ def _in_periods(node: ast.While, rest: Sequence[ast.stmt], frame: Frame, period:
     def trips(_: Attempt) -> bool:
         return all(passes() and one_trip(node, frame, lambda: None, by_break) for _ in range(period))
 
-    trace_loop(frame, node, lambda: Loop(condition=const(True), location=t.location), trips, bool, end)
+    trace_loop(frame, node, lambda: Loop(condition=const(True), location=t.location), trips, None, end)
     return False

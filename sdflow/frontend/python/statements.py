@@ -11,21 +11,40 @@ import numpy as np
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays import gathering
-from sdflow.frontend.arrays.conversion import assembled, data_of
+from sdflow.frontend.arrays.conversion import assembled, converted, data_of
 from sdflow.frontend.arrays.indexing import Subscript, subscript
 from sdflow.frontend.arrays.integers import members_of
 from sdflow.frontend.arrays.storing import check_cast, store, store_result
 from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS, Tracer
-from sdflow.frontend.arrays.values import Array, Failure, Listed, Number, Value, complex_whole, integer
+from sdflow.frontend.arrays.values import (
+    Array,
+    Failure,
+    Listed,
+    Number,
+    Value,
+    as_number,
+    complex_whole,
+    integer,
+    leaves,
+)
 from sdflow.frontend.numpy.table import call_builtin
+from sdflow.frontend.python.arithmetic import python_int
 from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.cases import as_operands, by_cases, by_owner, mixed_in, promoted_alike, single
 from sdflow.frontend.python.containers import change_container, created, member_of
-from sdflow.frontend.python.expressions import attribute_of, closure_of, outcome_of
+from sdflow.frontend.python.expressions import attribute_of, closure_of, operated, outcome_of, subscripted, term_of
 from sdflow.frontend.python.forms import UNBOUND, hint_for
 from sdflow.frontend.python.frames import Frame, evaluate, evaluate_all, execute, statement
-from sdflow.frontend.python.joining import branch
+from sdflow.frontend.python.joining import branch, gather
 from sdflow.frontend.python.liveness import assigned_in
+from sdflow.frontend.python.mixed import Mixed, is_numeric, number_as, number_forms
+from sdflow.frontend.python.modular import Term
 from sdflow.frontend.python.operators import OPERATORS, operate
+from sdflow.frontend.python.paths import Target
+from sdflow.ir import Const, DType
+from sdflow.ir.dtypes import kind_of
+
+_LONGEST_NESTED_CHAIN = 12
 
 
 def assign_to(target: ast.expr, value: Value, frame: Frame) -> None:
@@ -33,20 +52,47 @@ def assign_to(target: ast.expr, value: Value, frame: Frame) -> None:
     if isinstance(target, ast.Name):
         frame.assign(target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):
-        _unpack(target.elts, t.settle(members_of(t, value), (assigned_in([target]) or ["tmp"])[0]), frame)
+        members = members_of(t, single(t, value))
+        _unpack(target.elts, t.settle(members, (assigned_in([target]) or ["tmp"])[0]), frame)
     elif isinstance(target, ast.Subscript):
         with t.holding(value):
-            container, key = evaluate_all([target.value, target.slice], frame)
-        if isinstance(container, Array):
-            data = assembled(t, value, container.dtype) if isinstance(value, tuple | list) else data_of(t, value)
-            gathering.assign(t, _destination(t, container, key), data)
-        else:
-            change_container(t, container, "__setitem__", key, value)
+            by_owner(t, lambda container, key: _set_item(t, container, key, value), *subscripted(target, frame))
     else:
         assert isinstance(target, ast.Attribute)
         with t.holding(value):
             owner = evaluate(target.value, frame)
         _set_attribute(t, owner, target.attr, value)
+
+
+def _set_item(t: Tracer, container: Value, key: Value, value: Value) -> None:
+    if not isinstance(container, Array):
+        change_container(t, container, "__setitem__", key, value)
+    elif is_numeric(value):
+        chosen = _destination(t, container, key)
+        gathering.assign(t, chosen, _element(t, value, chosen))
+    elif any(mixed_in(value)):
+        by_cases(t, partial(_set_item, t, container, key), *as_operands(t, [value]))
+    else:
+        data = assembled(t, value, container.dtype) if isinstance(value, tuple | list) else data_of(t, value)
+        gathering.assign(t, _destination(t, container, key), data)
+
+
+def _element(t: Tracer, value: Value, chosen: Subscript) -> Number:
+    """A number for an array. NumPy makes an int of a Python float, and of any scalar for a signed element."""
+    dtype = chosen.view.dtype
+    if isinstance(value, Mixed):
+        if (value.shared and value.shared.dtype == dtype) or kind_of(dtype) == "c" or _are_real(value, dtype):
+            return Number(number_as(t, value, dtype))
+        return as_number(by_cases(t, lambda case: Number(converted(t, _element(t, case, chosen), dtype)), value))
+    number = as_number(value)
+    is_strict = dtype.kind in "iu" if number.weak else dtype.kind == "i" and not chosen.arrays
+    if is_strict and kind_of(number.dtype) != "c" and not np.can_cast(number.dtype, dtype):
+        return number if isinstance(number.tree, Const) else as_number(python_int(t, number))
+    return number
+
+
+def _are_real(value: Value, dtype: DType) -> bool:
+    return kind_of(dtype) == "f" and all(form.dtype.kind != "c" for form in number_forms(value))
 
 
 def _destination(t: Tracer, array: Array, key: Value) -> Subscript:
@@ -92,12 +138,23 @@ def _unpack(targets: list[ast.expr], values: list[Value], frame: Frame) -> None:
 def _assign(node: ast.Assign, frame: Frame) -> bool:
     t, first = frame.t, node.targets[0]
     outer, t.target = t.target, hint_for(first.id) if isinstance(first, ast.Name) and frame.file else t.target
-    value = evaluate(node.value, frame)
-    t.target = outer
+    term = term_of(node.value, frame)
+    value, t.target = term.value, outer
+    if _is_left_unreduced(node, term, frame):
+        return True
     if len(node.targets) > 1:
         frame.t.settle(value)
     for target in node.targets:
         assign_to(target, value, frame)
+    return True
+
+
+def _is_left_unreduced(node: ast.Assign | ast.AugAssign, term: Term, frame: Frame) -> bool:
+    """In `h *= prime` followed by `h &= mask`, the second statement takes the product as it is."""
+    if not term.operation or node not in frame.liveness.reduced_at_once:
+        return False
+    (name,) = assigned_in([node])
+    frame.variables[name], frame.unreduced[name] = term.value, term
     return True
 
 
@@ -111,44 +168,60 @@ def _annotated(node: ast.AnnAssign, frame: Frame) -> bool:
 @statement.register
 def _update(node: ast.AugAssign, frame: Frame) -> bool:
     t, target = frame.t, node.target
-    if not isinstance(target, ast.Subscript):
-        old = evaluate(target, frame) if isinstance(target, ast.Attribute) else frame.lookup(assigned_in([target])[0])
-        new = _updated(node, old, frame)
-        if new is not old or isinstance(target, ast.Name):
-            assign_to(target, new, frame)
+    if isinstance(target, ast.Subscript):
+        by_owner(t, partial(_update_item, node, frame), *subscripted(target, frame))
         return True
-    container, key = evaluate_all([target.value, target.slice], frame)
-    if not isinstance(container, Array):
-        old = member_of(t, container, key)
-        if (new := _updated(node, old, frame)) is not old:
-            change_container(t, container, "__setitem__", key, new)
-        return True
-    chosen = _destination(t, container, key)
-    old = gathering.read(t, chosen)
-    if isinstance(old, Array) and not chosen.arrays:
-        _updated(node, old, frame)
-        return True
-    with t.holding([old, key]):
-        new = data_of(t, operate(t, type(node.op), old, evaluate(node.value, frame)))
-    if chosen.arrays:
-        check_cast(new, chosen.view, _ufunc_name(node))
-    gathering.assign(t, chosen, new)
+    old = term_of(target, frame)
+    new = _updated(node, old, frame)
+    if (new.value is not old.value or isinstance(target, ast.Name)) and not _is_left_unreduced(node, new, frame):
+        assign_to(target, new.value, frame)
     return True
 
 
-def _updated(node: ast.AugAssign, old: Value, frame: Frame) -> Value:
-    """What `old op= value` leaves. Arrays and lists change in place."""
+def _update_item(node: ast.AugAssign, frame: Frame, container: Value, key: Value) -> None:
     t = frame.t
-    with t.holding(None if isinstance(old, Array) else old):
-        value = evaluate(node.value, frame)
-    if isinstance(old, list | Listed) and isinstance(node.op, ast.Add):
-        change_container(t, old, "extend", members_of(t, value))
-        return old
-    new = operate(t, type(node.op), old, value)
-    if not isinstance(old, Array):
-        return new
-    store_result(t, old, new, _ufunc_name(node))
-    return old
+    if not isinstance(container, Array):
+        old = member_of(t, container, key)
+        if (new := _updated(node, Term(old), frame).value) is not old:
+            change_container(t, container, "__setitem__", key, new)
+        return
+    chosen = _destination(t, container, key)
+    old = gathering.read(t, chosen)
+    if isinstance(old, Array) and not chosen.arrays:
+        _updated(node, Term(old), frame)
+        return
+    with t.holding([old, key]):
+        new = operate(t, type(node.op), old, evaluate(node.value, frame))
+
+    def write_back(new: Value) -> None:
+        if chosen.arrays:
+            check_cast(new, chosen.view, _ufunc_name(node))
+        gathering.assign(t, chosen, new)
+
+    by_cases(t, write_back, _element(t, new, chosen) if is_numeric(new) else new)
+
+
+def _updated(node: ast.AugAssign, term: Term, frame: Frame) -> Term:
+    """What `old op= value` leaves. Arrays and lists change in place."""
+    t, old = frame.t, term.value
+    with t.holding(None if isinstance(old, Array) else term):
+        right = term_of(node.value, frame)
+    if isinstance(old, Mixed) and not is_numeric(old) and any(isinstance(case, Array) for _, case in old.cases):
+        by_cases(t, partial(_update_in_place, t, node), old, right.value)
+    elif isinstance(old, Array):
+        _update_in_place(t, node, old, right.value)
+    elif isinstance(old, list | Listed) and isinstance(node.op, ast.Add):
+        change_container(t, old, "extend", members_of(t, right.value))
+    else:
+        return operated(frame, node.op, term, right)
+    return term
+
+
+def _update_in_place(t: Tracer, node: ast.AugAssign, array: Array, value: Value) -> None:
+    if isinstance(value, Mixed) and promoted_alike([array, value]) is None:
+        by_cases(t, partial(_update_in_place, t, node, array), value)
+    else:
+        store_result(t, array, operate(t, type(node.op), array, value), _ufunc_name(node))
 
 
 def _ufunc_name(node: ast.AugAssign) -> str:
@@ -181,11 +254,37 @@ def _delete(node: ast.Delete, frame: Frame) -> bool:
 
 @statement.register
 def _if(node: ast.If, frame: Frame) -> bool:
+    chain = [node]
+    while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], ast.If):
+        chain.append(chain[-1].orelse[0])
+    if len(chain) > _LONGEST_NESTED_CHAIN:
+        return gather(
+            frame, "cases", partial(_flat_chain, chain, frame), assigned_in([node]), frame.liveness.after[node]
+        )
     test = outcome_of(node.test, frame)
     if not isinstance(test, Number):
         return execute(node.body if test else node.orelse, frame)
     arms = [partial(execute, arm, frame) for arm in (node.body, node.orelse)]
     return branch(frame, test, arms, assigned_in([*node.body, *node.orelse]), frame.liveness.after[node])
+
+
+def _flat_chain(chain: list[ast.If], frame: Frame, end: Target) -> bool:
+    """Many `elif`s, one after another: each arm that is taken jumps past the rest."""
+    t = frame.t
+
+    def taken(link: ast.If) -> bool:
+        if execute(link.body, frame):
+            end.jump(t, frame.variables)
+        return False
+
+    for link in chain:
+        t.location = frame.location(link)
+        test = outcome_of(link.test, frame)
+        if test is True:
+            return execute(link.body, frame)
+        if isinstance(test, Number):
+            branch(frame, test, [partial(taken, link), lambda: True], [], frozenset())
+    return execute(chain[-1].orelse, frame)
 
 
 @statement.register
@@ -195,11 +294,13 @@ def _jump(node: ast.Break | ast.Continue | ast.Return, frame: Frame) -> bool:
         # A formula may leave a function unevaluated, but only along its one path.
         if frame.t.draft is frame.body and not frame.jumps[ast.Return].arrivals:
             frame.variables["return"] = value
+            if len(frame.t.callers) == 1:  # the program's results are computed here, so that they have this line
+                frame.t.settle([leaf for leaf in leaves(value) if isinstance(leaf, Array)], "result")
         else:
             if isinstance(value, list) and frame.t.draft is not frame.body:
                 value = created(frame.t, [*value])  # other paths may go on to change the list
             frame.assign("return", value)
-    frame.jumps[type(node)].jump(frame)
+    frame.jumps[type(node)].jump(frame.t, frame.variables)
     return False
 
 

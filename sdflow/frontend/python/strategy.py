@@ -11,7 +11,7 @@ from typing import NoReturn, TypeAlias
 
 from sdflow.errors import Location, Unsupported
 from sdflow.frontend.arrays.values import NotStatic, Shape
-from sdflow.ir import DType
+from sdflow.frontend.python.number_forms import NumberForm
 
 Site: TypeAlias = tuple[Location | None, ...]
 """Where a list is made: the calls that lead there, and the place itself."""
@@ -27,8 +27,7 @@ _LONGEST_PERIOD = 4
 class ItemForm:
     """What the items of a list have in common. The first `depth` axes of `shape` are lists themselves."""
 
-    dtype: DType
-    weak: bool
+    number: NumberForm
     shape: Shape = ()
     depth: int = 0
 

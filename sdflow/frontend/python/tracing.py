@@ -19,11 +19,15 @@ from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Failure
 from sdflow.frontend.python.calls import frame_for, not_a_function, run, signature_of, unbound
 from sdflow.frontend.python.forms import NoneMismatch
-from sdflow.frontend.python.frames import Unreachable, as_error
+from sdflow.frontend.python.frames import as_error
+from sdflow.frontend.python.hoisting import hoist_checks
 from sdflow.frontend.python.interface import Inputs, Path, annotated_specs, annotations_of, repacking, results_of
 from sdflow.frontend.python.language import Type
 from sdflow.frontend.python.outside import Watch
+from sdflow.frontend.python.paths import Unreachable
+from sdflow.frontend.python.pruning import prune_checks, prune_flags
 from sdflow.frontend.python.strategy import NeedsArray, Retrace, Strategy
+from sdflow.frontend.python.totals import defer_checks_of_totals
 from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import flatten_results
@@ -103,6 +107,10 @@ def _trace(t: Tracer, callee: Callable[..., Any], arguments: Mapping[str, Spec] 
         raise as_error(failure, t.location) from None
     names = (*inputs.names, *t.outside.captured)
     _check_copies(t, {name for name in names if name in t.tensors})
+    prune_checks(t)
+    prune_flags(t, (result.tensor for result in flatten_results(results)))
+    defer_checks_of_totals(t, t.root)
+    hoist_checks(t)
     graph = _graph(t, Namer().fresh(function.__name__.strip("<>")), names, results, location)
     _clear_unset(graph)
     if t.parallel_loops:

@@ -20,7 +20,6 @@ from sdflow.ir import (
     Map,
     Nest,
     Op,
-    Raise,
     Scalar,
     Schedule,
     Search,
@@ -190,15 +189,10 @@ def _keeps_step(lanes: SimdLanes, statement: Statement, scope: Nest) -> bool:
         return all(lanes.slope(sym(name), scope) == 0 for name in statement.axis.range.symbols)
     if isinstance(statement, Loop | Branch) and statement.condition is not None:
         varying = lanes.varying_nodes(statement.condition, scope)
-        return all(map(_has_vector_form, varying)) if _is_check(statement) else not varying
+        return (
+            all(map(_has_vector_form, varying)) if isinstance(statement, Branch) and statement.is_check else not varying
+        )
     return not isinstance(statement, Call)
-
-
-def _is_check(block: Loop | Branch) -> bool:
-    """Whether a block only raises an error. It does so if any lane would."""
-    if not isinstance(block, Branch) or block.otherwise.statements():
-        return False
-    return [type(statement) for statement in block.then.statements()] == [Raise]
 
 
 def _own_subscripts(lanes: SimdLanes, statement: Statement) -> list[Expr]:

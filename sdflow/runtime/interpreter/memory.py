@@ -59,7 +59,8 @@ class Memory:
             case Const():
                 return node.dtype.type(node.value)
             case Index():
-                return np.int64(self.integer(node.value))
+                value = self.integer(node.value)  # it wraps, as in compiled code
+                return np.int64((value + 2**63) % 2**64 - 2**63 if isinstance(value, int) else value)
             case Cast():
                 return convert(operands[0], node.dtype)
             case Pack():

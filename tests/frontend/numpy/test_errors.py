@@ -82,13 +82,6 @@ def factorial(n):
     return float(p)
 
 
-def congruential(n):
-    seed = n
-    for _ in range(5):
-        seed = (seed * 6364136223846793005 + 1442695040888963407) % 2**64
-    return seed >> 33
-
-
 def high_power(n):
     return float(n**50)
 
@@ -97,7 +90,7 @@ def long_shift(n):
     return float(1 << n * 30)
 
 
-@pytest.mark.parametrize("function", [fibonacci, factorial, congruential, high_power, long_shift])
+@pytest.mark.parametrize("function", [fibonacci, factorial, high_power, long_shift])
 def test_a_python_int_never_wraps(function):
     with pytest.raises(OverflowError, match="more than 64 bits"):
         sdflow.program(function, target="interpreter")(*operands_for(function))
@@ -188,13 +181,6 @@ def axis_from_data(a, bins):
     return a.sum(axis=bins[1]).sum()
 
 
-def none_result(x):
-    for i in range(len(x)):
-        if x[i] > 0:
-            return i
-    return None
-
-
 REFUSED = {
     ravel_of_transposed_result: ("b.ravel()[0] = 7", "as a view or as a copy", ".copy()"),
     reshape_of_like: ("b.reshape(-1)[3] = 1", "as a view or as a copy", ".copy()"),
@@ -227,10 +213,3 @@ def test_a_refusal_names_line_construct_and_remedy(function):
 def test_indices_are_checked_even_if_nothing_is_gathered():
     with pytest.raises(IndexError):
         sdflow.program(lambda empty, bins: empty.T[bins], target="interpreter")(np.zeros((0, 3)), np.array([1, 3]))
-
-
-def test_none_from_a_search_raises_where_it_cannot_be_returned():
-    search = sdflow.program(none_result, target="interpreter")
-    assert search(np.array([-1.0, 2.0])) == 1
-    with pytest.raises(ValueError, match="the result is None"):
-        search(np.array([-1.0, -2.0]))

@@ -126,14 +126,14 @@ def scalars_in_and_out(n, s, point):
     return n + 1, s * n, np.float32(s) * n, point * 2, n > 2, np.int8(n) + np.uint8(n)
 
 
-def test_a_result_whose_type_depends_on_data_has_the_common_type():
+def test_a_result_whose_type_depends_on_data_has_that_of_its_path():
     def either(octets, x):
         v = octets if x[0] > 0 else x
         return v * 200
 
     octets, x = np.array([100, 7], np.uint8), np.ones(2)
     result = sdflow.program(either, target="interpreter")(octets, x)
-    assert result.dtype == np.float64
+    assert result.dtype == np.uint8
     assert (result == either(octets, x)).all()
 
 

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from sdflow.frontend.numpy.functions.python import python_extreme
 from sdflow.frontend.numpy.table import implements
 from sdflow.frontend.python import language
 from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.cases import mapped, single
 from sdflow.ir import Assign, Combiner, DType, Exit, Load, Op, Port, Region, Scalar, Tensor, const, op, pack, where
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS
 from sdflow.ir.dtypes import fields_of, kind_of, tuple_of
@@ -133,7 +135,7 @@ def _tree(t: Tracer, function: Value, *arguments: Value) -> Scalar:
     t.settle_held()  # or what the caller has pending would be computed inside it
     draft = t.new_draft()
     with t.inside(draft):
-        result = _packed(call(t, function, arguments))
+        result = _packed(mapped(call(t, function, arguments), partial(single, t)))
     tree = _flow(t, list(draft.flat()), {}, result)
     if tree.loads or tree.symbols:
         raise _too_rich(t)

@@ -6,7 +6,7 @@ import ast
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from sdflow.frontend.arrays.values import (
     Array,
     Failure,
     Listed,
+    NotStatic,
     Number,
     ParallelRanges,
     Stream,
@@ -37,15 +38,20 @@ from sdflow.frontend.arrays.views import selected
 from sdflow.frontend.numpy.functions import reductions
 from sdflow.frontend.numpy.table import implements, on_host, subscripted
 from sdflow.frontend.python import lists
+from sdflow.frontend.python.arithmetic import python_int, python_operation
 from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.cases import by_cases, casewise, single
 from sdflow.frontend.python.containers import created
 from sdflow.frontend.python.expressions import Method
+from sdflow.frontend.python.flags import negated
 from sdflow.frontend.python.forms import UNBOUND
 from sdflow.frontend.python.frames import Closure
 from sdflow.frontend.python.language import parallel_range
+from sdflow.frontend.python.mixed import Mixed, is_numeric, number_as, number_forms, select
+from sdflow.frontend.python.number_forms import holder_of
 from sdflow.frontend.python.operators import operate, truth
 from sdflow.ir import Const, DType, const, op, scalar, where
-from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, kind_of
+from sdflow.ir.dtypes import FLOAT64, INT64, kind_of
 from sdflow.symbolic import ZERO, Expr, Range, at_least, equal, maximum, minimum, unequal
 
 COMPLEX = np.dtype(np.complex128)
@@ -55,7 +61,7 @@ COMPLEX = np.dtype(np.complex128)
 def range_(t: Tracer, *bounds: Value) -> Stream:
     if not 1 <= len(bounds) <= 3:
         raise Failure(TypeError, f"range expected 1 to 3 arguments, got {len(bounds)}")
-    values = Range.of(*(index_of(t, bound) for bound in bounds))
+    values = Range.of(*(index_of(t, single(t, bound)) for bound in bounds))
     step = t.fixed(values.step)
     t.require(unequal(values.step, 0), ValueError, "range() arg 3 must not be zero")
     if step is not None or t.holds(at_least(values.step, 1)):
@@ -79,6 +85,7 @@ def parallel(t: Tracer, _: object, key: Value) -> ParallelRanges:
 
 
 @implements(len)
+@casewise
 def len_(t: Tracer, obj: Value) -> Value:
     if isinstance(obj, Array) and obj.shape:
         return integer(obj.shape[0])
@@ -90,7 +97,7 @@ def len_(t: Tracer, obj: Value) -> Value:
 
 @implements(enumerate)
 def enumerate_(t: Tracer, iterable: Value, start: Value = 0) -> Value:
-    stream, first = stream_of(t, iterable), index_of(t, start)
+    stream, first = stream_of(t, single(t, iterable)), index_of(t, single(t, start))
     if isinstance(stream, list):
         return [(integer(first + position), item) for position, item in enumerate(stream)]
     return Stream(
@@ -100,7 +107,7 @@ def enumerate_(t: Tracer, iterable: Value, start: Value = 0) -> Value:
 
 @implements(zip)
 def zip_(t: Tracer, *iterables: Value, strict: bool = False) -> Value:
-    streams = [stream_of(t, iterable) for iterable in iterables]
+    streams = [stream_of(t, single(t, iterable)) for iterable in iterables]
     lengths = [index_of(t, len_(t, stream)) for stream in streams] or [ZERO]
     for length in lengths if strict else ():
         t.require(equal(length, lengths[0]), ValueError, "zip() arguments have different lengths")
@@ -136,7 +143,7 @@ def tolist(t: Tracer, a: Value) -> Value:
 
 @implements(sorted)
 def sorted_(t: Tracer, iterable: Value, *, reverse: bool = False) -> Value:
-    members = members_of(t, iterable)
+    members = [single(t, member) for member in members_of(t, iterable)]
     if is_static(members):
         return created(t, on_host(sorted, members, reverse=reverse))
     if not all(map(is_number, members)):
@@ -177,32 +184,42 @@ def _python_class(value: Value) -> type:
     return {Array: np.ndarray, Selection: np.ndarray, Listed: list}.get(type(value), type(value))
 
 
-implements(type)(lambda t, obj: _python_class(obj))
-implements(isinstance)(lambda t, obj, classes: on_host(issubclass, _python_class(obj), classes))
+implements(type)(lambda t, obj: _python_class(_of_one_type(t, obj)))
+implements(isinstance)(casewise(lambda t, obj, classes: on_host(issubclass, _python_class(obj), classes)))
+
+
+def _of_one_type(t: Tracer, value: Value) -> Value:
+    if isinstance(value, Mixed):
+        raise NotStatic("The type of this value depends on the path taken.", t.location, "Test it with isinstance.")
+    return value
 
 
 def scalar_of(t: Tracer, value: Value) -> Number:
-    data = data_of(t, value)
+    data = data_of(t, single(t, value))
     if isinstance(data, Array) and data.ndim:
         raise Failure(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
     return data if isinstance(data, Number) else Number(data.tree)
 
 
 def python_number(t: Tracer, value: Value, dtype: DType) -> Number:
+    if isinstance(value, Mixed) and is_numeric(value) and dtype.kind in "fc":
+        return Number(number_as(t, value, dtype), True)
     number = scalar_of(t, value)
     return Number(converted(t, number, dtype), True, number.index if dtype == INT64 else None)
 
 
 @implements(int, math.trunc, folds=True)
 def int_(t: Tracer, x: Value) -> Value:
-    number = python_number(t, x, INT64)
-    return number if number.index is None else integer(number.index)
+    if isinstance(x, Mixed) and x.shared is None:
+        return by_cases(t, partial(int_, t), x)
+    return python_int(t, scalar_of(t, x))
 
 
 implements(float, folds=True)(lambda t, x: python_number(t, x, FLOAT64))
 
 
 @implements(complex, folds=True)
+@casewise
 def complex_(t: Tracer, real: Value, imag: Value = 0) -> Value:
     parts = [scalar_of(t, real), scalar_of(t, imag)]
     if any(part.dtype.kind == "c" for part in parts):
@@ -219,37 +236,41 @@ def item(t: Tracer, a: Value, *args: Value) -> Number:
     data = data_of(t, call(t, _element, [a, args[0] if len(args) == 1 else args]) if args else a)
     for extent in data.shape:
         t.require(equal(extent, 1), ValueError, "can only convert an array of size 1 to a Python scalar")
-    return python_number(t, Number(data.at([0] * data.ndim)), np.dtype(python_type(data.dtype)))
+    element = Number(data.at([0] * data.ndim))
+    return (
+        as_number(int_(t, element))
+        if data.dtype.kind in "iu"
+        else python_number(t, element, np.dtype(python_type(data.dtype)))
+    )
 
 
 @implements(abs, folds=True)
+@casewise
 def abs_(t: Tracer, x: Value) -> Value:
-    if isinstance(x, Number) and x.index is not None and x.weak:
-        return integer(t.larger(x.index, -x.index))
-    result = apply_ufunc(t, np.absolute, [x])
-    return Number(result.tree, x.weak) if isinstance(x, Number) else result
-
-
-@implements(round, folds=True)
-def round_(t: Tracer, number: Value, ndigits: Value = None) -> Value:
-    rounded = call(t, np.round, [scalar_of(t, number), ndigits or 0])
-    return int_(t, rounded) if ndigits is None else Number(rounded.tree, as_number(number).weak)
+    if is_number(x) and as_number(x).weak:
+        return python_operation(t, np.absolute, [as_number(x)])
+    return apply_ufunc(t, np.absolute, [x])
 
 
 def _extreme(ufunc: np.ufunc, beats: str) -> Callable[..., Value]:
-    def of_two(t: Tracer, first: Value, second: Value) -> Value:
-        """Python keeps the first unless the second beats it, which decides what becomes of a NaN."""
-        numbers = [scalar_of(t, value) for value in (first, second)]
-        t.settle([number for number in numbers if kind_of(number.dtype) == "f" and number.tree.operands])
-        dtype, weak = common_dtype(numbers), all(number.weak for number in numbers)
-        indices = [number.index for number in numbers if number.index is not None]
-        if len(indices) == 2:
-            index = _extreme_index(t, ufunc, *indices)
-            return integer(index) if weak else folded(typed_integer(index, dtype))
-        if dtype.kind in "iu" and any(number.weak and not _fits(number, dtype) for number in numbers):
-            dtype = INT64
-        a, b = (converted(t, number, dtype) for number in numbers)
-        return Number(where(op(beats, b, a), b, a) if kind_of(dtype) == "f" else op(ufunc.__name__, a, b), weak)
+    def of_two(t: Tracer, *values: Value) -> Value:
+        """Python keeps the first unless the second beats it, which decides the type, and what becomes of a NaN."""
+        first, second = (value if is_numeric(value) else scalar_of(t, value) for value in values)
+        indices = [as_number(value).index if is_number(value) else None for value in (first, second)]
+        forms = [*number_forms(first), *number_forms(second)]
+        index = None if indices[0] is None or indices[1] is None else _extreme_index(t, ufunc, indices[0], indices[1])
+        if index is not None and forms[0].type == forms[1].type:
+            return integer(index) if forms[0].weak else folded(typed_integer(index, forms[0].dtype))
+        wins = truth(t, operate(t, ast.Lt if beats == "less" else ast.Gt, second, first))
+        if isinstance(wins, bool):
+            return second if wins else first
+        result, holder = select(t, [(wins, second), (negated(wins), first)]), holder_of(forms)
+        if holder is not None and holder.dtype.kind in "iu":  # an operation that a loop may reorder
+            shared = result.shared if isinstance(result, Mixed) else result
+            assert shared is not None
+            shared.index = index
+            shared.tree = op(ufunc.__name__, *(number_as(t, value, shared.dtype) for value in (first, second)))
+        return result
 
     def extreme(t: Tracer, first: Value, *others: Value, key: Value = None, default: Value = UNBOUND) -> Value:
         items = (first, *others) if others else first
@@ -283,11 +304,6 @@ def _best(items: Value, key: Value, beats: Value, *default: Value) -> Value:
         if own < score if beats is np.less else own > score:
             best, score = item, own
     return best
-
-
-def _fits(number: Number, dtype: DType) -> bool:
-    known = None if number.index is None else number.index.constant
-    return number.dtype == BOOL or (known is not None and np.iinfo(dtype).min <= known <= np.iinfo(dtype).max)
 
 
 def _extreme_index(t: Tracer, ufunc: np.ufunc, first: Expr, second: Expr) -> Expr:

@@ -61,7 +61,8 @@ def operations(element: Element) -> int:
 
 def lanes_keep_step(node: Map, name: str) -> bool:
     """Whether neighbouring values of a parameter take the same path through the map's body."""
-    inside = [element for element in node.walk() if element is not node]
+    checks = {element for branch in node.all(Branch) if branch.is_check for element in branch.walk()}
+    inside = [element for element in node.walk() if element is not node and element not in checks]
     bound = {binding.name for scope in node.all(Map) for binding in scope.bindings}
     bound.update(binding.name for transition in node.all(Transition) for binding in transition.assignments)
     axes = [axis for scope in inside if isinstance(scope, Map) for axis in scope.axes]

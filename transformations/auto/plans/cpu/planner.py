@@ -70,7 +70,7 @@ def plan_space(graph: Graph, device: Device) -> dict[int, list[CpuPlan]]:
 def _straighten(graph: Graph, node: Map) -> None:
     """Turn the branches of innermost maps into selections, where that leaves nothing in the way of lanes."""
     for inner in node.all(Map):
-        branches = inner.all(Branch)
+        branches = [branch for branch in inner.all(Branch) if not branch.is_check]
         if branches and not inner.inner_maps() and not inner.all(Loop) and operations(inner) <= _DEAREST_SELECTION:
             with suppress(Refused), graph.journal.transaction("BranchToSelect"):
                 for branch in reversed(branches):
