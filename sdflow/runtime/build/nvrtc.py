@@ -14,7 +14,14 @@ from sdflow.errors import MissingDependency, SdflowError
 from sdflow.runtime.build import cache
 
 # NVRTC's own cache starts the driver, which bars a fork, and a hit in it loses the assembler's report.
-_OPTIONS = ("--std=c++17", "--fmad=false", "--generate-line-info", "--ptxas-options=-v", "--disable-warnings", "--no-cache")
+_OPTIONS = (
+    "--std=c++17",
+    "--fmad=false",
+    "--generate-line-info",
+    "--ptxas-options=-v",
+    "--disable-warnings",
+    "--no-cache",
+)
 _OLDEST, _FIRST_WITH_CLUSTERS = 75, 90
 
 
