@@ -43,7 +43,7 @@ class _Launch(ctypes.Structure):
         *((name, ctypes.c_int64) for name in ("blocks", "threads", "cluster", "shared_bytes", "stack_bytes", "seed")),
         ("arguments", ctypes.c_char_p),
         ("stacks", ctypes.c_void_p),
-        *((name, ctypes.c_int64) for name in ("fault", "block", "thread")),
+        *((name, ctypes.c_int64) for name in ("fault", "block", "thread", "clusters_started", "is_done")),
     )
 
 
@@ -68,7 +68,9 @@ class EmulatedModule:
             address = ctypes.addressof(ctypes.c_char.from_buffer(stacks))
             seed = next(self._seeds)
             request = _Launch(blocks, threads, cluster, shared_bytes, _STACK_BYTES, seed, parameters, address)
-            self._library[f"sdflow_emulate_{name}"](ctypes.byref(request))
+            run, reference = self._library[f"sdflow_emulate_{name}"], ctypes.byref(request)
+            while not request.is_done:
+                run(reference)
         if request.fault:
             raise SdflowError(
                 f"In the kernel {name}, thread {request.thread} of block {request.block} {_FAULTS[request.fault]}."

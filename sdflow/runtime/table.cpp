@@ -1,5 +1,6 @@
 // Runs generated code without the GIL, and lets it call Python and notice signals.
 #include <pthread.h>
+#include <sched.h>
 #include <time.h>
 
 #include "table.h"
@@ -91,6 +92,13 @@ int handle_signals(sdflow_runtime* rt) {
     return SDFLOW_OK;
 }
 
+void poll_until(sdflow_runtime* rt, const int* counter, int value) {
+    constexpr int64_t yields_before_sleeping = 10'000;
+    const timespec nap = {0, 50'000};
+    for (int64_t tries = 0; __atomic_load_n(counter, __ATOMIC_RELAXED) < value && !poll(rt); ++tries)
+        tries < yields_before_sleeping ? sched_yield() : nanosleep(&nap, nullptr);
+}
+
 }  // namespace
 
 // Called with the GIL. Returns 0, or else -1 with an exception set.
@@ -99,7 +107,7 @@ SDFLOW_EXPORT int sdflow_run(const Program* program, void** tensors, int64_t* sy
     run.program = program, run.call_server = call_server;
     run.call = call_external, run.pool = program->pool, run.routines = program->routines;
     run.handle_signals = handle_signals;
-    if (in_main_thread()) run.poll_is_due = &poll_is_due;
+    if (in_main_thread()) run.poll_is_due = &poll_is_due, run.poll_until = poll_until;
     void* thread = PyEval_SaveThread();
     const int status =
         program->run_on_device ? program->run_on_device(&run, tensors, symbols) : program->entry(tensors, symbols, &run);

@@ -39,8 +39,6 @@ def start(tmp_path, script, **environment):
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_signal_during_generated_code_is_raised_and_skips_no_work():
-    """Its handler runs as the next callback begins, and ctypes would swallow what it raises there."""
-
     @sdflow.program
     def churn(x, steps):
         for _ in range(steps):
@@ -60,6 +58,49 @@ def test_a_signal_during_generated_code_is_raised_and_skips_no_work():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
+
+
+def waiting(x, count):
+    while x[0] > 0:
+        x[1] += 1
+
+
+def counting(x, count):
+    for k in range(count):
+        x[k % 4] = x[(k + 1) % 4] * 0.5
+
+
+def waiting_in_the_last_row(x, count):
+    for i in sdflow.map[0 : len(x)]:
+        value = x[i]
+        while value > len(x) - 1.5:
+            value = value * 0.5 + len(x)
+        x[i] = value
+
+
+def sweeping(x, count):
+    while count > 0:
+        x[:] = np.roll(x, 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "target"),
+    [
+        *((function, "cpu") for function in (waiting, counting, waiting_in_the_last_row)),
+        *((function, "emulator") for function in (waiting_in_the_last_row, sweeping)),
+        *(pytest.param(f, "cuda", marks=pytest.mark.gpu) for f in (waiting, waiting_in_the_last_row, sweeping)),
+    ],
+)
+def test_ctrl_c_stops_a_loop_that_would_not_end(function, target):
+    program, size = sdflow.program(function, target=target), 20_000
+    program.prepare((np.zeros(size), 1 << 50), {})
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+            program(np.arange(size) + 0.25, 1 << 50)
+    if function is waiting_in_the_last_row:
+        program(x := np.ones(size), 1 << 50)
+        assert (x == 1).all()
 
 
 @pytest.mark.parametrize("target", ["cpu", "emulator"])

@@ -25,6 +25,9 @@ def in_threads(at: HostCursor, region: ParallelRegion) -> Iterator[HostCursor]:
     for name, copy in copies:
         out.line(f"sd::Partials<{ctype(copy.tensor.dtype)}> {name}(rt);")
         at.attempt(f"{name}.allocate({at.printer.index(product(copy.shape))})")
+    finished = names.fresh("finished") if region.watches else None
+    if finished:
+        out.line(f"int {finished} = 0;")
     test = "" if region.operations is None else f" if ({at.printer.index(region.operations)} > {WORTHWHILE_OPERATIONS})"
     out.line(f"#pragma omp parallel{test}")
     with out.block():
@@ -44,6 +47,8 @@ def in_threads(at: HostCursor, region: ParallelRegion) -> Iterator[HostCursor]:
         yield replace(at, sinks=sinks, buffers={}, escape=names.fresh("failed"))
         for run in runs:
             run.finish(at.printer)
+        if finished:
+            out.line(f"sd::finish_watching(rt, {finished});")
     if region.can_fail:
         out.line("SDFLOW_TRY(rt->fault.number);")
     for name, copy in copies:

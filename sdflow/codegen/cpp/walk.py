@@ -56,11 +56,13 @@ from sdflow.lowering.cpu.tails import ClampedLoop
 from sdflow.lowering.cpu.threads import ParallelRegion
 from sdflow.lowering.cpu.vectors import Registers
 from sdflow.lowering.gpu.grid import Grid
+from sdflow.lowering.polling import Poll
 from sdflow.symbolic import Condition, Range, minimum, sym
 
 
 def write_scope(at: HostCursor, scope: Nest) -> None:
     """A scope's tensors and body. `at` is already inside it."""
+    _poll(at, scope)
     starting, ending = defaultdict(list), defaultdict(list)
     for allocation in scope.decided(Allocation):
         starting[allocation.first].append(allocation)
@@ -75,6 +77,11 @@ def write_scope(at: HostCursor, scope: Nest) -> None:
             memory.release(at, allocation)
     if not scope.body.structured:
         _state_machine(at, scope.body)
+
+
+def _poll(at: HostCursor, element: Element) -> None:
+    if element.decision(Poll):
+        at.attempt("sdflow::poll(rt)")
 
 
 def declare_symbols(at: HostCursor, names: Collection[str]) -> None:
@@ -213,6 +220,7 @@ def _state_machine(at: HostCursor, body: StateGraph) -> None:
     end = at.context.names.fresh("end")
     for block in body.blocks:
         with at.out.block(f"{labels[block]}:"):
+            _poll(at, body)
             _statement(at, block)
             for transition in body.transitions_from(block):
                 condition = transition.condition

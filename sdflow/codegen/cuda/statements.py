@@ -17,6 +17,7 @@ from sdflow.codegen.spelling import ctype
 from sdflow.ir import Assign, Binding, Branch, Break, Continue, Exit, Loop, Map, Raise, Region, title
 from sdflow.lowering.gpu.tiles import Tile, Unrolling
 from sdflow.lowering.gpu.updates import CompensatedSums
+from sdflow.lowering.polling import Poll
 from sdflow.symbolic import ZERO, Condition, Expr, equal, expr, less, sym
 
 
@@ -103,7 +104,9 @@ def _statement(here: KernelCursor, part: Part) -> None:
 def _loop(here: KernelCursor, part: Part, loop: Loop) -> None:
     with ExitStack() as blocks:
         if loop.axis is None:
-            blocks.enter_context(here.out.block("while (true)"))
+            (poll,), trip = loop.decided(Poll), here.fresh("trip")
+            blocks.enter_context(here.out.block(f"for (unsigned {trip} = 1;; ++{trip})"))
+            here.out.line(f"if ({trip} % {poll.period} == 0 && sd::is_halted({here.function.fault()})) return;")
         else:
             bounds = [loop.axis.range.start, loop.axis.range.stop, loop.axis.range.step]
             for at, bound in enumerate(bounds):

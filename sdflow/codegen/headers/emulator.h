@@ -77,10 +77,10 @@ struct Launch {
     int64_t blocks, threads, cluster, shared_bytes, stack_bytes, seed;
     const char* arguments;
     char* stacks;
-    int64_t fault, block, thread;
+    int64_t fault, block, thread, clusters_started, is_done;
 };
 
-constexpr int MAX_THREADS = 1024, MAX_CLUSTER = 16, MARGIN = 256;
+constexpr int MAX_THREADS = 1024, MAX_CLUSTER = 16, MARGIN = 256, STEPS_AT_A_TIME = 512;
 constexpr char POISON = -1;  // NaN as a float, and -1 as an integer
 
 struct Fiber {
@@ -209,9 +209,9 @@ void check_cluster() {
                 return note(SHARED_OVERRUN, {nullptr, nullptr, 0, block});
 }
 
-void run_cluster() {
-    start_cluster();
-    while (ready_count && !launch->fault) {
+// Runs fibers until the cluster has ended, or the steps that are left have been taken.
+void run_cluster(int64_t& steps) {
+    for (; ready_count && !launch->fault && steps; steps--) {
         // Favouring the newest lets some threads race far ahead of the others.
         Fiber*& chosen = ready[random_below(2) ? ready_count - 1 : random_below(ready_count)];
         current = chosen;
@@ -220,25 +220,36 @@ void run_cluster() {
         threadIdx.x = current->thread, blockIdx.x = first_block + current->block;
         sdflow_switch(&scheduler, current->saved);
     }
-    if (!launch->fault) check_cluster();
 }
 
-void run(Launch* request, void (*kernel)(const char*)) {
-    launch = request, body = kernel, state = launch->seed, idle_count = stacks_used = 0;
+void start_launch() {
+    static char* memory;
+    state = launch->seed, idle_count = stacks_used = ready_count = 0;
     const int64_t pitch = (launch->shared_bytes + 15) / 16 * 16 + 2 * MARGIN;
-    const int64_t clusters = launch->blocks / launch->cluster;
-    char* memory = static_cast<char*>(__builtin_malloc(pitch * launch->cluster));
+    memory = static_cast<char*>(__builtin_realloc(memory, pitch * launch->cluster));
     for (int block = 0; block < launch->cluster; block++) {
         __builtin_memset(&blocks[block], 0, sizeof(Block));
         blocks[block].shared = memory + block * pitch + MARGIN;
     }
-    // A prime step larger than any grid visits each cluster once.
-    const int64_t step = 2147483659 % clusters;
-    for (int64_t done = 0, at = random_below(clusters); done < clusters && !launch->fault; done++) {
-        first_block = (at = (at + step) % clusters) * launch->cluster;
-        run_cluster();
+    first_block = random_below(launch->blocks / launch->cluster) * launch->cluster;
+}
+
+// It returns from time to time, so that Python can see Ctrl-C, and is called again until `is_done`.
+void run(Launch* request, void (*kernel)(const char*)) {
+    launch = request, body = kernel;
+    if (!launch->clusters_started) start_launch();
+    const int64_t clusters = launch->blocks / launch->cluster;
+    for (int64_t steps = STEPS_AT_A_TIME; steps && !launch->is_done;) {
+        if (!ready_count) {
+            // A prime step larger than any grid visits each cluster once.
+            first_block = (first_block / launch->cluster + 2147483659) % clusters * launch->cluster;
+            launch->clusters_started++;
+            start_cluster();
+        }
+        run_cluster(steps);
+        if (!ready_count && !launch->fault) check_cluster();
+        launch->is_done = launch->fault || (!ready_count && launch->clusters_started == clusters);
     }
-    __builtin_free(memory);
 }
 
 template <class T> T next_argument(const char*& cursor, const char* start) {

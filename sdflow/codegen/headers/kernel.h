@@ -16,6 +16,12 @@ SD_DEVICE void fail(Fault* fault, int number, int64_t first = 0, int64_t second 
     if (compare_and_swap<int64_t>(&fault->number, 0, number) == 0) fault->values[0] = first, fault->values[1] = second;
 }
 
+// After Ctrl-C the host writes -1 to the fault, and the threads of a loop that might not end leave the kernel.
+SD_DEVICE bool is_halted(const volatile Fault* fault) {
+    interleave();
+    return fault->number < 0;
+}
+
 __device__ __attribute__((noinline)) inline float divide_rarely(float a, float b) { return a / b; }
 
 // a / b by the hardware's own steps, but with the reciprocal outside the branch, so that divisions by one `b` share it.

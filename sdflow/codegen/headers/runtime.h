@@ -62,6 +62,8 @@ struct sdflow_runtime {
     // Another thread sets the flag from time to time. See `poll`.
     const int* poll_is_due = &sdflow_never_due;
     int (*handle_signals)(sdflow_runtime*);
+    // Polls until other threads have brought a counter to a value. It may be null.
+    void (*poll_until)(sdflow_runtime*, const int* counter, int value);
 };
 
 #ifndef SDFLOW_EXPORT

@@ -19,6 +19,12 @@ namespace sd {
 // How many iterations of uneven cost a thread takes at a time.
 inline int64_t chunk_size(int64_t trips) { return max(trips / (32 * omp_get_num_threads()), 1); }
 
+// The end of a region in which another thread may still have far to go.
+inline void finish_watching(sdflow_runtime* rt, int& finished) {
+    __atomic_add_fetch(&finished, 1, __ATOMIC_RELAXED);
+    if (omp_get_thread_num() == 0 && rt->poll_until) rt->poll_until(rt, &finished, omp_get_num_threads());
+}
+
 // An array of partial results for each thread. No two share a page, within which a core prefetches.
 template <class T> struct Partials {
     sdflow::Buffer<T> memory;

@@ -27,6 +27,7 @@ from sdflow.ir import (
 from sdflow.lowering.cpu.memory import needs_buffer
 from sdflow.lowering.cpu.targets import can_defer, updates_in
 from sdflow.lowering.cpu.vectors import lanes_of
+from sdflow.lowering.polling import Poll
 from sdflow.lowering.tensors import is_variable
 from sdflow.symbolic import Expr, product, total
 
@@ -57,6 +58,7 @@ class ParallelRegion:
     atomic    the other updates that collide
     in_runs   those among them that collect their values for as long as the target stays the same
     can_fail  whether an iteration may raise an error
+    watches   whether the first thread, which alone sees Ctrl-C, goes on looking for it while others are still at work
     """
 
     operations: Expr | None
@@ -65,6 +67,7 @@ class ParallelRegion:
     atomic: tuple[Assign, ...]
     in_runs: tuple[Assign, ...]
     can_fail: bool
+    watches: bool
 
     def __str__(self) -> str:
         lines = [f"threads take the iterations {_SHARING[self.sharing]}"]
@@ -86,7 +89,8 @@ def parallel_region(map_: Map, graph: Graph) -> ParallelRegion:
     # Partial results are the same bits in every run only if each thread takes the same iterations.
     uneven_sharing: Literal["round_robin", "dynamic"] = "round_robin" if copies else "dynamic"
     sharing = uneven_sharing if is_uneven else "equal"
-    return ParallelRegion(operations, sharing, copies, atomic, in_runs, _can_fail(map_, graph))
+    watches = (is_uneven or bool(map_.all(Branch))) and any(element.decision(Poll) for element in map_.body.walk())
+    return ParallelRegion(operations, sharing, copies, atomic, in_runs, _can_fail(map_, graph), watches)
 
 
 def _copies(map_: Map, colliding: Sequence[Assign]) -> Iterator[PrivateCopy]:
@@ -115,6 +119,7 @@ def _comes_in_runs(update: Assign, map_: Map, graph: Graph) -> bool:
 def _can_fail(map_: Map, graph: Graph) -> bool:
     return any(
         isinstance(element, Raise | LibraryNode)
+        or element.decision(Poll)
         or any(binding.limit is not None for binding in own_bindings(element))
         or (isinstance(element, Nest) and any(needs_buffer(element, t, graph) for t in element.tensors.values()))
         for element in map_.walk()
