@@ -168,8 +168,8 @@ class LibraryNode(Node):
     def has_expansion(self, operands: Mapping[str, Operand]) -> bool:
         return type(self).expand is not LibraryNode.expand
 
-    def has_routine(self, operands: Mapping[str, Operand]) -> bool:
-        return self.run is not None
+    def has_routine(self, operands: Mapping[str, Operand], on_gpu: bool) -> bool:
+        return self.run is not None or (on_gpu and self.run_on_gpu is not None)
 
     def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
         """Whether the routine beats the expansion, which can fuse. `size` tells the likely value of an extent."""

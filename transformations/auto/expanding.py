@@ -5,20 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sdflow.analysis.cost.sizes import estimate
-from sdflow.ir import Call, Graph, LibraryNode, Map, Operand, State
+from sdflow.ir import Call, Graph, LibraryNode, Map, Operand, State, Storage
+from sdflow.symbolic import Expr
 from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.reductions.expand import ExpandLibrary, has_expansion
 
 
-def has_routine(call: Call) -> bool:
-    """Routines take strided views, and are called from outside all maps."""
+def has_routine(call: Call, on_gpu: bool = False) -> bool:
+    """Routines take strided views, and are called from outside all maps. `on_gpu` says where the node will be."""
     operands = call.operands()
-    return not call.node.enclosing(Map) and all(map(_is_strided, operands.values())) and call.node.has_routine(operands)
+    if call.node.enclosing(Map) or not all(map(_is_strided, operands.values())):
+        return False
+    is_there = any(operand.tensor.storage == Storage.GPU_GLOBAL for operand in operands.values())
+    return call.node.has_routine(operands, on_gpu or is_there)
 
 
 def routine_is_faster(call: Call, on_gpu: bool) -> bool:
-    node = call.node
-    return has_routine(call) and node.prefers_routine(call.operands(), lambda extent: estimate([extent], node), on_gpu)
+    def size(extent: Expr) -> int:
+        return estimate([extent], call.node)
+
+    return has_routine(call, on_gpu) and call.node.prefers_routine(call.operands(), size, on_gpu)
 
 
 def _is_strided(operand: Operand) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sdflow.ir import Graph, Map, Reduce, Schedule
-from sdflow.ir.library import Nonzero
 from sdflow.transformations.algebra import FuseSumsOfProducts, OnePassMoments
 from sdflow.transformations.auto import axes, fusion, gpu_loops, loops, products, tidying
 from sdflow.transformations.auto.expanding import expand, has_routine, routine_is_faster
@@ -86,13 +85,13 @@ def scan_in_blocks(job: Job) -> None:
 
 @_stage("Expand", "Library nodes become maps, which can be fused, unless a routine such as BLAS is faster.")
 def expand_for_fusion(job: Job) -> None:
-    expand(job.graph, lambda call: isinstance(call.node, Nonzero) or routine_is_faster(call, job.on_gpu))
+    expand(job.graph, lambda call: routine_is_faster(call, job.on_gpu))
     tidying.open_scopes(job.graph)
 
 
 @_stage("Expand what has no routine", "Code is generated only for maps and for calls of routines.")
 def expand_for_code(job: Job) -> None:
-    expand(job.graph, has_routine)
+    expand(job.graph, lambda call: has_routine(call, job.on_gpu))
 
 
 @_stage("Balance", "Sparse rows of very different lengths would leave most GPU threads waiting.")

@@ -18,8 +18,9 @@ def call_routine(at: HostCursor, call: Call) -> None:
     node, by_port = call.node, call.operands()
     operands = [by_port[port] for port in node.data_ports]
     strides = [steps for operand in operands if (steps := operand.tensor.strides_in(operand.subset)) is not None]
-    if node.run is None or len(strides) < len(operands):
-        cause = "its class has none" if node.run is None else "an operand is no strided view"
+    has_none = node.run is None and not (node.run_on_gpu is not None and any(map(_on_device, operands)))
+    if has_none or len(strides) < len(operands):
+        cause = "its class has none" if has_none else "an operand is no strided view"
         remedy = "Apply ExpandLibrary to it." if node.has_expansion(by_port) else "Copy the operand first."
         raise Unsupported(
             f"There is no routine for this {type(node).__name__}: {cause}.", node.nearest_location, remedy

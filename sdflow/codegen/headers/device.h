@@ -128,6 +128,36 @@ SD_DEVICE unsigned lanes_with(const void* address) {
 
 SD_DEVICE int first_lane(unsigned lanes) { return __ffs(lanes) - 1; }
 
+// All the lanes of this warp whose value has the same lowest bits. Ballots take less time than the match instruction.
+template <int Bits> SD_DEVICE unsigned lanes_with_same(unsigned value) {
+    unsigned lanes = ~0u;
+#pragma unroll
+    for (int bit = 0; bit < Bits; ++bit) {
+        unsigned agreeing;
+        asm volatile("{ .reg .pred p; and.b32 %0, %1, %2; setp.ne.u32 p, %0, 0; vote.sync.ballot.b32 %0, p, 0xffffffff;"
+                     " @!p not.b32 %0, %0; }" : "=r"(agreeing) : "r"(value), "r"(1u << bit));
+        lanes &= agreeing;
+    }
+    return lanes;
+}
+
+// Accesses of a word that another block writes or waits for.
+SD_DEVICE unsigned load_fresh(const unsigned* address) {
+    unsigned value;
+    asm volatile("ld.relaxed.gpu.u32 %0, [%1];" : "=r"(value) : "l"(address));
+    return value;
+}
+
+SD_DEVICE uint64_t load_fresh(const uint64_t* address) {
+    uint64_t value;
+    asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(value) : "l"(address));
+    return value;
+}
+
+SD_DEVICE void store_fresh(unsigned* address, unsigned value) { asm volatile("st.relaxed.gpu.u32 [%0], %1;" ::"l"(address), "r"(value)); }
+SD_DEVICE void store_fresh(uint64_t* address, uint64_t value) { asm volatile("st.relaxed.gpu.u64 [%0], %1;" ::"l"(address), "l"(value)); }
+SD_DEVICE unsigned fetch_add(unsigned* address, unsigned value) { return atomicAdd(address, value); }
+
 // CUDA has its 64-bit atomics for `long long`, which int64_t may not be.
 template <class T> using atomic_word = choose<sizeof(T) == 8, unsigned long long, unsigned>;
 template <class T> using atomic_integer = choose<is_signed<T>, choose<sizeof(T) == 8, long long, int>, atomic_word<T>>;

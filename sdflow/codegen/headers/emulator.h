@@ -351,6 +351,20 @@ inline bool is_shared(const void* address) {
 inline unsigned lanes_with(const void*) { return 1u << threadIdx.x % 32; }
 inline int first_lane(unsigned lanes) { return __builtin_ctz(lanes); }
 
+template <int Bits> unsigned lanes_with_same(unsigned value) {
+    static unsigned values[emulator::MAX_CLUSTER][emulator::MAX_THREADS];
+    unsigned *of_warp = values[emulator::current->block] + threadIdx.x / 32 * 32, lanes = 0;
+    of_warp[threadIdx.x % 32] = value;
+    warp_barrier(~0u, 0);
+    for (int lane = 0; lane < 32; lane++) lanes |= unsigned((of_warp[lane] ^ value) % (1u << Bits) == 0) << lane;
+    warp_barrier(~0u, 0);
+    return lanes;
+}
+
+template <class T> T load_fresh(const T* address) { return *address; }
+template <class T> void store_fresh(T* address, T value) { *address = value; }
+inline unsigned fetch_add(unsigned* address, unsigned value) { return (*address += value) - value; }
+
 template <class T> T compare_and_swap(T* address, T expected, T value) {
     const T old = *address;
     if (old == expected) *address = value;

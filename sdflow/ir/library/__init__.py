@@ -11,17 +11,21 @@ from sdflow.ir.library.communication import (
 )
 from sdflow.ir.library.copy import Copy
 from sdflow.ir.library.effect import Effect
-from sdflow.ir.library.linear import Cholesky, Inverse, Solve
+from sdflow.ir.library.fourier import Fourier
+from sdflow.ir.library.linear import Cholesky, Inverse, Pivots, Solve
 from sdflow.ir.library.matmul import MatMul
 from sdflow.ir.library.nonzero import Nonzero
 from sdflow.ir.library.reduce import Reduce
 from sdflow.ir.library.scan import Scan
+from sdflow.ir.library.search import SearchSorted
+from sdflow.ir.library.selection import ArgPartition, Partition, Select
 from sdflow.ir.library.sort import ArgSort, Sort
 
 __all__ = [
     "AllGather",
     "AllReduce",
     "AllToAll",
+    "ArgPartition",
     "ArgSort",
     "Broadcast",
     "Cholesky",
@@ -29,12 +33,17 @@ __all__ = [
     "Copy",
     "Effect",
     "ExclusiveScan",
+    "Fourier",
     "HaloExchange",
     "Inverse",
     "MatMul",
     "Nonzero",
+    "Partition",
+    "Pivots",
     "Reduce",
     "Scan",
+    "SearchSorted",
+    "Select",
     "Solve",
     "Sort",
 ]

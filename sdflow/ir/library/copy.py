@@ -40,7 +40,7 @@ class Copy(LibraryNode):
         """No map reaches both the host and the device."""
         return len({operand.tensor.storage == Storage.GPU_GLOBAL for operand in operands.values()}) == 1
 
-    def has_routine(self, operands: Mapping[str, Operand]) -> bool:
+    def has_routine(self, operands: Mapping[str, Operand], on_gpu: bool) -> bool:
         return not self.has_expansion(operands)
 
     def run(self, x: Any, out: Any) -> None:

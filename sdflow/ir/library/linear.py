@@ -1,161 +1,177 @@
-"""Cholesky, Solve and Inverse, as in `np.linalg`. They work on the last two axes, and raise LinAlgError."""
+"""Cholesky, Solve, Inverse and Pivots, as in `np.linalg`. They work on the last two axes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from sdflow.ir.combiner import argmax
-from sdflow.ir.control import Raise
-from sdflow.ir.dtypes import is_half, kind_of, real_part
+from sdflow.ir.library import elimination
 from sdflow.ir.nodes import LIBRARY, AxisLabels, LibraryNode, Operand, batch_labels
-from sdflow.ir.scalar import Load, Scalar, ScalarLike, op, scalar
-from sdflow.symbolic import Expr, Range
+from sdflow.ir.routine import provided_by
+from sdflow.ir.scalar import op
+from sdflow.symbolic import ONE, ZERO, Expr
 
 if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
 
-
-def _square(operands: Mapping[str, Operand]) -> tuple[Expr, ...]:
-    """The shape that `a` must have."""
-    a = operands["a"]
-    if a.ndim < 2 or kind_of(a.dtype) not in "fc" or is_half(a.dtype):
-        raise ValueError("a must be a matrix, or a stack of them, in single or double precision")
-    if any(operand.dtype != a.dtype for operand in operands.values()):
-        raise ValueError("all operands must have one dtype")
-    return (*a.shape[:-1], a.shape[-2])
-
-
-def _conjugate(value: Scalar) -> Scalar:
-    return op("conjugate", value) if value.dtype.kind == "c" else value
+_MOST_IN_REGISTERS = 48
+"""A problem with no more real numbers than this is written out step by step, which compiles in about a second."""
 
 
 class _Factorisation(LibraryNode):
+    INPUTS: ClassVar[tuple[str, ...]] = ("a",)
+
+    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        a = operands["a"]
+        if a.ndim < 2 or a.dtype.char not in "fdFD":
+            raise ValueError("a must be a matrix, or a stack of them, in single or double precision")
+        if any(operand.dtype != a.dtype for operand in operands.values()):
+            raise ValueError("all operands must have one dtype")
+        return dict.fromkeys(("a", "out"), (*a.shape[:-1], a.shape[-2]))
+
+    def sides(self, operands: Mapping[str, Operand]) -> Expr:
+        """How many right sides are eliminated with the matrix."""
+        return ZERO
+
+    def tiny_sizes(self, operands: Mapping[str, Operand]) -> tuple[int, int] | None:
+        """The numbers of rows and of right sides, if all fits in registers."""
+        size, sides = operands["a"].shape[-1].constant, self.sides(operands).constant
+        parts = 2 if operands["a"].dtype.kind == "c" else 1
+        return (
+            (size, sides)
+            if size and sides is not None and parts * size * (size + sides) <= _MOST_IN_REGISTERS
+            else None
+        )
+
     def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
-        """One vector of right sides serves the whole stack."""
-        stacked = batch_labels({port: rank for port, rank in ranks.items() if (port, rank) != ("b", 1)}, ranks["a"] - 2)
-        unused = 1 + max(label for labels in stacked.ports.values() for label in labels)
-        return stacked._replace(ports={port: stacked.ports.get(port, (unused,)) for port in ranks})
+        return batch_labels(ranks, ranks["a"] - 2)
+
+    def operations(self, operands: Mapping[str, Operand]) -> Expr:
+        return 2 * operands["a"].subset.size * (operands["a"].shape[-1] // 3 + self.sides(operands))
 
     def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
-        return True
+        return self.tiny_sizes(operands) is None
 
 
 del LIBRARY[_Factorisation.__name__]
 
 
+def _member(stack: Operand, batch: Sequence[Expr]) -> elimination.Target:
+    """A vector serves as one column."""
+    return lambda row, column: stack[(*batch, row, column)[: stack.ndim]]
+
+
 class Cholesky(_Factorisation):
     """The lower triangular `out` with `out @ out.conj().T == a`. Only the lower triangle of `a` is read."""
 
-    INPUTS = ("a",)
+    FAILURE = "LinAlgError", elimination.NOT_DEFINITE
 
-    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
-        return dict.fromkeys(("a", "out"), _square(operands))
+    def operations(self, operands: Mapping[str, Operand]) -> Expr:
+        return super().operations(operands) // 2
 
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
-        a, out, size = operands["a"], operands["out"], operands["a"].shape[-1]
-
-        def remainder(batch: Sequence[Expr], row: Expr, column: Expr) -> Scalar:
-            taken = build.register("taken", a.dtype, 0)
-            with build.map(k=column) as k:
-                build.assign(taken, out[(*batch, row, k)] * _conjugate(out[(*batch, column, k)]), "add")
-            return a[(*batch, row, column)] - taken
-
-        with build.over(a.shape[:-2]) as batch, build.loop(column=size) as column:
-            rest = remainder(batch, column, column)
-            pivot = build.register("pivot", real_part(a.dtype), op("real", rest) if a.dtype.kind == "c" else rest)
-            with build.if_(pivot <= 0):
-                build.add(Raise("LinAlgError", "Matrix is not positive definite"))
-            build.assign(out[(*batch, column, column)], op("sqrt", pivot))
-            with build.map(row=Range(column + 1, size)) as row:
-                build.assign(out[(*batch, row, column)], remainder(batch, row, column) / op("sqrt", pivot))
-                build.assign(out[(*batch, column, row)], 0)
+        with build.over(operands["a"].shape[:-2]) as batch:
+            a, out = _member(operands["a"], batch), _member(operands["out"], batch)
+            if tiny := self.tiny_sizes(operands):
+                elimination.tiny_cholesky(build, a, out, tiny[0])
+            else:
+                elimination.cholesky(build, a, out, operands["a"].shape[-1])
 
     def run(self, a: Any, out: Any) -> None:
         out[...] = np.linalg.cholesky(a)
 
+    # TMP c_routine = provided_by("sdflow.runtime.cpu.blas:cholesky")
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:cholesky")
 
-class Solve(_Factorisation):
+
+class _Solver(_Factorisation):
+    FAILURE = "LinAlgError", elimination.SINGULAR
+
+    def right_sides(self, operands: Mapping[str, Operand], batch: Sequence[Expr]) -> elimination.Matrix:
+        raise NotImplementedError
+
+    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
+        with build.over(operands["a"].shape[:-2]) as batch:
+            matrices = _member(operands["a"], batch), self.right_sides(operands, batch), _member(operands["out"], batch)
+            if tiny := self.tiny_sizes(operands):
+                elimination.tiny_solve(build, *matrices, *tiny)
+            else:
+                elimination.solve(build, *matrices, operands["a"].shape[-1], self.sides(operands))
+
+
+del LIBRARY[_Solver.__name__]
+
+
+class Solve(_Solver):
     """`a @ out == b`, where `b` is one vector, or matrices with the batch axes of `a`."""
 
     INPUTS = ("a", "b")
 
     def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
-        square, b = _square(operands), operands["b"]
+        square, b = super().shapes(operands)["a"], operands["b"]
         out = (*square[:-1], *b.shape[-1:][: b.ndim - 1])
         return {"a": square, "b": square[-1:] if b.ndim == 1 else out, "out": out}
 
-    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
-        a, b, out = operands["a"], operands["b"], operands["out"]
-        with build.over(a.shape[:-2]) as batch:
-            columns = b.shape[-1:] if b.ndim > 1 else ()
-            with build.over((a.shape[-1], *columns), "j") as position:
-                build.assign(out[(*batch, *position)], b[(*batch, *position) if columns else position])
-            _eliminate(build, a, batch, columns, lambda *position: out[(*batch, *position)])
+    def sides(self, operands: Mapping[str, Operand]) -> Expr:
+        return operands["b"].shape[-1] if operands["b"].ndim > 1 else ONE
+
+    def right_sides(self, operands: Mapping[str, Operand], batch: Sequence[Expr]) -> elimination.Matrix:
+        return _member(operands["b"], batch if operands["b"].ndim > 1 else ())
+
+    def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
+        if ranks["b"] > 1:
+            return super().axis_labels(ranks)
+        stacks = super().axis_labels({"a": ranks["a"], "out": ranks["out"]})
+        return stacks._replace(ports={**stacks.ports, "b": (stacks.ports["out"][-1] + 1,)})
 
     def run(self, a: Any, b: Any, out: Any) -> None:
         out[...] = np.linalg.solve(a, b)
 
+    # TMP c_routine = provided_by("sdflow.runtime.cpu.blas:solve")
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:solve")
 
-class Inverse(_Factorisation):
+
+class Inverse(_Solver):
     """`a @ out` is the identity."""
 
-    INPUTS = ("a",)
+    def sides(self, operands: Mapping[str, Operand]) -> Expr:
+        return operands["a"].shape[-1]
 
-    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
-        return dict.fromkeys(("a", "out"), _square(operands))
-
-    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
-        a, out = operands["a"], operands["out"]
-        with build.over(a.shape[:-2]) as batch:
-            with build.over(a.shape[-2:], "j") as (row, column):
-                build.assign(out[(*batch, row, column)], op("equal", row, column))
-            _eliminate(build, a, batch, a.shape[-1:], lambda *position: out[(*batch, *position)])
+    def right_sides(self, operands: Mapping[str, Operand], batch: Sequence[Expr]) -> elimination.Matrix:
+        return lambda row, column: op("equal", ONE * row, ONE * column).astype(operands["a"].dtype)
 
     def run(self, a: Any, out: Any) -> None:
         out[...] = np.linalg.inv(a)
 
-
-def _eliminate(
-    build: Builder, a: Operand, batch: Sequence[Expr], columns: Sequence[Expr], x: Callable[..., Load]
-) -> None:
-    """Gaussian elimination with row pivoting, which turns the right sides `x` into the solutions."""
-    size = a.shape[-1]
-    work = build.tensor("work", a.dtype, size, size)
-    with build.map(row=size, column=size) as (row, column):
-        build.assign(work[row, column], a[(*batch, row, column)])
-    with build.loop(step=size) as step:
-        largest = argmax(real_part(a.dtype))
-        best = build.register("best", largest.dtype, largest.identity)
-        with build.map(row=Range(step, size)) as row:
-            build.assign(best, largest.lifted(op("absolute", work[row, step]), scalar(row)), largest)
-        with build.if_(op("equal", best.field(0), 0)):
-            build.add(Raise("LinAlgError", "Singular matrix"))
-        pivot = build.bind("pivot", best.field(1), limit=size)
-        with build.map(column=size) as column:
-            _exchange(build, work[step, column], work[pivot, column])
-        with build.over(columns, "j") as side:
-            _exchange(build, x(step, *side), x(pivot, *side))
-        with build.map(row=Range(step + 1, size)) as row:
-            factor = build.register("factor", a.dtype, work[row, step] / work[step, step])
-            with build.map(column=Range(step + 1, size)) as column:
-                _subtract(build, work[row, column], factor * work[step, column])
-            with build.over(columns, "j") as side:
-                _subtract(build, x(row, *side), factor * x(step, *side))
-    with build.loop(step=Range.of(size - 1, -1, -1)) as step:
-        with build.over(columns, "j") as side:
-            build.assign(x(step, *side), x(step, *side) / work[step, step])
-        with build.over((step, *columns), "j") as (row, *others):
-            _subtract(build, x(row, *others), work[row, step] * x(step, *others))
+    # TMP c_routine = provided_by("sdflow.runtime.cpu.blas:inverse")
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:inverse")
 
 
-def _exchange(build: Builder, first: Load, second: Load) -> None:
-    old = build.register("old", first.dtype, first)
-    build.assign(first, second)
-    build.assign(second, old)
+class Pivots(_Factorisation):
+    """The pivots of an elimination, each negated if rows were exchanged for it. Their product is the determinant."""
 
+    MAY_RAISE = False
 
-def _subtract(build: Builder, target: Load, value: ScalarLike) -> None:
-    build.assign(target, target - value)
+    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        square = super().shapes(operands)["a"]
+        return {"a": square, "out": square[:-1]}
+
+    def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
+        with build.over(operands["a"].shape[:-2]) as batch:
+            a, out = _member(operands["a"], batch), _member(operands["out"], batch)
+            if tiny := self.tiny_sizes(operands):
+                elimination.tiny_pivots(build, a, lambda step: out(step, 0), tiny[0])
+            else:
+                elimination.pivots(build, a, lambda step: out(step, 0), operands["a"].shape[-1])
+
+    def run(self, a: Any, out: Any) -> None:
+        from scipy.linalg import get_lapack_funcs
+
+        for member in np.ndindex(a.shape[:-2]) if a.size else ():
+            factors, chosen, _ = get_lapack_funcs("getrf", [a])(a[member])
+            out[member] = np.where(chosen == np.arange(len(chosen)), factors.diagonal(), -factors.diagonal())
+
+    # TMP c_routine = provided_by("sdflow.runtime.cpu.blas:pivots")
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:pivots")

@@ -55,7 +55,7 @@ class MatMul(LibraryNode):
                 build.assign(state, left.astype(dtype) * right.astype(dtype), "add")
             build.assign(out[index], state)
 
-    def has_routine(self, operands: Mapping[str, Operand]) -> bool:
+    def has_routine(self, operands: Mapping[str, Operand], on_gpu: bool) -> bool:
         dtype, *others = {operand.dtype for operand in operands.values()}
         return not others and kind_of(dtype) in "fc"
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.ir.nodes import LibraryNode, Operand
+from sdflow.ir.routine import CRoutine, provided_by
 from sdflow.symbolic import ZERO, Expr
 
 if TYPE_CHECKING:
@@ -37,3 +40,11 @@ class Nonzero(LibraryNode):
             with build.if_(found < out.shape[0]):
                 build.assign(out[build.bind("at", found, limit=out.shape[0])], flat)
                 build.assign(found, found + x[tuple(position)].astype(INT64))
+
+    def run(self, x: Any, out: Any) -> None:
+        out[...] = np.flatnonzero(x)
+
+    def TMP_c_routine(self, *dtypes: Any) -> CRoutine:
+        return CRoutine("sd::nonzero", '#include "routines/cpu/nonzero.h"')
+
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.scanning:nonzero")

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from sdflow.ir.combiner import Combiner
 from sdflow.ir.nodes import AxisLabels, LibraryNode, Operand, line_labels
+from sdflow.ir.routine import provided_by
 from sdflow.ir.scalar import Load, Scalar, scalar
 from sdflow.symbolic import Expr, Range, ceil_div, minimum
 
 if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
+
+_SHORTEST_ROW = 256
+"""The routine gives a block of threads to each row, or to each tile of a long one."""
 
 
 class Scan(LibraryNode):
@@ -64,6 +68,18 @@ class Scan(LibraryNode):
         with build.over((*others, blocks)) as (*line, block):
             state = build.register("acc", self.combiner.dtype, before[(*line, block)])
             self._run(build, operands, line, state, self._positions(block, length))
+
+    def has_routine(self, operands: Mapping[str, Operand], on_gpu: bool) -> bool:
+        combiner = self.combiner
+        is_plain = combiner.operator and not (combiner.lift or combiner.finish or combiner.may_overflow_if_regrouped)
+        return (
+            on_gpu and bool(is_plain) and combiner.dtype.char in "?bBhHiIlLqQfd" and self.axis == operands["x"].ndim - 1
+        )
+
+    def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
+        return size(operands["x"].shape[-1]) >= _SHORTEST_ROW
+
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.scanning:scan")
 
     def _positions(self, block: Expr, length: Expr) -> Range:
         return Range(block * self.block, minimum((block + 1) * self.block, length))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from sdflow.ir.dtypes import INT64, kind_of, widened
+from sdflow.ir.dtypes import INT64, DType, kind_of, widened
 from sdflow.ir.nodes import LIBRARY, AxisLabels, LibraryNode, Operand, line_labels
+from sdflow.ir.routine import provided_by
 from sdflow.ir.scalar import Scalar, op, scalar, where
 from sdflow.ir.tensor import Tensor
 from sdflow.symbolic import Expr
@@ -17,66 +18,90 @@ if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
 
 
-class _Ordering(LibraryNode):
-    INPUTS = ("x",)
+class Ordering(LibraryNode):
+    """Works on each line of `x` along `axis`, in ascending order."""
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("x",)
     MAY_RAISE = False
+    GIVES_POSITIONS: ClassVar[bool] = False
+    """Whether `out` has the positions of the elements, and not their values."""
 
     axis: int = 0
+
+    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        x = operands["x"]
+        if not 0 <= self.axis < x.ndim:
+            raise ValueError(f"an array of {x.ndim} dimensions has no axis {self.axis}")
+        if x.dtype.names or operands["out"].dtype != (INT64 if self.GIVES_POSITIONS else x.dtype):
+            raise ValueError("numbers are sorted into their own dtype, and their positions into int64")
+        return {"out": x.shape}
 
     def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
         return line_labels(ranks, self.axis)
 
+    def has_routine(self, operands: Mapping[str, Operand], on_gpu: bool) -> bool:
+        return not on_gpu or (self.run_on_gpu is not None and operands["x"].dtype.kind != "c")
 
-del LIBRARY[_Ordering.__name__]
+
+del LIBRARY[Ordering.__name__]
 
 
-class Sort(_Ordering):
+class Sort(Ordering):
     """`out` is `x` with each line along `axis` in ascending order."""
-
-    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
-        return _shapes(operands, self.axis, operands["x"].dtype == operands["out"].dtype)
 
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         x, order = operands["x"], _merge_sort(build, operands["x"], self.axis)
         with build.over(order.shape) as (*line, k):
             source = build.bind("source", order[(*line, k)], limit=order.shape[-1])
-            build.assign(operands["out"][_at(line, self.axis, k)], x[_at(line, self.axis, source)])
+            build.assign(operands["out"][at_axis(line, self.axis, k)], x[at_axis(line, self.axis, source)])
 
     def run(self, x: Any, out: Any) -> None:
-        out[...] = np.sort(x.astype(widened(x.dtype), copy=False), self.axis)
+        out[...] = np.sort(comparable(x), self.axis)
+
+    # TMP c_routine = provided_by("sdflow.runtime.cpu.sorting:sort")
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.sorting:sort")
 
 
-class ArgSort(_Ordering):
+class ArgSort(Ordering):
     """`out` has the positions that put each line of `x` along `axis` in ascending order."""
 
-    def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
-        return _shapes(operands, self.axis, operands["out"].dtype == INT64)
+    GIVES_POSITIONS = True
 
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         order = _merge_sort(build, operands["x"], self.axis)
         with build.over(order.shape) as (*line, k):
-            build.assign(operands["out"][_at(line, self.axis, k)], order[(*line, k)])
+            build.assign(operands["out"][at_axis(line, self.axis, k)], order[(*line, k)])
 
     def run(self, x: Any, out: Any) -> None:
-        out[...] = np.argsort(x.astype(widened(x.dtype), copy=False), self.axis, stable=True)
+        out[...] = np.argsort(comparable(x), self.axis, stable=True)
+
+    # TMP c_routine = provided_by("sdflow.runtime.cpu.sorting:sort")
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.sorting:sort")
 
 
-def _shapes(operands: Mapping[str, Operand], axis: int, types_fit: bool) -> Mapping[str, tuple[Expr, ...]]:
-    x = operands["x"]
-    if not 0 <= axis < x.ndim:
-        raise ValueError(f"an array of {x.ndim} dimensions has no axis {axis}")
-    if not types_fit or x.dtype.names:
-        raise ValueError("numbers are sorted into their own dtype, and their positions into int64")
-    return {"out": x.shape}
-
-
-def _at(line: Sequence[Expr], axis: int, k: Expr) -> tuple[Expr, ...]:
+def at_axis(line: Sequence[Expr], axis: int, k: Expr) -> tuple[Expr, ...]:
     return (*line[:axis], k, *line[axis:])
 
 
+def comparable(x: Any) -> Any:
+    """NumPy does not put the NaNs of a bfloat16 array last."""
+    return x.astype(widened(x.dtype), copy=False)
+
+
+def order_bits(dtype: DType) -> tuple[int, int]:
+    """The type's sign bit and the bits of its infinity, or 0 where it has none: `sd::Order` in routines/keys.h."""
+    infinity = int(np.array(np.inf, dtype).view(f"u{dtype.itemsize}")) if kind_of(dtype) == "f" else 0
+    return 0 if kind_of(dtype) in "bu" else 1 << (8 * dtype.itemsize - 1), infinity
+
+
 def precedes(a: Scalar, b: Scalar) -> Scalar:
-    """Whether `a` is sorted strictly before `b`."""
-    return (a < b) | (op("isnan", b) & ~op("isnan", a)) if kind_of(a.dtype) in "fc" else a < b
+    """Whether `a` is sorted strictly before `b`. Complex numbers go by which parts are NaN, and then by the parts."""
+    if a.dtype.kind != "c":
+        return (a < b) | (op("isnan", b) & ~op("isnan", a)) if kind_of(a.dtype) == "f" else a < b
+    (a_real, a_imag), (b_real, b_imag) = parts = [(op("real", z), op("imag", z)) for z in (a, b)]
+    rank, other = (2 * op("isnan", real).astype(INT64) + op("isnan", imag).astype(INT64) for real, imag in parts)
+    by_parts = (a_real < b_real) | (~(a_real > b_real) & (a_imag < b_imag))
+    return (rank < other) | (op("equal", rank, other) & by_parts)
 
 
 def _merge_sort(build: Builder, x: Operand, axis: int) -> Tensor:
@@ -106,7 +131,7 @@ def _merged_place(
 
     def key(place: Scalar) -> Scalar:
         entry = order[(*line, build.bind("entry", op("minimum", place, length - 1), limit=length))]
-        return x[_at(line, axis, build.bind("element", entry, limit=length))]
+        return x[at_axis(line, axis, build.bind("element", entry, limit=length))]
 
     start = build.register("start", INT64, k - k % (2 * width))
     middle = build.register("middle", INT64, op("minimum", start + width, length))

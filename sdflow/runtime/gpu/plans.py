@@ -64,6 +64,10 @@ class _Planner(Queue):
             return False
         return True
 
+    @property
+    def context(self) -> int:
+        return self._stream.context
+
     def allocate(self, size: int) -> int:
         start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + size + -size % DEVICE_ALIGNMENT
         return _address(_SCRATCH, start)

@@ -84,6 +84,11 @@ class Queue(ABC):
     @abstractmethod
     def invoke(self, call: VendorCall, *addresses: int) -> None: ...
 
+    @property
+    def context(self) -> int:
+        """The handle of the CUDA context, or 0 on the emulator."""
+        return 0
+
     def synchronize(self) -> None:  # noqa: B027
         """Waits for the work so far."""
 
@@ -130,6 +135,10 @@ class Stream(Queue):
         self.native = NativeStream()
         self._named: dict[int, tuple[Code, int] | VendorCall] = {}
         self._numbers: dict[tuple[Code, int] | VendorCall, int] = {}
+
+    @property
+    def context(self) -> int:
+        return int(self.native.context)
 
     def function(self, code: Code, kernel: int) -> int:
         """What a command calls a kernel."""

@@ -1,4 +1,4 @@
-"""`np.fft`. A transform is split into short ones, each of which is a matrix product."""
+"""`np.fft`."""
 
 from __future__ import annotations
 
@@ -7,142 +7,178 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.arrays.integers import constant_of
+from sdflow.frontend.arrays.conversion import array_of
+from sdflow.frontend.arrays.integers import constant_of, index_of
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Value
+from sdflow.frontend.arrays.values import Array, Failure, Value
+from sdflow.frontend.numpy.functions.common import on_axis, surely
+from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.table import composite, implements
-
-_RADIX = 32
-_LONGEST_PRODUCT = 256
-
-
-def _split(length: int) -> tuple[int, int]:
-    """The length of the first short transforms, and how many there are. A long prime gives 1 for the first."""
-    short = [factor for factor in range(2, _LONGEST_PRODUCT + 1) if length % factor == 0]
-    first = max((factor for factor in short if factor <= _RADIX), default=min(short, default=1))
-    return first, length // first
+from sdflow.ir.dtypes import real_part
+from sdflow.ir.library import Fourier
 
 
-@implements(_split)
-def _split_now(t: Tracer, length: Value) -> tuple[int, int]:
-    return _split(constant_of(t, length, "The length of a Fourier transform"))
+def _unscaled(x: Any, axes: tuple[int, ...], inverse: bool, real_length: int | None = None) -> Any:
+    """The Fourier node. With a `real_length`, the result is a real signal that is so long."""
+    raise NotImplementedError
 
 
-def _roots(rows: int, columns: int, length: int, sign: int, dtype: Any) -> Any:
-    angle = np.arange(rows)[:, None] * np.arange(columns) % length * (sign * 2 * math.pi / length)
-    return (np.cos(angle) + 1j * np.sin(angle)).astype(dtype)
+@implements(_unscaled)
+def _call(t: Tracer, value: Value, axes: tuple[int, ...], inverse: bool, real_length: Value = None) -> Array:
+    x = array_of(t, value)
+    shape, dtype = list(x.shape), np.result_type(x.dtype, np.complex64)
+    if real_length is not None:
+        shape[axes[-1]], dtype = index_of(t, real_length), real_part(dtype)
+    elif x.dtype.kind != "c":
+        shape[axes[-1]] = shape[axes[-1]] // 2 + 1
+    t.call(Fourier(axes, inverse), out := t.allocate("transformed", dtype, shape), x=operand(t, x, x.dtype))
+    return out
 
 
-def _transformed(x: Any, sign: int) -> Any:
-    """Each row of a matrix."""
-    first, rest = _split(x.shape[1])
-    length = first * rest
-    if rest == 1:
-        return x @ _roots(length, length, length, sign, x.dtype)
-    if first == 1:
-        return _as_convolution(x, length, sign)
-    turned = _roots(first, first, first, sign, x.dtype) @ x.reshape(len(x), first, rest)
-    parts = _transformed((turned * _roots(first, rest, length, sign, x.dtype)).reshape(len(x) * first, rest), sign)
-    return parts.reshape(len(x), first, rest).swapaxes(1, 2).reshape(len(x), length)
+def _inexact(a: Any) -> Any:
+    x = np.asarray(a)
+    return x.astype(np.float64 if x.dtype.kind in "biu" else np.promote_types(x.dtype, np.float32), copy=False)
 
 
-def _as_convolution(x: Any, length: int, sign: int) -> Any:
-    """Bluestein's way: 2jk = j^2 + k^2 - (k - j)^2."""
-    padded = 1 << math.ceil(math.log2(2 * length - 1))
-    chirp = np.exp(np.arange(length) ** 2 % (2 * length) * (sign * 1j * math.pi / length)).astype(x.dtype)
-    rows = np.zeros((len(x) + 1, padded), x.dtype)
-    rows[:-1, :length] = x * chirp
-    rows[-1, :length], rows[-1, padded - length + 1 :] = chirp.conj(), chirp[:0:-1].conj()
-    spectra = _transformed(rows, -1)
-    return _transformed(spectra[:-1] * spectra[-1], 1)[:, :length] * chirp / padded
-
-
-def _fitted(a: Any, n: int | None, axis: int) -> Any:
-    """The axis moved to the end, and cut or padded to `n`."""
-    x = np.moveaxis(a, axis, -1)
-    length = x.shape[-1] if n is None else n
-    if length < 1:
+def _fitted(x: Any, n: int | None, axis: int) -> Any:
+    """Cut or padded to `n`."""
+    if (x.shape[axis] if n is None else n) < 1:
         raise ValueError("Invalid number of FFT data points specified.")
-    fitted = np.zeros((*x.shape[:-1], length), np.complex128 if x.dtype.kind in "biu" else np.result_type(x, 1j))
-    fitted[..., : x.shape[-1]] = x[..., :length]
+    if n is None or surely(n <= x.shape[axis]):
+        return x if n is None else on_axis(x, axis, slice(n))
+    fitted = np.zeros((*x.shape[:axis], n, *x.shape[axis + 1 :]), x.dtype)
+    on_axis(fitted, axis, slice(x.shape[axis]))[...] = on_axis(x, axis, slice(n))
     return fitted
 
 
-def _along(a: Any, n: int | None, axis: int, norm: str | None, sign: int) -> Any:
+def _scaled(y: Any, signal: Any, axes: Any, norm: str | None, inverse: bool) -> Any:
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError('Invalid norm value; should be "backward", "ortho" or "forward".')
-    x = _fitted(a, n, axis)
-    y = _transformed(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), sign).reshape(x.shape)
-    if norm == "ortho" or (norm == "forward") == (sign < 0):
-        y = y * (1 / (math.sqrt(x.shape[-1]) if norm == "ortho" else x.shape[-1]))
-    return np.moveaxis(y, -1, axis)
+    if norm != "ortho" and (norm == "forward") == inverse:
+        return y
+    points = math.prod([signal.shape[axis] for axis in axes])
+    return y * (1 / (math.sqrt(points) if norm == "ortho" else points))
+
+
+def _axes(x: Any, lines: Any) -> tuple[int, ...]:
+    """As constants that count from zero."""
+    raise NotImplementedError
+
+
+@implements(_axes)
+def _constant_axes(t: Tracer, x: Array, lines: Value) -> tuple[int, ...]:
+    axes = [constant_of(t, axis, "An axis") for axis, _ in lines]
+    if not all(-x.ndim <= axis < x.ndim for axis in axes):
+        raise Failure(IndexError, "tuple index out of range")
+    return tuple(int(axis) % x.ndim for axis in axes)
+
+
+def _repeats(axes: Any) -> bool:
+    return any([axis in axes[:at] for at, axis in enumerate(axes)])  # noqa: C419
+
+
+def _all_fitted(a: Any, lines: Any) -> Any:
+    x = _inexact(a)
+    for at, axis in enumerate(_axes(x, lines)):
+        x = _fitted(x, lines[at][1], axis)
+    return x
+
+
+def _whole_spectrum(x: Any, axes: Any) -> Any:
+    """That of a real signal is symmetric, so only half is computed."""
+    half, length = _unscaled(x, axes, False), x.shape[axes[-1]]
+    mirrored = np.flip(on_axis(half, axes[-1], slice(1, length - length // 2)), axes)
+    for axis in axes[:-1]:
+        mirrored = np.roll(mirrored, 1, axis)
+    return np.concatenate((half, np.conj(mirrored)), axes[-1])
+
+
+def _complex(a: Any, lines: Any, norm: str | None, inverse: bool) -> Any:
+    """`lines` has each axis with its length."""
+    axes = _axes(np.asarray(a), lines)
+    if _repeats(axes) or not axes:
+        for line in lines[::-1]:
+            a = _complex(a, [line], norm, inverse)
+        return a
+    x = _all_fitted(a, lines)
+    if np.iscomplexobj(x):
+        return _scaled(_unscaled(x, axes, inverse), x, axes, norm, inverse)
+    spectrum = _whole_spectrum(x, axes)
+    return _scaled(np.conj(spectrum) if inverse else spectrum, x, axes, norm, inverse)
+
+
+def _from_real(a: Any, lines: Any, norm: str | None) -> Any:
+    if np.iscomplexobj(a):
+        raise TypeError("rfft takes real input")
+    axes = _axes(np.asarray(a), lines)
+    if _repeats(axes):
+        return _complex(_from_real(a, lines[-1:], norm), lines[:-1], norm, False)
+    x = _all_fitted(a, lines)
+    return _scaled(_unscaled(x, axes, False), x, axes, norm, False)
+
+
+def _to_real(a: Any, lines: Any, norm: str | None) -> Any:
+    given, axes = np.asarray(a), _axes(np.asarray(a), lines)
+    if _repeats(axes):
+        for line in lines[:-1]:
+            a = _complex(a, [line], norm, True)
+        return _to_real(a, lines[-1:], norm)
+    length = 2 * (given.shape[axes[-1]] - 1) if lines[-1][1] is None else lines[-1][1]
+    if length < 1:
+        raise ValueError("Invalid number of FFT data points specified.")
+    x = _all_fitted(given, [*lines[:-1], (axes[-1], length // 2 + 1)])
+    y = _unscaled(x.astype(np.result_type(x, 1j), copy=False), axes, True, length)
+    keeps_half = len(axes) == 1 and given.dtype.itemsize == 2 and given.dtype.kind in "fV"
+    return _scaled(y, y, axes, norm, True).astype(given.dtype if keeps_half else y.dtype, copy=False)
 
 
 @composite(np.fft.fft)
 def fft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Any:
-    return _along(a, n, axis, norm, -1)
+    return _complex(a, [(axis, n)], norm, False)
 
 
 @composite(np.fft.ifft)
 def ifft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Any:
-    return _along(a, n, axis, norm, 1)
+    return _complex(a, [(axis, n)], norm, True)
 
 
 @composite(np.fft.rfft)
 def rfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Any:
-    if np.iscomplexobj(a):
-        raise TypeError("rfft takes real input")
-    y = np.moveaxis(_along(a, n, axis, norm, -1), axis, -1)
-    return np.moveaxis(y[..., : y.shape[-1] // 2 + 1], -1, axis).copy()
+    return _from_real(a, [(axis, n)], norm)
 
 
 @composite(np.fft.irfft)
 def irfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Any:
-    length = 2 * (np.shape(a)[axis] - 1) if n is None else n
-    x = _fitted(_fitted(a, length // 2 + 1, axis), length, -1)
-    x[..., 1 : (length + 1) // 2] *= 2
-    dtype = np.result_type(np.real(a), 1.0) if np.asarray(a).dtype.kind != "V" else a.dtype
-    return np.moveaxis(_along(x, None, -1, norm, 1).real.astype(dtype), -1, axis)
+    return _to_real(a, [(axis, n)], norm)
 
 
 def _lines(a: Any, s: Any, axes: Any) -> Any:
-    """Each axis with its length, the last first. A length of -1 is the axis's own."""
+    """Each axis with its length. A length of -1 is the axis's own."""
     axes = tuple(range(-(np.ndim(a) if s is None else len(s)), 0)) if axes is None else axes
     if s is not None and len(s) != len(axes):
         raise ValueError("Shape and axes have different lengths.")
     lengths = [None] * len(axes) if s is None else [np.shape(a)[axes[at]] if n == -1 else n for at, n in enumerate(s)]
-    return list(zip(axes, lengths, strict=True))[::-1]
+    return list(zip(axes, lengths, strict=True))
 
 
 @composite(np.fft.fftn)
 def fftn(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Any:
-    for axis, n in _lines(a, s, axes):
-        a = _along(a, n, axis, norm, -1)
-    return a
+    return _complex(a, _lines(a, s, axes), norm, False)
 
 
 @composite(np.fft.ifftn)
 def ifftn(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Any:
-    for axis, n in _lines(a, s, axes):
-        a = _along(a, n, axis, norm, 1)
-    return a
+    return _complex(a, _lines(a, s, axes), norm, True)
 
 
 @composite(np.fft.rfftn)
 def rfftn(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Any:
-    (last, length), *others = _lines(a, s, axes)
-    a = np.fft.rfft(a, length, last, norm)  # type: ignore[arg-type]
-    for axis, n in others:
-        a = _along(a, n, axis, norm, -1)
-    return a
+    return _from_real(a, _lines(a, s, axes), norm)
 
 
 @composite(np.fft.irfftn)
 def irfftn(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Any:
-    (last, length), *others = _lines(a, s, axes)
-    for axis, n in others:
-        a = _along(a, n, axis, norm, 1)
-    return np.fft.irfft(a, length, last, norm)  # type: ignore[arg-type]
+    return _to_real(a, _lines(a, s, axes), norm)
 
 
 def _on_planes(transform: Any) -> Any:

@@ -16,7 +16,7 @@ from sdflow.frontend.numpy.functions.shaping import swapaxes
 from sdflow.frontend.numpy.table import composite, implements
 from sdflow.ir import DType, LibraryNode
 from sdflow.ir.dtypes import FLOAT64
-from sdflow.ir.library import Cholesky, Inverse, Solve
+from sdflow.ir.library import Cholesky, Inverse, Pivots, Solve
 from sdflow.symbolic import equal
 
 _SlogdetResult = type(np.linalg.slogdet([[1.0]]))
@@ -179,19 +179,15 @@ def _stack_of_squares(a: Any) -> Any:
 
 
 def _pivots(a: Any) -> Any:
-    """Numbers whose product is each matrix's determinant, by elimination."""
-    work = _stack_of_squares(a).astype(np.result_type(a, np.float64))
-    pivots = np.empty(a.shape[:-1], work.dtype)
-    for place in np.ndindex(a.shape[:-2]):
-        m = work[place]
-        for k in range(len(m)):
-            best = k + np.argmax(np.abs(m[k:, k]))
-            row = m[best].copy()
-            m[best] = m[k]
-            pivots[(*place, k)] = row[k] if best == k else -row[k]
-            if row[k] != 0:
-                m[k + 1 :, k + 1 :] -= np.outer(m[k + 1 :, k] / row[k], row[k + 1 :])
-    return pivots
+    """The Pivots node: numbers whose product is each matrix's determinant."""
+    raise NotImplementedError
+
+
+@implements(_pivots)
+def _call_pivots(t: Tracer, value: Value) -> Array:
+    a = _square(t, array := array_of(t, value), _working_dtype(array))
+    t.call(Pivots(), out := t.allocate("pivots", a.dtype, a.shape[:-1]), a=a)
+    return out
 
 
 @composite(np.linalg.det)

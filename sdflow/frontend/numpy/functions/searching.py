@@ -11,25 +11,41 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Array, Value
+from sdflow.frontend.arrays.values import Array, Failure, Value
 from sdflow.frontend.arrays.views import flattened
 from sdflow.frontend.numpy.functions.common import surely, within
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.functions.shaping import axis_of
 from sdflow.frontend.numpy.table import composite, implements
 from sdflow.frontend.python import language
+from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.language import parallel_range
 from sdflow.ir import IndexFacts
 from sdflow.ir.dtypes import INT64
-from sdflow.ir.library import ArgSort, Sort
+from sdflow.ir.library import ArgPartition, ArgSort, Partition, SearchSorted, Select, Sort
+from sdflow.ir.library.sort import Ordering
 
 
-def _ordered(t: Tracer, node: type[Sort | ArgSort], a: Value, axis: Value) -> Array:
+def _ordered(t: Tracer, kind: type[Ordering], a: Value, axis: Value, ranks: Value = None) -> Array:
     x = array_of(t, a)
     x, along = (flattened(t, x), 0) if axis is None or not x.ndim else (x, axis_of(t, axis, x.ndim))
-    out = t.allocate("ordered", x.dtype if node is Sort else INT64, x.shape)
-    t.call(node(along), out, x=operand(t, x, x.dtype))
+    inputs, shape = {"x": operand(t, x, x.dtype)}, list(x.shape)
+    if ranks is not None:
+        inputs["ranks"] = operand(t, array_of(t, ranks), INT64)
+    if kind is Select:
+        shape[along] = inputs["ranks"].shape[0]
+    out = t.allocate("ordered", INT64 if kind.GIVES_POSITIONS else x.dtype, shape)
+    t.call(kind(along), out, **inputs)
     return out
+
+
+def by_rank(kind: str, a: Any, axis: int | None, ranks: Any) -> Any:
+    """The node of this name. `ranks` is a vector of positions that exist."""
+    raise NotImplementedError
+
+
+_BY_RANK = {kind.__name__: kind for kind in (ArgPartition, Partition, Select)}
+implements(by_rank)(lambda t, kind, a, axis, ranks: _ordered(t, _BY_RANK[kind], a, axis, ranks))
 
 
 @implements(np.sort)
@@ -58,32 +74,14 @@ def distinct(t: Tracer, indices: Value) -> Array:
     return Array.of(tensor)
 
 
-@composite(np.searchsorted, method="searchsorted")
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
-    a, values = np.asarray(a) if sorter is None else np.take(a, sorter), np.ravel(v)
-    if a.ndim != 1:
-        raise ValueError("searchsorted takes a vector")
-    a, values = a.astype(np.result_type(a, values), copy=False), values.astype(np.result_type(a, values), copy=False)
-    places = np.empty(values.size, np.intp)
-    for i in parallel_range[0 : values.size]:
-        low, high = 0, a.shape[0]
-        while low < high:
-            middle = (low + high) >> 1
-            if _precedes(a[middle], values[i]) if side == "left" else not _precedes(values[i], a[middle]):
-                low = middle + 1
-            else:
-                high = middle
-        places[i] = low
-    return places.reshape(np.shape(v))[()]
-
-
-def _precedes(a: Any, b: Any) -> Any:
-    """The order of a sort, in which NaNs come last."""
-    if not np.iscomplexobj(a):
-        return (a < b) | (np.isnan(b) & ~np.isnan(a))
-    rank, other = 2 * np.isnan(a.real) + np.isnan(a.imag), 2 * np.isnan(b.real) + np.isnan(b.imag)
-    by_parts = (a.real < b.real) | (~(a.real > b.real) & (a.imag < b.imag))
-    return (rank < other) | ((rank == other) & by_parts)
+@implements(np.searchsorted, method="searchsorted")
+def searchsorted(t: Tracer, a: Value, v: Value, side: str = "left", sorter: Value = None) -> Value:
+    table, values = array_of(t, a if sorter is None else call(t, np.take, [a, sorter])), array_of(t, v)
+    if table.ndim != 1:
+        raise Failure(ValueError, "searchsorted takes a vector")
+    dtype, out = np.result_type(table.dtype, values.dtype), t.allocate("places", INT64, values.shape)
+    t.call(SearchSorted(side == "right"), out, a=operand(t, table, dtype), x=operand(t, values, dtype))
+    return out if out.ndim else t.freeze(out)
 
 
 @composite(np.digitize)
@@ -116,22 +114,21 @@ def argwhere(a: Any) -> Any:
 
 @composite(np.partition)
 def partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
-    """Sorting is one way to partition."""
-    _check_ranks(a, kth, axis)
-    return np.sort(a, axis)
+    return by_rank("Partition", a, axis, _ranks(a, kth, axis))
 
 
 @composite(np.argpartition, method="argpartition")
 def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
-    _check_ranks(a, kth, axis)
-    return np.argsort(a, axis)
+    return by_rank("ArgPartition", a, axis, _ranks(a, kth, axis))
 
 
-def _check_ranks(a: Any, kth: Any, axis: int | None) -> None:
+def _ranks(a: Any, kth: Any, axis: int | None) -> Any:
     length = np.size(a, axis if np.ndim(a) else None)
     for rank in kth if np.ndim(kth) else (kth,):
         if np.size(a) > 0 and not -length <= rank < length:
             raise ValueError("kth is out of bounds")
+    ranks = np.ravel(kth).astype(np.intp)
+    return np.where(ranks < 0, ranks + length, ranks)
 
 
 @composite(np.lexsort)
@@ -166,7 +163,9 @@ def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, re
 @composite(np.isin)
 def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
     ordered = np.sort(test_elements, axis=None)
-    found = (np.searchsorted(ordered, element, "right") > np.searchsorted(ordered, element)) & ~np.isnan(element)
+    found = np.zeros(np.shape(element), bool)
+    if ordered.size > 0:
+        found[...] = ordered[np.minimum(np.searchsorted(ordered, element), ordered.size - 1)] == element
     return ~found if invert else found
 
 

@@ -58,6 +58,11 @@ class Launcher(ExitStack):
     def empty(self, dtype: Any, *shape: int) -> DeviceArray:
         return self.enter_context(device_empty(self.queue, np.dtype(dtype), shape))
 
+    def zeros(self, dtype: Any, *shape: int) -> DeviceArray:
+        array = self.empty(dtype, *shape)
+        self.queue.fill(array.address, array.size * array.dtype.itemsize)
+        return array
+
     def row_major(self, array: DeviceArray) -> DeviceArray:
         """The array itself if it is row-major, and else a copy that is."""
         return self.enter_context(row_major(self.queue, array))

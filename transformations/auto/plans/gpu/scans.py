@@ -7,6 +7,7 @@ import math
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Graph, Map
 from sdflow.ir.library import Scan
+from sdflow.transformations.auto.expanding import routine_is_faster
 from sdflow.transformations.auto.plans.gpu.lanes import SECTOR_BYTES, resident_threads
 from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.core.statements import attempt
@@ -21,7 +22,7 @@ _SHORT_LINE = 4 * _BLOCK
 def expand_scans(graph: Graph) -> None:
     """A thread for each line is enough only where lines are short, or are many and lie side by side."""
     for node in graph.all(Scan):
-        if node.enclosing(Map):
+        if node.enclosing(Map) or routine_is_faster(call_of(node), on_gpu=True):
             continue
         sizes = [estimate([extent], node) for extent in call_of(node).memlets["out"].shape]
         length, lines = sizes[node.axis], math.prod(sizes) // sizes[node.axis]

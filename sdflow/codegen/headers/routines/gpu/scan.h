@@ -1,0 +1,50 @@
+// Scan, along rows. The includer defines the types In, State and Out, OPERATION, THREADS and ITEMS.
+#pragma once
+#include "elementary.h"
+#include "routines/gpu/prefix.h"
+
+static_assert(ITEMS % 2, "with an odd count, the threads' runs of a tile start in different banks");
+
+struct Combine {
+    static SD_DEVICE State combine(State a, State b) { return sd::OPERATION(a, b); }
+};
+
+struct Shared {
+    State tile[THREADS * ITEMS], window[sd::WINDOW], of_warps[THREADS / sd::WARP];
+    unsigned number;
+};
+
+// `zeros` holds a counter and then a notice for each tile. Rows of one tile need neither.
+extern "C" __global__ void __launch_bounds__(THREADS)
+scan(const In* x, Out* out, uint64_t* zeros, int64_t length, int64_t identity_bits) {
+    using namespace sd;
+    constexpr int size = THREADS * ITEMS;
+    Shared& shared = *shared_at<Shared>(0);
+    State identity;
+    SD_LIBM(memcpy)(&identity, &identity_bits, sizeof identity);
+    const unsigned tiles = (length + size - 1) / size;
+    const unsigned number = tiles > 1 ? next_tile<THREADS>(zeros, &shared.number) : blockIdx.x;
+    const int64_t earlier = number % tiles, start = number / tiles * length + earlier * size;
+    const int count = sd::min(length - earlier * size, size);
+    State values[ITEMS];
+#pragma unroll
+    for (int item = 0, at = threadIdx.x; item < ITEMS; ++item, at += THREADS)
+        values[item] = at < count ? cast<State>(x[start + at]) : identity;
+#pragma unroll
+    for (int item = 0; item < ITEMS; ++item) shared.tile[item * THREADS + threadIdx.x] = values[item];
+    Block<THREADS>().sync();
+    State *run = shared.tile + threadIdx.x * ITEMS, own = run[0], total;
+#pragma unroll
+    for (int item = 1; item < ITEMS; ++item) run[item] = own = Combine::combine(own, run[item]);
+    State before = earlier_threads<Combine, THREADS>(own, identity, shared.of_warps, total);
+    if (tiles > 1) {
+        Notice<State>* notice = reinterpret_cast<Notice<State>*>(zeros + 1) + number;
+        before = Combine::combine(earlier_tiles<Combine, THREADS>(notice, earlier, total, identity, shared.window), before);
+    }
+#pragma unroll
+    for (int item = 0; item < ITEMS; ++item) run[item] = Combine::combine(before, run[item]);
+    Block<THREADS>().sync();
+#pragma unroll
+    for (int item = 0, at = threadIdx.x; item < ITEMS; ++item, at += THREADS)
+        if (at < count) out[start + at] = cast<Out>(shared.tile[at]);
+}

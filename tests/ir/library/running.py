@@ -1,0 +1,34 @@
+"""Running one library node: by its expansion on the interpreter, and by its routine on the other targets."""
+
+import os
+
+import numpy as np
+
+import sdflow
+from sdflow.ir import GraphBuilder
+
+RNG = np.random.default_rng(0)
+
+
+def run(node, target, like, **inputs):
+    """`like` has the shape and dtype of the result. All sizes are symbols, so one compiled graph serves many."""
+    build, arrays = GraphBuilder(), {**inputs, "out": np.empty(np.shape(like), like.dtype)}
+    shapes = {port: [build.symbol("n") for _ in array.shape] for port, array in arrays.items()}
+    tensors = {port: build.argument(port, array.dtype, *shapes[port]) for port, array in arrays.items()}
+    operands = {port: sdflow.ir.Operand(tensor, tensor.whole().subset) for port, tensor in tensors.items()}
+    for port, shape in node.shapes(operands).items():
+        tensors[port] = build.tensors[port] = sdflow.ir.Tensor(port, arrays[port].dtype, shape)
+    build.symbols = {name: build.symbols[name] for tensor in tensors.values() for name in sorted(tensor.symbols)}
+    build.call(node, **tensors)
+    sdflow.compile(build.finish(), target=target)(*map(np.ascontiguousarray, arrays.values()))
+    return arrays["out"]
+
+
+def random(*shape, dtype=np.float64):
+    values = RNG.normal(size=shape)
+    return (values + 1j * RNG.normal(size=shape) if np.dtype(dtype).kind == "c" else values).astype(dtype)
+
+
+def chosen(target, cases, few):
+    """Each kernel of the emulator takes a compile, so it and the interpreter run only the first `few` cases."""
+    return cases if target in ("cpu", "cuda") or os.environ.get("SDFLOW_TEST_ALL") else cases[:few]

@@ -1,0 +1,35 @@
+"""Fourier transforms of all kinds of length, along any axes."""
+
+import numpy as np
+import pytest
+
+from sdflow.ir.library import Fourier
+from tests.ir.library.running import chosen, random, run
+from tests.support import TARGETS, assert_matches, widen
+
+CASES = [
+    ((3, 12), (1,), "d"),
+    ((3, 5, 2), (2, 1), "f"),
+    ((2, 3, 4, 2), (1, 0, 3), "d"),
+    *(((rows, n), (1,), dtype) for rows in (1, 37) for n in (1, 2, 3, 64, 210, 1001, 1024, 2018) for dtype in "fd"),
+    *(((n, 37), (0,), dtype) for n in (1, 8, 45, 96) for dtype in "fd"),
+    *(((2, n), (1,), dtype) for n in (1 << 15, 131 * 500, 3**9) for dtype in "fd"),
+    ((20_000, 3), (0,), "d"),
+    ((128, 96), (0, 1), "d"),
+    ((4, 1, 6, 18), (0, 1, 2, 3), "f"),
+    ((0, 8), (1,), "f"),
+]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_transforms(target):
+    def check(node, x, expected, dtype):
+        assert_matches(run(node, target, expected.astype(dtype), x=x), expected, x.size)
+
+    for shape, axes, real in chosen(target, CASES, 3):
+        x, z, lengths = random(*shape, dtype=real), random(*shape, dtype=real.upper()), [shape[axis] for axis in axes]
+        check(Fourier(axes), z, np.fft.fftn(widen(z), lengths, axes), z.dtype)
+        check(Fourier(axes, inverse=True), z, np.fft.ifftn(widen(z), lengths, axes, "forward"), z.dtype)
+        check(Fourier(axes), x, half := np.fft.rfftn(widen(x), lengths, axes), z.dtype)
+        half = random(*half.shape, dtype=z.dtype)
+        check(Fourier(axes, inverse=True), half, np.fft.irfftn(widen(half), lengths, axes, "forward"), real)
