@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QObject, QPoint, QSize, Qt
+from PySide6.QtCore import QObject, QPoint, QPointF, QSize, Qt
 from PySide6.QtGui import QAction, QGuiApplication, QKeySequence
 from PySide6.QtWidgets import QMenu, QSizePolicy, QToolButton, QWidget
 
 from sdflow import ir
 from sdflow.errors import SdflowError
+from sdflow.files.pictures.scene import Placement
 from sdflow.gui.look import look
 from sdflow.gui.look.icons import icon
 from sdflow.gui.model import drawing, moving, notes, tracing
@@ -24,10 +26,10 @@ if TYPE_CHECKING:
 
 _TOOLBAR = (
     "New", "Open…", "Save", "|", "Undo", "Redo", "|", "Zoom out", "Zoom in", "Fit", "Collapse", "Expand", "|",
-    "Optimise for CPU", "Optimise for GPU", "|", "Run", "Stop", " ", "Bytes moved", "Kernel times", "Code",
-    "|", "Dark theme",
+    "Optimise for CPU", "Optimise for GPU", "Tune", "|", "Run", "Stop", " ",
+    "Overlays", "Code", "|", "Left panel", "Lower panel", "Right panel", "|", "Dark theme",
 )  # fmt: skip
-_WITH_TEXT = ("Optimise for CPU", "Optimise for GPU", "Run", "Bytes moved", "Kernel times", "Code")
+_WITH_TEXT = ("Optimise for CPU", "Optimise for GPU", "Tune", "Run", "Overlays", "Code")
 _CONTEXT = (
     "Properties", "Transformations", "Trace the tensor", "|", "Cut", "Copy", "Paste", "Delete", "Wrap in a map", "|",
     "Collapse", "Expand", "Fit",
@@ -63,15 +65,18 @@ class Commands(QObject):
                 else:
                     menu.addMenu(command)
         self._build_toolbar()
+        window.bottom.unfolded.connect(self.actions["Lower panel"].setChecked)
         self._canvas.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self._canvas.customContextMenuRequested.connect(self._show_context_menu)
         document = self._document
-        for signal in (document.changed, document.selection_changed, document.workers.activity_changed):
+        for signal in (document.changed, document.saved, document.selection_changed, document.workers.activity_changed):
             signal.connect(self.enable)
         self.enable()
 
     def _menus(self) -> dict[str, list[Command | QMenu | None]]:
         window, document, canvas, filing = self._window, self._document, self._canvas, self._window.filing
+        following = filing.following
+        overlays = self._overlays_menu()
         always, selection = lambda: True, lambda: document.selection
         return {
             "&File": [
@@ -86,11 +91,14 @@ class Commands(QObject):
                 Command("Export a picture…", lambda: filing.export_picture(canvas.collapsed)),
                 Command("Export the code…", lambda: filing.export_code(window.code.target_name)),
                 None,
+                Command("Next graph", partial(window.sheet_tabs.step, 1), "Ctrl+Tab; Ctrl+PgDown"),
+                Command("Previous graph", partial(window.sheet_tabs.step, -1), "Ctrl+Shift+Tab; Ctrl+PgUp"),
+                Command("Close", lambda: filing.close(document.sheet), "Ctrl+W"),
                 Command("Quit", window.close, "Ctrl+Q", possible=always),
             ],
             "&Edit": [
-                Command("Undo", document.undo, "Ctrl+Z", "undo", lambda: document.done),
-                Command("Redo", document.redo, "Ctrl+Shift+Z; Ctrl+Y", "redo", lambda: document.undone),
+                Command("Undo", document.undo, "Ctrl+Z", "undo", lambda: document.sheet.done),
+                Command("Redo", document.redo, "Ctrl+Shift+Z; Ctrl+Y", "redo", lambda: document.sheet.undone),
                 None,
                 Command("Cut", self._cut, "Ctrl+X", possible=selection, on_canvas=True),
                 Command("Copy", self._copy, "Ctrl+C", possible=selection, on_canvas=True),
@@ -100,7 +108,7 @@ class Commands(QObject):
                 None,
                 Command("Wrap in a map", self._wrap, "Ctrl+M", possible=selection),
                 Command("Properties", window.edit_properties, "F2"),
-                Command("Find", window.find_in_graph, "Ctrl+F"),
+                Command("Find", window.find_text, "Ctrl+F"),
             ],
             "&View": [
                 Command("Zoom in", partial(canvas.zoom_by, 1.25), "Ctrl++; Ctrl+=", "zoom in"),
@@ -110,21 +118,24 @@ class Commands(QObject):
                 None,
                 Command("Collapse", self._collapse, "Ctrl+[", "collapse"),
                 Command("Expand", self._expand, "Ctrl+]", "expand"),
-                Command("Tidy the layout", self._tidy, "Ctrl+L", possible=lambda: notes.MOVED in document.graph.notes),
+                Command("Tidy the layout", self._tidy, "Ctrl+L", possible=self._is_placed_by_hand),
                 Command("Trace the tensor", self._trace, "Ctrl+T", possible=self._traced_tensor),
                 None,
-                Command("Bytes moved", canvas.overlays.show_traffic, "Ctrl+B", "bytes", checked=False),
-                Command("Kernel times", canvas.overlays.show_times, "", "time", checked=True),
-                Command("Minimap", canvas.minimap.set_enabled, checked=True),
+                overlays,
+                Command("Minimap", window.minimap.set_enabled, checked=True),
                 Command("Code", window.code_column.setVisible, "Ctrl+E", "code", checked=True),
-                Command("Lower panel", window.bottom.setVisible, "Ctrl+J", checked=True),
+                Command("Left panel", window.side.setVisible, "Ctrl+Shift+L", "left panel", checked=True),
+                Command("Lower panel", window.bottom.set_open, "Ctrl+J", "lower panel", checked=False),
+                Command("Right panel", window.right.setVisible, "Ctrl+Shift+R", "right panel", checked=True),
                 Command("Dark theme", window.set_dark, "", "theme", always, checked=look().theme.name == "dark"),
             ],
             "&Transform": [
                 Command("Transformations", window.find_transformation, "Ctrl+K"),
                 Command("Optimise for CPU", partial(self._optimise, "CPU", "cpu"), "Ctrl+Shift+C", "cpu"),
                 Command("Optimise for GPU", partial(self._optimise, "GPU", "cuda"), "Ctrl+Shift+G", "gpu"),
+                Command("Tune", window.tune_graph, "Ctrl+Shift+T", "tune"),
                 None,
+                Command("Trace the source again", following.trace_again, possible=lambda: following.module),
                 Command(
                     "Copy the history as a script", window.history.copy_script, possible=lambda: document.graph.history
                 ),
@@ -158,6 +169,19 @@ class Commands(QObject):
         self._window.commit_typing()
         command.do()
 
+    def _overlays_menu(self) -> QMenu:
+        menu, show = QMenu("Overlays", self._window), self._canvas.overlays.show
+        for command in (
+            Command("Times", partial(show, "times"), checked=True),
+            Command("Bytes", partial(show, "bytes"), "Ctrl+B", checked=False),
+            Command("Operations", partial(show, "operations"), checked=False),
+            Command("Intensity", partial(show, "intensity"), checked=False),
+        ):
+            menu.addAction(self._action(command))
+        self.actions["Overlays"] = menu.menuAction()
+        menu.menuAction().setIconVisibleInMenu(False)
+        return menu
+
     def _recent_menu(self) -> QMenu:
         menu, filing = QMenu("Open recent", self._window), self._window.filing
 
@@ -187,11 +211,13 @@ class Commands(QObject):
                     button := toolbar.widgetForAction(self.actions[name]), QToolButton
                 ):
                     button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+                    button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
                     self.actions[name].setIconText(f" {name}")
         self.paint_icons()
 
     def paint_icons(self) -> None:
         colours = {"run": look().good, "stop": look().bad}
+        self.actions["Overlays"].setIcon(icon("overlays"))
         for command in self._commands:
             if command.icon:
                 self.actions[command.name].setIcon(icon(command.icon, colours.get(command.icon, "")))
@@ -205,7 +231,12 @@ class Commands(QObject):
     def _show_context_menu(self, pixel: QPoint) -> None:
         menu = QMenu(self._canvas)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        for name in _CONTEXT:
+        adding, point = menu.addMenu("Add"), self._canvas.to_chart(QPointF(pixel))
+        for group, members in groupby(drawing.stamps().items(), key=lambda entry: entry[1].group):
+            holder = adding if group in ("Data", "Compute") else adding.addMenu(group)
+            for name, _ in members:
+                holder.addAction(name, partial(self._canvas.put, name, self._canvas.place_at(point), point))
+        for name in ("|", *_CONTEXT):
             if name == "|":
                 menu.addSeparator()
             else:
@@ -262,8 +293,11 @@ class Commands(QObject):
         roots = [element for element in self._document.selected if element.CHILDREN] or [self._document.graph]
         self._canvas.set_collapsed(self._canvas.collapsed.difference(part.id for root in roots for part in root.walk()))
 
+    def _is_placed_by_hand(self) -> bool:
+        return notes.placement_of(self._document.graph) != Placement()
+
     def _tidy(self) -> None:
-        self._document.attempt("Tidy the layout", lambda: notes.set_moved(self._document.graph, {}))
+        self._document.attempt("Tidy the layout", lambda: notes.unpin(self._document.graph))
 
     def _traced_tensor(self) -> str | None:
         element = self._document.graph.find(self._document.selection[0]) if self._document.selection else None

@@ -12,9 +12,12 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from sdflow.errors import SdflowError
 from sdflow.files import loads, read_graph, read_text, write_atomically
+from sdflow.gui.following import Following
 from sdflow.gui.look import look
-from sdflow.gui.model.document import Document
+from sdflow.gui.model.document import Document, Sheet
 from sdflow.gui.model.storage import Autosave, FileWatch, Orphan, orphans
+from sdflow.gui.model.timeline import digest
+from sdflow.gui.model.times import Times
 from sdflow.gui.panels.expression_dialog import ExpressionDialog
 from sdflow.gui.panels.function_dialog import FunctionDialog
 from sdflow.gui.panels.start import EXAMPLES
@@ -26,7 +29,7 @@ from sdflow.ir import Graph
 _OWN_SUFFIXES = (".sdflow", ".sdflow.gz", ".sdflowz")
 _MOST_RECENT = 8
 _OPENABLE = "Graphs and programs (*.sdflow *.sdflow.gz *.sdflowz *.sdfg *.sdfgz *.py);;All files (*)"
-_PICTURES = "SVG (*.svg);;PNG (*.png);;PDF (*.pdf);;DOT (*.dot)"
+_PICTURES = "SVG (*.svg);;PNG (*.png);;PDF (*.pdf);;DOT (*.dot);;HTML (*.html)"
 _Answer = QMessageBox.StandardButton
 
 
@@ -36,8 +39,8 @@ class Filing(QObject):
     def __init__(self, window: QWidget, document: Document, notice: Notice, settings: QSettings) -> None:
         super().__init__(window)
         self._window, self._document, self._notice, self._settings = window, document, notice, settings
-        self.autosave, self.watch = Autosave(document), FileWatch(self)
-        self._reopen: Callable[[], object] = self.new
+        self.autosave, self.watch = Autosave(document), FileWatch(document)
+        self.following = Following(document, self.watch, notice)
         self.expression_dialog = ExpressionDialog(window)
         self.expression_dialog.submitted.connect(self._open_expression)
         self.expression_dialog.rejected.connect(lambda: document.workers.cancel("open"))
@@ -50,17 +53,14 @@ class Filing(QObject):
         return str(self._settings.value("recent", "")).splitlines()
 
     def new(self) -> None:
-        if self.may_discard():
-            self.show_graph(Graph("untitled"))
+        self.show_graph(Graph("untitled"))
 
     def show_graph(self, graph: Graph) -> None:
         self._document.workers.cancel("open", at_once=True)
-        self.watch.follow(None)
-        self._document.open(graph)
+        self._document.open(Sheet(graph))
 
     def new_from_expression(self) -> None:
-        if self.may_discard():
-            self.expression_dialog.open()
+        self.expression_dialog.open()
 
     def _open_expression(self, *texts: str) -> None:
         def show(text: str) -> None:
@@ -81,69 +81,79 @@ class Filing(QObject):
         """A graph file, `module.py` or `module.py:function`."""
         module = re.fullmatch(r"(.*\.py)(?::(\w+))?", place, re.DOTALL)
         path = Path(module[1] if module else place).expanduser().absolute()
-        if not self.may_discard():
-            return
-        if not module:
+        if shown := next((sheet for sheet in self._document.sheets if sheet.path == path), None):
+            self._document.show(shown)
+        elif not module:
             self._open_file(path)
-            return
-        try:
-            self._choose_function(path, module[2])
-        except SdflowError as error:
-            self._document.refused.emit(str(error))
-
-    def _open_file(self, path: Path) -> None:
-        own = path.name.lower().endswith(_OWN_SUFFIXES)
-        self._reopen = lambda: self._open_file(path)
-        self._document.workers.cancel("run", at_once=True)
-        if own:
-            job = Job(read_text, (path,), lambda text: self._read(text, path, own), title="Opening")
         else:
-            job = Job(
-                opening.imported_text,
-                (path,),
-                lambda got: self._read(got[0], path, own, remarks=got[1]),
-                title="Importing",
-            )
-        self._document.workers.submit("thread" if own else "run", "open", job)
+            try:
+                self._choose_function(path, module[2])
+            except SdflowError as error:
+                self._document.refused.emit(str(error))
+
+    def _open_file(self, path: Path, instead_of: Sheet | None = None) -> None:
+        """Only a file of our own format is saved back to where it came from."""
+        is_own = path.name.lower().endswith(_OWN_SUFFIXES)
+
+        def show(graph: Graph, text: str, remarks: str = "") -> None:
+            module = instead_of.module if instead_of else None
+            self._document.open(Sheet(graph, text, path if is_own else None, module), instead_of)
+            self.watch.follow(path)
+            self._remember(str(path))
+            if remarks:
+                self._notice.say(remarks)
+            self.following.start()
+
+        def read_imported(got: tuple[str, str]) -> None:
+            self._read(got[0], path.name, partial(show, remarks=got[1]))
+
+        self._document.workers.cancel("run", at_once=True)
+        if is_own:
+            job = Job(read_text, (path,), lambda text: self._read(text, path.name, show), title="Opening")
+        else:
+            job = Job(opening.imported_text, (path,), read_imported, title="Importing")
+        self._document.workers.submit("thread" if is_own else "run", "open", job)
 
     def _choose_function(self, path: Path, name: str | None) -> None:
         functions = [function for function in opening.functions_in(path) if name in (None, function.name)]
         if name and not any(function.untyped for function in functions):
             self._open_function(path, name, {})
             return
-        dialog = FunctionDialog(self._window, path.name, functions)
+        earlier = {function.name: self._examples(path, function.name) for function in functions}
+        dialog = FunctionDialog(self._window, path.name, functions, earlier)
         dialog.accepted.connect(lambda: self._open_function(path, dialog.choice.currentText(), dialog.examples))
         dialog.finished.connect(dialog.deleteLater)
         dialog.open()
 
+    def _examples(self, path: Path, name: str) -> dict[str, str]:
+        """Those that the function was last opened on."""
+        lines = str(self._settings.value(_examples_key(path, name), "")).splitlines()
+        return dict(line.partition("=")[::2] for line in lines)
+
     def _open_function(self, path: Path, name: str, examples: Mapping[str, str]) -> None:
+        def show(graph: Graph, text: str) -> None:
+            self._document.open(Sheet(graph, text, module=path))
+            self.following.start()
+            if path != EXAMPLES:
+                self._remember(f"{path}:{name}")
+
         def read(text: str) -> None:
-            self._read(text, path, own=False, place=f"{path}:{name}")
+            self._read(text, path.name, show)
 
-        self._reopen = lambda: self._open_function(path, name, examples)
+        if examples:
+            self._settings.setValue(_examples_key(path, name), "\n".join(map("=".join, examples.items())))
+        job = Job(opening.traced_text, (path, name, examples), read, title=f"Tracing {name}")
         self._document.workers.cancel("run", at_once=True)
-        self._document.workers.submit(
-            "run", "open", Job(opening.traced_text, (path, name, examples), read, title=f"Tracing {name}")
-        )
+        self._document.workers.submit("run", "open", job)
 
-    def _read(self, text: str, source: Path, own: bool, place: str = "", remarks: str = "") -> None:
-        """Only a file of our own format is saved back to where it came from."""
-
-        def show(graph: Graph) -> None:
-            self._document.open(graph, text, source if own else None)
-            self.watch.follow(source)
-            if remarks:
-                self._notice.say(remarks)
-            if source != EXAMPLES:
-                self._remember(place or str(source))
-
+    def _read(self, text: str, name: str, show: Callable[[Graph, str], None]) -> None:
         workers = self._document.workers
-        workers.submit("layout", "layout", Job(charting.prepare, (text,), bool, bool))
-        workers.submit("thread", "open", Job(loads, (text, source.name), show, title="Opening"))
+        workers.submit("layout", "prepare", Job(charting.prepare, (text,), bool, bool))
+        workers.submit("thread", "open", Job(loads, (text, name), lambda graph: show(graph, text), title="Opening"))
 
     def save(self) -> bool:
-        path = self._document.path
-        if path and self.watch.outdated:
+        path = self._document.sheet.path
+        if path and self.watch.is_outdated(path):
             question = f"{path.name} has changed on disk since it was opened. Overwrite it?"
             if self._ask(question, _Answer.Save | _Answer.Cancel) != _Answer.Save:
                 return False
@@ -154,13 +164,14 @@ class Filing(QObject):
         return path is not None and self.save_to(path)
 
     def save_to(self, path: Path) -> bool:
+        earlier = self._document.sheet.path
         try:
             self._document.save(path)
         except SdflowError as error:
             self._document.refused.emit(str(error))
             return False
+        self.watch.forget(earlier or path)
         self.watch.follow(path)
-        self._reopen = lambda: self._open_file(path)
         self._remember(str(path))
         self._document.told.emit(f"Saved {path}")
         return True
@@ -182,43 +193,54 @@ class Filing(QObject):
         job = Job(checking.generate, (self._document.current_text(), target), write, title="Generating code")
         self._document.workers.submit("check", "export", job)
 
-    def may_discard(self) -> bool:
-        """Whether the document may go, after asking about unsaved changes."""
-        if not self._document.modified:
+    def may_discard(self, sheet: Sheet) -> bool:
+        """Whether a sheet may go, after asking about its unsaved changes."""
+        if not sheet.modified:
             return True
-        answer = self._ask(
-            f"Save the changes to {self._document.title}?", _Answer.Save | _Answer.Discard | _Answer.Cancel
-        )
+        if sheet is not self._document.sheet:
+            self._document.show(sheet)
+        answer = self._ask(f"Save the changes to {sheet.title}?", _Answer.Save | _Answer.Discard | _Answer.Cancel)
         return self.save() if answer == _Answer.Save else answer == _Answer.Discard
+
+    def close(self, sheet: Sheet) -> None:
+        if self.may_discard(sheet):
+            self._document.close(sheet)
 
     def offer_recovery(self, notice: Notice) -> None:
         def discard(orphan: Orphan) -> None:
             orphan.discard()
             self.offer_recovery(notice)
 
-        for orphan in orphans()[:1]:
-            answers = {"Recover": partial(self._recover, orphan), "Discard": partial(discard, orphan)}
-            notice.say(f"The editor ended with unsaved changes to {orphan.title}.", answers)
+        def recover(orphan: Orphan) -> None:
+            def show(graph: Graph) -> None:
+                sheet = Sheet(graph, None, orphan.path, orphan.module, saved_at=None, times=orphan.times)
+                sheet.has_unsaved_times = orphan.times != Times()
+                self._document.open(sheet)
+                self.autosave.adopted.append(orphan)
+                self.watch.follow(*filter(None, [orphan.path]))
+                self.following.start()
+                self.offer_recovery(notice)
 
-    def _recover(self, orphan: Orphan) -> None:
-        def show(graph: Graph) -> None:
-            self._document.open(graph, None, orphan.path, modified=True)
-            self.autosave.adopted = orphan
-            self.watch.follow(orphan.path)
-
-        if self.may_discard():
             self._document.workers.submit("thread", "open", Job(read_graph, (orphan.copy,), show, title="Recovering"))
 
-    def _notice_change(self, path: Path) -> None:
-        if not path.exists():
-            self._notice.say(f"{path.name} is no longer on disk.", {"Save": self.save})
-            return
-        answer = "Reload and lose my changes" if self._document.modified else "Reload"
-        self._notice.say(f"{path.name} has changed on disk.", {answer: lambda: self._reload(answer)})
+        for orphan in [orphan for orphan in orphans() if orphan not in self.autosave.adopted][:1]:
+            answers = {"Recover": partial(recover, orphan), "Discard": partial(discard, orphan)}
+            notice.say(f"The editor ended with unsaved changes to {orphan.title}.", answers)
 
-    def _reload(self, answer: str) -> None:
-        if answer != "Reload" or self.may_discard():
-            self._reopen()
+    def _notice_change(self, path: Path) -> None:
+        sheet = self._document.sheet
+
+        def reload(asking: bool) -> None:
+            if not asking or self.may_discard(sheet):
+                self._open_file(path, sheet)
+
+        if path.suffix == ".py":
+            self.following.catch_up()
+        elif not path.exists():
+            self._notice.say(f"{path.name} is no longer on disk.", {"Save": self.save})
+        else:
+            answer = "Reload and lose my changes" if sheet.modified else "Reload"
+            self._notice.say(f"{path.name} has changed on disk.", {answer: partial(reload, not sheet.modified)})
 
     def _ask(self, question: str, answers: QMessageBox.StandardButton) -> QMessageBox.StandardButton:
         box = QMessageBox(QMessageBox.Icon.NoIcon, "sdflow", question, answers, self._window)
@@ -228,10 +250,11 @@ class Filing(QObject):
         return _Answer(box.exec())
 
     def _folder(self) -> Path:
-        return self.watch.path.parent if self.watch.path and self.watch.path != EXAMPLES else Path.cwd()
+        path = self._document.sheet.path or self._document.sheet.module
+        return path.parent if path and path != EXAMPLES else Path.cwd()
 
     def _path_for(self, title: str, suffix: str, kinds: str) -> Path | None:
-        stem = re.sub(r"[^\w-]", "_", self._document.title.partition(".")[0])
+        stem = re.sub(r"[^\w-]", "_", self._document.sheet.title.partition(".")[0])
         name, kind = QFileDialog.getSaveFileName(self._window, title, str(self._folder() / (stem + suffix)), kinds)
         chosen = re.search(r"\*(\.\w+)", kind)
         return None if not name else Path(name if Path(name).suffix else name + (chosen[1] if chosen else suffix))
@@ -242,3 +265,7 @@ class Filing(QObject):
     def _remember(self, place: str) -> None:
         self._settings.setValue("recent", "\n".join(list(dict.fromkeys([place, *self.recent]))[:_MOST_RECENT]))
         self.recent_changed.emit()
+
+
+def _examples_key(path: Path, name: str) -> str:
+    return f"examples/{digest(f'{path}:{name}')}"

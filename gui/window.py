@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from PySide6.QtCore import QByteArray, QSettings, QSize, Qt, QTimer, Signal
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
-from PySide6.QtWidgets import QLineEdit, QMainWindow, QProgressBar, QSplitter, QStackedWidget, QToolBar, QWidget
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon
+from PySide6.QtWidgets import QLineEdit, QMainWindow, QProgressBar, QStackedWidget, QTabWidget, QToolBar, QWidget
 
 from sdflow import ir
-from sdflow.errors import Refusal
 from sdflow.gui.canvas.canvas import Canvas
+from sdflow.gui.canvas.minimap import Minimap
 from sdflow.gui.commands import Commands
 from sdflow.gui.filing import Filing
 from sdflow.gui.look import LOOKS, apply_look, look
@@ -17,6 +17,7 @@ from sdflow.gui.model.document import Document
 from sdflow.gui.model.storage import state_folder
 from sdflow.gui.panels.code import GeneratedCode, PythonSource
 from sdflow.gui.panels.comparison import ComparisonView
+from sdflow.gui.panels.docks import FoldingTabs, SheetTabs
 from sdflow.gui.panels.history import History
 from sdflow.gui.panels.inspector import Inspector
 from sdflow.gui.panels.outline import Outline
@@ -24,6 +25,7 @@ from sdflow.gui.panels.palette import Palette
 from sdflow.gui.panels.problems import Problems, culprits
 from sdflow.gui.panels.run import Run
 from sdflow.gui.panels.start import StartScreen
+from sdflow.gui.panels.step import StepPanel
 from sdflow.gui.panels.tables import Symbols, Tensors
 from sdflow.gui.panels.transform import Transform
 from sdflow.gui.panels.widgets import Notice, column, label, split, tabs
@@ -31,7 +33,9 @@ from sdflow.gui.units import counted
 from sdflow.gui.work.pool import Workers
 from sdflow.gui.work.server import Failure
 
-_USUAL_SIZE = QSize(1600, 1000)
+_USUAL_SIZE, _DECORATIONS = QSize(1840, 1040), QSize(0, 40)
+_ROOM_FOR_CODE = 1800
+_LOWER_PANEL = 270
 _MESSAGE_MS = 6000
 _PATIENCE_MS = 250
 """Work that ends sooner is not announced, so that the status bar does not flicker."""
@@ -46,17 +50,19 @@ class Window(QMainWindow):
         super().__init__()
         self.settings = QSettings(str(state_folder() / "editor.ini"), QSettings.Format.IniFormat)
         apply_look(self._chosen_theme())
-        self.workers, self.has_graph = workers, False
+        self.workers = workers
         document = self.document = Document(workers)
         self.recovery, self.notice, self.complaint = Notice(), Notice(), Notice()
         self.filing = Filing(self, document, self.notice, self.settings)
         self.canvas, self.comparison = Canvas(document), ComparisonView()
+        self.minimap, self.sheet_tabs = Minimap(self.canvas), SheetTabs(document, self.filing.close)
         self.stamps, self.outline = Palette(self.canvas), Outline(document)
         self.history, self.inspector = History(document, self.comparison), Inspector(document)
-        self.transform, self.problems = Transform(document, self.comparison), Problems(document)
+        self.transform, self.problems = Transform(document, self.comparison), Problems(document, self.canvas.overlays)
         self.source, self.code = PythonSource(document), GeneratedCode(document)
         self.tensors, self.symbols = Tensors(document, self.canvas), Symbols(document)
-        self.runner = Run(document, self.history, self.canvas.overlays)
+        self.runner = Run(document, self.canvas.overlays)
+        self.step = StepPanel(document, self.history, self.runner)
         self.start = StartScreen(self.filing.new, self.filing.browse)
         self._arrange()
         self._build_status_bar()
@@ -65,22 +71,27 @@ class Window(QMainWindow):
         self._restore()
         self.filing.offer_recovery(self.recovery)
 
+    @property
+    def has_graph(self) -> bool:
+        return bool(self.document.sheets)
+
     def _chosen_theme(self) -> str:
         system = "dark" if QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark else "light"
         chosen = str(self.settings.value("theme", system))
         return chosen if chosen in LOOKS else system
 
     def _arrange(self) -> None:
-        self.left = tabs(Outline=self.outline, Palette=self.stamps)
-        self.right = tabs(Properties=self.inspector, Transform=self.transform)
-        self.bottom = tabs(Problems=self.problems, Tensors=self.tensors, Symbols=self.symbols, Run=self.runner)
+        self.left = tabs(QTabWidget(), Outline=self.outline, Palette=self.stamps)
+        self.right = tabs(QTabWidget(), Properties=self.inspector, Transform=self.transform, Step=self.step)
+        pages = {"Problems": self.problems, "Run": self.runner, "Results": self.runner.results}
+        self.bottom = FoldingTabs(_LOWER_PANEL, **pages, Tensors=self.tensors, Symbols=self.symbols)
         self.code_column = split("column", (self.source, 200), (self.code, 480), elastic=1)
-        self._editing = split("row", (self.canvas, 620), (self.code_column, 420))
+        self._editing = split("row", (self.canvas, 500), (self.code_column, 460))
         self._editing.setStretchFactor(1, 1)
         self._stage = _stack(self._editing, self.comparison)
-        middle = split("column", (self._stage, 690), (self.bottom, 205))
-        side = split("column", (self.left, 540), (self.history, 355))
-        self._bench = split("row", (side, 235), (middle, 1040), (self.right, 325), elastic=1)
+        middle = split("column", (column(self.sheet_tabs, self._stage, gap=0), 750), (self.bottom, 30))
+        self.side = column(split("column", (self.left, 330), (self.history, 450), elastic=1), self.minimap, gap=0)
+        self._bench = split("row", (self.side, 250), (middle, 900), (self.right, 290), elastic=1)
         self._pages = _stack(self.start, self._bench)
         self.setCentralWidget(column(self.recovery, self.notice, self.complaint, self._pages, gap=0))
         self.toolbar = QToolBar("Tools", movable=False)
@@ -111,12 +122,17 @@ class Window(QMainWindow):
         document.changed.connect(self._after_change)
         document.saved.connect(self._show_title)
         document.refused.connect(lambda text: self.complaint.say(text, role="alarm"))
+        document.asked.connect(self.complaint.say)
         document.told.connect(self._tell)
+        document.timed.connect(self._show_title)
+        document.selection_changed.connect(self._follow_selection)
+        self.history.chosen.connect(self._show_step)
+        self.transform.left.connect(self.canvas.setFocus)
         self.workers.failed.connect(self.show_failure)
         self.workers.activity_changed.connect(self._follow_activity)
         self.comparison.opened.connect(lambda: self._stage.setCurrentWidget(self.comparison))
         self.comparison.closed.connect(lambda: self._stage.setCurrentWidget(self._editing))
-        self.problems.found.connect(self._count_problems)
+        self.problems.counted.connect(self._count_problems)
         self.canvas.activated.connect(self.edit_properties)
         self.canvas.view_changed.connect(lambda: self._zoom.setText(f"{self.canvas.zoom:.0%}" * self.has_graph))
         self.canvas.stamp_changed.connect(self._explain_stamp)
@@ -124,28 +140,27 @@ class Window(QMainWindow):
         self.filing.recent_changed.connect(lambda: self.start.show_recent(self.filing.recent))
         self.start.show_recent(self.filing.recent)
 
-    def _splitters(self) -> list[QSplitter]:
-        return self.findChildren(QSplitter)
-
     def _restore(self) -> None:
         geometry = self.settings.value("geometry")
         if not isinstance(geometry, QByteArray) or not self.restoreGeometry(geometry):
-            self.resize(self.screen().availableSize().boundedTo(_USUAL_SIZE))
-        for position, splitter in enumerate(self._splitters()):
-            if isinstance(state := self.settings.value(f"splitter{position}"), QByteArray):
-                splitter.restoreState(state)
+            self.resize((self.screen().availableSize() - _DECORATIONS).boundedTo(_USUAL_SIZE))
+        if isinstance(state := self.settings.value("columns"), QByteArray):
+            self._bench.restoreState(state)
+        self.commands.actions["Code"].setChecked(
+            self.settings.value("code", self.width() >= _ROOM_FOR_CODE, bool) is True
+        )
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.commit_typing()
-        if not self.filing.may_discard():
+        if not all(map(self.filing.may_discard, self.document.sheets)):
             event.ignore()
             return
         self.workers.cancel(*self.workers.pending)
         self.filing.autosave.discard()
         self.settings.setValue("geometry", self.saveGeometry())
-        for position, splitter in enumerate(self._splitters() if self.has_graph else ()):
-            if all(splitter.sizes()):
-                self.settings.setValue(f"splitter{position}", splitter.saveState())
+        self.settings.setValue("code", self.commands.actions["Code"].isChecked())
+        if all(self._bench.sizes()):
+            self.settings.setValue("columns", self._bench.saveState())
         self.settings.sync()
         self.closed.emit()
 
@@ -166,28 +181,36 @@ class Window(QMainWindow):
         self.settings.setValue("theme", look().theme.name)
         self.commands.paint_icons()
         self.comparison.mark_changes()
+        self.document.timed.emit()
 
     def toggle_start_screen(self) -> None:
         self._pages.setCurrentIndex(1 - self._pages.currentIndex())
 
     def edit_properties(self) -> None:
-        self.right.setCurrentWidget(self.inspector)
+        self._show_on_the_right(self.inspector)
         self.inspector.form.focus_first()
 
-    def find_in_graph(self) -> None:
-        self.left.setCurrentWidget(self.outline)
-        self.outline.query.setFocus()
-        self.outline.query.selectAll()
+    def find_text(self) -> None:
+        """In the code if that has the keyboard, and else in the graph."""
+        query = self.code.query if self.code.isAncestorOf(self.focusWidget() or self) else self.outline.query
+        if query is self.outline.query:
+            self.commands.actions["Left panel"].setChecked(True)
+            self.left.setCurrentWidget(self.outline)
+        query.setFocus()
+        query.selectAll()
 
     def find_transformation(self) -> None:
-        self.right.setCurrentWidget(self.transform)
+        self._show_on_the_right(self.transform)
         self.transform.filter.setFocus()
         self.transform.filter.selectAll()
 
     def run_graph(self) -> None:
-        self.commands.actions["Lower panel"].setChecked(True)
-        self.bottom.setCurrentWidget(self.runner)
+        self.bottom.show_page(self.runner)
         self.runner.run()
+
+    def tune_graph(self) -> None:
+        self.bottom.show_page(self.runner)
+        self.runner.tune()
 
     def stoppable(self) -> list[str]:
         return [key for key, title in self.workers.pending.items() if title]
@@ -203,13 +226,27 @@ class Window(QMainWindow):
             self.document.lit.emit(culprits(failure.refusal))
 
     def _show_bench(self) -> None:
-        self.has_graph = True
-        self.toolbar.show()
-        self._pages.setCurrentWidget(self._bench)
+        self.toolbar.setVisible(self.has_graph)
+        self._pages.setCurrentWidget(self._bench if self.has_graph else self.start)
         is_empty = not self.document.graph.all(ir.Node)
         self.left.setCurrentWidget(self.stamps if is_empty else self.outline)
         self.canvas.setFocus()
         self.workers.warm_up("transform")
+
+    def _show_on_the_right(self, page: QWidget) -> None:
+        self.commands.actions["Right panel"].setChecked(True)
+        self.right.setCurrentWidget(page)
+
+    def _show_step(self, span: range | None) -> None:
+        if not span and self.right.currentWidget() is self.step:
+            self.right.setCurrentWidget(self.inspector)
+        self.right.setTabVisible(self.right.indexOf(self.step), bool(span))
+        if span:
+            self.right.setCurrentWidget(self.step)
+
+    def _follow_selection(self) -> None:
+        if self.canvas.hasFocus() and self.right.currentWidget() is self.step:
+            self.right.setCurrentWidget(self.inspector)
 
     def _after_change(self) -> None:
         self.complaint.hide()
@@ -218,14 +255,16 @@ class Window(QMainWindow):
         self._show_title()
 
     def _show_title(self) -> None:
-        self.setWindowTitle(f"{self.document.title}[*] - sdflow")
-        self.setWindowModified(self.document.modified)
-        for verb, stack in (("Undo", self.document.done), ("Redo", self.document.undone)):
+        sheet = self.document.sheet
+        self.setWindowTitle(f"{sheet.title}[*] - sdflow" if self.has_graph else "sdflow[*]")
+        self.setWindowModified(sheet.modified)
+        for verb, stack in (("Undo", sheet.done), ("Redo", sheet.undone)):
             self.commands.actions[verb].setText(f"{verb}: {stack[-1].label}" if stack else verb)
 
-    def _count_problems(self, problems: list[Refusal]) -> None:
-        self.bottom.setTabText(0, f"Problems ({len(problems)})" if problems else "Problems")
-        self.canvas.overlays.set_problems(problems)
+    def _count_problems(self, count: int) -> None:
+        self.bottom.setTabText(0, f"Problems ({count})" if count else "Problems")
+        colour = look().bad if self.document.problems else look().warm
+        self.bottom.setTabIcon(0, icon("warning", colour) if count else QIcon())
 
     def _tell(self, text: str) -> None:
         self._message.setText(text)

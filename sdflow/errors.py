@@ -97,6 +97,10 @@ class MissingDependency(SdflowError):
     """A compiler, driver or extra is not installed."""
 
 
+class ProgramRaised(SdflowError):
+    """The user's own code raised an exception, compiled or not."""
+
+
 class Mismatch(SdflowError):
     """Two graphs that should compute the same do not."""
 

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QCursor, QDragEnterEvent, QDropEvent, QHelpEvent, QKeyEvent, QMouseEvent, QPainter
+from PySide6.QtCore import QEvent, QPointF, QRectF, QSizeF, Qt, Signal
+from PySide6.QtGui import (
+    QColor,
+    QCursor,
+    QDragEnterEvent,
+    QDropEvent,
+    QHelpEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QPainter,
+    QResizeEvent,
+)
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from sdflow import ir
+from sdflow.files.pictures.captions import kernels_to_fold
 from sdflow.files.pictures.painting import Painter
 from sdflow.files.pictures.scene import FRAMES, Scene, Shape, Wire
 from sdflow.gui.canvas import picking
@@ -17,17 +28,23 @@ from sdflow.gui.canvas.gestures import Connect, Gesture, Lasso, Move, Pan
 from sdflow.gui.canvas.overlays import Overlays
 from sdflow.gui.canvas.pen import QtPen, faded
 from sdflow.gui.canvas.tiles import WORDS_ZOOM
-from sdflow.gui.canvas.view import ChartView, rect_of
+from sdflow.gui.canvas.view import ChartView
 from sdflow.gui.look import look
-from sdflow.gui.model import drawing, tracing
+from sdflow.gui.model import drawing, notes, tracing
 from sdflow.gui.model.document import Document
+from sdflow.gui.units import quoted
 from sdflow.gui.work import charting
 from sdflow.gui.work.pool import Job
 
 STAMP_TYPE = "application/x-sdflow-stamp"
-_HINT = "Drag tensors and nodes here from the palette.\nJoin them by dragging from the dot under a node."
+_HINT = (
+    "Drag tensors and nodes here from the palette, or right-click.\nJoin them by dragging from the dot under a node."
+)
 _HANDLE_PIXELS = 9
 _PAN_STEP = 60
+_HALF_A_NODE = 14
+_FEW_STEPS = 3
+_OVERVIEW_ZOOM, _COMFORTABLE_ZOOM = 0.1, 0.9
 _ARROWS = {Qt.Key.Key_Left: (1, 0), Qt.Key.Key_Right: (-1, 0), Qt.Key.Key_Up: (0, 1), Qt.Key.Key_Down: (0, -1)}
 _ADDING = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.ControlModifier
 
@@ -50,48 +67,71 @@ class Canvas(ChartView):
         self._gesture: Gesture | None = None
         self._pressed_at: QPointF | None = None
         self._to_reveal: tuple[int, ...] = ()
-        self._steps = 0
+        self._held: tuple[int, QPointF] | None = None
+        self._steps, self._is_new = 0, True
         self.setMouseTracking(True)
         self.setAcceptDrops(True)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        document.leaving.connect(self._keep_view)
         document.opened.connect(self._start_afresh)
         document.changed.connect(self.clear_marks)
-        document.settled.connect(self._lay_out)
+        document.changed.connect(self._fold_kernels)
+        document.settled.connect(self.lay_out)
         document.selection_changed.connect(self._mark_selection)
         document.revealed.connect(self.uncover)
         document.lit.connect(self.light)
         document.pointed.connect(self.point_at)
 
-    def _start_afresh(self) -> None:
-        self.collapsed = frozenset()
-        self.show_chart(charting.Chart.of(Scene()))
+    def _keep_view(self) -> None:
+        self.document.sheet.view = self.collapsed, self.chart, self.zoom, self.origin
 
-    def _lay_out(self) -> None:
+    def _start_afresh(self) -> None:
+        graph = self.document.graph
+        first = kernels_to_fold(graph), charting.Chart.of(Scene()), self.zoom, self.origin
+        self.collapsed, chart, self.zoom, self.origin = self.document.sheet.view or first
+        self._steps, self._is_new = len(graph.history), not chart.scene.parts
+        self.show_chart(chart)
+
+    def _fold_kernels(self) -> None:
+        """After many steps at once, as from the optimiser, too little is left to hold on to."""
+        graph = self.document.graph
+        steps, self._steps = self._steps, len(graph.history)
+        are_gone = not all(element and element.CHILDREN for element in map(graph.find, self.collapsed))
+        self._is_new = self._is_new or abs(self._steps - steps) > _FEW_STEPS
+        if abs(self._steps - steps) > _FEW_STEPS or (are_gone and len(self.collapsed) > 1 and steps == self._steps):
+            self.collapsed = kernels_to_fold(graph)
+
+    def lay_out(self) -> None:
         if text := self.document.text:
-            job = Job(charting.charts, (text, self.collapsed), self._take, title="Laying out")
+            job = Job(charting.charts, (text, self.collapsed, self.overlays.remarks), self._take, title="Laying out")
             self.document.workers.submit("layout", "layout", job)
 
     def _take(self, chart: charting.Chart) -> None:
-        """What the user is looking at keeps its place. A graph that was all in view stays so.
-
-        After many steps at once, as from the optimiser, too little is left to hold on to.
-        """
-        steps, self._steps = self._steps, len(self.document.graph.history)
+        """What the user has just put down, or else is looking at, keeps its place. What was all in view stays so."""
         fitted, anchor = self.seen().adjusted(-20, -20, 20, 20).contains(self.whole()), self._anchor(chart)
         allowed = self.whole().united(self.seen())
         allowed.adjust(0, 0, chart.scene.width - self.whole().width(), chart.scene.height - self.whole().height())
         self.show_chart(chart)
-        if anchor:
+        if self._held and isinstance(shape := chart.part(self._held[0]), Shape):
+            self.set_view(self.zoom, self._held[1] - picking.top_of(shape) * self.zoom)
+        elif self._is_new or anchor is None:
+            self.show_start()
+        else:
             self.set_view(self.zoom, self.origin + anchor * self.zoom)
             self._keep_within(allowed)
-        if (fitted and not self.seen().contains(self.whole())) or anchor is None or abs(self._steps - steps) > 1:
-            self.frame()
-        elif fitted:
-            self.centre_on(self.whole().center())
-        self._hovered = None
+            if fitted and not self.seen().contains(self.whole()):
+                self.show_start()
+        self._hovered, self._held, self._is_new = None, None, False
         self._mark_selection()
         self.reveal(self.visible(self._to_reveal))
         self._to_reveal = ()
+
+    def show_start(self) -> None:
+        """Folded kernels keep their names at any zoom, so all of them are shown if they can be told apart."""
+        if self.collapsed & self.chart.named and self.fitting_zoom(self.whole()) >= _OVERVIEW_ZOOM:
+            self.fit()
+        else:
+            self.frame()
 
     def _keep_within(self, area: QRectF) -> None:
         """So that a new layout brings no more of the empty background into view."""
@@ -107,17 +147,17 @@ class Canvas(ChartView):
         pairs = [(old, new) for old in parts if isinstance(old, Shape) and isinstance(new := chart.part(old.id), Shape)]
         if not pairs:
             return None
-        old, new = min(pairs, key=lambda pair: (_top_of(pair[0]) - seen.center()).manhattanLength())
-        return _top_of(old) - _top_of(new)
+        old, new = min(pairs, key=lambda pair: (picking.top_of(pair[0]) - seen.center()).manhattanLength())
+        return picking.top_of(old) - picking.top_of(new)
 
     def visible(self, ids: Iterable[int]) -> list[int]:
         """For each element, itself or the nearest one around it that the chart shows."""
-        chains = ((element, *element.ancestors()) for element in map(self.document.graph.find, ids) if element)
+        chains = ((element, *element.ancestors()) if element else () for element in map(self.document.graph.find, ids))
         return [next((e.id for e in chain if e.id in self.chart.positions), 0) for chain in chains]
 
     def set_collapsed(self, ids: Iterable[int]) -> None:
         self.collapsed = frozenset(ids)
-        self._lay_out()
+        self.lay_out()
 
     def uncover(self, ids: tuple[int, ...]) -> None:
         """Bring elements into view, opening the scopes around them."""
@@ -163,12 +203,36 @@ class Canvas(ChartView):
     def place_under_pointer(self) -> ir.Element:
         return self.place_at(self.to_chart(QPointF(self.mapFromGlobal(QCursor.pos()))))
 
-    def put(self, name: str, place: ir.Element) -> None:
-        stamp = drawing.stamps()[name]
-        self.document.attempt(f"Add {name}", lambda: drawing.add(stamp, place))
-        self._to_reveal = self.document.selection
+    def put(self, name: str, place: ir.Element, point: QPointF | None = None) -> None:
+        """Add an entry of the palette, at a point of the chart or else where the layout puts it."""
+
+        def add() -> list[ir.Element]:
+            added = drawing.add(drawing.stamps()[name], place)
+            if point is not None:
+                self.pin({added[0]: point - QPointF(0, _HALF_A_NODE)})
+            return added
+
+        self.document.attempt(f"Add {name}", add)
+        self._to_reveal = self.document.selection if point is None else ()
         self.arm("")
         self.setFocus()
+
+    def pin(self, places: Mapping[ir.Element, QPointF]) -> None:
+        """Within an edit: put the middles of some elements' top edges at points. Their siblings stay as they are."""
+        holders = {element.parent for element in places if element.parent}
+        shapes = (self.chart.part(sibling.id) for holder in holders for sibling in holder.children())
+        points = {s.id: picking.top_of(s) for s in shapes if isinstance(s, Shape) and s.form not in ("entry", "exit")}
+        points |= {element.id: point for element, point in places.items()}
+        notes.pin(self.document.graph, {number: (point.x(), point.y()) for number, point in points.items()})
+        self._held = next(((element.id, self.to_pixel(point)) for element, point in places.items()), None)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """A graph that was all in view stays so when a panel takes some of the room."""
+        seen = QRectF(self.seen().topLeft(), QSizeF(event.oldSize()) / self.zoom).adjusted(-20, -20, 20, 20)
+        was_fitted = event.oldSize().isValid() and seen.contains(self.whole())
+        super().resizeEvent(event)
+        if was_fitted and (self.zoom < _COMFORTABLE_ZOOM or not self.seen().contains(self.whole())):
+            self.show_start()
 
     def _mark_selection(self) -> None:
         selected = self.document.selected
@@ -216,7 +280,7 @@ class Canvas(ChartView):
             if part is None or part.id not in self.document.selection:
                 self.document.select([part.id] if part else [])
         elif self.stamp:
-            self.put(self.stamp, self.place_at(point))
+            self.put(self.stamp, self.place_at(point), point)
         elif isinstance(part, Shape) and picking.is_fold_mark(part, point):
             self.set_collapsed(self.collapsed ^ {part.id})
         else:
@@ -291,7 +355,8 @@ class Canvas(ChartView):
         event.setAccepted(event.mimeData().hasFormat(STAMP_TYPE))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.put(event.mimeData().text(), self.place_at(self.to_chart(event.position())))
+        point = self.to_chart(event.position())
+        self.put(event.mimeData().text(), self.place_at(point), point)
         event.acceptProposedAction()
 
     def event(self, event: QEvent) -> bool:
@@ -307,9 +372,7 @@ class Canvas(ChartView):
         element = self.document.graph.find(part.id) if part and not inside_frame else None
         if element is None:
             return ""
-        first, *rest = map(html.escape, [*tracing.describe(element), *self.overlays.remarks(element.id)])
+        first, *rest = (
+            html.escape(quoted(line)) for line in [*tracing.describe(element), *self.overlays.tips(element.id)]
+        )
         return f"<pre><b>{first}</b>{''.join(f'<br>{line}' for line in rest)}</pre>"
-
-
-def _top_of(shape: Shape) -> QPointF:
-    return QPointF(rect_of(shape).center().x(), shape.y)

@@ -8,9 +8,9 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QMouseEvent, QPainter
 
 from sdflow import ir
-from sdflow.files.pictures.scene import FRAMES, Shape
+from sdflow.files.pictures.scene import FRAMES, Shape, socket_places
 from sdflow.gui.canvas.pen import QtPen, faded
-from sdflow.gui.canvas.picking import handle_of, shapes_at
+from sdflow.gui.canvas.picking import handle_of, shapes_at, socket_at, top_of
 from sdflow.gui.canvas.view import rect_of
 from sdflow.gui.look import look
 from sdflow.gui.model import drawing, moving
@@ -73,12 +73,16 @@ class Move(Gesture):
         return frames[0] if frames and shapes and frames[0].id != shapes[0].parent else None
 
     def finish(self, event: QMouseEvent) -> None:
-        frame, selected, by = self._new_frame(), self.document.selected, self.end - self.start
-        place = frame and self.document.graph.find(frame.inside or frame.id)
-        if place:
-            self.document.attempt("Move", lambda: moving.move_into(selected, place))
-        elif selected:
-            self.document.attempt("Move", lambda: moving.shift(selected, (by.x(), by.y())))
+        frame, by, find = self._new_frame(), self.end - self.start, self.document.graph.find
+        place = frame and find(frame.inside or frame.id)
+        points = {element: top_of(shape) + by for shape in self._shapes() if (element := find(shape.id))}
+
+        def move() -> list[ir.Element] | None:
+            moved = moving.move_into(self.document.selected, place) if place else None
+            self.canvas.pin({element: points[element] for element in drawing.outermost(points)})
+            return moved
+
+        self.document.attempt("Move", move)
 
     def paint(self, painter: QPainter) -> None:
         if frame := self._new_frame():
@@ -100,11 +104,15 @@ class Connect(Gesture):
         shape, find = self._target(), self.document.graph.find
         source, target = find(self.source.id), shape and find(shape.id)
         ordering = bool(event.modifiers() & Qt.KeyboardModifier.ShiftModifier)
-        if source and isinstance(target, ir.Element):
-            self.document.attempt("Connect", lambda: drawing.link(source, target, ordering))
+        if source and shape and isinstance(target, ir.Element):
+            port = socket_at(shape, self.end)
+            self.document.attempt("Connect", lambda: drawing.link(source, target, ordering, port))
 
     def paint(self, painter: QPainter) -> None:
-        if target := self._target():
+        target = self._target()
+        if target and (port := socket_at(target, self.end)):
+            QtPen(painter).box(socket_places(target)[port] - 6, target.y - 6, 12, 12, 6, look().good)
+        elif target:
             self.canvas.paint_marks(painter, {target.id: look().good})
         (x0, y0), (x1, y1) = (self.start.x(), self.start.y()), (self.end.x(), self.end.y())
         QtPen(painter).curve([(x0, y0), (x0, y0 + 40), (x1, y1 - 40), (x1, y1)], look().accent, 2)

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QFont, QPainter, QPainterPath, QPen
 
-from sdflow.files.pictures.layers import Point
+from sdflow.files.pictures.pinning import Point
 from sdflow.files.pictures.style import FONTS
 
 _DASH, _DASH_GAP = 6, 3

@@ -6,13 +6,14 @@ from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtGui import QPainterPathStroker
 
 from sdflow.files.pictures.painting import absolute
-from sdflow.files.pictures.scene import EXIT_BAR, FOLD_MARK, FRAMES, Shape, Wire, label_size
+from sdflow.files.pictures.scene import EXIT_BAR, FOLD_MARK, FRAMES, Shape, Wire, label_size, socket_places
 from sdflow.gui.canvas.pen import path_through
 from sdflow.gui.canvas.view import rect_of
 from sdflow.gui.work.charting import Chart
 
 HANDLE_RADIUS = 5.5
 _REACH = 4
+_SOCKET_ROW = 17
 
 
 def shapes_at(chart: Chart, point: QPointF) -> list[Shape]:
@@ -50,6 +51,16 @@ def is_grip(shape: Shape, point: QPointF) -> bool:
 
 def is_fold_mark(shape: Shape, point: QPointF) -> bool:
     return shape.form in FRAMES and QRectF(shape.x, shape.y, FOLD_MARK + 4, 26).contains(point)
+
+
+def top_of(shape: Shape) -> QPointF:
+    return QPointF(shape.x + shape.width / 2, shape.y)
+
+
+def socket_at(shape: Shape, point: QPointF) -> str | None:
+    """The free input port that is aimed at, along the top of a node."""
+    places = socket_places(shape) if point.y() <= shape.y + _SOCKET_ROW else {}
+    return min(places, key=lambda name: abs(places[name] - point.x()), default=None)
 
 
 def handle_of(shape: Shape) -> QPointF:

@@ -1,4 +1,4 @@
-"""A chart that can be panned and zoomed, with marks on its parts and a minimap."""
+"""A chart that can be panned and zoomed, with marks on its parts."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, QRectF, QSizeF, Qt, Signal
+from PySide6.QtCore import QEvent, QPointF, QRectF, QSizeF, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QNativeGestureEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
@@ -19,7 +19,7 @@ from sdflow.gui.work.charting import Chart
 
 _LEAST_ZOOM, _MOST_ZOOM = 0.001, 4.0
 _READABLE_ZOOM, _LARGEST_FIT = 0.6, 1.15
-_FRAME_SECONDS = 0.02
+FRAME_SECONDS = 0.02
 _MOST_MARKS = 400
 """Painted in one frame. More than that are in view only where each is a speck."""
 
@@ -41,7 +41,6 @@ class ChartView(QWidget):
         self._tiles: Tiles | None = None
         self._stand_in: Tiles | None = None
         self._grip: QPointF | None = None
-        self.minimap = Minimap(self)
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self.setMinimumSize(220, 160)
 
@@ -73,7 +72,6 @@ class ChartView(QWidget):
         x = min(max(origin.x(), keep - size.width()), self.width() - keep)
         y = min(max(origin.y(), keep - size.height()), self.height() - keep)
         self.zoom, self.origin = zoom, QPointF(x, y)
-        self.minimap.follow()
         self.view_changed.emit()
         self.update()
 
@@ -128,7 +126,7 @@ class ChartView(QWidget):
             if self._stand_in and zooming:
                 self._stand_in.paint_scaled(painter, self.rect(), origin, self.zoom)
             # A new chart has nothing to stand in for it, and gets more time so that it appears in one piece.
-            seconds = _FRAME_SECONDS * (1 if zooming or self._stand_in is tiles else 4)
+            seconds = FRAME_SECONDS * (1 if zooming or self._stand_in is tiles else 4)
             if tiles.paint(painter, self.rect(), origin, seconds):
                 self._stand_in = tiles
             else:
@@ -191,70 +189,3 @@ class ChartView(QWidget):
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         self._grip = None
-
-
-class Minimap(QWidget):
-    """It shows while the chart does not fit. Of a very long chart it shows the stretch around the view."""
-
-    _LARGEST = QSizeF(130, 190)
-    _LEAST_ZOOM = 0.012
-
-    def __init__(self, view: ChartView) -> None:
-        super().__init__(view)
-        self._view, self._tiles, self._origin = view, Tiles(view.chart, look().theme, 1, 1), QPoint()
-        self._zoom, self._dragging, self._enabled = 1.0, False, True
-        self.setCursor(Qt.CursorShape.PointingHandCursor)
-        self.hide()
-
-    def set_enabled(self, enabled: bool) -> None:
-        self._enabled = enabled
-        self.follow()
-
-    def follow(self) -> None:
-        view, whole = self._view, self._view.whole()
-        self.setVisible(
-            self._enabled and view.height() > 260 and not view.seen().adjusted(-20, -20, 20, 20).contains(whole)
-        )
-        fitting = min(self._LARGEST.width() / whole.width(), self._LARGEST.height() / whole.height())
-        self._zoom = max(fitting, self._LEAST_ZOOM)
-        full = whole.size() * self._zoom
-        size = full.boundedTo(self._LARGEST).expandedTo(QSizeF(44, 44)).toSize()
-        self.setGeometry(QRect(QPoint(view.width() - size.width() - 10, view.height() - size.height() - 10), size))
-        if not self._dragging:
-            middle = view.seen().center()
-            share_x, share_y = middle.x() / whole.width(), middle.y() / whole.height()
-            self._origin = QPoint(
-                _slid(size.width() - full.width(), share_x), _slid(size.height() - full.height(), share_y)
-            )
-        self.update()
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        view, colours, tiles = self._view, look(), self._tiles
-        if tiles.chart is not view.chart or (tiles.theme, tiles.zoom) != (colours.theme, self._zoom):
-            tiles = self._tiles = Tiles(view.chart, colours.theme, self._zoom, self.devicePixelRatioF())
-        with QPainter(self) as painter:
-            painter.fillRect(self.rect(), QColor(colours.theme.background))
-            if not tiles.paint(painter, self.rect(), self._origin, _FRAME_SECONDS):
-                self.update()
-            seen = QRectF(view.seen().topLeft() * self._zoom + QPointF(self._origin), view.seen().size() * self._zoom)
-            seen &= QRectF(self.rect()).adjusted(1, 1, -2, -2)
-            pen = QtPen(painter)
-            pen.box(seen.x(), seen.y(), seen.width(), seen.height(), 0, faded(colours.accent, 0.13), colours.accent)
-            pen.box(0, 0, self.width() - 1, self.height() - 1, 0, "", colours.border)
-
-    def mousePressEvent(self, event: QMouseEvent) -> None:
-        self._dragging = True
-        self.mouseMoveEvent(event)
-
-    def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if self._dragging:
-            self._view.centre_on((event.position() - QPointF(self._origin)) / self._zoom)
-
-    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        self._dragging = False
-        self.follow()
-
-
-def _slid(room: float, share: float) -> int:
-    """Where a picture starts in a window that has `room` to spare: centred, or slid by a share of what is lacking."""
-    return round(room / 2 if room >= 0 else room * min(max(share, 0), 1))

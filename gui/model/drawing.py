@@ -133,8 +133,8 @@ def wrapping_map(place: ir.Element) -> ir.Map:
     return ir.Map((_new_axis(place, 1),))
 
 
-def link(source: ir.Element, target: ir.Element, order_only: bool = False) -> list[ir.Element]:
-    """What dragging from one element to another means."""
+def link(source: ir.Element, target: ir.Element, order_only: bool = False, port: str | None = None) -> list[ir.Element]:
+    """What dragging from one element to another means. `port` is the input that was aimed at."""
     if isinstance(source, ir.Block):
         return [_transition(source, target)]
     if not isinstance(source, ir.Node) or not isinstance(target, ir.Node) or source is target:
@@ -147,10 +147,10 @@ def link(source: ir.Element, target: ir.Element, order_only: bool = False) -> li
             remedy="Connect one of those, or hold Shift for an edge that only orders.",
         )
     if isinstance(source, ir.Access) != isinstance(target, ir.Access):
-        return [_flow(source, target)]
+        return [_flow(source, target, port)]
     between = _between(source, target)
     _flow(source, between)
-    _flow(between, target)
+    _flow(between, target, port)
     return [between]
 
 
@@ -183,7 +183,7 @@ def _between(source: ir.Node, target: ir.Node) -> ir.Node:
     return node
 
 
-def _flow(source: ir.Node, target: ir.Node) -> ir.Edge:
+def _flow(source: ir.Node, target: ir.Node, port: str | None = None) -> ir.Edge:
     reading = isinstance(source, ir.Access)
     access, node = (source, target) if reading else (target, source)
     assert isinstance(access, ir.Access)
@@ -192,7 +192,8 @@ def _flow(source: ir.Node, target: ir.Node) -> ir.Edge:
         raise SdflowError(f"{access.name} is not declared.", remedy="Choose a tensor for this node first.")
     if reading and isinstance(node, ir.Tasklet) and not free_ports(node, reading):
         _add_port(node, tensor.dtype)
-    edge = ir.connect(source, target, ir.Memlet(tensor.name, _likely_subset(tensor, node)))
+    named = (name for name in (port, tensor.name) if name in free_ports(node, reading))
+    edge = ir.connect(source, target, ir.Memlet(tensor.name, _likely_subset(tensor, node)), next(named, None))
     retype(node)
     mend_borders(node)
     return edge

@@ -9,22 +9,12 @@ from dataclasses import replace
 from sdflow import ir
 from sdflow.errors import SdflowError
 from sdflow.files import dumps, loads
-from sdflow.files.pictures.layers import Point
 from sdflow.gui.model.declaring import declare_symbols, graph_of, rename_inside
 from sdflow.gui.model.drawing import body_at, outermost, put, state_at, take_out, wrapping_map
-from sdflow.gui.model.notes import moved_elements, set_moved
+from sdflow.gui.model.notes import unpin
 from sdflow.gui.model.ports import state_of, tensor_at
 from sdflow.ir.connecting import mend_borders
 from sdflow.ir.rewriting import duplicate
-
-
-def shift(elements: Sequence[ir.Element], by: Point) -> None:
-    graph = graph_of(elements[0])
-    moved = moved_elements(graph)
-    for element in outermost(elements):
-        x, y = moved.get(element.id, (0, 0))
-        moved[element.id] = x + by[0], y + by[1]
-    set_moved(graph, moved)
 
 
 def siblings(elements: Iterable[ir.Element]) -> list[ir.Node | ir.Block]:
@@ -54,7 +44,7 @@ def move_into(elements: Iterable[ir.Element], place: ir.Element) -> list[ir.Elem
         _keep_in_sight(parts[0], name, owner)
     for changed in (origin, *parts):
         mend_borders(changed)
-    set_moved(graph, {n: by for n, by in moved_elements(graph).items() if graph.find(n) not in parts})
+    unpin(graph, [part.id for part in parts])
     return list(parts)
 
 

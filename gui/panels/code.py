@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
-from PySide6.QtGui import QShowEvent
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication, QShowEvent
 
 from sdflow import ir
 from sdflow.errors import Location
 from sdflow.gui.model.document import Document
 from sdflow.gui.panels.text import SourceText
-from sdflow.gui.panels.widgets import Choice, Panel, bar, fill
+from sdflow.gui.panels.widgets import Choice, Panel, bar, fill, label, search_box
 from sdflow.gui.work import checking
 from sdflow.gui.work.pool import Job
 from sdflow.gui.work.server import Failure
 
 _TARGETS = {"Automatic": "", "C++": "cpu", "CUDA": "cuda"}
-_OTHER_VIEWS = {"Graph text": checking.graph_text, "Report": checking.report}
+_OTHER_VIEWS: dict[str, Callable[[str], checking.Listing]] = {
+    "PTX": partial(checking.machine_code, language="ptx"),
+    "SASS": partial(checking.machine_code, language="sass"),
+    "Graph text": checking.graph_text,
+    "Lowered graph": checking.lowered_text,
+    "Report": checking.report,
+}
 
 
 def _with_contents(selected: list[ir.Element]) -> list[ir.Element]:
@@ -90,7 +98,11 @@ class GeneratedCode(Panel):
         self.listing: checking.Listing | None = None
         self._stale = True
         self.target.setMinimumWidth(110)
-        fill(self, "column", bar("Generated code", None, self.target), self.text)
+        self.query, self.hits = search_box("Find"), label(role="muted")
+        self.query.setMaximumWidth(150)
+        fill(self, "column", bar("Code", None, self.hits, self.query, self.target), self.text)
+        self.query.textChanged.connect(lambda words: self.hits.setText(self.text.find_next(words, from_here=True)))
+        self.query.returnPressed.connect(self._find_next)
         self.target.currentTextChanged.connect(self._generate)
         self.text.line_chosen.connect(self._select)
         document.opened.connect(lambda: self.text.show_text("", "cpp"))
@@ -105,6 +117,10 @@ class GeneratedCode(Panel):
     def showEvent(self, event: QShowEvent) -> None:
         if self._stale:
             self._generate()
+
+    def _find_next(self) -> None:
+        backwards = bool(QGuiApplication.keyboardModifiers() & Qt.KeyboardModifier.ShiftModifier)
+        self.hits.setText(self.text.find_next(self.query.text(), backwards))
 
     def _outdate(self) -> None:
         self.listing = None

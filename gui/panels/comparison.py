@@ -7,12 +7,11 @@ from collections.abc import Callable
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QCheckBox
 
 from sdflow.gui.canvas.view import ChartView
 from sdflow.gui.look import look
 from sdflow.gui.panels.text import SourceText
-from sdflow.gui.panels.widgets import Panel, bar, button, column, fill, label, row, split, with_role
+from sdflow.gui.panels.widgets import Choice, Panel, bar, button, column, fill, label, row, split, with_role
 from sdflow.gui.work.transforming import Change, Comparison
 
 _COLOURS: dict[Change, str] = {"added": "good", "changed": "warm", "removed": "bad"}
@@ -30,12 +29,13 @@ class ComparisonView(Panel):
         self._counts = {change: label(role=colour) for change, colour in _COLOURS.items()}
         self._on_accept: Callable[[], object] = self.closed.emit
         self.accept = button("Apply", lambda: self._on_accept(), "primary")
-        as_text = QCheckBox("As text")
+        self.mode = Choice("Graph", "Graph text", "Code")
+        self.mode.setMinimumWidth(100)
         heading = row(
             self._title,
             *self._counts.values(),
             None,
-            as_text,
+            self.mode,
             button("Close", self.closed.emit),
             self.accept,
             margin=7,
@@ -50,8 +50,8 @@ class ComparisonView(Panel):
         pictures.setStretchFactor(1, 1)
         fill(self, "column", with_role(heading, "bar"), pictures, self.difference)
         self.difference.hide()
-        as_text.toggled.connect(self.difference.setVisible)
-        as_text.toggled.connect(pictures.setHidden)
+        self._pictures = pictures
+        self.mode.currentTextChanged.connect(self._show_difference)
         QShortcut(QKeySequence(Qt.Key.Key_Escape), self).activated.connect(self.closed)
 
     def show_comparison(
@@ -62,7 +62,11 @@ class ComparisonView(Panel):
         answer: str,
         accept: Callable[[], object] | None,
     ) -> None:
+        """The comparison comes again when its code is ready."""
         self.comparison, self._on_accept = comparison, accept or self.closed.emit
+        self._show_difference()
+        if comparison.code_difference:
+            return
         self._title.setText(title)
         self.accept.setText(answer)
         self.accept.setVisible(accept is not None)
@@ -72,12 +76,20 @@ class ComparisonView(Panel):
         for change, count in self._counts.items():
             count.setText(f"{counts[change]} {change}")
             count.setVisible(counts[change] > 0)
-        self.difference.show_text(comparison.difference, "diff", "The text of the two graphs is the same.")
         self.before.show_chart(comparison.before)
         self.after.show_chart(comparison.after)
         self.mark_changes()
         self.opened.emit()
         QTimer.singleShot(0, self, self._frame_changes)
+
+    def _show_difference(self) -> None:
+        mode, comparison = self.mode.currentText(), self.comparison
+        self._pictures.setVisible(mode == "Graph")
+        self.difference.setVisible(mode != "Graph")
+        if comparison and mode == "Code":
+            self.difference.show_text(comparison.code_difference, "diff", "Generating code…")
+        elif comparison:
+            self.difference.show_text(comparison.difference, "diff", "The text of the two graphs is the same.")
 
     def mark_changes(self) -> None:
         changes = self.comparison.changes if self.comparison else {}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QLabel, QLineEdit, QWidget
 
 from sdflow import ir
@@ -22,7 +22,7 @@ from sdflow.ir.parsing import parse_scalar
 from sdflow.symbolic import Expr, Range, Subset
 
 _NONE, _CUSTOM = "none", "custom"
-_LABEL_WIDTH, _INDENT = 98, 10
+_LABEL_WIDTH, _INDENT = 86, 10
 _MOST_UNFOLDED = 9
 """A record with more fields than this starts folded."""
 _ACRONYMS = re.compile(r"\b(cpu|gpu|wcr|l1|l2)\b", re.IGNORECASE)
@@ -47,6 +47,7 @@ class Slot:
     parse: Callable[[str, ir.Scalar | None], ir.Scalar] = _plain_scalar
     dtype: Callable[[], ir.DType] = lambda: dtypes.FLOAT32
     choices: Sequence[str] = ()
+    title: str = ""
 
     def field(self, name: str, hint: Any) -> Slot:
         def change(value: Any) -> None:
@@ -114,10 +115,12 @@ class Form(QWidget):
         """The widget of the first property of this name."""
         return self._body.findChild(QWidget, name)
 
+    def editors(self) -> list[QWidget]:
+        return [child for child in self._body.findChildren(QWidget) if child.accessibleName() and child.objectName()]
+
     def focus_first(self) -> None:
-        if line := self._body.findChild(QLineEdit):
-            line.setFocus()
-            line.selectAll()
+        for editor in self.editors()[:1]:
+            editor.setFocus(Qt.FocusReason.TabFocusReason)
 
     def _refresh_values(self) -> None:
         for refresher in self._refreshers:
@@ -135,7 +138,7 @@ class Form(QWidget):
     def _row(self, slot: Slot, editor: QWidget, *tools: QWidget) -> Callable[[Callable[[], Any]], None]:
         """Gives the function that commits a value, and shows a refusal under the row."""
         name, complaint = (
-            label(caption(slot.name), "muted", wrap=True),
+            label(slot.title or caption(slot.name), "muted", wrap=True),
             label("", "bad", wrap=True),
         )
         name.setFixedWidth(_LABEL_WIDTH)

@@ -25,6 +25,8 @@ _GESTURES = {
     "Connect": "drag from the dot under a node",
     "Order without data": "hold Shift at the end of that",
     "Edit properties": "double-click",
+    "Add a node": "right-click",
+    "Move a step": "drag it in the history",
     "Compare two steps": "Ctrl+click in the history",
 }
 

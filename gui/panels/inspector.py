@@ -11,11 +11,13 @@ from sdflow.gui.model import declaring, ports
 from sdflow.gui.model.document import Document
 from sdflow.gui.model.values import fits_one_line
 from sdflow.gui.panels.forms import Form, Section, Slot
+from sdflow.gui.panels.scheduling import store_elsewhere, take_step
 from sdflow.gui.panels.widgets import Panel, column, fill, label, row, scrolled
 from sdflow.gui.units import counted
 from sdflow.ir.declarations import declared, properties_of
 from sdflow.ir.dtypes import BOOL, FLOAT32
 from sdflow.ir.parsing import parse_scalar
+from sdflow.transformations import SetSchedule
 
 _SHOWN_ELSEWHERE = (
     "id",
@@ -81,6 +83,12 @@ class Inspector(Panel):
 
     def _slot(self, element: ir.Element, name: str, hint: Any) -> Slot:
         def change(value: Any) -> None:
+            if (
+                name == "schedule"
+                and isinstance(element, ir.Map)
+                and take_step(self._document, SetSchedule(value), element.id)
+            ):
+                return
             self._document.edit(f"Change {name}", lambda: declaring.set_property(element, name, value))
 
         def parse(text: str, old: ir.Scalar | None) -> ir.Scalar:
@@ -109,7 +117,8 @@ class Inspector(Panel):
             return
 
         def redeclare(tensor: ir.Tensor) -> None:
-            document.edit("Change a tensor", lambda: declaring.set_tensor(owner, access.name, tensor))
+            if not store_elsewhere(document, owner, access.name, tensor):
+                document.edit("Change a tensor", lambda: declaring.set_tensor(owner, access.name, tensor))
 
         def recast(role: declaring.Role) -> None:
             document.edit("Change a role", lambda: declaring.set_role(document.graph, access.name, role))

@@ -14,6 +14,7 @@ from sdflow.files.pictures.style import mix, printable
 from sdflow.gui.canvas.pen import QtPen, faded, mono_font
 from sdflow.gui.look import look
 from sdflow.gui.panels.widgets import tip
+from sdflow.gui.units import quoted
 
 _ROLE = Qt.ItemDataRole.UserRole
 _LINE, _DETAIL_LINE = 23, 14
@@ -108,7 +109,7 @@ class _RowPainter(QStyledItemDelegate):
         elif option.state & QStyle.StateFlag.State_MouseOver and row.style != "heading":
             painter.fillRect(area, QColor(colours.hover))
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        line = QRectF(area.left() + (2 if area.left() else 11), area.top() + 5 * (row.style == "heading"), 0, _LINE)
+        line = QRectF(area.left() + (0 if area.left() else 11), area.top() + 5 * (row.style == "heading"), 0, _LINE)
         line.setRight(area.right() - 9)
         if row.colour:
             _paint_mark(painter, row, line.left() + 7, line.center().y())
@@ -154,5 +155,7 @@ def _write(painter: QPainter, text: str, area: QRectF, font: QFont, colour: str)
     if text:
         painter.setFont(font)
         painter.setPen(QColor(colour))
-        shown = QFontMetrics(font).elidedText(printable(text[:300]), Qt.TextElideMode.ElideRight, int(area.width()))
+        shown = QFontMetrics(font).elidedText(
+            printable(quoted(text[:300])), Qt.TextElideMode.ElideRight, int(area.width())
+        )
         painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, shown)

@@ -1,82 +1,106 @@
-"""Run the graph in a child process, check its results, and show its times."""
+"""Run the graph in a child process, check its results, and show its times against a baseline."""
 
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from PySide6.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QProgressBar, QSizePolicy
 
 from sdflow.errors import SdflowError
 from sdflow.files import write_atomically
 from sdflow.gui.canvas.overlays import Overlays
 from sdflow.gui.model import values
 from sdflow.gui.model.document import Document
-from sdflow.gui.panels.history import History
+from sdflow.gui.model.revision import Revision
+from sdflow.gui.model.times import Measurement
+from sdflow.gui.panels.kernels import KernelTable, change_colour
+from sdflow.gui.panels.plots import Roofline
 from sdflow.gui.panels.rows import Row, Rows
-from sdflow.gui.panels.widgets import Choice, Panel, button, column, fill, label, mono, row, split, tool, with_role
-from sdflow.gui.units import bandwidth_text, seconds_text
-from sdflow.gui.work import running
+from sdflow.gui.panels.widgets import Choice, Panel, button, column, fill, label, mono, row, split, tip, tool, with_role
+from sdflow.gui.units import change_text, counted, seconds_text
+from sdflow.gui.work import running, searching
+from sdflow.gui.work.arguments import TARGET_NAMES, Request
 from sdflow.gui.work.pool import Job
 from sdflow.gui.work.server import Failure
 from sdflow.ir.parsing import parse_scalar
 
-_TARGETS = {"Automatic": "", "CPU": "cpu", "GPU": "cuda", "GPU emulator": "emulator", "Interpreter": "interpreter"}
-_IDLE = "Run the graph to see its results and times."
+_TARGETS = {"Automatic": "", **{name: target for target, name in TARGET_NAMES.items()}}
+_VERDICT_COLOURS = {True: "good", False: "bad", None: "warm"}
+
+
+class Results(Panel):
+    """The first values of what the last run wrote."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._folder = tempfile.TemporaryDirectory(prefix="sdflow-run-")
+        self.output = Path(self._folder.name, "results.npz")
+        self.rows, self._save = Rows("Run the graph to see its results."), button("Save results…", self._save_results)
+        fill(self, "row", self.rows, column(self._save, None, margin=8))
+        self.show_values([])
+
+    def show_values(self, results: list[running.Value]) -> None:
+        self.rows.clear()
+        for result in results:
+            self.rows.add(Row(f"{result.name} = {result.start}", "", result.type, "host", "pill", "code"))
+        self._save.setEnabled(bool(results))
+
+    def _save_results(self) -> None:
+        name, _ = QFileDialog.getSaveFileName(self, "Save results", "results.npz", "NumPy archive (*.npz)")
+        if name:
+            write_atomically(self.output.read_bytes(), name)
 
 
 class Run(Panel):
-    def __init__(self, document: Document, history: History, overlays: Overlays) -> None:
+    tuning_seconds = 30.0
+
+    def __init__(self, document: Document, overlays: Overlays) -> None:
         super().__init__()
-        self._document, self._history, self._overlays = document, history, overlays
-        self._folder = tempfile.TemporaryDirectory(prefix="sdflow-run-")
-        self.output = Path(self._folder.name, "results.npz")
+        self._document, self._overlays, self.results = document, overlays, Results()
         self.files: tuple[Path, ...] = ()
         self.reports: list[running.Report] = []
-        self.target, self.sizes = Choice(*_TARGETS), mono(QLineEdit(placeholderText="such as N = 4096"))
+        self._tuned = ""
+        self.target, self.sizes = Choice(*_TARGETS), mono(QLineEdit(placeholderText="Sizes, such as N = 4096"))
+        self.target.setMinimumWidth(112)
         self.seed = mono(QLineEdit("0"))
-        self.seed.setMaximumWidth(48)
-        self._inputs, self._forget = (
-            button("Random…", self._pick_files),
-            tool("close", "Use random inputs", self.use_files),
-        )
+        self.seed.setMaximumWidth(36)
+        self.seed.setToolTip("The seed of the random inputs")
+        self._inputs = button("Random…", self._pick_files)
         self._inputs.setToolTip(
             "Load inputs from a .npz archive, or from .npy, .mtx and .tns files named after arguments"
         )
-        self.check, self.time_steps = QCheckBox("Check results"), QCheckBox("Time each step")
+        self._forget = tool("close", "Use random inputs", self.use_files)
+        self.check, self.time_steps = QCheckBox("Check"), QCheckBox("Time each step")
         self.check.setChecked(True)
-        self.check.setToolTip("Compare with the graph from before the first transformation.")
+        self.check.setToolTip("Compare the results with those of the graph from before the first step.")
         self.start, self.stop = button("Run", self.run, "primary"), button("Stop", self.interrupt)
-        self._save = button("Save results…", self._save_results)
-        self.status, self.results = label(wrap=True), Rows(_IDLE)
-        self.status.setContentsMargins(11, 8, 11, 4)
-        outcome = column(self.status, self.results, gap=0)
-        fill(self, "column", split("row", (self._settings(), 340), (outcome, 600), elastic=1))
+        self.time, self.change, self.status = label(role="title"), label(), label(role="muted", wrap=True)
+        self.status.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        self.verdict, self.progress = label(), QProgressBar(textVisible=False)
+        self.verdict.setMaximumWidth(330)
+        self.pin = button("Pin as baseline", self._pin)
+        self.kernels, self.roofline = KernelTable(document), Roofline()
+        self._arrange()
         self.use_files()
         self.sizes.editingFinished.connect(self._share_sizes)
-        self.results.itemSelectionChanged.connect(
-            lambda: document.select(filter(None, self.results.chosen()), reveal=True)
-        )
+        self.roofline.picked.connect(lambda number: document.select([number], reveal=True))
         document.opened.connect(self._start_afresh)
         document.changed.connect(self._outdate)
-        document.workers.activity_changed.connect(self._enable)
+        document.timed.connect(self._show_times)
+        document.selection_changed.connect(self._plot)
+        document.workers.activity_changed.connect(self._follow_work)
 
-    def _settings(self) -> QWidget:
-        holder = QWidget()
-        grid = QGridLayout(holder)
-        grid.setContentsMargins(11, 9, 11, 9)
-        grid.setVerticalSpacing(5)
-        inputs = row(self._inputs, self._forget, None, label("Seed", "muted"), self.seed)
-        for position, (name, widget) in enumerate(
-            {"Target": self.target, "Sizes": self.sizes, "Inputs": inputs}.items()
-        ):
-            grid.addWidget(label(name, "muted"), position, 0)
-            grid.addWidget(widget, position, 1)
-        grid.addWidget(row(self.check, self.time_steps, None, gap=14), 3, 1)
-        grid.setRowMinimumHeight(3, 24)
-        grid.setRowStretch(4, 1)
-        grid.addWidget(row(self._save, None, self.stop, self.start), 5, 0, 1, 2)
-        return holder
+    def _arrange(self) -> None:
+        inputs = row(self._inputs, self._forget, self.seed, gap=3)
+        settings = row(self.target, self.sizes, inputs, self.check, self.time_steps, self.stop, self.start, gap=9)
+        outcome = row(self.time, self.change, self.progress, self.status, self.verdict, self.pin, gap=10)
+        top = column(settings, outcome, margin=8)
+        top.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
+        details = split("row", (self.kernels, 620), (self.roofline, 280))
+        details.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+        fill(self, "column", top, details)
 
     @property
     def is_running(self) -> bool:
@@ -88,32 +112,44 @@ class Run(Panel):
         self._inputs.setText(names[:18].replace("&", "&&") + "…" * (len(names) > 18) if files else "Random…")
         self._forget.setVisible(bool(files))
 
-    def run(self) -> None:
-        self._clear()
-        try:
-            seed = abs(values.from_text(self.seed.text(), int, parse_scalar))
-            target, checks = _TARGETS[self.target.currentText()], (self.check.isChecked(), self.time_steps.isChecked())
-            request = running.Request(target, self.output, self._given_sizes(), seed, self.files, *checks)
-            job = Job(running.run, (self._document.current_text(), request), self._report, self._fail, "Running")
-        except SdflowError as error:
-            self._say(str(error), "bad")
-            return
+    def request(self) -> Request:
+        seed = abs(values.from_text(self.seed.text(), int, parse_scalar))
+        target, checks = _TARGETS[self.target.currentText()], (self.check.isChecked(), self.time_steps.isChecked())
+        return Request(target, self.results.output, self._given_sizes(), seed, self.files, *checks)
+
+    def submit(self, job: Job) -> None:
+        """One thing is timed at a time."""
+        self._tuned = ""
         self._document.workers.cancel("run", at_once=True)
         self._document.workers.submit("run", "run", job)
-        self._say("Compiling and running…", "muted")
+
+    def run(self) -> None:
+        self._begin(lambda text, request: Job(running.run, (text, request), self._report, self._fail, "Running"))
+
+    def tune(self) -> None:
+        self._begin(
+            lambda *given: Job(searching.tune, (*given, self.tuning_seconds), self._advance, self._fail, "Tuning")
+        )
 
     def interrupt(self) -> None:
         if self.is_running:
             self._document.workers.cancel("run", at_once=True)
             self._say("Stopped.", "warm")
 
+    def _begin(self, make_job: Callable[[str, Request], Job]) -> None:
+        self._clear()
+        try:
+            self.submit(make_job(self._document.current_text(), self.request()))
+            self._say("Compiling and running…")
+        except SdflowError as error:
+            self._say(str(error), "bad")
+
     def _given_sizes(self) -> dict[str, int]:
         sizes: dict[str, int] = values.from_text(self.sizes.text(), dict[str, int], parse_scalar)
         symbols = self._document.graph.symbols
         if unknown := [name for name in sizes if name not in symbols]:
-            raise SdflowError(
-                f"There is no symbol {unknown[0]}.", remedy=f"The graph has: {', '.join(symbols) or 'none'}."
-            )
+            remedy = f"The graph has: {', '.join(symbols) or 'none'}."
+            raise SdflowError(f"There is no symbol {unknown[0]}.", remedy=remedy)
         return sizes
 
     def _share_sizes(self) -> None:
@@ -126,63 +162,94 @@ class Run(Panel):
         self.sizes.clear()
         self.use_files()
         self._overlays.set_sizes({})
-        self._clear()
 
     def _outdate(self) -> None:
-        if self.is_running or self.reports:
-            self._document.workers.cancel("run")
-            self._clear()
+        self._tuned = ""
+        self._document.workers.cancel("run")
+        self._clear()
 
     def _clear(self) -> None:
         self.reports = []
-        self.results.clear()
+        self.results.show_values([])
+        self.verdict.clear()
         self._say("")
-        self._history.clear_times()
-        self._overlays.set_times(())
-        self._enable()
 
-    def _enable(self) -> None:
-        self.stop.setEnabled(self.is_running)
-        self._save.setEnabled(bool(self.reports))
+    def _follow_work(self) -> None:
+        """A search that ends, or is stopped, leaves its best graph."""
+        self.stop.setVisible(self.is_running)
+        if not self.is_running:
+            self.progress.hide()
+            tuned, self._tuned = self._tuned, ""
+            if tuned:
+                self._document.replace("Tune", Revision(tuned, self.status.text()))
 
-    def _say(self, text: str, role: str = "") -> None:
-        with_role(self.status, role).setText("\n".join(text.splitlines()[:10]))
-        self.status.setVisible(bool(text))
-        self.results.empty = "" if text else _IDLE
+    def _say(self, text: str, role: str = "muted") -> None:
+        with_role(self.status, role).setText("\n".join(text.splitlines()[:6]))
 
     def _fail(self, failure: Failure) -> None:
         self._say(failure.message, "bad")
 
+    def _advance(self, tuned: searching.Tuned) -> None:
+        state, self._tuned = tuned.state, tuned.text or self._tuned
+        self.progress.setValue(round(100 * tuned.share))
+        self.progress.show()
+        times = f"{seconds_text(state.before)} as planned, {seconds_text(state.after)} at best"
+        self._say(f"Tuning: {times}, after {counted(state.tried, 'other plan')}.")
+
     def _report(self, report: running.Report) -> None:
         self.reports.append(report)
         match report:
-            case running.Ran(target, sizes, results):
-                name = next(name for name, known in _TARGETS.items() if known == target)
-                name += " (its times say nothing of a GPU)" * (target == "emulator")
-                self._say(f"{name}  ·  {values.to_text(sizes)}".rstrip(" ·"), "muted")
+            case running.Ran(key, sizes, results):
                 self._overlays.set_sizes(sizes)
-                for result in results:
-                    self.results.add(Row(f"{result.name} = {result.start}", "", result.type, "host", "pill", "code"))
-            case running.Timed(seconds, bandwidth):
-                self._say(
-                    "  ·  ".join(filter(None, (seconds_text(seconds), bandwidth_text(bandwidth), self.status.text())))
-                )
+                self.results.show_values(results)
+                self._document.identify(key)
             case running.Checked(agrees, text):
-                self.results.add(Row(text, colour={True: "good", False: "bad", None: "warm"}[agrees], tip=text))
-            case running.StepTime(steps, seconds):
-                self._history.set_time(steps, seconds)
-            case running.KernelTime(number, name, seconds, bandwidth, details):
-                remark = "  ·  ".join(filter(None, (seconds_text(seconds), bandwidth_text(bandwidth))))
-                self.results.add(Row(name, details, remark, "warm", "frame", "code", value=number))
-                self._overlays.set_times([r for r in self.reports if isinstance(r, running.KernelTime)])
+                with_role(self.verdict, _VERDICT_COLOURS[agrees]).setText(text)
+                self.verdict.setToolTip(tip(text))
+            case running.Timed(key, measurement):
+                states = {other: m for other, m in self._document.sheet.times.states.items() if other != key}
+                self._document.keep_times(states=states | {key: measurement})
+
+    def _baseline(self) -> Measurement | None:
+        """It says nothing of a run at other sizes or on another target."""
+        now, baseline = self._document.measurement, self._document.sheet.times.baseline
+        return baseline if now and baseline and baseline.conditions == now.conditions else None
+
+    def _is_pinned(self) -> bool:
+        return self._document.measurement == self._document.sheet.times.baseline
+
+    def _pin(self) -> None:
+        document = self._document
+        baseline, key = (None, "") if self._is_pinned() else (document.measurement, document.state_key)
+        document.keep_times(True, baseline=baseline, baseline_key=key)
+
+    def _show_times(self) -> None:
+        now, baseline, pinned = self._document.measurement, self._baseline(), self._document.sheet.times.baseline
+        self.time.setText(seconds_text(now.seconds) if now else "")
+        if now and baseline and not self._is_pinned():
+            ratio = now.seconds / baseline.seconds
+            with_role(self.change, change_colour(ratio)).setText(f"{change_text(ratio)} against the baseline")
+        else:
+            with_role(self.change, "muted").setText(
+                "The baseline had other conditions." * bool(now and pinned and not baseline)
+            )
+        self.change.setToolTip(tip(f"{seconds_text(pinned.seconds)} on {pinned.conditions}") if pinned else "")
+        for widget in (self.time, self.change):
+            widget.setVisible(bool(widget.text()))
+        if now:
+            self._say(
+                now.conditions.replace(TARGET_NAMES["emulator"], "GPU emulator, whose times say nothing of a GPU")
+            )
+        self.pin.setVisible(now is not None)
+        self.pin.setText("Unpin" if self._is_pinned() else "Pin as baseline")
+        self.kernels.show_kernels(now, None if self._is_pinned() else baseline)
+        self._plot()
+
+    def _plot(self) -> None:
+        around = [outer.id for element in self._document.selected for outer in (element, *element.ancestors())]
+        self.roofline.show_kernels(self._document.measurement, None if self._is_pinned() else self._baseline(), around)
 
     def _pick_files(self) -> None:
         names, _ = QFileDialog.getOpenFileNames(self, "Load inputs", "", "Tensors (*.npz *.npy *.mtx *.tns *.gz)")
         if names:
             self.use_files(*map(Path, names))
-
-    def _save_results(self) -> None:
-        name, _ = QFileDialog.getSaveFileName(self, "Save results", "results.npz", "NumPy archive (*.npz)")
-        if name:
-            job = Job(lambda: write_atomically(self.output.read_bytes(), name), (), bool, title="Saving results")
-            self._document.workers.submit("thread", "results", job)

@@ -18,6 +18,7 @@ from sdflow.gui.look import look
 from sdflow.gui.model import declaring, drawing, values
 from sdflow.gui.model.document import Document
 from sdflow.gui.panels.forms import Slot
+from sdflow.gui.panels.scheduling import store_elsewhere
 from sdflow.gui.panels.widgets import Choice, Panel, button, column, fill, tip
 from sdflow.ir import dtypes
 from sdflow.ir.declarations import declared
@@ -185,7 +186,11 @@ class Tensors(_Table):
         def move(text: str) -> None:
             raise SdflowError("A tensor's scope follows its nodes.", remedy="Drag them into another scope.")
 
-        tensor = Slot("", ir.Tensor, lambda: scope.tensors[name], lambda new: declaring.set_tensor(scope, name, new))
+        def redeclare(new: ir.Tensor) -> None:
+            if not store_elsewhere(self.document, scope, name, new):
+                declaring.set_tensor(scope, name, new)
+
+        tensor = Slot("", ir.Tensor, lambda: scope.tensors[name], redeclare)
         fields = [slot for slot in tensor.fields(ir.Tensor) if values.fits_one_line(slot.hint)]
         facts = tensor.field("facts", ir.IndexFacts)
         role = Slot("role", declaring.Role, lambda: declaring.role_of(graph, name), recast)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
@@ -26,6 +28,7 @@ from sdflow.files.pictures.style import mix
 from sdflow.gui.canvas.pen import mono_font
 from sdflow.gui.look import look
 from sdflow.gui.panels.widgets import mono
+from sdflow.gui.units import quoted
 
 _MOST_MARKED = 400
 _LONGEST_COLOURED = 2000
@@ -81,7 +84,7 @@ class SourceText(QPlainTextEdit):
     def show_text(self, text: str, language: str, empty: str = "") -> None:
         self.language = language
         self.setLineWrapMode(self.LineWrapMode.WidgetWidth if language == "text" else self.LineWrapMode.NoWrap)
-        self.setPlaceholderText(empty)
+        self.setPlaceholderText(quoted(empty))
         if text != self.toPlainText():
             position = self.verticalScrollBar().value()
             self.setPlainText(text)
@@ -103,6 +106,23 @@ class SourceText(QPlainTextEdit):
         seen = [block.blockNumber() + 1 for block in self.blocks_in_view()]
         if scroll and self.marked and not {self.marked[0], min(self.marked[-1], self.marked[0] + 12)} <= set(seen[:-1]):
             self.verticalScrollBar().setValue(self.marked[0] - 4)
+
+    def find_next(self, words: str, backwards: bool = False, from_here: bool = False) -> str:
+        """Select the next occurrence, going round at the end. Returns which of how many it is."""
+        starts = [match.start() for match in re.finditer(re.escape(words), self.toPlainText(), re.IGNORECASE)]
+        cursor = self.textCursor()
+        if not words or not starts:
+            cursor.clearSelection()
+            self.setTextCursor(cursor)
+            return "none" * bool(words)
+        at = (bisect_left(starts, cursor.selectionStart() + (not from_here and not backwards)) - backwards) % len(
+            starts
+        )
+        cursor.setPosition(starts[at])
+        cursor.setPosition(starts[at] + len(words), QTextCursor.MoveMode.KeepAnchor)
+        self.setTextCursor(cursor)
+        self.centerCursor()
+        return f"{at + 1} of {len(starts)}"
 
     def blocks_in_view(self) -> list[QTextBlock]:
         blocks, block = [], self.firstVisibleBlock()

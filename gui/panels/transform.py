@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import inspect
-import re
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
 
-from PySide6.QtCore import QTimer
-from PySide6.QtGui import QShowEvent
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QKeySequence, QShortcut, QShowEvent
+from PySide6.QtWidgets import QLineEdit, QTreeWidgetItem, QWidget
 
 from sdflow.errors import Refusal
 from sdflow.gui.model.document import Document
 from sdflow.gui.panels.comparison import ComparisonView
 from sdflow.gui.panels.forms import Form, Section, Slot, caption
+from sdflow.gui.panels.manual import described
 from sdflow.gui.panels.problems import culprits
 from sdflow.gui.panels.rows import Row, Rows, row_of, set_row
 from sdflow.gui.panels.widgets import (
@@ -36,22 +37,29 @@ from sdflow.gui.work.pool import Job
 from sdflow.gui.work.server import Failure
 from sdflow.gui.work.transforming import Offer
 from sdflow.transformations import Transformation, catalog
+from sdflow.transformations.core.base import parameter_types
+from sdflow.transformations.core.scripts import call_text
 
 _WIDEST_SITES = 640
 
 
 class Transform(Panel):
+    left = Signal()
+    """The keyboard should go back to the canvas."""
+
     def __init__(self, document: Document, comparison: ComparisonView) -> None:
         super().__init__()
         self._document, self._comparison, self._stale = document, comparison, True
         self._offer: Offer | None = None
+        self._is_steered = False
         self._step: Transformation[Any] | None = None
-        self.filter, self.offers, self.form = search_box("Filter"), Rows(), Form()
+        self.filter, self.offers, self.form = search_box("Name, purpose or parameter"), Rows(), Form()
         self._scope, self._name = label(role="muted"), label(role="title")
         self.sites = Choice()
         self._summary, self._example = label(role="muted", wrap=True), mono(label(role="muted", wrap=True))
         self.verdict, self._parameters = label(wrap=True), label(role="muted", wrap=True)
         self.preview, self.apply = button("Preview", self._preview), button("Apply", self._apply, "primary")
+        self.apply.setToolTip("Ctrl+Enter")
         self.everywhere = button("Everywhere", lambda: self._apply(everywhere=True))
         self.everywhere.setToolTip("Apply it at every site of the graph where it is legal.")
         details = column(
@@ -70,7 +78,9 @@ class Transform(Panel):
         listing = column(row(self.filter, self._scope, margin=7, gap=9), self.offers, gap=0)
         fill(self, "column", split("column", (listing, 370), (self._details, 430), elastic=1))
         self._details.hide()
-        self.filter.textChanged.connect(self._filter)
+        self._add_keys()
+        self.filter.textChanged.connect(self._retype)
+        self.offers.itemPressed.connect(lambda: setattr(self, "_is_steered", True))
         self.offers.itemSelectionChanged.connect(self._choose)
         self.sites.activated.connect(self._choose_site)
         document.changed.connect(self._outdate)
@@ -82,7 +92,7 @@ class Transform(Panel):
             self._survey()
 
     def _outdate(self) -> None:
-        self._document.workers.cancel("survey", "verdict", "compare")
+        self._document.workers.cancel("survey", "verdict")
         self.offers.clear()
 
     def _survey(self) -> None:
@@ -91,7 +101,7 @@ class Transform(Panel):
         if self._stale:
             return
         self._outdate()
-        self._scope.setText("in the selection" if document.selection else "in the whole graph")
+        self._scope.setText("selection" if document.selection else "whole graph")
         self._groups = [self.offers.add(Row(title, style="heading")) for title in ("Applies", "Refused")]
         self.offers.expandAll()
         job = Job(transforming.survey, (document.text, document.selection), self._list, title="Finding transformations")
@@ -104,8 +114,9 @@ class Transform(Panel):
         """
         for refused, group in enumerate(self._groups):
             if own := [offer for offer in offers if bool(offer.refusal) == refused]:
-                name, refusal = own[0].name, own[0].refusal
-                detail, colour = (refusal.reason, "bad") if refusal else (_described(name).summary, "good")
+                name, refusal, step = own[0].name, own[0].refusal, own[0].step
+                settings = "" if step == type(step)() else f"With {call_text(step).partition('(')[2][:-1]}. "
+                detail, colour = (refusal.reason, "bad") if refusal else (settings + described(name).summary, "good")
                 count = f"{len(own)}{'+' * (len(offers) == transforming.MOST_SITES)} sites" * (len(own) > 1)
                 sites = sorted(offers, key=lambda offer: bool(offer.refusal) != refused)
                 self.offers.add(Row(name, detail, count, colour, tip=detail, value=sites), group)
@@ -116,13 +127,53 @@ class Transform(Panel):
         words = self.filter.text().lower().split()
         for item in self.offers.all_items():
             if offers := row_of(item).value:
-                text = " ".join(
-                    [offers[0].name, _described(offers[0].name).summary, *(offer.place for offer in offers)]
-                )
-                item.setHidden(not all(word in text.lower() for word in words))
+                text = " ".join([described(offers[0].name).searched, *(offer.place.lower() for offer in offers)])
+                item.setHidden(not all(word in text for word in words))
         for group in self._groups if self.offers.topLevelItemCount() else ():
             count = sum(not item.isHidden() for item in self.offers.all_items(group))
             set_row(group, Row(row_of(group).title, remark=str(count), style="heading"))
+        if words and not self._is_steered and (matches := self._matches()):
+            self.offers.setCurrentItem(min(matches, key=lambda item: _distance(row_of(item).value[0], words)))
+
+    def _matches(self) -> list[QTreeWidgetItem]:
+        return [item for item in self.offers.all_items() if row_of(item).value and not item.isHidden()]
+
+    def _retype(self) -> None:
+        self._is_steered = False
+        self._filter()
+
+    def _steer(self, distance: int) -> None:
+        matches, self._is_steered = self._matches(), True
+        at = matches.index(current) + distance if (current := self.offers.currentItem()) in matches else 0
+        if matches:
+            self.offers.setCurrentItem(matches[at % len(matches)])
+
+    def _enter(self) -> None:
+        """From the filter: on to the parameters, if there are any."""
+        if self._offer and parameter_types(type(self._offer.step)):
+            self.form.focus_first()
+        elif self._offer:
+            self._apply()
+
+    def _finish(self) -> None:
+        if isinstance(line := self.focusWidget(), QLineEdit):
+            line.editingFinished.emit()
+        self._apply()
+
+    def _add_keys(self) -> None:
+        keys: dict[str, tuple[QWidget, Callable[[], object]]] = {
+            "Down": (self.filter, lambda: self._steer(1)),
+            "Up": (self.filter, lambda: self._steer(-1)),
+            "Ctrl+Return; Ctrl+Enter": (self, self._finish),
+            "Esc": (self, self.left.emit),
+        }
+        for sequences, (widget, action) in keys.items():
+            shortcut = QShortcut(widget)
+            shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
+            shortcut.setKeys(QKeySequence.listFromString(sequences))
+            shortcut.activated.connect(action)
+        self.filter.returnPressed.connect(self._enter)
+        self.offers.itemActivated.connect(self._enter)
 
     def _choose(self) -> None:
         offers: list[Offer] = next(iter(self.offers.chosen()), [])
@@ -130,8 +181,8 @@ class Transform(Panel):
         self._details.setVisible(bool(offers))
         if not offers:
             return
-        cls, (summary, example, parameters) = catalog()[offers[0].name], _described(offers[0].name)
-        self._offer, self._step = offers[0], cls()
+        cls, (summary, example, parameters, _) = catalog()[offers[0].name], described(offers[0].name)
+        self._offer, self._step = offers[0], offers[0].step
         self._name.setText(offers[0].name)
         self._summary.setText(summary if len(offers) > 1 else f"{summary}\nAt {offers[0].place}")
         self._example.setText(example)
@@ -142,6 +193,10 @@ class Transform(Panel):
         self.sites.setToolTip(tip(offers[0].place))
         self.sites.setVisible(len(offers) > 1)
         self.form.show_sections(lambda: [Section("", Slot("", cls, lambda: self._step, self._set_step).fields(cls))])
+        for pair in pairwise(
+            [self.filter, self.sites, *self.form.editors(), self.apply, self.preview, self.everywhere]
+        ):
+            self.setTabOrder(*pair)
         self._document.workers.cancel("verdict")
         self._show_verdict(offers[0].refusal)
         QTimer.singleShot(0, self, lambda: self.offers.scrollTo(self.offers.currentIndex()))  # the form takes its room
@@ -194,16 +249,8 @@ class Transform(Panel):
         self._submit("apply", transforming.applied, lambda text: self._document.replace(name, text), name, everywhere)
 
 
-class _Manual(NamedTuple):
-    summary: str
-    example: str
-    parameters: dict[str, str]
-
-
-@cache
-def _described(name: str) -> _Manual:
-    """From the docstring, where each parameter starts a line, with its meaning at least two spaces on."""
-    summary, _, rest = (inspect.getdoc(catalog()[name]) or "").partition("\n\n")
-    found = re.findall(r"^(\w+)  +(.*(?:\n +.*)*)", rest, re.MULTILINE)
-    parameters = {parameter: " ".join(meaning.split()) for parameter, meaning in found}
-    return _Manual(" ".join(summary.split()), rest.partition("\n\n")[0], parameters)
+def _distance(offer: Offer, words: Sequence[str]) -> tuple[object, ...]:
+    """The best match has all the words in its name. Failing that, it applies, and has most in its summary."""
+    name, summary = offer.name.lower(), described(offer.name).summary.lower()
+    is_named, in_summary = all(word in name for word in words), sum(word in summary for word in words)
+    return not is_named, bool(offer.refusal), not name.startswith(words[0]), -in_summary

@@ -26,6 +26,7 @@ from PySide6.QtWidgets import (
 )
 
 from sdflow.gui.look.icons import neutral_icon
+from sdflow.gui.units import quoted
 
 W = TypeVar("W", bound=QWidget)
 
@@ -47,11 +48,16 @@ def mono(widget: W) -> W:
 
 
 def tip(text: str) -> str:
-    return f"<p style='white-space: pre-wrap'>{html.escape(text)}</p>" if text else ""
+    return f"<p style='white-space: pre-wrap'>{html.escape(quoted(text))}</p>" if text else ""
+
+
+class _Label(QLabel):
+    def setText(self, text: str) -> None:
+        super().setText(quoted(text))
 
 
 def label(text: str = "", role: str = "", wrap: bool = False) -> QLabel:
-    result = with_role(QLabel(text.upper() if role == "heading" else text), role)
+    result = with_role(_Label(text.upper() if role == "heading" else text), role)
     result.setTextFormat(Qt.TextFormat.PlainText)
     if wrap:
         result.setWordWrap(True)
@@ -162,8 +168,7 @@ def split(direction: Literal["row", "column"], *parts: tuple[QWidget, int], elas
     return splitter
 
 
-def tabs(**pages: QWidget) -> QTabWidget:
-    holder = QTabWidget()
+def tabs(holder: QTabWidget, /, **pages: QWidget) -> QTabWidget:
     holder.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
     holder.tabBar().setFixedHeight(30)
     for title, page in pages.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from sdflow.files.pictures import picture
 from sdflow.files.pictures.captions import subset_of
 from sdflow.files.pictures.diagram import Propagate
 from sdflow.files.pictures.scene import Scene, Shape, Wire, label_size, lay_out
-from sdflow.gui.model.notes import moved_elements
+from sdflow.gui.model.notes import placement_of
 from sdflow.gui.work.snapshots import shared_graph
 from sdflow.ir import Edge, Graph
 from sdflow.symbolic import Subset
@@ -30,6 +30,7 @@ class Chart:
     scene: Scene
     bounds: NDArray[np.float64]
     positions: dict[int, int]
+    named: frozenset[int]
 
     @classmethod
     def of(cls, scene: Scene) -> Chart:
@@ -38,7 +39,8 @@ class Chart:
         for position, part in enumerate(scene.parts):
             if not (isinstance(part, Shape) and part.form == "exit" and part.id in positions):
                 positions[part.id] = position
-        return cls(scene, bounds, positions)
+        named = frozenset(part.id for part in scene.parts if isinstance(part, Shape) and part.caption.name)
+        return cls(scene, bounds, positions, named)
 
     def part(self, element_id: int) -> Shape | Wire | None:
         return self.scene.parts[self.positions[element_id]] if element_id in self.positions else None
@@ -60,8 +62,13 @@ def _bounds(part: Shape | Wire) -> tuple[float, float, float, float]:
     return part.x + min(xs), part.y + min(ys), part.x + max(xs), part.y + max(ys)
 
 
-def chart_of(graph: Graph, collapsed: Collection[int] = (), propagate: Propagate = subset_of) -> Chart:
-    return Chart.of(lay_out(graph, collapsed, moved_elements(graph), propagate))
+def chart_of(
+    graph: Graph,
+    collapsed: Collection[int] = (),
+    propagate: Propagate = subset_of,
+    remarks: Mapping[int, str] | None = None,
+) -> Chart:
+    return Chart.of(lay_out(graph, collapsed, placement_of(graph), propagate, remarks))
 
 
 _last_subsets: dict[tuple[int, str | None], Subset | None] = {}
@@ -73,14 +80,18 @@ def prepare(text: str) -> None:
     shared_graph(text)
 
 
-def charts(text: str, collapsed: Collection[int]) -> Iterator[Chart]:
+def charts(text: str, collapsed: Collection[int], remarks: Mapping[int, str]) -> Iterator[Chart]:
     graph, is_large = shared_graph(text), len(text) > _LARGE_TEXT
     guessed: dict[Edge, Subset | None] = {}
     if is_large:
-        yield chart_of(graph, collapsed, lambda edge: guessed.setdefault(edge, _last_subsets.get(_key(edge))))
+        yield chart_of(graph, collapsed, lambda edge: guessed.setdefault(edge, _guess(edge)), remarks)
         _last_subsets.update({_key(edge): subset_of(edge) for edge in guessed})
     if not is_large or any(subset != _last_subsets[_key(edge)] for edge, subset in guessed.items()):
-        yield chart_of(graph, collapsed, (lambda edge: _last_subsets[_key(edge)]) if is_large else subset_of)
+        yield chart_of(graph, collapsed, (lambda edge: _last_subsets[_key(edge)]) if is_large else subset_of, remarks)
+
+
+def _guess(edge: Edge) -> Subset | None:
+    return edge.memlet.subset or _last_subsets.get(_key(edge))
 
 
 def _key(edge: Edge) -> tuple[int, str | None]:
@@ -89,6 +100,6 @@ def _key(edge: Edge) -> tuple[int, str | None]:
 
 def export_picture(text: str, collapsed: Collection[int], theme: str, path: Path) -> Path:
     graph = shared_graph(text)
-    scene = lay_out(graph, collapsed, moved_elements(graph))
+    scene = lay_out(graph, collapsed, placement_of(graph))
     write_atomically(picture(graph, path.suffix.lower().removeprefix("."), theme, scene), path)
     return path

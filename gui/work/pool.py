@@ -21,12 +21,18 @@ from PySide6.QtCore import QObject, Signal
 from sdflow.gui.work.server import Failure, Finished, replies
 from sdflow.ir import LIBRARY
 
-LaneName: TypeAlias = Literal["thread", "layout", "check", "transform", "run"]
+LaneName: TypeAlias = Literal["thread", "layout", "check", "advice", "transform", "run"]
 
 _GRACE = 1.5
 """Seconds that an unwanted job may run. Letting a short one finish is cheaper than starting a process."""
 
-_MODULES = {"layout": "charting", "check": "checking", "transform": "transforming", "run": "running"}
+_MODULES = {
+    "layout": "charting",
+    "check": "checking",
+    "advice": "checking",
+    "transform": "transforming",
+    "run": "running",
+}
 
 
 @dataclass(eq=False)

@@ -3,37 +3,52 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import combinations, islice, product
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sdflow import ir
 from sdflow.analysis import validate
-from sdflow.errors import Refusal, SdflowError
+from sdflow.analysis.advice import Mend
+from sdflow.api.advice import follow
+from sdflow.errors import Refusal, Refused, SdflowError
 from sdflow.files import dumps
-from sdflow.gui.model.timeline import graph_at, has_edits_by_hand, recording
+from sdflow.files.pictures.captions import kernels_to_fold
+from sdflow.gui.model import schedule
+from sdflow.gui.model.revision import Revision
+from sdflow.gui.model.sweeps import choices
+from sdflow.gui.model.timeline import graph_at, has_edits_by_hand, is_edited_after, recording, unchecked
 from sdflow.gui.work.charting import Chart, chart_of
+from sdflow.gui.work.checking import generated_listing
 from sdflow.gui.work.snapshots import shared_graph
 from sdflow.runtime.cpu.host import host_device
 from sdflow.transformations import Recipe, Transformation, catalog, optimize
-from sdflow.transformations.core.sites import describe_site, elements_of, site_ids
+from sdflow.transformations.core.base import parameter_types
+from sdflow.transformations.core.sites import describe_site, elements_of, site_from, site_ids
 
 Change: TypeAlias = Literal["added", "removed", "changed"]
 
 MOST_SITES = 12
 """Of one transformation in one survey. A selection narrows the survey to the sites that hold it."""
+_MOST_VARIATIONS = 12
 
 _EDITED = "# The graph was also edited by hand. Only its transformations are here.\n"
 
 
 class Offer(NamedTuple):
-    """A transformation at a site, with its default parameters. `site` is in the plain form of the history."""
+    """A step at a site, with its default parameters unless only others apply. `site` is as in the history."""
 
-    name: str
+    step: Transformation[Any]
     site: Any
     place: str
     ids: tuple[int, ...]
     refusal: Refusal | None
+
+    @property
+    def name(self) -> str:
+        return type(self.step).__name__
 
 
 class Comparison(NamedTuple):
@@ -41,6 +56,7 @@ class Comparison(NamedTuple):
     after: Chart
     changes: dict[int, Change]
     difference: str
+    code_difference: str = ""
 
 
 def survey(text: str, selection: Collection[int]) -> Iterator[list[Offer]]:
@@ -59,7 +75,30 @@ def survey(text: str, selection: Collection[int]) -> Iterator[list[Offer]]:
 
 def _offer(step: Transformation[Any], graph: ir.Graph, site: Any) -> Offer:
     ids = tuple(element.id for element in elements_of(site))
-    return Offer(type(step).__name__, site_ids(site), describe_site(site), ids, _checked(step, graph, site))
+    refusal = _checked(step, graph, site)
+    others = islice(_variations(step, site), _MOST_VARIATIONS if refusal else 0)
+    legal = next((other for other in others if not _checked(other, graph, site)), None)
+    return Offer(legal or step, site_ids(site), describe_site(site), ids, None if legal else refusal)
+
+
+def _variations(step: Transformation[Any], site: Any) -> Iterator[Transformation[Any]]:
+    """The step with other values for the parameters that have few, those with the fewest changes first."""
+    hints = parameter_types(type(step))
+    values = {name: choices(hint) for name, hint in hints.items()}
+    if "tensor" in hints and isinstance(site, ir.Nest):
+        values["tensor"] = sorted(site.uses.tensors)
+    names = sorted(hints, key=lambda name: name == "tensor")  # another tensor is another purpose
+    others = {name: _neighbours(values[name], getattr(step, name)) for name in names}
+    for count in (1, 2):
+        for changed in combinations(names, count):
+            for chosen in product(*(others[name] for name in changed)):
+                yield replace(step, **dict(zip(changed, chosen, strict=True)))
+
+
+def _neighbours(values: list[Any], own: Any) -> list[Any]:
+    """The other values, nearest first: after registers comes shared memory."""
+    at = values.index(own) if own in values else 0
+    return sorted((value for value in values if value != own), key=lambda value: abs(values.index(value) - at))
 
 
 def _sites(step: Transformation[Any], graph: ir.Graph) -> list[Any]:
@@ -109,8 +148,42 @@ def applied(text: str, step: Transformation[Any], ids: Any) -> str:
     return dumps(_stepped(text, step, ids))
 
 
-def preview(text: str, step: Transformation[Any], ids: Any) -> Comparison:
-    return compare(shared_graph(text), _stepped(text, step, ids))
+def set_by_hand(text: str, step: Transformation[Any], ids: Any) -> Revision:
+    """A schedule or a storage from a form. It may be the first of several that are only legal together."""
+    graph = shared_graph(text).copy()
+
+    def take(graph: ir.Graph) -> None:
+        with recording(graph):
+            step.apply(graph, site_from(graph, ids))
+
+    try:
+        take(graph)
+    except Refused as error:
+        return Revision(dumps(unchecked(graph, take)), question=str(error), answer="Set it anyway")
+    return Revision(dumps(graph))
+
+
+def mended(text: str, mend: Mend) -> str:
+    graph = shared_graph(text).copy()
+    with recording(graph):
+        follow(graph, mend)
+    return dumps(graph)
+
+
+def revised(text: str, steps: Sequence[schedule.Step]) -> Revision:
+    old = shared_graph(text)
+    graph = schedule.revised(old, steps)
+    revision = Revision(dumps(graph), schedule.outcome_of(graph))
+    if not is_edited_after(old, schedule.unchanged_steps(old, steps)):
+        return revision
+    question = (
+        "The graph was edited by hand after this step, and such edits cannot be replayed. Undo would restore them."
+    )
+    return revision._replace(question=question, answer="Go on without them")
+
+
+def preview(text: str, step: Transformation[Any], ids: Any) -> Iterator[Comparison]:
+    yield from compare(shared_graph(text), _stepped(text, step, ids))
 
 
 def optimized(text: str, target: str) -> str:
@@ -123,8 +196,8 @@ def optimized(text: str, target: str) -> str:
     return dumps(graph)
 
 
-def compare_steps(text: str, first: int, second: int) -> Comparison:
-    return compare(graph_at(shared_graph(text), first), graph_at(shared_graph(text), second))
+def compare_steps(text: str, first: int, second: int) -> Iterator[Comparison]:
+    yield from compare(graph_at(shared_graph(text), first), graph_at(shared_graph(text), second))
 
 
 def text_at(text: str, count: int) -> str:
@@ -136,7 +209,8 @@ def script(text: str) -> str:
     return _EDITED * has_edits_by_hand(graph) + Recipe.of(graph).script()
 
 
-def compare(before: ir.Graph, after: ir.Graph) -> Comparison:
+def compare(before: ir.Graph, after: ir.Graph) -> Iterator[Comparison]:
+    """First without the code, which takes longer."""
     changes: dict[int, Change] = {e.id: "removed" for e in before.walk() if not after.find(e.id)}
     for element in after.body.walk():
         old = before.find(element.id)
@@ -144,8 +218,23 @@ def compare(before: ir.Graph, after: ir.Graph) -> Comparison:
             changes[element.id] = "added"
         elif _essence(old) != _essence(element):
             changes[element.id] = "changed"
-    lines = difflib.unified_diff(str(before).splitlines(), str(after).splitlines(), lineterm="", n=8)
-    return Comparison(chart_of(before), chart_of(after), changes, "\n".join(list(lines)[2:]))
+    marked = [element for graph in (before, after) for element in graph.walk() if element.id in changes]
+    changed = {outer.id for element in marked for outer in (element, *element.ancestors())}
+    charts = (chart_of(graph, kernels_to_fold(graph) - changed) for graph in (before, after))
+    comparison = Comparison(next(charts), next(charts), changes, _difference(str(before), str(after)))
+    yield comparison
+    yield comparison._replace(code_difference=_difference(_code(before), _code(after)) or "The code is the same.")
+
+
+def _difference(before: str, after: str) -> str:
+    return "\n".join(list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=8))[2:])
+
+
+def _code(graph: ir.Graph) -> str:
+    try:
+        return generated_listing(graph, "").text
+    except SdflowError as error:
+        return f"// {error.cause}"
 
 
 def _essence(element: ir.Element) -> list[object]:

@@ -16,7 +16,7 @@ from sdflow.ir import Graph, Map, Storage
 from sdflow.ir.plain import from_plain
 from sdflow.runtime.gpu.cubins import cubin_of
 from sdflow.transformations import catalog, together
-from sdflow.transformations.core.sites import elements_of
+from sdflow.transformations.core.sites import elements_of, site_from
 
 _FEWER_SECTORS, _AS_MANY = 0.75, 1.1
 """Of the sectors before a mend. The counts come from samples, so they vary a little."""
@@ -41,13 +41,7 @@ def follow(graph: Graph, mend: Mend) -> None:
         for name, parameters, ids in mend:
             step = from_plain(dict(parameters), catalog()[name])
             maps = (element for element in elements_of(made) if isinstance(element, Map))
-            made = step.apply(graph, next(maps, graph) if ids is None else _site(graph, ids))
-
-
-def _site(graph: Graph, ids: Any) -> Any:
-    if isinstance(ids, list | tuple):
-        return tuple(_site(graph, part) for part in ids)
-    return graph.find(ids) if isinstance(ids, int) else ids
+            made = step.apply(graph, next(maps, graph) if ids is None else site_from(graph, ids))
 
 
 class _Assessment(NamedTuple):

@@ -117,6 +117,9 @@ class Compiled(WithShortcuts):
     def __repr__(self) -> str:
         return f"<compiled {self.signature.name}({', '.join(self.signature.arguments)}) for {self.target}>"
 
+    def _repr_html_(self) -> str | None:
+        return self.graph._repr_html_()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self._build, functools.partial(Graph.copy, self.graph))
 

@@ -71,6 +71,10 @@ class Dispatcher(WithShortcuts):
         """What has been compiled so far."""
         return tuple(compiled for variants in self._variants.values() for compiled in variants.all())
 
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the latest variant. Before the first call there is none, and it shows the text."""
+        return self.variants[-1]._repr_html_() if self.variants else None
+
     def variant(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The compiled graph that a call with these arguments runs."""
         resolved = self.resolve(args, kwargs)

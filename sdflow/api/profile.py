@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import html
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -71,13 +72,25 @@ class Profile:
     kernels: tuple[KernelProfile, ...]
 
     def __repr__(self) -> str:
-        name, target = self.compiled.signature.name, self.compiled.target
+        return "\n".join([self._headline(), *(_aligned(self._table()) if self.kernels else ())])
+
+    def _repr_html_(self) -> str:
+        from sdflow.files.pictures import notebook_html
+
+        rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in self._table() * bool(self.kernels))
+        table = f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+        times = {
+            k.element_id: f"{k.seconds * 1e6:,.1f} µs, {k.seconds / (self.seconds or 1):.0%}" for k in self.kernels
+        }
+        return f"<p>{html.escape(self._headline())}</p>{table}{notebook_html(self.compiled.graph, times) or ''}"
+
+    def _headline(self) -> str:
         rate = f", {self.bytes / self.seconds / 1e9:,.1f} GB/s over its arguments and results" if self.seconds else ""
-        rows = [[cell(kernel) for cell in _COLUMNS.values()] for kernel in self.kernels]
-        table = (
-            _aligned([list(_COLUMNS), *(["" if x is None else str(x) for x in row] for row in rows)]) if rows else []
-        )
-        return "\n".join([f"{name} on {target}: {self.seconds * 1e6:,.1f} µs{rate}", *table])
+        return f"{self.compiled.signature.name} on {self.compiled.target}: {self.seconds * 1e6:,.1f} µs{rate}"
+
+    def _table(self) -> list[list[str]]:
+        rows = ([cell(kernel) for cell in _COLUMNS.values()] for kernel in self.kernels)
+        return [list(_COLUMNS), *(["" if value is None else str(value) for value in row] for row in rows)]
 
 
 def profile(program: Graph | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:

@@ -7,13 +7,14 @@ import dataclasses
 import itertools
 import pickle
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from sdflow.api.dispatch import Dispatcher
 from sdflow.api.variants import Variants
 from sdflow.errors import SdflowError
+from sdflow.ir import Device, Graph
 from sdflow.runtime.bench import Bench
 from sdflow.runtime.calling.arrays import HostArray
 from sdflow.runtime.calling.call import Call
@@ -62,46 +63,60 @@ def tune_variants(variants: Variants, binding: Binding, caller: Caller, budget: 
         raise SdflowError("A program with a schedule has no plans to tune.", remedy="Leave the schedule out.")
     if not isinstance(budget, int | float) or not budget >= 0:
         raise SdflowError(f"The budget is {budget!r}.", remedy="Give a number of seconds.")
-    start = time.monotonic()
-    search = _Search(variants, binding, caller)
+
+    def prepare(plans: Mapping[int, Any]) -> Call:
+        compiled = variants.compile(recipe.with_plans(plans))
+        return Call(compiled.executable(caller), caller, compiled.signature.bind({**binding.arrays, **binding.symbols}))
+
+    recipe, earlier = variants.recipe(binding), variants.kept_plans(binding)
+    search = Search(prepare, budget)
+    last_winners = pickle.loads(earlier).items() if earlier else ()
+    planned = candidates(recipe.specialized(variants.graph), recipe.target, recipe.device)
     try:
         with _progress(budget) as show:
-            for ordinal, plan in search.candidates():
-                if time.monotonic() - start >= budget:
-                    break
-                show(time.monotonic() - start, search.state)
-                search.attempt(ordinal, plan)
+            for seconds in search.run(itertools.chain(last_winners, planned)):
+                show(seconds, search.state)
     finally:
-        search.keep()
+        if search.state.tried:  # or else the last winners stay
+            variants.keep_plans(binding, search.state.plans)
     return search.state
 
 
-class _Search:
-    """One map's plan is changed at a time, with the best so far for the others."""
+def candidates(graph: Graph, target: str, device: Device) -> Iterator[tuple[int, Any]]:
+    """Plans with the ordinals of their maps. The maps take turns, so a short budget reaches the likeliest of each."""
+    from sdflow.transformations.auto.pipeline import plan_space
 
-    def __init__(self, variants: Variants, binding: Binding, caller: Caller) -> None:
-        self._variants, self._binding, self._caller = variants, binding, caller
-        self._recipe = variants.recipe(binding)
-        self._length = max((array.size for array in binding.arrays.values()), default=1)
-        with self._bench({}) as bench:
+    space = plan_space(graph, target, device)
+    rounds = itertools.zip_longest(*(zip(itertools.repeat(ordinal), plans) for ordinal, plans in space.items()))
+    yield from filter(None, itertools.chain.from_iterable(rounds))
+
+
+class Search:
+    """One map's plan is changed at a time, with the best so far for the others. `prepare` compiles a set of plans."""
+
+    def __init__(self, prepare: Callable[[Mapping[int, Any]], Call], budget: float) -> None:
+        self._prepare, self._budget, self._start = prepare, budget, time.monotonic()
+        call = prepare({})
+        self._length = max((array.size for array in call.binding.arrays.values()), default=1)
+        with contextlib.ExitStack() as stack:
+            bench = Bench(call, stack)
             self._expected, seconds = bench.outputs(), bench.measure().seconds
         self.state = Tuning(seconds, seconds, {}, 0, ())
 
-    def candidates(self) -> Iterator[tuple[int, Any]]:
-        """The last winners, then the maps in turn, so that a short budget reaches the likeliest plans of each."""
-        from sdflow.transformations.auto.pipeline import plan_space
+    def run(self, candidates: Iterable[tuple[int, Any]]) -> Iterator[float]:
+        """Yields the seconds that are spent, before each candidate."""
+        for ordinal, plan in candidates:
+            if (spent := time.monotonic() - self._start) >= self._budget:
+                return
+            yield spent
+            self._attempt(ordinal, plan)
 
-        earlier = self._variants.kept_plans(self._binding)
-        yield from pickle.loads(earlier).items() if earlier else ()
-        space = plan_space(self._recipe.specialized(self._variants.graph), self._recipe.target, self._recipe.device)
-        rounds = itertools.zip_longest(*(zip(itertools.repeat(ordinal), plans) for ordinal, plans in space.items()))
-        yield from filter(None, itertools.chain.from_iterable(rounds))
-
-    def attempt(self, ordinal: int, plan: Any) -> None:
+    def _attempt(self, ordinal: int, plan: Any) -> None:
         plans = {**self.state.plans, ordinal: plan}
         state = dataclasses.replace(self.state, tried=self.state.tried + 1)
         try:
-            with self._bench(plans) as bench:
+            with contextlib.ExitStack() as stack:
+                bench = Bench(self._prepare(plans), stack)
                 self._check(bench.outputs())
                 seconds = bench.measure().seconds
                 if seconds < state.after * _WORTHWHILE:  # a lucky reading must not win
@@ -113,23 +128,10 @@ class _Search:
                 state = dataclasses.replace(state, after=seconds, plans=plans)
         self.state = state
 
-    def keep(self) -> None:
-        """A search that has tried nothing leaves the last winners in place."""
-        if self.state.tried:
-            self._variants.keep_plans(self._binding, self.state.plans)
-
     def _check(self, outputs: Mapping[str, HostArray]) -> None:
         for name, expected in self._expected.items():
             if difference := mismatch(outputs[name], expected, self._length):
                 raise SdflowError(f"{name} is wrong: {difference}.")
-
-    @contextlib.contextmanager
-    def _bench(self, plans: Mapping[int, Any]) -> Iterator[Bench]:
-        binding, caller = self._binding, self._caller
-        compiled = self._variants.compile(self._recipe.with_plans(plans))
-        bound = compiled.signature.bind({**binding.arrays, **binding.symbols})
-        with contextlib.ExitStack() as stack:
-            yield Bench(Call(compiled.executable(caller), caller, bound), stack)
 
 
 @contextlib.contextmanager

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import sdflow
+from sdflow.api.modules import users_errors
 from sdflow.cli.exits import refusal_data
 from sdflow.cli.options import GraphOutput, Json, Optimize, Place, Target, Values
 from sdflow.cli.output import answer, counted
 from sdflow.cli.steps import Step, address
-from sdflow.cli.subjects import check_graph_file, imported, open_subject, users_errors
+from sdflow.cli.subjects import check_graph_file, imported, open_subject
 from sdflow.errors import Refusal, SdflowError
 from sdflow.files.pictures import FORMATS
 from sdflow.ir import Graph

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from sdflow.errors import InvalidGraph, MissingDependency, Refusal, Refused, SdflowError, Unsupported
+from sdflow.errors import InvalidGraph, MissingDependency, ProgramRaised, Refusal, Refused, SdflowError, Unsupported
 from sdflow.runtime.mpi import launcher
 
 
@@ -23,10 +23,6 @@ class Exit(enum.IntEnum):
     INTERNAL = 70
     INTERRUPTED = 130
     PIPE_CLOSED = 141
-
-
-class ProgramRaised(SdflowError):
-    """The user's own code raised an exception, compiled or not."""
 
 
 _CODES: dict[type[BaseException], Exit] = {

@@ -13,15 +13,16 @@ from typer import Option
 
 import sdflow
 from sdflow.api.compile import Compiled
+from sdflow.api.modules import users_errors
 from sdflow.api.tune import tune_variants
 from sdflow.api.verify import differences, named_values
-from sdflow.cli.exits import Exit, ProgramRaised
+from sdflow.cli.exits import Exit
 from sdflow.cli.options import Json, Optimize, Place, Seed, Target, Values
 from sdflow.cli.output import answer, remark
 from sdflow.cli.ranks import distributed, on_first_rank, saved_in_parts
-from sdflow.cli.subjects import Job, check_graph_file, open_subject, users_errors
+from sdflow.cli.subjects import Job, check_graph_file, open_subject
 from sdflow.cli.values import check_array_file, type_of, write_arrays
-from sdflow.errors import SdflowError
+from sdflow.errors import ProgramRaised, SdflowError
 from sdflow.ir.dtypes import kind_of, widened
 from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.mpi.ranks import ranks_of

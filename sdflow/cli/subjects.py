@@ -9,8 +9,7 @@ import inspect
 import os
 import re
 import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -22,15 +21,13 @@ from sdflow.api.compile import Compiled, checked_target, compile, device_for, us
 from sdflow.api.files import load
 from sdflow.api.index_program import IndexProgram
 from sdflow.api.inputs import random_inputs, random_values, sizes_from_shapes
-from sdflow.api.modules import import_file
+from sdflow.api.modules import import_file, users_errors
 from sdflow.api.program import Program
 from sdflow.api.schedules import as_recipe
 from sdflow.api.variants import Variants
-from sdflow.cli.exits import ProgramRaised
 from sdflow.cli.output import suggestion
 from sdflow.cli.values import Shaped, read_values
-from sdflow.errors import Location, SdflowError
-from sdflow.frontend.arrays.values import Failure
+from sdflow.errors import SdflowError
 from sdflow.ir import Graph
 from sdflow.runtime.calling.arrays import DeviceArray
 from sdflow.runtime.calling.caller import Caller
@@ -242,28 +239,6 @@ def _member(module: ModuleType, name: str | None, shown: str) -> object:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise SdflowError(f"{shown} has no function {name}.", remedy=suggestion(name, own) or listing) from None
-
-
-@contextlib.contextmanager
-def users_errors(importing: bool = False) -> Iterator[None]:
-    """An exception from the user's Python, with their last line in place of the traceback."""
-    try:
-        yield
-    except SdflowError:
-        raise
-    except SyntaxError as error:
-        place = Location(Path(error.filename or "").name, error.lineno or 0, text=error.text or "")
-        raise ProgramRaised(f"SyntaxError: {error.msg}", place) from error
-    except (Exception, SystemExit) as error:
-        if isinstance(error.__context__, Failure):  # what NumPy would raise, found while tracing; it has its line
-            raise ProgramRaised(f"{type(error).__name__}: {error}") from error
-        ours = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
-        if not (frames or importing):
-            raise
-        last = frames[-1] if frames else None
-        location = last and Location(Path(last.filename).name, last.lineno or 0, text=last.line or "")
-        raise ProgramRaised(f"{type(error).__name__}: {error}", location) from error
 
 
 def _hinted(graph: Graph, given: Mapping[str, Any]) -> Graph:

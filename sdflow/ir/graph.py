@@ -211,6 +211,11 @@ class Graph(Nest):
 
         return notebook_svg(self)
 
+    def _repr_html_(self) -> str | None:
+        from sdflow.files.pictures import notebook_html
+
+        return notebook_html(self)
+
 
 def require_graph(value: object, taker: str) -> None:
     """Refuses what users pass by mistake, which is most often the program itself."""

@@ -20,7 +20,7 @@ def editor(workers, qtbot, tmp_path, monkeypatch):
     connection = workers.failed.connect(lambda failure: faults.append(failure.details))
     yield Driver(window)
     workers.failed.disconnect(connection)
-    window.filing.may_discard = lambda: True
+    window.filing.may_discard = lambda sheet: True
     window.close()
     window.deleteLater()
     assert not "".join(faults)

@@ -29,9 +29,10 @@ def wait_until(condition, seconds=120):
 
 
 class Driver:
-    def __init__(self, window):
+    def __init__(self, window, size=(1840, 1200)):
         self.window, self.canvas, self.document = window, window.canvas, window.document
-        window.resize(1600, 1000)
+        window.resize(*size)
+        window.commands.actions["Code"].setChecked(size[0] > 1800)
         window.show()
         self.activate()
 
@@ -68,7 +69,8 @@ class Driver:
 
     def tab(self, page):
         holder = page.parent().parent()
-        QTest.mouseClick(holder.tabBar(), LEFT, pos=holder.tabBar().tabRect(holder.indexOf(page)).center())
+        if holder.currentWidget() is not page or not getattr(holder, "is_open", True):
+            QTest.mouseClick(holder.tabBar(), LEFT, pos=holder.tabBar().tabRect(holder.indexOf(page)).center())
         self.settle()
 
     def pick(self, rows, title, modifier=PLAIN):
@@ -104,12 +106,16 @@ class Driver:
         QTest.mouseRelease(widget, LEFT, modifier, end)
         self.settle()
 
-    def add(self, name, into):
+    def above(self):
+        """A free point over the whole graph."""
+        return self.canvas.to_pixel(QPointF(self.canvas.whole().center().x(), -40)).toPoint()
+
+    def add(self, name, into, at=None):
         self.tab(self.window.stamps)
         item = next(item for item in self.window.stamps.all_items() if row_of(item).value == name)
         self.window.stamps.scrollToItem(item)
         QTest.mouseClick(self.window.stamps.viewport(), LEFT, pos=self.window.stamps.visualItemRect(item).center())
-        QTest.mouseClick(self.canvas, LEFT, pos=self.inside(into) if into else QPoint(5, 5))
+        QTest.mouseClick(self.canvas, LEFT, pos=at or (self.inside(into) if into else self.above()))
         self.settle()
         return self.document.selected[0]
 

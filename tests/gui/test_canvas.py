@@ -43,6 +43,7 @@ def test_the_font_is_no_wider_than_the_layout_expects(qapp, size):
 def test_pan_zoom_fit_and_the_minimap(editor):
     canvas = editor.canvas
     editor.show(large_graph(120))
+    editor.press("Ctrl+1")
     origin, spot = canvas.origin, QPointF(200, 300)
     editor.drag(QPoint(3, 300), QPoint(23, 100))
     assert canvas.origin - origin == QPointF(20, -200)
@@ -50,10 +51,10 @@ def test_pan_zoom_fit_and_the_minimap(editor):
     turn_wheel(canvas, spot, CONTROL)
     assert canvas.zoom > zoom and (canvas.to_chart(spot) - under).manhattanLength() < 0.01
     top = canvas.seen().top()
-    QTest.mouseClick(canvas.minimap, LEFT, pos=QPoint(10, canvas.minimap.height() - 5))
-    assert canvas.seen().top() > top + 1000
+    QTest.mouseClick(editor.window.minimap, LEFT, pos=QPoint(10, 5))
+    assert canvas.seen().top() < top - 1000
     editor.press("Ctrl+0")
-    assert canvas.seen().contains(canvas.whole()) and not canvas.minimap.isVisible()
+    assert canvas.seen().contains(canvas.whole()) and not editor.window.minimap.isVisible()
 
 
 def test_search_opens_a_collapsed_map_and_goes_there(editor):
@@ -105,6 +106,7 @@ def test_tooltips_and_tracing(editor):
 
 def test_a_problem_leads_to_its_element(editor):
     editor.show(mid_edit())
+    editor.tab(editor.window.problems)
     problem = editor.pick(editor.window.problems, "").value
     assert editor.document.selection == problem.element_ids[:1] != ()
 
@@ -148,7 +150,7 @@ def test_lasso_cut_and_paste(editor):
     editor.press("Ctrl+X")
     assert not editor.graph.all(ir.Node)
     editor.press("Ctrl+V")
-    assert str(editor.graph) == before and not editor.window.problems.problems
+    assert str(editor.graph) == before and not editor.document.problems
 
 
 def test_states_are_joined_by_dragging(editor):
@@ -166,11 +168,13 @@ def test_a_form_refuses_bad_text_and_keeps_the_value(editor):
     editor.show(nested_row_max())
     editor.select(editor.graph.all(ir.Map)[0])
     editor.fill(params="i in 0:open('x')")
-    assert editor.window.inspector.form.editor("params").property("role") == "bad" and not editor.document.modified
+    assert (
+        editor.window.inspector.form.editor("params").property("role") == "bad" and not editor.document.sheet.modified
+    )
     editor.fill(params="row in 0:M")
-    assert "x[row, 0:N]" in str(editor.graph) and not editor.window.problems.problems
+    assert "x[row, 0:N]" in str(editor.graph) and not editor.document.problems
     editor.press("Ctrl+Z")
-    assert editor.window.inspector.form.editor("params").text() == "i in 0:M" and not editor.document.modified
+    assert editor.window.inspector.form.editor("params").text() == "i in 0:M" and not editor.document.sheet.modified
 
 
 def test_the_tables_edit_declarations(editor):
@@ -181,7 +185,7 @@ def test_the_tables_edit_declarations(editor):
         QTest.mouseClick(table.view.viewport(), LEFT, pos=cell)
         QTest.mouseDClick(table.view.viewport(), LEFT, pos=cell)
         editor.enter(QApplication.focusWidget(), text)
-    assert "data: float32[rows, N]" in str(editor.graph) and not editor.window.problems.problems
+    assert "data: float32[rows, N]" in str(editor.graph) and not editor.document.problems
 
 
 @pytest.mark.parametrize("make", GRAPHS.values(), ids=GRAPHS)
@@ -190,7 +194,7 @@ def test_every_element_has_a_form(editor, make):
     for element in editor.graph.walk():
         editor.document.select([element.id])
         assert editor.window.inspector.form.editor("label").text() == element.label
-    assert not editor.document.modified
+    assert not editor.document.sheet.modified
 
 
 def test_the_theme_reaches_the_canvas(editor):

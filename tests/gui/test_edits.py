@@ -13,8 +13,8 @@ from sdflow.analysis import problems
 from sdflow.errors import SdflowError
 from sdflow.files import dumps, loads
 from sdflow.files.pictures.scene import lay_out
-from sdflow.gui.model import declaring, drawing, moving, timeline
-from sdflow.gui.model.document import Document
+from sdflow.gui.model import declaring, drawing, moving, notes, timeline
+from sdflow.gui.model.document import Document, Sheet
 from sdflow.gui.work import transforming
 from sdflow.symbolic import sym
 from sdflow.transformations import ExpandReduce, TileMap
@@ -47,7 +47,7 @@ def random_edit(graph, rng):
         lambda: drawing.link(any_of(ir.Access), any_of(ir.Tasklet)),
         lambda: drawing.link(any_of(ir.Block), any_of()),
         lambda: drawing.delete([any_of()]),
-        lambda: moving.shift([any_of(ir.Node)], (rng.randrange(99), 7)),
+        lambda: notes.pin(graph, {any_of(ir.Node).id: (rng.randrange(99), 7)}),
         lambda: moving.move_into(some(), any_of()),
         lambda: moving.wrap_in_map(some()),
         lambda: moving.paste(moving.copied(some()), any_of()),
@@ -60,13 +60,13 @@ def random_edit(graph, rng):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_edits_all_undone_give_back_the_same_file(workers, seed):
     rng, document = random.Random(seed), Document(workers)
-    document.open(list(GRAPHS.values())[seed % len(GRAPHS)]())
+    document.open(Sheet(list(GRAPHS.values())[seed % len(GRAPHS)]()))
     files = [dumps(document.graph)]
     for _ in range(40):
         with contextlib.suppress(SdflowError):
             document.edit("Random", random_edit(document.graph, rng))
         text = dumps(document.graph)
-        files[len(document.done) :] = [text] if len(document.done) == len(files) else files[-1:]
+        files[len(document.sheet.done) :] = [text] if len(document.sheet.done) == len(files) else files[-1:]
         assert text == files[-1], "an edit that is refused changes nothing"
     assert len(files) > 15
     problems(document.graph)
@@ -74,8 +74,8 @@ def test_random_edits_all_undone_give_back_the_same_file(workers, seed):
     for expected in reversed(files[:-1]):
         document.undo()
         assert dumps(document.graph) == expected
-    assert not document.modified
-    while document.undone:
+    assert not document.sheet.modified
+    while document.sheet.undone:
         document.redo()
     wait_until(lambda: document.text)
     assert document.text == files[-1]

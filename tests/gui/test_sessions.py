@@ -53,7 +53,8 @@ def run_on(editor, choose_file, folder, x):
     editor.press("F5")
     assert reports(editor, running.Checked)[0].agrees, editor.window.runner.status.text()
     choose_file(folder / "results.npz")
-    editor.answer(editor.window.runner, "Save results…")
+    editor.tab(editor.window.runner.results)
+    editor.answer(editor.window.runner.results, "Save results…")
     return np.load(folder / "results.npz")
 
 
@@ -73,10 +74,10 @@ def test_build_a_row_maximum_from_an_empty_canvas(editor, choose_file, tmp_path)
     editor.fill(params="i in 0:M")
     reduce = editor.add("Reduce", into=rows)
     editor.fill(combiner="maximum")
-    assert editor.window.problems.problems
+    assert editor.document.problems
     assert str(editor.connect(x, reduce).memlet) == "x[i, 0:N]"
     assert str(editor.connect(reduce, y).memlet) == "y[i]"
-    assert not editor.window.problems.problems
+    assert not editor.document.problems
 
     data = np.random.default_rng(0).normal(size=(7, 13)).astype(np.float32)
     np.testing.assert_array_equal(run_on(editor, choose_file, tmp_path, data)["y"], data.max(axis=1))
@@ -107,7 +108,7 @@ def test_build_row_sums_from_tasklets_and_a_wcr(editor, choose_file, tmp_path):
     editor.fill(wcr="add")
     editor.connect(total, columns, modifier=Qt.KeyboardModifier.ShiftModifier)
     editor.connect(summed, y)
-    assert not editor.window.problems.problems
+    assert not editor.document.problems
 
     data = np.arange(12, dtype=np.float32).reshape(3, 4)
     np.testing.assert_array_equal(run_on(editor, choose_file, tmp_path, data)["y"], (data * data).sum(axis=1))
@@ -145,10 +146,10 @@ def test_offload_expand_be_refused_undo_redo_save_and_reopen(editor, choose_file
     editor.open(window.filing.recent[0])
     assert window.code.listing.text == code
 
-    editor.pick(window.history.steps, "Original")
-    editor.pick(window.history.steps, "2. ExpandReduce", CONTROL)
+    editor.pick(window.history.rows, "Original")
+    editor.pick(window.history.rows, "2. ExpandReduce", CONTROL)
     assert "+" in window.comparison.comparison.difference and "Reduce" in window.comparison.comparison.difference
-    editor.pick(window.history.steps, "1. GpuOffload")
+    editor.pick(window.history.rows, "1. GpuOffload")
     editor.click(window.comparison.accept)
     assert [record.transformation for record in editor.graph.history] == ["GpuOffload"]
 
@@ -157,7 +158,8 @@ def test_offload_expand_be_refused_undo_redo_save_and_reopen(editor, choose_file
 def test_optimising_arrives_as_steps_that_make_a_script(editor, keys, tmp_path):
     editor.show(nested_row_max())
     editor.press(keys)
-    assert editor.window.history.steps.topLevelItemCount() == len(editor.graph.history) + 1 > 2
+    assert 2 < editor.window.history.rows.topLevelItemCount() < len(editor.graph.history)
+    assert "memory is read in order" in editor.pick(editor.window.history.rows, "Plan").detail
     editor.click(editor.window.history.copy)
     (tmp_path / "script.py").write_text(QApplication.clipboard().text())
     replayed = nested_row_max()
@@ -235,7 +237,11 @@ def test_recover_after_a_kill(editor, tmp_path):
             other.kill()
     editor.window.filing.offer_recovery(editor.window.recovery)
     editor.answer(editor.window.recovery, "Recover")
-    assert (editor.graph.name, editor.document.path, editor.document.modified) == ("unsaved_work", path, True)
+    assert (editor.graph.name, editor.document.sheet.path, editor.document.sheet.modified) == (
+        "unsaved_work",
+        path,
+        True,
+    )
     editor.press("Ctrl+S")
     assert sdflow.load(path).name == "unsaved_work"
     assert not list(tmp_path.glob("state/sdflow/unsaved/*"))
@@ -287,7 +293,7 @@ def test_a_function_without_annotations_is_asked_for_examples(editor, tmp_path):
 def test_each_sample_opens_from_the_start_screen(editor, name):
     editor.click(editor.window.start.findChild(QPushButton, name))
     assert editor.graph.name == name, editor.window.complaint.message.text()
-    assert not editor.window.problems.problems and editor.window.code.listing
+    assert not editor.document.problems and editor.window.code.listing
     assert_tidy(editor.canvas.chart.scene)
 
 
@@ -304,7 +310,7 @@ def test_edit_returns_the_graph_that_the_window_showed(qapp, tmp_path, monkeypat
     def rename_and_close():
         window = next(w for w in qapp.topLevelWidgets() if w.isVisible() and hasattr(w, "filing"))
         window.document.edit("Rename", lambda: setattr(window.document.graph, "name", "edited"))
-        window.filing.may_discard = lambda: True
+        window.filing.may_discard = lambda sheet: True
         window.close()
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
@@ -327,7 +333,7 @@ def test_index_notation_opens_and_runs_on_a_matrix_file(editor, tmp_path):
     editor.window.runner.use_files(tmp_path / "A.mtx")
     editor.enter(editor.window.runner.target, "Interpreter")
     editor.press("F5")
-    parts = np.load(editor.window.runner.output)
+    parts = np.load(editor.window.runner.results.output)
     total = scipy.sparse.csc_array((parts["C_vals"], parts["C2_crd"], parts["C2_pos"]), matrix.shape)
     assert total.has_canonical_format and total.nnz > np.count_nonzero(matrix) and (total == matrix).all()
 

@@ -27,6 +27,13 @@ def site_ids(site: object) -> Any:
     return [site_ids(part) for part in site] if isinstance(site, tuple | list) else to_plain(site)
 
 
+def site_from(graph: Graph, ids: Any) -> Any:
+    """The inverse of `site_ids`."""
+    if isinstance(ids, list | tuple):
+        return tuple(site_from(graph, part) for part in ids)
+    return graph.find(ids) if isinstance(ids, int) else ids
+
+
 def describe_site(site: object) -> str:
     if isinstance(site, Element):
         return title(site) + (f" ({site.location})" if site.location else "")

@@ -8,34 +8,64 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from sdflow import ir
-from sdflow.analysis import footprint
+from sdflow.analysis import Mode, facts_at, footprint
+from sdflow.analysis.kernel_names import kernel_names
 from sdflow.files.pictures.style import printable, wrapped
 from sdflow.files.spec import UnknownNode
+from sdflow.ir.connecting import free_ports
 from sdflow.ir.declarations import properties_of
 from sdflow.ir.dtypes import dtype_name
-from sdflow.symbolic import Range, Subset
+from sdflow.symbolic import ZERO, Expr, Func, Range, Subset, at_least
+from sdflow.symbolic.estimates import atoms_of
 
-_LONGEST_BADGE, _MOST_ASSIGNMENTS = 40, 12
+_LONGEST_BADGE, _MOST_ASSIGNMENTS, _MOST_SOCKETS = 40, 12, 12
+_MOST_UNFOLDED_NODES = 60
 
 
 class Caption(NamedTuple):
-    """`tone` names a colour of the theme. `details` are set smaller than the `title`."""
+    """`tone` names a colour of the theme. `details` are set smaller than the `title`.
+
+    name     of a kernel, which is shown at any zoom
+    sockets  the input ports that no edge is joined to
+    """
 
     tone: str
     title: tuple[str, ...] = ()
     details: tuple[str, ...] = ()
     badge: str = ""
+    name: str = ""
+    sockets: tuple[str, ...] = ()
 
 
-def caption(element: ir.Element, folded: bool = False) -> Caption:
+def caption(element: ir.Element, folded: bool = False, remark: str = "") -> Caption:
     tone, title, details, badge = _words(element)
+    name = names_in(element.graph).get(element.id, "") if element.graph else ""
+    if name and element.graph and (element.graph.sources or folded):
+        title, details = (name, [title]) if folded else (f"{name}: {title}", details)
     if element.label and not isinstance(element, ir.State):
         details = [*details, element.label]
     if folded:
         count = len(element.all(ir.Node)) - isinstance(element, ir.Node)
         details = [*details, f"{count} node{'s' * (count != 1)} inside"]
-    lines = tuple(line for detail in details for line in wrapped(detail))
-    return Caption(tone, tuple(wrapped(title)), lines, printable(badge[:_LONGEST_BADGE]))
+    lines = tuple(line for detail in (*details, remark) for line in wrapped(detail))
+    has_ports = isinstance(element, ir.Tasklet | ir.LibraryNode) and isinstance(element.parent, ir.State)
+    sockets = free_ports(element, reading=True)[:_MOST_SOCKETS] if has_ports and isinstance(element, ir.Node) else []
+    return Caption(tone, tuple(wrapped(title)), lines, printable(badge[:_LONGEST_BADGE]), name, tuple(sockets))
+
+
+@ir.cached_on_graph
+def names_in(graph: ir.Graph) -> Mapping[int, str]:
+    """A graph that is still being drawn may have no kernels yet."""
+    with contextlib.suppress(Exception):
+        return kernel_names(graph)
+    return {}
+
+
+def kernels_to_fold(graph: ir.Graph) -> frozenset[int]:
+    """A large graph is first shown as its kernels."""
+    is_large = len(graph.all(ir.Node)) > _MOST_UNFOLDED_NODES
+    kernels = ir.maps_below(graph) if is_large else []
+    return frozenset(kernel.id for kernel in kernels if len(kernels) > 1)
 
 
 def _words(element: ir.Element) -> tuple[str, str, list[str], str]:
@@ -120,16 +150,35 @@ def _subset_text(subset: Subset | None, is_footprint: bool) -> str:
 
 
 def subset_of(edge: ir.Edge) -> Subset | None:
-    """What an edge carries. On a map's outside, that is propagated from its body."""
-    reading, tensor = isinstance(edge.source, ir.Access), edge.memlet.tensor
+    """What an edge carries, as simply as the assumptions allow. On a map's outside, that comes from its body."""
+    reading, tensor, subset = isinstance(edge.source, ir.Access), edge.memlet.tensor, edge.memlet.subset
     node = edge.target if reading else edge.source
-    if not isinstance(node, ir.Map) or tensor is None:
-        return edge.memlet.subset
     # Analysis presumes a well-formed body, and a graph that is still being drawn must have a picture too.
     with contextlib.suppress(Exception):
-        if reading:
-            return footprint(node, tensor, "read")
-        if tensor in resolved_writes(node):
-            return footprint(node, tensor, None if tensor in node.uses.writes else "update")
-        return footprint(node, tensor, "write")
-    return None
+        if isinstance(node, ir.Map) and tensor is not None:
+            return _within_tensor(footprint(node, tensor, "read" if reading else _writing(node, tensor)), edge)
+        if subset and any(map(_has_functions, (*subset.indices, *subset.shape))):
+            simplify = facts_at(node).simplify
+            return Subset(tuple(map(simplify, subset.indices)), tuple(map(simplify, subset.shape)))
+    return subset
+
+
+def _writing(node: ir.Map, tensor: str) -> Mode | None:
+    if tensor not in resolved_writes(node):
+        return "write"
+    return None if tensor in node.uses.writes else "update"
+
+
+def _within_tensor(box: Subset, edge: ir.Edge) -> Subset:
+    """Whole tiles reach past the ends of a tensor, where their guards keep them from touching it."""
+    parts = []
+    for part, extent in zip(box.box() or (), edge.tensor(edge.memlet.name).shape, strict=True):
+        assert isinstance(part, Range)
+        covers = _has_functions(part.stop) and facts_at(edge).proves(at_least(part.stop, extent))
+        is_before = part.start.is_constant and part.start.offset < 0
+        parts.append(Range(ZERO if is_before else part.start, extent if covers else part.stop))
+    return Subset.of(*parts)
+
+
+def _has_functions(value: Expr) -> bool:
+    return any(isinstance(atom, Func) for atom in atoms_of(value))

@@ -33,6 +33,7 @@ class Link(NamedTuple):
     style: Literal["data", "wcr", "order", "transition"]
     label: tuple[str, ...] = ()
     tensor: str = ""
+    ends_at_port: bool = False
 
 
 @dataclass(slots=True)
@@ -55,21 +56,28 @@ class Body:
     links: list[Link] = field(default_factory=list)
 
 
-def diagram(graph: ir.Graph, collapsed: Collection[int] = (), propagate: Propagate = subset_of) -> Body:
-    """`propagate` gives the subsets on the outsides of maps. Finding them takes most of the time."""
-    return _Diagrammer(collapsed, propagate).blocks(graph.body)
+def diagram(
+    graph: ir.Graph,
+    collapsed: Collection[int] = (),
+    propagate: Propagate = subset_of,
+    remarks: Mapping[int, str] | None = None,
+) -> Body:
+    """`propagate` gives the subsets on edges, which takes most of the time. `remarks` adds lines to elements, by id."""
+    return _Diagrammer(collapsed, propagate, remarks or {}).blocks(graph.body)
 
 
 @dataclass(frozen=True)
 class _Diagrammer:
     collapsed: Collection[int]
     propagate: Propagate
+    remarks: Mapping[int, str]
 
     def box(self, element: ir.Element) -> Box:
         form: Form = next((form for kind, form in _FORMS if isinstance(element, kind)), "jump")
         folded = bool(element.CHILDREN) and element.id in self.collapsed
         tensor = element.name if isinstance(element, ir.Access) else ""
-        return Box(element.id, form, caption(element, folded), tensor, None if folded else self.inside(element))
+        words = caption(element, folded, self.remarks.get(element.id, ""))
+        return Box(element.id, form, words, tensor, None if folded else self.inside(element))
 
     def inside(self, element: ir.Element) -> Body | None:
         match element:
@@ -125,8 +133,10 @@ class _Diagrammer:
         if tensor is None:
             return Link(edge.id, *ends, "order")
         combiner = edge.memlet.wcr or (resolved_writes(edge.source).get(tensor) if edge.source.CHILDREN else None)
-        label = tuple(wrapped(edge_label(edge, combiner, edge.memlet.subset or self.propagate(edge))))
-        return Link(edge.id, *ends, "wcr" if combiner else "data", label, tensor)
+        memlet = edge_label(edge, combiner, self.propagate(edge) or edge.memlet.subset)
+        label = (*wrapped(memlet), *wrapped(self.remarks.get(edge.id, "")))
+        ends_at_port = bool(edge.port) and isinstance(edge.source, ir.Access)
+        return Link(edge.id, *ends, "wcr" if combiner else "data", label, tensor, ends_at_port)
 
 
 def _carry_data(edges: Iterable[ir.Edge]) -> bool:

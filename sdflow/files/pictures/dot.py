@@ -36,7 +36,7 @@ def _name(box: Box) -> str:
 
 def _add_body(dot: graphviz.Digraph, body: Body, theme: Theme) -> None:
     for box in body.boxes:
-        tone, title, details, badge = box.caption
+        tone, title, details, badge, *_ = box.caption
         label, colour = _label((*title, *details, *([f"[{badge}]"] if badge else []))), theme.tones[tone]
         if box.body is None:
             dot.node(

@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from sdflow.files.pictures.ordering import Hop, Item, centres, spaced
-
-Point: TypeAlias = tuple[float, float]
+from sdflow.files.pictures.pinning import Cell, Point, corners_by_hand
 
 _ROW_GAP, _STEEPEST_GAP = 13, 70
 _ANCHOR_GAP = 14
@@ -18,15 +17,6 @@ _LOOP_REACH = 30
 _MOST_WAYPOINTS = 20_000
 _SHORT_SPAN = 8
 """Where links would need more waypoints than `_MOST_WAYPOINTS`, those over more rows than this get none."""
-
-
-class Cell(NamedTuple):
-    """`pin` holds a cell in the first (-1) or last (1) row. `moved` is how far the user has dragged it."""
-
-    width: float
-    height: float
-    pin: int = 0
-    moved: Point = (0, 0)
 
 
 class Tie(NamedTuple):
@@ -128,6 +118,10 @@ class _Scope:
         self.x = centres(self.items, self.hops)
         self.bands = self._bands()
         self.corners = [self._corner(number) for number in range(len(cells))]
+        self.by_hand = any(cell.place for cell in cells)
+        if self.by_hand:
+            links = [(tie.source, tie.target, tie.label[1]) for tie in self.ties.values()]
+            self.corners = corners_by_hand(cells, self.corners, links)
 
     def _add_waypoints(self, tie: Tie, sparing: bool) -> range:
         rows = range(self.items[tie.source].row + 1, self.items[tie.target].row)
@@ -173,7 +167,10 @@ class _Scope:
         for number, tie in self.ties.items():
             cell, shift = (tie.source, tie.source_shift) if leaving else (tie.target, tie.target_shift)
             if shift is None:
-                free[cell].append((self.x[self.waypoints[number][0 if leaving else -1]], number))
+                other = tie.target if leaving else tie.source
+                by_hand = self.corners[other][0] + self.cells[other].width / 2
+                waypoint = self.x[self.waypoints[number][0 if leaving else -1]]
+                free[cell].append((by_hand if self.by_hand else waypoint, number))
             else:
                 anchors[number] = self.corners[cell][0] + self.cells[cell].width / 2 + shift
         for cell, ends in free.items():
@@ -190,7 +187,7 @@ class _Scope:
         tie, waypoints = self.ties[number], self.waypoints[number]
         upper, lower = self.cells[tie.source], self.cells[tie.target]
         start, end = (start_x, self.corners[tie.source][1] + upper.height), (end_x, self.corners[tie.target][1])
-        if any(upper.moved) or any(lower.moved):
+        if self.by_hand or any(upper.moved) or any(lower.moved):
             stops, label = [start, end], ((start[0] + end[0]) / 2, (start[1] + end[1]) / 2)
         else:
             stops = [start, (start_x, self.bands[self.items[tie.source].row][1])]

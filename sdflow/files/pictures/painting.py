@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from sdflow.files.pictures.layers import Point
+from sdflow.files.pictures.pinning import Point
 from sdflow.files.pictures.scene import (
     EXIT_BAR,
     FOLD_MARK,
@@ -17,6 +17,7 @@ from sdflow.files.pictures.scene import (
     Wire,
     badge_width,
     label_size,
+    socket_places,
 )
 from sdflow.files.pictures.style import LINE_HEIGHT, SMALL_SIZE, TEXT_SIZE, Theme, text_width
 
@@ -83,6 +84,9 @@ class Painter:
             self.pen.box(x, y, width, height, corner_radius(shape), fill, theme.tones[tone])
         if self.words:
             self._caption(shape, theme.text, centred=True, bold=shape.form != "tasklet")
+            for name, middle in socket_places(shape).items():
+                self.pen.box(middle - 4, y - 4, 8, 8, 4, theme.background, theme.tones["wcr"])
+                self.pen.text(middle - text_width(name, SMALL_SIZE) / 2, y + 14, name, theme.ink("wcr"), SMALL_SIZE)
 
     def frame(self, shape: Shape) -> None:
         theme, tone, (x, y, width, height) = self.theme, shape.caption.tone, shape[4:8]
@@ -113,7 +117,9 @@ class Painter:
         points, colour = absolute(wire), colour or self.theme.tones[tone]
         self.pen.curve(points, colour, width or own_width, dashed)
         if self.words:
-            if wire.arrow and len(points) > 1:
+            if wire.link.ends_at_port:
+                self.pen.box(points[-1][0] - 3.5, points[-1][1] - 6, 7, 7, 3.5, colour)
+            elif wire.arrow and len(points) > 1:
                 self._arrow(points[-2], points[-1], colour, 5.5 + (width or own_width))
             ink = self.theme.muted if colour == self.theme.tones["edge"] else colour
             self.label(wire, wire.link.label, ink)
@@ -139,7 +145,7 @@ class Painter:
         rows += [
             (line, self.theme.ink(shape.caption.tone), SMALL_SIZE, False, SMALL_LINE) for line in shape.caption.details
         ]
-        y = shape.y + 1.3
+        y = shape.y + 1.3 + SMALL_LINE * bool(shape.caption.sockets)
         for line, ink, size, heavy, height in rows:
             y += height
             indent = (shape.width - text_width(line, size)) / 2 if centred else FOLD_MARK + 6

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from sdflow.files.pictures.layers import Point
 from sdflow.files.pictures.ordering import graphviz_library
 from sdflow.files.pictures.painting import Painter
+from sdflow.files.pictures.pinning import Point
 from sdflow.files.pictures.scene import Scene
 from sdflow.files.pictures.style import FONTS, Theme, text_width
 

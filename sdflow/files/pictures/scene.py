@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from sdflow.files.pictures.captions import Caption, subset_of
 from sdflow.files.pictures.diagram import Body, Box, Form, Link, Propagate, diagram
-from sdflow.files.pictures.layers import Arrangement, Cell, Point, Route, Tie, arrange
+from sdflow.files.pictures.layers import Arrangement, Route, Tie, arrange
+from sdflow.files.pictures.pinning import Cell, Point
 from sdflow.files.pictures.style import LINE_HEIGHT, SMALL_SIZE, text_width
 from sdflow.ir import Graph
 
@@ -67,17 +68,42 @@ class Scene:
     parts: list[Shape | Wire] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Placement:
+    """Where the user has put elements, by id.
+
+    pinned  the middle of each one's top edge. Only the distances between siblings count
+    moved   how far from where the layout puts them, as files of format 1 have it
+    """
+
+    pinned: Mapping[int, Point] = field(default_factory=dict)
+    moved: Mapping[int, Point] = field(default_factory=dict)
+
+
 def lay_out(
     graph: Graph,
     collapsed: Collection[int] = (),
-    moved: Mapping[int, Point] | None = None,
+    placement: Placement | None = None,
     propagate: Propagate = subset_of,
+    remarks: Mapping[int, str] | None = None,
 ) -> Scene:
-    """`moved` says how far elements have been dragged from where the layout puts them."""
-    root = _arranged(diagram(graph, collapsed, propagate), moved or {})
+    root = _arranged(diagram(graph, collapsed, propagate, remarks), placement or Placement())
     scene = Scene(root.arrangement.width + 2 * MARGIN, root.arrangement.height + 2 * MARGIN)
     _place(root, None, MARGIN, MARGIN, scene.parts)
     return scene
+
+
+def socket_places(shape: Shape) -> dict[str, float]:
+    """The middle of each free input port, along a node's top edge."""
+    names = shape.caption.sockets
+    x, places = shape.x + (shape.width - sum(map(_socket_width, names))) / 2, {}
+    for name in names:
+        places[name], x = x + _socket_width(name) / 2, x + _socket_width(name)
+    return places
+
+
+def _socket_width(name: str) -> float:
+    return text_width(name, SMALL_SIZE) + 12
 
 
 def label_size(lines: tuple[str, ...]) -> Point:
@@ -108,16 +134,18 @@ class _Arranged(NamedTuple):
     arrangement: Arrangement
 
 
-def _arranged(body: Body, moved: Mapping[int, Point]) -> _Arranged:
-    boxes = [_sized(box, moved) for box in body.boxes]
-    cells = tuple(_cell(sized, moved) for sized in boxes)
+def _arranged(body: Body, placement: Placement) -> _Arranged:
+    boxes = [_sized(box, placement) for box in body.boxes]
+    cells = tuple(_cell(sized, placement) for sized in boxes)
     ties = tuple(_tie(link, boxes[link.source], boxes[link.target]) for link in body.links)
     return _Arranged(body, boxes, arrange(cells, ties))
 
 
-def _cell(sized: _Sized, moved: Mapping[int, Point]) -> Cell:
+def _cell(sized: _Sized, placement: Placement) -> Cell:
     pin = {"entry": -1, "exit": 1}.get(sized.box.form, 0)
-    return Cell(sized.width, sized.height, pin, (0, 0) if pin else moved.get(sized.box.id, (0, 0)))
+    if pin:
+        return Cell(sized.width, sized.height, pin)
+    return Cell(*sized[1:3], 0, placement.moved.get(sized.box.id, (0, 0)), placement.pinned.get(sized.box.id))
 
 
 def _tie(link: Link, source: _Sized, target: _Sized) -> Tie:
@@ -125,19 +153,21 @@ def _tie(link: Link, source: _Sized, target: _Sized) -> Tie:
     return Tie(link.source, link.target, label_size(link.label), source.box.form not in ("tensor", "entry"), *shifts)
 
 
-def _sized(box: Box, moved: Mapping[int, Point]) -> _Sized:
+def _sized(box: Box, placement: Placement) -> _Sized:
     if box.form in ("entry", "exit"):
         return _Sized(box, PORT, 0)
-    _, title, details, badge = box.caption
+    _, title, details, badge, _, sockets = box.caption
     badge_room = badge_width(badge) + PADDING * bool(badge)
     widths = [text_width(line) + badge_room for line in title] + [text_width(line, SMALL_SIZE) for line in details]
     width, head = max(widths, default=0), max(len(title), 1) * LINE_HEIGHT + len(details) * SMALL_LINE + 10
+    if sockets:
+        width, head = max(width, sum(map(_socket_width, sockets))), head + SMALL_LINE
     if box.form not in FRAMES:
         return _Sized(box, max(width + _SIDE_ROOM[box.form], 44), head, head)
     width, foot = width + FOLD_MARK + PADDING + 6, EXIT_BAR * (box.form == "map")
     if box.body is None:
         return _Sized(box, width, head + foot, head)
-    inner = _arranged(box.body, moved)
+    inner = _arranged(box.body, placement)
     forms = {child.form for child in box.body.boxes}
     top, bottom = PADDING * ("entry" not in forms), PADDING * ("exit" not in forms)
     room = inner.arrangement[:2] if forms else _EMPTY_BODY

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from sdflow.files.pictures.layers import Point
 from sdflow.files.pictures.painting import Painter
-from sdflow.files.pictures.scene import Scene
+from sdflow.files.pictures.pinning import Point
+from sdflow.files.pictures.scene import FRAMES, Scene, Shape, Wire
 from sdflow.files.pictures.style import FONTS, Theme
 
 
@@ -16,12 +16,22 @@ def to_svg(scene: Scene, theme: Theme) -> str:
     width, height = round(scene.width), round(scene.height)
     pen.box(0, 0, width, height, 0, theme.background)
     for part in scene.parts:
-        pen.lines.append(f'<g data-id="{part.id:d}">')
+        pen.lines.append(f"<g {_attributes(part)}>")
         Painter(pen, theme).part(part)
         pen.lines.append("</g>")
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="{", ".join(FONTS)}">'
     return "\n".join([head, *pen.lines, "</svg>\n"])
+
+
+def _attributes(part: Shape | Wire) -> str:
+    """What the script of an HTML page needs, to fold frames and to name kernels."""
+    text = f'data-id="{part.id:d}" data-parent="{part.parent:d}"'
+    if isinstance(part, Wire):
+        return text
+    measures = " ".join(f"{value:.1f}" for value in (part.x, part.y, part.width, part.height, part.head))
+    name = f' data-name="{escape(part.caption.name)}"' * bool(part.caption.name)
+    return f'{text} data-form="{"frame" if part.form in FRAMES else part.form}" data-box="{measures}"{name}'
 
 
 def _points(points: Sequence[Point]) -> str:
