@@ -1,12 +1,23 @@
 """Compare a program with its plain function, exactly."""
 
 import copy
+import linecache
+import math
 import warnings
 
 import numpy as np
 import pytest
 
 import sdflow
+
+
+def defined(*lines):
+    """The function `f` that some lines of source define."""
+    source, names = "\n".join(lines) + "\n", {"np": np, "math": math}
+    file = f"<generated {hash(source)}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), names)  # noqa: S102
+    return names["f"]
 
 
 def outcome(function, arguments):

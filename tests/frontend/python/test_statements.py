@@ -1,21 +1,11 @@
 """Long and deep programs compile, and messages stay as they are written."""
 
-import linecache
-
 import numpy as np
 import pytest
 
 import sdflow
-from tests.frontend.python.plain import assert_as_python
+from tests.frontend.python.plain import assert_as_python, defined
 from tests.support import TARGETS
-
-
-def defined(*lines):
-    source, names = "\n".join(lines) + "\n", {"np": np}
-    file = f"<generated {hash(source)}>"
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    exec(compile(source, file, "exec"), names)  # noqa: S102
-    return names["f"]
 
 
 def test_a_hundred_elifs():
