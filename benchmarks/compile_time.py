@@ -1,55 +1,87 @@
-"""How long it takes to get from source to fused maps, in seconds of CPU time."""
+"""How long a user waits for a first result, and how that grows with the program.
 
-import gc
-import importlib.util
+    python -m benchmarks.compile_time [NAME ...] [--target emulator]
+
+Each row is a new process with an empty cache. Times are by the wall clock, and leave out importing. "All" also
+holds validating, generating code and compiling it. Memory is by how much the process grew, without the C++ compiler.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
 import tempfile
 import time
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
+from unittest import mock
 
 import numpy as np
 
 import sdflow
-from benchmarks import workloads
-from sdflow.ir import maps_below
-from sdflow.transformations.auto.pipeline import prepare
-
-CHAINS = {
-    "new arrays": ("x = x * 1.5", "x = np.sin(x)", "x = x + y"),
-    "shared values": ("z = np.sin(x)", "x = x * z", "x = x + z"),
-    "in place": ("x *= 1.5", "x -= 2.0", "x += y"),
-}
+from benchmarks.large_programs import FAMILIES, FIRST_RESULTS
+from sdflow.transformations.auto import pipeline
 
 
-def chain(folder, lines, length):
-    """A function of `length` elementwise operations, in a file of its own."""
-    body = "".join(f"    {lines[at % len(lines)]}\n" for at in range(length))
-    path = Path(tempfile.mkdtemp(dir=folder)) / "chain.py"
-    path.write_text(f"import numpy as np\n\ndef chain(x, y):\n{body}    return x\n")
-    spec = importlib.util.spec_from_file_location("chain", path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.chain
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def report(name, function, *arguments):
-    gc.collect()  # The last graph is not this one's to clear away.
-    start = time.process_time()
-    graph = sdflow.program(function).to_graph(*arguments)
-    traced = time.process_time()
-    prepare(graph)
-    end = time.process_time()
-    print(f"{name:24}{traced - start:8.3f}{end - traced:8.3f}{end - start:8.3f}{len(maps_below(graph)):6}", flush=True)
+def first_call(function, arguments, target):
+    """Seconds to trace, to optimise and in all, and the megabytes by which the process grew."""
+    expected, program = function(*deepcopy(arguments)), sdflow.program(function, target=target)
+    optimising, run_stages = [], pipeline.run_stages
+
+    def timed_stages(table, job):
+        optimising.extend(run_stages(table, job).values())
+
+    memory, start = peak_megabytes(), time.perf_counter()
+    program.resolve(arguments, {})
+    tracing = time.perf_counter() - start
+    with mock.patch.object(pipeline, "run_stages", timed_stages):
+        result = program(*arguments)
+    seconds = time.perf_counter() - start
+    if expected is not None:
+        np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-3)
+    return tracing, sum(optimising), seconds, peak_megabytes() - memory
+
+
+def measure(name, size, target):
+    with tempfile.TemporaryDirectory() as folder:
+        if size is not None:
+            return first_call(*FAMILIES[name][0](folder, size), target)
+        function, make = FIRST_RESULTS[name]
+        return first_call(function, make(np.random.default_rng(0)), target)
+
+
+def in_new_process(name, size, target):
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, SDFLOW_CACHE=cache),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+    ):
+        return pool.submit(measure, name, size, target).result()
+
+
+def show(label, figures, unit=""):
+    print(f"{label:28}" + "".join(f"{figure:>{11 - len(unit)}.2f}{unit}" for figure in figures), flush=True)
 
 
 def main():
-    x, y = np.ones((2, 1000, 1000), np.float32)
-    prepare(sdflow.program(workloads.distance).to_graph(x, y))  # so that imports are not timed
-    print(f"{'':24}{'trace':>8}{'fuse':>8}{'both':>8}{'maps':>6}")
-    report("softmax", workloads.softmax, x)
-    with tempfile.TemporaryDirectory() as folder:
-        for name, lines in CHAINS.items():
-            for length in (300, 3000):
-                report(f"{name}, {length}", chain(folder, lines, length), x, y)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", default=[*FIRST_RESULTS, *FAMILIES])
+    parser.add_argument("--target", default="cpu")
+    options = parser.parse_args()
+    print(f"{'':28}" + "".join(f"{heading:>11}" for heading in ("trace s", "optimise s", "all s", "memory MB")))
+    for name in options.names:
+        if name in FIRST_RESULTS:
+            show(name, in_new_process(name, None, options.target))
+            continue
+        rows = []
+        for size in FAMILIES[name][1]:
+            rows.append(in_new_process(name, size, options.target))
+            show(f"{name}, {size}", rows[-1])
+        show("    growth", [large / max(small, 1e-3) for small, large in zip(*rows, strict=True)], "x")
 
 
 if __name__ == "__main__":
