@@ -26,6 +26,7 @@ from sdflow.ir import (
     StateGraph,
     Swap,
     Transition,
+    cached_on_control,
     cached_on_graph,
 )
 from sdflow.symbolic import ZERO, Condition, at_least, maximum, sym
@@ -52,9 +53,7 @@ def facts_inside(scope: Nest) -> Facts:
 def knowledge_at(element: Element) -> Knowledge:
     parent = element.parent
     if isinstance(element, Graph):
-        sizes = [at_least(sym(name), 0) for name, symbol in element.symbols.items() if symbol.nonnegative]
-        assumed = [a for a in element.assumptions if isinstance(a, Condition) and not is_within(a)]
-        return Knowledge(shared((*sizes, *assumed)))
+        return _assumed(element)
     if parent is None:
         return _NOTHING
     if isinstance(parent, State | Graph):
@@ -64,6 +63,12 @@ def knowledge_at(element: Element) -> Knowledge:
     if isinstance(parent, StateGraph) and not parent.transitions and parent.blocks[:1] == (element,):
         return knowledge_at(parent)
     return _flow(_flow_root(element)).before.get(element, _UNREACHABLE)
+
+
+@cached_on_control
+def _assumed(graph: Graph) -> Knowledge:
+    sizes = [at_least(sym(name), 0) for name, symbol in graph.symbols.items() if symbol.nonnegative]
+    return Knowledge(shared((*sizes, *(a for a in graph.assumptions if isinstance(a, Condition) and not is_within(a)))))
 
 
 def knowledge_within(element: Element, stage: int) -> Knowledge:
@@ -104,14 +109,20 @@ def _flow_root(element: Element) -> Element:
     return element
 
 
-@cached_on_graph
 def _flow(root: Element) -> _Flow:
+    return _flow_outside_maps(root) if isinstance(root.parent, Graph) else _flow_in_map(root)
+
+
+def _follow(root: Element) -> _Flow:
     flow = _Flow()
     if isinstance(root, StateGraph):
         flow.body(root, knowledge_at(root))
     elif isinstance(root, Block):
         flow.block(root, _NOTHING)
     return flow
+
+
+_flow_outside_maps, _flow_in_map = cached_on_control(_follow), cached_on_graph(_follow)
 
 
 class _Flow:

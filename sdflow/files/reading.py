@@ -184,7 +184,7 @@ class _Reader(Decoder):
                 raise SdflowError(
                     f"The {name} of the {cls.__name__} with id {element.id} is {number}, which is no {wanted.__name__}."
                 )
-            element.__dict__[name] = other
+            element.restore(name, other)
 
 
 def _unknown(name: str, members: dict[str, Any]) -> dict[str, Any]:

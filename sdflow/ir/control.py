@@ -45,6 +45,17 @@ class Nest(Scope):
         return Uses()
 
     @property
+    def own_names(self) -> list[str]:
+        """The indices and tensors that the scope declares, and the sizes of those that are resizable."""
+        sizes = [name for tensor in self.tensors.values() if tensor.resizable for name in tensor.symbols]
+        return [*self.indices, *self.tensors, *sizes]
+
+    @property
+    @cached_on_contents
+    def declared_names(self) -> frozenset[str]:
+        return self.body.declared_names.union(self.own_names)
+
+    @property
     @cached_on_contents
     def uses(self) -> Uses:
         shapes = Uses(symbols=frozenset().union(*(tensor.symbols for tensor in self.tensors.values())))

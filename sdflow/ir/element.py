@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
+from itertools import count
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 from sdflow.errors import Location
 from sdflow.ir.journal import Change
@@ -19,15 +20,19 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 E = TypeVar("E", bound="Element")
 
-_TRANSIENT = ("graph", "parent", "_decisions", "_cache", "_journal")
+_NO_NAMES: frozenset[str] = frozenset()
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field,))
 class _Declared:
     """Makes every subclass a dataclass that is compared by identity."""
 
+    _FIELDS: ClassVar[tuple[str, ...]]
+
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         dataclass(eq=False, repr=False)(cls)
+        cls._FIELDS = tuple(field.name for field in dataclasses.fields(cls))  # type: ignore[arg-type]
 
 
 class Element(_Declared):
@@ -39,6 +44,9 @@ class Element(_Declared):
 
     CHILDREN: ClassVar[tuple[str, ...]] = ()
     """The fields that hold the elements that this one owns."""
+
+    HOLDS_DATAFLOW: ClassVar[bool] = False
+    """Whether this is a state. What changes inside one leaves the control flow around it as it was."""
 
     id: int = dataclasses.field(default=0, kw_only=True)
     label: str = dataclasses.field(default="", kw_only=True)
@@ -55,51 +63,99 @@ class Element(_Declared):
         return self
 
     def __setattr__(self, attribute: str, value: Any) -> None:
-        if self.graph is None or attribute not in self.CHILDREN:
+        if attribute in self.CHILDREN:
+            with self.editing():
+                self._set_children(attribute, value)
+        elif self.graph is None and self.parent is None and not self._cache:
+            self.__dict__[attribute] = value
+        else:
             self._set(attribute, value)
-            return
-        with self.graph.journal.transaction("Edit"):
-            self._set(attribute, value)
+
+    def editing(self) -> AbstractContextManager[object]:
+        """Makes several changes one, which is undone as a whole."""
+        return nullcontext() if self.graph is None else self.graph.journal.transaction("Edit")
+
+    def perform(self, change: Change) -> None:
+        """Make a change, and record it."""
+        if self.graph is not None:
+            self.graph.journal.record(change)
+        change.redo()
 
     def _set(self, attribute: str, value: Any) -> None:
+        if value is not (old := self.__dict__.get(attribute)) or attribute not in self.__dict__:
+            self.perform(Assignment(self, attribute, old, value))
+
+    def _set_children(self, attribute: str, child: Any) -> None:
         old = self.__dict__.get(attribute)
-        if self.graph is not None:
-            if value is old:
-                return
-            self.graph.journal.record(Change(self, attribute, old, value))
-        self.restore(attribute, value)
-        if attribute in self.CHILDREN:
-            self._adopt(_as_tuple(old), _as_tuple(value))
+        self._set(attribute, child)
+        self._adopt([] if old is None or old is child else [old], [child])
+
+    def _adopt(self, leaving: Iterable[Element], coming: Iterable[Element]) -> None:
+        for child in leaving:
+            if child.parent is self:
+                child._set_parent(None)
+        coming = [child for child in coming if child.parent is not self or child.graph is not self.graph]
+        for child in coming:
+            child._set_parent(self)
+        if self.graph is not None and coming:
+            self.graph.enrol(child for child in coming if child.graph is not self.graph)
+
+    def _set_parent(self, parent: Element | None) -> None:
+        if self.graph is None:
+            self.restore("parent", parent)
+        else:
+            self._set("parent", parent)
 
     def restore(self, attribute: str, value: Any) -> None:
-        """Assign without a record. This is the journal's to call."""
-        self.__dict__[attribute] = value
-        element: Element | None = self
-        while element is not None:
-            element._cache.clear()
-            element = element.parent
+        """Assign without a record. This is for changes to call."""
+        if attribute != "parent":
+            self.__dict__[attribute] = value
+            self.invalidate(attribute)
+            return
+        if self.parent is not None:
+            self.parent._lose(self)
+        self.__dict__["parent"] = value
+        self._cache.clear()
+        if value is not None:
+            value._gain(self)
+
+    def invalidate(self, attribute: str, *, control: bool = True) -> None:
+        """Drop what was derived from a field. `control` is false for a change that no control flow depends on."""
+        self._cache.clear()
+        control &= not self.HOLDS_DATAFLOW
+        child, owner = self, self.parent
+        while owner is not None:
+            owner._cache.clear()
+            owner._notice(child, attribute if child is self else None)
+            control &= not owner.HOLDS_DATAFLOW
+            child, owner = owner, owner.parent
         if self.graph is not None:
             self.graph._cache.clear()
+            if control:
+                self.graph.control_cache.clear()
 
-    def remember(self, method: Callable[[E], T], result: T) -> None:
-        """Supply what a method that is `cached_on_contents` would compute."""
-        self._cache[inspect.unwrap(method)] = result
+    def _notice(self, child: Element, attribute: str | None) -> None:
+        """A field of a child has changed; with None, something below the child."""
 
-    def _adopt(self, old: tuple[Element, ...], new: tuple[Element, ...]) -> None:
-        if old:
-            kept = set(new)
-            for child in old:
-                if child.parent is self and child not in kept:
-                    child._set("parent", None)
-        for child in new:
-            if child.parent is not self:
-                child._set("parent", self)
-        if self.graph is not None:
-            self.graph.enrol(child for child in new if child.graph is not self.graph)
+    def _lose(self, child: Element) -> None:
+        """A child is getting another owner, or none."""
 
-    def children(self) -> Iterator[Element]:
-        for attribute in self.CHILDREN:
-            yield from _as_tuple(getattr(self, attribute))
+    def _gain(self, child: Element) -> None:
+        child.invalidate("parent")
+
+    def take_after(self, original: Self) -> None:
+        """A copy may take over what is known of its original."""
+
+    def forget_derived(self) -> None:
+        self._cache.clear()
+
+    def children(self) -> list[Element]:
+        return [getattr(self, attribute) for attribute in self.CHILDREN]
+
+    @property
+    def declared_names(self) -> frozenset[str]:
+        """Every tensor, index and bound symbol that is declared in or below the element."""
+        return _NO_NAMES.union(*[child.declared_names for child in self.children()])
 
     def walk(self) -> Iterator[Element]:
         """This element and all below it, each before its children."""
@@ -108,7 +164,7 @@ class Element(_Declared):
             element = pending.pop()
             yield element
             if element.CHILDREN:
-                pending.extend(reversed(list(element.children())))
+                pending.extend(reversed(element.children()))
 
     def all(self, kind: type[E]) -> list[E]:
         """The elements of one kind, from here down, outer ones first."""
@@ -163,7 +219,7 @@ class Element(_Declared):
         return next(iter(self.decided(kind)), None)
 
     def properties(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name not in _TRANSIENT}
+        return {name: getattr(self, name) for name in self._FIELDS}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_cache": {}}
@@ -182,17 +238,63 @@ class Scope(Element):
 
     def declare(self, *tensors: Tensor) -> None:
         """Add tensors, or replace those of the same names."""
-        self.tensors = {**self.tensors, **{tensor.name: tensor for tensor in tensors}}
+        if added := {tensor.name: tensor for tensor in tensors}:
+            replaced = {name: self.tensors[name] for name in added if name in self.tensors}
+            self.perform(Declaration(self, replaced, added, {}))
 
     def undeclare(self, *names: str) -> None:
-        gone = set(names)
-        self.tensors = {name: tensor for name, tensor in self.tensors.items() if name not in gone}
+        if removed := {name: self.tensors[name] for name in names if name in self.tensors}:
+            positions = dict(zip(self.tensors, count()))
+            self.perform(Declaration(self, removed, {}, {positions[name]: name for name in removed}))
 
 
-def _as_tuple(value: Element | tuple[Element, ...] | None) -> tuple[Element, ...]:
-    if value is None:
-        return ()
-    return value if isinstance(value, tuple) else (value,)
+class Assignment(NamedTuple):
+    element: Element
+    attribute: str
+    old: Any
+    new: Any
+
+    def undo(self) -> None:
+        self.element.restore(self.attribute, self.old)
+
+    def redo(self) -> None:
+        self.element.restore(self.attribute, self.new)
+
+
+class Declaration(NamedTuple):
+    """Tensors of a scope that were added, replaced or removed. `removed` has the names by their old positions."""
+
+    element: Scope
+    old: Mapping[str, Tensor]
+    new: Mapping[str, Tensor]
+    removed: Mapping[int, str]
+
+    @property
+    def attribute(self) -> str:
+        return "tensors"
+
+    def undo(self) -> None:
+        if not self.removed:
+            self._apply(self.old, self.new.keys() - self.old.keys())
+            return
+        items = list(self.element.tensors.items())
+        for position, name in sorted(self.removed.items()):
+            items.insert(position, (name, self.old[name]))
+        self._install(dict(items))
+
+    def redo(self) -> None:
+        self._apply(self.new, self.removed.values())
+
+    def _apply(self, added: Mapping[str, Tensor], removed: Iterable[str]) -> None:
+        tensors = {**self.element.tensors, **added}
+        for name in removed:
+            del tensors[name]
+        self._install(tensors)
+
+    def _install(self, tensors: Mapping[str, Tensor]) -> None:
+        changed = (*self.old.values(), *self.new.values())
+        self.element.__dict__["tensors"] = tensors
+        self.element.invalidate("tensors", control=any(tensor.bears_on_symbols for tensor in changed))
 
 
 def cached_on_contents(function: Callable[[E], T]) -> Callable[[E], T]:
@@ -200,25 +302,32 @@ def cached_on_contents(function: Callable[[E], T]) -> Callable[[E], T]:
 
     @wraps(function)
     def cached(element: E) -> T:
-        if function not in element._cache:
-            element._cache[function] = function(element)
-        result: T = element._cache[function]
-        return result
+        cache: dict[object, T] = element._cache
+        if function not in cache:
+            cache[function] = function(element)
+        return cache[function]
 
     return cached
 
 
 def cached_on_graph(function: Callable[[E], T]) -> Callable[[E], T]:
     """Keep the result until anything in the element's graph changes."""
+    return _cached_in(lambda graph: graph._cache, function)
 
+
+def cached_on_control(function: Callable[[E], T]) -> Callable[[E], T]:
+    """Keep the result until the graph changes outside its states: its symbols, assumptions or control flow."""
+    return _cached_in(lambda graph: graph.control_cache, function)
+
+
+def _cached_in(cache_of: Callable[[Graph], dict[object, Any]], function: Callable[[E], T]) -> Callable[[E], T]:
     @wraps(function)
     def cached(element: E) -> T:
         if element.graph is None:
             return function(element)
-        cache, key = element.graph._cache, (function, element)
-        if key not in cache:
+        cache: dict[object, T] = cache_of(element.graph)
+        if (key := (function, element)) not in cache:
             cache[key] = function(element)
-        result: T = cache[key]
-        return result
+        return cache[key]
 
     return cached

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sdflow.errors import SdflowError
 from sdflow.ir.control import Nest
@@ -12,9 +12,9 @@ from sdflow.ir.defaults import Default
 from sdflow.ir.device import Device
 from sdflow.ir.distribution import Distribution
 from sdflow.ir.dtypes import INT64
-from sdflow.ir.element import Element, cached_on_contents
-from sdflow.ir.journal import Change, Journal
-from sdflow.ir.names import Namer, declared_names
+from sdflow.ir.element import Element, cached_on_control
+from sdflow.ir.journal import Journal
+from sdflow.ir.names import Namer
 from sdflow.ir.rewriting import duplicate
 from sdflow.ir.tensor import Tensor
 from sdflow.symbolic import Condition
@@ -120,8 +120,19 @@ class Graph(Nest):
             if not element.id:
                 element.__dict__["id"], next_id = next_id, next_id + 1
             element.__dict__["graph"] = self
-            element._cache.clear()
-        self.__dict__.update(next_id=next_id, _journal=Journal())
+            element.forget_derived()
+        self.__dict__.update(next_id=next_id, _journal=Journal(), _control_cache={}, _by_id={e.id: e for e in elements})
+
+    def restore(self, attribute: str, value: Any) -> None:
+        if attribute in ("history", "next_id"):  # No analysis reads them.
+            self.__dict__[attribute] = value
+        else:
+            super().restore(attribute, value)
+
+    @property
+    def control_cache(self) -> dict[object, Any]:
+        cache: dict[object, Any] = self.__dict__["_control_cache"]
+        return cache
 
     @property
     def journal(self) -> Journal:
@@ -133,19 +144,20 @@ class Graph(Nest):
         pending, next_id = list(newcomers)[::-1], self.next_id
         while pending:
             element = pending.pop()
-            self.journal.record(Change(element, "graph", None, self))
-            element.__dict__.update(graph=self, id=next_id)
+            element.__dict__["id"] = next_id
+            self.perform(_Enrolment(element, self))
             next_id += 1
             pending += [child for child in element.children() if child.graph is not self][::-1]
         if next_id != self.next_id:
             self.next_id = next_id
 
     def find(self, element_id: int) -> Element | None:
-        return self._by_id().get(element_id)
+        element: Element | None = self.__dict__["_by_id"].get(element_id)
+        return element if element and element.id == element_id and element.graph is self and element.attached else None
 
-    @cached_on_contents
-    def _by_id(self) -> dict[int, Element]:
-        return {element.id: element for element in self.walk()}
+    def record(self, step: Record) -> None:
+        """Add a step to the history."""
+        self.perform(_Recording(self, step))
 
     @property
     def argument_tensors(self) -> list[Tensor]:
@@ -174,7 +186,7 @@ class Graph(Nest):
 
     @property
     def hints(self) -> dict[str, int]:
-        return {name: symbol.hint for name, symbol in self.symbols.items() if symbol.hint is not None}
+        return dict(_hints(self))
 
     def set_hints(self, sizes: Mapping[str, int]) -> None:
         """Symbols that `sizes` leaves out keep theirs."""
@@ -189,7 +201,9 @@ class Graph(Nest):
 
     def namer(self) -> Namer:
         """A source of names that nothing in the graph has yet. Take one for each rewrite."""
-        return Namer(declared_names(self).union(self.symbols))
+        namer = Namer(self.body.census.declared)
+        namer.taken.update(self.tensors, self.symbols, _resizable_sizes(self))
+        return namer
 
     def copy(self) -> Graph:
         """An equal graph with the same ids and history, and nothing to undo."""
@@ -199,7 +213,12 @@ class Graph(Nest):
         return self.copy()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_journal": Journal()}
+        return {
+            **super().__getstate__(),
+            "_journal": Journal(),
+            "_control_cache": {},
+            "_by_id": {e.id: e for e in self.walk()},
+        }
 
     def __str__(self) -> str:
         from sdflow.ir.text import text
@@ -215,6 +234,41 @@ class Graph(Nest):
         from sdflow.files.pictures import notebook_html
 
         return notebook_html(self)
+
+
+class _Enrolment(NamedTuple):
+    element: Element
+    graph: Graph
+    attribute: str = "graph"
+
+    def undo(self) -> None:
+        self.element.__dict__["graph"] = None
+
+    def redo(self) -> None:
+        self.element.__dict__["graph"] = self.graph
+        self.graph.__dict__["_by_id"][self.element.id] = self.element
+
+
+class _Recording(NamedTuple):
+    element: Graph
+    step: Record
+    attribute: str = "history"
+
+    def undo(self) -> None:
+        self.element.restore("history", self.element.history[:-1])
+
+    def redo(self) -> None:
+        self.element.restore("history", self.element.history + (self.step,))  # noqa: RUF005
+
+
+@cached_on_control
+def _hints(graph: Graph) -> dict[str, int]:
+    return {name: symbol.hint for name, symbol in graph.symbols.items() if symbol.hint is not None}
+
+
+@cached_on_control
+def _resizable_sizes(graph: Graph) -> list[str]:
+    return [name for tensor in graph.tensors.values() if tensor.resizable for name in tensor.symbols]
 
 
 def require_graph(value: object, taker: str) -> None:

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from sdflow.ir.element import Element
 
 
-class Change(NamedTuple):
-    element: Element
-    attribute: str
-    old: Any
-    new: Any
+class Change(Protocol):
+    """One change to one field of an element. It holds only what differs, so its size is that of the edit."""
+
+    @property
+    def element(self) -> Element: ...
+
+    @property
+    def attribute(self) -> str: ...
+
+    def undo(self) -> None: ...
+
+    def redo(self) -> None: ...
 
 
 @dataclass
@@ -27,24 +34,29 @@ class Transaction:
 
     def revert(self, keep: int = 0) -> None:
         for change in reversed(self.changes[keep:]):
-            change.element.restore(change.attribute, change.old)
+            change.undo()
 
     def replay(self) -> None:
         for change in self.changes:
-            change.element.restore(change.attribute, change.new)
+            change.redo()
+
+    def elements(self, start: int = 0) -> Iterable[Element]:
+        """Those that were changed or added, from the change at `start` on."""
+        return dict.fromkeys(change.element for change in self.changes[start:])
 
 
 class Journal:
-    """Every attribute of an element holds an immutable value, so every change is one assignment."""
-
     def __init__(self) -> None:
         self.done: list[Transaction] = []
         self.undone: list[Transaction] = []
         self._open: Transaction | None = None
 
     def record(self, change: Change) -> None:
-        with self.transaction("Edit") as transaction:
-            transaction.changes.append(change)
+        if self._open is not None:
+            self._open.changes.append(change)
+        else:
+            self.done.append(Transaction("Edit", [change]))
+            self.undone.clear()
 
     @contextmanager
     def transaction(self, label: str) -> Iterator[Transaction]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from sdflow.ir.control import Nest
 from sdflow.ir.element import Element, cached_on_contents
@@ -58,7 +57,7 @@ class Map(Nest, Node):
     @cached_on_contents
     def uses(self) -> Uses:
         inside = super().uses
-        return replace(inside, symbols=inside.symbols - inside.assigned, assigned=frozenset())
+        return inside._replace(symbols=inside.symbols - inside.assigned, assigned=frozenset())
 
     def outside(self) -> tuple[Ports, Ports]:
         """The memlets that belong on the map's incoming and outgoing edges."""
@@ -104,16 +103,6 @@ def reconnect(changed: Iterable[Element]) -> None:
         while current is not None and current not in seen:
             seen[current] = None
             current = current.parent
-    stale = {
-        node.parent: None
-        for node in seen
-        if isinstance(node, Map) and isinstance(node.parent, State) and _is_stale(node, node.parent)
-    }
-    for state in stale:
-        state.set_steps(state.steps())
-
-
-def _is_stale(node: Map, state: State) -> bool:
-    read = {edge.memlet.tensor for edge in state.edges_into(node)} - {None}
-    written = {edge.memlet.tensor for edge in state.edges_from(node)} - {None}
-    return read != node.uses.reads or written != node.uses.changes
+    for state in seen:
+        if isinstance(state, State) and any(node.parent is state for node in state.stale_maps()):
+            state.set_steps(state.steps())

@@ -36,6 +36,7 @@ def duplicate(element: E, *, keep_ids: bool = False) -> E:
             properties = {name: copy(member) for name, member in value.properties().items()}
             properties["id"] = value.id if keep_ids else 0
             copies[value] = type(value)(**properties)
+            copies[value].take_after(value)
         return copies[value]
 
     result: E = copy(element)

@@ -73,6 +73,11 @@ class Tensor:
     def symbols(self) -> frozenset[str]:
         return frozenset().union(*(part.symbols for part in self.shape + (self.strides or ())))
 
+    @property
+    def bears_on_symbols(self) -> bool:
+        """Whether the declaration tells anything of symbols: the tensor's own sizes, or values bound from it."""
+        return self.resizable or self.facts != IndexFacts()
+
     def offset(self, indices: tuple[Expr, ...]) -> Expr:
         """How many elements from the first one the element at `indices` lies."""
         return total(index * stride for index, stride in zip(indices, self.layout, strict=True))

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sdflow.ir.scalar import Scalar
 
 Names = frozenset[str]
 
+_NO_NAMES: Names = frozenset()
 
-@dataclass(frozen=True)
-class Uses:
+
+class Uses(NamedTuple):
     """Tensors read, plainly written and updated through a WCR; symbols used, and symbols assigned."""
 
     reads: Names = frozenset()
@@ -26,8 +27,7 @@ class Uses:
 
     @classmethod
     def union(cls, parts: Iterable[Uses]) -> Uses:
-        columns = zip(*((p.reads, p.writes, p.updates, p.symbols, p.assigned) for p in parts), strict=True)
-        return cls(*(frozenset().union(*column) for column in columns))
+        return cls(*(_NO_NAMES.union(*column) for column in zip(*parts, strict=True)))
 
     @property
     def changes(self) -> Names:
@@ -41,5 +41,4 @@ class Uses:
         return Uses.union((self, other))
 
     def without(self, local: Collection[str]) -> Uses:
-        parts = self.reads, self.writes, self.updates, self.symbols, self.assigned
-        return Uses(*(part.difference(local) for part in parts))
+        return Uses(*(part.difference(local) for part in self))

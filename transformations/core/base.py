@@ -98,7 +98,7 @@ class Transformation(ABC, Generic[Site]):
     def _rewrite_and_reconnect(self, graph: Graph, site: Site, transaction: Transaction) -> Any:
         start = len(transaction.changes)
         result = self.rewrite(graph, site)
-        reconnect([change.element for change in transaction.changes[start:]])
+        reconnect(transaction.elements(start))
         return result
 
     def as_recorded(self, graph: Graph) -> Transformation[Site]:
@@ -111,7 +111,7 @@ class Transformation(ABC, Generic[Site]):
         record = Record(name, to_plain(self.as_recorded(graph)), site_ids(site), describe_site(site), (), traits, stage)
         with graph.journal.transaction(name) as transaction:
             result = self._rewrite_and_reconnect(graph, site, transaction)
-            graph.history += (replace(record, created=tuple(element.id for element in elements_of(result))),)
+            graph.record(replace(record, created=tuple(element.id for element in elements_of(result))))
         return result
 
     def default_site(self, graph: Graph) -> Site:

@@ -50,8 +50,7 @@ def together(graph: Graph) -> Iterator[None]:
         with graph.journal.transaction("Schedule") as transaction:
             start = len(transaction.changes)
             yield
-            changed = dict.fromkeys(change.element for change in transaction.changes[start:])
-            maps = (element for element in changed if isinstance(element, Map))
+            maps = (element for element in transaction.elements(start) if isinstance(element, Map))
             if refusal := next(iter(problems(graph)), None) if owed.beyond_maps else schedule_problem(maps):
                 raise Refused(refusal)
     finally:

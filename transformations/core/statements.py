@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from sdflow.errors import Refused
 from sdflow.ir import (
@@ -32,7 +33,6 @@ from sdflow.ir import (
     uses_of,
 )
 from sdflow.transformations.core.base import Site, Transformation
-from sdflow.transformations.core.editing import element_of
 
 
 def attempt(step: Transformation[Site], graph: Graph, site: Site) -> bool:
@@ -57,10 +57,9 @@ def _bodies_below(element: Element) -> Iterator[StateGraph]:
             yield from _bodies_below(child)
 
 
-@cached_on_contents
-def positions(body: StateGraph) -> dict[Element | None, int]:
+def positions(body: StateGraph) -> Mapping[Any, int]:
     """Where each node and block stands among the statements."""
-    return {element_of(statement): position for position, statement in enumerate(body.statements())}
+    return body.positions()
 
 
 def statement_of(element: Element) -> Statement:
@@ -159,10 +158,9 @@ def _control_parts(element: Element) -> Iterable[Element]:
     return [node for node in element.nodes if node.CHILDREN] if isinstance(element, State) else element.children()
 
 
-@cached_on_contents
 def user_counts(body: StateGraph) -> Counter[str]:
     """How many of the statements use each tensor."""
-    return Counter(name for statement in body.statements() for name in uses_of(statement).tensors)
+    return body.census.users
 
 
 def is_confined(name: str, element: Element) -> bool:
