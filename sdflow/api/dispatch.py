@@ -62,6 +62,10 @@ class Dispatcher(WithShortcuts):
     @abstractmethod
     def resolve(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Resolved: ...
 
+    def resolve_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Resolved:
+        """For the graph that a call runs. Its results may mean little before `Resolved.finish`."""
+        return self.resolve(args, kwargs)
+
     @abstractmethod
     def _named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The values of a call by parameter, without options and defaults."""
@@ -77,7 +81,7 @@ class Dispatcher(WithShortcuts):
 
     def variant(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The compiled graph that a call with these arguments runs."""
-        resolved = self.resolve(args, kwargs)
+        resolved = self.resolve_call(args, kwargs)
         with compiling():
             return self.variants_for(resolved).select(resolved.binding)[0]
 
@@ -99,7 +103,7 @@ class Dispatcher(WithShortcuts):
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """A call that is compiled, bound and checked, but has not run."""
-        return self._prepared(self.resolve(args, kwargs))
+        return self._prepared(self.resolve_call(args, kwargs))
 
     def _prepared(self, resolved: Resolved) -> Call:
         with compiling():
@@ -107,7 +111,7 @@ class Dispatcher(WithShortcuts):
             return Call(compiled.executable(resolved.caller), resolved.caller, binding, resolved.out)
 
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        resolved = self.resolve(args, kwargs)
+        resolved = self.resolve_call(args, kwargs)
         call, terms = self._prepared(resolved), resolved.terms
         if has_sparse(args, kwargs):
             terms = replace(terms, explain=self._diagnose)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from sdflow.api.call_traces import CallTracer
 from sdflow.api.compile import Compiled
 from sdflow.api.dispatch import Dispatcher, Resolved, compiling, kept
 from sdflow.api.parameters import note_parameters
@@ -66,7 +67,8 @@ class Trace:
     def values(self, given: Mapping[Path, Any], more: Mapping[str, Any], caller: Caller) -> dict[str, Any]:
         """By the graph's names. `more` has them already: symbols, and the buffers of arrays that overlap."""
         captured = {name: caller.view(array, captured=True) for name, array in self.traced.captured.items()}
-        return {**{name: given[path] for name, path in self.traced.inputs.items()}, **more, **captured}
+        live = {name: number.read() for name, number in self.traced.live.items()}
+        return {**{name: given[path] for name, path in self.traced.inputs.items()}, **more, **captured, **live}
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ class Program(Dispatcher):
         if isinstance(function, types.FunctionType):  # its file may be edited before the first call
             linecache.getlines(function.__code__.co_filename, function.__globals__)
         self._traces: dict[Hashable, list[Trace]] = {}
+        self._call_tracers = {views: CallTracer(function, views) for views in (False, True)}
         self._by_ranks: dict[object, OverRanks] = {}
         self.is_scheduled, self.steps = schedule is not None, steps_of(schedule)
         super().__init__(target or ("cuda" if needs_gpu(self.steps) else None))
@@ -163,8 +166,16 @@ class Program(Dispatcher):
                 values[name] = value
         return {name: Default.of(value) for name, value in values.items()}
 
+    def resolve_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Resolved:
+        return self.resolve(args, kwargs, for_call=True)
+
     def resolve(
-        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], reuse: bool = True, apart: Hashable = None
+        self,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        reuse: bool = True,
+        apart: Hashable = None,
+        for_call: bool = False,
     ) -> Resolved:
         """Calls share traces only if they have the same `apart`."""
         named, out, stream = self._split_options(kwargs)
@@ -173,6 +184,8 @@ class Program(Dispatcher):
         values = {name: mapped(functools.partial(sparse.view, name), condensed(value)) for name, value in bound.items()}
         caller.refuse_mixing()
         specs, given = {name: mapped(described, value) for name, value in values.items()}, leaves(values)
+        if for_call:
+            apart = self._call_tracers[out is None and caller.library.has_views]
         with compiling():
             found, binding = self._trace(specs, given, symbols, caller, reuse, apart)
             compared = [path for name, path in found.traced.inputs.items() if name in found.traced.compared]
@@ -181,10 +194,13 @@ class Program(Dispatcher):
                 specs, buffers = with_buffers(specs, arrays, apart_from_others)
                 if buffers:
                     found, binding = self._trace(specs, given, symbols | buffers, caller, reuse, apart)
+                    for name in buffers.keys() & found.traced.graph.result_tensors:
+                        caller.name_buffer(buffers[name])
         found.signature.check_writes(binding.arrays)
         traced = found.traced
         conditions = tuple(assumption for assumption in traced.graph.assumptions if isinstance(assumption, Condition))
-        terms = Terms(conditions, binding.symbols, self._head.watching(traced), finish=traced.repack)
+        numbers = {name: (live.read, live.kind(_bound_number(binding, name))) for name, live in traced.live.items()}
+        terms = Terms(conditions, binding.symbols, self._head.watching(traced), numbers, traced.repack)
         defaults = (bound[name] for name in bound.keys() - self._bound(args, named, defaults=False))
         is_converted = not sparse.are_as_given or any(isinstance(value, LongList) for value in values.values())
         repeatable = not (is_converted or compared or symbols or any(map(_can_change, defaults)))
@@ -271,7 +287,11 @@ class Program(Dispatcher):
             except ArgumentError:
                 continue
         sizes = {name: int(x) for name, x in more.items() if isinstance(x, int | np.integer)}
-        traced = trace(self.__sdflow_function__, specs, sizes)
+        traced = (
+            apart.trace(specs, sizes)
+            if isinstance(apart, CallTracer)
+            else trace(self.__sdflow_function__, specs, sizes)
+        )
         new = Trace(traced, Signature.of(traced.graph))
         binding = new.signature.unify(new.values(given, more, caller))
         traces.append(new)
@@ -284,6 +304,10 @@ class Program(Dispatcher):
             if not is_writable(given[path]):
                 raise ArgumentError(f"{self._name} writes to {path[0]}, which is read-only.", remedy="Pass a copy.")
         return arrays
+
+
+def _bound_number(binding: Binding, name: str) -> Any:
+    return binding.symbols[name] if name in binding.symbols else np.asarray(binding.arrays[name])[()]
 
 
 def _can_change(value: object) -> bool:

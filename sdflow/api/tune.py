@@ -49,7 +49,7 @@ def tune(program: Dispatcher, /, *args: Any, budget: float = 30.0, **kwargs: Any
     """
     if not isinstance(program, Dispatcher):
         raise SdflowError(f"tune takes a program, not {type(program).__name__}.", remedy="Use sdflow.program.")
-    resolved = program.resolve(args, kwargs)
+    resolved = program.resolve_call(args, kwargs)
     try:
         return tune_variants(program.variants_for(resolved), resolved.binding, resolved.caller, budget)
     finally:

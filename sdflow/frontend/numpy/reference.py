@@ -38,8 +38,8 @@ DIFFERENCES = {
     ),
     "Warnings": "There are none, and `np.errstate` has no effect.",
     "Returned arrays": (
-        "A returned view is a copy, unless it is a whole argument. Results are row-major, and a returned list is a"
-        " tuple, or an array if a loop fills it."
+        "Results are row-major. An array that is an argument on only some paths is returned as a copy, and so is a part"
+        " of `z.real`."
     ),
     "Types that depend on data": (
         "A result whose type depends on the path taken has the common type of all paths, as has `max(a, b)` of two"

@@ -1,4 +1,4 @@
-"""A graph's two ends: the values that stand for arguments, and the tensors that results are returned in."""
+"""The values that stand for a graph's arguments."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import ast
 import builtins
 import inspect
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from types import FunctionType
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.errors import SdflowError, Unsupported
+from sdflow.errors import SdflowError
 from sdflow.frontend.arrays.arguments import (
     ArraySpec,
     Constant,
@@ -23,32 +23,26 @@ from sdflow.frontend.arrays.arguments import (
     ScalarSpec,
     SparseSpec,
     Spec,
-    members_in,
     spec_of,
     tuple_like,
 )
-from sdflow.frontend.arrays.conversion import data_of
 from sdflow.frontend.arrays.guards import Parameter
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
     Array,
     Listed,
     Value,
-    as_number,
     axes,
     integer,
-    is_number,
-    kind_name,
     typed_integer,
 )
 from sdflow.frontend.numpy import sparse_inputs
 from sdflow.frontend.python.frames import Frame
 from sdflow.frontend.python.language import Symbol, Type, symbol
-from sdflow.frontend.python.mixed import Mixed, is_numeric, unified
 from sdflow.frontend.python.operators import OPERATORS
 from sdflow.frontend.python.source import Definition
 from sdflow.frontend.python.strategy import ARGUMENT
-from sdflow.ir import DType, Load, Result, Results, Tensor
+from sdflow.ir import DType, Tensor
 from sdflow.symbolic import ONE, Expr, expr, product, total
 
 Path = tuple[str | int, ...]
@@ -244,54 +238,3 @@ def annotated_specs(
             remedy = f"Pass example arguments, or annotate it, as in {name}: sdflow.float32[M, N]."
             raise SdflowError(f"The type of {name!r} is not known.", t.location, remedy)
     return specs
-
-
-def results_of(t: Tracer, value: Value) -> Results:
-    """Put what a function returns in whole tensors."""
-    if value is None:
-        return None
-    if (members := members_in(value)) is not None:
-        return tuple(results_of(t, member) for member in members)
-    if isinstance(value, Mixed):
-        return results_of(t, unified(t, value) if _has_one_type(value) else tuple(value.cases))
-    if is_number(value):
-        number = as_number(value)
-        tensor = _whole_tensor(t, Array(number.tree, (), stored=isinstance(number.tree, Load)), may_be_argument=False)
-        return Result(tensor, "python" if number.weak else "scalar")
-    if isinstance(value, Listed):
-        value = data_of(t, value)
-    if not isinstance(value, Array):
-        remedy = "Return arrays, numbers, None, or tuples of those, or dicts of them by name."
-        raise Unsupported(f"A compiled function cannot return {kind_name(value)}.", t.location, remedy)
-    return Result(_whole_tensor(t, t.settle(value, "result"), may_be_argument=True))
-
-
-def repacking(value: Value) -> Callable[[Any], Any] | None:
-    """What turns a graph's plain tuples back into the dicts and named tuples of this value, if it has any."""
-    if isinstance(value, Mixed) and not _has_one_type(value):
-        each = [repacking(case) or (lambda result: result) for _, case in value.cases]
-        return lambda results: next(own(result) for own, (is_it, result) in zip(each, results, strict=True) if is_it)
-    parts = [repacking(member) for member in members_in(value) or ()]
-    keys, make = tuple(value) if isinstance(value, dict) else None, getattr(type(value), "_make", tuple)
-
-    def repacked(results: Any) -> Any:
-        members = [part(result) if part else result for part, result in zip(parts, results, strict=True)]
-        return make(members) if keys is None else dict(zip(keys, members, strict=True))
-
-    return repacked if keys is not None or make is not tuple or any(parts) else None
-
-
-def _has_one_type(value: Mixed) -> bool:
-    """If not, the graph returns each alternative with its flag."""
-    return is_numeric(value) and value.shared is not None
-
-
-def _whole_tensor(t: Tracer, array: Array, *, may_be_argument: bool) -> str:
-    if array.stored:
-        tensor = t.tensors[array.load.tensor]
-        is_whole = array.tree == Array.of(tensor).tree and array.ndim == tensor.ndim
-        is_whole = is_whole and all(t.guards.normal(a - b) == 0 for a, b in zip(array.shape, tensor.shape, strict=True))
-        if is_whole and (may_be_argument or t.aliases.born[tensor.name]) and tensor.name not in t.outside.captured:
-            t.note_reads(array.tree)
-            return tensor.name
-    return t.computed(array, "result").load.tensor

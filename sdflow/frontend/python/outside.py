@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator, MutableSequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, MutableSequence
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
 from types import FunctionType
@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.arrays.arguments import tuple_like
+from sdflow.frontend.arrays.arguments import ScalarSpec, Spec, spec_of, tuple_like
 from sdflow.frontend.arrays.guards import Parameter
-from sdflow.frontend.arrays.values import Array, Value, integer, is_host_number
+from sdflow.frontend.arrays.values import Array, Value, integer, is_host_number, typed_integer
 from sdflow.frontend.numpy import sparse_inputs
 from sdflow.frontend.python.language import Symbol
 from sdflow.ir.dtypes import as_dtype
@@ -46,6 +46,27 @@ class Watch:
         except (LookupError, ValueError):
             return False
 
+    @property
+    def identities(self) -> tuple[tuple[Callable[[], object], object], ...] | None:
+        """Readers that give these very objects only while it is current, but for an array's layout."""
+        if isinstance(self.value, list):
+            return (self.read, self.value), (self.value.__len__, self.detail)
+        return ((self.read, self.value),) if self.detail is None or isinstance(self.value, np.ndarray) else None
+
+
+@dataclass(frozen=True)
+class Live:
+    """A number that is read anew for each call."""
+
+    read: Callable[[], Any]
+    kind: type
+
+    def is_current(self) -> bool:
+        try:
+            return type(self.read()) is self.kind
+        except (LookupError, ValueError):
+            return False
+
 
 def _detail(value: Any) -> Any:
     if isinstance(value, np.ndarray):
@@ -55,25 +76,45 @@ def _detail(value: Any) -> Any:
     return list(value) if isinstance(value, dict | set | MutableSequence) else None
 
 
+def _number_spec(value: Any) -> Spec | None:
+    is_number = isinstance(value, np.number) or type(value) in (float, complex)
+    return spec_of(value) if is_number or (type(value) is int and value.bit_length() < 64) else None
+
+
 def _is_same_constant(now: Any, then: Any) -> bool:
     comparable = is_host_number(now) or isinstance(now, str | np.dtype) or callable(now)
     return comparable and type(now) is type(then) and bool(now == then) and repr(now) == repr(then)
 
 
 class Outside:
-    """Turns host objects into values. Arrays among them become hidden arguments."""
+    """Turns host objects into values. Arrays among them become hidden arguments.
+
+    So do the numbers that are `varying`. A number is known by its name and its owner's type, so that objects that are
+    made anew for each call count as one.
+    """
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         self.watches: dict[object, Watch] = {}
         self.captured: dict[str, np.ndarray[Any, Any]] = {}
+        self.varying: Collection[Hashable] = ()
+        self.numbers: dict[Hashable, list[object]] = {}
+        self.live: dict[str, Live] = {}
+        self._live_values: dict[object, Value] = {}
         self.declared: dict[str, Expr] = {}
         self._adopted: dict[int, tuple[object, Value]] = {}
 
     def read(self, owner: object, key: object, read: Callable[[], Any]) -> Value:
         """The value that `read` gives for `key` of `owner`, watched from now on."""
+        if (id(owner), key) in self._live_values:
+            return copy.copy(self._live_values[id(owner), key])
         if (id(owner), key) not in self.watches:
-            self.watches[id(owner), key] = Watch(read, value := read(), _detail(value))
+            if isinstance(spec := _number_spec(value := read()), ScalarSpec):
+                if (type(owner), key) in self.varying:
+                    self._live_values[id(owner), key] = self._live(str(key), Live(read, type(value)), spec)
+                    return self.read(owner, key, read)
+                self.numbers.setdefault((type(owner), key), []).append(repr(value))
+            self.watches[id(owner), key] = Watch(read, value, _detail(value))
         return self.adopt(self.watches[id(owner), key].value, str(key))
 
     def constant(self, value: Any, hint: str) -> Value:
@@ -113,6 +154,16 @@ class Outside:
             self.declared[name] = sym(unique := self._tracer.namer.fresh(name))
             self._tracer.guards.declare(unique, parameter)
         return self.declared[name]
+
+    def _live(self, hint: str, live: Live, spec: ScalarSpec) -> Value:
+        t = self._tracer
+        if spec.example is None:
+            tensor = t.register(hint, spec.dtype)
+            t.aliases.born[tensor.name], self.live[tensor.name] = 0, live
+            return replace(t.freeze(Array.of(tensor)), weak=spec.weak)
+        symbol = t.guards.declare(t.namer.fresh(hint), Parameter(spec.example, nonnegative=False, named=True))
+        self.live[str(symbol)] = live
+        return integer(symbol) if spec.weak else typed_integer(symbol, spec.dtype)
 
     def _container(self, value: Any, hint: str) -> Value:
         if isinstance(value, tuple):

@@ -295,7 +295,7 @@ def _jump(node: ast.Break | ast.Continue | ast.Return, frame: Frame) -> bool:
         if frame.t.draft is frame.body and not frame.jumps[ast.Return].arrivals:
             frame.variables["return"] = value
             if len(frame.t.callers) == 1:  # the program's results are computed here, so that they have this line
-                frame.t.settle([leaf for leaf in leaves(value) if isinstance(leaf, Array)], "result")
+                frame.t.settle([x for x in leaves(value) if isinstance(x, Array) and not complex_whole(x)], "result")
         else:
             if isinstance(value, list) and frame.t.draft is not frame.body:
                 value = created(frame.t, [*value])  # other paths may go on to change the list

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import keyword
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType
@@ -21,11 +21,12 @@ from sdflow.frontend.python.calls import frame_for, not_a_function, run, signatu
 from sdflow.frontend.python.forms import NoneMismatch
 from sdflow.frontend.python.frames import as_error
 from sdflow.frontend.python.hoisting import hoist_checks
-from sdflow.frontend.python.interface import Inputs, Path, annotated_specs, annotations_of, repacking, results_of
+from sdflow.frontend.python.interface import Inputs, Path, annotated_specs, annotations_of
 from sdflow.frontend.python.language import Type
-from sdflow.frontend.python.outside import Watch
+from sdflow.frontend.python.outside import Live, Watch
 from sdflow.frontend.python.paths import Unreachable
 from sdflow.frontend.python.pruning import prune_checks, prune_flags
+from sdflow.frontend.python.results import Returned, ViewMaker, returned
 from sdflow.frontend.python.strategy import NeedsArray, Retrace, Strategy
 from sdflow.frontend.python.totals import defer_checks_of_totals
 from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
@@ -44,6 +45,8 @@ class Traced:
     inputs    for each argument of the graph, the parameter that it comes from and then its positions in tuples
     captured  the arrays of globals and closures, which are the graph's last arguments
     compared  the arguments that `is` took to be different arrays
+    live      the numbers from outside that are arguments of the graph too, and not built into it
+    numbers   those that are built in
     repack    makes what the function returns from the graph's results, if that is more than plain tuples
     """
 
@@ -52,34 +55,45 @@ class Traced:
     captured: Mapping[str, np.ndarray[Any, Any]]
     watches: tuple[Watch, ...]
     compared: frozenset[str]
+    live: Mapping[str, Live]
+    numbers: Mapping[Hashable, Sequence[object]]
     repack: Callable[[Any], Any] | None
 
     def is_current(self) -> bool:
         """Whether the globals, closures and helper functions that the graph was made from are unchanged."""
-        return all(map(Watch.is_current, self.watches))
+        return all(map(Watch.is_current, self.watches)) and all(map(Live.is_current, self.live.values()))
 
     @property
     def identities(self) -> tuple[tuple[Callable[[], object], object], ...] | None:
-        """A quicker test, where there is one: the trace is current if each reader returns the object beside it."""
-        plain = all(watch.detail is None for watch in self.watches)
-        return tuple((watch.read, watch.value) for watch in self.watches) if plain else None
+        """A quicker test, where there is one: the trace is current if each reader returns the object beside it.
+
+        It leaves out the layouts of the captured arrays and the types of the live numbers, which a call reads anyway.
+        """
+        tests = [watch.identities for watch in self.watches]
+        return None if None in tests else tuple(pair for pairs in tests for pair in pairs or ())
 
 
 @collector_paused()
 def trace(
-    function: Callable[..., Any], arguments: Mapping[str, Spec] | None = None, sizes: Mapping[str, int] | None = None
+    function: Callable[..., Any],
+    arguments: Mapping[str, Spec] | None = None,
+    sizes: Mapping[str, int] | None = None,
+    make_view: ViewMaker | None = None,
+    varying: Collection[Hashable] = (),
 ) -> Traced:
     """Trace a function for a spec of every parameter, or without any for its annotations.
 
-    `sizes` are examples of declared symbols.
+    `sizes` are examples of declared symbols. With `make_view`, results share memory as the function's do.
+    `varying` are the keys of `Traced.numbers` that are to be live.
     """
     strategy = Strategy()
     while True:
         t = Tracer(strategy)
+        t.outside.varying = varying
         for name, example in (sizes or {}).items():
             t.outside.symbol(name, example)
         try:
-            return _trace(t, function, arguments)
+            return _trace(t, function, arguments, make_view)
         except Retrace:
             pass
         except NoneMismatch:
@@ -90,7 +104,9 @@ def trace(
             strategy.stored[need.site] = need.form
 
 
-def _trace(t: Tracer, callee: Callable[..., Any], arguments: Mapping[str, Spec] | None) -> Traced:
+def _trace(
+    t: Tracer, callee: Callable[..., Any], arguments: Mapping[str, Spec] | None, make_view: ViewMaker | None
+) -> Traced:
     function, leading = unbound(callee).func, unbound(callee).args
     if not isinstance(function, FunctionType) or len(leading) > function.__code__.co_argcount:
         raise not_a_function(callee)
@@ -99,13 +115,13 @@ def _trace(t: Tracer, callee: Callable[..., Any], arguments: Mapping[str, Spec] 
     annotations = annotations_of(frame, definition)
     specs: dict[str, Spec | Type] = dict(zip(function.__code__.co_varnames, map(Constant, leading), strict=False))
     specs |= annotated_specs(signature_of(callee), annotations, t) if arguments is None else arguments
-    inputs, results, returned = Inputs(t, list(specs), has_examples=arguments is not None), None, None
+    inputs, (results, repack) = Inputs(t, list(specs), has_examples=arguments is not None), Returned(None)
     try:
         with suppress(Unreachable):
-            results = results_of(t, returned := run(frame, inputs.values(specs, annotations)))
+            results, repack = returned(t, run(frame, inputs.values(specs, annotations)), make_view)
     except Failure as failure:
         raise as_error(failure, t.location) from None
-    names = (*inputs.names, *t.outside.captured)
+    names = (*inputs.names, *t.outside.captured, *t.outside.live)
     _check_copies(t, {name for name in names if name in t.tensors})
     prune_checks(t)
     prune_flags(t, (result.tensor for result in flatten_results(results)))
@@ -117,8 +133,8 @@ def _trace(t: Tracer, callee: Callable[..., Any], arguments: Mapping[str, Spec] 
         from sdflow.frontend.python.collisions import resolve_collisions  # analysis is slow to import
 
         resolve_collisions(graph, t.parallel_loops)
-    watches = tuple(t.outside.watches.values())
-    return Traced(graph, inputs.paths, t.outside.captured, watches, frozenset(t.compared), repacking(returned))
+    outside, watches, compared = t.outside, tuple(t.outside.watches.values()), frozenset(t.compared)
+    return Traced(graph, inputs.paths, outside.captured, watches, compared, outside.live, outside.numbers, repack)
 
 
 def _check_copies(t: Tracer, visible: set[str]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sdflow.errors import Unsupported
 from sdflow.ir.dtypes import DType
-from sdflow.runtime.calling.arrays import Array, DeviceArray, is_regular, is_writable, overlap
+from sdflow.runtime.calling.arrays import Array, DeviceArray, address_of, is_regular, is_writable, overlap
 from sdflow.runtime.calling.libraries import (
     DEFAULT_STREAM,
     NUMPY,
@@ -170,6 +170,13 @@ class Caller:
         """The object that a viewed array stands for."""
         origin = self.origins.get(id(array))
         return origin.value if origin else array
+
+    def name_buffer(self, buffer: Array) -> None:
+        """Gives the memory that overlapping arguments share an array of their library, so that it can be returned."""
+        origin = next(origin for origin in self.origins.values() if overlap(origin.array, buffer))
+        offset = address_of(buffer) - address_of(origin.view)
+        value = origin.library.part(origin.value, origin.view, offset, buffer.shape, buffer.strides)
+        self.origins[id(buffer)] = Origin(value, origin.library, buffer, buffer, captured=False)
 
     def write_back(self, array: Array) -> None:
         """Makes a write to an argument known to its owner."""

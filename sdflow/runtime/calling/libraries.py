@@ -19,7 +19,7 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.ir.dtypes import DType, dtype_named
 from sdflow.runtime.calling import dlpack
-from sdflow.runtime.calling.arrays import Array, DeviceArray, host_empty, host_view, row_major_strides
+from sdflow.runtime.calling.arrays import Array, DeviceArray, address_of, host_empty, host_view, row_major_strides, span
 from sdflow.runtime.calling.signature import ArgumentError
 
 if TYPE_CHECKING:
@@ -54,6 +54,9 @@ class Library:
     orders_work = True
     """Whether the library's later work on an array waits for ours. If not, a call ends by waiting itself."""
 
+    has_views = True
+    """Whether two of its arrays can be seen to share memory."""
+
     probe: Callable[[Any], Probe] | None = None
     """For repeated calls, so it has to be quick. The extension reads NumPy's arrays by itself."""
 
@@ -73,6 +76,20 @@ class Library:
 
     def maker(self, request: Request) -> Maker:
         return PYCUDA.maker(request) if request.gpu else functools.partial(host_empty, request.dtype)
+
+    def part(self, value: Any, whole: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        """An array in the memory of `value`, whose view is `whole`. The offset and the strides count bytes."""
+        if isinstance(whole, DeviceArray):
+            from pycuda.gpuarray import GPUArray
+
+            return GPUArray(shape, whole.dtype, base=value, gpudata=whole.address + offset, strides=strides)
+        owner = value.base if isinstance(getattr(value, "base", None), np.ndarray) else value
+        if not (isinstance(owner, np.ndarray) and owner.flags.forc and owner.size):
+            return host_view(address_of(whole) + offset, whole.dtype, shape, strides, whole, whole.flags.writeable)
+        offset += 0 if owner is value else address_of(whole) - address_of(owner)
+        part = np.ndarray(shape, whole.dtype, owner, offset, strides)
+        part.flags.writeable &= whole.flags.writeable
+        return part
 
     def stream(self, value: Any) -> int:
         """The stream that a device array's pending work is on."""
@@ -194,6 +211,13 @@ class _Torch(Library):
             return make_for_other_stream
         return make_quickly if gpu and quick and torch.cuda.device_count() == 1 else make_anywhere
 
+    def part(self, value: Any, whole: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        """torch has no negative strides, and flips by copying."""
+        size, reversed_axes = whole.dtype.itemsize, [axis for axis, stride in enumerate(strides) if stride < 0]
+        start = value.storage_offset() + (offset + span(shape, strides, size)[0]) // size
+        part = value.as_strided(shape, [abs(stride) // size for stride in strides], start)
+        return part.flip(reversed_axes) if reversed_axes else part
+
     def lend(self, value: Any, stream: int) -> bool:
         value.record_stream(_torch_stream(stream, value.get_device()))
         return True
@@ -239,6 +263,9 @@ class _CuPy(Library):
         if request.stream != stream_handle(cuda.get_current_stream(device)):
             return make_elsewhere
         return make if cuda.runtime.getDeviceCount() == 1 else make_on_device
+
+    def part(self, value: Any, whole: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return self.cupy.ndarray(shape, whole.dtype, value.data + offset, strides)
 
     def _stream_object(self, handle: int) -> Any:
         streams = self.cupy.cuda.Stream
@@ -307,6 +334,8 @@ class _DLPack(Library):
 
 
 class _Jax(_DLPack):
+    has_views = False
+
     def view(self, value: Any) -> Array:
         if isinstance(value, sys.modules["jax"].core.Tracer):
             raise Unsupported(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import itertools
 import struct
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -35,7 +34,7 @@ class Terms:
     """On what terms a call may be repeated, besides those of its executable's signature.
 
     conditions  on `symbols`. If it is None, every size and integer has to stay as it is
-    readers     give the arguments, by name, that the function finds by itself and that may change
+    numbers     the arguments that the function finds by itself and that change: a reader of each, and what it gave
     finish      makes what the call returns from what the graph does
     explain     takes the call's arguments after an IndexError or ValueError, and may raise a better one
     """
@@ -43,7 +42,7 @@ class Terms:
     conditions: tuple[Condition, ...] | None = ()
     symbols: Mapping[str, int] = field(default_factory=dict)
     watched: Watched = field(default_factory=Watched)
-    readers: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+    numbers: Mapping[str, tuple[Callable[[], Any], Any]] = field(default_factory=dict)
     finish: Callable[[Any], Any] | None = None
     explain: Callable[..., object] | None = None
 
@@ -91,11 +90,13 @@ class Learner:
         self._call, self._executable, self._signature = call, call.executable, call.signature
         self._leaves, self._terms = leaves, terms
         self._symbols = {**terms.symbols, **call.binding.symbols}
-        self._extras = {name: read for name, read in terms.readers.items() if name in self._signature.arguments}
+        extras = dict(terms.numbers)
         for name, array in call.binding.arrays.items():
             if name not in sources:
-                self._extras.setdefault(name, functools.partial(next, itertools.repeat(call.caller.passed(array))))
-        self._objects = [*leaves.objects, *(read() for read in self._extras.values())]
+                passed = call.caller.passed(array)
+                extras.setdefault(name, (itertools.repeat(passed).__next__, passed))
+        self._extras = {name: read for name, (read, _) in extras.items()}
+        self._objects = [*leaves.objects, *(value for _, value in extras.values())]
         self._sources = {**sources, **{name: len(leaves.objects) + at for at, name in enumerate(self._extras)}}
         if any(out is not None for out in call.outs):
             outs = leaves.kwargs["out"] if isinstance(leaves.kwargs["out"], tuple) else (leaves.kwargs["out"],)
