@@ -24,12 +24,12 @@ from sdflow.ir import (
     Load,
     Loop,
     Map,
-    Raise,
     Region,
     Scalar,
     Swap,
     Tensor,
     const,
+    uses_of,
 )
 from sdflow.symbolic import at_least
 
@@ -121,8 +121,8 @@ class _Hoisting:
                 return _Effects(jumps={"loop"})
             case Exit():
                 return _Effects(jumps={item.region})
-        assert isinstance(item, Raise)
-        return _Effects(jumps={""})
+        assert not isinstance(item, Draft | Fork | Nested)
+        return _Effects({*uses_of(item).changes, *uses_of(item).assigned}, {""})  # a `raise`, or a finished nest
 
     def _inlined(self, tree: Scalar) -> Scalar:
         return tree.map(lambda node: self._formulas.get(node.tensor, node) if isinstance(node, Load) else node)

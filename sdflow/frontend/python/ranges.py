@@ -15,7 +15,7 @@ from sdflow.frontend.arrays.drafts import Draft, Fork, Nested
 from sdflow.frontend.arrays.guards import Guards
 from sdflow.frontend.python.bounds import Bounds, ends_of, exact_bounds, hull, node_bounds
 from sdflow.frontend.python.walking import axes_of
-from sdflow.ir import Assign, Binding, Call, Index, Load, Loop, Map, Op, Scalar, Swap, Tensor
+from sdflow.ir import Assign, Binding, Block, Call, Index, Load, Loop, Map, Op, Scalar, Swap, Tensor, uses_of
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import Expr, sym
 from sdflow.symbolic.expr import Atom
@@ -56,8 +56,8 @@ class Survey:
                     self.declared[item.name] = nests
                     ends = [item.value] if item.limit is None else [Index(item.limit * 0), Index(item.limit - 1)]
                     self.definitions[item.name] += [Definition(end.astype(INT64), nests) for end in ends]
-                case Assign() | Call():
-                    self.opaque |= item.uses.changes
+                case Assign() | Call() | Map() | Block() if not isinstance(item, Swap):
+                    self.opaque |= uses_of(item).changes
                 case Swap():
                     self.opaque |= {item.first, item.second}
                 case Nested(nest=nest):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sdflow.frontend.arrays.drafts import Draft, Fork, Item, Nested
-from sdflow.ir import Assign, Axis, Binding, Call, Loop, Map, Swap
+from sdflow.ir import Axis, Binding, Loop, Map, Swap, Tensor, uses_of
 
 
 def bodies_in(item: Item) -> tuple[Draft, ...]:
@@ -27,10 +27,8 @@ def axes_of(nest: Loop | Map) -> tuple[Axis, ...]:
 def tensors_in(item: Item) -> set[str]:
     """Those that an item reads or writes itself, apart from its bodies."""
     match item:
-        case Assign() | Call():
-            return {*item.uses.tensors}
         case Swap():
             return {item.first, item.second}
         case Binding(value=tree) | Fork(condition=tree) | Nested(nest=Loop(condition=tree)) if tree is not None:
             return {load.tensor for load in tree.loads}
-    return set()
+    return set() if isinstance(item, Tensor | Draft | Fork | Nested) else {*uses_of(item).tensors}
