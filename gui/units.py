@@ -41,7 +41,7 @@ def speed_text(rate: float | None) -> str:
 def change_text(ratio: float) -> str:
     """Of a time against an earlier one."""
     if 0.5 < ratio < 2:
-        return f"{ratio - 1:+.0%}"
+        return f"{ratio - 1:+z.0%}"
     return f"{ratio:.3g}x slower" if ratio > 1 else f"{1 / ratio:.3g}x faster"
 
 

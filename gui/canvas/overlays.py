@@ -137,14 +137,15 @@ class Overlays(QObject):
         self._paint_traffic(painter)
         heat = self._heat()
         most = max(heat.values(), default=0) or 1
-        for shape in self._canvas.parts_in_view(heat):
+        is_far = self._canvas.zoom < WORDS_ZOOM
+        for shape in self._canvas.parts_in_view(heat if len(heat) > 1 and not is_far else ()):
             if isinstance(shape, Shape):
                 share, thickness = heat[shape.id] / most, 3 / min(self._canvas.zoom, 1)
                 colour = mix(look().warm, look().bad, round(share, 1))
                 length = max((shape.width - 8) * share, thickness)
                 QtPen(painter).box(shape.x + 4, shape.y - thickness / 2, length, thickness, thickness / 2, colour)
-        if self._canvas.zoom < WORDS_ZOOM:
-            self._paint_names(painter)
+        if is_far:
+            self._paint_names(painter, {number: value / most for number, value in heat.items()})
         self._paint_findings(painter)
 
     def _paint_traffic(self, painter: QPainter) -> None:
@@ -155,24 +156,26 @@ class Overlays(QObject):
                 colour = mix(colours.theme.tones["edge"], colours.warm, heat)
                 Painter(QtPen(painter), colours.theme, canvas.zoom >= WORDS_ZOOM).wire(wire, colour, 1.3 + 2.5 * heat)
 
-    def _paint_names(self, painter: QPainter) -> None:
-        """Too far away for captions, kernels keep their names. Where two would meet, the slower kernel's is shown."""
+    def _paint_names(self, painter: QPainter, heat: Mapping[int, float]) -> None:
+        """Too far away for captions, kernels keep their names. Where two would meet, the hotter kernel's is shown."""
         canvas, times, taken = self._canvas, self.times if "times" in self.shown else {}, list[QRectF]()
         shapes = [part for part in canvas.parts_in_view(canvas.chart.named) if isinstance(part, Shape)]
         painter.save()
         painter.resetTransform()
-        for shape in sorted(shapes, key=lambda shape: -times[shape.id].seconds if shape.id in times else 0):
+        for shape in sorted(shapes, key=lambda shape: -heat.get(shape.id, 0)):
             text = shape.caption.name + (f"  {seconds_text(times[shape.id].seconds)}" if shape.id in times else "")
             area = QRectF(0, 0, text_width(text, _NAME_SIZE) + 12, 16)
             area.moveCenter(canvas.to_pixel(QRectF(shape.x, shape.y, shape.width, shape.head).center()))
             if not any(map(area.intersects, taken)):
                 taken.append(area)
-                theme, tone = look().theme, shape.caption.tone
-                QtPen(painter).box(
-                    area.x(), area.y(), area.width(), area.height(), 4, theme.tint(tone, 0.2), theme.tones[tone]
-                )
-                QtPen(painter).text(area.x() + 6, area.y() + 12, text, theme.text, _NAME_SIZE, True)
+                self._paint_name(painter, area, text, shape.caption.tone, heat.get(shape.id))
         painter.restore()
+
+    def _paint_name(self, painter: QPainter, area: QRectF, text: str, tone: str, heat: float | None) -> None:
+        theme, pen = look().theme, QtPen(painter)
+        fill = theme.tint(tone, 0.2) if heat is None else mix(theme.card, look().warm, round(0.6 * heat, 1))
+        pen.box(area.x(), area.y(), area.width(), area.height(), 4, fill, theme.tones[tone])
+        pen.text(area.x() + 6, area.y() + 12, text, theme.text, _NAME_SIZE, True)
 
     def _paint_findings(self, painter: QPainter) -> None:
         """A mark beside the element, or beside the folded scope that it is in."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -77,7 +78,12 @@ def with_origin(graph: Graph) -> Graph:
     finally:
         for _ in range(undone):
             journal.redo()
-    return mark_unedited(copy) if undone else copy
+    between = (journal.done[at] for at in range(len(steps) - undone, len(steps)) if not steps[at])
+    if any(change.attribute not in ("device", "symbols") for done in between for change in done.changes):
+        set_note(copy, _FINGERPRINT, "edited by the script")
+    elif undone:
+        mark_unedited(copy)
+    return copy
 
 
 def last_checkpoint(graph: Graph, count: int) -> int:
@@ -130,7 +136,8 @@ def state_keys(graph: Graph, history: Sequence[Record]) -> list[str]:
         site = [(traits.variables, traits.tensors, traits.rank) for traits in record.traits] or record.site
         before = starts.get(count, keys[-1])
         keys[-1] = keys[-1] or before
-        keys.append(before and digest(repr((before, record.transformation, dict(record.parameters), site))))
+        step = json.dumps([before, record.transformation, dict(record.parameters), site], sort_keys=True)
+        keys.append(before and digest(step))
     return keys
 
 

@@ -53,7 +53,6 @@ class History(Panel):
         self.span: range | None = None
         self._counts, self._keys = [0], [""]
         self.rows = _StepRows(nested=True)
-        self.rows.setIndentation(13)
         self.rows.setSelectionMode(Rows.SelectionMode.ExtendedSelection)
         self.rows.setDragDropMode(Rows.DragDropMode.DragDrop)
         self.copy = tool("code", "Copy as a Python script", self.copy_script)

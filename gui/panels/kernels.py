@@ -64,6 +64,7 @@ class KernelTable(QTreeWidget):
         super().__init__()
         self.setObjectName("kernels")
         self.setRootIsDecorated(False)
+        self.header().setStretchLastSection(False)
         self._document = document
         self.setHeaderLabels(list(_COLUMNS))
         for at, meaning in enumerate(_COLUMNS.values()):
@@ -88,7 +89,7 @@ class KernelTable(QTreeWidget):
         self.addTopLevelItems([_item(kernel, total, earlier.get(kernel.name), bool(earlier)) for kernel in kernels])
         for at, name in enumerate(_COLUMNS):
             self.setColumnHidden(at, not any(self.column(name)))
-            self.resizeColumnToContents(at)
+            self.setColumnWidth(at, max(map(self.fontMetrics().horizontalAdvance, (name, *self.column(name)))) + 16)
         self.setVisible(bool(kernels))
         self._follow()
 

@@ -8,7 +8,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QTreeWidgetItem
 
 from sdflow import ir
-from sdflow.files.pictures.captions import caption
+from sdflow.files.pictures.captions import caption, kernels_to_fold
 from sdflow.gui.model.document import Document
 from sdflow.gui.model.ports import state_of
 from sdflow.gui.panels.rows import Row, Rows, row_of
@@ -38,6 +38,7 @@ class Outline(Panel):
         self.tree.itemExpanded.connect(self._fill)
         self.tree.itemSelectionChanged.connect(lambda: self._choose(self.tree))
         self.hits.itemSelectionChanged.connect(lambda: self._choose(self.hits))
+        document.opened.connect(self._start_afresh)
         document.settled.connect(self._outdate)
         document.selection_changed.connect(self._follow_selection)
 
@@ -45,12 +46,17 @@ class Outline(Panel):
         if self._stale:
             self._outdate()
 
+    def _start_afresh(self) -> None:
+        self._items.clear()
+        self.tree.verticalScrollBar().setValue(0)
+
     def _outdate(self) -> None:
         self._stale = not self.isVisible()
         if self._stale:
             return
         opened = {number for number, item in self._items.items() if item.isExpanded()}
         closed, scrolled = self._items.keys() - opened, self.tree.verticalScrollBar().value()
+        closed |= kernels_to_fold(self._document.graph) - opened
         self._items.clear()
         self.tree.blockSignals(True)
         self.tree.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QPen
@@ -97,12 +98,13 @@ class Roofline(_Plot):
         self.show_kernels(None, None, ())
 
     def show_kernels(self, now: Measurement | None, baseline: Measurement | None, selected: Sequence[int]) -> None:
-        self._roofs, self._selected = now and now.roofs, selected
+        self._roofs, self._selected = now.roofs if now else None, selected
         self.dots = [(k, level) for k in (now.kernels if now else ()) for level in k.levels if k.intensity(level)]
         self._earlier = [kernel for kernel in (baseline.kernels if baseline else ()) if kernel.intensity()]
         every = [*self.dots, *((kernel, "memory") for kernel in self._earlier)]
         xs, ys = [k.intensity(level) or 1 for k, level in every], [kernel.speed or 1 for kernel, _ in every]
         if self._roofs:
+            self._roofs = replace(self._roofs, speed=max([self._roofs.speed, *ys]))  # a kernel may beat the product
             xs, ys = [*xs, self._roofs.speed / self._roofs.bandwidth * 2], [*ys, self._roofs.speed]
         self._decades = [_decades(values) for values in (xs, ys)]
         self.setVisible(bool(self.dots))
@@ -115,7 +117,7 @@ class Roofline(_Plot):
         return kernel.id, f"{kernel.name}: {speed_text(kernel.speed)}, {kernel.intensity(level):.3g} a byte of {level}"
 
     def _area(self) -> QRectF:
-        return QRectF(self.rect()).adjusted(48, 24, -12, -22)
+        return QRectF(self.rect()).adjusted(48, 40, -14, -20)
 
     def _pixel(self, intensity: float, speed: float) -> QPointF:
         area = self._area()
@@ -175,7 +177,7 @@ class Roofline(_Plot):
         painter.setPen(QPen(QColor(look().muted), 1.5))
         painter.drawPolyline([left, ridge, right])
         text = f"{bandwidth_text(bandwidth)}, {speed_text(speed)}"
-        _write(painter, QRectF(0, self._area().bottom() - 15, right.x() - 2, 14), text, look().muted, _Align.AlignRight)
+        _write(painter, QRectF(8, 17, self.width() - 8, 14), f"roofs: {text}", look().muted)
 
 
 def _decades(values: Sequence[float]) -> range:

@@ -27,7 +27,7 @@ from sdflow.gui.work.server import Failure
 from sdflow.ir.parsing import parse_scalar
 
 _TARGETS = {"Automatic": "", **{name: target for target, name in TARGET_NAMES.items()}}
-_VERDICT_COLOURS = {True: "good", False: "bad", None: "warm"}
+_VERDICTS = {True: ("good", "Results agree"), False: ("bad", "Results differ"), None: ("warm", "Not checked")}
 
 
 class Results(Panel):
@@ -71,16 +71,19 @@ class Run(Panel):
         self._inputs.setToolTip(
             "Load inputs from a .npz archive, or from .npy, .mtx and .tns files named after arguments"
         )
+        self._inputs.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self._forget = tool("close", "Use random inputs", self.use_files)
         self.check, self.time_steps = QCheckBox("Check"), QCheckBox("Time each step")
         self.check.setChecked(True)
         self.check.setToolTip("Compare the results with those of the graph from before the first step.")
         self.start, self.stop = button("Run", self.run, "primary"), button("Stop", self.interrupt)
         self.time, self.change, self.status = label(role="title"), label(), label(role="muted", wrap=True)
-        self.status.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
-        self.verdict, self.progress = label(), QProgressBar(textVisible=False)
-        self.verdict.setMaximumWidth(330)
-        self.pin = button("Pin as baseline", self._pin)
+        self.conditions = label(role="muted")
+        self.conditions.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        self.conditions.setMinimumWidth(1)
+        self._idle = Rows("Run (F5) to see the time of each kernel.")
+        self.verdict, self.progress = label(), with_role(QProgressBar(textVisible=False), "wide")
+        self.pin = button("Pin as baseline", self._pin, "small")
         self.kernels, self.roofline = KernelTable(document), Roofline()
         self._arrange()
         self.use_files()
@@ -93,12 +96,12 @@ class Run(Panel):
         document.workers.activity_changed.connect(self._follow_work)
 
     def _arrange(self) -> None:
-        inputs = row(self._inputs, self._forget, self.seed, gap=3)
-        settings = row(self.target, self.sizes, inputs, self.check, self.time_steps, self.stop, self.start, gap=9)
-        outcome = row(self.time, self.change, self.progress, self.status, self.verdict, self.pin, gap=10)
-        top = column(settings, outcome, margin=8)
+        inputs = self._inputs, self._forget, self.seed
+        settings = row(self.target, self.sizes, *inputs, self.check, self.time_steps, self.stop, self.start, gap=8)
+        self._outcome = row(self.time, self.change, self.conditions, self.verdict, self.pin, gap=12)
+        top = column(settings, self._outcome, self.status, self.progress, margin=8)
         top.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
-        details = split("row", (self.kernels, 620), (self.roofline, 280))
+        details = split("row", (self._idle, 640), (self.kernels, 640), (self.roofline, 260), elastic=1)
         details.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         fill(self, "column", top, details)
 
@@ -185,6 +188,7 @@ class Run(Panel):
 
     def _say(self, text: str, role: str = "muted") -> None:
         with_role(self.status, role).setText("\n".join(text.splitlines()[:6]))
+        self.status.setVisible(bool(text))
 
     def _fail(self, failure: Failure) -> None:
         self._say(failure.message, "bad")
@@ -200,12 +204,15 @@ class Run(Panel):
         self.reports.append(report)
         match report:
             case running.Ran(key, sizes, results):
+                self._say("")
                 self._overlays.set_sizes(sizes)
                 self.results.show_values(results)
                 self._document.identify(key)
             case running.Checked(agrees, text):
-                with_role(self.verdict, _VERDICT_COLOURS[agrees]).setText(text)
+                colour, word = _VERDICTS[agrees]
+                with_role(self.verdict, colour).setText(word)
                 self.verdict.setToolTip(tip(text))
+                self._say("" if agrees else text, colour)
             case running.Timed(key, measurement):
                 states = {other: m for other, m in self._document.sheet.times.states.items() if other != key}
                 self._document.keep_times(states=states | {key: measurement})
@@ -228,20 +235,19 @@ class Run(Panel):
         self.time.setText(seconds_text(now.seconds) if now else "")
         if now and baseline and not self._is_pinned():
             ratio = now.seconds / baseline.seconds
-            with_role(self.change, change_colour(ratio)).setText(f"{change_text(ratio)} against the baseline")
+            with_role(self.change, change_colour(ratio)).setText(f"Against the baseline: {change_text(ratio)}")
         else:
             with_role(self.change, "muted").setText(
                 "The baseline had other conditions." * bool(now and pinned and not baseline)
             )
         self.change.setToolTip(tip(f"{seconds_text(pinned.seconds)} on {pinned.conditions}") if pinned else "")
-        for widget in (self.time, self.change):
-            widget.setVisible(bool(widget.text()))
-        if now:
-            self._say(
-                now.conditions.replace(TARGET_NAMES["emulator"], "GPU emulator, whose times say nothing of a GPU")
-            )
-        self.pin.setVisible(now is not None)
+        self.change.setVisible(bool(self.change.text()))
+        emulated = "GPU emulator, whose times say nothing of a GPU"
+        self.conditions.setText(now.conditions.replace(TARGET_NAMES["emulator"], emulated) if now else "")
+        self.conditions.setToolTip(tip(self.conditions.text()))
+        self._outcome.setVisible(now is not None)
         self.pin.setText("Unpin" if self._is_pinned() else "Pin as baseline")
+        self._idle.setVisible(not (now and now.kernels))
         self.kernels.show_kernels(now, None if self._is_pinned() else baseline)
         self._plot()
 

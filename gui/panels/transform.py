@@ -245,8 +245,13 @@ class Transform(Panel):
         self._submit("compare", transforming.preview, show, f"Previewing {name}")
 
     def _apply(self, everywhere: bool = False) -> None:
+        def take(text: str) -> None:
+            self.filter.clear()
+            self._document.replace(name, text)
+            self.left.emit()
+
         name = type(self._step).__name__
-        self._submit("apply", transforming.applied, lambda text: self._document.replace(name, text), name, everywhere)
+        self._submit("apply", transforming.applied, take, name, everywhere)
 
 
 def _distance(offer: Offer, words: Sequence[str]) -> tuple[object, ...]:

@@ -15,7 +15,6 @@ from sdflow.api.compile import uses_gpu
 from sdflow.api.inputs import random_inputs
 from sdflow.errors import SdflowError
 from sdflow.gui.model.source import source_of
-from sdflow.gui.model.values import to_text
 from sdflow.gui.work.loading import random_operands, values_in
 from sdflow.gui.work.sizes import chosen_sizes
 from sdflow.ir import Graph
@@ -64,11 +63,10 @@ class Arguments:
     @property
     def conditions(self) -> str:
         """What a time depends on, besides the graph."""
-        shaping = {
-            name for tensor in self._graph.argument_tensors for extent in tensor.shape for name in extent.symbols
-        }
-        sizes = {name: size for name, size in self.sizes.items() if name in shaping or name in self._graph.arguments}
-        return "  ·  ".join(filter(None, (TARGET_NAMES[self.target], to_text(sizes), *self._files)))
+        graph, sizes = self._graph, self.sizes
+        arrays = (f"{t.name}{[extent.evaluate(sizes) for extent in t.shape]}" for t in graph.argument_tensors if t.ndim)
+        numbers = (f"{name} = {sizes[name]}" for name in graph.arguments if name in sizes)
+        return "  ·  ".join(filter(None, (TARGET_NAMES[self.target], ", ".join([*arrays, *numbers]), *self._files)))
 
     def fresh(self, kind: Kind = "signed") -> dict[str, Any]:
         """Densities and logarithms want `positive` values, and a network's weights `small` ones."""

@@ -37,7 +37,7 @@ def sass_lines(cubin: Cubin) -> list[tuple[str, int]]:
         if "//## File" in line:
             number = int((_SASS_PLACE.findall(line) or [number])[-1])
         elif re.match(r"\s+/\*[0-9a-f]+\*/", line):
-            lines.append(("    " + " ".join(line.split()), number))
+            lines.append(("    " + " ".join(line.partition("*/")[2].split()).replace(" ;", ";"), number))
         elif line.endswith(":") and not line.startswith(".text."):
             lines.append((line, 0))
     return lines

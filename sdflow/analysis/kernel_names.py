@@ -44,7 +44,14 @@ def _words(node: Map | LibraryNode, graph: Graph) -> list[str]:
     helpers = [name for name in functions if name != function_of(graph)]
     lines = dict.fromkeys(place.text for part in statements if (place := part.nearest_location))
     variables = [match[1] for line in lines if (match := _ASSIGNED.match(line))]
-    returns = any(line.lstrip().startswith("return") for line in lines)
-    written = sorted(node.uses.changes) if isinstance(node, Map) else []
+    if isinstance(node, LibraryNode):
+        return helpers or variables or [type(node).__name__.lower(), *_arguments_of(node, graph)[-1:]]
+    written = sorted(node.uses.changes)
     kept = [name for name in variables if name in written]
+    returns = any(line.lstrip().startswith("return") for line in lines)
     return helpers or kept[-1:] or functions[:1] * returns or variables[-1:] or written[:1] or [graph.name]
+
+
+def _arguments_of(node: LibraryNode, graph: Graph) -> list[str]:
+    edges = node.parent.edges_into(node) if isinstance(node.parent, State) else ()
+    return [edge.memlet.name for edge in edges if edge.memlet.tensor in graph.arguments]

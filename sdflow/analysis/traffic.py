@@ -39,9 +39,11 @@ def traffic_of(node: Map | LibraryNode) -> Traffic:
     cost = unsimplified_cost(node)
     levels = {"memory": typical(cost.bytes, node)}
     if isinstance(node, Map) and levels["memory"] is not None:
-        if not on_gpu(node):
-            levels["L2"] = _cache_misses(node, (node.graph.device if node.graph else Device()).cpu_l1_bytes)
-        levels |= _loads_and_stores(node)
+        accessed = _loads_and_stores(node)
+        if everything := accessed.get("L1"):
+            misses = _cache_misses(node, (node.graph.device if node.graph else Device()).cpu_l1_bytes)
+            levels["L2"] = misses and min(misses, everything)
+        levels |= accessed
     return Traffic(typical(cost.operations, node), levels)
 
 
@@ -87,7 +89,7 @@ def _loads_and_stores(kernel: Map) -> dict[str, int | None]:
         assert step.node is not None
         for access in _accesses(step):
             tensor = step.node.tensor(access.tensor)
-            if (level := _LEVELS.get(tensor.storage)) and (tensor.ndim or not on_gpu(kernel)):
+            if (level := _LEVELS.get(tensor.storage)) and tensor.ndim:
                 count = executions(step.node, access.indices, kernel)
                 unknown.update([level] if count is None else [])
                 totals[level] += math.ceil(count or 0) * tensor.dtype.itemsize

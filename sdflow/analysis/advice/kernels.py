@@ -26,6 +26,7 @@ _SHORT_ROW_BYTES = 64
 _LOW_OCCUPANCY = 0.25
 _LONG_THREAD = 1024
 """A grid that leaves the device idle is reported if each thread runs this many statements."""
+_HARMLESS_SPILL_BYTES = 16
 _LIBRARY_STACK_BYTES = 64
 """Math routines keep this much in local memory, for paths that are rarely taken."""
 
@@ -163,7 +164,7 @@ def _done_alone(part: Part, team: int) -> Advice:
     mends = [(*first, _scheduled(scope if isinstance(scope, Map) else None, Schedule.GPU_THREAD))]
     return Advice(
         "one thread",
-        f"One thread runs all of {title(scope)}, while {team - 1} others wait.",
+        f"The first thread runs all of {title(scope)}, while {team - 1:,} others wait.",
         "Schedule it as gpu_thread.",
         (scope.id,),
         part.location,
@@ -179,7 +180,7 @@ def _statements(scope: Element, root: Element) -> int:
 def _spills(kernel: Map, usage: Usage) -> Iterator[Advice]:
     maps = [node for node in kernel.all(Map) if node.params and node.trips.is_constant]
     mends: list[Mend]
-    if usage.spill_bytes:
+    if usage.spill_bytes > _HARMLESS_SPILL_BYTES:
         finding = f"Each thread has {usage.registers} registers, and spills {usage.spill_bytes:,} bytes more to memory."
         remedy = "Give a thread a smaller tile, unroll less, or use fewer threads in a block."
         mends = [(_scheduled(node, Schedule.SEQUENTIAL),) for node in maps if node.schedule == Schedule.UNROLLED]

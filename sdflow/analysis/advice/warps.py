@@ -85,7 +85,9 @@ class _Sampler:
         count = executions(use.part.element, use.indices, self.kernel)
         if not offsets or not count:
             return
-        width = self._width(use, tensor, warps)
+        is_atomic = use.mode == "update" and use.part in self.analysis.reductions.atomic
+        width = 1 if is_atomic else self._width(use, tensor, warps)
+        count *= 2 if use.mode == "update" and not is_atomic else 1  # a load and a store
         addresses = [{lane: at // width * width * itemsize for lane, at in warp.items()} for warp in offsets]
         counter = _sectors if tensor.storage == Storage.GPU_GLOBAL else _wavefronts
         counts = [counter(warp, width * itemsize) for warp in addresses]
@@ -133,7 +135,7 @@ class _Sampler:
     def _width(self, use: Use, tensor: Tensor, warps: Sequence[_Warp]) -> int:
         """The elements that the lanes of a vector map move at once: they must be neighbours, and aligned."""
         lanes = next((part for part in use.part.ancestors if part.schedule == Schedule.VECTOR), None)
-        if lanes is None or use.indices is None or use.mode == "update" or not lanes.trips.is_constant:
+        if lanes is None or use.indices is None or not lanes.trips.is_constant:
             return 1
         axis, count = lanes.params[-1], lanes.trips.offset
         offset = use.part.expanded(tensor.offset(use.indices), None)

@@ -176,6 +176,7 @@ def _within_tensor(box: Subset, edge: ir.Edge) -> Subset:
         assert isinstance(part, Range)
         covers = _has_functions(part.stop) and facts_at(edge).proves(at_least(part.stop, extent))
         is_before = part.start.is_constant and part.start.offset < 0
+        is_before |= _has_functions(part.start) and facts_at(edge).proves(at_least(0, part.start))
         parts.append(Range(ZERO if is_before else part.start, extent if covers else part.stop))
     return Subset.of(*parts)
 
