@@ -23,6 +23,7 @@ from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
 from sdflow.errors import SdflowError
 from sdflow.frontend.arrays.arguments import LongList, Spec, condensed
+from sdflow.frontend.arrays.errstate import STATE, raising
 from sdflow.frontend.python.calls import plain_function, signature_of, unbound
 from sdflow.frontend.python.interface import sees_symbol
 from sdflow.frontend.python.tracing import Traced, trace
@@ -89,11 +90,10 @@ class _Head:
         return all(read() is value for read, value in self.identities)
 
     def watching(self, traced: Traced) -> Watched:
-        """The trace watches the code itself."""
-        if not (defaults := self.identities[1:]):
-            return Watched(traced.identities, traced.is_current)
-        identities = None if traced.identities is None else traced.identities + defaults
-        return Watched(identities, lambda: self.is_current() and traced.is_current())
+        """The trace watches the code itself. It is also good for just one choice of floating-point errors."""
+        own, errors = (*self.identities[1:], (STATE.get, STATE.get())), raising()
+        identities = None if traced.identities is None else traced.identities + own
+        return Watched(identities, lambda: self.is_current() and traced.is_current() and raising() == errors)
 
 
 class Program(Dispatcher):
@@ -183,7 +183,8 @@ class Program(Dispatcher):
         sparse, bound = SparseArguments(caller, self.target), self._bound(args, named, defaults=True)
         values = {name: mapped(functools.partial(sparse.view, name), condensed(value)) for name, value in bound.items()}
         caller.refuse_mixing()
-        specs, given = {name: mapped(described, value) for name, value in values.items()}, leaves(values)
+        specs = {name: mapped(lambda x: described(x, caller.methods_of(x)), value) for name, value in values.items()}
+        given = leaves(values)
         if for_call:
             apart = self._call_tracers[out is None and caller.library.has_views]
         with compiling():
@@ -278,7 +279,7 @@ class Program(Dispatcher):
         apart: Hashable,
     ) -> tuple[Trace, Binding]:
         """An earlier trace that is good for these values, or else a new one."""
-        key = apart, *map(kind, specs.values())
+        key = apart, raising(), *map(kind, specs.values())
         traces = kept(self._traces, key, [], _MOST_KINDS) if reuse and _is_hashable(key) else []
         traces[:] = [earlier for earlier in traces[-_MOST_TRACES_OF_A_KIND:] if earlier.traced.is_current()]
         for earlier in traces:

@@ -66,14 +66,14 @@ def leaves(values: Mapping[str, Any]) -> dict[Path, Any]:
     return dict(leaf for name, value in values.items() for leaf in below((name,), value))
 
 
-def described(value: Any) -> Spec:
+def described(value: Any, library: str | None = None) -> Spec:
     if not isinstance(value, np.ndarray | DeviceArray):
         if type(value).__name__ == "DistributedArray":
             remedy = "Pass one rank's .local instead, or time whole calls."
             raise Unsupported("A call on distributed arrays cannot be profiled or tuned.", remedy=remedy)
         return spec_of(value)
     strides = None if is_row_major(value) else tuple(stride // value.dtype.itemsize for stride in value.strides)
-    return ArraySpec(as_dtype(value.dtype), value.shape, strides)
+    return ArraySpec(as_dtype(value.dtype), value.shape, strides, library=library)
 
 
 def kind(spec: Spec) -> object:
@@ -85,7 +85,7 @@ def kind(spec: Spec) -> object:
             steps = spec.strides or ()
             order = tuple(sorted(range(len(steps)), key=lambda axis: abs(steps[axis])))
             special = tuple(min(extent, 2) for extent in spec.shape), tuple(max(min(step, 2), -2) for step in steps)
-            return spec.dtype, order, special
+            return spec.dtype, order, special, spec.library
         case ScalarSpec():
             return spec.dtype, spec.weak
         case Constant(value):
@@ -104,7 +104,7 @@ def with_buffers(
             for other, array in arrays.items()
             if (overlaps_itself(array) if other == path else overlap(arrays[path], array))
         )
-    replaced: dict[Path, Spec] = {}
+    replaced: dict[Path, ArraySpec] = {}
     buffers: dict[str, Array] = {}
     for group in nx.connected_components(touching):
         members = {path: array for path, array in arrays.items() if path in group}
@@ -118,7 +118,7 @@ def with_buffers(
     def rebuilt(path: Path, spec: Spec) -> Spec:
         if isinstance(spec, tuple):
             return tuple_like(spec, (rebuilt((*path, position), member) for position, member in enumerate(spec)))
-        return replaced.get(path, spec)
+        return dataclasses.replace(replaced[path], library=getattr(spec, "library", None)) if path in replaced else spec
 
     return {name: rebuilt((name,), spec) for name, spec in specs.items()}, buffers
 

@@ -23,6 +23,7 @@ ErrorName = Literal[
     "RuntimeError",
     "UnboundLocalError",
     "TypeError",
+    "FloatingPointError",
     "Exception",
 ]
 

@@ -10,18 +10,23 @@ from sdflow.errors import Refusal
 from sdflow.ir import (
     Assign,
     Call,
+    Cast,
     Copy,
+    DType,
     Graph,
     Load,
     Map,
+    MatMul,
     Memlet,
     Search,
+    StateGraph,
     Statement,
     Swap,
     body_around,
     redirect,
     uses_of,
 )
+from sdflow.ir.dtypes import widened
 from sdflow.symbolic import Subset, view_axis
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.statements import altered, is_confined, may_stop, positions, statement_of, undeclare
@@ -79,7 +84,9 @@ def _copying(statement: Statement) -> _Copying | None:
     if not isinstance(statement, Map) or statement.derived or statement.bindings or not statement.body.structured:
         return None
     match statement.body.statements():
-        case [Assign(Memlet(wcr=None), Load() as load) as step] if statement.params and not statement.tensors:
+        case [Assign(Memlet(wcr=None), (Load() as load) | Cast(Load() as load)) as step] if (
+            statement.params and not statement.tensors
+        ):
             values = {axis.name: axis.range.at(view_axis(at)) for at, axis in enumerate(statement.params)}
             shape = tuple(axis.length for axis in statement.params)
             source, target = (
@@ -100,7 +107,14 @@ def _removal(site: Copy | Map) -> _Removal | Refusal:
         return Refusal("the copy stays within one tensor, or goes to another kind of memory.")
     at = positions(body)[site]
     earlier, later = body.statements()[:at], body.statements()[at + 1 :]
-    if _is_whole_temporary(copying.target, site) and _can_read_source(copying, earlier, later):
+    is_rounding = widened(target.dtype) == source.dtype and _is_product(source.name, earlier, target.dtype, body)
+    if source.dtype != target.dtype and not is_rounding:
+        return Refusal("the copy converts, and only a matrix product can round its own result.")
+    if (
+        source.dtype == target.dtype
+        and _is_whole_temporary(copying.target, site)
+        and _can_read_source(copying, earlier, later)
+    ):
         return _Removal(target.name, copying.source)
     if _is_whole_temporary(copying.source, site) and _can_write_target(copying, earlier, later):
         return _Removal(source.name, copying.target)
@@ -117,6 +131,14 @@ def _is_whole_temporary(memlet: Memlet, site: Copy | Map) -> bool:
 
 def _users(name: str, statements: Sequence[Statement]) -> list[int]:
     return [at for at, statement in enumerate(statements) if name in uses_of(statement).tensors]
+
+
+def _is_product(name: str, statements: Sequence[Statement], dtype: DType, body: StateGraph) -> bool:
+    """Whether the tensor's one user is a matrix product of operands of this type."""
+    match [statements[at] for at in _users(name, statements)]:
+        case [Call(MatMul(), memlets)]:
+            return body.tensor(memlets["a"].name).dtype == dtype
+    return False
 
 
 def _can_read_source(copying: _Copying, earlier: Sequence[Statement], later: Sequence[Statement]) -> bool:

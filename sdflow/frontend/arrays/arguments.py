@@ -30,6 +30,7 @@ class ArraySpec:
     strides  in elements; None means row-major without gaps
     buffer   set if the array overlaps another argument or itself. It then starts `offset` elements into the
              buffer, and the graph is good for exactly this shape, these strides and this offset.
+    library  whose methods it has, if those differ from NumPy's
     """
 
     dtype: DType
@@ -37,6 +38,7 @@ class ArraySpec:
     strides: tuple[int, ...] | None = None
     buffer: Buffer | None = None
     offset: int = 0
+    library: str | None = None
 
 
 @dataclass(frozen=True)

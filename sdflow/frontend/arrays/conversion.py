@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import Unsupported
+from sdflow.frontend.arrays.errstate import check_cast, raising
 from sdflow.frontend.arrays.integers import content_of, members_of
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
@@ -57,6 +58,8 @@ def converted(t: Tracer, data: Data, dtype: DType) -> Scalar:
     tree = data.tree
     if tree.dtype == dtype:
         return tree
+    if raising():
+        check_cast(t, data, dtype)
     if tree.dtype.kind == "c" and dtype.kind not in "cb":
         if data.weak:
             raise Failure(TypeError, f"a complex number cannot be converted to {dtype}")

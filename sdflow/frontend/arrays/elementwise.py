@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import converted, data_of
+from sdflow.frontend.arrays.errstate import check_elements, check_wrapping, raising
 from sdflow.frontend.arrays.selection import Selection, common_selection
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Data, Failure, Number, Value, as_array, formula, python_type
@@ -22,6 +24,10 @@ from sdflow.symbolic import at_least
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LARGEST_FORMULA = 160
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
+SPECIAL = ("erf", "erfc", "expit", "gamma", "gammaln", "logit", "xlogy")
+"""The ufuncs of scipy.special."""
+
+_NEVER_SIGNALLING = (*COMPARISONS, *SPECIAL)
 _CHEAP_OPERATIONS = ("add", "subtract", "multiply", "negative", *COMPARISONS)
 
 
@@ -32,8 +38,6 @@ def _power(base: Scalar, exponent: Scalar) -> Scalar:
         return {1: base, 2: square, 3: square * base, 4: square * square}[known]
     if kind_of(base.dtype) in "fc" and known in (0.5, -1):
         return op("sqrt", base) if known == 0.5 else const(1, base.dtype) / base
-    if known is not None and base.dtype.kind == "i" and known < 0:
-        raise Failure(ValueError, _NEGATIVE_POWER)
     return Op("power", (base, exponent))
 
 
@@ -75,9 +79,10 @@ def is_supported(ufunc: np.ufunc) -> bool:
 
 
 @cache
-def _loop(ufunc: np.ufunc, types: tuple[Any, ...], result: DType | None) -> tuple[DType, ...]:
+def _loop(ufunc: np.ufunc, types: tuple[Any, ...], result: DType | None, casting: str) -> tuple[DType, ...]:
     """The operand types that NumPy computes with."""
     forced: dict[str, Any] = {} if result is None else {"signature": (*[None] * len(types), result)}
+    forced |= {"casting": casting} if casting == "unsafe" else {}
     try:
         return tuple(map(as_dtype, ufunc.resolve_dtypes((*types, None), **forced)[:-1]))
     except TypeError as error:
@@ -104,20 +109,37 @@ def _compare_signed_with_unsigned(name: str, left: Scalar, right: Scalar) -> Sca
     return where(signed < 0, op(name, *outcome), op(name, left.astype(np.uint64), right.astype(np.uint64)))
 
 
-def apply_ufunc(t: Tracer, ufunc: np.ufunc, values: Sequence[Value], dtype: DType | None = None) -> Data:
+def apply_ufunc(
+    t: Tracer,
+    ufunc: np.ufunc,
+    values: Sequence[Value],
+    dtype: DType | None = None,
+    mask: Data | None = None,
+    casting: str = "same_kind",
+) -> Data:
+    """Elements where `mask` is false raise nothing. Nor does an operation on Python's numbers alone."""
     operands = [data_of(t, value) for value in values]
-    name = ufunc.__name__
+    name, is_python = ufunc.__name__, all(data.weak for data in operands)
     if name in COMPARISONS and all(data.dtype.kind in "iu" for data in operands):
         operands = _comparable(operands)
     if all(data.weak for data in operands):
         operands = [Number(data.tree) for data in operands]
-    types = _loop(ufunc, tuple(map(_type_key, operands)), dtype)
-    if name == "power" and types[1].kind == operands[1].dtype.kind == "i" and not isinstance(operands[1].tree, Const):
-        _check_exponents(t, operands[1])
-    return combine(t, lambda *trees: operation(name, *trees), operands, types)
+    types = _loop(ufunc, tuple(map(_type_key, operands)), dtype, casting)
+    if name == "power" and types[1].kind == operands[1].dtype.kind == "i":
+        _check_exponents(t, operands[1], mask)
+    if name in SPECIAL and types[0].kind == "c":
+        raise Unsupported(f"{name} of complex numbers cannot be compiled.", t.location, "Call it outside the function.")
+    signals = "" if is_python or name in _NEVER_SIGNALLING else name
+    return combine(t, lambda *trees: operation(name, *trees), operands, types, signals, mask)
 
 
-def _check_exponents(t: Tracer, exponents: Data) -> None:
+def _check_exponents(t: Tracer, exponents: Data, mask: Data | None) -> None:
+    if mask is not None:
+        exponents = combine(t, lambda m, x: where(m, x, 0), [mask, exponents], [BOOL, exponents.dtype])
+    if isinstance(exponents.tree, Const) and exponents.tree.value >= 0:
+        return
+    if isinstance(exponents.tree, Const):
+        raise Failure(ValueError, _NEGATIVE_POWER)
     with t.over(exponents.shape) as position:
         if isinstance(tree := exponents.at(position), Index):
             t.require(at_least(tree.value, 0), ValueError, _NEGATIVE_POWER)
@@ -135,19 +157,38 @@ def _comparable(operands: Sequence[Data]) -> list[Data]:
     return [Number(data.tree.astype(INT64)) if data.weak and not fits(data) else data for data in operands]
 
 
-def combine(t: Tracer, function: Callable[..., Scalar], operands: Sequence[Data], types: Sequence[DType] = ()) -> Data:
-    """`function` of the operands' elements, after converting them to `types` and broadcasting them."""
-    mask = common_selection(operands)
-    if mask is not None:
+def combine(
+    t: Tracer,
+    function: Callable[..., Scalar],
+    operands: Sequence[Data],
+    types: Sequence[DType] = (),
+    signals: str = "",
+    mask: Data | None = None,
+) -> Data:
+    """`function` of the operands' elements, after converting them to `types` and broadcasting them.
+
+    It `signals` the floating-point errors of the ufunc of that name, where `mask` is true.
+    """
+    selected, is_checked = common_selection(operands), bool(signals and raising())
+    if selected is not None and not is_checked:
         dense = [data.dense if isinstance(data, Selection) else data for data in operands]
-        return Selection(t, mask, as_array(combine(t, function, dense, types)))
-    shape = broadcast_shapes(t, [data.shape for data in operands])
-    trees = []
+        return Selection(t, selected, as_array(combine(t, function, dense, types)))
+    shape = broadcast_shapes(t, [data.shape for data in (*operands, mask) if data is not None])
+    arrays = []
     for data, dtype in zip(operands, types or [data.dtype for data in operands], strict=True):
         if _is_large(data.tree) or ((data.ndim < len(shape) or 1 in data.shape) and _is_repeated_work(data, shape)):
             t.settle(data)
-        trees.append(broadcast(t, Array(converted(t, data, dtype), data.shape), shape).tree)
-    return formula(function(*trees), shape)
+        arrays.append(broadcast(t, Array(converted(t, data, dtype), data.shape), shape))
+    trees = [array.tree for array in arrays]
+    result = formula(function(*trees), shape)
+    if isinstance(result, Array):
+        result.is_ndarray = all(isinstance(data, Array) and data.is_ndarray for data in operands if not data.weak)
+    if is_checked:
+        chosen = None if mask is None else broadcast(t, as_array(mask), shape)
+        check_elements(t, signals, arrays, t.settle(result), chosen)
+    if is_checked and all(isinstance(data, Number) for data in operands):
+        check_wrapping(t, signals, trees, result.tree)
+    return result
 
 
 def _is_large(tree: Scalar) -> bool:
@@ -164,7 +205,7 @@ def _is_repeated_work(data: Data, shape: Sequence[Any]) -> bool:
 
 def cast(t: Tracer, data: Data, dtype: DType) -> Data:
     """A new value of another type, as `astype` makes it."""
-    if isinstance(data, Selection):
+    if isinstance(data, Selection) and not raising():
         return combine(t, lambda x: x, [data], [dtype])
     tree = converted(t, data, dtype)
     if isinstance(data, Array):

@@ -19,6 +19,7 @@ from sdflow.frontend.arrays.views import broadcast, broadcast_shapes
 from sdflow.ir import Index, Load, Scalar, const, where
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS, plain
 from sdflow.ir.dtypes import BOOL, is_half
+from sdflow.ir.operations import OPERATIONS
 from sdflow.symbolic import Expr, equal, product
 
 
@@ -131,8 +132,13 @@ def update(t: Tracer, ufunc: np.ufunc, chosen: Subscript, value: Data | None) ->
     adds_up = np.can_cast(source.dtype, target.dtype) or (source.dtype.kind == target.dtype.kind and name == "add")
     if name == "subtract" and adds_up and target.dtype != BOOL:
         name, source = "add", Array(-source.tree.astype(target.dtype), source.shape)
-    is_reorderable = name in REORDERABLE_OPERATIONS and not name.startswith("logical") and not is_half(target.dtype)
-    if is_reorderable and adds_up and not (combiner := plain(name, target.dtype)).may_overflow_if_regrouped:
+    is_reorderable = name in REORDERABLE_OPERATIONS and target.dtype.kind in OPERATIONS[name].kinds
+    if (
+        is_reorderable
+        and adds_up
+        and not is_half(target.dtype)
+        and not (combiner := plain(name, target.dtype)).may_overflow_if_regrouped
+    ):
         _scatter(t, gather, source, False, lambda element, tree: t.assign(element, tree, combiner))
         return
 

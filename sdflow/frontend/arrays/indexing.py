@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import NoneType
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import assembled, data_of
@@ -38,6 +39,8 @@ class Subscript:
 
 
 def subscript(t: Tracer, array: Array, key: Value) -> Subscript:
+    if not isinstance(key, tuple | Array | NoneType):
+        t.refuse_pair(array)
     given = [_part(t, part) for part in (key if isinstance(key, tuple) else (key,))]
     position: list[Expr] = []
     shape: list[Expr] = []

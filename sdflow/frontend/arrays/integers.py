@@ -127,6 +127,7 @@ def item_of(t: Tracer, listed: Listed, position: Expr) -> Value:
 
 def stream_of(t: Tracer, value: Value) -> Stream | list[Value]:
     """What a loop over the value runs through."""
+    t.refuse_pair(value)
     if isinstance(value, Array) and value.shape:
         t.settle(value)
         return Stream(Range.of(value.shape[0]), lambda position: row(value, position))

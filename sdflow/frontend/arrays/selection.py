@@ -25,7 +25,7 @@ class Selection(Array):
 
     def __init__(self, t: Tracer, mask: Array, dense: Array) -> None:
         self._tracer, self.mask, self.dense = t, mask, dense
-        self.is_packed = False
+        self.is_packed, self.is_ndarray = False, dense.is_ndarray
 
     @property
     def dtype(self) -> DType:
@@ -79,7 +79,6 @@ def count_true(t: Tracer, mask: Array) -> Expr:
     key, total = mask.tree, t.allocate("count", INT64)
     t.call(Reduce(plain("add", INT64), tuple(range(mask.ndim))), total, x=mask)
     count = t.bind("selected_size", op("maximum", t.freeze(total).tree, 0), within=Interval(ZERO))
-    t.counts.add(count.name)
     for tree in (key, mask.tree):
         t.remember(tree, mask.shape, count)
     return count

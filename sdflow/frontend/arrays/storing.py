@@ -52,9 +52,10 @@ def write(t: Tracer, target: Array, source: Array) -> None:
     """Copy between arrays of one shape and dtype, which may overlap."""
     if source.tree == target.tree:
         return
-    source = _detached(t, source, target)
-    with t.over(target.shape, in_order=not is_plainly_one_to_one(t, target)) as position:
-        t.assign(target.element(position), source.at(position))
+    for version in t.versions(source):
+        version = _detached(t, version, target)
+        with t.over(target.shape, in_order=not is_plainly_one_to_one(t, target)) as position:
+            t.assign(target.element(position), version.at(position))
 
 
 def is_plainly_one_to_one(t: Tracer, target: Array) -> bool:

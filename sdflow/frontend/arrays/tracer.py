@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from sdflow.errors import Location
+from sdflow.errors import Location, Unsupported
 from sdflow.frontend.arrays.aliases import Aliases, Write
 from sdflow.frontend.arrays.drafts import Draft, Fork, Item, Nested
 from sdflow.frontend.arrays.guards import Context, Guards, Interval
@@ -49,6 +51,7 @@ RUN_TIME_ERRORS = (
     RuntimeError,
     UnboundLocalError,
     TypeError,
+    FloatingPointError,
     Exception,
 )
 _RELATIONS = {">=": "greater_equal", "==": "equal", "!=": "not_equal"}
@@ -71,7 +74,9 @@ class Tracer:
     tangled    the tensors in which different indices may name one element
     refilled   those that hold a variable where paths meet
     unordered  those that NumPy may lay out otherwise than by rows
-    counts     the symbols that say how many elements a mask has set
+    steps      the symbols that are 1 if two sizes are equal, and 0 if one of them is 1 and is broadcast
+    foreign    the library of each argument whose methods are not all NumPy's
+    pairs      the tensors that stand for what is a tuple in such a library, each with the refusal of a use as one
     target     the variable that the current statement assigns, after which new arrays are named
     """
 
@@ -91,7 +96,10 @@ class Tracer:
         self.tangled: set[str] = set()
         self.refilled: set[str] = set()
         self.unordered: set[str] = set()
-        self.counts: set[str | None] = set()
+        self.steps: dict[str, Condition] = {}
+        self.foreign: dict[str, str] = {}
+        self.pairs: dict[str, Unsupported] = {}
+        self.table_depth = 0
         self.target: str | None = None
         self.parallel_loops: list[Map] = []
         self.callers: list[Location | None] = []
@@ -130,7 +138,7 @@ class Tracer:
 
     def fork(self, condition: Scalar, then: Draft, otherwise: Draft) -> None:
         self.note_reads(condition)
-        self.emit(Fork(condition, then, otherwise, self.location))
+        self.emit(Fork(self._checked(condition), then, otherwise, self.location))
 
     @contextmanager
     def when(self, condition: Scalar) -> Iterator[None]:
@@ -188,7 +196,7 @@ class Tracer:
         return Array.of(tensor)
 
     def assign(self, target: Load, value: Scalar, wcr: Combiner | None = None) -> None:
-        self.emit(Assign(Memlet.of(target, wcr), value.astype(target.dtype), self.location))
+        self.emit(Assign(Memlet.of(target, wcr), self._checked(value).astype(target.dtype), self.location))
         self.note_reads(value)
         self.aliases.last_change[target.tensor] = self.aliases.now
 
@@ -240,9 +248,38 @@ class Tracer:
     def computed(self, array: Array, hint: str = "tmp") -> Array:
         """A new array with the same elements."""
         result = note_layout(self, self.allocate(hint, array.dtype, array.shape), array)
-        with self.over(array.shape) as position:
-            self.assign(result.element(position), array.at(position))
+        for version in self.versions(array):
+            with self.over(array.shape) as position:
+                self.assign(result.element(position), version.at(position))
         return result
+
+    def steps_in(self, tree: Scalar) -> list[str]:
+        return sorted(self.steps.keys() & tree.symbols) if self.steps else []
+
+    def versions(self, array: Array) -> Iterator[Array]:
+        """The formula, once for each arm of a branch that sets the usual case apart: no size from data is broadcast."""
+        steps = self.steps_in(array.tree)
+        if not steps:
+            yield array
+            return
+        conditions = [self.steps[name] for name in steps]
+        usual, rare = self.new_draft(assuming=conditions), self.new_draft(assuming=())
+        self.fork(functools.reduce(operator.and_, map(truth_of, conditions)), usual, rare)
+        with self.inside(usual):
+            yield Array(array.tree.substitute(dict.fromkeys(steps, 1)), array.shape)
+        with self.inside(rare):
+            yield array
+
+    def _checked(self, tree: Scalar) -> Scalar:
+        """No proof of bounds sees through a subscript that has a step, so it is bound as an index."""
+
+        def check(node: Scalar) -> Scalar:
+            if not isinstance(node, Load) or not self.steps_in(node):
+                return node
+            sides = zip(node.indices, self.tensors[node.tensor].shape, strict=True)
+            return Load(node.tensor, tuple(self.bind("at", scalar(i), limit=n) for i, n in sides), node.dtype)
+
+        return tree.map(check) if self.steps_in(tree) else tree
 
     def freeze(self, array: Array) -> Number:
         """The content of a 0-d tensor that will not be written again."""
@@ -252,6 +289,12 @@ class Tracer:
     def _is_settled(self, number: Number) -> bool:
         tree = number.tree
         return number.index is not None or (tree.tensor in self.frozen if isinstance(tree, Load) else not tree.operands)
+
+    def refuse_pair(self, value: Value) -> None:
+        """Call this before a value is used in a way that a tuple allows too."""
+        tree = value.tree if self.pairs and type(value) in (Array, Number) else None
+        if isinstance(tree, Load) and tree.tensor in self.pairs:
+            raise self.pairs[tree.tensor]
 
     def is_older(self, value: Value, time: int) -> bool:
         """Whether all that a value refers to was made before `time`, and so outlives the scopes opened since."""
@@ -274,7 +317,7 @@ class Tracer:
 
     def bind_anew(self, hint: str, tree: Scalar, *, limit: Expr | None = None, within: Interval | None = None) -> Expr:
         name = self.namer.fresh(hint)
-        self.emit(Binding(name, tree, limit, self.location))
+        self.emit(Binding(name, self._checked(tree), limit, self.location))
         self.note_reads(tree)
         self.aliases.born[name] = self.aliases.now
         interval = within or (Interval() if limit is None else Interval(ZERO, (limit - 1,)))

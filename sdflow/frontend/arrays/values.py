@@ -64,6 +64,7 @@ class Array:
     still to be computed. Formulas live within one statement, so that a whole expression becomes one map.
     `by_rows` says how NumPy lays out a formula, where that does not follow from its operands: see `layouts`.
     `reshapes` names the tensor that a formula may be a view of in NumPy.
+    `is_ndarray` means that it is surely NumPy's in the plain function, though arguments come from other libraries.
     """
 
     tree: Scalar
@@ -72,6 +73,7 @@ class Array:
     writable: bool = True
     by_rows: bool | None = None
     reshapes: str | None = None
+    is_ndarray: bool = False
 
     @classmethod
     def of(cls, tensor: Tensor) -> Array:
@@ -111,7 +113,8 @@ class Array:
 
     def view(self, position: Sequence[ExprLike], shape: Sequence[ExprLike]) -> Array:
         """The array of `shape` whose element `_0, _1, ...` is this one's at `position`."""
-        return Array(self.at(position), tuple(map(expr, shape)), self.stored, self.writable, None, self.reshapes)
+        tree, extents = self.at(position), tuple(map(expr, shape))
+        return Array(tree, extents, self.stored, self.writable, None, self.reshapes, self.is_ndarray)
 
 
 Data: TypeAlias = Number | Array

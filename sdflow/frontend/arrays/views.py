@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from sdflow.frontend.arrays.guards import Interval
 from sdflow.frontend.arrays.tracer import Tracer, truth_of
 from sdflow.frontend.arrays.values import Array, Failure, NotStatic, Shape, axes
-from sdflow.ir import scalar
-from sdflow.symbolic import ONE, ZERO, Expr, equal, expr, less, minimum, product, unequal, view_axis
+from sdflow.ir import scalar, where
+from sdflow.ir.dtypes import INT64
+from sdflow.symbolic import ONE, ZERO, Expr, equal, expr, product, unequal, view_axis
 from sdflow.symbolic.expr import without_remainders
 
 
@@ -84,48 +86,66 @@ def broadcast_shapes(t: Tracer, shapes: Sequence[Shape], error: type[Exception] 
         for axis, extent in enumerate(shape, ndim - len(shape)):
             if extent == 1 or (result[axis] != 1 and t.same(result[axis], extent)):
                 continue
-            if t.same(result[axis], 1) or _may_stretch(t, result[axis], extent):
+            if t.same(result[axis], 1):
                 result[axis] = extent
-            elif not t.same(extent, 1) and not _may_stretch(t, extent, result[axis]):
+            elif not t.same(extent, 1):
                 listed = " ".join(t.shown(*shape) for shape in shapes if shape)
                 message = f"operands could not be broadcast together with shapes {listed}"
-                _require_same(t, result[axis], extent, error, message)
+                first, result[axis] = result[axis], _common_extent(t, result[axis], extent)
+                for one in (first, extent):
+                    _stretches(t, one, result[axis], error, message)
     return tuple(result)
 
 
-def _may_stretch(t: Tracer, extent: Expr, wanted: Expr) -> bool:
-    """Whether a mask decides `extent`, and the arguments the size that it meets: as in `y * x[x == x.max()]`."""
-    return extent.name in t.counts and t.guards.is_global(t.guards.normal(wanted))
+def _common_extent(t: Tracer, first: Expr, second: Expr) -> Expr:
+    """What two extents broadcast to, if they do. Only the running program may know which of them is 1."""
+    for extent in (first, second):
+        if t.holds(unequal(extent, 1)):
+            return extent
+    return t.bind("common", where(truth_of(equal(first, 1)), scalar(second), scalar(first)), within=Interval(ZERO))
 
 
-def _require_same(t: Tracer, first: Expr, second: Expr, error: type[Exception], message: str) -> None:
-    if not t.guards.is_global(t.guards.normal(first - second)):
-        message += "; a size that is computed as the program runs is not stretched even if it is 1"
-    t.require(equal(first, second), error, message)
+def _stretches(t: Tracer, extent: Expr, wanted: Expr, error: type[Exception], message: str) -> bool:
+    """Make sure that an extent is the wanted one or 1, and say whether the running program must allow for both."""
+    if t.same(extent, wanted):
+        return False
+    if t.holds(unequal(extent, 1)) or t.same(wanted, 1):
+        t.require(equal(extent, wanted), error, message)
+        return False
+    differs = truth_of(unequal(extent, 1)) & truth_of(unequal(extent, wanted))
+    if t.bound_earlier(differs, "checked") is None:
+        t.fail_if(differs, error, message)
+        t.remember(differs, "checked", extent)
+    return True
+
+
+def stretched(t: Tracer, index: Expr, extent: Expr, wanted: Expr, message: str) -> Expr:
+    """Where an axis of `extent` is read for `index`, when it is broadcast to `wanted`."""
+    if extent == 1 or (not t.same(extent, wanted) and t.same(extent, 1)):
+        return ZERO
+    if not _stretches(t, extent, wanted, ValueError, message):
+        return index
+    step = t.bind("step", truth_of(equal(extent, wanted)).astype(INT64), within=Interval(ZERO, (ONE,)))
+    t.steps[str(step)] = equal(extent, wanted)
+    return index * step
 
 
 def broadcast(t: Tracer, array: Array, shape: Shape) -> Array:
     """The array repeated to `shape`. It may have more axes than that, if those have extent 1."""
     if array.shape == shape:
         return array
-    position = []
-    for axis, extent in enumerate(array.shape, len(shape) - array.ndim):
-        wanted = shape[axis] if axis >= 0 else ONE
-        repeats = extent == 1 or (not t.same(extent, wanted) and t.same(extent, 1))
-        if not repeats and not t.same(extent, wanted):
-            message = f"could not broadcast input array from shape {t.shown(*array.shape)} into shape {t.shown(*shape)}"
-            if axis >= 0 and _may_stretch(t, extent, wanted) and t.holds(less(0, wanted)):
-                t.require(less(0, extent), ValueError, message)
-                t.fail_if(truth_of(unequal(extent, 1)) & truth_of(unequal(extent, wanted)), ValueError, message)
-                position.append(minimum(view_axis(axis), extent - 1))
-                continue
-            _require_same(t, extent, wanted, ValueError, message)
-        position.append(ZERO if repeats or axis < 0 else view_axis(axis))
-    return array.view(position, shape)
+    message = f"could not broadcast input array from shape {t.shown(*array.shape)} into shape {t.shown(*shape)}"
+    position = [
+        stretched(t, view_axis(axis) if axis >= 0 else ZERO, extent, shape[axis] if axis >= 0 else ONE, message)
+        for axis, extent in enumerate(array.shape, len(shape) - array.ndim)
+    ]
+    view = array.view(position, shape)
+    return Array(view.tree, shape) if t.steps and t.steps_in(view.tree) else view
 
 
 def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
     """The same elements in another shape of the same size: a view where NumPy makes one, and otherwise a copy."""
+    array = array.view(axes(array.ndim), array.shape)  # a selection is packed
     position = [ZERO] * array.ndim
     is_view, base = True, array.reshapes
     for old, new in _groups(t, array.shape, shape):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sdflow.frontend.arrays.elementwise import DERIVED, is_supported
+from sdflow.frontend.arrays.elementwise import DERIVED, SPECIAL, is_supported
 from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS
 from sdflow.frontend.numpy import table
 from sdflow.frontend.numpy.table import Entry
@@ -33,38 +34,19 @@ _SUBJECTS = {
 
 DIFFERENCES = {
     "Rounding": (
-        "Sums and products are reordered, multiplies and adds are fused, and intermediates may be wider. Halves"
-        " accumulate in float32. The last bits can differ."
+        "The last bits of sums, products and math routines can differ, and with them the sign of a zero. Halves"
+        " accumulate in float32. [Rounding](rounding.md) has the rules."
     ),
-    "Warnings": "There are none, and `np.errstate` has no effect.",
+    "Warnings": (
+        'There are none. An error that `np.errstate` or the caller has set to "raise" does raise, unless it depends on'
+        " the order of a sum, as an underflow of one term does."
+    ),
     "Returned arrays": (
         "Results are row-major. An array that is an argument on only some paths is returned as a copy, and so is a part"
         " of `z.real`."
     ),
-    "Types that depend on data": (
-        "A result whose type depends on the path taken has the common type of all paths, as has `max(a, b)` of two"
-        " types. So has a variable that a loop gives another type after its first trip."
-    ),
-    "Python ints": (
-        "They have 64 bits. Products, powers, shifts and sums of two variables raise `OverflowError` beyond that;"
-        " counters, running totals and updates in `sdflow.map` are not checked."
-    ),
-    "Python floats": (
-        "They follow NumPy's: `1.0 / 0.0`, `math.sqrt(-1.0)` and `(-1.0) ** 0.5` give an infinity or a NaN, unless"
-        " all operands are constants."
-    ),
-    "Floats as integers": "Converting a NaN, or a value out of range, gives an unspecified integer and does not raise.",
-    "Unassigned variables": (
-        "One that only some paths assign may have an unspecified value on the others, and no `UnboundLocalError`."
-    ),
-    "None": (
-        "A value that is `None` on some paths can be tested with `is`. Using or returning it while it is `None`"
-        " raises `ValueError`."
-    ),
-    "Sizes from data": (
-        "One that turns out to be 1 is broadcast only if a mask gave it and the other size is an argument's;"
-        " otherwise `ValueError` is raised. So it is for a slice whose step comes from data and is negative."
-    ),
+    "Python ints": "One that needs more than 64 bits raises `OverflowError`.",
+    "Floats as integers": "`astype` of a NaN, or of a value out of range, gives an unspecified integer, as in NumPy.",
     "Errors": (
         "An error that the sizes alone decide is raised before anything runs. After one from data, the contents of"
         " written arguments are unspecified. A computed message is given as it is written in the source."
@@ -73,9 +55,13 @@ DIFFERENCES = {
         "The right side is always read in full first. NumPy itself does not do so for two vectors of different strides,"
         " as in `a[1] = a[:, 4]`."
     ),
-    "Sorting": "Every sort is stable, whatever `kind` is. `np.partition` and `np.argpartition` sort fully.",
-    "Powers of a matrix": "`np.linalg.matrix_power(a, 1)` is a copy of `a`, where NumPy gives `a` itself.",
-    "Masked ufuncs": "`where=` without `out=` computes every element.",
+    "Sorting": "Every sort is stable, whatever `kind` is. A partition may order each side in another way.",
+    "Other libraries' arrays": (
+        "They compute as NumPy's. A method that means something else in their own library is refused, with a spelling"
+        " that is clear: torch's `std`, `var`, `transpose`, `repeat`, `flatten`, `view`, `size`, `nonzero`, `put`,"
+        " `sort` and the pair that `max(axis)` gives, and JAX's `sort`."
+    ),
+    "Steps from data": "A slice's step that is computed as the program runs raises `ValueError` if it is negative.",
     "Sharing decided by data": (
         "A write through a name that may stand for either of two arrays is refused if the choice cannot be"
         " followed, as when a helper returns one or the other. So is one through a reshaped result that NumPy may"
@@ -111,9 +97,8 @@ def page(old: str) -> str:
 def _ufuncs() -> Iterator[str]:
     names = {*DERIVED, *OPERATIONS}
     own = [name for name in names if isinstance(f := getattr(np, name, None), np.ufunc) and is_supported(f)]
-    special = ("erf", "erfc", "expit", "gamma", "gammaln", "logit", "xlogy")
     yield "### Ufuncs"
-    yield _listed([*(f"np.{name}" for name in own), *(f"scipy.special.{name}" for name in special if name in names)])
+    yield _listed([*(f"np.{name}" for name in own), *(f"scipy.special.{name}" for name in SPECIAL)])
     yield _listed(_call(entry, skipped=1).replace(".__call__", "") for entry in table.UFUNC_METHODS.values())
 
 
@@ -145,5 +130,6 @@ def _table(left: str, right: str, rows: Iterable[tuple[str, str]]) -> str:
 
 
 if __name__ == "__main__":
+    importlib.import_module("sdflow.frontend.python.tracing")  # fills the table
     file = Path(sys.argv[1])
     file.write_text(page(file.read_text()))

@@ -19,12 +19,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.arrays.conversion import data_of
-from sdflow.frontend.arrays.elementwise import cast
+from sdflow.frontend.arrays.conversion import can_cast, data_of
 from sdflow.frontend.arrays.storing import store_result
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Failure, Value, is_host_number, is_static
 from sdflow.frontend.numpy.rehearsal import rehearse
+from sdflow.frontend.numpy.spellings import check_spelling, note_result
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WITHOUT_EFFECT = ("subok", "overwrite_input", "check_finite", "assume_unique")
@@ -184,6 +184,9 @@ def apply_entry(
     t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Mapping[str, Value], inline: Callable[..., Value]
 ) -> Value:
     """Call a function of the table, any of which can be given `out`. `inline` traces a composite."""
+    owner, _, name = entry.name.partition(".")
+    if owner == "x":
+        check_spelling(t, name, arguments[0], arguments[1:], keywords)
     arguments, keywords = entry.arranged(arguments, keywords)
     out = None if "out" in entry.signature.parameters else keywords.pop("out", None)
     (out,) = out if isinstance(out, tuple) else (out,)
@@ -194,18 +197,29 @@ def apply_entry(
     except TypeError as error:
         remedy = f"The supported form is {entry.name}{entry.signature}."
         raise Unsupported(f"{entry.name} cannot be compiled as called here: {error}.", t.location, remedy) from None
-    if real := _real_function(entry, arguments):
+    if (real := _real_function(entry, arguments)) and not (owner == "x" and t.foreign):
         rehearse(t, real, arguments, keywords, entry.defaults, out)
     if out is not None and "dtype" not in given and _totals_in(entry, out, arguments):
         keywords["dtype"] = out.dtype
-    if entry.is_composite:
-        result = inline(t, entry.function, arguments, keywords)
-    else:
-        result = entry.function(t, *arguments, **keywords)
+    is_numpy = owner in ("np", "x", "ufunc", "scipy")  # Python's own functions pass their arguments on as they are
+    t.table_depth += is_numpy
+    try:
+        if entry.is_composite:
+            result = inline(t, entry.function, arguments, keywords)
+        else:
+            result = entry.function(t, *arguments, **keywords)
+    finally:
+        t.table_depth -= is_numpy
+    if owner == "x":
+        note_result(t, name, arguments[0], given.get("axis") is not None, result)
     if out is None:
         return result
     t.settle_held()
-    store_result(t, out, cast(t, data_of(t, result), out.dtype), entry.name)
+    result = data_of(t, result)
+    if not can_cast(result.dtype, out.dtype):
+        cause = f"{entry.name} gives {result.dtype}, and NumPy's own steps decide what an `out` of {out.dtype} gets."
+        raise Unsupported(cause, t.location, "Assign the result: out[...] = ....")
+    store_result(t, out, result, entry.name)
     return out
 
 
@@ -224,7 +238,7 @@ def _totals_in(entry: Entry, out: Value, arguments: Sequence[Value]) -> bool:
     if "dtype" not in entry.signature.parameters or entry.name in ("np.matmul", "ufunc.outer"):
         return False
     types = [argument.dtype for argument in arguments if isinstance(argument, Array)]
-    return out.dtype.kind in "fc" and all(np.can_cast(dtype, out.dtype) for dtype in types)
+    return out.dtype.kind in "fc" and all(dtype != out.dtype and np.can_cast(dtype, out.dtype) for dtype in types)
 
 
 def call_builtin(t: Tracer, original: Any, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:

@@ -86,7 +86,7 @@ class Inputs:
             members = tuple_like(spec, (self._value(member, (*path, at)) for at, member in enumerate(spec)))
             return members.unpacked() if isinstance(members, Packed) else members
         if isinstance(spec, ArraySpec) and spec.buffer is not None:
-            return self._in_buffer(spec)
+            return self._of_library(self._in_buffer(spec), spec)
         hint = "_".join(map(str, path))
         if len(path) == 1:
             self.t.namer.taken.discard(hint)
@@ -99,7 +99,12 @@ class Inputs:
             return self._number(hint, path, spec, guessed=not self._has_examples)
         declared = annotation.shape if isinstance(annotation, Type) else None
         shape = [self._size(hint, axis, n, declared[axis] if declared else None) for axis, n in enumerate(spec.shape)]
-        return self._array(hint, path, spec.dtype, shape, self._strides(hint, spec, shape))
+        return self._of_library(self._array(hint, path, spec.dtype, shape, self._strides(hint, spec, shape)), spec)
+
+    def _of_library(self, array: Array, spec: ArraySpec) -> Array:
+        if spec.library:
+            self.t.foreign[array.load.tensor] = spec.library
+        return array
 
     def _sparse(self, spec: tuple[Any, ...], path: Path) -> Value:
         matrix, places = sparse_inputs.argument(self.t, "_".join(map(str, path)), spec[0].value, spec[1:])

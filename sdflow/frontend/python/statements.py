@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import importlib
 import sys
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays import gathering
 from sdflow.frontend.arrays.conversion import assembled, converted, data_of
+from sdflow.frontend.arrays.errstate import updating
 from sdflow.frontend.arrays.indexing import Subscript, subscript
 from sdflow.frontend.arrays.integers import members_of
 from sdflow.frontend.arrays.storing import check_cast, store, store_result
@@ -27,7 +29,7 @@ from sdflow.frontend.arrays.values import (
     integer,
     leaves,
 )
-from sdflow.frontend.numpy.table import call_builtin
+from sdflow.frontend.numpy.table import call_builtin, on_host
 from sdflow.frontend.python.arithmetic import python_int
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.cases import as_operands, by_cases, by_owner, mixed_in, promoted_alike, single
@@ -191,7 +193,9 @@ def _update_item(node: ast.AugAssign, frame: Frame, container: Value, key: Value
         _updated(node, Term(old), frame)
         return
     with t.holding([old, key]):
-        new = operate(t, type(node.op), old, evaluate(node.value, frame))
+        right = evaluate(node.value, frame)
+        with updating(t):
+            new = operate(t, type(node.op), old, right)
 
     def write_back(new: Value) -> None:
         if chosen.arrays:
@@ -213,7 +217,8 @@ def _updated(node: ast.AugAssign, term: Term, frame: Frame) -> Term:
     elif isinstance(old, list | Listed) and isinstance(node.op, ast.Add):
         change_container(t, old, "extend", members_of(t, right.value))
     else:
-        return operated(frame, node.op, term, right)
+        with updating(t):
+            return operated(frame, node.op, term, right)
     return term
 
 
@@ -221,7 +226,8 @@ def _update_in_place(t: Tracer, node: ast.AugAssign, array: Array, value: Value)
     if isinstance(value, Mixed) and promoted_alike([array, value]) is None:
         by_cases(t, partial(_update_in_place, t, node, array), value)
     else:
-        store_result(t, array, operate(t, type(node.op), array, value), _ufunc_name(node))
+        with updating(t):
+            store_result(t, array, operate(t, type(node.op), array, value), _ufunc_name(node))
 
 
 def _ufunc_name(node: ast.AugAssign) -> str:
@@ -346,11 +352,19 @@ def _text(node: ast.expr) -> str:
 
 @statement.register
 def _with(node: ast.With, frame: Frame) -> bool:
-    for item in node.items:
-        manager = item.context_expr
-        if not isinstance(manager, ast.Call) or evaluate(manager.func, frame) is not np.errstate:
-            raise Unsupported("Only np.errstate can be used in with.", frame.t.location, "Put this around the call.")
-    return execute(node.body, frame)
+    with ExitStack() as states:
+        for item in node.items:
+            manager = item.context_expr
+            if not isinstance(manager, ast.Call) or evaluate(manager.func, frame) is not np.errstate:
+                raise Unsupported(
+                    "Only np.errstate can be used in with.", frame.t.location, "Put this around the call."
+                )
+            actions: dict[str, Value] = {}
+            for keyword in manager.keywords:
+                value = evaluate(keyword.value, frame)
+                actions |= {keyword.arg: value} if keyword.arg else value
+            on_host(states.enter_context, on_host(np.errstate, **actions))  # array operations read it from there
+        return execute(node.body, frame)
 
 
 @statement.register

@@ -56,8 +56,8 @@ class MatMul(LibraryNode):
             build.assign(out[index], state)
 
     def has_routine(self, operands: Mapping[str, Operand], on_gpu: bool) -> bool:
-        dtype, *others = {operand.dtype for operand in operands.values()}
-        return not others and kind_of(dtype) in "fc"
+        a, b, out = (operands[port].dtype for port in ("a", "b", "out"))
+        return a == b and out in (a, widened(a)) and kind_of(a) in "fc"
 
     def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
         a, b = operands["a"], operands["b"]

@@ -89,6 +89,10 @@ class Caller:
         self.origins: dict[int, Origin] = {}
         self.on_device: list[Origin] = []
 
+    def methods_of(self, array: object) -> str | None:
+        origin = self.origins.get(id(array))
+        return origin.library.methods if origin else None
+
     def view(self, value: Any, captured: bool = False) -> Any:
         """An array of any library as an `Array`, and anything else as it is. A captured one may be anywhere."""
         library = library_of(value)

@@ -57,6 +57,9 @@ class Library:
     has_views = True
     """Whether two of its arrays can be seen to share memory."""
 
+    methods: str | None = None
+    """Whose methods its arrays have, if some of those differ from NumPy's."""
+
     probe: Callable[[Any], Probe] | None = None
     """For repeated calls, so it has to be quick. The extension reads NumPy's arrays by itself."""
 
@@ -109,6 +112,7 @@ class Library:
 
 
 class _Torch(Library):
+    methods = "torch"
     address = operator.methodcaller("data_ptr")
 
     @functools.cached_property
@@ -335,6 +339,7 @@ class _DLPack(Library):
 
 class _Jax(_DLPack):
     has_views = False
+    methods = "JAX"
 
     def view(self, value: Any) -> Array:
         if isinstance(value, sys.modules["jax"].core.Tracer):

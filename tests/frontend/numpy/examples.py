@@ -298,6 +298,8 @@ BY_ENTRY |= {
         name: lambda d: [d.number(), d.number()] for name in ("x", "coordinates")
     },
     "math.comb math.factorial math.isqrt math.ldexp": {"n": _INTEGER, "k": _INTEGER, "i": _OFFSET},
+    "x.is_integer": {"x": lambda d: d.number(float)},
+    "x.bit_length": {"n": _INTEGER},
     "math.dist": {**_VECTORS, "q": Draw.other},
     "pow": {"exp": one_of(0, 2, 3, -1, 0.5), "mod": one_of(7, -5, wrong=[0])},
     "round": {"ndigits": _OFFSET},
@@ -338,7 +340,7 @@ BY_ENTRY |= {
 
 _SAMPLE = np.arange(3.0)
 AS_DATA = {
-    "enumerate map zip range reversed np.ndenumerate np.ndindex itertools.* sdflow.map[...]": list,
+    "enumerate map zip range reversed np.ndenumerate np.ndindex itertools.*": list,
     "itertools.count": lambda items: list(zip(range(3), items, strict=False)),
     "slice": lambda part: _SAMPLE[part] * 1,
     "type": lambda kind: kind is np.ndarray,
@@ -346,10 +348,26 @@ AS_DATA = {
     "np.finfo np.iinfo": lambda limits: limits.bits,
     "np.vectorize": lambda function: function(_SAMPLE),
     "np.empty np.empty_like np.ndarray": np.zeros_like,
-    "x.flat": lambda flat: flat[:],
+    "x.flat": list,
 }  # fmt: skip
 """What to compare, for the entries whose results are no data, or are not defined in full."""
 
 UFUNC_OPERANDS = {1: _ONE, 2: _TWO}
-OBJECTS = {"np.mgrid[...] and np.ogrid[...]": (np.mgrid, np.ogrid), "np.r_[...] and np.c_[...]": (np.r_, np.c_)}
-OBJECTS["sdflow.map[...]"] = (sdflow.map,)
+
+
+def _subscript(owner):
+    return lambda key: owner[key]
+
+
+def _squares(key):
+    squares = np.zeros(3)
+    for i in sdflow.map[key]:
+        squares[i] = i * i
+    return squares
+
+
+OBJECTS = {
+    "np.mgrid[...] and np.ogrid[...]": [_subscript(np.mgrid), _subscript(np.ogrid)],
+    "np.r_[...] and np.c_[...]": [_subscript(np.r_), _subscript(np.c_)],
+    "sdflow.map[...]": [_squares],
+}

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 import scipy.special
@@ -27,6 +28,7 @@ from tests.frontend.numpy.examples import (
     Draw,
     one_of,
 )
+from tests.support import widen
 
 Parameter = inspect.Parameter
 UFUNCS = sorted(
@@ -87,9 +89,18 @@ class Call:
 
         return function
 
+    @property
+    def reference(self):
+        """`function`, but without NumPy's masked loops, some of which write to wrong places on AVX-512."""
+        is_masked = self.target in UFUNCS and "where" in self.keywords
+        return replace(self, target=partial(_masked, self.target)).function if is_masked else self.function
+
     def arguments(self):
         """New ones each time, since a call may write to them."""
         return copy.deepcopy([*self.positional, *self.keywords.values()])
+
+    def without(self, *names):
+        return replace(self, keywords={name: value for name, value in self.keywords.items() if name not in names})
 
     @property
     def named(self):
@@ -102,16 +113,19 @@ class Call:
         return " ".join(f"{name}({', '.join([*map(repr, self.positional), *named])})".split())
 
 
+def _masked(ufunc, *operands, where, out, **options):
+    mask = np.broadcast_to(where, out.shape)
+    chosen = [np.broadcast_to(x, out.shape)[mask] if isinstance(x, np.ndarray) else x for x in operands]
+    out[mask] = ufunc(*chosen, out=out[mask], **options)
+    return out
+
+
 def _method(name):
     return lambda x, *arguments, **keywords: getattr(x, name)(*arguments, **keywords)
 
 
 def _attribute(name):
     return lambda x: getattr(x, name)
-
-
-def _subscript(owner):
-    return lambda key: owner[key]
 
 
 def _ufunc_method(ufunc, name):
@@ -143,7 +157,7 @@ def _subjects():
     for name, entry in table.ATTRIBUTES.items():
         yield _subject(entry.name, [_attribute(name)], entry)
     for entry in {entry.name: entry for entry in table.SUBSCRIPTED.values()}.values():
-        yield _subject(entry.name, [_subscript(owner) for owner in OBJECTS[entry.name]], entry, skipped=1)
+        yield _subject(entry.name, OBJECTS[entry.name], entry, skipped=1)
     for ufunc in UFUNCS:
         yield _subject(table.name_of(ufunc), [ufunc], table.UFUNC_METHODS["__call__"], 1, UFUNC_OPERANDS[ufunc.nin])
     for name, entry in table.UFUNC_METHODS.items():
@@ -198,11 +212,14 @@ def _drawn(subject, draw, options):
 
 
 def _with_out(call, draw):
-    result, _ = outcome(call.function, call.arguments())
+    """A masked ufunc always gets one: without, the elements that it skips are not defined."""
+    plain, mask = (call.without("where"), call.keywords.get("where")) if call.target in UFUNCS else (call, None)
+    result, _ = outcome(plain.function, plain.arguments())
     if not isinstance(result, np.ndarray | np.generic):
-        return call
-    dtype = draw.pick(result.dtype, result.dtype, np.result_type(result, np.float64), wrong=[np.int8])
-    out = draw.plain(draw.pick(result.shape, wrong=[(2, *result.shape)]), dtype)
+        return plain
+    shape = max(result.shape, np.shape(mask), key=len)
+    dtype = draw.pick(result.dtype, result.dtype, widen(result).dtype, wrong=[np.int8])
+    out = draw.plain(draw.pick(shape, wrong=[(2, *shape)]), dtype)
     return replace(call, keywords=call.keywords | {"out": out})
 
 
@@ -217,7 +234,7 @@ def outcome(function, arguments):
 
 
 def _is_accepted(call):
-    return not isinstance(outcome(call.function, call.arguments())[0], Exception)
+    return not isinstance(outcome(call.reference, call.arguments())[0], Exception)
 
 
 def _found(subject, rng, dtype, flavour, wanted, turn):

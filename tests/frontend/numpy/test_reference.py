@@ -14,4 +14,4 @@ def test_the_page_is_current():
 
 def test_it_has_every_public_entry():
     for entry in (*table.FUNCTIONS.values(), *table.METHODS.values(), *table.ATTRIBUTES.values()):
-        assert f"`{entry.name}" in SAVED or entry.name.startswith("sdflow._")
+        assert f"`{entry.name}" in SAVED or entry.is_internal

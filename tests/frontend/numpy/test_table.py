@@ -9,17 +9,32 @@ import sys
 from fnmatch import fnmatchcase
 
 import numpy as np
+import pytest
 
 import sdflow
 from sdflow.errors import Unsupported
 from sdflow.ir.dtypes import kind_of
 from sdflow.runtime.tolerance import mismatch
+from tests.frontend.numpy.examples import DTYPES, FLAVOURS
 from tests.frontend.numpy.table_calls import SUBJECTS, UFUNCS, calls_of, outcome
-from tests.support import widen
+from tests.support import NATIVE_TARGETS, widen
 
 EVERYTHING = bool(os.environ.get("SDFLOW_TEST_ALL"))
 REFUSED = "refused"
-ZEROS_OF_ANY_SIGN = ("sort", "partition", "unique", "1d", "min", "max", "clip", "median", "tile", "fft", "linalg")
+ZEROS_OF_ANY_SIGN = (
+    "sort",
+    "partition",
+    "unique",
+    "1d",
+    "min",
+    "max",
+    "clip",
+    "median",
+    "tile",
+    "fft",
+    "linalg",
+    "cumsum",
+)
 """In these, the sign of a zero depends on NumPy's order of work, which changes with the processor."""
 
 
@@ -52,11 +67,12 @@ def type_of(value):
     return type(value).__name__
 
 
-def fault(call, target="interpreter"):
-    """How the compiled call differs from the plain one, or REFUSED, or None."""
-    function, ours, theirs = then_reversing(call.function), call.arguments(), call.arguments()
-    expected, warned = outcome(function, theirs)
-    actual, _ = outcome(sdflow.program(function, target=target), ours)
+def fault(call, target="interpreter", errors="warn"):
+    """How the compiled call differs from the plain one, or REFUSED, or None. `errors` is NumPy's error state."""
+    function, ours, theirs = then_reversing(call.reference), call.arguments(), call.arguments()
+    with np.errstate(all=errors, under="ignore"):
+        expected, warned = outcome(function, theirs)
+        actual, _ = outcome(sdflow.program(then_reversing(call.function), target=target), ours)
     if isinstance(actual, Unsupported):
         return REFUSED
     if isinstance(expected, Exception) or isinstance(actual, Exception):
@@ -77,9 +93,11 @@ def fault(call, target="interpreter"):
 
 
 def _wrong_error(call, actual, expected):
+    if isinstance(actual, OverflowError) and any(type(x) is int and x >= 1 << 63 for x in flat(expected)):
+        return None
     if isinstance(expected, Exception):
         public = next(base for base in type(expected).__mro__ if not base.__module__.startswith("numpy._"))
-        lacks_bfloat16 = "bfloat16" in str(call) and isinstance(expected, TypeError | ValueError)
+        lacks_bfloat16 = "bfloat16" in f"{call}{expected!r}" and isinstance(expected, TypeError | ValueError)
         is_located = isinstance(actual, Exception) and ".py:" in str(actual)
         if isinstance(actual, public) or lacks_bfloat16 or (call.is_arbitrary and is_located):
             return None
@@ -88,23 +106,35 @@ def _wrong_error(call, actual, expected):
 
 def _wrong_values(call, actual, expected):
     is_ufunc = call.target in UFUNCS
-    has_exact_zeros = not any(part in call.subject.name for part in ZEROS_OF_ANY_SIGN)
+    has_exact_zeros = not any(part in str(call).partition("(")[0] for part in ZEROS_OF_ANY_SIGN)
     for ours, theirs in zip(actual, expected, strict=True):
         if not isinstance(ours, np.ndarray | np.generic | int | float | complex):
             continue
         ours, theirs, scale = np.asarray(ours), np.asarray(theirs), 0.0
         kind = kind_of(ours.dtype)
-        with np.errstate(all="ignore"):
-            theirs = theirs.astype(ours.dtype) if kind in "fc" else theirs
-            if kind in "fc" and not is_ufunc:  # sums cancel
-                scale = max(10.0, float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0)))
+        if kind in "fc":
+            with np.errstate(all="ignore"):
+                ours, theirs = (x.astype(_precision(call, ours.dtype)) for x in (ours, theirs))
+        if kind in "fc" and not is_ufunc:  # sums cancel
+            scale = max(10.0, float(np.abs(theirs[np.isfinite(theirs)].real).max(initial=0)))
         if kind == "c" and not is_ufunc:  # BLAS and NumPy's loops disagree on which parts of a product are NaN
             ours, theirs = (np.where(np.isfinite(z), z, np.nan) for z in (ours, theirs))
+        if kind == "c" and is_ufunc:  # a part that is small beside the operands has cancelled
+            scale = 1.0
         if wrong := mismatch(ours, theirs, 1 if is_ufunc else 64, scale):
             return wrong
         if kind == "f" and has_exact_zeros and np.any((ours == theirs) & (np.signbit(ours) != np.signbit(theirs))):
             return f"has zeros of other signs: {ours!r}, not {theirs!r}"
     return None
+
+
+def _precision(call, dtype):
+    """A result that is written to a wider `out` is no more precise for that."""
+    if "out" not in call.keywords:
+        return dtype
+    plain = call.without("out", "where") if call.target in UFUNCS else call.without("out")
+    own = getattr(outcome(plain.function, plain.arguments())[0], "dtype", dtype)
+    return own if kind_of(own) == kind_of(dtype) and own.itemsize < dtype.itemsize else dtype
 
 
 def _defined(call, result):
@@ -119,10 +149,40 @@ def _defined(call, result):
     return decided, np.sort(result, axis)
 
 
+def has_definite_errors(call):
+    """Otherwise the errors that NumPy reports depend on the order and the precision of its own steps."""
+    is_ordinary = call.target in UFUNCS or call.flavour in ("plain", "empty")
+    return is_ordinary and not any(word in str(call) for word in ("bfloat16", "float16", "j", "unsafe"))
+
+
 def faults(name, count, seed=0, target="interpreter"):
-    for call in itertools.islice(calls_of(SUBJECTS[name], seed), count):
-        if (found := fault(call, target)) not in (None, REFUSED):
-            yield f"{call}\n    {' '.join(found.split())}"
+    for number, call in enumerate(itertools.islice(calls_of(SUBJECTS[name], seed), count)):
+        errors = "raise" if number % 3 == 2 and has_definite_errors(call) else "warn"
+        if (found := fault(call, target, errors)) not in (None, REFUSED):
+            yield f"{call} with errors set to {errors}\n    {' '.join(found.split())}"
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_on_the_interpreter(name):
+    assert not list(faults(name, len(DTYPES) * len(FLAVOURS) if EVERYTHING else 3))
+
+
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
+@pytest.mark.parametrize("name", list(SUBJECTS)[:: 1 if EVERYTHING else 90])
+def test_in_native_code(name, target):
+    assert not list(faults(name, 4 if EVERYTHING else 1, 1, target))
+
+
+@pytest.mark.parametrize("name", list(SUBJECTS)[:: 1 if EVERYTHING else 12])
+def test_each_parameter_is_really_compiled(name):
+    """Errors and refusals agree too easily."""
+    missing = {None, *SUBJECTS[name].options}
+    for call in itertools.islice(calls_of(SUBJECTS[name], flavours=["plain"], mistakes=False), 40 * len(missing)):
+        if not call.is_arbitrary and missing & {None, *call.named} and fault(call) is None:
+            missing -= {None, *call.named}
+        if not missing:
+            break
+    assert not missing
 
 
 if __name__ == "__main__":

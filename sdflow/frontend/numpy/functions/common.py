@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sdflow.frontend.arrays.integers import constant_of
 from sdflow.frontend.numpy.table import implements
 
 
@@ -15,6 +16,14 @@ def surely(flag: Any) -> bool:
 
 
 implements(surely)(lambda t, flag: flag is True or flag is np.True_)
+
+
+def fixed(number: int) -> int:
+    """An integer that has to be known when compiling. The program is specialised to it."""
+    return number
+
+
+implements(fixed)(lambda t, number: constant_of(t, number, "This number"))
 
 
 def floating(a: Any) -> Any:

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of, assembled, common_dtype, data_of, dtype_of
 from sdflow.frontend.arrays.elementwise import cast, combine
 from sdflow.frontend.arrays.guards import Interval
-from sdflow.frontend.arrays.integers import index_of, shape_of
+from sdflow.frontend.arrays.integers import constant_of, index_of, shape_of
 from sdflow.frontend.arrays.layouts import is_by_rows, note_layout
 from sdflow.frontend.arrays.storing import check_cast, store
 from sdflow.frontend.arrays.tracer import Tracer
@@ -35,20 +36,40 @@ from sdflow.ir.dtypes import FLOAT64, INT64
 from sdflow.symbolic import ZERO, Expr, Range, at_least, view_axis
 
 
-@implements(np.empty, np.ndarray)
+def order_of(order: str | None, default: str = "K") -> str:
+    """An `order` argument."""
+    if order is not None and order.upper() not in ("C", "F", "A", "K"):
+        raise Failure(ValueError, f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return (order or default).upper()
+
+
+def _plain_order(order: str | None) -> str:
+    """That of an array which is made from nothing."""
+    if order_of(order, "C") not in "CF":
+        raise Failure(ValueError, "only 'C' or 'F' order is permitted")
+    return order_of(order, "C")
+
+
+@implements(np.empty)
 def empty(t: Tracer, shape: Value, dtype: Value = None, order: str = "C") -> Array:
     extents = shape_of(t, shape)
-    if order == "F":
+    if _plain_order(order) == "F":
         return transposed(t.allocate(t.target or "array", dtype_of(dtype), extents[::-1]), range(len(extents))[::-1])
     return t.allocate(t.target or "array", dtype_of(dtype), extents)
+
+
+@implements(np.ndarray)
+def ndarray(t: Tracer, shape: Value, dtype: Value = None, *, order: str | None = None) -> Array:
+    return empty(t, shape, dtype, _first_order(order))
 
 
 @implements(np.full)
 def full(t: Tracer, shape: Value, fill_value: Value, dtype: Value = None, order: str = "C") -> Array:
     value = data_of(t, fill_value)
+    value = value if value.dtype.kind in "iu" else as_array(value)  # only a Python int is checked to fit
     result = as_array(cast(t, value, dtype_of(dtype, value.dtype)))
     result = Array(broadcast(t, result, extents := shape_of(t, shape)).tree, extents)
-    return in_order(t, result, order)
+    return in_order(t, result, _plain_order(order))
 
 
 def in_order(t: Tracer, array: Array, order: str) -> Array:
@@ -69,10 +90,14 @@ def _filled(value: int) -> Callable[..., Array]:
 def _like(make: Callable[..., Array]) -> Callable[..., Array]:
     def like(t: Tracer, a: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Array:
         model = data_of(t, a)
-        made = make(t, shape_like(model) if shape is None else shape, dtype_of(dtype, model.dtype), order)
+        made = make(t, shape_like(model) if shape is None else shape, dtype_of(dtype, model.dtype), _first_order(order))
         return _laid_out_like(t, made, model, order)
 
     return like
+
+
+def _first_order(order: str | None) -> str:
+    return "F" if order_of(order) == "F" else "C"
 
 
 def _laid_out_like(t: Tracer, made: Array, model: Data, order: str) -> Array:
@@ -97,7 +122,9 @@ def full_like(
     t: Tracer, a: Value, fill_value: Value, dtype: Value = None, order: str = "K", *, shape: Value = None
 ) -> Array:
     model = data_of(t, a)
-    made = full(t, shape_like(model) if shape is None else shape, fill_value, dtype_of(dtype, model.dtype), order)
+    made = full(
+        t, shape_like(model) if shape is None else shape, fill_value, dtype_of(dtype, model.dtype), _first_order(order)
+    )
     return _laid_out_like(t, made, model, order)
 
 
@@ -105,7 +132,7 @@ def full_like(
 def array(
     t: Tracer, object: Value, dtype: Value = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0
 ) -> Array:
-    wanted = None if dtype is None else dtype_of(dtype)
+    wanted, order, ndmin = None if dtype is None else dtype_of(dtype), order_of(order), constant_of(t, ndmin, "ndmin")
     if isinstance(object, tuple | list | range | Stream):
         result = assembled(t, object, wanted)
         result = in_order(t, result, order) if order == "F" else result
@@ -115,6 +142,10 @@ def array(
     else:
         data = data_of(t, object)
         result = in_order(t, as_array(cast(t, data, wanted or data.dtype)), order)
+    is_same = isinstance(object, Array) and (result is object or (result.stored and result.tree == object.tree))
+    if copy is False and not is_same:
+        raise Failure(ValueError, "Unable to avoid copy while creating an array as requested.")
+    result = replace(result, is_ndarray=True) if t.foreign and type(result) is Array else result
     return with_new_axes(result, range(ndmin - result.ndim)) if ndmin > result.ndim else result
 
 
@@ -144,11 +175,16 @@ implements(method="fill")(lambda t, a, value: copyto(t, a, value, "unsafe"))
 
 
 @implements(np.arange)
-def arange(t: Tracer, start: Value = 0, stop: Value = None, step: Value = 1, dtype: Value = None) -> Array:
+def arange(t: Tracer, start: Value = None, stop: Value = None, step: Value = 1, dtype: Value = None) -> Array:
+    if start is None and stop is None:
+        raise Failure(TypeError, "arange() requires stop to be specified.")
+    start = 0 if start is None else start
     bounds = [t.settle(data_of(t, bound)) for bound in ((0, start, step) if stop is None else (start, stop, step))]
     first, last, stride = bounds
     if isinstance(stride.tree, Const) and stride.tree.value == 0:
         raise Failure(ZeroDivisionError, "division by zero")
+    if any(bound.dtype.kind == "c" for bound in bounds) or dtype_of(dtype).kind == "b":
+        raise Unsupported("np.arange counts in integers or floats.", t.location, "Convert the result.")
     if all(bound.dtype.kind in "biu" for bound in bounds) and (known := t.fixed(index_of(t, stride))):
         values = Range.of(index_of(t, first), index_of(t, last), known)
         return Array(Index(values.at(view_axis(0))).astype(dtype_of(dtype, INT64)), (t.larger(values.length, 0),))
@@ -177,34 +213,40 @@ def linspace(
     dtype: Value = None,
     axis: Value = 0,
 ) -> Value:
+    endpoint = bool(constant_of(t, endpoint, "endpoint"))
     ends, count = t.settle([data_of(t, start), data_of(t, stop)]), index_of(t, num)
     t.require(at_least(count, 0), ValueError, "Number of samples must be non-negative.")
     working = common_dtype([*ends, as_number(0.0)])
-    parts = scalar(count - endpoint).astype(working)
+    parts = scalar(t.larger(count - endpoint, 1)).astype(working)
     step = t.settle(combine(t, lambda a, b: (b - a) / parts, ends, [working] * 2), "step")
     position = with_new_axes(Array(Index(view_axis(0)), (count,)), range(1, step.ndim + 1))
 
     def point(k: Scalar, first: Scalar, last: Scalar, stride: Scalar) -> Scalar:
-        value = where(op("equal", k, 0), first, k.astype(working) * stride + first)
+        value = k.astype(working) * stride + first
         value = where(op("equal", k, count - 1) & (k > 0), last, value) if endpoint else value
         return op("floor", value) if dtype_of(dtype, working).kind in "iu" else value
 
     result = cast(t, combine(t, point, [position, *ends, step], [INT64, *[working] * 3]), dtype_of(dtype, working))
     result = call(t, np.moveaxis, [result, 0, axis])
+    if retstep and not t.holds(at_least(count - endpoint, 1)):
+        raise Unsupported("np.linspace has no step unless it has two points.", t.location, "Leave out retstep.")
     return (result, step) if retstep else result
 
 
-def _diagonals(name: str) -> Callable[..., Array]:
-    def make(t: Tracer, N: Value, M: Value = None, k: Value = 0, dtype: Value = None, order: str = "C") -> Array:
-        row, column = axes(2)
-        chosen = op(name, Index(column), Index(row + index_of(t, k)))
-        return in_order(t, Array(chosen.astype(dtype_of(dtype)), shape_of(t, (N, N if M is None else M))), order)
-
-    return make
+def _diagonals(t: Tracer, comparison: str, shape: Shape, k: Value, dtype: Value) -> Array:
+    row, column = axes(2)
+    return Array(op(comparison, Index(column), Index(row + index_of(t, k))).astype(dtype_of(dtype)), shape)
 
 
-eye = implements(np.eye)(_diagonals("equal"))
-implements(np.tri)(_diagonals("less_equal"))
+@implements(np.eye)
+def eye(t: Tracer, N: Value, M: Value = None, k: Value = 0, dtype: Value = None, order: str = "C") -> Array:
+    return in_order(t, _diagonals(t, "equal", shape_of(t, (N, N if M is None else M)), k, dtype), _plain_order(order))
+
+
+@implements(np.tri)
+def tri(t: Tracer, N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Array:
+    shape = tuple(t.larger(index_of(t, side), 0) for side in (N, N if M is None else M))
+    return _diagonals(t, "less_equal", shape, k, dtype)
 
 
 @implements(np.identity)
@@ -216,19 +258,21 @@ def _spread_out(t: Tracer, lines: list[Array], dense: bool) -> list[Array]:
     """Vectors turned so that each runs along an axis of its own."""
     shape: Shape = tuple(line.shape[0] for line in lines)
     turned = [with_new_axes(line, [a for a in range(len(lines)) if a != axis]) for axis, line in enumerate(lines)]
-    return [Array(line.tree, shape if dense else line.shape) for line in turned]
+    return [replace(line, shape=shape, writable=False) if dense else line for line in turned]
 
 
 @implements(np.meshgrid)
 def meshgrid(t: Tracer, *xi: Value, sparse: bool = False, indexing: str = "xy", copy: bool = True) -> tuple[Array, ...]:
     order = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else list(range(len(xi)))
     grids = _spread_out(t, [t.settle(flattened(t, array_of(t, xi[axis]))) for axis in order], not sparse)
-    return tuple(grids[axis] for axis in order)
+    return tuple(Array(grids[axis].tree, grids[axis].shape, by_rows=True) if copy else grids[axis] for axis in order)
 
 
 @implements(np.ix_)
 def ix(t: Tracer, *args: Value) -> tuple[Array, ...]:
     lines = [array_of(t, line) for line in args]
+    if any(line.ndim != 1 for line in lines):
+        raise Failure(ValueError, "Cross index must be 1 dimensional")
     return tuple(_spread_out(t, [call(t, np.flatnonzero, [x]) if x.dtype == bool else x for x in lines], False))
 
 

@@ -52,7 +52,8 @@ def ndenumerate(t: Tracer, arr: Value) -> Stream:
 @implements(itertools.product)
 def product_(t: Tracer, *iterables: Value, repeat: int = 1) -> Value:
     """Python copies what it iterates over beforehand."""
-    streams = [stream_of(t, t.computed(x) if isinstance(x, Array) and x.ndim == 1 else x) for x in iterables] * repeat
+    streams = [stream_of(t, t.computed(x) if isinstance(x, Array) and x.ndim == 1 else x) for x in iterables]
+    streams *= constant_of(t, repeat, "repeat")
     lazy = [stream for stream in streams if isinstance(stream, Stream)]
     if len(lazy) == len(streams):
         return _combinations(t, lazy)

@@ -142,17 +142,21 @@ def kron(a: Any, b: Any) -> Any:
     return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
 
 
+def _minor(a: Any, b: Any, i: int, j: int) -> Any:
+    return np.subtract(a[..., i] * b[..., j], a[..., j] * b[..., i])
+
+
 @composite(np.cross)
 def cross(a: Any, b: Any, *, axis: int | None = None) -> Any:
     axis = -1 if axis is None else axis
     a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
     if a.shape[-1] == b.shape[-1] == 2:
-        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+        return _minor(a, b, 0, 1)
     if a.shape[-1] + b.shape[-1] == 5 and a.shape[-1] in (2, 3):
         raise NotImplementedError("np.cross takes vectors of one length; append a zero to the shorter.")
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         raise ValueError("incompatible dimensions for cross product (dimension must be 3)")
-    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
+    return np.stack([_minor(a, b, i, j) for i, j in ((1, 2), (2, 0), (0, 1))], axis)
 
 
 @composite(np.linalg.matrix_power)

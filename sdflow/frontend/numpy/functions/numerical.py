@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.numpy.functions.common import on_axis
+from sdflow.frontend.numpy.functions.common import floating, on_axis, surely
 from sdflow.frontend.numpy.table import composite
 
 
 def _border(a: Any, value: Any, axis: int) -> Any:
-    return np.broadcast_to(value, on_axis(a, axis, slice(0, 1)).shape) if np.ndim(value) == 0 else value
+    shape = [1 if at == axis % a.ndim else extent for at, extent in enumerate(a.shape)]
+    return np.broadcast_to(value, shape) if np.ndim(value) == 0 else value
 
 
 @composite(np.diff)
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if n == 0:
+        return a
     a = np.asarray(a)
+    if n < 0 or a.ndim == 0:
+        raise ValueError("diff needs at least one dimension, and an order that is not negative")
     if prepend is not None:
         a = np.concatenate((_border(a, prepend, axis), a), axis)
     if append is not None:
@@ -29,7 +34,9 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 @composite(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = np.asarray(f, np.float64 if np.asarray(f).dtype.kind in "biu" else None)
+    if edge_order > 2:
+        raise ValueError("'edge_order' greater than 2 not supported")
+    f = floating(f)
     axes = tuple(range(f.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     spacings = (varargs or (1.0,)) * (1 if len(varargs) > 1 else len(axes))
     slopes = tuple(_slope(f, one, spacing, edge_order) for one, spacing in zip(axes, spacings, strict=True))
@@ -45,11 +52,13 @@ def _slope(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
         first = second = last = second_last = spacing
         slope[1:-1] = (y[2:] - y[:-2]) / (2.0 * spacing)
     else:
-        h = np.diff(spacing).reshape((-1,) + (1,) * (f.ndim - 1))
+        if np.shape(spacing) != y.shape[:1]:
+            raise ValueError("distances must be scalars, or vectors as long as their dimension")
+        h = np.diff(floating(spacing)).reshape((-1,) + (1,) * (f.ndim - 1))
         first, second, last, second_last = h[0], h[edge_order - 1], h[-1], h[-edge_order]
         slope[1:-1] = ((y[2:] - y[1:-1]) * h[:-1] / h[1:] + (y[1:-1] - y[:-2]) * h[1:] / h[:-1]) / (h[:-1] + h[1:])
     slope[0], slope[-1] = (y[1] - y[0]) / first, (y[-1] - y[-2]) / last
-    if edge_order == 2:  # the slope of the parabola through three points
+    if edge_order != 1:  # the slope of the parabola through three points
         slope[0] += (slope[0] - (y[2] - y[1]) / second) * first / (first + second)
         slope[-1] += (slope[-1] - (y[-2] - y[-3]) / second_last) * last / (last + second_last)
     return result
@@ -57,18 +66,19 @@ def _slope(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
 
 @composite(np.ediff1d)
 def ediff1d(ary: Any) -> Any:
-    return np.diff(np.ravel(ary))
+    return np.ravel(ary)[1:] - np.ravel(ary)[:-1]
 
 
 @composite(np.unwrap)
 def unwrap(p: Any, *, axis: int = -1, period: float = 2 * np.pi) -> Any:
-    result = np.array(p, np.result_type(np.asarray(p), period))
-    steps = np.diff(result, axis=axis)
-    short = (steps + period / 2) % period - period / 2
-    jumps = np.where(
-        np.abs(steps) <= period / 2, 0, np.where((short == -period / 2) & (steps > 0), -short, short) - steps
-    )
-    on_axis(result, axis, slice(1, None))[...] += np.cumsum(jumps, axis).astype(result.dtype)
+    steps = np.diff(p, axis=axis)
+    result = np.array(p, np.result_type(steps, period))
+    half = period // 2 if result.dtype.kind in "iu" else period / 2
+    short = (steps + half) % period - half
+    turns = (short == -half) & (steps > 0) & (2 * half == period)  # half a period keeps its direction
+    jumps = np.where(np.abs(steps) < period / 2, 0, np.where(turns, half, short) - steps)
+    later = on_axis(result, axis, slice(1, None))
+    later[...] = later + np.cumsum(jumps, axis)
     return result
 
 
@@ -86,14 +96,19 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
         raise ValueError("fp and xp must have the same length, and not be empty")
     low = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
     high = np.minimum(low + 1, xp.size - 1)
-    inside = np.where(x == xp[low], fp[low], (fp[high] - fp[low]) / (xp[high] - xp[low]) * (x - xp[low]) + fp[low])
-    left, right = fp[0] if left is None else left, fp[-1] if right is None else right
+    with np.errstate(all="ignore"):
+        slope = (fp[high] - fp[low]) / (xp[high] - xp[low])
+        onward, back = slope * (x - xp[low]) + fp[low], slope * (x - xp[high]) + fp[high]
+    # Beside an infinite point, only the line from that point is free of NaN.
+    other = np.where(np.isnan(back) & (fp[low] == fp[high]) & (np.isfinite(x) | (xp.size == 1)), fp[low], back)
+    inside = np.where(x == xp[low], fp[low], np.where(np.isnan(onward), other, onward))
+    left, right = fp.dtype.type(fp[0] if left is None else left), fp.dtype.type(fp[-1] if right is None else right)
     return np.where(x < xp[0], left, np.where(x > xp[-1], right, inside))
 
 
 def _sliding_products(long: Any, short: Any, before: int, after: int) -> Any:
-    if short.size == 0:
-        raise ValueError("the arrays cannot be empty")
+    if short.size == 0 or long.ndim != 1 or short.ndim != 1:
+        raise ValueError("the arrays must be vectors that are not empty")
     padded = long if before == 0 and after == 0 else np.pad(long, (before, after))
     return np.einsum("ik,k", np.lib.stride_tricks.sliding_window_view(padded, short.size), short)
 
@@ -106,21 +121,22 @@ def _margins(mode: str, width: int) -> Any:
 
 @composite(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    long, short = (np.asarray(a), np.asarray(v)) if len(a) >= len(v) else (np.asarray(v), np.asarray(a))
+    a, v = np.atleast_1d(a, v)
+    long, short = (a, v) if len(a) >= len(v) else (v, a)
     return _sliding_products(long, short[::-1], *_margins(mode, short.size))
 
 
 @composite(np.correlate)
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     if len(a) >= len(v):
-        return _sliding_products(np.asarray(a), np.conj(v), *_margins(mode, len(v)))
-    return _sliding_products(np.conj(v), np.asarray(a), *_margins(mode, len(a)))[::-1]
+        return _sliding_products(np.asarray(a), np.asarray(v).conj(), *_margins(mode, len(v)))
+    return _sliding_products(np.asarray(v).conj(), np.asarray(a), *_margins(mode, len(a)))[::-1]
 
 
 @composite(np.polyval)
 def polyval(p: Any, x: Any) -> Any:
     p = np.asarray(p)
-    y = np.zeros(np.shape(x), np.result_type(p, np.asarray(x)))
+    y = np.zeros(np.shape(x), np.asarray(x).dtype if surely(len(p) == 0) else np.result_type(p, np.asarray(x)))
     for coefficient in p:
         y[...] = y * x + coefficient
     return y[()]
@@ -133,9 +149,17 @@ def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: 
 
 @composite(np.geomspace)
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
-    if start == 0 or stop == 0:
+    dtype = np.result_type(np.asarray(start), np.asarray(stop), np.float64)
+    first, last = np.asarray(start, dtype), np.asarray(stop, dtype)
+    if np.any(first == 0) or np.any(last == 0):
         raise ValueError("Geometric sequence cannot include zero")
-    return start * (stop / start) ** np.linspace(0, 1, num, endpoint)
+    direction = np.sign(first)
+    ends = first / direction, last / direction
+    points = 10.0 ** np.linspace(np.log10(ends[0]), np.log10(ends[1]), num, endpoint)
+    points[:1] = ends[0]
+    if endpoint and num > 1:
+        points[-1] = ends[1]
+    return points * direction
 
 
 @composite(np.bartlett)
@@ -165,12 +189,13 @@ def blackman(M: int) -> Any:
 
 @composite(np.sinc)
 def sinc(x: Any) -> Any:
-    return np.where(x == 0, 1, np.sin(np.pi * x) / (np.pi * x))
+    angle = np.where(np.equal(x, 0), 1, np.pi * np.asarray(x))
+    return np.where(np.equal(x, 0), 1, np.sin(angle) / angle)[()]
 
 
 @composite(np.angle)
 def angle(z: Any, deg: bool = False) -> Any:
-    return np.arctan2(np.imag(z), np.real(z)) * (180 / np.pi if deg else 1)
+    return np.arctan2(np.imag(z) if np.iscomplexobj(z) else 0, np.real(z)) * (180 / np.pi if deg else 1)
 
 
 @composite(np.fix)
@@ -200,23 +225,26 @@ def isneginf(x: Any) -> Any:
 
 @composite(np.nan_to_num)
 def nan_to_num(x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = np.asarray(x)
+    x, given = np.asarray(x), (nan, posinf, neginf)
     if not copy:
-        x[...] = np.nan_to_num(x, True, nan, posinf, neginf)
+        x[...] = np.nan_to_num(x, True, *given)
         return x
-    if x.dtype.kind in "biu":
-        return x.copy()
+    if x.dtype.kind not in "fc":
+        return x.copy()[()]
     if x.dtype.kind == "c":
-        parts = [np.nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag)]
-        return parts[0] + 1j * parts[1]
+        result = np.empty_like(x)
+        result.real, result.imag = np.nan_to_num(x.real, True, *given), np.nan_to_num(x.imag, True, *given)
+        return result[()]
     high, low = np.finfo(x.dtype).max if posinf is None else posinf, np.finfo(x.dtype).min if neginf is None else neginf
     return np.where(np.isnan(x), nan, np.where(x == np.inf, high, np.where(x == -np.inf, low, x))).astype(x.dtype)
 
 
 @composite(np.isclose)
 def isclose(a: Any, b: Any, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Any:
-    b = b * 1.0
-    return (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b) | np.isnan(a) & np.isnan(b) & equal_nan
+    b = b * 1.0 if isinstance(b, int | float | complex) else np.multiply(b, 1.0)
+    with np.errstate(invalid="ignore"):
+        is_near = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return is_near | np.isnan(a) & np.isnan(b) & equal_nan
 
 
 @composite(np.allclose)
@@ -234,17 +262,23 @@ def divmod_(x1: Any, x2: Any) -> Any:
     return np.floor_divide(x1, x2), np.remainder(x1, x2)
 
 
+def _as_least_float(a: Any) -> Any:
+    x = np.asarray(a)
+    return x.astype(np.result_type(x, np.float16)) if x.dtype.kind in "biu" else x
+
+
 @composite(np.modf)
 def modf(x: Any) -> Any:
-    x = np.asarray(x, np.result_type(np.asarray(x), np.float16))
-    return np.copysign(np.where(np.isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)
+    x = _as_least_float(x)
+    finite = np.where(np.isinf(x), 0, x)
+    return np.copysign(finite - np.trunc(finite), x), np.trunc(x)
 
 
 @composite(np.frexp)
 def frexp(x: Any) -> Any:
     """The logarithm may round up to the next integer, which the mantissa then shows."""
-    x = np.asarray(x, np.result_type(np.asarray(x), np.float16))
+    x = _as_least_float(x)
     is_ordinary = np.isfinite(x) & (x != 0)
-    guess = np.where(is_ordinary, np.floor(np.log2(np.abs(x), dtype=np.float64)) + 1, 0).astype(np.int32)
+    guess = (np.floor(np.log2(np.where(is_ordinary, np.abs(x), 0.5), dtype=np.float64)) + 1).astype(np.int32)
     exponent = guess - (is_ordinary & (np.abs(np.ldexp(x, -guess)) < 0.5))
     return np.ldexp(x, -exponent), exponent

@@ -14,6 +14,7 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted, dtype_of
 from sdflow.frontend.arrays.elementwise import apply_ufunc, cast
+from sdflow.frontend.arrays.errstate import check_totals, raising
 from sdflow.frontend.arrays.integers import constant_of, members_of
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Data, Failure, Value, as_array, formula
@@ -22,15 +23,18 @@ from sdflow.frontend.arrays.views import (
     broadcast,
     broadcast_shapes,
     flattened,
+    moved,
     reshaped,
+    stretched,
     strides_of,
     transposed,
+    with_new_axes,
 )
 from sdflow.frontend.numpy.functions.reductions import sum_
 from sdflow.frontend.numpy.table import implements
 from sdflow.ir import DType, MatMul
-from sdflow.ir.dtypes import widened
-from sdflow.symbolic import ONE, ZERO, Expr, equal, less, product, view_axis
+from sdflow.ir.dtypes import FLOAT32, widened
+from sdflow.symbolic import ONE, Expr, equal, less, product, view_axis
 
 Labelled = tuple[Array, Sequence[str]]
 _MOST_FACTORS_SEARCHED = 6
@@ -52,7 +56,13 @@ def _of_type(t: Tracer, value: Value, dtype: Value) -> Array:
 
 @implements(np.matmul)
 def matmul(t: Tracer, x1: Value, x2: Value, *, dtype: Value = None) -> Data:
+    """NumPy has no such loop for bfloat16, and so gives float32. `dot` and `einsum` keep the type."""
     a, b = (_of_type(t, x, dtype) for x in (x1, x2))
+    common = common_dtype([a, b])
+    return _multiplied(t, a, b, FLOAT32 if common.kind == "V" else common)
+
+
+def _multiplied(t: Tracer, a: Array, b: Array, result: DType | None = None) -> Data:
     if not a.ndim or not b.ndim:
         raise Failure(ValueError, "matmul: Input operand does not have enough dimensions")
     message = f"matmul: shapes {t.shown(*a.shape)} and {t.shown(*b.shape)} have a mismatch in their core dimension"
@@ -60,12 +70,17 @@ def matmul(t: Tracer, x1: Value, x2: Value, *, dtype: Value = None) -> Data:
     dtype, batch = common_dtype([a, b]), broadcast_shapes(t, [a.shape[:-2], b.shape[:-2]])
     a, b = operand(t, a, dtype), operand(t, b, dtype)
     columns = b.shape[-1:] if b.ndim > 1 else ()
-    out = t.allocate("product", dtype, (*batch, *a.shape[-2:-1], *columns))
+    out = t.allocate("product", result or dtype, (*batch, *a.shape[-2:-1], *columns))
     if a.ndim > 1:
         a = broadcast(t, a, (*batch, *a.shape[-2:]))
     if columns:
-        b = broadcast(t, b, (*batch, *b.shape[-2:]))
+        b = t.settle(broadcast(t, b, (*batch, *b.shape[-2:])))
     t.call(MatMul(), out, a=a, b=Array(b.tree, (*b.shape[:-2], a.shape[-1], *columns), stored=True))
+    if raising():
+        rows = with_new_axes(a, [a.ndim - 1]) if columns else a
+        lines = moved(b, -2, -1) if columns else b
+        lines = with_new_axes(lines, [lines.ndim - 2]) if columns and a.ndim > 1 else lines
+        check_totals(t, "matmul", out, [broadcast(t, x, (*out.shape, x.shape[-1])) for x in (rows, lines)])
     return out if out.shape else t.freeze(out)
 
 
@@ -74,7 +89,7 @@ def dot(t: Tracer, a: Value, b: Value) -> Data:
     left, right = array_of(t, a), array_of(t, b)
     if not left.ndim or not right.ndim:
         return apply_ufunc(t, np.multiply, [left, right])
-    return matmul(t, left, right) if right.ndim <= 2 else tensordot(t, left, right, (-1, -2))
+    return _multiplied(t, left, right) if right.ndim <= 2 else tensordot(t, left, right, (-1, -2))
 
 
 @implements(np.inner)
@@ -118,7 +133,8 @@ def einsum(t: Tracer, subscripts: str, *operands: Value, dtype: Value = None, op
     kept = _labels(text := output if arrow else f"...{once}", len(text.replace("...", "")) + dots)
     if len(set(kept)) < len(kept) or not set(kept) <= set(counts):
         raise Failure(ValueError, "each output subscript of an einstein sum must appear once, and in an input")
-    return _contract(t, list(zip(arrays, labels, strict=True)), kept)
+    with np.errstate(all="ignore"):  # NumPy's reports nothing
+        return _contract(t, list(zip(arrays, labels, strict=True)), kept)
 
 
 def _labels(text: str, ndim: int) -> list[str]:
@@ -194,16 +210,20 @@ def multi_dot(t: Tracer, arrays: Value) -> Data:
 
     def chain(start: int, stop: int) -> Data:
         at = cheapest(start, stop)[1]
-        return factors[start] if at == start else matmul(t, chain(start, at), chain(at, stop))
+        return factors[start] if at == start else dot(t, chain(start, at), chain(at, stop))
 
     return chain(0, len(factors))
 
 
-def _arranged(factor: Labelled, order: Sequence[str], extents: dict[str, Expr]) -> Array:
+def _arranged(t: Tracer, factor: Labelled, order: Sequence[str], extents: dict[str, Expr]) -> Array:
     """The factor with one axis for each label, repeated along those that it lacks."""
     array, labels = factor
-    position = [ZERO if n == 1 else view_axis(order.index(a)) for a, n in zip(labels, array.shape, strict=True)]
-    return array.view(position, [extents[label] for label in order])
+    position = [
+        stretched(t, view_axis(order.index(label)), extent, extents[label], "einsum: the sizes of a subscript differ")
+        for label, extent in zip(labels, array.shape, strict=True)
+    ]
+    view = array.view(position, [extents[label] for label in order])
+    return Array(view.tree, view.shape) if t.steps_in(view.tree) else view
 
 
 def _product(
@@ -213,7 +233,7 @@ def _product(
     summed = [label for label in extents if label not in kept and any(label in own for own in sets)]
     if len(factors) == 2 and summed and set(summed) <= sets[0] & sets[1] and sets[0] - sets[1] and sets[1] - sets[0]:
         return _matrix_product(t, factors, kept, summed, extents)
-    arrays = [_arranged(factor, [*kept, *summed], extents) for factor in factors]
+    arrays = [_arranged(t, factor, [*kept, *summed], extents) for factor in factors]
     wide = widened(dtype) if summed else dtype
     terms = apply_ufunc(t, np.multiply, arrays, wide) if len(arrays) == 2 else arrays[0]
     if summed:
@@ -230,9 +250,9 @@ def _matrix_product(
     rows, columns = ([label for label in kept if label in own and label not in batch] for _, own in factors)
 
     def matrix(factor: Labelled, *groups: Sequence[str]) -> Array:
-        arranged = _arranged(factor, [*batch, *groups[0], *groups[1]], extents)
+        arranged = _arranged(t, factor, [*batch, *groups[0], *groups[1]], extents)
         return reshaped(t, arranged, (*arranged.shape[: len(batch)], *(product(extents[a] for a in g) for g in groups)))
 
     order = [*batch, *rows, *columns]
-    result = as_array(matmul(t, matrix(left, rows, summed), matrix(right, summed, columns)))
+    result = as_array(_multiplied(t, matrix(left, rows, summed), matrix(right, summed, columns)))
     return transposed(reshaped(t, result, tuple(extents[label] for label in order)), [order.index(a) for a in kept])

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ from sdflow.frontend.arrays.values import (
 )
 from sdflow.frontend.arrays.views import selected
 from sdflow.frontend.numpy.functions import reductions
-from sdflow.frontend.numpy.table import implements, on_host, subscripted
+from sdflow.frontend.numpy.table import composite, implements, on_host, subscripted
 from sdflow.frontend.python import lists
 from sdflow.frontend.python.arithmetic import python_int, python_operation
 from sdflow.frontend.python.calls import call
@@ -169,6 +170,10 @@ def pow_(t: Tracer, base: Value, exp: Value, mod: Value = None) -> Value:
 
 
 def _modular_power(base: int, exp: int, mod: int) -> int:
+    if not (isinstance(base, int) and isinstance(exp, int) and isinstance(mod, int)):
+        raise TypeError("pow() with three arguments takes Python's ints")
+    if mod == 0:
+        raise ValueError("pow() 3rd argument cannot be 0")
     if exp < 0:
         raise ValueError("compiled code has no modular inverse")
     result, square = 1 % int(mod), int(base) % int(mod)
@@ -208,7 +213,14 @@ def python_number(t: Tracer, value: Value, dtype: DType) -> Number:
     return Number(converted(t, number, dtype), True, number.index if dtype == INT64 else None)
 
 
-@implements(int, math.trunc, folds=True)
+@composite(math.trunc, folds=True)
+def trunc(x: Any) -> int:
+    if not isinstance(x, int | float):
+        raise TypeError("this type doesn't define __trunc__ method")
+    return int(x)
+
+
+@implements(int, folds=True)
 def int_(t: Tracer, x: Value) -> Value:
     if isinstance(x, Mixed) and x.shared is None:
         return by_cases(t, partial(int_, t), x)
@@ -223,7 +235,9 @@ implements(float, folds=True)(lambda t, x: python_number(t, x, FLOAT64))
 def complex_(t: Tracer, real: Value, imag: Value = 0) -> Value:
     parts = [scalar_of(t, real), scalar_of(t, imag)]
     if any(part.dtype.kind == "c" for part in parts):
-        return operate(t, ast.Add, python_number(t, real, COMPLEX), operate(t, ast.Mult, 1j, imag))
+        return operate(
+            t, ast.Add, python_number(t, real, COMPLEX), operate(t, ast.Mult, 1j, python_number(t, imag, COMPLEX))
+        )
     return Number(op("complex", *(converted(t, part, FLOAT64) for part in parts)), weak=True)
 
 
@@ -340,6 +354,8 @@ def sum_(t: Tracer, iterable: Value, start: Value = 0) -> Value:
         dtype = common_dtype([Number(const(0, rows.dtype), iterable.weak), data_of(t, start)])
         total = call(t, np.sum, [rows, 0, dtype])
         return operate(t, ast.Add, start, Number(total.tree, iterable.weak) if rows.ndim == 1 else total)
+    if type(iterable) is Array and iterable.ndim and t.same(iterable.shape[0], 0):
+        return start
     if isinstance(iterable, Array) and iterable.ndim:
         dtype = common_dtype([iterable, data_of(t, start)])
         return operate(t, ast.Add, start, call(t, np.sum, [iterable, 0, dtype]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,12 +13,14 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of, converted, data_of, dtype_of
 from sdflow.frontend.arrays.elementwise import apply_ufunc, cast, combine
+from sdflow.frontend.arrays.errstate import check_totals, raising
 from sdflow.frontend.arrays.integers import constant_of
 from sdflow.frontend.arrays.selection import Selection, is_lazy
 from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
     Array,
     Data,
+    Failure,
     Number,
     Value,
     as_array,
@@ -26,19 +29,20 @@ from sdflow.frontend.arrays.values import (
     is_number,
     typed_integer,
 )
-from sdflow.frontend.arrays.views import axis_number, axis_numbers, flattened, with_new_axes
-from sdflow.frontend.numpy.table import implements, ufunc_method
+from sdflow.frontend.arrays.views import along, axis_numbers, flattened, moved, transposed, with_new_axes
+from sdflow.frontend.numpy.table import implements, on_host, ufunc_method
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.language import parallel_range
 from sdflow.frontend.python.operators import operate
 from sdflow.ir import Cast, Combiner, DType, Load, Reduce, Scalar, op
 from sdflow.ir import where as select
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS, argmax, argmin, plain
-from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, real_part, widened
+from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, as_dtype, real_part, widened
 from sdflow.ir.library import Scan
 from sdflow.symbolic import ZERO, at_least, product
 
 _WITHOUT_IDENTITY = ("minimum", "maximum", "fmin", "fmax")
+_ARITHMETIC = ("add", "multiply")
 _SHORTEST_BLOCKED_SCAN = 1 << 14
 _ENOUGH_LINES = 64
 
@@ -74,12 +78,12 @@ def require_elements(t: Tracer, x: Array, axes: Sequence[int], message: str) -> 
         t.require(at_least(x.shape[axis], 1), ValueError, message)
 
 
-def _result_dtype(name: str, dtype: DType, wanted: Value) -> DType:
+def _result_dtype(ufunc: np.ufunc, dtype: DType, wanted: Value) -> DType:
     if wanted is not None:
         return dtype_of(wanted)
-    if name in ("add", "multiply") and dtype.kind in "biu":
+    if ufunc in (np.add, np.multiply) and dtype.kind in "biu":
         return np.dtype(np.uint64) if dtype.kind == "u" else INT64
-    return BOOL if name.startswith("logical") else dtype
+    return BOOL if ufunc.__name__.startswith("logical") else as_dtype(on_host(ufunc, *np.ones(2, dtype)).dtype)
 
 
 def _combiner(t: Tracer, ufunc: np.ufunc, dtype: DType) -> Combiner:
@@ -106,10 +110,12 @@ def reduce(
         in_order: Data = call(t, _reduce_in_order, [ufunc, array, axis, keepdims, initial])
         return in_order
     x, name = array_of(t, array), ufunc.__name__
-    result = _result_dtype(name, x.dtype, dtype)
+    result = _result_dtype(ufunc, x.dtype, dtype)
     combiner = _combiner(t, ufunc, result)
     needs_elements = name in _WITHOUT_IDENTITY and initial is None
-    if isinstance(x, Selection) and is_lazy(x) and axis is None and not (needs_elements or keepdims):
+    if needs_elements and where is not True:
+        raise Failure(ValueError, f"reduction operation {name!r} has no identity, so a where mask needs 'initial'")
+    if isinstance(x, Selection) and is_lazy(x) and axis is None and where is True and not (needs_elements or keepdims):
         where, x = x.mask, x.dense
     axes = axes_of(t, axis, x.ndim)
     if needs_elements:
@@ -124,6 +130,10 @@ def reduce(
         total = finished(t, reduced(t, combiner, x, axes, result), axes, keepdims)
         return apply_ufunc(t, ufunc, [Number(start), total])
     out = reduced(t, combiner, x, axes, result, None if start is None else start.astype(combiner.dtype))
+    if name in _ARITHMETIC and raising():
+        lines = transposed(x, [*(at for at in range(x.ndim) if at not in axes), *axes])
+        terms = [lines] if start is None else [lines, Array(start, out.shape)]
+        check_totals(t, "reduce", out, terms, of_product=name == "multiply")
     return finished(t, out, axes, keepdims)
 
 
@@ -145,8 +155,12 @@ def _accumulate_in_order(ufunc: Any, array: Any, axis: int) -> Any:
     return running
 
 
-def _reduce_in_order(ufunc: Any, array: Any, axis: int | None, keepdims: bool, initial: Any) -> Any:
+def _reduce_in_order(ufunc: Any, array: Any, axis: Any, keepdims: bool, initial: Any) -> Any:
+    if np.ndim(axis):
+        raise NotImplementedError("This ufunc can reduce one axis at a time.")
+    axis = axis if np.ndim(array) else None
     lines = np.ravel(array) if axis is None else np.moveaxis(array, axis, 0)
+    lines = lines.astype(ufunc(np.ones(1, lines.dtype), np.ones(1, lines.dtype)).dtype, copy=False)
     start = ufunc.identity if initial is None else initial
     if start is not None:
         lines = np.concatenate([np.full((1, *lines.shape[1:]), start, lines.dtype), lines])
@@ -233,7 +247,7 @@ def _count(t: Tracer, x: Array, axis: Value, keepdims: Value, where: Value) -> A
 
 def _quotient(t: Tracer, total: Data, count: Value) -> Data:
     dtype = total.dtype if total.dtype.kind not in "biu" else FLOAT64
-    return combine(t, lambda a, b: a / b, [total, data_of(t, count)], [dtype, real_part(dtype)])
+    return combine(t, lambda a, b: a / b, [total, data_of(t, count)], [dtype, real_part(dtype)], "divide")
 
 
 def _mean_dtype(x: Array, wanted: Value) -> DType:
@@ -262,15 +276,20 @@ def _spread(finish: Callable[[Scalar], Scalar]) -> Callable[..., Data]:
         where: Value = True,
         correction: Value = None,
     ) -> Data:
+        if correction is not None and constant_of(t, ddof, "ddof") != 0:
+            raise Failure(ValueError, "ddof and correction can't be provided simultaneously.")
         x, ddof = t.settle(array_of(t, a)), ddof if correction is None else correction
         result = _mean_dtype(x, dtype)
+        if result.kind in "biu" or (x.dtype.kind == "c" and result.kind != "c"):
+            raise Unsupported(f"A variance of {x.dtype} is not computed in {result}.", t.location, "Leave out dtype.")
         centre = t.settle(mean(t, x, axis, widened(result), keepdims=True, where=where), "mean")
-        squares = combine(t, lambda v, m: squared_magnitude(v - m), [x, centre], [centre.dtype] * 2)
+        deviations = combine(t, operator.sub, [x, centre], [centre.dtype] * 2, "subtract")
+        squares = combine(t, squared_magnitude, [deviations], signals="square" if x.dtype.kind != "c" else "absolute")
         freedom = _count(t, x, axis, keepdims, where)
         if isinstance(ddof, Number) or ddof != 0:
             freedom = apply_ufunc(t, np.maximum, [operate(t, ast.Sub, freedom, ddof), 0])
         variance = _quotient(t, sum_(t, squares, axis, keepdims=keepdims, where=where), freedom)
-        return cast(t, combine(t, finish, [variance]), real_part(result))
+        return cast(t, combine(t, finish, [variance]), dtype_of(dtype, real_part(result)))
 
     return spread
 
@@ -287,14 +306,21 @@ implements(np.std, method="std")(_spread(lambda variance: op("sqrt", variance)))
 
 @ufunc_method("accumulate")
 def accumulate(t: Tracer, ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None) -> Array:
+    axis, *others = axes_of(t, axis, array_of(t, array).ndim)
+    if others:
+        raise Failure(ValueError, "accumulate does not allow multiple axes")
     if ufunc.__name__ not in REORDERABLE_OPERATIONS and dtype is None:
         in_order: Array = call(t, _accumulate_in_order, [ufunc, array, axis])
         return in_order
     x = array_of(t, array)
-    result, along = _result_dtype(ufunc.__name__, x.dtype, dtype), axis_number(constant_of(t, axis, "An axis"), x.ndim)
+    result = _result_dtype(ufunc, x.dtype, dtype)
     combiner, out = _combiner(t, ufunc, result), t.allocate("running", result, x.shape)
     x = _before_cast(as_array(cast(t, x, result)), combiner.input_dtype)
-    t.call(Scan(combiner, along, _block_size(t, x, along)), out, x=x)
+    t.call(Scan(combiner, axis, _block_size(t, x, axis)), out, x=x)
+    if ufunc.__name__ in _ARITHMETIC and raising():
+        totals, lines = moved(out, axis, -1), with_new_axes(moved(x, axis, -1), [x.ndim - 1])
+        lasts = along(totals, x.ndim - 1, x.shape[axis] - 1, t.smaller(1, x.shape[axis]))
+        check_totals(t, "accumulate", lasts, [lines], of_product=ufunc is np.multiply)
     return out
 
 

@@ -133,12 +133,12 @@ def log(t: Tracer, x: Value, base: Value = None) -> Value:
 @casewise
 def round_(t: Tracer, number: Value, ndigits: Value = None) -> Value:
     x = scalar_of(t, number)
+    if x.dtype.kind == "c" or (x.dtype.kind == "b" and not x.weak):
+        raise Failure(TypeError, f"type {x.dtype} doesn't define __round__ method")
     if ndigits is None:
         return int_(t, Number(op("rint", x.tree)) if kind_of(x.dtype) == "f" else x)
     if not x.weak:
         return call(t, np.round, [x, ndigits])
-    if x.dtype.kind == "c":
-        raise Failure(TypeError, "type complex doesn't define __round__ method")
     return call(t, _round_float if x.dtype.kind == "f" else _round_int, [x, int_(t, as_integer(ndigits))])
 
 
@@ -268,7 +268,10 @@ def polar(z: Any) -> Any:
 
 @composite(cmath.rect, folds=True)
 def rect(r: Any, phi: Any) -> Any:
-    return complex(r * math.cos(phi), r * math.sin(phi))
+    r, phi = float(r), float(phi)
+    if r == 0 and not math.isfinite(phi):
+        return 0j
+    return complex(r * math.cos(phi), r * math.sin(phi) if phi else phi * math.copysign(1.0, r))
 
 
 @implements(method="bit_length")

@@ -19,7 +19,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
 @optional("scipy.special", "logsumexp")
 def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = np.atleast_1d(floating(a))
-    with np.errstate(all="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore"):
         top = np.max(a.real, axis, keepdims=True, initial=-np.inf)
         shift = np.where(np.isfinite(top), top, 0)
         result = np.log(np.sum(np.exp(a - shift), axis, keepdims=True)) + shift
@@ -37,7 +37,7 @@ def solve_triangular(
         raise ValueError("array must not contain infs or NaNs")
     if a.ndim != 2 or not a.shape[0] == a.shape[1] == len(b):
         raise ValueError("the shapes of a and b are incompatible")
-    x = np.array(b, np.result_type(a, b, np.float32))
+    x = np.array(b, np.float64 if "V" in (a.dtype.kind, b.dtype.kind) else np.result_type(a, b, np.float32))
     matrix, rows = (a, x) if lower else (a[::-1, ::-1], x[::-1])
     for i in range(len(rows)):
         if not unit_diagonal and matrix[i, i] == 0:

@@ -23,7 +23,8 @@ from sdflow.frontend.arrays.views import (
     transposed,
     with_new_axes,
 )
-from sdflow.frontend.numpy.functions.creation import in_order, shape_like
+from sdflow.frontend.numpy.functions.creation import in_order, order_of, shape_like
+from sdflow.frontend.numpy.spellings import check_spelling
 from sdflow.frontend.numpy.table import implements
 from sdflow.frontend.python.operators import comparison
 from sdflow.symbolic import ZERO, Expr, at_least, equal, less, product, view_axis
@@ -38,10 +39,16 @@ def shape(t: Tracer, a: Value) -> tuple[Value, ...]:
     return shape_like(data_of(t, a))
 
 
-@implements(np.size, attribute="size")
+@implements(np.size)
 def size(t: Tracer, a: Value, axis: Value = None) -> Value:
     x = array_of(t, a)
-    return integer(x.size if axis is None else x.shape[axis_of(t, axis, x.ndim)])
+    return integer(product(x.shape[at] for at in axis_numbers(constant_of(t, axis, "An axis"), x.ndim)))
+
+
+@implements(attribute="size")
+def _size(t: Tracer, a: Value) -> Value:
+    check_spelling(t, "size", a, (), {})
+    return size(t, a)
 
 
 implements(np.ndim, attribute="ndim")(lambda t, a: data_of(t, a).ndim)
@@ -91,9 +98,9 @@ def _new_shape(t: Tracer, x: Array, wanted: Value) -> tuple[Expr, ...]:
 
 
 def _is_c_order(t: Tracer, order: str) -> bool:
-    if order not in ("C", "F"):
+    if order_of(order, "C") not in "CF":
         raise Unsupported(f"The order {order!r} depends on the layout in memory.", t.location, 'Use "C" or "F".')
-    return order == "C"
+    return order_of(order, "C") == "C"
 
 
 @implements(np.reshape)
@@ -165,6 +172,8 @@ implements(np.matrix_transpose, attribute="mT")(lambda t, x: swapaxes(t, x, -1, 
 def moveaxis(t: Tracer, a: Value, source: Value, destination: Value) -> Array:
     x = array_of(t, a)
     sources, places = (axis_numbers(constant_of(t, axis, "An axis"), x.ndim) for axis in (source, destination))
+    if len(sources) != len(places):
+        raise Failure(ValueError, "`source` and `destination` arguments must have the same number of elements")
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for place, axis in sorted(zip(places, sources, strict=True)):
         order.insert(place, axis)
@@ -217,14 +226,16 @@ def broadcast_to(t: Tracer, array: Value, shape: Value) -> Array:
     x, extents = t.settle(array_of(t, array)), shape_of(t, shape)
     if x.ndim > len(extents):
         raise Failure(ValueError, "input operand has more dimensions than allowed by the axis remapping")
-    return Array(broadcast(t, x, extents).tree, extents, stored=True, writable=False)
+    return Array(t.settle(broadcast(t, x, extents)).tree, extents, stored=True, writable=False)
 
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(t: Tracer, *args: Value) -> tuple[Array, ...]:
     arrays = [array_of(t, value) for value in args]
-    extents = [integer(extent) for extent in broadcast_shapes(t, [x.shape for x in arrays])]
-    return tuple(broadcast_to(t, x, extents) for x in arrays)
+    extents = broadcast_shapes(t, [x.shape for x in arrays])
+    is_whole = [x.ndim == len(extents) and all(map(t.same, x.shape, extents)) for x in arrays]
+    shape = [*map(integer, extents)]
+    return tuple(x if whole else broadcast_to(t, x, shape) for x, whole in zip(arrays, is_whole, strict=True))
 
 
 @implements(np.flip)
@@ -251,7 +262,8 @@ def diagonal(t: Tracer, a: Value, offset: Value = 0, axis1: Value = 0, axis2: Va
 @implements(np.lib.stride_tricks.sliding_window_view)
 def sliding_window_view(t: Tracer, x: Value, window_shape: Value, axis: Value = None) -> Array:
     array, window = t.settle(array_of(t, x)), shape_of(t, window_shape)
-    slid = axis_numbers(constant_of(t, axis, "An axis"), array.ndim)
+    slid = [axis_of(t, at, array.ndim) for at in axis] if isinstance(axis, tuple) else None
+    slid = slid or [*axis_numbers(constant_of(t, axis, "An axis"), array.ndim)]
     if len(slid) != len(window):
         raise Failure(ValueError, "window_shape and axis must have the same length")
     position, extents = list(axes(array.ndim)), list(array.shape)

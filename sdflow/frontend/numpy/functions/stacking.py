@@ -120,7 +120,7 @@ def _cycled(t: Tracer, x: Array, axis: int, count: Expr, *, each: bool) -> Array
 @implements(np.repeat, method="repeat")
 def repeat(t: Tracer, a: Value, repeats: Value, axis: Value = None) -> Array:
     x = t.settle(array_of(t, a))
-    x, at = (flattened(t, x), 0) if axis is None else (x, axis_of(t, axis, x.ndim))
+    x, at = (flattened(t, x), 0) if axis is None or not x.ndim else (x, axis_of(t, axis, x.ndim))
     if data_of(t, repeats).ndim:
         repeated: Array = call(t, _repeat_unevenly, [x, repeats, at])
         return repeated

@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from sdflow.frontend.numpy.functions.common import surely
 from sdflow.frontend.numpy.table import composite
 
 
+def _may_have_nans(a: Any) -> bool:
+    return np.asarray(a).dtype.kind not in "biu"
+
+
 def _without_nans(a: Any, instead: Any) -> Any:
-    return np.where(np.isnan(a), instead, a) if np.asarray(a).dtype.kind not in "biu" else a
+    return np.where(np.isnan(a), instead, a) if _may_have_nans(a) else a
 
 
 @composite(np.nansum)
@@ -36,13 +41,19 @@ def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
 
 @composite(np.nanmean)
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return np.mean(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
+    if np.asarray(a).dtype.kind in "biu":
+        return np.mean(a, axis, dtype, keepdims=keepdims)
+    with np.errstate(invalid="ignore"):
+        return np.mean(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
 
 
 @composite(np.nanvar)
 def nanvar(a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-    variance = np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
-    return np.where(np.sum(~np.isnan(a), axis, keepdims=keepdims) > ddof, variance, np.nan)
+    if not _may_have_nans(a):
+        return np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        variance = np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
+    return np.where(np.sum(~np.isnan(a), axis, keepdims=keepdims) > ddof, variance, np.nan)[()]
 
 
 @composite(np.nanstd)
@@ -78,8 +89,13 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     if weights is None:
         return a.mean(axis, keepdims=keepdims)
     weights = np.asarray(weights)
-    if weights.ndim < a.ndim:
-        weights = np.expand_dims(weights, [other for other in range(a.ndim) if other != axis % a.ndim])
+    if weights.shape != a.shape:
+        if axis is None:
+            raise TypeError("Axis must be specified when shapes of a and weights differ.")
+        axes = tuple(one % a.ndim for one in _as_axes(axis, a.ndim))
+        if weights.shape != tuple(a.shape[one] for one in axes):
+            raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
+        weights = np.moveaxis(weights[(..., *(None,) * (a.ndim - len(axes)))], tuple(range(len(axes))), axes)
     dtype = np.result_type(a, weights, np.float64 if a.dtype.kind in "biu" else a.dtype)
     scale = weights.sum(axis, dtype, keepdims=keepdims)
     if np.any(scale == 0):
@@ -87,17 +103,21 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     return np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale
 
 
+def _as_axes(axis: Any, ndim: int) -> Any:
+    return tuple(range(ndim)) if axis is None else tuple(axis) if np.ndim(axis) else (axis,)
+
+
 def _sorted_lines(a: Any, axis: Any) -> Any:
     """The reduced axes as one, in front."""
     if axis is None:
         return np.sort(a, None)
-    axes = axis if isinstance(axis, tuple) else (axis,)
+    axes = _as_axes(axis, np.ndim(a))
     x = np.moveaxis(a, axes, tuple(range(-len(axes), 0)))
     return np.moveaxis(np.sort(x.reshape(*x.shape[: -len(axes)], math.prod(x.shape[-len(axes) :]))), -1, 0)
 
 
 def _kept(result: Any, a: Any, axis: Any, keepdims: bool) -> Any:
-    axes = range(np.ndim(a)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = _as_axes(axis, np.ndim(a))
     return np.expand_dims(result, [one % np.ndim(a) - np.ndim(a) for one in axes]) if keepdims else result[()]
 
 
@@ -112,35 +132,54 @@ def _between(ordered: Any, count: Any, q: Any) -> Any:
     """Quantiles of the first `count` elements of each line."""
     if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
         raise ValueError("Quantiles must be in the range [0, 1]")
-    last = np.maximum(count - 1, 0)
-    place = np.reshape(q, np.shape(q) + (1,) * (ordered.ndim - 1)) * last
-    below, lines = np.floor(place).astype(np.intp), np.indices(ordered.shape[1:], sparse=True)
+    last, lines = np.maximum(count - 1, 0), np.indices(ordered.shape[1:], sparse=True)
+    shares = np.reshape(q, np.shape(q) + (1,) * (ordered.ndim - 1))
+    if shares.dtype.kind in "biu":
+        return ordered[(shares.astype(np.intp) * last, *lines)]
+    place = shares * last.astype(shares.dtype)
+    below = np.minimum(np.floor(place).astype(np.intp), last)
     low, high = ordered[(below, *lines)], ordered[(np.minimum(below + 1, last), *lines)]
-    result = low + (high - low) * (place - below)
-    return result.astype(ordered.dtype) if isinstance(q, int | float) and ordered.dtype.kind == "f" else result
+    dtype = ordered.dtype if type(q) is float and _may_have_nans(ordered) else shares.dtype
+    part = place - np.floor(place)
+    return np.where(part < 0.5, low + (high - low) * part.astype(dtype), high - (high - low) * (1 - part).astype(dtype))
+
+
+def _nans_where(chosen: Any, a: Any) -> Any:
+    return np.where(chosen, np.nan, a) if _may_have_nans(a) else a
+
+
+def _with_a_nan(ordered: Any) -> Any:
+    """So that a line without any number has something to give."""
+    return np.concatenate((ordered, np.full((1, *ordered.shape[1:]), np.nan, ordered.dtype)))
 
 
 @composite(np.quantile)
 def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     ordered = _sorted_lines(a, axis)
-    return _kept(np.where(np.isnan(ordered[-1]), np.nan, _between(ordered, len(ordered), q)), a, axis, keepdims)
+    return _kept(_nans_where(np.isnan(ordered[-1]), _between(ordered, len(ordered), q)), a, axis, keepdims)
 
 
 @composite(np.nanquantile)
 def nanquantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    ordered = _sorted_lines(a, axis)
+    if surely(np.size(a) == 0):  # NumPy then leaves out the axes of q
+        return np.nanmean(a, axis, keepdims=keepdims)
+    if not _may_have_nans(a):
+        return np.quantile(a, q, axis, keepdims=keepdims)
+    ordered = _with_a_nan(_sorted_lines(a, axis))
     return _kept(_between(ordered, np.sum(~np.isnan(ordered), 0), q), a, axis, keepdims)
 
 
 @composite(np.nanmedian)
 def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    ordered = _sorted_lines(a, axis)
+    if not _may_have_nans(a):
+        return np.median(a, axis, keepdims=keepdims)
+    ordered = _with_a_nan(_sorted_lines(a, axis))
     count, lines = np.sum(~np.isnan(ordered), 0), np.indices(ordered.shape[1:], sparse=True)
     return _kept(np.mean([ordered[((count - 1) // 2, *lines)], ordered[(count // 2, *lines)]], 0), a, axis, keepdims)
 
 
 def _shares(q: Any) -> Any:
-    return q / 100 if isinstance(q, int | float) else np.asarray(q) / 100
+    return q / 100 if type(q) in (int, float) else np.asarray(q) / 100
 
 
 @composite(np.percentile)
@@ -159,7 +198,13 @@ def _variables(m: Any, rowvar: bool) -> Any:
 
 @composite(np.cov)
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
-    data = _variables(m, rowvar) if y is None else np.concatenate((_variables(m, rowvar), _variables(y, rowvar)))
+    if np.ndim(m) > 2 or (y is not None and np.ndim(y) > 2):
+        raise ValueError("the variables have more than 2 dimensions")
+    data = _variables(m, rowvar)
+    if surely(len(data) == 0):
+        return np.zeros((0, 0))
+    if y is not None:
+        data = np.concatenate((data, _variables(y, rowvar)))
     dtype = np.result_type(data, np.float64)
     centred = data - data.mean(1, dtype, keepdims=True)
     freedom = max(data.shape[1] - ((0 if bias else 1) if ddof is None else ddof), 0)

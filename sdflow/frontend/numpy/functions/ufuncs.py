@@ -7,14 +7,16 @@ import numpy as np
 from sdflow.frontend.arrays import gathering
 from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted, data_of, dtype_of
 from sdflow.frontend.arrays.elementwise import apply_ufunc, cast, combine
+from sdflow.frontend.arrays.errstate import raising
 from sdflow.frontend.arrays.indexing import subscript
 from sdflow.frontend.arrays.integers import constant_of
 from sdflow.frontend.arrays.selection import is_lazy
 from sdflow.frontend.arrays.storing import check_cast, store_result
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Array, Data, Failure, Number, Value
+from sdflow.frontend.arrays.values import Array, Data, Failure, Number, Value, as_array
 from sdflow.frontend.arrays.views import with_new_axes
 from sdflow.frontend.numpy.functions.creation import array
+from sdflow.frontend.numpy.rehearsal import rehearse
 from sdflow.frontend.numpy.table import implements, on_host, ufunc_method
 from sdflow.ir import Scalar, const, op, where
 from sdflow.ir.dtypes import BOOL, FLOAT64
@@ -34,18 +36,27 @@ def call(
         operands, out = operands[:-1], operands[-1]
     if len(operands) != ufunc.nin:
         raise Failure(TypeError, f"{ufunc.__name__}() takes {ufunc.nin} inputs, but {len(operands)} were given")
-    if casting == "unsafe" and dtype is not None:
-        operands = tuple(cast(t, data_of(t, operand), dtype_of(dtype)) for operand in operands)
-    result = apply_ufunc(t, ufunc, operands, None if dtype is None else dtype_of(dtype))
     out, name = out[0] if isinstance(out, tuple) else out, f"ufunc {ufunc.__name__!r}"
+    if casting != "same_kind":
+        rehearse(t, ufunc, operands, {"dtype": dtype, "casting": casting}, {"casting": "unsafe"}, out)
+    mask = None if where is True else data_of(t, where)
+    if mask is not None and mask.dtype != BOOL:
+        raise Failure(TypeError, f"Cannot cast array data from dtype('{mask.dtype}') to dtype('bool')")
+    inputs = [data_of(t, operand) for operand in operands]
+    if casting == "unsafe" and dtype_of(dtype, np.dtype(complex)).kind != "c":
+        inputs = [as_array(data) if data.dtype.kind == "c" else data for data in inputs]
+    if not any(isinstance(data, Array) for data in inputs):  # not an operator on scalars, which has other errors
+        inputs = [data if data.weak and not all(other.weak for other in inputs) else as_array(data) for data in inputs]
+    result = apply_ufunc(t, ufunc, inputs, None if dtype is None else dtype_of(dtype), mask, casting)
     if out is None:
         return result
     t.settle_held()
     if casting == "unsafe":
         result = cast(t, result, out.dtype)
-    if where is not True:
+    if mask is not None:
         check_cast(result, out, name)
-        result = where_(t, where, cast(t, result, out.dtype), out)
+        result = where_(t, mask, result, result.dtype.type(0)) if raising() else result  # or the cast might raise
+        result = where_(t, mask, cast(t, result, out.dtype), out)
     store_result(t, out, result, name)
     return out
 
@@ -58,6 +69,8 @@ def outer(t: Tracer, ufunc: np.ufunc, a: Value, b: Value, dtype: Value = None) -
 
 @ufunc_method("at")
 def at(t: Tracer, ufunc: np.ufunc, a: Array, indices: Value, b: Value = None) -> None:
+    if (b is None) != (ufunc.nin == 1):
+        raise Failure(ValueError, f"{ufunc.__name__}.at takes {ufunc.nin} operands")
     t.settle_held()
     gathering.update(t, ufunc, subscript(t, t.settle(a), indices), None if b is None else data_of(t, b))
 
@@ -77,10 +90,12 @@ def where_(t: Tracer, condition: Value, x: Value = None, y: Value = None) -> Val
 @implements(np.nonzero, method="nonzero")
 def nonzero(t: Tracer, a: Value) -> tuple[Array, ...]:
     x = array_of(t, a)
+    if not x.ndim:
+        raise Failure(ValueError, "Calling nonzero on 0d arrays is not allowed. Use np.atleast_1d(scalar).nonzero().")
     return tuple(gathering.coordinates(t, Array(converted(t, x, BOOL), x.shape)))
 
 
-@implements(np.clip, method="clip")
+@implements(np.clip)
 def clip(
     t: Tracer,
     a: Value,
@@ -90,6 +105,8 @@ def clip(
     min: Value = None,
     max: Value = None,
 ) -> Data:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise Failure(ValueError, "Passing `min` or `max` when `a_min` and `a_max` are provided is forbidden.")
     result = cast(t, data := data_of(t, a), data.dtype)
     for ufunc, limit in ((np.maximum, min if a_min is None else a_min), (np.minimum, max if a_max is None else a_max)):
         if isinstance(limit, int) and result.dtype.kind in "iu":
@@ -97,6 +114,9 @@ def clip(
         if limit is not None:
             result = apply_ufunc(t, ufunc, [result, limit])
     return result
+
+
+implements(method="clip")(lambda t, a, min=None, max=None: clip(t, a, min, max))
 
 
 @implements(np.astype, method="astype")
@@ -148,4 +168,4 @@ def round_(t: Tracer, a: Value, decimals: Value = 0) -> Data:
             return op("rint", exact)
         return (op("rint", exact * scale) / scale if digits > 0 else op("rint", exact / scale) * scale).astype(x.dtype)
 
-    return combine(t, rounded, [data])
+    return combine(t, rounded, [data], signals="round")

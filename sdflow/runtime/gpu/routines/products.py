@@ -26,7 +26,7 @@ _DEFAULT_ALGORITHM = -1
 class Gemm(VendorCall):
     """`batch` products C = op(A) op(B) of column-major matrices. Each triple is for A, B and C."""
 
-    dtype: DType
+    dtypes: tuple[DType, DType, DType]
     m: int
     n: int
     k: int
@@ -40,14 +40,16 @@ class Gemm(VendorCall):
 
     def enqueue(self, context: int, stream: CallList, *addresses: int) -> None:
         *matrices, workspace = addresses
-        one, zero = (np.array(value, widened(self.dtype)).tobytes() for value in (1, 0))
+        one, zero = (np.array(value, widened(self.dtypes[0])).tobytes() for value in (1, 0))
         batched = self.batch > 1
         a, b, c = (
-            (address, DATA_TYPES[self.dtype.name], leading, *[stride] * batched)
-            for address, leading, stride in zip(matrices, self.leading, self.batch_strides, strict=True)
+            (address, DATA_TYPES[dtype.name], leading, *[stride] * batched)
+            for address, dtype, leading, stride in zip(
+                matrices, self.dtypes, self.leading, self.batch_strides, strict=True
+            )
         )
         arguments = *self.transposed, self.m, self.n, self.k, one, *a, *b, zero, *c, *[self.batch] * batched
-        precision = _IN_DOUBLE if self.dtype.char in "dD" else _IN_SINGLE
+        precision = _IN_DOUBLE if self.dtypes[0].char in "dD" else _IN_SINGLE
         with cublas(context).on(stream) as call:
             call("SetWorkspace_v2", workspace, _WORKSPACE_BYTES)
             call("GemmStridedBatchedEx_64" if batched else "GemmEx_64", *arguments, precision, _DEFAULT_ALGORITHM)
@@ -55,11 +57,11 @@ class Gemm(VendorCall):
     def emulate(self, *addresses: int) -> None:
         def stack(which: int, rows: int, columns: int, transposed: bool) -> HostArray:
             steps = (self.leading[which], 1) if transposed else (1, self.leading[which])
-            strides = [step * self.dtype.itemsize for step in (self.batch_strides[which], *steps)]
-            return host_view(addresses[which], self.dtype, (self.batch, rows, columns), strides)
+            strides = [step * self.dtypes[which].itemsize for step in (self.batch_strides[which], *steps)]
+            return host_view(addresses[which], self.dtypes[which], (self.batch, rows, columns), strides)
 
-        left = stack(0, self.m, self.k, self.transposed[0]).astype(widened(self.dtype))
-        right = stack(1, self.k, self.n, self.transposed[1]).astype(widened(self.dtype))
+        left = stack(0, self.m, self.k, self.transposed[0]).astype(widened(self.dtypes[0]))
+        right = stack(1, self.k, self.n, self.transposed[1]).astype(widened(self.dtypes[1]))
         stack(2, self.m, self.n, False)[...] = left @ right
 
 
@@ -78,7 +80,7 @@ def matmul(node: LibraryNode, gpu: Launcher, a: DeviceArray, b: DeviceArray, out
     # Row-major C = A B is column-major C' = B' A'.
     transposed, leading, batch_strides = zip(*filter(None, map(_blas_layout, (b, a, c))), strict=True)
     sizes = c.shape[-1], c.shape[-2], a.shape[-1]
-    gemm = Gemm(c.dtype, *sizes, transposed[:2], leading, math.prod(c.shape[:-2]), batch_strides)
+    gemm = Gemm((b.dtype, a.dtype, c.dtype), *sizes, transposed[:2], leading, math.prod(c.shape[:-2]), batch_strides)
     gpu.invoke(gemm, b, a, c, gpu.empty(np.uint8, _WORKSPACE_BYTES))
 
 

@@ -1,0 +1,96 @@
+"""Methods that mean something else in the library of an argument, such as torch's `x.std()`, are refused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sdflow.errors import Unsupported
+from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.values import Array, Data, Number, Value, is_number
+
+Keywords = Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Clash:
+    """What a method does in the other library, and how to say either thing so that both read it alike."""
+
+    meaning: str
+    remedy: str
+    applies: Callable[[Data, Sequence[Value], Keywords], bool] = lambda x, arguments, keywords: True
+
+
+def _without(*names: str) -> Callable[[Data, Sequence[Value], Keywords], bool]:
+    """A keyword that the other library lacks, or reads alike, settles what is meant."""
+    return lambda x, arguments, keywords: keywords.keys().isdisjoint(names)
+
+
+def _swaps_two_axes(x: Data, arguments: Sequence[Value], keywords: Keywords) -> bool:
+    return len(arguments) == 2 and not (x.ndim == 2 and tuple(arguments) == (1, 0))
+
+
+def _starts_with_a_number(x: Data, arguments: Sequence[Value], keywords: Keywords) -> bool:
+    return any(is_number(first) or isinstance(first, tuple) for first in arguments[:1])
+
+
+def _has_no_axes(x: Data, arguments: Sequence[Value], keywords: Keywords) -> bool:
+    axis = arguments[0] if arguments else keywords.get("axis")
+    return isinstance(axis, tuple) and not axis
+
+
+def _has_other_array(x: Data, arguments: Sequence[Value], keywords: Keywords) -> bool:
+    return any(isinstance(first, Array) for first in arguments[:1])
+
+
+_SORT = Clash("leaves x as it is and returns the result", "Write np.sort(x), or x[...] = np.sort(x).")
+_TORCH = {
+    **{
+        name: Clash(
+            "divides by n - 1",
+            f"Write x.{name}(correction=1) for that, or np.{name}(x) to divide by n.",
+            _without("correction", "ddof"),
+        )
+        for name in ("std", "var")
+    },
+    **{
+        name: Clash("compares with that array", f"Write np.{name}imum(x, y).", _has_other_array)
+        for name in ("max", "min")
+    },
+    **dict.fromkeys(("sum", "mean"), Clash("takes () for all axes", "Leave out the axis.", _has_no_axes)),
+    "transpose": Clash("swaps two axes", "Write np.swapaxes(x, i, j) or np.transpose(x, axes).", _swaps_two_axes),
+    "repeat": Clash("repeats the whole array", "Write np.tile(x, n) or np.repeat(x, n).", _without("axis")),
+    "flatten": Clash("flattens from that axis on", "Write x.reshape(...).", _starts_with_a_number),
+    "view": Clash("changes the shape", "Write x.reshape(...).", _starts_with_a_number),
+    "nonzero": Clash("gives one matrix", "Write np.argwhere(x) for that, or np.nonzero(x) for a tuple."),
+    "put": Clash("leaves x as it is and returns the result", "Write np.put(x, indices, values)."),
+    "size": Clash("is a method that gives the shape", "Write x.shape, or np.size(x) for the number of elements."),
+    "sort": _SORT,
+}
+CLASHES = {"torch": _TORCH, "JAX": {"sort": _SORT}}
+"""By library. CuPy's, PyCUDA's and Numba's methods are NumPy's."""
+
+
+def _libraries(t: Tracer, x: Value) -> list[str]:
+    """Those whose array `x` may be in the plain function. A computed array may be of any argument's."""
+    if not t.foreign or t.table_depth or not isinstance(x, Array | Number) or (isinstance(x, Array) and x.is_ndarray):
+        return []
+    names = [load.tensor for load in x.tree.loads] if type(x) in (Array, Number) else []
+    are_arguments = names and all(t.aliases.born[name] == 0 for name in names)
+    return sorted({library for name, library in t.foreign.items() if name in names or not are_arguments})
+
+
+def check_spelling(t: Tracer, name: str, x: Value, arguments: Sequence[Value], keywords: Keywords) -> None:
+    for library in _libraries(t, x):
+        clash = CLASHES[library].get(name)
+        if clash and clash.applies(x, arguments, keywords):
+            cause = f"x.{name} is ambiguous, since an argument comes from {library}, where it {clash.meaning}."
+            raise Unsupported(cause, t.location, clash.remedy)
+
+
+def note_result(t: Tracer, name: str, x: Value, has_axis: bool, result: Value) -> None:
+    """In torch, `x.max(axis)` is a pair of values and indices. Arithmetic on a pair fails, so that use is clear."""
+    if name in ("max", "min") and has_axis and "torch" in _libraries(t, x):
+        cause = f"x.{name}(axis) is ambiguous, since an argument comes from torch, where it gives values and indices."
+        remedy = f"Write np.{name}(x, axis), and np.arg{name}(x, axis) for the indices."
+        t.pairs |= dict.fromkeys((load.tensor for load in result.tree.loads), Unsupported(cause, t.location, remedy))
