@@ -62,8 +62,9 @@ def waited_for(function, arrays, device):
 
 
 def is_right(actual, function, inputs):
-    """Against NumPy in double precision, on the scale of the largest expected value."""
-    expected = function(*(x.astype(np.result_type(x, np.float64)) if x.dtype.kind in "fc" else x for x in inputs))
+    """Against NumPy in higher precision, on the scale of the largest expected value."""
+    wide = np.longdouble if function.__name__.startswith("running") else np.float64  # NumPy adds these one by one
+    expected = function(*(x.astype(np.result_type(x, wide)) if x.dtype.kind in "fc" else x for x in inputs))
     pairs = zip(actual, expected, strict=True) if isinstance(expected, tuple) else [(actual, expected)]
     length = max(x.size for x in inputs)
     return not any(

@@ -76,7 +76,7 @@ class Fourier(LibraryNode):
             build.assign(out[index], value if out.dtype == dtype else op("real", value))
 
     run = provided_by("sdflow.runtime.cpu.fourier:run")
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.fourier:c_routine")
+    c_routine = provided_by("sdflow.runtime.cpu.fourier:c_routine")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.fourier:transform")
 
 

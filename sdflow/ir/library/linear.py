@@ -54,6 +54,8 @@ class _Factorisation(LibraryNode):
     def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
         return self.tiny_sizes(operands) is None
 
+    c_routine = provided_by("sdflow.runtime.cpu.blas:factorisation")
+
 
 del LIBRARY[_Factorisation.__name__]
 
@@ -82,7 +84,6 @@ class Cholesky(_Factorisation):
     def run(self, a: Any, out: Any) -> None:
         out[...] = np.linalg.cholesky(a)
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.blas:cholesky")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:cholesky")
 
 
@@ -129,7 +130,6 @@ class Solve(_Solver):
     def run(self, a: Any, b: Any, out: Any) -> None:
         out[...] = np.linalg.solve(a, b)
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.blas:solve")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:solve")
 
 
@@ -145,7 +145,6 @@ class Inverse(_Solver):
     def run(self, a: Any, out: Any) -> None:
         out[...] = np.linalg.inv(a)
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.blas:inverse")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:inverse")
 
 
@@ -173,5 +172,4 @@ class Pivots(_Factorisation):
             factors, chosen, _ = get_lapack_funcs("getrf", [a])(a[member])
             out[member] = np.where(chosen == np.arange(len(chosen)), factors.diagonal(), -factors.diagonal())
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.blas:pivots")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:pivots")

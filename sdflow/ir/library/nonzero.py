@@ -44,7 +44,7 @@ class Nonzero(LibraryNode):
     def run(self, x: Any, out: Any) -> None:
         out[...] = np.flatnonzero(x)
 
-    def TMP_c_routine(self, *dtypes: Any) -> CRoutine:
+    def c_routine(self, *dtypes: Any) -> CRoutine:
         return CRoutine("sd::nonzero", '#include "routines/cpu/nonzero.h"')
 
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.scanning:nonzero")

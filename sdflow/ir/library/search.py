@@ -10,6 +10,7 @@ import numpy as np
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library.sort import comparable, precedes
 from sdflow.ir.nodes import AxisLabels, LibraryNode, Operand
+from sdflow.ir.routine import provided_by
 from sdflow.ir.scalar import Scalar, op, where
 from sdflow.symbolic import Expr, maximum, minimum
 
@@ -64,4 +65,4 @@ class SearchSorted(LibraryNode):
     def run(self, a: Any, x: Any, out: Any) -> None:
         out[...] = np.searchsorted(comparable(a), comparable(x), "right" if self.right else "left")
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.sorting:search")
+    c_routine = provided_by("sdflow.runtime.cpu.sorting:search")

@@ -48,7 +48,7 @@ class Partition(_ByRank):
     def run(self, x: Any, ranks: Any, out: Any) -> None:
         out[...] = np.partition(comparable(x), ranks, self.axis) if x.size else x
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.sorting:partition")
+    c_routine = provided_by("sdflow.runtime.cpu.sorting:partition")
 
 
 class ArgPartition(_ByRank):
@@ -62,7 +62,7 @@ class ArgPartition(_ByRank):
     def run(self, x: Any, ranks: Any, out: Any) -> None:
         out[...] = np.argsort(comparable(x), self.axis, stable=True)
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.sorting:partition")
+    c_routine = provided_by("sdflow.runtime.cpu.sorting:partition")
 
 
 class Select(_ByRank):
@@ -95,5 +95,5 @@ class Select(_ByRank):
             greatest = ordered.take([-1], self.axis)
             out[...] = np.where(np.isnan(greatest), greatest, ordered.take(ranks, self.axis))
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.sorting:select")
+    c_routine = provided_by("sdflow.runtime.cpu.sorting:select")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.sorting:select")

@@ -58,7 +58,7 @@ class Sort(Ordering):
     def run(self, x: Any, out: Any) -> None:
         out[...] = np.sort(comparable(x), self.axis)
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.sorting:sort")
+    c_routine = provided_by("sdflow.runtime.cpu.sorting:sort")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.sorting:sort")
 
 
@@ -75,7 +75,7 @@ class ArgSort(Ordering):
     def run(self, x: Any, out: Any) -> None:
         out[...] = np.argsort(comparable(x), self.axis, stable=True)
 
-    # TMP c_routine = provided_by("sdflow.runtime.cpu.sorting:sort")
+    c_routine = provided_by("sdflow.runtime.cpu.sorting:sort")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.sorting:sort")
 
 

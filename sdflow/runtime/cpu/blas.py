@@ -5,15 +5,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-from ctypes import c_char_p, c_int, c_void_p, py_object
+from ctypes import c_int, c_void_p
 
 from sdflow.codegen.spelling import ctype
 from sdflow.ir import CRoutine, LibraryNode
 from sdflow.ir.dtypes import DType
+from sdflow.runtime.cpu.capsules import pointer_in
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
-_capsule_name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_FOR_FACTORISATIONS = "gemm", "trsm", "potrf", "getrf"
 
 
 class Threads(ctypes.Structure):
@@ -24,6 +24,11 @@ class Threads(ctypes.Structure):
 
 def matmul(node: LibraryNode, dtype: DType, *others: DType) -> CRoutine | None:
     return _routine("matmul", "matmul.h", dtype, ("gemm", "syrk")) if set(others) == {dtype} else None
+
+
+def factorisation(node: LibraryNode, dtype: DType, *others: DType) -> CRoutine | None:
+    """The C function is named after the node's class."""
+    return _routine(type(node).__name__.lower(), "linear.h", dtype, _FOR_FACTORISATIONS)
 
 
 @functools.cache
@@ -38,7 +43,7 @@ def _routine(function: str, header: str, dtype: DType, names: tuple[str, ...]) -
 def _address(name: str) -> int:
     modules = (importlib.import_module(f"scipy.linalg.cython_{library}") for library in ("blas", "lapack"))
     capsule = next(module.__pyx_capi__[name] for module in modules if name in module.__pyx_capi__)
-    return int(_capsule_pointer(capsule, _capsule_name(capsule)))
+    return pointer_in(capsule)
 
 
 @functools.cache

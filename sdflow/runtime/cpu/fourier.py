@@ -1,13 +1,22 @@
-"""Fourier on the host."""
+"""Fourier on the host: our own vector code, and SciPy for the long primes that it declines."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from sdflow.codegen.spelling import ctype
+from sdflow.ir import CRoutine
+from sdflow.ir.dtypes import DType, real_part
 from sdflow.ir.library import Fourier
 from sdflow.runtime.cpu.host import host_device
 
 _WORTH_THREADS = 1 << 15
+
+
+def c_routine(node: Fourier, x: DType, out: DType) -> CRoutine:
+    kind = ("cc", "fc", "cf").index(x.kind + out.kind)
+    context = kind, int(node.inverse), len(node.axes), *node.axes
+    return CRoutine(f"sd::fourier::transform<{ctype(real_part(x))}>", '#include "routines/cpu/fourier.h"', context)
 
 
 def run(node: Fourier, x: Any, out: Any) -> None:

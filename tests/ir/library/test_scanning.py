@@ -6,7 +6,7 @@ import pytest
 from sdflow.ir.combiner import plain
 from sdflow.ir.library import Nonzero, Scan
 from tests.ir.library.running import RNG, chosen, random, run
-from tests.support import GPU_TARGETS, NATIVE_TARGETS, assert_matches, widen
+from tests.support import GPU_TARGETS, NATIVE_TARGETS, assert_matches
 
 SCANS = [
     ("add", (2, 12_000), "f8", "f8"),
@@ -24,7 +24,7 @@ SCANS = [
 def test_scans_give_the_same_bits_each_time(target):
     for name, shape, dtype, state in chosen(target, SCANS, 2):
         x = RNG.random(shape) < 0.5 if dtype == "?" else (9 * abs(random(*shape)) + 1).astype(dtype)
-        expected = getattr(np, name).accumulate(widen(x.astype(state)), 1)
+        expected = getattr(np, name).accumulate(x.astype(np.longdouble if state[0] == "f" else state), 1)
         first, second = (run(Scan(plain(name, np.dtype(state)), 1), target, expected.astype(state), x=x) for _ in "12")
         assert_matches(first, expected, shape[1])
         np.testing.assert_array_equal(first, second)

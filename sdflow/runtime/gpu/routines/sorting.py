@@ -15,7 +15,7 @@ from sdflow.runtime.gpu.routines.launcher import Launcher
 _NETWORK_ITEMS = 16
 _LONGEST_NETWORK = {4: 8192, 8: 4096, 16: 2048}
 """By the bytes of a key with its position: what fits the 48 KiB of shared memory that every GPU has."""
-_RADIX_SHAPES = {(4, False): (384, 20, 2), (4, True): (384, 16, 2), (8, False): (384, 12, 2), (8, True): (384, 10, 2)}
+_RADIX_SHAPES = {(4, False): (256, 24, 3), (4, True): (384, 16, 2), (8, False): (384, 12, 2), (8, True): (384, 10, 2)}
 """Threads, keys a thread and blocks a multiprocessor, by the bytes of a key and whether positions go with it."""
 _DIGITS, _PLAN_WORDS, _LOOK_BACK_MARGIN = 256, 9, 16
 _MOST_RANKS, _SEARCH_WORDS, _SELECT_TILE = 8, 8 * 256 + 18, 4096
@@ -79,7 +79,7 @@ def _by_radix(gpu: Launcher, x: DeviceArray, out: DeviceArray, with_order: bool)
     threads, items, resident = _RADIX_SHAPES[max(passes, 4), with_order]
     tiles = blocks_for(length, threads * items)
     count = np.dtype(np.uint32 if tiles * threads * items < 1 << 30 else np.uint64)
-    shape = {"THREADS": threads, "ITEMS": items, "SD_BLOCKS": resident}
+    shape = {"THREADS": threads, "ITEMS": items, "RESIDENT_BLOCKS": resident}
     code = source("radix.h", Bits=bits_of(x.dtype), Count=count, WITH_ORDER=with_order, **shape)
     plan = gpu.zeros(np.uint64, _PLAN_WORDS + rows * passes * _DIGITS * count.itemsize // 8)
     notices = gpu.empty(count, _LOOK_BACK_MARGIN + 2 * rows * tiles, _DIGITS)

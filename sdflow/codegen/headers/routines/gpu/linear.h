@@ -6,11 +6,9 @@
 using Real = decltype(sd::real(T()));
 constexpr int ACROSS = THREADS > 64 ? 16 : 8, DOWN = THREADS / ACROSS;
 
-SD_DEVICE T less_product(T from, T a, T b) {
-    return [](auto from, auto a, auto b) {
-        if constexpr (sd::is_complex<T>) return sd::subtract(from, sd::multiply(a, b));
-        else return sd::fma(-a, b, from);
-    }(from, a, b);
+template <class U> SD_DEVICE U less_product(U from, U a, U b) {
+    if constexpr (sd::is_complex<U>) return sd::subtract(from, sd::multiply(a, b));
+    else return sd::fma(-a, b, from);
 }
 
 struct Greatest {

@@ -66,10 +66,7 @@ template <class T> struct Notice {
     }
 };
 
-#ifndef SD_WINDOW
-#define SD_WINDOW 128
-#endif
-constexpr int WINDOW = SD_WINDOW;
+constexpr int WINDOW = 128;
 
 // The total of the `earlier` tiles before the one that `own` stands for. `window` is shared memory.
 // It adds their totals in order to the nearest running total, so its bits do not depend on which one that is.

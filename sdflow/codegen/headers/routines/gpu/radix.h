@@ -1,6 +1,6 @@
 // Sorting long rows by one byte of the keys at a time, lowest first. Each pass reads and writes the keys once: a tile
 // learns where they go from the counts of the tiles before it. Bytes in which all keys agree take no pass.
-// The includer defines Bits, WITH_ORDER, THREADS, ITEMS, and Count, which holds a row's length and two more bits.
+// The includer defines Bits, WITH_ORDER, THREADS, ITEMS, RESIDENT_BLOCKS, and Count, which holds a length and two bits.
 #pragma once
 #include "routines/gpu/prefix.h"
 #include "routines/keys.h"
@@ -68,10 +68,7 @@ struct Shared {
 
 // How many keys with a thread's digit the earlier tiles of a row have.
 SD_DEVICE Count look_back(const Count* notice) {
-#ifndef SD_AT_ONCE
-#define SD_AT_ONCE 4
-#endif
-    constexpr int at_once = SD_AT_ONCE;
+    constexpr int at_once = 4;
     for (Count before = 0;;) {
         Count words[at_once];
 #pragma unroll
@@ -89,7 +86,7 @@ SD_DEVICE Count look_back(const Count* notice) {
 
 // The keys go back and forth between `even` and `odd`, and end in `even`; their positions likewise, and end in `order`.
 // `notices` has two sets, one for this pass and one to clear for the next. It is preceded by a margin.
-extern "C" __global__ void __launch_bounds__(THREADS, SD_BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 sort_pass(const Bits* x, Bits* even, Bits* odd, Count* positions, int64_t* order_out, Plan* plan, Count* notices,
           int64_t rows, int64_t length, int64_t pass, uint64_t sign, uint64_t infinity) {
     using namespace sd;
