@@ -10,8 +10,9 @@ import numpy as np
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of
+from sdflow.frontend.arrays.integers import index_of
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Array, Failure, Value
+from sdflow.frontend.arrays.values import Array, Failure, Value, integer
 from sdflow.frontend.arrays.views import flattened
 from sdflow.frontend.numpy.functions.common import surely, within
 from sdflow.frontend.numpy.functions.products import operand
@@ -24,6 +25,11 @@ from sdflow.ir import IndexFacts
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import ArgPartition, ArgSort, Partition, SearchSorted, Select, Sort
 from sdflow.ir.library.sort import Ordering
+
+_PRIVATE_BYTES = 16 << 10
+"""The largest array of which each block of a GPU gets a copy to update."""
+_NEGATIVE = np.uint64(1 << 63)
+"""Where the negative numbers begin among the unsigned ones."""
 
 
 def _ordered(t: Tracer, kind: type[Ordering], a: Value, axis: Value, ranks: Value = None) -> Array:
@@ -210,14 +216,37 @@ def unravel_index(indices: Any, shape: Any) -> Any:
 @composite(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     x = np.asarray(x)
-    if x.ndim != 1 or minlength < 0 or np.any(x.astype(np.intp) < 0):
-        raise ValueError("bincount takes a vector without negative elements, and a minlength that is not negative")
+    if x.ndim != 1 or minlength < 0:
+        raise ValueError("bincount takes a vector, and a minlength that is not negative")
     if weights is not None and np.shape(weights) != x.shape:
         raise ValueError("The weights and list don't have the same length.")
     dtype = np.intp if weights is None or surely(x.size == 0) else float
-    counts = np.zeros(np.maximum(np.max(x.astype(np.intp), initial=-1) + 1, np.intp(minlength)), dtype)
-    np.add.at(counts, x.astype(np.intp), 1 if weights is None else weights)
+    # The pass that finds the number of bins also fills the first ones, which a fixed size lets threads keep private.
+    keys, amounts = x.astype(np.intp, copy=False), None if weights is None else np.asarray(weights)
+    narrow = np.dtype(np.uint32 if weights is None and x.size < 1 << 32 else dtype)
+    first, needed = np.zeros(_PRIVATE_BYTES // narrow.itemsize, narrow), np.uint64(0)
+    for i in parallel_range[0 : x.size]:
+        key = np.uint64(keys[i])
+        needed = np.maximum(needed, np.minimum(key, _NEGATIVE) + np.uint64(1))
+        if key < first.size:
+            first[keys[i]] += narrow.type(1 if amounts is None else amounts[i])
+    count = _as_size(np.intp(needed))
+    if count < 0:
+        raise ValueError("bincount takes a vector without negative elements")
+    counts = np.zeros(max(count, minlength), dtype)
+    if count > first.size:
+        np.add.at(counts, keys, 1 if amounts is None else amounts)
+    else:
+        counts[:count] = first[:count]
     return counts
+
+
+def _as_size(count: Any) -> int:
+    """A symbol, which a GPU program fetches once however often it is used."""
+    return int(count)
+
+
+implements(_as_size)(lambda t, count: integer(index_of(t, count)))
 
 
 @composite(np.histogram)
