@@ -76,6 +76,7 @@ class Module:
     `symbols` names the slots of the second: the caller fills in those that the arguments bind, and the entry
     stores those that the shapes and strides of resizable results need.
     The `*_lines` give the id of the graph element behind each line of source, or 0.
+    The host's source is worth compiling in `pieces` parts: see `toolchain.Compiler.compile`.
     """
 
     name: str
@@ -89,3 +90,4 @@ class Module:
     failures: tuple[Failure, ...] = ()
     host_lines: tuple[int, ...] = ()
     device_lines: tuple[int, ...] = ()
+    pieces: int = 1

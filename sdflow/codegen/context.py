@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sdflow.codegen.abi import OUT_OF_BOUNDS, External, Failure, Kernel
 from sdflow.codegen.names import Names
 from sdflow.codegen.writer import Writer
 from sdflow.errors import Location
-from sdflow.ir import Binding, Graph, Tensor
+from sdflow.ir import Binding, Graph, Map, Tensor
 from sdflow.lowering.tensors import is_variable
 
 
 @dataclass
 class Context:
-    """`headers` are those that printed scalars need beyond scalar.h. `device` collects the kernels' text."""
+    """`headers` are those that printed scalars need beyond scalar.h.
+
+    `device` collects the kernels' text, and `functions` the host's outlined nests. `launchers` has, by its map, what
+    writes another launch of a kernel.
+    """
 
     graph: Graph
     names: Names = field(default_factory=Names)
     headers: set[str] = field(default_factory=set)
     device: Writer = field(default_factory=Writer)
+    functions: Writer = field(default_factory=Writer)
+    launchers: dict[Map, Callable[..., None]] = field(default_factory=dict)
     kernels: list[Kernel] = field(default_factory=list)
     externals: list[External] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)

@@ -28,7 +28,8 @@ from sdflow.ir import Cast, Const, Field, Index, Load, Nest, Op, Pack, Scalar
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.lowering.functions import half_exponents, is_approximate
 from sdflow.lowering.indices import derivations_in, simplified
-from sdflow.symbolic import Condition, Expr, Func, at_least, unequal
+from sdflow.lowering.repeats import Repeat
+from sdflow.symbolic import ZERO, Condition, Expr, Func, at_least, unequal
 from sdflow.symbolic.expr import Atom
 from sdflow.symbolic.facts import Facts
 
@@ -119,6 +120,12 @@ class Printer:
         if self.context.is_variable(tensor):
             return Code(name, tensor.dtype)
         return Code(f"{name}[{self.index(tensor.offset(element.indices))}]", tensor.dtype)
+
+    def argument(self, tensor: str, repeat: Repeat | None) -> str:
+        """What the code of a nest is given for one of its tensors: by that nest, or by one that repeats it."""
+        name, offset = repeat.tensors[tensor] if repeat else (tensor, ZERO)
+        spelled = self.context.names[name]
+        return spelled if offset == 0 else f"{spelled} + {self.index(offset).binding(Tightness.ATOM)}"
 
     def scalar(self, tree: Scalar) -> Code:
         """The tree's value. Parts that occur twice, or grow long, are first written to temporaries."""

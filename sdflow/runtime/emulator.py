@@ -56,7 +56,7 @@ class EmulatedModule:
     """The kernels of one CUDA source. Each launch runs its threads in another order, the same in every process."""
 
     def __init__(self, source: str, kernels: Sequence[str]) -> None:
-        entries = "".join(f"SD_EMULATE({kernel})\n" for kernel in kernels)
+        entries = "".join(f"SD_EMULATE({kernel})\n" for kernel in dict.fromkeys(kernels))
         self._library = toolchain.load(f"{source}\n{entries}", _FLAGS)
         self._seeds = itertools.count(1)
 

@@ -94,7 +94,7 @@ class Entry:
     def load(cls, module: Module) -> Entry:
         library.start()
         table = in_background(lambda: routines.table_of(module)) if module.externals else None
-        loaded = toolchain.load(module.host_source)
+        loaded = toolchain.load(module.host_source, pieces=module.pieces)
         openmp.note_user(loaded)
         return cls(module, address_of_function(loaded[ENTRY]), table.result() if table else None)
 

@@ -13,6 +13,7 @@ from sdflow.codegen.cpp.accumulators import accumulating, sink_of
 from sdflow.codegen.cpp.calls import call_routine
 from sdflow.codegen.cpp.columns import transposing
 from sdflow.codegen.cpp.cursor import HostCursor
+from sdflow.codegen.cpp.functions import call_function, function_of
 from sdflow.codegen.cpp.loops import declare_cursors, derived_indices, loop
 from sdflow.codegen.cpp.registers import each_register
 from sdflow.codegen.cpp.sinks import assign
@@ -50,6 +51,7 @@ from sdflow.ir import (
 )
 from sdflow.lowering.cpu.accumulators import Accumulator, ShortVersion, SumBlocks
 from sdflow.lowering.cpu.memory import Allocation
+from sdflow.lowering.cpu.outlining import Outlined
 from sdflow.lowering.cpu.prefetching import Prefetch
 from sdflow.lowering.cpu.streaming import StoreFence, StreamingStore
 from sdflow.lowering.cpu.tails import ClampedLoop
@@ -57,6 +59,7 @@ from sdflow.lowering.cpu.threads import ParallelRegion
 from sdflow.lowering.cpu.vectors import Registers
 from sdflow.lowering.gpu.grid import Grid
 from sdflow.lowering.polling import Poll
+from sdflow.lowering.repeats import Repeat
 from sdflow.symbolic import Condition, Range, minimum, sym
 
 
@@ -238,9 +241,21 @@ def _state_machine(at: HostCursor, body: StateGraph) -> None:
 def _map(at: HostCursor, map_: Map) -> None:
     at = at.using(replace(at.printer, facts=facts_at(map_)))
     _source_comment(at, map_)
-    if grid := map_.decision(Grid):
+    repeat, outlined = map_.decision(Repeat), map_.decision(Outlined)
+    if repeat and repeat.original in at.context.launchers:
+        at.context.launchers[repeat.original](at.printer, map_)
+    elif grid := map_.decision(Grid):
         emit_kernel(grid, at.printer)
-        return
+    elif repeat or outlined:
+        if outlined:
+            with function_of(at, map_, outlined) as inside:
+                _nest(inside, map_)
+        call_function(at, map_, repeat)
+    else:
+        _nest(at, map_)
+
+
+def _nest(at: HostCursor, map_: Map) -> None:
     if map_.schedule == Schedule.MPI_RANK:
         raise Unsupported("Maps over MPI ranks have no code here.", map_.nearest_location, "Give it another schedule.")
     with ExitStack() as blocks:

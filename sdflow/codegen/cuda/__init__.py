@@ -19,7 +19,8 @@ def emit_kernel(grid: Grid, host: Printer) -> None:
         function = Function(grid, host)
         with function.definition():
             write_body(KernelCursor.at_start(function), [function.analysis.kernel])
-    function.launch()
+    function.launch(host, function.analysis.kernel.map)
+    host.context.launchers[function.analysis.kernel.map] = function.launch
 
 
 def device_source(context: Context, settings: list[str]) -> Source:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 from sdflow.analysis.gpu.kernel import KernelAnalysis
@@ -12,10 +13,12 @@ from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda.combiners import Branchless
 from sdflow.codegen.cuda.function import Function
 from sdflow.codegen.cuda.intervals import ANY, Interval, interval, stays_narrow
+from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, Tightness, call, ctype
-from sdflow.ir import WARP_SIZE, Load, Op, Scalar
+from sdflow.ir import WARP_SIZE, Load, Scalar, Storage, Tensor
 from sdflow.ir.dtypes import FLOAT32, INT64
 from sdflow.lowering.gpu.placement import Placement
+from sdflow.lowering.repeats import Repeat
 from sdflow.symbolic import ZERO, Condition, Expr, ExprLike, Func, at_least, at_most, expr, sym
 from sdflow.symbolic.expr import Atom
 
@@ -86,7 +89,7 @@ class KernelCursor(Branchless):
     block_in_launch: Expr = ZERO
     cluster: str = ""
     in_first_block: bool = False
-    makes_halves: bool = False
+    divisions: Mapping[Scalar, bool] = field(default_factory=dict)
 
     @classmethod
     def at_start(cls, function: Function) -> KernelCursor:
@@ -149,7 +152,7 @@ class KernelCursor(Branchless):
             meaning = self.variables[name].meaning
             return self.out.use(meaning) if isinstance(meaning, str) else self.index(meaning).binding(Tightness.ATOM)
         text, kind = self.context.names[name], self.values_of(name).ctype
-        return self.function.parameter(text, kind, f"{kind}({self.function.host.index(sym(name))})")
+        return self.function.parameter(text, kind, lambda host, _: f"{kind}({host.index(sym(name))})")
 
     def polynomial(self, value: Expr) -> Code:
         fixed = {name: values.low for name in value.symbols if (values := self.values_of(name)).low == values.high}
@@ -271,8 +274,8 @@ class KernelCursor(Branchless):
     # ---- Values ----
 
     def node(self, node: Scalar, operands: Sequence[Code]) -> Code:
-        if self.makes_halves and isinstance(node, Op) and node.name == "divide" and node.dtype == FLOAT32:
-            return call("sd::divide_sharing", FLOAT32, *operands)
+        if node in self.divisions:
+            return call("sd::divide_for_float16" if self.divisions[node] else "sd::divide_sharing", FLOAT32, *operands)
         return super().node(node, operands)
 
     def element(self, element: Load) -> Code:
@@ -292,8 +295,15 @@ def _arguments(function: Function) -> Iterator[tuple[str, TensorVariable]]:
     for tensor, placement in grid.arguments.items():
         name, kind = host.context.names[tensor], ctype(placement.dtype)
         if placement.offset is None:
-            function.parameter(name, f"const {kind}", str(host.element(host.scope.tensor(tensor)[()])))
+            kind = f"const {kind}"
         else:
-            kind = kind if tensor in grid.analysis.kernel.uses.changes else f"const {kind}"
-            function.parameter(name, f"{kind}*{' __restrict__' * (tensor in grid.restricted)}", name)
+            kind = f"{'const ' * (tensor not in grid.analysis.kernel.uses.changes)}{kind}*"
+            kind += " __restrict__" * (tensor in grid.restricted)
+        function.parameter(name, kind, partial(_argument, host.scope.tensor(tensor)))
         yield tensor, TensorVariable(name, placement)
+
+
+def _argument(tensor: Tensor, host: Printer, repeat: Repeat | None) -> str:
+    """A number of the host's is passed by value, even where the host has a pointer to it."""
+    is_pointed_to = tensor.storage != Storage.GPU_GLOBAL and not host.context.is_variable(tensor)
+    return host.argument(tensor.name, repeat) + "[0]" * is_pointed_to

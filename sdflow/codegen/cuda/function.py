@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,15 +12,17 @@ from sdflow.codegen.abi import Kernel
 from sdflow.codegen.cuda.combiners import Combiners
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import ctype
-from sdflow.ir import DType
+from sdflow.ir import DType, Map
 from sdflow.lowering.gpu.grid import Grid
+from sdflow.lowering.repeats import Repeat
 from sdflow.symbolic import ZERO, Expr, ExprLike, expr, maximum
 
 
 @dataclass(frozen=True)
 class _Parameter:
     declaration: str
-    argument: str
+    argument: Callable[[Printer, Repeat | None], object]
+    """Its value at a launch, of the kernel's own map or of one that repeats it."""
 
 
 class Function:
@@ -38,8 +40,9 @@ class Function:
         self.first_block = None if grid.blocks_at_once is None else self.namer.fresh("first_block")
         """The symbol for the number of a launch's first block, if there may be several launches."""
 
-    def parameter(self, name: str, kind: str, argument: str) -> str:
-        self._parameters.setdefault(name, _Parameter(f"{kind} {name}", argument))
+    def parameter(self, name: str, kind: str, argument: Callable[[Printer, Repeat | None], object] | str) -> str:
+        value = (lambda host, repeat: argument) if isinstance(argument, str) else argument
+        self._parameters.setdefault(name, _Parameter(f"{kind} {name}", value))
         return name
 
     def buffer(self, hint: str, dtype: DType, count: ExprLike) -> str:
@@ -57,7 +60,7 @@ class Function:
         """An `sd::Divisor` for a value that the host knows."""
         self.context.headers.add("divisor.h")
         name = self.context.names.own(f"by {value}")
-        return self.parameter(name, "const sd::Divisor", f"sd::Divisor::of({self.host.index(value)})")
+        return self.parameter(name, "const sd::Divisor", lambda host, _: f"sd::Divisor::of({host.index(value)})")
 
     def fault(self) -> str:
         return self.parameter(self._fault_name, "sd::Fault*", self._fault_name)
@@ -85,13 +88,14 @@ class Function:
         head.line(f'extern "C" __global__ void __launch_bounds__({bounds}){clusters}')
         head.line(f"{self.name}({', '.join(parameter.declaration for parameter in self._parameters.values())})")
 
-    def launch(self) -> None:
-        host, teams, kernel = self.host, self.analysis.teams, self.analysis.kernel
-        self.context.kernels.append(Kernel(self.name, teams.threads, teams.cluster, kernel.map.id, kernel.location))
+    def launch(self, host: Printer, kernel: Map) -> None:
+        """For the kernel's own map, or one that repeats it."""
+        teams, repeat = self.analysis.teams, kernel.decision(Repeat)
+        self.context.kernels.append(Kernel(self.name, teams.threads, teams.cluster, kernel.id, kernel.nearest_location))
         with host.out.block():
-            self._allocate()
+            self._allocate(host)
             if self.first_block is None or self.grid.blocks_at_once is None:
-                self._launch(str(host.index(teams.blocks)))
+                self._launch(host, repeat, str(host.index(teams.blocks)))
                 return
             first, blocks, step = (
                 host.symbol(self.first_block),
@@ -99,10 +103,9 @@ class Function:
                 host.index(self.grid.blocks_at_once),
             )
             with host.out.block(f"for (int64_t {first} = 0; {first} < ({blocks}); {first} += {step})"):
-                self._launch(f"sd::min(({blocks}) - {first}, {step})")
+                self._launch(host, repeat, f"sd::min(({blocks}) - {first}, {step})")
 
-    def _allocate(self) -> None:
-        host = self.host
+    def _allocate(self, host: Printer) -> None:
         for name, dtype, count in self._buffers:
             host.out.line(f"sdflow::DeviceBuffer<{ctype(dtype)}> {name}(rt);")
             host.out.line(f"SDFLOW_TRY({name}.allocate({host.index(count)}));")
@@ -115,7 +118,7 @@ class Function:
                 host.out.line(f"void* {name} = {request};")
                 host.out.line(f"if (!{name}) return SDFLOW_FAILED;")
 
-    def _launch(self, blocks: str) -> None:
-        shape = [str(len(self.context.kernels) - 1), blocks, str(self.host.index(self.analysis.shared_bytes))]
-        arguments = ", ".join(shape + [parameter.argument for parameter in self._parameters.values()])
-        self.host.out.line(f"SDFLOW_TRY(sdflow::launch(rt, {arguments}));  // {self.name}")
+    def _launch(self, host: Printer, repeat: Repeat | None, blocks: str) -> None:
+        shape = [len(self.context.kernels) - 1, blocks, host.index(self.analysis.shared_bytes)]
+        arguments = [*shape, *(parameter.argument(host, repeat) for parameter in self._parameters.values())]
+        host.out.line(f"SDFLOW_TRY(sdflow::launch(rt, {', '.join(map(str, arguments))}));  // {self.name}")

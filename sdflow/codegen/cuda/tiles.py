@@ -42,7 +42,7 @@ class TileWriter:
 
     def write(self, here: KernelCursor, write_body: BodyWriter) -> None:
         tile = self._tile
-        here, test = replace(here, makes_halves=tile.makes_halves), here.test(tile.inside or ())
+        here, test = replace(here, divisions=tile.divisions), here.test(tile.inside or ())
         if test and tile.two_versions:
             with here.out.block(f"if ({test})"):
                 self._write(here, write_body, guarded=False)

@@ -33,6 +33,16 @@ SD_DEVICE float divide_sharing(float a, float b) {
     return SD_LIKELY(absolute(quotient) > least) ? quotient : divide_rarely(a, b);
 }
 
+// The same without a branch, for a quotient that is only rounded to float16. It is exact throughout that type's range.
+SD_DEVICE float divide_for_float16(float a, float b) {
+    const float scale = absolute(b) < 0x1p-60f ? 0x1p90f : absolute(b) > 0x1p100f ? 0x1p-64f : 1;
+    a *= scale, b *= scale;
+    const float rough = rough_reciprocal(b), refined = fma(rough, fma(-b, rough, 1.0f), rough);
+    const float reciprocal = refined == refined ? refined : rough;
+    const float estimate = a * reciprocal, quotient = fma(reciprocal, fma(-b, estimate, a), estimate);
+    return absolute(quotient) > 0 ? quotient : estimate;  // The correction spoils infinities and the sign of zero.
+}
+
 }  // namespace sd
 
 #endif

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sdflow.analysis import enclosing_maps, facts_at, schedule_of
@@ -11,13 +11,16 @@ from sdflow.lowering.cpu import accumulators
 from sdflow.lowering.cpu.accumulators import Accumulator, ShortVersion
 from sdflow.lowering.cpu.columns import transposed_rows
 from sdflow.lowering.cpu.memory import ReusedBuffer, allocations, reused_buffers
+from sdflow.lowering.cpu.outlining import can_outline, outline
 from sdflow.lowering.cpu.prefetching import prefetches
 from sdflow.lowering.cpu.streaming import StoreFence, StreamingStore, streamed_stores
 from sdflow.lowering.cpu.tails import clamped_loop
 from sdflow.lowering.cpu.targets import can_defer, combiner_of, path_to, updates_in
 from sdflow.lowering.cpu.threads import ParallelRegion, parallel_region
 from sdflow.lowering.cpu.vectors import Holding, PlainLoop, SimdLanes, lanes_of, registers_of
+from sdflow.lowering.gpu.grid import serves
 from sdflow.lowering.gpu.walk import lower_kernel
+from sdflow.lowering.repeats import Pattern, decide_repeat
 from sdflow.lowering.tensors import is_variable
 from sdflow.lowering.updates import Route, Via
 
@@ -27,6 +30,7 @@ class _Around:
     """What the maps around an element have decided: by tasklet, an update's route and its innermost accumulator."""
 
     graph: Graph
+    seen: dict[Hashable, list[Pattern]]
     routes: Mapping[Node, Route] = field(default_factory=dict)
     collected: Mapping[Node, Accumulator] = field(default_factory=dict)
     reused: tuple[ReusedBuffer, ...] = ()
@@ -46,7 +50,8 @@ class _Around:
 
 
 def lower_host(graph: Graph) -> None:
-    _visit(graph, _Around(graph))
+    _visit(graph, _Around(graph, {}))
+    outline(graph)
 
 
 def _visit(element: Element, around: _Around) -> None:
@@ -54,6 +59,8 @@ def _visit(element: Element, around: _Around) -> None:
         for step in element.steps():
             if isinstance(step, Assign):
                 _assignment(step, around)
+            elif isinstance(step, Map) and _repeats(step, around):
+                continue
             elif isinstance(step, Map) and schedule_of(step).on_gpu:
                 lower_kernel(step, around.graph)
             elif isinstance(step, Map):
@@ -63,6 +70,21 @@ def _visit(element: Element, around: _Around) -> None:
         element.decide(*allocations(element, around.graph, around.reused))
     for child in element.children():
         _visit(child, around)
+
+
+def _repeats(map_: Map, around: _Around) -> bool:
+    """Whether the map can run the code of an earlier one. If so, that is all there is to decide."""
+    is_kernel = schedule_of(map_).on_gpu
+    pattern = Pattern.of(map_, around.graph) if is_kernel or can_outline(map_) else None
+    if pattern is None:
+        return False
+    earlier = around.seen.setdefault((is_kernel, pattern.key), [])
+    for repeat in map(pattern.repeating, earlier):
+        if not is_kernel or serves(repeat, map_, around.graph):
+            decide_repeat(map_, repeat)
+            return True
+    earlier.append(pattern)
+    return False
 
 
 def _assignment(step: Assign, around: _Around) -> None:
@@ -110,7 +132,7 @@ def _in_region(region: ParallelRegion, around: _Around) -> _Around:
     routes = {node_of(update): Route((Via.PARTIALS,)) for copy in region.copies for update in copy.updates}
     routes |= {node_of(update): Route((Via.ATOMIC,)) for update in region.atomic}
     routes |= {node_of(update): Route((Via.RUNS, Via.ATOMIC)) for update in region.in_runs}
-    return _Around(around.graph, routes, in_threads=True)
+    return _Around(around.graph, around.seen, routes, in_threads=True)
 
 
 def _accumulate(map_: Map, around: _Around, *, can_cut: bool) -> _Around:

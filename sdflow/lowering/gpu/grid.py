@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from sdflow.analysis import facts_at
 from sdflow.analysis.gpu.kernel import KernelAnalysis
 from sdflow.analysis.gpu.reductions import ThreadReduction
-from sdflow.lowering.gpu.placement import Placement
+from sdflow.ir import Graph, Map
+from sdflow.lowering.gpu.placement import Placement, of_argument
 from sdflow.lowering.gpu.tiles import Tile
+from sdflow.lowering.repeats import Repeat
 from sdflow.symbolic import Expr, expr, maximum, minimum, total
 
 _MOST_BLOCKS = 2**31 - 1
@@ -53,6 +56,19 @@ def grid_of(analysis: KernelAnalysis, arguments: Mapping[str, Placement], tiles:
     return Grid(
         analysis, arguments, _restricted(analysis), _blocks_at_once(analysis), _resident_blocks(analysis, tiles)
     )
+
+
+def serves(repeat: Repeat, kernel: Map, graph: Graph) -> bool:
+    """Whether a kernel's tensors are as aligned as those of an equal one, and may be read as far."""
+    grid, tiles = repeat.original.decision(Grid), [t for map_ in repeat.original.all(Map) for t in map_.decided(Tile)]
+    overread = {load.element.tensor for tile in tiles if tile.ragged != () for load in tile.loads if load.overreads}
+    for theirs, (mine, offset) in repeat.tensors.items() if grid else ():
+        assert grid is not None
+        tensor, alignment = kernel.tensor(mine), grid.arguments[theirs].alignment
+        is_aligned = of_argument(tensor, graph, facts_at(kernel)).alignment >= alignment
+        if not is_aligned or offset * tensor.dtype.itemsize % alignment != 0 or (offset != 0 and theirs in overread):
+            return False
+    return grid is not None
 
 
 def _restricted(analysis: KernelAnalysis) -> frozenset[str]:

@@ -6,12 +6,14 @@ A chunk is one run of the vector map. If all its lanes are in range it is moved 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from sdflow.analysis.gpu.parts import Part
-from sdflow.ir import Derivation, Map, Schedule, Storage
-from sdflow.ir.dtypes import is_half
+from sdflow.ir import Assign, Cast, Derivation, Map, Op, Scalar, Schedule, Storage, assignments_in
+from sdflow.ir.dtypes import FLOAT32, is_half
 from sdflow.lowering.gpu.around import Around
 from sdflow.lowering.gpu.batches import BatchedLoad, BatchedWrite, across_chunks, across_lanes, batched_loads
 from sdflow.lowering.gpu.lanes import ThreadLanes
@@ -33,7 +35,8 @@ class Tile:
     two_versions whether that is tested, so that a second copy of the tile needs no guards
     ragged       the chunks that the end of a range can cut through, and that need code for single lanes; None for all
     ends_in_data whether the guards depend on values that were read
-    makes_halves whether only halves are written, so that arithmetic, and not memory, is the limit
+    divisions    the float32 divisions that share the reciprocals of equal divisors, each with whether only a float16 is
+                 made of it. That pays where only halves are written, so that arithmetic is the limit
     """
 
     nest: tuple[Part, ...]
@@ -45,7 +48,7 @@ class Tile:
     two_versions: bool
     ragged: tuple[int, ...] | None
     ends_in_data: bool
-    makes_halves: bool
+    divisions: Mapping[Scalar, bool]
 
     @property
     def trips(self) -> int:
@@ -145,12 +148,24 @@ def _tile(around: Around, nest: tuple[Part, ...]) -> Tile:
         two_versions=bool(inside) and is_dear and not ends_in_data,
         ragged=_ragged_chunks(nest, lanes) if lanes and not lanes.pass_together else (),
         ends_in_data=ends_in_data,
-        makes_halves=all(is_half(around.placements[name].dtype) for name in nest[0].uses.changes),
+        divisions=_divisions(nest[0])
+        if all(is_half(around.placements[name].dtype) for name in nest[0].uses.changes)
+        else {},
     )
 
 
 def _derivations(nest: Sequence[Part]) -> list[Derivation]:
     return [derivation for part in nest for derivation in part.map.derived]
+
+
+def _divisions(tile: Part) -> dict[Scalar, bool]:
+    found: dict[Scalar, bool] = {}
+    for value in (step.value for step in assignments_in(tile.map)):
+        for reader, node in [(None, value), *((each, operand) for each in value.walk() for operand in each.operands)]:
+            if isinstance(node, Op) and node.name == "divide" and node.dtype == FLOAT32:
+                found[node] = found.get(node, True) and isinstance(reader, Cast) and reader.dtype == np.float16
+    tests = (part.statement for part in tile.walk() if not isinstance(part.statement, Assign))
+    return found if all(isinstance(test, Map) and not test.bindings for test in tests) else dict.fromkeys(found, False)
 
 
 def _has_dear_guards(around: Around, first: Part, chunk_maps: Sequence[Part], guards: Sequence[Condition]) -> bool:

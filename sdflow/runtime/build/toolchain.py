@@ -14,7 +14,9 @@ import shutil
 import signal
 import sys
 from collections.abc import Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from sdflow.codegen.abi import HEADERS
@@ -79,15 +81,19 @@ class Compiler:
     def has_openmp(self) -> bool:
         return "-fopenmp" in self.machine_flags(afresh=True) and "-fno-openmp" not in self.user_flags
 
-    def compile(self, source: str, flags: Sequence[str] = ()) -> bytes:
-        """The shared library of `source`. Only when the usual machine flags fail does it ask which ones exist."""
+    def compile(self, source: str, flags: Sequence[str] = (), pieces: int = 1) -> bytes:
+        """The shared library of `source`. Only when the usual machine flags fail does it ask which ones exist.
+
+        With several `pieces`, so many compilers run side by side. Each gets the whole source, and the macros
+        SDFLOW_PIECES and SDFLOW_PIECE, by which the source gives it a share.
+        """
         usual = (_FOR_THIS_PROCESSOR[platform.machine() != "x86_64"], *_OPENMP)
         try:
-            return self._compile(source, usual, flags)
+            return self._compile(source, usual, flags, pieces)
         except CompileError:
             if self.machine_flags() == usual:
                 raise
-        return self._compile(source, self.machine_flags(), flags)
+        return self._compile(source, self.machine_flags(), flags, pieces)
 
     def _first_accepted(self, choices: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
         for flags in choices:
@@ -97,10 +103,23 @@ class Compiler:
         self._compile(_PROBE, (), ())  # so that a full disk is not remembered as a missing feature
         return ()
 
-    def _compile(self, source: str, machine_flags: Sequence[str], flags: Sequence[str]) -> bytes:
+    def _compile(self, source: str, machine_flags: Sequence[str], flags: Sequence[str], pieces: int = 1) -> bytes:
         with cache.workspace() as place:
             options = [*_SEMANTICS, *_LIBRARY, "-O2", f"-I{HEADERS}", *machine_flags, *flags, *self.user_flags]
-            _run([*self.command, "-x", "c++", "-", "-x", "none", *options, "-o", str(place / "library")], source, place)
+
+            def run(*arguments: object) -> None:
+                _run([*self.command, *map(str, arguments), *options], source, place)
+
+            inputs = ["-x", "c++", "-", "-x", "none"]
+            if pieces > 1:
+                objects = [str(place / f"{piece}.o") for piece in range(pieces)]
+                shares = ((f"-DSDFLOW_PIECE={piece}", "-o", path) for piece, path in enumerate(objects))
+                compiling = partial(run, *inputs, "-c", f"-DSDFLOW_PIECES={pieces}")
+                runs = [processes.in_background(partial(compiling, *share)) for share in shares]
+                for done in wait(runs).done:
+                    done.result()
+                inputs = objects
+            run(*inputs, "-o", place / "library")
             return (place / "library").read_bytes()
 
 
@@ -155,18 +174,18 @@ def library_name(source: str, flags: Sequence[str] = ()) -> str:
     return cache.digest(source, tuple(flags), _SEMANTICS, tools, headers_digest()) + ".so"
 
 
-def build(source: str, flags: Sequence[str] = ()) -> Path:
+def build(source: str, flags: Sequence[str] = (), pieces: int = 1) -> Path:
     """The shared library of a C++ source, from the cache if it is there. `flags` override the usual ones."""
-    return cache.file(library_name(source, flags), lambda: compiler().compile(source, flags))
+    return cache.file(library_name(source, flags), lambda: compiler().compile(source, flags, pieces))
 
 
-def load(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
+def load(source: str, flags: Sequence[str] = (), pieces: int = 1) -> ctypes.CDLL:
     """Builds a source and loads it."""
     try:
         openmp.provide()
         with contextlib.suppress(OSError):  # the cache may have been trimmed since, or its disk may allow no programs
-            return ctypes.CDLL(str(build(source, flags)))
-        return ctypes.CDLL(str(cache.spare_copy(build(source, flags))))
+            return ctypes.CDLL(str(build(source, flags, pieces)))
+        return ctypes.CDLL(str(cache.spare_copy(build(source, flags, pieces))))
     except OSError as error:
         raise SdflowError(
             f"Compiled code cannot be loaded: {error}",

@@ -253,14 +253,14 @@ def test_quotients_that_become_halves_are_numpys(target):
     same = build.tensor("same", np.float16, 256, 256, **GLOBAL)
     with build.map("gpu_thread", i=256, j=64) as (i, j), build.map("vector", v=4) as v:
         quotient = x[4 * j + v] / x[i]
-        build.assign(out[i, 4 * j + v], quotient)
+        build.assign(out[i, 4 * j + v], x[i] / x[4 * j + v])
         build.assign(same[i, 4 * j + v], op("equal", quotient, exact[i, 4 * j + v]))
     compiled = sdflow.compile(finish(build, out, same), target=target)
     with np.errstate(all="ignore"):
         quotients = values / values[:, None]
-        (actual, is_same), expected = compiled(values, quotients), quotients.astype(np.float16)
+        (actual, is_same), expected = compiled(values, quotients), quotients.T.astype(np.float16)
     assert (is_same == ~np.isnan(quotients)).all()
-    assert "divide_sharing" in compiled.source
+    assert "divide_sharing" in compiled.source and "divide_for_float16" in compiled.source
     np.testing.assert_array_equal(actual, expected)
     assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()
 
