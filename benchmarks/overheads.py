@@ -1,9 +1,10 @@
-"""What sdflow costs besides its kernels: importing, first calls, repeated calls, variants and long loops.
+"""What sdflow costs besides its kernels: importing, first and repeated calls, a busy machine, variants and long loops.
 
 With `--target cuda` it needs PyTorch and CuPy.
 """
 
 import argparse
+import functools
 import os
 import statistics
 import subprocess
@@ -16,6 +17,7 @@ import numpy as np
 
 import sdflow
 from benchmarks.workloads import rows, total
+from sdflow.runtime.cpu.host import host_device
 
 PROCESSES = 5
 TIMED_IMPORT = "import time; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
@@ -51,12 +53,35 @@ before = status("VmRSS")
 result = program(*arrays)
 print((status("VmHWM") - before - result.nbytes) / sum(array.nbytes for array in arrays))
 """
+CROWDED = """
+import sys, time
+import numpy as np
+import sdflow
+from benchmarks.overheads import heat
+function = sdflow.program(heat) if sys.argv[1] == "sdflow" else heat
+a, b = np.random.default_rng(0).random((2, 512, 512))
+function(a, b, 20), function(a, b, 20)
+print(flush=True), sys.stdin.readline()
+start, calls = time.perf_counter(), 0
+while time.perf_counter() < start + 1.5:
+    function(a, b, 20)
+    calls += 1
+print((time.perf_counter() - start) / calls)
+"""
 
 
 def heat(a, b, steps):
     for _ in range(steps // 2):
         b[1:-1, 1:-1] = 0.25 * (a[1:-1, :-2] + a[1:-1, 2:] + a[2:, 1:-1] + a[:-2, 1:-1])
         a[1:-1, 1:-1] = 0.25 * (b[1:-1, :-2] + b[1:-1, 2:] + b[2:, 1:-1] + b[:-2, 1:-1])
+
+
+def added(arrays):
+    return sum(arrays)
+
+
+def masked(x):
+    return x[x > 4]
 
 
 def show(what, ours, peer=""):
@@ -107,6 +132,13 @@ def repeated_calls(target):
         assert program(x) == x.sum()
         ours, theirs = microseconds(lambda: program(x), lambda: x.sum(), number=5000)
         show("sum of 10 elements", f"{ours:.2f} µs", f"NumPy {theirs:.2f} µs")
+        for what, function, value in (
+            ("four arrays in a tuple", added, (x,) * 4),
+            ("a mask of 10 elements", masked, x),
+        ):
+            calls = (functools.partial(callee, value) for callee in (sdflow.program(function), function))
+            ours, theirs = microseconds(*calls, number=5000)
+            show(what, f"{ours:.2f} µs", f"NumPy {theirs:.2f} µs")
         return
     import cupy
     import torch
@@ -118,6 +150,23 @@ def repeated_calls(target):
             lambda x=x: program(x), lambda x=x: x.sum(1), number=300, wait=torch.cuda.synchronize
         )
         show(f"host time of 300x300 row sums, {name} arrays", f"{ours:.1f} µs", f"{name} {theirs:.1f} µs")
+
+
+def crowding(target):
+    """All the processes begin at once."""
+
+    def milliseconds(who, count):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        processes = [subprocess.Popen([sys.executable, "-c", CROWDED, who], **pipes) for _ in range(count)]
+        for process in processes:
+            process.stdout.readline()
+        for process in processes:
+            print(file=process.stdin, flush=True)
+        return 1e3 * statistics.fmean(float(process.communicate()[0]) for process in processes)
+
+    for count in (1, 2 * host_device().cpu_threads) if target == "cpu" else ():
+        ours, theirs = (milliseconds(who, count) for who in ("sdflow", "numpy"))
+        show(f"20 steps of a 512x512 stencil, {count} at once", f"{ours:.2f} ms", f"NumPy {theirs:.2f} ms")
 
 
 def variants(target):
@@ -151,7 +200,9 @@ def time_steps(target):
     show(f"1,000 steps of a 256x256 stencil on {target}", f"{ours:.1f} ms", f"{name} {theirs:.1f} ms")
 
 
-FIGURES = {figure.__name__: figure for figure in (imports, first_calls, memory, repeated_calls, variants, time_steps)}
+FIGURES = {
+    figure.__name__: figure for figure in (imports, first_calls, memory, repeated_calls, crowding, variants, time_steps)
+}
 
 
 def main():

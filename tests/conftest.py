@@ -9,6 +9,8 @@ import pytest
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # Spinning threads starve the other test workers.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Races must show however busy the machine is.
+os.environ.setdefault("OMP_DYNAMIC", "false")
 if "SDFLOW_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="sdflow-tests-")
     os.environ["SDFLOW_CACHE"] = _cache.name

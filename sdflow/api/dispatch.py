@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sdflow.api.compile import Compiled, checked_target
+from sdflow.api.generality import creeping
 from sdflow.api.specs import Path, leaves, mapped
 from sdflow.api.variants import Sparsity, Variants
 from sdflow.ir import Device, Graph, Record
@@ -57,6 +58,7 @@ class Dispatcher(WithShortcuts):
         self.target = target and checked_target(target)
         self._variants: dict[Hashable, Variants] = {}
         self._variants_of_graph: dict[Hashable, tuple[Graph, Variants]] = {}
+        self._first_sizes: list[Mapping[str, int]] = []
         super().__init__()
 
     @abstractmethod
@@ -99,7 +101,16 @@ class Dispatcher(WithShortcuts):
             variants = Variants(resolved.graph, target, device, resolved.sparsity, self.is_scheduled, self.steps)
             variants = kept(self._variants, variants.name, variants, MOST_GRAPHS)
             kept(self._variants_of_graph, key, (resolved.graph, variants), MOST_GRAPHS)
-        return self._variants_of_graph[key][1]
+        variants = self._variants_of_graph[key][1]
+        self._watch_growth(variants, resolved.binding.symbols)
+        return variants
+
+    def _watch_growth(self, variants: Variants, symbols: Mapping[str, int]) -> None:
+        """The first two sizes tell whether they creep up. They may have different graphs."""
+        if len(self._first_sizes) < 2 and symbols not in self._first_sizes:
+            self._first_sizes.append(symbols)
+            if len(self._first_sizes) == 2 and (growing := creeping(*self._first_sizes)):
+                variants.generality.expect_growth(symbols, growing)
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """A call that is compiled, bound and checked, but has not run."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from sdflow.ir import Graph, Scope
@@ -17,15 +17,27 @@ _NUMBER_CLASSES = (256, 1 << 16)
 _SMALL_SPARSE_CLASSES = (1 << 10, 1 << 14)
 _WIDE_ACCESS = 8  # elements; rows that are a multiple of it all start as aligned as the first
 _LARGE_ARRAY = 1 << 18
+# A size that creeps up gets one variant as far as this, or this many times itself, planned for a size in between.
+_LEAST_GROWN, _MOST_GROWTH = 1 << 14, 16
+_PLANNED_FOR_GROWN, _PLANNED_GROWTH = 512, 4
 _PATIENCE, _MOST_PATIENCE = 3, 12
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The symbols that become constants, and what is assumed of the others."""
+    """The symbols that become constants, what is assumed of the others, and the sizes to plan for if not the call's."""
 
     exact: tuple[tuple[str, int], ...]
     conditions: tuple[Condition, ...] = ()
+    hints: tuple[tuple[str, int], ...] = ()
+
+
+def creeping(before: Mapping[str, int], now: Mapping[str, int]) -> list[str]:
+    """The symbols that have changed, if each has grown by a little, as the length of a cache does. A graph has no
+    symbol for an extent of 1.
+    """
+    changed = {name: before.get(name, 1) for name, value in now.items() if value != before.get(name, 1)}
+    return [*changed] if all(0 < now[name] - old <= max(old // 8, 1) for name, old in changed.items()) else []
 
 
 class Generality:
@@ -42,9 +54,24 @@ class Generality:
         self._strides = frozenset().union(*(stride.symbols for tensor in arguments for stride in tensor.layout))
         self._arguments, self._wide_accesses = arguments, wide_accesses
         self._exact: list[dict[str, int]] = []
+        self._for_growth: Choice | None = None
         self._families: list[dict[str, int]] = []
 
+    def expect_growth(self, symbols: Mapping[str, int], growing: Collection[str]) -> None:
+        if self._sparse:
+            return
+        exact = tuple(sorted((name, value) for name, value in symbols.items() if name not in growing))
+        sizes = {name: symbols[name] for name in sorted(growing)}
+        lows = [at_least(sym(name), size) for name, size in sizes.items()]
+        highs = [less(sym(name), max(_LEAST_GROWN, _MOST_GROWTH * size)) for name, size in sizes.items()]
+        # An odd size leads no plan to assume that it divides.
+        hints = tuple((name, max(_PLANNED_FOR_GROWN, _PLANNED_GROWTH * size) | 1) for name, size in sizes.items())
+        self._for_growth = Choice(exact, (*lows, *highs), hints)
+
     def choose(self, symbols: Mapping[str, int]) -> Choice:
+        grown = self._for_growth
+        if grown and {*grown.exact} <= symbols.items() and all(bound.holds(symbols) for bound in grown.conditions):
+            return grown
         fixed = self._fixed({name: value for name, value in symbols.items() if not self._is_small(name, value)})
         fixed = fixed | {name: symbols[name] for name in self._short_rows(symbols)}
         conditions = [c for name in sorted(symbols) if name not in fixed for c in self._class_of(name, symbols[name])]

@@ -119,7 +119,7 @@ class Variants:
         self.name = cache.digest(
             fingerprint(graph), target, device, self._sparsity, is_scheduled, steps, cache.version()
         )
-        self._generality = Generality(graph, target in GPU_TARGETS, self._sparsity.sizes(graph))
+        self.generality = Generality(graph, target in GPU_TARGETS, self._sparsity.sizes(graph))
         self._compiled: dict[object, list[Compiled]] = {}
 
     def all(self) -> list[Compiled]:
@@ -139,11 +139,11 @@ class Variants:
         return group[-1], group[-1].signature.bind(values)
 
     def recipe(self, binding: Binding) -> Recipe:
-        choice = Choice(()) if self.target == "interpreter" else self._generality.choose(binding.symbols)
+        choice = Choice(()) if self.target == "interpreter" else self.generality.choose(binding.symbols)
         aligned = alignments(binding) if self.target in GPU_TARGETS else ()
         on_device = [name for name, x in binding.arrays.items() if isinstance(x, DeviceArray) and not x.ndim]
         numbers = tuple(on_device) if self.target == "cuda" else ()
-        hints = tuple(sorted(binding.symbols.items()))
+        hints = tuple(sorted({**binding.symbols, **dict(choice.hints)}.items()))
         return Recipe(self.target, self.device, choice, aligned, numbers, hints, self.is_scheduled, self._steps)
 
     def compile(self, recipe: Recipe) -> Compiled:
@@ -173,7 +173,7 @@ class Variants:
         return self._sparsity.checked(recipe.optimize(specialized))
 
     def _plans_name(self, binding: Binding) -> str:
-        return f"{cache.digest(self.name, list(map(str, self._generality.size_class(binding.symbols))))}.plans"
+        return f"{cache.digest(self.name, list(map(str, self.generality.size_class(binding.symbols))))}.plans"
 
     def _tuned_or_planned(self, recipe: Recipe, binding: Binding) -> Compiled:
         """Plans that were tuned on other sizes of the class may not fit these."""

@@ -1,6 +1,7 @@
-// Runs generated code without the GIL, and lets it call Python and notice signals.
+// Runs generated code without the GIL, and lets it call Python, notice signals and see how busy the machine is.
 #include <pthread.h>
 #include <sched.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "table.h"
@@ -99,6 +100,33 @@ void poll_until(sdflow_runtime* rt, const int* counter, int value) {
         tries < yields_before_sleeping ? sched_yield() : nanosleep(&nap, nullptr);
 }
 
+// The machine is crowded if the calling thread often waits for a core, and the whole process gets about one or less.
+// Only Linux tells the former.
+bool is_crowded() {
+    constexpr int64_t window = 50'000'000, least_sample = 10'000'000, calm_windows_before_a_retry = 10;
+    static thread_local struct {
+        int64_t time, running, waiting, process, calm_windows_left;
+    } last;
+    const auto nanoseconds = [](clockid_t clock) {
+        timespec now;
+        clock_gettime(clock, &now);
+        return int64_t(now.tv_sec) * 1'000'000'000 + now.tv_nsec;
+    };
+    const int64_t time = nanoseconds(CLOCK_MONOTONIC);
+    if (time - last.time < window) return last.calm_windows_left;
+    const bool is_first = !last.time;
+    long long running = 0, waiting = 0;
+    if (FILE* figures = fopen("/proc/thread-self/schedstat", "re")) fscanf(figures, "%lld %lld", &running, &waiting), fclose(figures);
+    const int64_t process = nanoseconds(CLOCK_PROCESS_CPUTIME_ID), waited = waiting - last.waiting;
+    const int64_t wanted = running - last.running + waited;
+    const bool is_starved = !is_first && wanted > least_sample && 4 * waited > wanted && 4 * (process - last.process) < 5 * wanted;
+    const int64_t left = last.calm_windows_left - (time - last.time) / window;
+    last = {time, running, waiting, process, is_starved ? calm_windows_before_a_retry : left > 0 ? left : 0};
+    return last.calm_windows_left;
+}
+
+bool adapts_threads;
+
 }  // namespace
 
 // Called with the GIL. Returns 0, or else -1 with an exception set.
@@ -106,7 +134,7 @@ SDFLOW_EXPORT int sdflow_run(const Program* program, void** tensors, int64_t* sy
     Run run{};
     run.program = program, run.call_server = call_server;
     run.call = call_external, run.pool = program->pool, run.routines = program->routines;
-    run.handle_signals = handle_signals;
+    run.handle_signals = handle_signals, run.is_crowded = adapts_threads ? is_crowded : nullptr;
     if (in_main_thread()) run.poll_is_due = &poll_is_due, run.poll_until = poll_until;
     void* thread = PyEval_SaveThread();
     const int status =
@@ -119,6 +147,8 @@ SDFLOW_EXPORT int sdflow_run(const Program* program, void** tensors, int64_t* sy
 }
 
 SDFLOW_EXPORT void sdflow_set_main_thread(pthread_t thread) { main_thread = thread; }
+
+SDFLOW_EXPORT void sdflow_adapt_threads() { adapts_threads = true; }
 
 SDFLOW_EXPORT void sdflow_stop_timer() { stop_timer(); }
 

@@ -144,7 +144,7 @@ def test_short_rows_of_large_arrays_stay_exact():
 @pytest.mark.parametrize("target", NATIVE_TARGETS)
 def test_general_variants_are_right_at_every_size(target):
     program, x = sdflow.program(row_sums, target=target), np.random.default_rng(0).random((100, 8))
-    for count in range(40, 100, 3):
+    for count in range(97, 39, -3):
         assert_matches(program(x[:count]), x[:count].sum(axis=1), length=8)
     assert len(program.variants) == 4
 

@@ -77,10 +77,10 @@ def test_a_full_or_read_only_cache_costs_only_a_warning(monkeypatch, code):
 
 
 def test_a_cache_on_a_disk_that_allows_no_programs_still_works(monkeypatch):
-    def load(path, real=ctypes.CDLL):
+    def load(path, *mode, real=ctypes.CDLL):
         if path.startswith(str(cache.folder())):
             raise OSError("failed to map segment from shared object")
-        return real(path)
+        return real(path, *mode)
 
     monkeypatch.setattr(ctypes, "CDLL", load)
     assert toolchain.load(SOURCE, ["-DANSWER=5"]).answer() == 5

@@ -84,3 +84,14 @@ def test_index_tensors_are_still_checked(full_calls):
     for size, last in [(5, 5), (4, 4)]:
         with pytest.raises(IndexError, match=f"holds the index {last}"):
             gather(np.arange(float(size)), np.array([0, last]))
+
+
+@pytest.mark.parametrize("first", [1, 100])
+def test_a_growing_slice_settles_after_two_compiles(full_calls, first):
+    def attend(query, keys):
+        return (keys * query).sum(axis=2).max(axis=1)
+
+    program, query, cache = sdflow.program(attend), RNG.random(4), RNG.random((2, 3000, 4))
+    for length in (*range(first, first + 40), 257, 2999):
+        assert_matches(program(query, cache[:, :length]), attend(query, cache[:, :length]), length=4)
+    assert (len(program.variants), len(full_calls)) == (2, 2)

@@ -28,8 +28,9 @@ def in_threads(at: HostCursor, region: ParallelRegion) -> Iterator[HostCursor]:
     finished = names.fresh("finished") if region.watches else None
     if finished:
         out.line(f"int {finished} = 0;")
-    test = "" if region.operations is None else f" if ({at.printer.index(region.operations)} > {WORTHWHILE_OPERATIONS})"
-    out.line(f"#pragma omp parallel{test}")
+    tests = [] if region.operations is None else [f"{at.printer.index(region.operations)} > {WORTHWHILE_OPERATIONS}"]
+    tests += ["sd::has_room(rt)"] * region.is_optional
+    out.line(f"#pragma omp parallel if ({' && '.join(tests)})" if tests else "#pragma omp parallel")
     with out.block():
         atomic = {node_of(update): replace(direct(at.printer, update), atomic=True) for update in region.atomic}
         sinks: dict[Node, Sink] = {**atomic}

@@ -64,6 +64,8 @@ struct sdflow_runtime {
     int (*handle_signals)(sdflow_runtime*);
     // Polls until other threads have brought a counter to a value. It may be null.
     void (*poll_until)(sdflow_runtime*, const int* counter, int value);
+    // Whether other processes leave this one so little time that threads would only wait for each other. It may be null.
+    bool (*is_crowded)();
 };
 
 #ifndef SDFLOW_EXPORT

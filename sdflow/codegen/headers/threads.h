@@ -19,6 +19,8 @@ namespace sd {
 // How many iterations of uneven cost a thread takes at a time.
 inline int64_t chunk_size(int64_t trips) { return max(trips / (32 * omp_get_num_threads()), 1); }
 
+inline bool has_room(sdflow_runtime* rt) { return !rt->is_crowded || !rt->is_crowded(); }
+
 // The end of a region in which another thread may still have far to go.
 inline void finish_watching(sdflow_runtime* rt, int& finished) {
     __atomic_add_fetch(&finished, 1, __ATOMIC_RELAXED);

@@ -22,7 +22,13 @@ _LINKING = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()
 def source_and_flags(path: Path, *versions: object) -> tuple[str, Sequence[str]]:
     """What the toolchain builds a file from. A change of `versions` makes it build again."""
     stamp = cache.digest((_RUNTIME / "table.h").read_bytes(), *versions)
-    return path.read_text(encoding="utf-8"), ("-O1", f"-I{_RUNTIME}", f"-DSDFLOW_BUILD={stamp}", *_LINKING)
+    return path.read_text(encoding="utf-8"), (
+        "-O1",
+        "-fno-openmp",
+        f"-I{_RUNTIME}",
+        f"-DSDFLOW_BUILD={stamp}",
+        *_LINKING,
+    )
 
 
 class Background(Generic[T]):

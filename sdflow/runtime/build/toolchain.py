@@ -182,10 +182,9 @@ def build(source: str, flags: Sequence[str] = (), pieces: int = 1) -> Path:
 def load(source: str, flags: Sequence[str] = (), pieces: int = 1) -> ctypes.CDLL:
     """Builds a source and loads it."""
     try:
-        openmp.provide()
         with contextlib.suppress(OSError):  # the cache may have been trimmed since, or its disk may allow no programs
-            return ctypes.CDLL(str(build(source, flags, pieces)))
-        return ctypes.CDLL(str(cache.spare_copy(build(source, flags, pieces))))
+            return openmp.load(build(source, flags, pieces))
+        return openmp.load(cache.spare_copy(build(source, flags, pieces)))
     except OSError as error:
         raise SdflowError(
             f"Compiled code cannot be loaded: {error}",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import os
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from sdflow.errors import SdflowError
 from sdflow.ir import Device
 from sdflow.runtime.build.toolchain import processor
+from sdflow.runtime.cpu.openmp import cores, cpu_quota
 
 _VECTOR_BYTES = {"avx512bw": 64, "avx2": 32}
 _WIDTHS = ("16", "32", "64")
@@ -29,20 +29,11 @@ def _device(threads: str, width: str) -> Device:
     outermost = threads.partition(",")[0].strip()
     caches = _data_caches()
     return Device(
-        cpu_threads=(int(outermost) if outermost.isdecimal() else 0) or _cores(),
+        cpu_threads=(int(outermost) if outermost.isdecimal() else 0) or min(cores(), cpu_quota()),
         vector_bytes=int(width or next((size for name, size in _VECTOR_BYTES.items() if name in features), 16)),
         cpu_l1_bytes=caches.get(1, Device.cpu_l1_bytes),
         cpu_l2_bytes=caches.get(2, Device.cpu_l2_bytes),
     )
-
-
-def _cores() -> int:
-    """Under $OMP_PROC_BIND, GNU OpenMP ties this thread to one core as it loads, and remembers how many there were."""
-    if not hasattr(os, "sched_getaffinity"):
-        return os.cpu_count() or 1
-    with contextlib.suppress(OSError):
-        return int(ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_get_num_procs())
-    return len(os.sched_getaffinity(0))
 
 
 def _data_caches() -> dict[int, int]:

@@ -8,6 +8,8 @@ import struct
 from collections.abc import Sequence
 from typing import cast
 
+import numpy as np
+
 from sdflow.codegen.abi import External
 from sdflow.runtime.calling.arrays import Array, DeviceArray
 from sdflow.runtime.gpu.commands import DEVICE_ALIGNMENT, Commands, Kind, Pointer, Word
@@ -20,7 +22,7 @@ _SCRATCH, _FAULT, _FIRST_OPERAND = range(3)  # the regions
 class Plan:
     """`sdflow::Plan`. A routine that has effects, or needs the host, has no commands and runs in Python each time."""
 
-    def __init__(self, stream: Stream, external: External, operands: Sequence[Array]) -> None:
+    def __init__(self, stream: Stream, external: External, operands: Sequence[Array], key: bytes) -> None:
         planner = _Planner(stream)
         is_in_python = not planner.write(external, operands)
         self._commands = commands = Commands() if is_in_python else planner.commands
@@ -28,11 +30,12 @@ class Plan:
             is_in_python,
             bool(external.failure),
             planner.scratch_bytes,
+            len(key) // 8,
             len(commands.pointers),
             len(commands.data) // 8,
         )
-        words = (*head, *(number for pointer in commands.pointers for number in pointer))
-        self._memory = ctypes.create_string_buffer(struct.pack(f"{len(words)}q", *words) + commands.data)
+        pointers = np.array(commands.pointers, np.int64).tobytes()
+        self._memory = ctypes.create_string_buffer(struct.pack("6q", *head) + key + pointers + commands.data)
         self.address = ctypes.addressof(self._memory)
 
 

@@ -133,22 +133,31 @@ struct Stream {
     Workspace* idle;
 };
 
-// server.py has the same struct. Each kernel has its function and its threads.
-struct Device {
-    Stream* stream;
-    const int64_t (*kernels)[2];
-};
-
 // The work of a library node's routine, for any addresses. plans.py makes it, and says what the regions are.
 struct Plan {
-    int64_t is_in_python, may_fail, scratch_bytes, pointer_count, word_count;
+    int64_t is_in_python, may_fail, scratch_bytes, key_count, pointer_count, word_count;
     struct Pointer {
         int64_t word, region;
     };
 
-    const Pointer* pointers() const { return reinterpret_cast<const Pointer*>(this + 1); }
+    const int64_t* key() const { return reinterpret_cast<const int64_t*>(this + 1); }
+    const Pointer* pointers() const { return reinterpret_cast<const Pointer*>(key() + key_count); }
     const int64_t* words() const { return reinterpret_cast<const int64_t*>(pointers() + pointer_count); }
 };
+
+// server.py has the same struct. Each kernel has its function and its threads. Plans are placed by their keys' hashes.
+constexpr int64_t plan_places = 1024;
+struct Device {
+    Stream* stream;
+    const int64_t (*kernels)[2];
+    const Plan* plans[plan_places];
+};
+
+uint64_t hash_of(const Vector<int64_t>& words) {
+    uint64_t hash = words.size;
+    for (int64_t word : words) hash = (hash ^ hash >> 29 ^ word) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 32;
+}
 
 // The device's side of one run.
 class Queue {
@@ -307,8 +316,7 @@ class Queue {
     int64_t graph_of_batch() {
         if (!work.repeats && !(work.repeats = static_cast<Repeat*>(calloc(most_repeats, sizeof(Repeat))))) return 0;
         const int64_t size = work.batch.size;
-        uint64_t hash = size;
-        for (int64_t word : work.batch) hash = (hash ^ hash >> 29 ^ word) * 0x9e3779b97f4a7c15;
+        const uint64_t hash = hash_of(work.batch);
         Repeat *found = nullptr, *oldest = work.repeats;
         for (Repeat* repeat = work.repeats; !found && repeat < work.repeats + most_repeats; ++repeat)
             if (repeat->hash == hash) found = repeat;
@@ -378,15 +386,22 @@ class Queue {
 
     int call(int external, const sdflow_view* views) {
         Vector<int64_t> key;
+        if (!key.grow(32)) return SDFLOW_NO_MEMORY;
+        key.items[0] = external, key.size = 1;
         for (const sdflow_view* view = views; view->shape; ++view) {
             int64_t* words = key.grow(1 + 2 * view->rank);
             if (!words) return SDFLOW_NO_MEMORY;
             *words++ = int64_t(view->data) % 256;
             memcpy(words, view->shape, 8 * view->rank), memcpy(words + view->rank, view->strides, 8 * view->rank);
         }
-        const int64_t found = run->serve("plan", external, views, key.items, 8 * key.size);
-        if (found < 0) return found;
-        const Plan& plan = *reinterpret_cast<const Plan*>(found);
+        const int64_t place = hash_of(key) % plan_places;
+        const Plan* found = __atomic_load_n(&device.plans[place], __ATOMIC_ACQUIRE);
+        if (!found || found->key_count != key.size || memcmp(found->key(), key.items, 8 * key.size)) {
+            const int64_t made = run->serve("plan", external, views, key.items, 8 * key.size, place);
+            if (made < 0) return made;
+            found = reinterpret_cast<const Plan*>(made);
+        }
+        const Plan& plan = *found;
         if (!plan.is_in_python) return follow(plan, views);
         // What a failed kernel left must reach neither the world outside nor the host's code.
         const bool may_fail = plan.may_fail;

@@ -15,6 +15,10 @@ from sdflow.runtime.table import Entry, Server, address_of_function, operands_at
 _MOST_PLANS = 1024
 
 
+class _Device(ctypes.Structure):
+    _fields_ = (("stream", ctypes.c_void_p), ("kernels", ctypes.c_void_p), ("plans", ctypes.c_void_p * 1024))
+
+
 class DeviceServer(Server):
     """Runs an entry on one stream, from any threads. `server.cpp` calls its methods by name."""
 
@@ -25,10 +29,11 @@ class DeviceServer(Server):
             word for at, kernel in enumerate(code.kernels) for word in (stream.function(code, at), kernel.threads)
         ]
         self._kernels = (ctypes.c_int64 * len(fields))(*fields)
-        self._device = (ctypes.c_void_p * 2)(ctypes.addressof(stream.native), ctypes.addressof(self._kernels))
+        self._device = _Device(ctypes.addressof(stream.native), ctypes.addressof(self._kernels))
         self.program.run_on_device = address_of_function(library().sdflow_run_on_device)
         self.program.device = ctypes.addressof(self._device)
-        self._plans: dict[tuple[int, bytes], Plan] = {}
+        self._plans: dict[bytes, Plan] = {}
+        self._placed: list[Plan] = []
         self._in_use = threading.local()
 
     def allocate(self, size: int) -> int:
@@ -52,14 +57,18 @@ class DeviceServer(Server):
     def refused(self, status: int, function: int) -> NoReturn:
         raise self.stream.error(status, function)
 
-    def plan(self, number: int, views: int, layouts: int, size: int) -> int:
-        key = number, ctypes.string_at(layouts, size)
+    def plan(self, number: int, views: int, layouts: int, size: int, place: int) -> int:
+        """The first plan for a place stays there for good, since any thread may be following it."""
+        key = ctypes.string_at(layouts, size)
         if (plan := self._plans.get(key)) is None:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             external = self.module.externals[number]
-            plan = self._plans[key] = Plan(self.stream, external, operands_at(external, views))
-        self._in_use.plan = plan  # another thread may clear the table while this one follows the plan
+            plan = self._plans[key] = Plan(self.stream, external, operands_at(external, views), key)
+        if not self._device.plans[place]:
+            self._placed.append(plan)
+            self._device.plans[place] = plan.address
+        self._in_use.plan = plan  # another thread may clear the table meanwhile
         return plan.address
 
     def call(self, number: int, views: int, fault: int = 0) -> None:

@@ -6,6 +6,7 @@ but their *numbers*, make the call's key. The numbers are the values of integers
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Any
@@ -46,8 +47,11 @@ def _note_type(value: Any) -> None:
         return
     library, read = library_of(value), reader(type(value))
     probe: Any = library and library.probe
-    if read:
-        READERS[type(value)] = lambda value: list(parts) if (parts := read(value)) else probe(value)
+    if read and probe:  # torch has one type for both
+        dense = sys.modules["torch"].strided
+        READERS[type(value)] = lambda value: probe(value) if value.layout is dense else list(read(value) or ())
+    elif read:
+        READERS[type(value)] = lambda value: list(read(value) or ())
     elif probe:
         READERS[type(value)] = probe
 
