@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Nest, Storage, Swap, Tensor, rename, uses_of
+from sdflow.ir.library import Pick
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.checks import is_structured
+from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.core.statements import is_confined
 
 
@@ -43,7 +45,10 @@ def _is_array(tensor: Tensor) -> bool:
 def _heirs(nest: Nest) -> dict[str, str]:
     """For each temporary that can take over another's memory, that other."""
     swapped = {name for swap in nest.all(Swap) for name in swap.uses.tensors}
-    arrays = {name for name, t in nest.tensors.items() if _is_array(t) and is_confined(name, nest.body)} - swapped
+    picked = {name for pick in nest.all(Pick) for name in call_of(pick).uses.writes}  # without memory of their own
+    arrays = (
+        {name for name, t in nest.tensors.items() if _is_array(t) and is_confined(name, nest.body)} - swapped - picked
+    )
     used = [sorted(uses_of(statement).tensors & arrays) for statement in nest.body.statements()]
     last_use = {name: position for position, names in enumerate(used) for name in names}
     free: defaultdict[Tensor, list[str]] = defaultdict(list)

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 
 from sdflow.codegen import abi
 from sdflow.codegen.cpp.cursor import HostCursor
+from sdflow.codegen.spelling import ctype
 from sdflow.errors import Unsupported
 from sdflow.ir import Call, Copy, Operand, Storage, clone
 from sdflow.ir.dtypes import INT64
-from sdflow.symbolic import ONE, ZERO, Expr, at_least, maximum, product
+from sdflow.ir.library import Pick
+from sdflow.lowering.cpu.memory import Allocation
+from sdflow.symbolic import ONE, ZERO, Expr, at_least, maximum, minimum, product
 
 _DIRECTIONS = {(False, True): "SDFLOW_TO_DEVICE", (True, False): "SDFLOW_TO_HOST", (True, True): "SDFLOW_ON_DEVICE"}
 
@@ -17,6 +20,9 @@ _DIRECTIONS = {(False, True): "SDFLOW_TO_DEVICE", (True, False): "SDFLOW_TO_HOST
 def call_routine(at: HostCursor, call: Call) -> None:
     node, by_port = call.node, call.operands()
     operands = [by_port[port] for port in node.data_ports]
+    if isinstance(node, Pick) and node.has_routine(by_port, on_gpu=False):
+        _pick(at, node, operands[:-1], operands[-1])
+        return
     strides = [steps for operand in operands if (steps := operand.tensor.strides_in(operand.subset)) is not None]
     has_none = node.run is None and not (node.run_on_gpu is not None and any(map(_on_device, operands)))
     if has_none or len(strides) < len(operands):
@@ -26,7 +32,7 @@ def call_routine(at: HostCursor, call: Call) -> None:
             f"There is no routine for this {type(node).__name__}: {cause}.", node.nearest_location, remedy
         )
     if isinstance(node, Copy) and all(map(_is_dense, operands, strides)):
-        _copy_bytes(at, *operands)
+        _copy_bytes(at, _start(at, operands[0]), *operands)
         return
     at.out.comment(type(node).__name__)
     described = [abi.Operand(operand.dtype, _on_device(operand)) for operand in operands]
@@ -37,6 +43,22 @@ def call_routine(at: HostCursor, call: Call) -> None:
     failure = at.context.failure(*node.FAILURE, node.location) if node.FAILURE else 0
     at.context.externals.append(abi.External(clone(node), tuple(described), failure))
     at.attempt(f"sdflow::call({', '.join(['rt', str(len(at.context.externals) - 1), *views])})")
+
+
+def _pick(at: HostCursor, node: Pick, sources: Sequence[Operand], out: Operand) -> None:
+    kind, table = ctype(out.dtype), at.context.names.fresh(f"{out.tensor.name} choices")
+    owner, chosen = node.owner_of(out.tensor.name), f"{table}[{at.printer.index(_clamped(at, node))}]"
+    assert owner is not None
+    with at.out.block():
+        at.out.line(f"const {kind}* const {table}[] = {{{', '.join(_start(at, source) for source in sources)}}};")
+        if any(each.is_borrowed and each.tensor.name == out.tensor.name for each in owner.decided(Allocation)):
+            at.out.line(f"{at.context.names[out.tensor.name]} = const_cast<{kind}*>({chosen});")
+        else:
+            _copy_bytes(at, chosen, sources[0], out)
+
+
+def _clamped(at: HostCursor, node: Pick) -> Expr:
+    return at.printer.facts.simplify(minimum(maximum(node.position, 0), node.count - 1))
 
 
 def _integers(at: HostCursor, values: Sequence[Expr]) -> str:
@@ -64,9 +86,9 @@ def _start(at: HostCursor, operand: Operand) -> str:
     return f"&{at.printer.element(operand[(ZERO,) * operand.ndim])}"
 
 
-def _copy_bytes(at: HostCursor, source: Operand, target: Operand) -> None:
+def _copy_bytes(at: HostCursor, address: str, source: Operand, target: Operand) -> None:
     size = at.printer.index(product([ONE * source.dtype.itemsize, *_extents(at, source)]))
-    arguments = f"{_start(at, target)}, {_start(at, source)}, {size}"
+    arguments = f"{_start(at, target)}, {address}, {size}"
     if direction := _DIRECTIONS.get((_on_device(source), _on_device(target))):
         at.attempt(f"rt->copy(rt, {arguments}, {direction})")
     else:

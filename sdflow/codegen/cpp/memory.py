@@ -40,7 +40,9 @@ def declare_reused_buffers(at: HostCursor, map_: Map) -> HostCursor:
 def declare(at: HostCursor, scope: Nest, allocation: Allocation) -> None:
     printer, tensor = at.printer, allocation.tensor
     name = at.context.names[tensor.name]
-    if allocation.in_buffer:
+    if allocation.is_borrowed:
+        at.out.line(f"{ctype(tensor.dtype)}* {name};")
+    elif allocation.in_buffer:
         _take_buffer(at, scope, tensor)
     elif isinstance(printer, VectorPrinter):
         at.out.line(f"{vector_type(tensor.dtype, printer.lanes)} {name}{f'[{tensor.size}]' if tensor.shape else '{}'};")

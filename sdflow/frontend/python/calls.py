@@ -14,8 +14,9 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import dtype_of
 from sdflow.frontend.arrays.elementwise import is_supported
+from sdflow.frontend.arrays.integers import stream_of
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Failure, Listed, Sparse, Value, is_static, kind_name
+from sdflow.frontend.arrays.values import Array, Failure, Listed, Sparse, Stream, Value, is_static, kind_name
 from sdflow.frontend.numpy import sparse
 from sdflow.frontend.numpy.table import (
     METHODS,
@@ -28,7 +29,14 @@ from sdflow.frontend.numpy.table import (
     on_host,
 )
 from sdflow.frontend.python.cases import as_operands, by_cases, mixed_in, single
-from sdflow.frontend.python.containers import CHANGING_METHODS, READING_METHODS, change_container, created
+from sdflow.frontend.python.containers import (
+    CHANGING_METHODS,
+    READING_METHODS,
+    change_container,
+    created,
+    list_of,
+    site_of,
+)
 from sdflow.frontend.python.expressions import Method, attribute_of
 from sdflow.frontend.python.frames import Closure, Frame, evaluate, evaluate_all, execute, expression
 from sdflow.frontend.python.joining import gather
@@ -66,7 +74,21 @@ def _call(node: ast.Call, frame: Frame) -> Value:
     keywords: dict[str, Value] = {}
     for keyword, value in zip(node.keywords, values[count:], strict=True):
         keywords |= value if keyword.arg is None else {keyword.arg: value}
+    if frame.file and not keywords and (iterable := _listed(frame.t, function, values)) is not None:
+        return list_of(frame.t, iterable, site_of(frame))
     return call(frame.t, function, values[:count], keywords)
+
+
+def _listed(t: Tracer, function: Value, arguments: Sequence[Value]) -> Value:
+    """What `list(x)` or `x.tolist()` runs through, if its length may be that of the data."""
+    if function is list and len(arguments) == 1 and isinstance(arguments[0], Stream | Array):
+        return arguments[0]
+    array = function.owner if isinstance(function, Method) and function.name == "tolist" else None
+    if isinstance(array, Array) and array.ndim == 1 and not arguments:
+        rows = stream_of(t, array)
+        assert isinstance(rows, Stream)
+        return Stream(rows.range, lambda at: t.settle(call(t, Method(rows.item(at), "item"), [])))
+    return None
 
 
 def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords | None = None) -> Value:

@@ -174,16 +174,18 @@ def _close(t: Tracer, attempt: Attempt, since: int, surely_runs: Callable[[], bo
     """End each path through the body by filling the slots, and add the loop."""
     body, entry = attempt.body, attempt.entry
     ends = [(a, Continue) for a in attempt.again.arrivals] + [(a, Break) for a in attempt.leave.arrivals]
+    all_moves: list[Moves] = []
+    for arrival, _ in ends:
+        with t.inside(arrival.draft):
+            all_moves.append(attempt.moves(t, arrival.variables))
     with t.inside(attempt.setup):
-        write_backs = WriteBacks.of(t, entry, [attempt.moves(t, arrival.variables) for arrival, _ in ends], body.opened)
+        write_backs = WriteBacks.of(t, entry, all_moves, body.opened)
     earlier = len(t.aliases.twins)
     note_sharing(t, entry, since, body.opened)
     initial = t.aliases.twins[earlier:]
     carried = {slot.storage.name for slot, _ in entry}
     keeps_initial = False
-    for arrival, jump in ends:
-        with t.inside(arrival.draft):
-            moves = attempt.moves(t, arrival.variables)
+    for (arrival, jump), moves in zip(ends, all_moves, strict=True):
         initial += t.aliases.pass_on(initial, _passes(moves))
         with t.inside(arrival.draft):
             write_backs.write_back(t, [slot for slot, _ in moves if not any(slot.holds(value) for _, value in moves)])

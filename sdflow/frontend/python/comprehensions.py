@@ -13,10 +13,12 @@ from sdflow.frontend.arrays.integers import SHORT_LIST, UNROLL_LIMIT, constant_o
 from sdflow.frontend.arrays.values import Stream, Value
 from sdflow.frontend.python import lists
 from sdflow.frontend.python.calls import FOLDS, call
+from sdflow.frontend.python.cases import single
 from sdflow.frontend.python.containers import created, needing_array, site_of
 from sdflow.frontend.python.expressions import Method
 from sdflow.frontend.python.frames import Closure, Frame, evaluate, expression
 from sdflow.frontend.python.operators import truth
+from sdflow.frontend.python.rolling import by_position
 from sdflow.frontend.python.statements import assign_to
 from sdflow.frontend.python.strategy import Site
 from sdflow.symbolic import ZERO
@@ -35,7 +37,18 @@ def _comprehension(node: ast.ListComp | ast.GeneratorExp | ast.DictComp, frame: 
         return created(t, {key: t.settle(evaluate(node.value, inner)) for key in keys})
     if site in t.strategy.stored:
         return _as_loop(node, frame, site)
-    return created(t, [t.settle(evaluate(node.elt, inner)) for _ in _trips(node.generators, inner, site)], site)
+    first, *others = node.generators
+    iterable = t.settle(single(t, evaluate(first.iter, frame)))
+    if frame.file and not others and not first.ifs and isinstance(iterable, tuple | list) and by_position(t, iterable):
+        step = ast.Expr(ast.Call(ast.Attribute(_variable(_TOTAL), "append", ast.Load()), [node.elt], []))
+        start = ast.Assign([_variable(_TOTAL, ast.Store)], _given(items := created(t, [], site)))
+        _run(node, frame, start, _loops(node.generators, iterable, step))
+        return items
+    generators = [
+        ast.comprehension(first.target, ast.copy_location(_given(iterable), first.iter), first.ifs, 0),
+        *others,
+    ]
+    return created(t, [t.settle(evaluate(node.elt, inner)) for _ in _trips(generators, inner, site)], site)
 
 
 def _prepare(node: Comprehension | ast.DictComp, frame: Frame) -> None:

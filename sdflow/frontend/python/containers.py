@@ -14,7 +14,15 @@ from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import assembled
 from sdflow.frontend.arrays.gathering import read
 from sdflow.frontend.arrays.indexing import checked_index, subscript
-from sdflow.frontend.arrays.integers import SHORT_LIST, UNROLL_LIMIT, as_integer, constant_of, index_of, members_of
+from sdflow.frontend.arrays.integers import (
+    SHORT_LIST,
+    UNROLL_LIMIT,
+    as_integer,
+    constant_of,
+    index_of,
+    members_of,
+    stream_of,
+)
 from sdflow.frontend.arrays.tracer import Made, Tracer
 from sdflow.frontend.arrays.values import (
     Array,
@@ -32,9 +40,10 @@ from sdflow.frontend.arrays.values import (
 from sdflow.frontend.numpy.table import on_host
 from sdflow.frontend.python import lists
 from sdflow.frontend.python.cases import single
+from sdflow.frontend.python.rolling import by_position
 from sdflow.frontend.python.strategy import NeedsArray, Site
 from sdflow.ir import Index
-from sdflow.symbolic import Range, view_axis
+from sdflow.symbolic import Range, expr, view_axis
 
 if TYPE_CHECKING:
     from sdflow.frontend.python.frames import Frame
@@ -62,6 +71,38 @@ def repeated(t: Tracer, members: list[Value], times: Value, site: Site | None) -
     with needing_array(t, site, members) as may_store:
         repeats = members_of(t, Stream(Range.of(count), integer), SHORT_LIST if may_store else UNROLL_LIMIT)
     return created(t, members * len(repeats), site)
+
+
+def list_of(t: Tracer, iterable: Value, site: Site | None) -> Value:
+    """`list(iterable)`. A long one is filled by a loop."""
+    stream = stream_of(t, iterable)
+    if isinstance(stream, list) and site is not None and site in t.strategy.stored:
+        return lists.stored_list(t, site, t.settle(stream), expr(1))
+    if isinstance(stream, list) or site not in t.strategy.stored:
+        with needing_array(t, site) as may_store:
+            return created(t, members_of(t, stream, SHORT_LIST if may_store else UNROLL_LIMIT), site)
+    assert site is not None
+    listed = lists.reserved(t, site, length := t.larger(stream.range.length, 0))
+    with t.over([length], in_order=True) as (position,):
+        lists.set_item(t, listed, integer(position), stream.at(position), is_first=True)
+    return listed
+
+
+def concatenated(t: Tracer, first: Value, second: Value, site: Site | None) -> Value:
+    """`first + second`, of which one is kept in an array."""
+    if site is None or site in t.strategy.unstorable:
+        t.strategy.keep_as_list((first if isinstance(first, Listed) else second).site, t.location)
+    t.strategy.stored.setdefault(site, None)
+    streams = [stream_of(t, part) for part in (first, second)]
+    lengths = [expr(len(stream)) if isinstance(stream, list) else stream.range.length for stream in streams]
+    listed = lists.reserved(t, site, lengths[0] + lengths[1])
+    for start, stream, length in zip((expr(0), lengths[0]), streams, lengths, strict=True):
+        for at, item in enumerate(stream) if isinstance(stream, list) else ():
+            lists.set_item(t, listed, integer(start + at), item, is_first=True)
+        if isinstance(stream, Stream):
+            with t.over([length], in_order=True) as (position,):
+                lists.set_item(t, listed, integer(start + position), stream.at(position), is_first=True)
+    return listed
 
 
 @contextmanager
@@ -99,9 +140,12 @@ def member_of(t: Tracer, container: Value, key: Value) -> Value:
             return container.at(checked_index(t, as_integer(key), length, 0))
         part = subscript(t, Array(Index(view_axis(0)), (length,)), key).view
         return Stream(Range.of(part.shape[0]), lambda at: container.at(index_of(t, Number(part.at([at])))))
-    if isinstance(key, Number) and _is_table(container) and (key.index is None or not t.guards.is_global(key.index)):
+    is_varying = isinstance(key, Number) and (key.index is None or not t.guards.is_global(key.index))
+    if is_varying and _is_table(container):
         element = read(t, subscript(t, assembled(t, container), key))
         return Number(element.tree, as_number(container[0]).weak)
+    if is_varying and isinstance(container, tuple | list) and (item := by_position(t, container)) is not None:
+        return item(checked_index(t, as_integer(key), expr(len(container)), 0))
     t.outside.ask([container], "getitem")
     with needing_array(t, _site(t, container), container):
         member = on_host(lambda place: container[place], _key(t, key))

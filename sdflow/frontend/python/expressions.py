@@ -36,7 +36,7 @@ from sdflow.frontend.numpy.table import ATTRIBUTES, METHODS, SUBSCRIPTED
 from sdflow.frontend.python import lists
 from sdflow.frontend.python.cases import CHOICE, as_indices, by_cases, by_owner, casewise, single
 from sdflow.frontend.python.checks import only_checks, speculate
-from sdflow.frontend.python.containers import created, member_of, repeated, site_of
+from sdflow.frontend.python.containers import concatenated, created, member_of, repeated, site_of
 from sdflow.frontend.python.flags import Flag, negated
 from sdflow.frontend.python.frames import Closure, Frame, evaluate, evaluate_all, expression
 from sdflow.frontend.python.joining import branch
@@ -144,8 +144,12 @@ def operated(frame: Frame, operator: ast.operator, left: Term, right: Term) -> T
     for members, times in ((left.value, right.value), (right.value, left.value)):
         if isinstance(operator, ast.Mult) and isinstance(members, list) and _repeats(times):
             return Term(repeated(frame.t, members, times, site_of(frame)))
+    kinds = {type(left.value), type(right.value)}
+    is_long = Listed in kinds or (kinds == {list} and site_of(frame) in frame.t.strategy.stored)
+    if isinstance(operator, ast.Add) and is_long and kinds <= {list, Listed}:
+        return Term(concatenated(frame.t, left.value, right.value, site_of(frame)))
     result = applied(frame.t, type(operator), left, right)
-    return Term(created(frame.t, result.value)) if isinstance(result.value, list) else result
+    return Term(created(frame.t, result.value, site_of(frame))) if isinstance(result.value, list) else result
 
 
 @expression.register

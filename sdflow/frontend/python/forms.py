@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
+from sdflow.frontend.arrays.integers import content_of
 from sdflow.frontend.arrays.tracer import Tracer
-from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value, is_number, kind_name
+from sdflow.frontend.arrays.values import Array, Listed, NotStatic, Number, Value, is_number, kind_name
 from sdflow.frontend.python.box_views import BoxView
 from sdflow.frontend.python.flags import Flag, either, negated
 from sdflow.frontend.python.mixed import Mixed, cases_of, mixed, number_as
 from sdflow.frontend.python.number_forms import FLAG, NumberForm, holder_of
+from sdflow.frontend.python.strategy import ARGUMENT
 from sdflow.ir import DType, Index, Tensor
 from sdflow.symbolic import Expr
 
@@ -48,6 +50,14 @@ class ViewForm:
     """Parts of one array. Only their places are stored, so that they stay views."""
 
     box: BoxView
+
+
+@dataclass(frozen=True)
+class ListForm:
+    """Lists that are kept in arrays. `model` is one of them."""
+
+    content: ArrayForm
+    model: Listed = field(compare=False)
 
 
 class Tag(NamedTuple):
@@ -99,7 +109,7 @@ class UnionForm:
         return mixed(zip([negated(reduce(either, flags)), *flags], values, strict=True), next(own, None))
 
 
-Form: TypeAlias = Fixed | NumberForm | ArrayForm | SequenceForm | ViewForm | UnionForm
+Form: TypeAlias = Fixed | NumberForm | ArrayForm | SequenceForm | ViewForm | ListForm | UnionForm
 
 
 class Mismatch(NotStatic):
@@ -145,6 +155,12 @@ def storable(t: Tracer, value: Value, since: int) -> Form | None:
     if isinstance(value, Array):
         older = [t.is_older(Number(Index(extent)), since) for extent in value.shape]
         return ArrayForm(value.dtype, tuple(n if ok else None for n, ok in zip(value.shape, older, strict=True)))
+    if isinstance(value, Listed) and not value.is_part and value.site != ARGUMENT:
+        content = storable(t, value.items, since)
+        assert isinstance(content, ArrayForm)
+        return ListForm(
+            ArrayForm(content.dtype, (None if value.count else content.shape[0], *content.shape[1:])), value
+        )
     if isinstance(value, tuple | list):
         return SequenceForm(type(value), tuple(joined(t, None, member, since, "") for member in value))
     if isinstance(value, Mixed):
@@ -156,6 +172,8 @@ def members_for(t: Tracer, form: Form, value: Value) -> Sequence[Value]:
     """The parts of a value that is stored as several."""
     if isinstance(form, ViewForm):
         return form.box.numbers(value)
+    if isinstance(form, ListForm):
+        return [content_of(t, value)]
     members: Sequence[Value] = form.split(t, value) if isinstance(form, UnionForm) else value
     return members
 
@@ -172,6 +190,8 @@ def joined(t: Tracer, form: Form | None, value: Value, since: int, name: str) ->
         wider = _with_alternatives(t, form, value, since, name)
     elif (viewed := _with_view(t, form, value, since, name)) is not None:
         wider = viewed
+    elif isinstance(value, Listed) or isinstance(form.value if isinstance(form, Fixed) else form, ListForm | Listed):
+        wider = _with_list(t, form, value, since, name)
     elif isinstance(form, Fixed):
         wider = joined(t, storable(t, form.value, since) or _refuse(t, name, form.value, value), value, since, name)
     elif isinstance(form, SequenceForm) and type(value) is form.kind and len(value) == len(form.members):
@@ -204,6 +224,21 @@ def _with_view(t: Tracer, form: Form, value: Value, since: int, name: str) -> Fo
     if isinstance(form, ViewForm):
         return joined(t, ArrayForm(form.box.tensor.dtype, form.box.shape), value, since, name)
     return None
+
+
+def _with_list(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form:
+    """If one of two lists is kept in an array, both are, with items of one type."""
+    lists = [form.model if isinstance(form, ListForm) else getattr(form, "value", None), value]
+    sites = [one.site if isinstance(one, Listed) else getattr(t.containers.get(id(one)), "site", None) for one in lists]
+    if not all(sites) or any(site in t.strategy.unstorable for site in sites):
+        _refuse(t, name, form, value)
+    t.strategy.store_alike(sites)
+    old, new = form if isinstance(form, ListForm) else storable(t, lists[0], since), storable(t, value, since)
+    if not (isinstance(old, ListForm) and isinstance(new, ListForm)) or old.model.items.ndim != new.model.items.ndim:
+        _refuse(t, name, form, value)
+    sizes = zip(old.content.shape, new.content.shape, strict=True)
+    shape = tuple(a if a is not None and b is not None and t.same(a, b) else None for a, b in sizes)
+    return ListForm(ArrayForm(old.content.dtype, shape), old.model)
 
 
 def _with_alternatives(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form:
@@ -243,7 +278,12 @@ def mixes_arrays(form: Form) -> bool:
 
 
 def _refuse(t: Tracer, name: str, one: Value, other: Value) -> NoReturn:
-    words = {NumberForm: "a number", SequenceForm: "a sequence of another length", ViewForm: "an array"}
+    words = {
+        NumberForm: "a number",
+        SequenceForm: "a sequence of another length",
+        ViewForm: "an array",
+        ListForm: "a list",
+    }
     first = f"a {len(one.shape)}-d array" if isinstance(one, ArrayForm) else words.get(type(one)) or kind_name(one)
     second = kind_name(other).replace("a ", "another ", 1) if first == kind_name(other) else kind_name(other)
     what = repr(name) if name == hint_for(name) else "The result"

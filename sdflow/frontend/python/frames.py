@@ -23,6 +23,7 @@ from sdflow.frontend.python.modular import Term
 from sdflow.frontend.python.number_forms import NumberForm
 from sdflow.frontend.python.outside import MISSING
 from sdflow.frontend.python.paths import Target, attempt
+from sdflow.frontend.python.rolling import Collector
 from sdflow.frontend.python.slots import Slot
 from sdflow.frontend.python.source import Definition, SourceFile
 
@@ -46,6 +47,7 @@ class Frame:
 
     slots      the variables that loops carry in 0-d tensors, which assignments write straight to
     jumps      where `return`, `break` and `continue` lead
+    collectors what stands in for the `append` of some statements, in a loop over a list
     unreduced  how a variable was computed, if the next statement masks or reduces it
     """
 
@@ -59,6 +61,7 @@ class Frame:
     variables: dict[str, Value] = field(default_factory=dict)
     slots: dict[str, Slot] = field(default_factory=dict)
     jumps: dict[type[ast.stmt], Target] = field(default_factory=dict)
+    collectors: dict[ast.stmt, Collector] = field(default_factory=dict)
     unreduced: dict[str, Term] = field(default_factory=dict)
 
     def lookup(self, name: str) -> Value:

@@ -61,13 +61,13 @@ class Liveness:
         self.reduced_at_once: set[ast.stmt] = set()
         self._exposed: dict[ast.AST, Names] = {}  # what a trip may read before it assigns it
         inner = (node for part in self.body for node in ast.walk(part) if isinstance(node, Definition))
-        self._closed_over = frozenset().union(*map(_free_in, inner))
+        self.closed_over = frozenset().union(*map(_free_in, inner))
         self._before_block(self.body, frozenset(), _Jumps())
 
     def _before_block(self, block: Sequence[ast.stmt], live: Names, jumps: _Jumps) -> Names:
         self.reduced_at_once.update(first for first, second in pairwise(block) if _reduces(second, first))
         for statement in reversed(block):
-            self.after[statement] = live | self._closed_over
+            self.after[statement] = live | self.closed_over
             live = self._before(statement, live, jumps)
         return live
 
@@ -101,7 +101,7 @@ class Liveness:
             self._exposed[node] = self._before_block(node.body, frozenset(), _Jumps()).difference(targets)
         head |= self._exposed.get(node, frozenset())
         self._before_block(node.body, head, _Jumps(live, head))
-        self.head[node] = head | self._closed_over
+        self.head[node] = head | self.closed_over
         return head | _read_in(node.iter) if isinstance(node, ast.For) else head
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -14,14 +15,15 @@ from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Listed, NotStatic, Number, ParallelRanges, Stream, Value, integer
 from sdflow.frontend.python.carrying import Attempt, trace_loop
 from sdflow.frontend.python.cases import single
-from sdflow.frontend.python.containers import CHANGING_METHODS, remembered
+from sdflow.frontend.python.containers import CHANGING_METHODS, change_container, remembered
 from sdflow.frontend.python.expressions import outcome_of
 from sdflow.frontend.python.flags import flag_for
-from sdflow.frontend.python.forms import Mismatch, NoneMismatch, hint_for
+from sdflow.frontend.python.forms import Mismatch, NoneMismatch, hint_for, mixes_arrays
 from sdflow.frontend.python.frames import Frame, evaluate, execute, statement
 from sdflow.frontend.python.joining import branch, gather
 from sdflow.frontend.python.liveness import assigned_in
 from sdflow.frontend.python.paths import Target
+from sdflow.frontend.python.rolling import Collector, appends_of, by_position, picks_by, require_long
 from sdflow.frontend.python.statements import assign_to
 from sdflow.frontend.python.strategy import NeedsArray
 from sdflow.ir import Loop, Map, const
@@ -58,8 +60,13 @@ def for_loop(node: ast.For, frame: Frame, iterable: Value) -> bool:
         return _parallel(node, frame, iterable)
     stream = stream_of(frame.t, iterable)
     if isinstance(stream, list):
-        items = islice(iterable if isinstance(iterable, list) else stream, len(stream) + UNROLL_LIMIT)  # it may grow
-        return _in_steps(node, frame, (partial(one_trip, node, frame, partial(_same, item)) for item in items))
+        items = iterable if isinstance(iterable, list) else stream
+        item = None if _changes_own_list(node) else by_position(frame.t, stream)
+        if item is not None:
+            with suppress(NotStatic):
+                return _first_that_works(frame, [partial(_rolled, node, frame, Stream(Range.of(len(stream)), item))])
+        growing = islice(items, len(items) + UNROLL_LIMIT)
+        return _in_steps(node, frame, (partial(one_trip, node, frame, partial(_same, item)) for item in growing))
     if frame.t.holds(at_least(0, stream.range.length), guard=False):
         return execute(node.orelse, frame)
     period = frame.t.strategy.periods.get(node)
@@ -68,6 +75,48 @@ def for_loop(node: ast.For, frame: Frame, iterable: Value) -> bool:
         return _in_periods(node, frame, stream, period, left_over)
     ways = [_as_loop, _with_first_trip_apart, _unrolled]
     return _first_that_works(frame, [partial(way, node, frame, stream) for way in ways])
+
+
+def _rolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | None) -> bool:
+    """A loop over a list. What it appends to other lists goes to one array each, whose rows they get afterwards."""
+    t, trips, outer = frame.t, stream.range.length.offset, frame.collectors
+    appends = {s: name for s, name in appends_of(node).items() if _is_only_name(frame, name)}
+    lists = {statement: frame.variables[name] for statement, name in appends.items()}
+    collectors = {statement: Collector(t.draft, trips) for statement in appends}
+
+    def item(position: Expr) -> Value:
+        for collector in collectors.values():
+            collector.position = position
+        return stream.item(position)
+
+    def loop(end: Target) -> bool:
+        attempt = _attempt_counted(node, frame, replace(stream, item=item), end)
+        require_long(t, attempt.body, trips)
+        kept = [[arrival.value(name) for name in attempt.slots] for arrival in attempt.again.arrivals]
+        sources = [collector.source for collector in collectors.values() if collector.source]
+        is_shared = len({*sources}) < len(sources) or any(one.is_shared_with(kept) for one in collectors.values())
+        if is_shared or any(mixes_arrays(slot.form) for slot in attempt.slots.values()) or not kept:
+            raise NotStatic("The trips of this loop differ.", t.location)
+        for statement, collector in collectors.items():
+            change_container(t, lists[statement], "extend", collector.items())
+        return True
+
+    frame.collectors = collectors
+    try:
+        return _in_steps(node, frame, [loop])
+    finally:
+        frame.collectors = outer
+
+
+def _is_only_name(frame: Frame, name: str) -> bool:
+    """Whether a variable holds a list that the frame can reach in no other way."""
+
+    def count(value: Value) -> int:
+        members = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
+        return (value is frame.variables[name]) + sum(map(count, members))
+
+    is_own = isinstance(frame.variables.get(name), list) and name not in frame.liveness.closed_over
+    return is_own and count(frame.variables) == 1
 
 
 def _same(value: Value) -> Value:
@@ -113,6 +162,7 @@ def _first_that_works(frame: Frame, ways: Sequence[Callable[[NotStatic | None], 
             t.splice(draft)
             return goes_on
     assert reason is not None
+    frame.variables, t.location = variables, location
     raise reason
 
 
@@ -184,6 +234,14 @@ def _unrolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | N
 
 
 def _counted_loop(node: ast.For, frame: Frame, stream: Stream, end: Target) -> bool:
+    t, body = frame.t, _attempt_counted(node, frame, stream, end).body
+    trips = t.guards.example(t.guards.normal(stream.range.length))
+    if t.strategy.has_rolled and trips is not None and body.nest and picks_by(body, body.nest.indices[0]):
+        require_long(t, body, trips)
+    return True
+
+
+def _attempt_counted(node: ast.For, frame: Frame, stream: Stream, end: Target) -> Attempt:
     t = frame.t
 
     def trip(attempt: Attempt) -> bool:
@@ -194,8 +252,7 @@ def _counted_loop(node: ast.For, frame: Frame, stream: Stream, end: Target) -> b
             return execute(node.body, frame)
 
     runs = flag_for(at_least(stream.range.length, 1))
-    trace_loop(frame, node, lambda: Loop(location=t.location), trip, runs, end)
-    return True
+    return trace_loop(frame, node, lambda: Loop(location=t.location), trip, runs, end)
 
 
 def _index_names(target: ast.expr) -> list[str]:

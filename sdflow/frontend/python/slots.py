@@ -17,6 +17,7 @@ from sdflow.frontend.python.forms import (
     ArrayForm,
     Fixed,
     Form,
+    ListForm,
     SequenceForm,
     UnionForm,
     ViewForm,
@@ -54,6 +55,8 @@ class Slot:
             return cls(name, form, outer.number)
         if isinstance(form, SequenceForm):
             return cls(name, form, members=tuple(cls.declare(t, name, member) for member in form.members))
+        if isinstance(form, ListForm):
+            return cls(name, form, members=(cls.declare(t, name, form.content),))
         if isinstance(form, UnionForm):
             count = len(form.alternatives) - 1
             is_alike = outer is not None and isinstance(outer.form, UnionForm) and outer.form.tags == form.tags
@@ -94,6 +97,8 @@ class Slot:
         if isinstance(self.form, SequenceForm):
             members = (t.settle(member.value(t), hint_for(self.name)) for member in self.members)
             return getattr(self.form.kind, "_make", self.form.kind)(members)
+        if isinstance(self.form, ListForm):
+            return replace(self.form.model, items=self.members[0].value(t), count=None)
         if isinstance(self.form, UnionForm):
             return self.form.assembled([member.value(t) for member in self.members])
         if isinstance(self.form, ViewForm):

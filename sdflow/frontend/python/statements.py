@@ -236,7 +236,10 @@ def _ufunc_name(node: ast.AugAssign) -> str:
 
 @statement.register
 def _expression(node: ast.Expr, frame: Frame) -> bool:
-    evaluate(node.value, frame)
+    if node in frame.collectors and isinstance(node.value, ast.Call):
+        frame.collectors[node].add(frame.t, evaluate(node.value.args[0], frame))
+    else:
+        evaluate(node.value, frame)
     return True
 
 

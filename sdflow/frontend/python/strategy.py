@@ -6,12 +6,13 @@ Some choices show themselves to be wrong only further on. The trace then starts 
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field
-from typing import NoReturn, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn, TypeAlias
 
 from sdflow.errors import Location, Unsupported
 from sdflow.frontend.arrays.values import NotStatic, Shape
-from sdflow.frontend.python.number_forms import NumberForm
+from sdflow.frontend.python.number_forms import NumberForm, covering
 
 Site: TypeAlias = tuple[Location | None, ...]
 """Where a list is made: the calls that lead there, and the place itself."""
@@ -42,6 +43,7 @@ class Strategy:
     stored      the lists that are kept in arrays, with the form of their items once that is known
     growing     those of them whose length changes
     unstorable  the lists that no array can hold
+    rolls       a loop over a list of alike items may stay a loop, and `has_rolled` says that one was tried
     """
 
     splits: set[ast.stmt] = field(default_factory=set)
@@ -50,6 +52,8 @@ class Strategy:
     stored: dict[Site, ItemForm | None] = field(default_factory=dict)
     growing: set[Site] = field(default_factory=set)
     unstorable: set[Site] = field(default_factory=set)
+    rolls: bool = True
+    has_rolled: bool = False
 
     def split(self, statement: ast.stmt | None) -> None:
         """Start again with the statement's paths kept apart, unless that is impossible or was of no help."""
@@ -62,9 +66,23 @@ class Strategy:
             self.periods[statement] = period + 1
             raise Retrace
 
+    def unroll_lists(self) -> None:
+        if self.rolls and self.has_rolled:
+            self.rolls = False
+            raise Retrace
+
     def allow_none(self) -> None:
         if not self.optional:
             self.optional = True
+            raise Retrace
+
+    def store_alike(self, sites: Sequence[Any]) -> None:
+        """Start again with these lists in arrays whose numbers have one type, unless they are."""
+        forms = [form for site in sites if (form := self.stored.get(site))]
+        number = covering(*(form.number for form in forms)) if forms else None
+        wanted = {site: number and replace(self.stored.get(site) or forms[0], number=number) for site in sites}
+        if any(site not in self.stored or self.stored[site] != form for site, form in wanted.items()):
+            self.stored |= wanted
             raise Retrace
 
     def keep_as_list(self, site: Site, location: Location | None = None) -> NoReturn:

@@ -27,6 +27,7 @@ from sdflow.frontend.python.outside import Live, Watch
 from sdflow.frontend.python.paths import Unreachable
 from sdflow.frontend.python.pruning import prune_checks, prune_flags
 from sdflow.frontend.python.results import Returned, ViewMaker, returned
+from sdflow.frontend.python.rolling import PICKED
 from sdflow.frontend.python.strategy import NeedsArray, Retrace, Strategy
 from sdflow.frontend.python.totals import defer_checks_of_totals
 from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
@@ -102,6 +103,10 @@ def trace(
             strategy.optional = True
         except NeedsArray as need:
             strategy.stored[need.site] = need.form
+        except Unsupported:
+            if not (strategy.rolls and strategy.has_rolled):
+                raise
+            strategy.rolls = False
 
 
 def _trace(
@@ -142,6 +147,8 @@ def _check_copies(t: Tracer, visible: set[str]) -> None:
     showing = list(t.aliases.showing(visible))
     copies = {twins.copy for twins, _ in showing}
     causes = [*(twins for twins in t.aliases.twins if twins.original in copies), *(twins for twins, _ in showing)]
+    if any(twins.name == PICKED for twins in t.aliases.twins if showing):
+        t.strategy.unroll_lists()
     for revise in (t.strategy.split, t.strategy.lengthen_period):
         for twins in causes:
             revise(twins.statement)

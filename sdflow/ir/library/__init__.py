@@ -15,6 +15,7 @@ from sdflow.ir.library.fourier import Fourier
 from sdflow.ir.library.linear import Cholesky, Inverse, Pivots, Solve
 from sdflow.ir.library.matmul import MatMul
 from sdflow.ir.library.nonzero import Nonzero
+from sdflow.ir.library.pick import Pick
 from sdflow.ir.library.reduce import Reduce
 from sdflow.ir.library.scan import Scan
 from sdflow.ir.library.search import SearchSorted
@@ -39,6 +40,7 @@ __all__ = [
     "MatMul",
     "Nonzero",
     "Partition",
+    "Pick",
     "Pivots",
     "Reduce",
     "Scan",
