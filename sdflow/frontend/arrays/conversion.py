@@ -66,7 +66,7 @@ def converted(t: Tracer, data: Data, dtype: DType) -> Scalar:
         return op("real", tree).astype(dtype)
     if isinstance(tree, Const):
         return _constant(tree, dtype, data.weak)
-    if isinstance(data, Number) and data.weak and tree.dtype == INT64 and dtype.kind in "iu":
+    if isinstance(data, Number) and data.weak and tree.dtype.kind in "iu" and dtype.kind in "iu":
         _check_fits(t, data, dtype)
     return tree.astype(dtype)
 
@@ -80,7 +80,8 @@ def _constant(tree: Const, dtype: DType, weak: bool) -> Const:
 
 
 def _check_fits(t: Tracer, number: Number, dtype: DType) -> None:
-    low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(INT64).max)
+    own, wanted = np.iinfo(number.dtype), np.iinfo(dtype)
+    low, high = max(own.min, wanted.min), min(own.max, wanted.max)
     message = f"Python integer out of bounds for {dtype}"
     if number.index is None:
         t.fail_if((number.tree < low) | (number.tree > high), OverflowError, message)

@@ -154,7 +154,7 @@ def _comparable(operands: Sequence[Data]) -> list[Data]:
         limits = [np.iinfo(data.dtype) for data in operands]
         return isinstance(number.tree, Const) and all(i.min <= number.tree.value <= i.max for i in limits)
 
-    return [Number(data.tree.astype(INT64)) if data.weak and not fits(data) else data for data in operands]
+    return [Number(data.tree) if data.weak and not fits(data) else data for data in operands]
 
 
 def combine(

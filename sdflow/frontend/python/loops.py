@@ -97,8 +97,8 @@ def _rolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | Non
         is_shared = len({*sources}) < len(sources) or any(one.is_shared_with(kept) for one in collectors.values())
         if is_shared or any(mixes_arrays(slot.form) for slot in attempt.slots.values()) or not kept:
             raise NotStatic("The trips of this loop differ.", t.location)
-        for statement, collector in collectors.items():
-            change_container(t, lists[statement], "extend", collector.items())
+        for append, collector in collectors.items():
+            change_container(t, lists[append], "extend", collector.items())
         return True
 
     frame.collectors = collectors

@@ -92,6 +92,14 @@ def reduced_by_the_next_statement(data):
     return h, g
 
 
+@case((np.arange(2), 3), (np.arange(2), -3))
+def unsigned_beside_arrays(x, n):
+    h = n & MASK
+    is_below = x < h
+    x[0] = h
+    return is_below
+
+
 @case((2**63 - 1, 2**40), (3, -1))
 def masked_by_data(x, mask):
     return (x * x) & np.array([mask]).item()

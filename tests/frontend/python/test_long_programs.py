@@ -43,6 +43,13 @@ def by_index(x, weights):
     return x
 
 
+def heads_by_index(x, weights):
+    heads = []
+    for head in range(len(weights)):
+        heads.append(x @ weights[head])
+    return np.hstack(heads)
+
+
 def keeps_activations(x, weights):
     kept = [x]
     for w in weights:
@@ -67,7 +74,7 @@ def writes_through_another_name(x, weights):
     return x
 
 
-@pytest.mark.parametrize("function", [by_index, keeps_activations, trains, writes_through_another_name])
+@pytest.mark.parametrize("function", [by_index, heads_by_index, keeps_activations, trains, writes_through_another_name])
 def test_a_list_of_layers_shares_memory_as_in_python(function):
     def arguments(rng):
         return rng.random((2, 3)), [rng.normal(size=(3, 3)) for _ in range(20)]

@@ -66,6 +66,8 @@ def _stacking(prepare: Callable[[Tracer, Value], Array], axis: Callable[[int], i
     def stacked(t: Tracer, tup: Value) -> Array:
         if isinstance(tup, Listed) and prepare is _as_row and tup.items.ndim > 1:
             return stack(t, tup) if tup.items.ndim == 2 else concatenate(t, tup)
+        if isinstance(tup, Listed) and tup.items.ndim > 2 and prepare is not _as_layer:
+            return concatenate(t, tup, axis(tup.items.ndim - 1))
         parts = [prepare(t, part) for part in members_of(t, tup)]
         return concatenate(t, parts, axis(parts[0].ndim if parts else 0))
 
