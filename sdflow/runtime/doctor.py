@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
@@ -10,6 +13,8 @@ from sdflow.errors import SdflowError
 from sdflow.runtime.build import cache, nvrtc, toolchain
 from sdflow.runtime.calling.shortcuts import native
 from sdflow.runtime.cpu.host import host_device
+
+_AFTER_TORCH = "import torch; from sdflow.runtime import doctor; print(doctor._nvrtc_in_use())"
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,22 @@ def _cache() -> str:
     return f"{cache.folder()}, {cache.size() >> 20} of {cache.limit() >> 20} MB"
 
 
+def _nvrtc() -> str:
+    """torch loads an NVRTC of its own, which then serves sdflow too."""
+    found = [_nvrtc_in_use()]
+    if "torch" not in sys.modules and importlib.util.find_spec("torch"):
+        tried = subprocess.run([sys.executable, "-c", _AFTER_TORCH], capture_output=True, text=True)
+        if tried.returncode:
+            raise SdflowError("After `import torch`: " + tried.stderr.strip().rpartition("\n")[2])
+        found.append(tried.stdout.strip().rpartition("\n")[2])
+    return ", but after `import torch` ".join(dict.fromkeys(found))
+
+
+def _nvrtc_in_use() -> str:
+    nvrtc.compile_cuda('#include "kernel.h"\n', 80)
+    return f"version {nvrtc.version()}"
+
+
 def _gpu() -> str:
     from sdflow.runtime.gpu.driver import Gpu
 
@@ -92,7 +113,7 @@ _CHECKS = {
     "OpenMP": _openmp,
     "fast calls": _extension,
     "cache": _cache,
-    "NVRTC": lambda: f"version {nvrtc.version()}",
+    "NVRTC": _nvrtc,
     "GPU": _gpu,
     "cuBLAS": _cublas,
     "editor": _extra("gui", "PySide6-Essentials", "Pygments"),

@@ -106,7 +106,8 @@ def test_ctrl_c_stops_a_loop_that_would_not_end(function, target):
 @pytest.mark.parametrize("target", ["cpu", "emulator"])
 def test_ctrl_c_ends_the_process_and_all_its_compilers(tmp_path, target):
     compiler, begun = tmp_path / "compiler", tmp_path / "begun"
-    compiler.write_text(f"#!/bin/sh\necho $$ >> {begun}\nexec sleep 100\n")
+    # Like a real one, it reads its source first. One whose start was interrupted gets none, and ends by itself.
+    compiler.write_text(f"#!/bin/sh\ngrep -q . || exit\necho $$ >> {begun}\nexec sleep 100\n")
     compiler.chmod(0o700)
     begun.touch()
     (scratch := tmp_path / "scratch").mkdir()

@@ -13,15 +13,9 @@ from sdflow.codegen.includes import header_text
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.runtime.build import cache
 
+_OPTIONS = ("--std=c++17", "--fmad=false", "--generate-line-info", "--ptxas-options=-v", "--disable-warnings")
 # NVRTC's own cache starts the driver, which bars a fork, and a hit in it loses the assembler's report.
-_OPTIONS = (
-    "--std=c++17",
-    "--fmad=false",
-    "--generate-line-info",
-    "--ptxas-options=-v",
-    "--disable-warnings",
-    "--no-cache",
-)
+_FIRST_WITH_CACHE = (12, 9)
 _OLDEST, _FIRST_WITH_CLUSTERS = 75, 90
 
 
@@ -54,6 +48,7 @@ def _nvrtc() -> Any:
 
 
 def version() -> str:
+    """Of the library in use, which is the one that was loaded first: it may be another package's."""
     major, minor = _checked(_nvrtc().nvrtcVersion())
     return f"{major}.{minor}"
 
@@ -70,7 +65,8 @@ def compile_cuda(source: str, arch: int, name: str = "kernels.cu") -> Cubin:
     texts, names = [header_text(header).encode() for header in headers], [header.encode() for header in headers]
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), len(headers), texts, names))
     try:
-        options = [option.encode() for option in (f"--gpu-architecture=sm_{known}", *_OPTIONS)]
+        no_cache = ["--no-cache"] * (_checked(nvrtc.nvrtcVersion()) >= _FIRST_WITH_CACHE)
+        options = [option.encode() for option in (f"--gpu-architecture=sm_{known}", *_OPTIONS, *no_cache)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = _text(_fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status:

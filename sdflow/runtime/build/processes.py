@@ -26,14 +26,14 @@ _ending = threading.Event()
 
 def run(command: Sequence[str], text: str, environment: Mapping[str, str]) -> tuple[int, str]:
     """The exit status and the output. The command gets a process group, so that all its stages can be ended."""
-    if _ending.is_set() and threading.current_thread() in _threads:
-        raise SdflowError("Python is ending.")
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env=environment, process_group=0
     ) as process:
         try:
             _groups.add(process.pid)
+            if _ending.is_set() and threading.current_thread() in _threads:  # the others have been ended already
+                raise SdflowError("Python is ending.")
             output = process.communicate(text.encode())[0]
         except BaseException:
             _kill(process.pid)

@@ -39,7 +39,7 @@ def _start() -> None:
     driven, needed = checked(driver.cuDriverGetVersion()) // 1000, int(nvrtc.version().partition(".")[0])
     if driven < needed:
         raise MissingDependency(
-            f"NVIDIA's driver is for CUDA {driven}, but NVRTC for CUDA {needed}: update the driver."
+            f"NVIDIA's driver is for CUDA {driven}, but NVRTC for CUDA {needed}: update it, or use the cuda12 extra."
         )
 
 

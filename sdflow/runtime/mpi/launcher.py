@@ -64,24 +64,39 @@ def end_job_on_exception() -> None:
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         previous(kind, error, traceback)
-        if os.getpid() == process and not hasattr(sys, "ps1"):
-            end_job(f"{kind.__name__}: {error}")
+        if os.getpid() != process or hasattr(sys, "ps1"):
+            return
+        reason, mpi = f"{kind.__name__}: {error}", sys.modules.get("mpi4py.MPI")
+        if not (mpi and mpi.Is_initialized()):
+            _end_unstarted_job(reason)
+        elif not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
+            end_job(reason)
 
     if getattr(previous, "__module__", None) != __name__:
         sys.excepthook = hook
 
 
+def _end_unstarted_job(reason: str) -> None:
+    """After a mere exit, MPICH leaves the others waiting in MPI_Init. So a signal follows Python's orderly end."""
+    if (_number(("PMI_SIZE",)) or 1) > 1:
+        _announce(rank(), reason)
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc["raise"], ctypes.c_void_p(signal.SIGKILL), None)
+
+
 def end_job(reason: str) -> NoReturn:
-    """Ends every rank."""
-    mpi = sys.modules.get("mpi4py.MPI")
-    world = mpi.COMM_WORLD if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
+    """Ends every rank. MPI has been started."""
+    world = sys.modules["mpi4py.MPI"].COMM_WORLD
+    _announce(world.rank, reason)
+    world.Abort(1)
+    os._exit(1)
+
+
+def _announce(own_rank: int, reason: str) -> None:
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
-        sys.stderr.write(f"Rank {world.rank if world else rank()} ends the job. {reason}\n")
+        sys.stderr.write(f"Rank {own_rank} ends the job. {reason}\n")
         sys.stderr.flush()
     time.sleep(_SECONDS_TO_FORWARD_OUTPUT)  # a launcher drops what it has not read when the end comes
-    if world:
-        world.Abort(1)
-    elif not (mpi and mpi.Is_finalized()):
-        signal.raise_signal(signal.SIGKILL)  # after a mere exit, MPICH leaves the others waiting in MPI_Init
-    os._exit(1)

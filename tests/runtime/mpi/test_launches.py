@@ -72,6 +72,14 @@ def test_so_does_one_before_mpi_has_started():
     assert "Rank 1 ends the job. ZeroDivisionError" in job.stderr
 
 
+@pytest.mark.parametrize(("variables", "status"), [({"PMIX_RANK": "0"}, 1), ({"PMI_RANK": "0", "PMI_SIZE": "2"}, -9)])
+def test_a_script_without_mpi_keeps_its_buffered_files(variables, status, tmp_path):
+    script = "import sys, sdflow; log = open(sys.argv[1], 'w'); log.write('kept'); 1 / 0"
+    command = [sys.executable, "-c", script, tmp_path / "log"]
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True)
+    assert (done.returncode, (tmp_path / "log").read_text()) == (status, "kept")
+
+
 def test_the_command_line_reads_and_writes_in_parts(tmp_path):
     x = np.asfortranarray(np.random.default_rng(0).normal(size=(7, 3)))
     np.save(tmp_path / "x.npy", x)
