@@ -11,7 +11,7 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.errstate import check_cast, raising
 from sdflow.frontend.arrays.integers import content_of, members_of
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import (
     Array,
     Data,
@@ -53,7 +53,7 @@ def common_dtype(operands: Sequence[Data]) -> DType:
         raise Failure(TypeError, str(error)) from None
 
 
-def converted(t: Tracer, data: Data, dtype: DType) -> Scalar:
+def converted(t: ArrayTracer, data: Data, dtype: DType) -> Scalar:
     """The element as `dtype`. A Python number that does not fit raises, as in NumPy."""
     tree = data.tree
     if tree.dtype == dtype:
@@ -79,7 +79,7 @@ def _constant(tree: Const, dtype: DType, weak: bool) -> Const:
         raise Failure(type(error), str(error)) from None
 
 
-def _check_fits(t: Tracer, number: Number, dtype: DType) -> None:
+def _check_fits(t: ArrayTracer, number: Number, dtype: DType) -> None:
     own, wanted = np.iinfo(number.dtype), np.iinfo(dtype)
     low, high = max(own.min, wanted.min), min(own.max, wanted.max)
     message = f"Python integer out of bounds for {dtype}"
@@ -97,7 +97,7 @@ def can_cast(source: DType, target: DType) -> bool:
     return ranks[kind_of(source)] <= ranks[kind_of(target)]
 
 
-def data_of(t: Tracer, value: Value) -> Data:
+def data_of(t: ArrayTracer, value: Value) -> Data:
     """An operand: a number, an array, or nested sequences of those."""
     if isinstance(value, Array):
         return value
@@ -114,11 +114,11 @@ def data_of(t: Tracer, value: Value) -> Data:
     raise Unsupported(f"Expected a number or an array, not {kind_name(value)}.", t.location, remedy)
 
 
-def array_of(t: Tracer, value: Value) -> Array:
+def array_of(t: ArrayTracer, value: Value) -> Array:
     return as_array(data_of(t, value))
 
 
-def assembled(t: Tracer, sequence: Value, dtype: DType | None = None) -> Array:
+def assembled(t: ArrayTracer, sequence: Value, dtype: DType | None = None) -> Array:
     """A new array with the members of a sequence along its first axis."""
     if isinstance(sequence, Stream) and sequence.item is integer:
         values = Index(sequence.range.at(view_axis(0)))

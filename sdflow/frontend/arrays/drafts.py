@@ -89,7 +89,7 @@ Item: TypeAlias = "Statement | Tensor | Nested | Fork | Draft"
 
 
 @dataclass
-class Lowering:
+class GraphWriter:
     """Writes drafts through a builder, replacing symbols, and giving each tensor the scope that it needs."""
 
     build: Builder

@@ -13,7 +13,7 @@ from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import converted, data_of
 from sdflow.frontend.arrays.errstate import check_elements, check_wrapping, raising
 from sdflow.frontend.arrays.selection import Selection, common_selection
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Data, Failure, Number, Value, as_array, formula, python_type
 from sdflow.frontend.arrays.views import broadcast, broadcast_shapes
 from sdflow.ir import Cast, Const, DType, Index, Op, Scalar, const, op, where
@@ -110,7 +110,7 @@ def _compare_signed_with_unsigned(name: str, left: Scalar, right: Scalar) -> Sca
 
 
 def apply_ufunc(
-    t: Tracer,
+    t: ArrayTracer,
     ufunc: np.ufunc,
     values: Sequence[Value],
     dtype: DType | None = None,
@@ -133,7 +133,7 @@ def apply_ufunc(
     return combine(t, lambda *trees: operation(name, *trees), operands, types, signals, mask)
 
 
-def _check_exponents(t: Tracer, exponents: Data, mask: Data | None) -> None:
+def _check_exponents(t: ArrayTracer, exponents: Data, mask: Data | None) -> None:
     if mask is not None:
         exponents = combine(t, lambda m, x: where(m, x, 0), [mask, exponents], [BOOL, exponents.dtype])
     if isinstance(exponents.tree, Const) and exponents.tree.value >= 0:
@@ -158,7 +158,7 @@ def _comparable(operands: Sequence[Data]) -> list[Data]:
 
 
 def combine(
-    t: Tracer,
+    t: ArrayTracer,
     function: Callable[..., Scalar],
     operands: Sequence[Data],
     types: Sequence[DType] = (),
@@ -182,6 +182,9 @@ def combine(
     trees = [array.tree for array in arrays]
     result = formula(function(*trees), shape)
     if isinstance(result, Array):
+        result.location = t.location
+        whole = [x for x in operands if isinstance(x, Array) and x.ndim == len(shape) and 1 not in x.shape]
+        result.by_rows = any(x.by_rows for x in whole if not x.stored) or None
         result.is_ndarray = all(isinstance(data, Array) and data.is_ndarray for data in operands if not data.weak)
     if is_checked:
         chosen = None if mask is None else broadcast(t, as_array(mask), shape)
@@ -203,7 +206,7 @@ def _is_repeated_work(data: Data, shape: Sequence[Any]) -> bool:
     return len(steps) > 2 or any(not isinstance(node, Op) or node.name not in _CHEAP_OPERATIONS for node in steps)
 
 
-def cast(t: Tracer, data: Data, dtype: DType) -> Data:
+def cast(t: ArrayTracer, data: Data, dtype: DType) -> Data:
     """A new value of another type, as `astype` makes it."""
     if isinstance(data, Selection) and not raising():
         return combine(t, lambda x: x, [data], [dtype])

@@ -12,7 +12,7 @@ from functools import reduce
 
 import numpy as np
 
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Data
 from sdflow.ir import DType, Scalar, const, op, scalar
 from sdflow.ir.combiner import plain
@@ -43,12 +43,12 @@ def _variables_set_by_numpy() -> list[contextvars.ContextVar[object]]:
 """Where NumPy keeps the error state. While `STATE.get()` gives the same object, `raising` need not be asked again."""
 
 
-def updating(t: Tracer) -> np.errstate:
+def updating(t: ArrayTracer) -> np.errstate:
     """The state for `x += y`. The iterations of a map may share `x`, and a check would read its partial total."""
     return np.errstate(all="ignore" if t.draft.in_map else None)
 
 
-def _fail_on(t: Tracer, name: str, errors: Iterator[tuple[str, Scalar]], mask: Scalar | None = None) -> None:
+def _fail_on(t: ArrayTracer, name: str, errors: Iterator[tuple[str, Scalar]], mask: Scalar | None = None) -> None:
     wanted = raising()
     for kind, condition in errors:
         if kind in wanted:
@@ -56,7 +56,7 @@ def _fail_on(t: Tracer, name: str, errors: Iterator[tuple[str, Scalar]], mask: S
             t.fail_if(condition if mask is None else condition & mask, FloatingPointError, message)
 
 
-def check_elements(t: Tracer, name: str, operands: Sequence[Array], result: Data, mask: Array | None) -> None:
+def check_elements(t: ArrayTracer, name: str, operands: Sequence[Array], result: Data, mask: Array | None) -> None:
     """Check a ufunc's result, where `mask` is true. All have one shape."""
     with t.over(result.shape) as position:
         trees, value = [operand.at(position) for operand in operands], result.at(position)
@@ -106,7 +106,7 @@ def _of_integers(name: str, operands: Sequence[Scalar]) -> Iterator[tuple[str, S
         yield "over", op("equal", operands[0], np.iinfo(operands[0].dtype).min) & op("equal", operands[1], -1)
 
 
-def check_wrapping(t: Tracer, name: str, operands: Sequence[Scalar], result: Scalar) -> None:
+def check_wrapping(t: ArrayTracer, name: str, operands: Sequence[Scalar], result: Scalar) -> None:
     """Operators on NumPy's integer scalars report overflow, which those on arrays do not."""
     if result.dtype.kind in "iu" and name in ("add", "subtract", "multiply", "negative", "absolute"):
         error = op(name, *(tree.astype(FLOAT64) for tree in operands)) - result.astype(FLOAT64)
@@ -114,7 +114,7 @@ def check_wrapping(t: Tracer, name: str, operands: Sequence[Scalar], result: Sca
         _fail_on(t, f"scalar {name}", iter([("over", has_wrapped)]))
 
 
-def check_cast(t: Tracer, data: Data, dtype: DType) -> None:
+def check_cast(t: ArrayTracer, data: Data, dtype: DType) -> None:
     if kind_of(data.dtype) not in "fc" or dtype.kind not in "iufc" or np.can_cast(data.dtype, dtype):
         return
     with t.over(data.shape) as position:
@@ -134,7 +134,7 @@ def _of_cast(value: Scalar, dtype: DType) -> Iterator[tuple[str, Scalar]]:
         yield "under", (op("absolute", result) < np.finfo(dtype).smallest_normal) & op("not_equal", result, value)
 
 
-def check_totals(t: Tracer, name: str, totals: Array, terms: Sequence[Array], *, of_product: bool = False) -> None:
+def check_totals(t: ArrayTracer, name: str, totals: Array, terms: Sequence[Array], *, of_product: bool = False) -> None:
     """Check sums or products. Each of `terms` has the axes of `totals`, and then those that were combined."""
     if not raising() or kind_of(totals.dtype) not in "fc":
         return

@@ -10,10 +10,9 @@ import numpy as np
 from sdflow.frontend.arrays.conversion import converted
 from sdflow.frontend.arrays.elementwise import apply_ufunc
 from sdflow.frontend.arrays.indexing import Subscript, checked_index
-from sdflow.frontend.arrays.layouts import note_layout
 from sdflow.frontend.arrays.selection import Selection, is_lazy, is_same_mask, true_positions
 from sdflow.frontend.arrays.storing import begin_write, store, write
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Data, Number, Shape, as_array, axes
 from sdflow.frontend.arrays.views import broadcast, broadcast_shapes
 from sdflow.ir import Index, Load, Scalar, const, where
@@ -32,34 +31,34 @@ class Gather:
     others: dict[int, int]
     shape: Shape
 
-    def source(self, t: Tracer, position: Sequence[Expr]) -> list[Expr]:
+    def source(self, t: ArrayTracer, position: Sequence[Expr]) -> list[Expr]:
         """The position in `view` for one of the result. It binds the checked indices."""
         return [
             self._index(t, axis, position) if axis in self.indices else position[self.others[axis]]
             for axis in range(self.view.ndim)
         ]
 
-    def _index(self, t: Tracer, axis: int, position: Sequence[Expr]) -> Expr:
+    def _index(self, t: ArrayTracer, axis: int, position: Sequence[Expr]) -> Expr:
         tree = self.indices[axis].at(position)
         number = Number(tree, index=tree.value if isinstance(tree, Index) else None)
         return checked_index(t, number, self.view.shape[axis], axis)
 
 
-def coordinates(t: Tracer, mask: Array) -> list[Array]:
+def coordinates(t: ArrayTracer, mask: Array) -> list[Array]:
     """For each axis, the indices at which a mask is true."""
     flat = true_positions(t, mask)
     trees = [flat.tree // product(mask.shape[axis + 1 :]) % extent for axis, extent in enumerate(mask.shape)]
     return [flat] if mask.ndim == 1 else [Array(tree, flat.shape) for tree in trees]
 
 
-def _check_mask(t: Tracer, chosen: Subscript, first: int, mask: Array) -> None:
+def _check_mask(t: ArrayTracer, chosen: Subscript, first: int, mask: Array) -> None:
     for axis, extent in enumerate(mask.shape, first):
         message = f"boolean index did not match indexed array along axis {axis}"
         if t.same(extent, chosen.view.shape[axis]) or not t.same(extent, 0):  # NumPy lets an empty mask pass
             t.require(equal(extent, chosen.view.shape[axis]), IndexError, message)
 
 
-def _gather(t: Tracer, chosen: Subscript) -> Gather:
+def _gather(t: ArrayTracer, chosen: Subscript) -> Gather:
     indices: dict[int, Array] = {}
     for first, array in chosen.arrays:
         if array.dtype == BOOL:
@@ -80,7 +79,7 @@ def _gather(t: Tracer, chosen: Subscript) -> Gather:
     )
 
 
-def _only_mask(t: Tracer, chosen: Subscript) -> Array | None:
+def _only_mask(t: ArrayTracer, chosen: Subscript) -> Array | None:
     """The mask, spread over the whole view, if the subscript has one and no other array."""
     first, mask = chosen.arrays[0]
     if len(chosen.arrays) > 1 or mask.dtype != BOOL or any(t.same(extent, 0) for extent in mask.shape):
@@ -89,7 +88,7 @@ def _only_mask(t: Tracer, chosen: Subscript) -> Array | None:
     return mask.view(axes(mask.ndim, first), chosen.view.shape)
 
 
-def read(t: Tracer, chosen: Subscript) -> Data:
+def read(t: ArrayTracer, chosen: Subscript) -> Data:
     if not chosen.arrays:
         tree = chosen.view.tree
         return Number(tree, index=tree.value if isinstance(tree, Index) else None) if chosen.is_point else chosen.view
@@ -97,15 +96,15 @@ def read(t: Tracer, chosen: Subscript) -> Data:
     if mask is not None and chosen.arrays[0][1].ndim == mask.ndim:
         return Selection(t, mask, chosen.view)
     gather = _gather(t, chosen)
-    result = note_layout(t, t.allocate("gathered", chosen.view.dtype, gather.shape), chosen.view)
+    result = t.layouts.note(t.allocate("gathered", chosen.view.dtype, gather.shape), chosen.view)
     if chosen.place:
-        t.unordered.add(result.load.tensor)
+        t.layouts.uncertain.add(result.load.tensor)
     with t.over(gather.shape) as position:
         t.assign(result.element(position), chosen.view.at(gather.source(t, position)))
     return result
 
 
-def assign(t: Tracer, chosen: Subscript, value: Data) -> None:
+def assign(t: ArrayTracer, chosen: Subscript, value: Data) -> None:
     """`array[subscript] = value`. Where an index repeats, the last value stays."""
     target = chosen.view
     if not chosen.arrays:
@@ -123,7 +122,7 @@ def assign(t: Tracer, chosen: Subscript, value: Data) -> None:
     write(t, target, Array(where(mask.tree, converted(t, value, target.dtype), target.tree), target.shape))
 
 
-def update(t: Tracer, ufunc: np.ufunc, chosen: Subscript, value: Data | None) -> None:
+def update(t: ArrayTracer, ufunc: np.ufunc, chosen: Subscript, value: Data | None) -> None:
     """`ufunc.at`: an update for each occurrence of an index."""
     target, name = chosen.view, ufunc.__name__
     begin_write(t, target)
@@ -152,16 +151,18 @@ def _everywhere(view: Array) -> Gather:
     return Gather(view, {}, {axis: axis for axis in range(view.ndim)}, view.shape)
 
 
-def _are_distinct(t: Tracer, gather: Gather) -> bool:
+def _are_distinct(t: ArrayTracer, gather: Gather) -> bool:
     """Whether the subscript is one argument, read in order, that the user promised has no value twice."""
     (index, *others), written = gather.indices.values(), gather.view.load
     if others or not isinstance(index.tree, Load) or not t.tensors[index.tree.tensor].facts.distinct:
         return False
     used = {*(f"_{axis}" for axis in gather.others.values()), *(str(part) for part in index.tree.indices)}
-    return used == set(map(str, axes(len(gather.shape)))) and written.tensor not in t.tangled
+    return used == set(map(str, axes(len(gather.shape)))) and written.tensor not in t.overlapping
 
 
-def _scatter(t: Tracer, gather: Gather, source: Array, in_order: bool, put: Callable[[Load, Scalar], None]) -> None:
+def _scatter(
+    t: ArrayTracer, gather: Gather, source: Array, in_order: bool, put: Callable[[Load, Scalar], None]
+) -> None:
     def apart(array: Array) -> Array:
         overlaps = any(load.tensor == gather.view.load.tensor for load in array.tree.loads)
         return t.computed(array) if overlaps else array

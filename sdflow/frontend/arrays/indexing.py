@@ -10,7 +10,7 @@ from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import assembled, data_of
 from sdflow.frontend.arrays.guards import Interval
 from sdflow.frontend.arrays.integers import as_integer, index_of
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Failure, Listed, NotStatic, Number, Stream, Value, as_number, is_number
 from sdflow.ir import scalar, where
 from sdflow.ir.dtypes import BOOL, INT64
@@ -38,9 +38,9 @@ class Subscript:
     is_point: bool
 
 
-def subscript(t: Tracer, array: Array, key: Value) -> Subscript:
+def subscript(t: ArrayTracer, array: Array, key: Value) -> Subscript:
     if not isinstance(key, tuple | Array | NoneType):
-        t.refuse_pair(array)
+        t.note_sequence(array)
     given = [_part(t, part) for part in (key if isinstance(key, tuple) else (key,))]
     position: list[Expr] = []
     shape: list[Expr] = []
@@ -66,7 +66,7 @@ def subscript(t: Tracer, array: Array, key: Value) -> Subscript:
     return Subscript(array.view(position, shape), arrays, (first_advanced or 0) if adjacent else 0, is_point)
 
 
-def _part(t: Tracer, part: Value) -> Value:
+def _part(t: ArrayTracer, part: Value) -> Value:
     if part is None or part is Ellipsis or isinstance(part, slice):
         return part
     if isinstance(part, tuple | list | range | Stream):
@@ -100,7 +100,7 @@ def _without_ellipsis(parts: list[Value], ndim: int) -> list[Value]:
     return [*parts[: places[0]], *[slice(None)] * (ndim - taken), *parts[places[0] + 1 :]]
 
 
-def checked_index(t: Tracer, number: Number, extent: Expr, axis: int) -> Expr:
+def checked_index(t: ArrayTracer, number: Number, extent: Expr, axis: int) -> Expr:
     """An index in `0:extent`. It stays as it is wherever a proof or a guard shows that it is in range."""
     if number.index is not None:
         index = t.guards.normal(number.index)
@@ -114,7 +114,7 @@ def checked_index(t: Tracer, number: Number, extent: Expr, axis: int) -> Expr:
     return t.bind("at", as_integer(number).tree.astype(INT64), limit=t.guards.normal(extent))
 
 
-def _slice(t: Tracer, part: slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
+def _slice(t: ArrayTracer, part: slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
     """The start, step and length."""
     step = ONE if part.step is None else step_of(t, part.step, "slice step cannot be zero")
     backward = step.is_constant and step.offset < 0
@@ -128,7 +128,7 @@ def _slice(t: Tracer, part: slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
     return start, step, t.larger(Range(start, stop, step).length, 0)
 
 
-def step_of(t: Tracer, value: Value, if_zero: str) -> Expr:
+def step_of(t: ArrayTracer, value: Value, if_zero: str) -> Expr:
     """A step: a constant if the arguments decide it, and otherwise one that is tested to be positive."""
     step = index_of(t, value)
     known = t.fixed(step)
@@ -141,7 +141,7 @@ def step_of(t: Tracer, value: Value, if_zero: str) -> Expr:
     return step if known is None else ZERO + known
 
 
-def _clamped(t: Tracer, bound: Expr, extent: Expr, low: Expr, high: Expr) -> Expr:
+def _clamped(t: ArrayTracer, bound: Expr, extent: Expr, low: Expr, high: Expr) -> Expr:
     """A bound of a slice, counted from the start and cut to the array."""
     if t.holds(at_least(bound, 0)):
         return bound if t.holds(at_most(bound, high)) else t.smaller(bound, high)

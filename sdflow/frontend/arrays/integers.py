@@ -9,7 +9,7 @@ from typing import Any
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.guards import Interval
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import (
     Array,
     Failure,
@@ -45,13 +45,13 @@ def as_integer(value: Value) -> Number:
     return as_number(value)
 
 
-def index_of(t: Tracer, value: Value) -> Expr:
+def index_of(t: ArrayTracer, value: Value) -> Expr:
     """An integer as an expression. The parts that come from data are bound to symbols."""
     number = as_integer(value)
     return t.guards.normal(number.index if number.index is not None else _expression(t, number.tree))
 
 
-def _expression(t: Tracer, tree: Scalar) -> Expr:
+def _expression(t: ArrayTracer, tree: Scalar) -> Expr:
     if isinstance(tree, Index | Const):
         return expr(tree.value)
     if isinstance(tree, Op) and tree.dtype == INT64:
@@ -63,7 +63,7 @@ def _expression(t: Tracer, tree: Scalar) -> Expr:
     return t.bind(hint, tree.astype(INT64), within=Interval(ZERO) if tree.dtype.kind in "bu" else None)
 
 
-def constant_of(t: Tracer, value: Value, what: str) -> Any:
+def constant_of(t: ArrayTracer, value: Value, what: str) -> Any:
     """A value that has to be known now, such as an axis."""
     if isinstance(value, tuple | list):
         return tuple(constant_of(t, member, what) for member in value)
@@ -83,7 +83,7 @@ def is_several(value: Value) -> bool:
     return isinstance(value, tuple | list | Listed) or (isinstance(value, Array) and value.ndim == 1)
 
 
-def shape_of(t: Tracer, value: Value) -> Shape:
+def shape_of(t: ArrayTracer, value: Value) -> Shape:
     """A shape argument: one size or several."""
     shape = tuple(index_of(t, size) for size in (members_of(t, value) if is_several(value) else (value,)))
     for extent in shape:
@@ -97,17 +97,17 @@ def row(array: Array, position: Expr) -> Value:
     return view if view.shape else Number(view.tree)
 
 
-def length_of(t: Tracer, listed: Listed) -> Expr:
+def length_of(t: ArrayTracer, listed: Listed) -> Expr:
     room = listed.items.shape[0]
     return room if listed.count is None else t.bind("length", listed.count, limit=room + 1)
 
 
-def content_of(t: Tracer, listed: Listed) -> Array:
+def content_of(t: ArrayTracer, listed: Listed) -> Array:
     """The items that a list has now. The view is good until the list grows."""
     return replace(listed.items, shape=(length_of(t, listed), *listed.items.shape[1:]))
 
 
-def _unmoving(t: Tracer, listed: Listed, part: Array) -> Array:
+def _unmoving(t: ArrayTracer, listed: Listed, part: Array) -> Array:
     """A part of a list that stays where it is when the list grows."""
     if listed.count is None:
         return part
@@ -117,7 +117,7 @@ def _unmoving(t: Tracer, listed: Listed, part: Array) -> Array:
     return copy
 
 
-def item_of(t: Tracer, listed: Listed, position: Expr) -> Value:
+def item_of(t: ArrayTracer, listed: Listed, position: Expr) -> Value:
     item = selected(listed.items, 0, position)
     if not item.shape:
         return t.settle(Number(item.tree, listed.weak)) if listed.count else Number(item.tree, listed.weak)
@@ -125,9 +125,9 @@ def item_of(t: Tracer, listed: Listed, position: Expr) -> Value:
     return replace(listed, items=item, count=None, depth=listed.depth - 1, is_part=True) if listed.depth else item
 
 
-def stream_of(t: Tracer, value: Value) -> Stream | list[Value]:
+def stream_of(t: ArrayTracer, value: Value) -> Stream | list[Value]:
     """What a loop over the value runs through."""
-    t.refuse_pair(value)
+    t.note_sequence(value)
     if isinstance(value, Array) and value.shape:
         t.settle(value)
         return Stream(Range.of(value.shape[0]), lambda position: row(value, position))
@@ -144,11 +144,10 @@ def stream_of(t: Tracer, value: Value) -> Stream | list[Value]:
         return value
     if isinstance(value, Array | Number) or not hasattr(value, "__iter__"):
         raise Failure(TypeError, f"{kind_name(value)} is not iterable")
-    t.outside.ask([value], "iter")
     return list(value)
 
 
-def members_of(t: Tracer, value: Value, most: int = UNROLL_LIMIT) -> list[Value]:
+def members_of(t: ArrayTracer, value: Value, most: int = UNROLL_LIMIT) -> list[Value]:
     """All that a loop over the value runs through, for which its length has to be known now."""
     stream = stream_of(t, value)
     if isinstance(stream, list):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sdflow.frontend.arrays.guards import Interval
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Data
 from sdflow.frontend.arrays.views import unravelled
 from sdflow.ir import DType, Reduce, op, scalar
@@ -23,7 +23,7 @@ class Selection(Array):
     Asking for the tree or the shape packs the elements, after which this is an array like any other.
     """
 
-    def __init__(self, t: Tracer, mask: Array, dense: Array) -> None:
+    def __init__(self, t: ArrayTracer, mask: Array, dense: Array) -> None:
         self._tracer, self.mask, self.dense = t, mask, dense
         self.is_packed, self.is_ndarray = False, dense.is_ndarray
 
@@ -47,7 +47,7 @@ class Selection(Array):
         return getattr(self, name)
 
 
-def _position(t: Tracer, flat: Array, index: Sequence[Expr], mask: Array) -> list[Expr]:
+def _position(t: ArrayTracer, flat: Array, index: Sequence[Expr], mask: Array) -> list[Expr]:
     """One checked index for each axis of the mask."""
     parts = unravelled(t.bind("flat", flat.at(index), limit=mask.size), mask.shape)
     return (
@@ -71,7 +71,7 @@ def common_selection(operands: Sequence[Data]) -> Array | None:
     return masks[0] if all(is_same_mask(mask, masks[0]) for mask in masks) else None
 
 
-def count_true(t: Tracer, mask: Array) -> Expr:
+def count_true(t: ArrayTracer, mask: Array) -> Expr:
     """A symbol for the number of true elements. One mask has one symbol for as long as it is unchanged."""
     known = t.bound_earlier(mask.tree, mask.shape)
     if known is not None:
@@ -84,7 +84,7 @@ def count_true(t: Tracer, mask: Array) -> Expr:
     return count
 
 
-def true_positions(t: Tracer, mask: Array) -> Array:
+def true_positions(t: ArrayTracer, mask: Array) -> Array:
     """Where the mask is true, counting through it in row-major order."""
     positions = t.allocate("positions", INT64, (count_true(t, mask),))
     t.call(Nonzero(), positions, x=mask)

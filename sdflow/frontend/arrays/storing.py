@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from sdflow.frontend.arrays.conversion import can_cast, converted
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Data, Failure, Number, axes, complex_whole
 from sdflow.frontend.arrays.views import broadcast
 from sdflow.ir import Load, Scalar, op
 from sdflow.symbolic import ZERO, Expr, Func, Range, is_view_axis, less, unequal, view_axis
 
 
-def begin_write(t: Tracer, target: Array) -> None:
+def begin_write(t: ArrayTracer, target: Array) -> None:
     """Get ready to change an array in place."""
     t.settle(target)
     if not target.writable:
@@ -18,7 +18,7 @@ def begin_write(t: Tracer, target: Array) -> None:
     t.note_write(target.load.tensor)
 
 
-def store(t: Tracer, target: Array, value: Data) -> None:
+def store(t: ArrayTracer, target: Array, value: Data) -> None:
     """`target[...] = value`."""
     whole = complex_whole(target)
     if whole is not None:
@@ -31,7 +31,7 @@ def store(t: Tracer, target: Array, value: Data) -> None:
     write(t, target, broadcast(t, Array(converted(t, value, target.dtype), value.shape), target.shape))
 
 
-def store_result(t: Tracer, target: Array, result: Data, name: str) -> None:
+def store_result(t: ArrayTracer, target: Array, result: Data, name: str) -> None:
     """Write what a function computed to its `out`."""
     if not isinstance(target, Array):
         raise Failure(TypeError, "return arrays must be of ArrayType")
@@ -48,7 +48,7 @@ def check_cast(result: Data, target: Array, name: str) -> None:
         raise Failure(TypeError, f"Cannot cast {name} output {types} with casting rule 'same_kind'")
 
 
-def write(t: Tracer, target: Array, source: Array) -> None:
+def write(t: ArrayTracer, target: Array, source: Array) -> None:
     """Copy between arrays of one shape and dtype, which may overlap."""
     if source.tree == target.tree:
         return
@@ -58,9 +58,9 @@ def write(t: Tracer, target: Array, source: Array) -> None:
             t.assign(target.element(position), version.at(position))
 
 
-def is_plainly_one_to_one(t: Tracer, target: Array) -> bool:
+def is_plainly_one_to_one(t: ArrayTracer, target: Array) -> bool:
     """Whether analysis will see that no two positions are one element."""
-    return target.load.tensor not in t.tangled and all(_is_affine(t.guards.normal(i)) for i in target.load.indices)
+    return target.load.tensor not in t.overlapping and all(_is_affine(t.guards.normal(i)) for i in target.load.indices)
 
 
 def _is_affine(index: Expr) -> bool:
@@ -73,7 +73,7 @@ def _is_affine(index: Expr) -> bool:
     return True
 
 
-def _detached(t: Tracer, source: Array, target: Array) -> Array:
+def _detached(t: ArrayTracer, source: Array, target: Array) -> Array:
     """The source in a form that writing the target cannot disturb."""
     risky = [load for load in source.tree.loads if _may_be_overwritten(t, load, target)]
     if not risky:
@@ -88,7 +88,7 @@ def _axes_used(load: Load, source: Array) -> list[int]:
     return [axis for axis in range(source.ndim) if f"_{axis}" in load.symbols]
 
 
-def _snapshot(t: Tracer, load: Load, source: Array) -> Scalar:
+def _snapshot(t: ArrayTracer, load: Load, source: Array) -> Scalar:
     """A copy of a row or other small part that is broadcast."""
     used = _axes_used(load, source)
     position = [view_axis(used.index(axis)) if axis in used else ZERO for axis in range(source.ndim)]
@@ -96,17 +96,17 @@ def _snapshot(t: Tracer, load: Load, source: Array) -> Scalar:
     return t.computed(part, f"{load.tensor}_old").at([axes(source.ndim)[axis] for axis in used])
 
 
-def _may_be_overwritten(t: Tracer, load: Load, target: Array) -> bool:
+def _may_be_overwritten(t: ArrayTracer, load: Load, target: Array) -> bool:
     if load.tensor != target.load.tensor or not target.shape:
         return False
-    if load.tensor in t.tangled:
+    if load.tensor in t.overlapping:
         return True
     if load == target.load:
         return False
     return not any(_never_meet(t, a, b, target) for a, b in zip(load.indices, target.load.indices, strict=True))
 
 
-def _never_meet(t: Tracer, first: Expr, second: Expr, target: Array) -> bool:
+def _never_meet(t: ArrayTracer, first: Expr, second: Expr, target: Array) -> bool:
     """Whether two subscripts differ for all pairs of positions."""
     with t.inside(t.new_draft()):
         a, b = (

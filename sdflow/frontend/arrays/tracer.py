@@ -1,4 +1,4 @@
-"""The state of one trace, and the primitives that everything else writes statements with."""
+"""The primitives that array operations write statements with: tensors, maps, symbols and checks."""
 
 from __future__ import annotations
 
@@ -6,18 +6,16 @@ import functools
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
-from sdflow.errors import Location, Unsupported
+from sdflow.errors import Location
 from sdflow.frontend.arrays.aliases import Aliases, Write
 from sdflow.frontend.arrays.drafts import Draft, Fork, Item, Nested
 from sdflow.frontend.arrays.guards import Context, Guards, Interval
-from sdflow.frontend.arrays.layouts import note_layout
-from sdflow.frontend.arrays.values import Array, Failure, Listed, Number, Value, complex_whole, leaves
-from sdflow.frontend.python.outside import Outside
-from sdflow.frontend.python.strategy import Site, Strategy
+from sdflow.frontend.arrays.layouts import Layouts
+from sdflow.frontend.arrays.values import Array, Data, Failure, Listed, Number, Value, complex_whole, leaves
 from sdflow.ir import (
     Assign,
     Axis,
@@ -57,53 +55,27 @@ RUN_TIME_ERRORS = (
 _RELATIONS = {">=": "greater_equal", "==": "equal", "!=": "not_equal"}
 
 
-class Made(NamedTuple):
-    """A list or dict, and where it was made."""
+class ArrayTracer:
+    """Writes array operations as statements, which go to `draft` and get `location`.
 
-    container: Any
-    draft: Draft
-    site: Site | None
-
-
-class Tracer:
-    """Statements go to `draft` and get `location`.
-
-    held       the operands of the expressions that are being evaluated
-    frozen     the 0-d tensors that are assigned just once
-    compared   the arguments that `is` took to be different arrays
-    tangled    the tensors in which different indices may name one element
-    refilled   those that hold a variable where paths meet
-    unordered  those that NumPy may lay out otherwise than by rows
-    steps      the symbols that are 1 if two sizes are equal, and 0 if one of them is 1 and is broadcast
-    foreign    the library of each argument whose methods are not all NumPy's
-    pairs      the tensors that stand for what is a tuple in such a library, each with the refusal of a use as one
-    target     the variable that the current statement assigns, after which new arrays are named
+    held         the operands of the expressions that are being evaluated
+    frozen       the 0-d tensors that are assigned just once
+    overlapping  the tensors in which different indices may name one element
+    steps        the symbols that are 1 if two sizes are equal, and 0 if one of them is 1 and is broadcast
     """
 
-    def __init__(self, strategy: Strategy) -> None:
-        self.strategy = strategy
+    def __init__(self) -> None:
         self.namer = Namer()
+        self.tensors: dict[str, Tensor] = {}
         self.guards = Guards()
         self.aliases = Aliases()
-        self.outside = Outside(self)
+        self.layouts = Layouts(self.tensors, self.guards)
         self.root = self.draft = Draft()
         self.location: Location | None = None
-        self.tensors: dict[str, Tensor] = {}
-        self.sources: dict[str, str] = {}
         self.held: list[Value] = []
         self.frozen: set[str] = set()
-        self.compared: set[str] = set()
-        self.tangled: set[str] = set()
-        self.refilled: set[str] = set()
-        self.unordered: set[str] = set()
+        self.overlapping: set[str] = set()
         self.steps: dict[str, Condition] = {}
-        self.foreign: dict[str, str] = {}
-        self.pairs: dict[str, Unsupported] = {}
-        self.table_depth = 0
-        self.target: str | None = None
-        self.parallel_loops: list[Map] = []
-        self.callers: list[Location | None] = []
-        self.containers: dict[int, Made] = {}
         self._index_names: dict[str, list[str]] = {}
 
     # Drafts
@@ -190,10 +162,11 @@ class Tracer:
         self.aliases.born[tensor.name] = self.aliases.tick()
         return tensor
 
-    def allocate(self, hint: str, dtype: DType, shape: Sequence[ExprLike] = ()) -> Array:
-        tensor = self.register(hint, dtype, shape)
-        self.emit(tensor)
-        return Array.of(tensor)
+    def allocate(self, hint: str, dtype: DType, shape: Sequence[ExprLike] = (), like: Data | None = None) -> Array:
+        """A new array: by rows, or with its axes in the order that they have in `like`."""
+        strides = None if like is None else self.layouts.strides_like(like, tuple(map(expr, shape)))
+        self.emit(tensor := self.register(hint, dtype, shape, strides=strides))
+        return Array.of(tensor) if like is None else self.layouts.note(Array.of(tensor), like)
 
     def assign(self, target: Load, value: Scalar, wcr: Combiner | None = None) -> None:
         self.emit(Assign(Memlet.of(target, wcr), self._checked(value).astype(target.dtype), self.location))
@@ -204,7 +177,7 @@ class Tracer:
         node.location = self.location
         memlets = {port: self.settle(array).memlet for port, array in inputs.items()}
         if "x" in inputs:
-            note_layout(self, out, inputs["x"])
+            self.layouts.note(out, inputs["x"])
         self.emit(Call(node, memlets | {"out": out.memlet}))
         self.aliases.note_reads(memlet.name for memlet in memlets.values())
         self.aliases.last_change[out.load.tensor] = self.aliases.now
@@ -247,10 +220,12 @@ class Tracer:
 
     def computed(self, array: Array, hint: str = "tmp") -> Array:
         """A new array with the same elements."""
-        result = note_layout(self, self.allocate(hint, array.dtype, array.shape), array)
+        outer, self.location = self.location, array.location or self.location
+        result = self.allocate(hint, array.dtype, array.shape, like=array)
         for version in self.versions(array):
             with self.over(array.shape) as position:
                 self.assign(result.element(position), version.at(position))
+        self.location = outer
         return result
 
     def steps_in(self, tree: Scalar) -> list[str]:
@@ -290,11 +265,8 @@ class Tracer:
         tree = number.tree
         return number.index is not None or (tree.tensor in self.frozen if isinstance(tree, Load) else not tree.operands)
 
-    def refuse_pair(self, value: Value) -> None:
-        """Call this before a value is used in a way that a tuple allows too."""
-        tree = value.tree if self.pairs and type(value) in (Array, Number) else None
-        if isinstance(tree, Load) and tree.tensor in self.pairs:
-            raise self.pairs[tree.tensor]
+    def note_sequence(self, value: Value) -> None:
+        """A front end hears here that a value is about to be looped over, or indexed as a tuple could be."""
 
     def is_older(self, value: Value, time: int) -> bool:
         """Whether all that a value refers to was made before `time`, and so outlives the scopes opened since."""

@@ -64,6 +64,7 @@ class Array:
     still to be computed. Formulas live within one statement, so that a whole expression becomes one map.
     `by_rows` says how NumPy lays out a formula, where that does not follow from its operands: see `layouts`.
     `reshapes` names the tensor that a formula may be a view of in NumPy.
+    `location` is where a formula was written, which may be another function than the one that needs its elements.
     `is_ndarray` means that it is surely NumPy's in the plain function, though arguments come from other libraries.
     """
 
@@ -74,6 +75,7 @@ class Array:
     by_rows: bool | None = None
     reshapes: str | None = None
     is_ndarray: bool = False
+    location: Location | None = None
 
     @classmethod
     def of(cls, tensor: Tensor) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from sdflow.frontend.arrays.guards import Interval
-from sdflow.frontend.arrays.tracer import Tracer, truth_of
+from sdflow.frontend.arrays.tracer import ArrayTracer, truth_of
 from sdflow.frontend.arrays.values import Array, Failure, NotStatic, Shape, axes
 from sdflow.ir import scalar, where
 from sdflow.ir.dtypes import INT64
@@ -79,7 +79,7 @@ def unravelled(flat: Expr, shape: Sequence[Expr]) -> list[Expr]:
     return [flat, *reversed(position)] if shape else []
 
 
-def broadcast_shapes(t: Tracer, shapes: Sequence[Shape], error: type[Exception] = ValueError) -> Shape:
+def broadcast_shapes(t: ArrayTracer, shapes: Sequence[Shape], error: type[Exception] = ValueError) -> Shape:
     ndim = max(map(len, shapes))
     result = [ONE] * ndim
     for shape in shapes:
@@ -97,7 +97,7 @@ def broadcast_shapes(t: Tracer, shapes: Sequence[Shape], error: type[Exception] 
     return tuple(result)
 
 
-def _common_extent(t: Tracer, first: Expr, second: Expr) -> Expr:
+def _common_extent(t: ArrayTracer, first: Expr, second: Expr) -> Expr:
     """What two extents broadcast to, if they do. Only the running program may know which of them is 1."""
     for extent in (first, second):
         if t.holds(unequal(extent, 1)):
@@ -105,7 +105,7 @@ def _common_extent(t: Tracer, first: Expr, second: Expr) -> Expr:
     return t.bind("common", where(truth_of(equal(first, 1)), scalar(second), scalar(first)), within=Interval(ZERO))
 
 
-def _stretches(t: Tracer, extent: Expr, wanted: Expr, error: type[Exception], message: str) -> bool:
+def _stretches(t: ArrayTracer, extent: Expr, wanted: Expr, error: type[Exception], message: str) -> bool:
     """Make sure that an extent is the wanted one or 1, and say whether the running program must allow for both."""
     if t.same(extent, wanted):
         return False
@@ -119,7 +119,7 @@ def _stretches(t: Tracer, extent: Expr, wanted: Expr, error: type[Exception], me
     return True
 
 
-def stretched(t: Tracer, index: Expr, extent: Expr, wanted: Expr, message: str) -> Expr:
+def stretched(t: ArrayTracer, index: Expr, extent: Expr, wanted: Expr, message: str) -> Expr:
     """Where an axis of `extent` is read for `index`, when it is broadcast to `wanted`."""
     if extent == 1 or (not t.same(extent, wanted) and t.same(extent, 1)):
         return ZERO
@@ -130,7 +130,7 @@ def stretched(t: Tracer, index: Expr, extent: Expr, wanted: Expr, message: str) 
     return index * step
 
 
-def broadcast(t: Tracer, array: Array, shape: Shape) -> Array:
+def broadcast(t: ArrayTracer, array: Array, shape: Shape) -> Array:
     """The array repeated to `shape`. It may have more axes than that, if those have extent 1."""
     if array.shape == shape:
         return array
@@ -143,7 +143,7 @@ def broadcast(t: Tracer, array: Array, shape: Shape) -> Array:
     return Array(view.tree, shape) if t.steps and t.steps_in(view.tree) else view
 
 
-def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
+def reshaped(t: ArrayTracer, array: Array, shape: Shape) -> Array:
     """The same elements in another shape of the same size: a view where NumPy makes one, and otherwise a copy."""
     array = array.view(axes(array.ndim), array.shape)  # a selection is packed
     position = [ZERO] * array.ndim
@@ -159,7 +159,7 @@ def reshaped(t: Tracer, array: Array, shape: Shape) -> Array:
         for axis, index in zip(old, unravelled(flat, [array.shape[axis] for axis in old]), strict=True):
             position[axis] = index
         is_view = is_view and array.stored and _are_evenly_spaced(t, array, old)
-        if array.stored and len(old) > 1 and array.load.tensor in t.unordered:
+        if array.stored and len(old) > 1 and array.load.tensor in t.layouts.uncertain:
             is_view, base = False, array.load.tensor
     result = array.view(position, shape)
     return result if is_view else Array(result.tree, result.shape, by_rows=True, reshapes=base)
@@ -170,7 +170,7 @@ def _is_intricate(extents: Sequence[Expr]) -> bool:
     return not extents[-1].is_constant and not all(extent.name or extent.is_constant for extent in extents)
 
 
-def _copied_in_order(t: Tracer, array: Array, shape: Shape) -> Array:
+def _copied_in_order(t: ArrayTracer, array: Array, shape: Shape) -> Array:
     """A reshape whose subscripts are beyond proof, and are checked instead."""
     source, result = t.settle(array), t.allocate("reshaped", array.dtype, shape)
     with t.over(shape) as position:
@@ -180,7 +180,7 @@ def _copied_in_order(t: Tracer, array: Array, shape: Shape) -> Array:
     return result
 
 
-def with_fixed(t: Tracer, shape: Shape, inner: Sequence[int]) -> Shape:
+def with_fixed(t: ArrayTracer, shape: Shape, inner: Sequence[int]) -> Shape:
     """Subscripts that multiply and divide by several symbols are slow, and cannot be proved to be in range."""
     extents = [t.guards.normal(extent) for extent in shape]
     for axis in inner:
@@ -193,11 +193,11 @@ def with_fixed(t: Tracer, shape: Shape, inner: Sequence[int]) -> Shape:
     return tuple(extents)
 
 
-def flattened(t: Tracer, array: Array) -> Array:
+def flattened(t: ArrayTracer, array: Array) -> Array:
     return reshaped(t, array, (array.size,))
 
 
-def _groups(t: Tracer, old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+def _groups(t: ArrayTracer, old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
     """The shortest runs of old and new axes that hold equally many elements."""
     left = [axis for axis, extent in enumerate(old) if extent != 1]
     right = [axis for axis, extent in enumerate(new) if extent != 1]
@@ -214,14 +214,14 @@ def _groups(t: Tracer, old: Shape, new: Shape) -> Iterator[tuple[list[int], list
         left, right = left[a:], right[b:]
 
 
-def strides_of(t: Tracer, array: Array) -> list[Expr] | None:
+def strides_of(t: ArrayTracer, array: Array) -> list[Expr] | None:
     """How far apart in memory the neighbours along each axis are, if that is the same everywhere."""
     offset = without_remainders(t.guards.normal(t.tensors[array.load.tensor].offset(array.load.indices)))
     strides = [offset.coefficient(f"_{axis}") for axis in range(array.ndim)]
     return None if None in strides else [stride for stride in strides if stride is not None]
 
 
-def _are_evenly_spaced(t: Tracer, array: Array, run: Sequence[int]) -> bool:
+def _are_evenly_spaced(t: ArrayTracer, array: Array, run: Sequence[int]) -> bool:
     if len(run) < 2:
         return True
     strides = strides_of(t, array)
@@ -230,7 +230,7 @@ def _are_evenly_spaced(t: Tracer, array: Array, run: Sequence[int]) -> bool:
     return strides is not None and all(t.same(strides[a], strides[b] * array.shape[b]) for a, b in pairs)
 
 
-def is_contiguous(t: Tracer, array: Array) -> bool:
+def is_contiguous(t: ArrayTracer, array: Array) -> bool:
     """Whether a stored array is row-major without gaps."""
     strides = strides_of(t, array)
     return strides is not None and all(

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Failure, Number, Value, python_type
 
 _EXTENT = 3
@@ -24,7 +24,7 @@ class _NoStandIn(Exception):
     """The value could run the user's code, or has a type that NumPy knows only in part."""
 
 
-def _stand_in(t: Tracer, value: Value) -> Any:
+def _stand_in(t: ArrayTracer, value: Value) -> Any:
     if isinstance(value, tuple | list):
         return (list if isinstance(value, list) else tuple)(_stand_in(t, member) for member in value)
     if isinstance(value, Array | Number | np.generic) and value.dtype.kind == "V":
@@ -55,7 +55,7 @@ def _outcome(function: Callable[..., Any], values: Mapping[Any, Any]) -> Any:
 
 
 def rehearse(
-    t: Tracer,
+    t: ArrayTracer,
     function: Callable[..., Any],
     arguments: Sequence[Value],
     keywords: Mapping[str, Value],

@@ -14,7 +14,7 @@ from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of, common_dtype
 from sdflow.frontend.arrays.elementwise import apply_ufunc
 from sdflow.frontend.arrays.integers import constant_of
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Failure, Sparse, Value, integer, is_number
 from sdflow.frontend.numpy.table import Entry
 from sdflow.ir import Builder, DType, Operand, const, op, scalar
@@ -32,7 +32,7 @@ _PRODUCTS = {
 }
 
 
-def operate(t: Tracer, kind: type[ast.AST], operands: Sequence[Value]) -> Value:
+def operate(t: ArrayTracer, kind: type[ast.AST], operands: Sequence[Value]) -> Value:
     """An operator of which at least one operand is sparse."""
     matrix, *more = (operand for operand in operands if isinstance(operand, Sparse))
     scales = all(operand is matrix or is_number(operand) for operand in operands)
@@ -44,11 +44,11 @@ def operate(t: Tracer, kind: type[ast.AST], operands: Sequence[Value]) -> Value:
     raise refusal(t, "This operation on")
 
 
-def refusal(t: Tracer, action: str) -> Unsupported:
+def refusal(t: ArrayTracer, action: str) -> Unsupported:
     return Unsupported(f"{action} a sparse matrix cannot be compiled.", t.location, _REMEDY)
 
 
-def attribute(t: Tracer, matrix: Sparse, name: str) -> Value:
+def attribute(t: ArrayTracer, matrix: Sparse, name: str) -> Value:
     if name in ("indptr", "indices") and matrix.format.levels == "ds":
         return replace(Array.of(matrix.indices[name == "indices"]), writable=False)
     match name:
@@ -67,20 +67,20 @@ def attribute(t: Tracer, matrix: Sparse, name: str) -> Value:
     raise Unsupported(f"The attribute {name!r} of a sparse matrix is not supported.", t.location, _REMEDY)
 
 
-def _transpose(t: Tracer, matrix: Sparse) -> Sparse:
+def _transpose(t: ArrayTracer, matrix: Sparse) -> Sparse:
     order = tuple(len(matrix.shape) - 1 - mode for mode in matrix.format.order)
     return replace(matrix, format=replace(matrix.format, order=order), shape=matrix.shape[::-1])
 
 
-def _dot(t: Tracer, matrix: Sparse, other: Value) -> Value:
+def _dot(t: ArrayTracer, matrix: Sparse, other: Value) -> Value:
     return operate(t, ast.Mult if is_number(other) else ast.MatMult, [matrix, other])
 
 
-def _toarray(t: Tracer, matrix: Sparse) -> Array:
+def _toarray(t: ArrayTracer, matrix: Sparse) -> Array:
     return _computed(t, "y(i,j) = A(i,j)", matrix.shape, matrix.values.dtype, A=matrix)
 
 
-def _diagonal(t: Tracer, matrix: Sparse) -> Array:
+def _diagonal(t: ArrayTracer, matrix: Sparse) -> Array:
     """Every entry is visited, since a search needs sorted ones."""
     if matrix.format.levels not in ("ds", "uq"):
         raise Unsupported("The diagonal needs a CSR, CSC or COO matrix.", t.location, "Use sdflow.index_program.")
@@ -104,7 +104,7 @@ def _diagonal(t: Tracer, matrix: Sparse) -> Array:
     return out
 
 
-def _sum(t: Tracer, matrix: Sparse, axis: Value = None) -> Value:
+def _sum(t: ArrayTracer, matrix: Sparse, axis: Value = None) -> Value:
     axis, dtype = constant_of(t, axis, "The axis"), np.zeros(0, matrix.values.dtype).sum().dtype
     if axis is None:
         return t.freeze(_computed(t, "y = A(i,j)", (), dtype, A=matrix))
@@ -120,7 +120,7 @@ _METHODS: tuple[Callable[..., Any], ...] = (_transpose, _dot, _toarray, _diagona
 METHODS = {(name := method.__name__[1:]): Entry(f"A.{name}", method) for method in _METHODS}
 
 
-def _product(t: Tracer, *operands: Value) -> Array:
+def _product(t: ArrayTracer, *operands: Value) -> Array:
     a, b = (x if isinstance(x, Sparse) else array_of(t, x) for x in operands)
     text = _PRODUCTS.get((len(a.shape), len(b.shape)))
     if text is None:
@@ -131,7 +131,7 @@ def _product(t: Tracer, *operands: Value) -> Array:
     return _computed(t, text, (*a.shape[:-1], *b.shape[1:]), dtype, A=a, B=b)
 
 
-def _computed(t: Tracer, text: str, shape: Sequence[Expr], dtype: DType, **operands: Sparse | Array) -> Array:
+def _computed(t: ArrayTracer, text: str, shape: Sequence[Expr], dtype: DType, **operands: Sparse | Array) -> Array:
     from sdflow.frontend.index import emit, parse
 
     assignment, arrays = parse(text), {name: _stored(t, value) for name, value in operands.items()}
@@ -146,7 +146,7 @@ def _computed(t: Tracer, text: str, shape: Sequence[Expr], dtype: DType, **opera
 
 
 @contextmanager
-def _building(t: Tracer, reads: Iterable[Stored], out: Array) -> Iterator[Builder]:
+def _building(t: ArrayTracer, reads: Iterable[Stored], out: Array) -> Iterator[Builder]:
     yield (build := Builder(t.namer, t.location))
     for tensor in build.tensors.values():
         t.tensors[tensor.name], t.aliases.born[tensor.name] = tensor, t.aliases.tick()
@@ -157,12 +157,12 @@ def _building(t: Tracer, reads: Iterable[Stored], out: Array) -> Iterator[Builde
     t.aliases.last_change[out.load.tensor] = t.aliases.now
 
 
-def _operand(t: Tracer, array: Array) -> Operand:
+def _operand(t: ArrayTracer, array: Array) -> Operand:
     array = t.settle(array)
     return Operand(t.tensors[array.load.tensor], Subset(array.load.indices, array.shape))
 
 
-def _stored(t: Tracer, value: Sparse | Array) -> Stored:
+def _stored(t: ArrayTracer, value: Sparse | Array) -> Stored:
     from sdflow.frontend.index import Format, Stored
 
     if isinstance(value, Array):

@@ -11,9 +11,9 @@ import numpy as np
 from sdflow.frontend.arrays.conversion import converted
 from sdflow.frontend.arrays.elementwise import apply_ufunc
 from sdflow.frontend.arrays.integers import index_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Number, Value, integer
 from sdflow.frontend.python.checks import check
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, Op, Scalar, op
 from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, kind_of
 from sdflow.symbolic import Expr, at_least, less, product, unequal

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Number, Value, integer
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Index, Scalar, Tensor
 from sdflow.symbolic import ZERO, Expr, view_axis
 

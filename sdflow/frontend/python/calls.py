@@ -15,14 +15,12 @@ from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import dtype_of
 from sdflow.frontend.arrays.elementwise import is_supported
 from sdflow.frontend.arrays.integers import stream_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Failure, Listed, Sparse, Stream, Value, is_static, kind_name
 from sdflow.frontend.numpy import sparse
 from sdflow.frontend.numpy.table import (
     METHODS,
     UFUNC_METHODS,
     Entry,
-    apply_entry,
     can_fold,
     entry_of,
     name_of,
@@ -37,6 +35,7 @@ from sdflow.frontend.python.containers import (
     list_of,
     site_of,
 )
+from sdflow.frontend.python.entries import apply_entry
 from sdflow.frontend.python.expressions import Method, attribute_of
 from sdflow.frontend.python.frames import Closure, Frame, evaluate, evaluate_all, execute, expression
 from sdflow.frontend.python.joining import gather
@@ -46,6 +45,7 @@ from sdflow.frontend.python.mixed import Mixed
 from sdflow.frontend.python.paths import Target, Unreachable
 from sdflow.frontend.python.source import Definition, definition_of
 from sdflow.frontend.python.special_methods import is_of_library, traced_call
+from sdflow.frontend.python.tracer import Tracer
 
 Keywords = Mapping[str, Value]
 _DEEPEST_CALL = 24

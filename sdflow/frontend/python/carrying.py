@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from sdflow.frontend.arrays.drafts import Draft, Nested
 from sdflow.frontend.arrays.guards import Context
 from sdflow.frontend.arrays.storing import write
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Number, Value, is_number
 from sdflow.frontend.python.flags import Flag, both, decided, either, negated
 from sdflow.frontend.python.forms import (
@@ -31,6 +30,7 @@ from sdflow.frontend.python.mixed import Mixed, cases_of, mixed
 from sdflow.frontend.python.number_forms import NumberForm, promoted_form
 from sdflow.frontend.python.paths import Arrival, Target
 from sdflow.frontend.python.slots import Slot, fill_all
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Break, Continue, Load, Loop, Map, const, op
 from sdflow.ir.dtypes import INT64
 

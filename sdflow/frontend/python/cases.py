@@ -12,7 +12,6 @@ import numpy as np
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.drafts import Draft
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Number, Value, as_number, is_number, leaves
 from sdflow.frontend.python.checks import check, only_checks, speculate
 from sdflow.frontend.python.flags import decided
@@ -21,6 +20,7 @@ from sdflow.frontend.python.merging import merge
 from sdflow.frontend.python.mixed import Mixed, is_numeric, mixed, number_forms, own_copy, select, unified
 from sdflow.frontend.python.number_forms import NumberForm, holder_of, promoted_form
 from sdflow.frontend.python.paths import Arrival, Unreachable, attempt
+from sdflow.frontend.python.tracer import Tracer
 
 CHOICE = "if"
 """What the arms of a choice assign. No variable can have this name."""

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from sdflow.frontend.arrays.drafts import Draft, Fork, Item
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Number
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Op, Raise, Scalar, op
 
 AnyFork = TypeVar("AnyFork", bound=Fork)

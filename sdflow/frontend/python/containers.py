@@ -23,7 +23,6 @@ from sdflow.frontend.arrays.integers import (
     members_of,
     stream_of,
 )
-from sdflow.frontend.arrays.tracer import Made, Tracer
 from sdflow.frontend.arrays.values import (
     Array,
     Failure,
@@ -42,6 +41,7 @@ from sdflow.frontend.python import lists
 from sdflow.frontend.python.cases import single
 from sdflow.frontend.python.rolling import by_position
 from sdflow.frontend.python.strategy import NeedsArray, Site
+from sdflow.frontend.python.tracer import Made, Tracer
 from sdflow.ir import Index
 from sdflow.symbolic import Range, expr, view_axis
 

@@ -17,7 +17,7 @@ from sdflow.frontend.arrays import gathering
 from sdflow.frontend.arrays.conversion import array_of
 from sdflow.frontend.arrays.indexing import subscript
 from sdflow.frontend.arrays.integers import constant_of, members_of
-from sdflow.frontend.arrays.tracer import Tracer, truth_of
+from sdflow.frontend.arrays.tracer import truth_of
 from sdflow.frontend.arrays.values import (
     Array,
     Failure,
@@ -47,6 +47,7 @@ from sdflow.frontend.python.outside import MISSING
 from sdflow.frontend.python.paths import Unreachable, attempt
 from sdflow.frontend.python.source import Definition
 from sdflow.frontend.python.special_methods import traced_call
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Load
 from sdflow.ir.dtypes import BOOL
 from sdflow.symbolic import ONE
@@ -205,7 +206,9 @@ def _is_identical(t: Tracer, left: Value, right: Value) -> Value:
                     "An argument cannot be compared with a global array by `is`.", t.location, "Pass both."
                 )
             t.compared.update(names)
-        return len(names) == 2 and t.tangled.issuperset(names) and (left.tree, left.shape) == (right.tree, right.shape)
+        return (
+            len(names) == 2 and t.overlapping.issuperset(names) and (left.tree, left.shape) == (right.tree, right.shape)
+        )
     return left is right
 
 

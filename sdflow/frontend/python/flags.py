@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TypeAlias
 
-from sdflow.frontend.arrays.tracer import Tracer, truth_of
+from sdflow.frontend.arrays.tracer import truth_of
 from sdflow.frontend.arrays.values import Number
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Op, op
 from sdflow.symbolic import Condition
 

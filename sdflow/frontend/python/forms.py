@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from sdflow.frontend.arrays.integers import content_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Listed, NotStatic, Number, Value, is_number, kind_name
 from sdflow.frontend.python.box_views import BoxView
 from sdflow.frontend.python.flags import Flag, either, negated
 from sdflow.frontend.python.mixed import Mixed, cases_of, mixed, number_as
 from sdflow.frontend.python.number_forms import FLAG, NumberForm, holder_of
 from sdflow.frontend.python.strategy import ARGUMENT
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import DType, Index, Tensor
 from sdflow.symbolic import Expr
 

@@ -13,7 +13,6 @@ from types import FunctionType
 from sdflow.errors import Location, Unsupported, describe
 from sdflow.frontend.arrays.drafts import Draft
 from sdflow.frontend.arrays.integers import members_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Failure, Number, Value
 from sdflow.frontend.python.cases import assigned, single
 from sdflow.frontend.python.forms import UNBOUND, hint_for
@@ -26,6 +25,7 @@ from sdflow.frontend.python.paths import Target, attempt
 from sdflow.frontend.python.rolling import Collector
 from sdflow.frontend.python.slots import Slot
 from sdflow.frontend.python.source import Definition, SourceFile
+from sdflow.frontend.python.tracer import Tracer
 
 REFUSED_SYNTAX: dict[type[ast.AST], tuple[str, str]] = {
     ast.Try: ("try", "Test for the condition with if, or catch the error around the call."),

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sdflow.frontend.arrays.drafts import Draft, Fork, Item, Nested
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.python.checks import Check, only_if, raises
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.frontend.python.walking import axes_of, bodies_in
 from sdflow.ir import (
     Allocate,

@@ -27,7 +27,6 @@ from sdflow.frontend.arrays.arguments import (
     tuple_like,
 )
 from sdflow.frontend.arrays.guards import Parameter
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
     Array,
     Listed,
@@ -36,12 +35,13 @@ from sdflow.frontend.arrays.values import (
     integer,
     typed_integer,
 )
-from sdflow.frontend.numpy import sparse_inputs
+from sdflow.frontend.python import sparse_inputs
 from sdflow.frontend.python.frames import Frame
 from sdflow.frontend.python.language import Symbol, Type, symbol
 from sdflow.frontend.python.operators import OPERATORS
 from sdflow.frontend.python.source import Definition
 from sdflow.frontend.python.strategy import ARGUMENT
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import DType, Tensor
 from sdflow.symbolic import ONE, Expr, expr, product, total
 
@@ -103,7 +103,7 @@ class Inputs:
 
     def _of_library(self, array: Array, spec: ArraySpec) -> Array:
         if spec.library:
-            self.t.foreign[array.load.tensor] = spec.library
+            self.t.foreign.libraries[array.load.tensor] = spec.library
         return array
 
     def _sparse(self, spec: tuple[Any, ...], path: Path) -> Value:
@@ -174,7 +174,7 @@ class Inputs:
             self.t.namer.taken.discard(spec.buffer.name)
             self._buffers[spec.buffer.name] = self._tensor(spec.buffer.name, spec.dtype, [expr(spec.buffer.size)])
         tensor, shape = self._buffers[spec.buffer.name], tuple(map(expr, spec.shape))
-        self.t.tangled.add(tensor.name)
+        self.t.overlapping.add(tensor.name)
         strides = tuple(map(expr, spec.strides or Tensor("", spec.dtype, shape).layout))
         index = total(axis * stride for axis, stride in zip(axes(len(shape)), strides, strict=True)) + spec.offset
         return Array(tensor[index], shape, stored=True)

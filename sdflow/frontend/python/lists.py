@@ -10,12 +10,12 @@ from sdflow.frontend.arrays.conversion import assembled, converted, data_of
 from sdflow.frontend.arrays.indexing import checked_index, subscript
 from sdflow.frontend.arrays.integers import as_integer, content_of, item_of, length_of
 from sdflow.frontend.arrays.storing import write
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Listed, Number, Value, as_number, leaves
 from sdflow.frontend.arrays.views import along, broadcast, selected
 from sdflow.frontend.python.mixed import exactly_as, is_numeric, number_forms
 from sdflow.frontend.python.number_forms import FLAG, NumberForm, covering
 from sdflow.frontend.python.strategy import ARGUMENT, ItemForm, Retrace, Site
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Allocate
 from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import Expr, expr, sym, view_axis

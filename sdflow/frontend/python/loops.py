@@ -11,7 +11,6 @@ from itertools import islice
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.integers import SHORT_LIST, UNROLL_LIMIT, stream_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Listed, NotStatic, Number, ParallelRanges, Stream, Value, integer
 from sdflow.frontend.python.carrying import Attempt, trace_loop
 from sdflow.frontend.python.cases import single
@@ -26,6 +25,7 @@ from sdflow.frontend.python.paths import Target
 from sdflow.frontend.python.rolling import Collector, appends_of, by_position, picks_by, require_long
 from sdflow.frontend.python.statements import assign_to
 from sdflow.frontend.python.strategy import NeedsArray
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Loop, Map, const
 from sdflow.symbolic import Expr, Range, at_least
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from sdflow.frontend.arrays.aliases import Twins
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Value
 from sdflow.frontend.python.forms import Form, Mismatch, joined, mixes_arrays
 from sdflow.frontend.python.paths import Arrival
 from sdflow.frontend.python.slots import Slot, fill_all
+from sdflow.frontend.python.tracer import Tracer
 
 
 def merge(

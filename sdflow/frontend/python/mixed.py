@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from sdflow.frontend.arrays.conversion import converted
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Compound, Number, Value, as_number, is_number
 from sdflow.frontend.python.checks import check
 from sdflow.frontend.python.flags import Flag, both, either
 from sdflow.frontend.python.number_forms import NumberForm, OneOf, covering, holder_of
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import DType, Op, Scalar, const, op, where
 
 Case = tuple[Flag, Value]

@@ -12,12 +12,12 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Number, Value, as_number
 from sdflow.frontend.python.arithmetic import OVERFLOW, UINT64, leaves_64_bits
 from sdflow.frontend.python.checks import Check, check, rare_branch
 from sdflow.frontend.python.mixed import Mixed, is_numeric, number_forms
 from sdflow.frontend.python.operators import OPERATORS, operate
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, Scalar, const, op
 from sdflow.ir.dtypes import FLOAT64, INT64
 

@@ -13,7 +13,6 @@ import numpy as np
 from sdflow.frontend.arrays.conversion import common_dtype, converted
 from sdflow.frontend.arrays.elementwise import COMPARISONS, apply_ufunc
 from sdflow.frontend.arrays.integers import index_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
     Array,
     Failure,
@@ -37,6 +36,7 @@ from sdflow.frontend.python.flags import Flag, both, decided, either, flag_for, 
 from sdflow.frontend.python.mixed import Mixed, cases_of, is_numeric, mixed, number_as, number_forms, unified
 from sdflow.frontend.python.number_forms import FLAG, NumberForm, holder_of, promoted_form
 from sdflow.frontend.python.special_methods import overloaded
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, op
 from sdflow.ir.dtypes import BOOL, INT64, kind_of
 from sdflow.symbolic import Condition, Expr, at_least, at_most, equal, less, unequal

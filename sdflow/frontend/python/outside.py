@@ -10,21 +10,19 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.arguments import ScalarSpec, Spec, spec_of, tuple_like
 from sdflow.frontend.arrays.guards import Parameter
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Value, integer, is_host_number, typed_integer
-from sdflow.frontend.numpy import sparse_inputs
+from sdflow.frontend.python import sparse_inputs
 from sdflow.frontend.python.language import Symbol
 from sdflow.ir.dtypes import as_dtype
 from sdflow.symbolic import Expr, expr, sym
-
-if TYPE_CHECKING:
-    from sdflow.frontend.arrays.tracer import Tracer
 
 MISSING = object()
 _LARGE_SIZE = 720_720
@@ -93,7 +91,7 @@ class Outside:
     made anew for each call count as one.
     """
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: ArrayTracer) -> None:
         self._tracer = tracer
         self.watches: dict[object, Watch] = {}
         self.captured: dict[str, np.ndarray[Any, Any]] = {}
@@ -138,7 +136,9 @@ class Outside:
             cause = f"{hint} is an iterator from outside the function, which compiling would use up."
             raise Unsupported(cause, self._tracer.location, "Make a list or an array of it first.")
         if sparse_inputs.is_scipy(value):
-            return self._adopted.setdefault(id(value), (value, sparse_inputs.captured(self._tracer, value, hint)))[1]
+            return self._adopted.setdefault(
+                id(value), (value, sparse_inputs.captured(self._tracer, value, hint, self.read))
+            )[1]
         if not isinstance(value, np.ndarray | tuple | list | dict):
             return value
         if id(value) not in self._adopted:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from sdflow.frontend.arrays.drafts import Draft
-from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS, Tracer
+from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS
 from sdflow.frontend.arrays.values import Failure, Value
 from sdflow.frontend.python.forms import UNBOUND
+from sdflow.frontend.python.tracer import Tracer
 
 
 @dataclass(frozen=True)

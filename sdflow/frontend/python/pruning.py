@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from functools import cache
 
 from sdflow.frontend.arrays.drafts import Draft, Fork, Item, Nested
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.python.checks import Check, raises
 from sdflow.frontend.python.ranges import LARGEST_SIZE, Definition, Ranges, Survey
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.frontend.python.walking import bodies_from, bodies_in, tensors_in
 from sdflow.ir import Assign, Break, Loop, Op, Tensor, const
 from sdflow.ir.dtypes import BOOL, INT64

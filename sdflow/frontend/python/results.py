@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Protocol
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.arguments import members_in
 from sdflow.frontend.arrays.conversion import data_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
     Array,
     Listed,
@@ -23,6 +22,7 @@ from sdflow.frontend.arrays.values import (
     leaves,
 )
 from sdflow.frontend.python.mixed import Mixed, is_numeric, unified
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Load, Op, Result, Results
 from sdflow.symbolic import Expr
 from sdflow.symbolic.expr import without_remainders
@@ -71,7 +71,7 @@ class _Returning:
                 return self.value(unified(t, value))
             cases = self.value(tuple(value.cases))
             return Returned(cases.results, lambda results: next(case for is_it, case in cases.of(results) if is_it))
-        t.refuse_pair(value)
+        t.foreign.refuse_pair(value)
         if is_number(value):
             number = as_number(value)
             array = Array(number.tree, (), stored=isinstance(number.tree, Load))

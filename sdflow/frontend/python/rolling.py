@@ -11,11 +11,11 @@ from typing import Any
 from sdflow.frontend.arrays.conversion import assembled
 from sdflow.frontend.arrays.drafts import Draft, Nested
 from sdflow.frontend.arrays.storing import write
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value, as_number, integer, is_number, leaves
 from sdflow.frontend.arrays.views import selected
 from sdflow.frontend.python.forms import is_same_value
 from sdflow.frontend.python.number_forms import NumberForm
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.frontend.python.walking import bodies_from
 from sdflow.ir import Call, Index
 from sdflow.ir.library import Pick
@@ -115,8 +115,8 @@ def _picked(t: Tracer, arrays: Sequence[Array], position: Expr) -> Array:
     t.call(Pick(len(arrays), position), out, **{f"x{at}": array for at, array in enumerate(arrays)})
     for original in {name: None for array in arrays for name in t.aliases.sharers(array.load.tensor)}:
         t.aliases.pair(out.load.tensor, original, PICKED, t.aliases.tick())
-    if any(array.load.tensor in t.unordered for array in arrays):
-        t.unordered.add(out.load.tensor)
+    if any(array.load.tensor in t.layouts.uncertain for array in arrays):
+        t.layouts.uncertain.add(out.load.tensor)
     return out
 
 

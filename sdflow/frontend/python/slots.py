@@ -8,9 +8,7 @@ from itertools import repeat
 
 from sdflow.frontend.arrays.conversion import converted
 from sdflow.frontend.arrays.guards import Interval
-from sdflow.frontend.arrays.layouts import note_layout
 from sdflow.frontend.arrays.storing import write
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value
 from sdflow.frontend.python.forms import (
     UNBOUND,
@@ -26,6 +24,7 @@ from sdflow.frontend.python.forms import (
 )
 from sdflow.frontend.python.mixed import Mixed, number_as
 from sdflow.frontend.python.number_forms import NumberForm
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Allocate, Index, Swap, Tensor, op
 from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import ZERO, Expr, sym
@@ -150,7 +149,7 @@ class Slot:
             t.emit(Allocate(self.storage.name, shape, location=t.location))
             target = replace(target, shape=shape)
         if value is not UNBOUND:
-            note_layout(t, target, value)
+            t.layouts.note(target, value)
             write(t, target, Array(converted(t, value, target.dtype), target.shape))
 
 

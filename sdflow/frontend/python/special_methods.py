@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import singledispatch
 from types import FunctionType
 
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Value
+from sdflow.frontend.python.tracer import Tracer
 
 _LIBRARIES = ("numpy", "scipy", "sdflow")
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}

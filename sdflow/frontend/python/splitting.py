@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from sdflow.frontend.arrays.integers import stream_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Number, ParallelRanges, Stream, Value
 from sdflow.frontend.python.carrying import Attempt, trace_loop
 from sdflow.frontend.python.expressions import outcome_of
@@ -22,6 +21,7 @@ from sdflow.frontend.python.liveness import assigned_in
 from sdflow.frontend.python.loops import for_loop, iterable_of, one_trip, running_for_loop, running_while_loop
 from sdflow.frontend.python.operators import comparison
 from sdflow.frontend.python.paths import Target, attempt
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Loop, const
 from sdflow.symbolic import at_least
 

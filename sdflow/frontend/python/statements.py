@@ -17,7 +17,7 @@ from sdflow.frontend.arrays.errstate import updating
 from sdflow.frontend.arrays.indexing import Subscript, subscript
 from sdflow.frontend.arrays.integers import members_of
 from sdflow.frontend.arrays.storing import check_cast, store, store_result
-from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS, Tracer
+from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS
 from sdflow.frontend.arrays.values import (
     Array,
     Failure,
@@ -43,6 +43,7 @@ from sdflow.frontend.python.mixed import Mixed, is_numeric, number_as, number_fo
 from sdflow.frontend.python.modular import Term
 from sdflow.frontend.python.operators import OPERATORS, operate
 from sdflow.frontend.python.paths import Target
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, DType
 from sdflow.ir.dtypes import kind_of
 

@@ -10,9 +10,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from sdflow.frontend.arrays.drafts import Draft, Item, Nested
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.python.arithmetic import is_far_from
 from sdflow.frontend.python.checks import Check
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.frontend.python.walking import axes_of, bodies_from, bodies_in, tensors_in
 from sdflow.ir import Assign, Exit, Load, Memlet, Op, Region, Scalar, Tensor
 from sdflow.ir.dtypes import FLOAT64

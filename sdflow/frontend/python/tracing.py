@@ -14,8 +14,7 @@ import numpy as np
 
 from sdflow.errors import Location, Unsupported
 from sdflow.frontend.arrays.arguments import Constant, Spec
-from sdflow.frontend.arrays.drafts import Lowering
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.drafts import GraphWriter
 from sdflow.frontend.arrays.values import Failure
 from sdflow.frontend.python.calls import frame_for, not_a_function, run, signature_of, unbound
 from sdflow.frontend.python.forms import NoneMismatch
@@ -30,6 +29,7 @@ from sdflow.frontend.python.results import Returned, ViewMaker, returned
 from sdflow.frontend.python.rolling import PICKED
 from sdflow.frontend.python.strategy import NeedsArray, Retrace, Strategy
 from sdflow.frontend.python.totals import defer_checks_of_totals
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import flatten_results
@@ -170,7 +170,7 @@ def _graph(t: Tracer, name: str, arguments: tuple[str, ...], results: Results, l
     rewriter = Rewriter(guards.replaced)
     build.tensors.update({name: rewriter.apply(t.tensors[name]) for name in arguments if name in t.tensors})
     returned = frozenset(result.tensor for result in flatten_results(results))
-    Lowering(build, guards.replaced, returned, guards.is_global).write(t.root)
+    GraphWriter(build, guards.replaced, returned, guards.is_global).write(t.root)
     symbols = {
         name: Symbol(None if parameter.guessed else parameter.example, parameter.nonnegative)
         for name, parameter in guards.parameters.items()

@@ -10,7 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import sdflow
 from sdflow.frontend.arrays.elementwise import is_supported
-from tests.frontend.numpy.operands import assert_same_as_numpy, on_targets, source_of
+from sdflow.frontend.arrays.values import leaves
+from tests.frontend.numpy.operands import assert_same_as_numpy, on_targets, operands_for, source_of
 from tests.support import assert_matches
 
 ARITHMETIC = [
@@ -163,3 +164,25 @@ def test_every_ufunc_has_numpys_types(ufunc):
                 program(operands)
         else:
             assert_same_as_numpy(lambda operands: ufunc(*operands), make_arguments=lambda o=operands: [o])
+
+
+def _after_a_name(fortran):
+    scaled = fortran * 2
+    return np.sqrt(scaled * scaled + fortran[:, :1] ** 2)
+
+
+@on_targets(
+    [
+        _after_a_name,
+        lambda fortran, a: (fortran + a, fortran.copy(), np.copy(fortran), np.ones_like(fortran), np.tile(fortran, 2)),
+        lambda fortran, cube: (fortran.astype(np.float32), np.roll(fortran, 1, 0), -cube.transpose(1, 2, 0)),
+        lambda fortran: (np.ascontiguousarray(fortran), fortran + np.zeros((4, 5)), np.zeros((4, 5), order="F")),
+    ],
+    native_share=4,
+)
+def test_results_have_numpys_order_of_axes(function, target):
+    actual, expected = (f(*operands_for(function)) for f in (sdflow.program(function, target=target), function))
+    assert_matches(actual, expected)
+    assert [np.argsort(x.strides).tolist() for x in leaves(actual)] == [
+        np.argsort(x.strides).tolist() for x in leaves(expected)
+    ]

@@ -12,9 +12,7 @@ from sdflow.frontend.arrays.conversion import array_of, assembled, common_dtype,
 from sdflow.frontend.arrays.elementwise import cast, combine
 from sdflow.frontend.arrays.guards import Interval
 from sdflow.frontend.arrays.integers import constant_of, index_of, shape_of
-from sdflow.frontend.arrays.layouts import is_by_rows, note_layout
-from sdflow.frontend.arrays.storing import check_cast, store
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.storing import check_cast, store, write
 from sdflow.frontend.arrays.values import (
     Array,
     Data,
@@ -31,6 +29,7 @@ from sdflow.frontend.arrays.values import (
 from sdflow.frontend.arrays.views import broadcast, flattened, transposed, with_new_axes
 from sdflow.frontend.numpy.table import implements, subscripted
 from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, DType, Index, Scalar, op, scalar, where
 from sdflow.ir.dtypes import FLOAT64, INT64
 from sdflow.symbolic import ZERO, Expr, Range, at_least, view_axis
@@ -77,7 +76,7 @@ def in_order(t: Tracer, array: Array, order: str) -> Array:
     reverse = range(array.ndim)[::-1]
     if order == "F":
         return transposed(t.computed(in_order(t, transposed(array, reverse), "C")), reverse)
-    return Array(array.tree, array.shape, by_rows=order == "C" or is_by_rows(t, array))
+    return Array(array.tree, array.shape, by_rows=order == "C" or t.layouts.is_by_rows(array))
 
 
 def _filled(value: int) -> Callable[..., Array]:
@@ -101,9 +100,12 @@ def _first_order(order: str | None) -> str:
 
 
 def _laid_out_like(t: Tracer, made: Array, model: Data, order: str) -> Array:
-    if order in ("C", "F"):
+    if order_of(order) in "CF" or t.layouts.is_by_rows(model):
         return made
-    return note_layout(t, made, model) if made.stored else replace(made, by_rows=is_by_rows(t, model))
+    result = t.allocate(t.target or "array", made.dtype, made.shape, like=model)
+    if not made.stored:
+        write(t, result, made)
+    return result
 
 
 def shape_like(data: Data) -> tuple[Value, ...]:
@@ -145,7 +147,7 @@ def array(
     is_same = isinstance(object, Array) and (result is object or (result.stored and result.tree == object.tree))
     if copy is False and not is_same:
         raise Failure(ValueError, "Unable to avoid copy while creating an array as requested.")
-    result = replace(result, is_ndarray=True) if t.foreign and type(result) is Array else result
+    result = replace(result, is_ndarray=True) if t.foreign.libraries and type(result) is Array else result
     return with_new_axes(result, range(ndmin - result.ndim)) if ndmin > result.ndim else result
 
 

@@ -15,7 +15,6 @@ from sdflow.errors import SdflowError, Unsupported
 from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted
 from sdflow.frontend.arrays.drafts import Fork, Item, Nested
 from sdflow.frontend.arrays.elementwise import cast
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Number, Value, as_number
 from sdflow.frontend.numpy.functions import reductions
 from sdflow.frontend.numpy.functions.python import python_extreme
@@ -23,6 +22,7 @@ from sdflow.frontend.numpy.table import implements
 from sdflow.frontend.python import language
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.cases import mapped, single
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Assign, Combiner, DType, Exit, Load, Op, Port, Region, Scalar, Tensor, const, op, pack, where
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS
 from sdflow.ir.dtypes import fields_of, kind_of, tuple_of

@@ -9,11 +9,11 @@ import numpy as np
 
 from sdflow.frontend.arrays.conversion import array_of
 from sdflow.frontend.arrays.integers import constant_of, index_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Failure, Value
 from sdflow.frontend.numpy.functions.common import on_axis, surely
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.table import composite, implements
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir.dtypes import real_part
 from sdflow.ir.library import Fourier
 

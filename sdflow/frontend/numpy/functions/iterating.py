@@ -14,7 +14,6 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of
 from sdflow.frontend.arrays.integers import SHORT_LIST, constant_of, members_of, shape_of, stream_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Failure, Listed, Number, Stream, Value, integer, is_number
 from sdflow.frontend.arrays.views import reshaped, unravelled, with_fixed
 from sdflow.frontend.numpy.table import composite, implements
@@ -22,6 +21,7 @@ from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.expressions import attribute_of
 from sdflow.frontend.python.operators import OPERATORS, operate
 from sdflow.frontend.python.outside import MISSING
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.symbolic import Expr, Range, product
 
 _ENDLESS = 1 << 62

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from sdflow.frontend.arrays.conversion import array_of, converted
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Failure, Value
 from sdflow.frontend.arrays.views import broadcast, broadcast_shapes
 from sdflow.frontend.numpy.functions.common import floating, surely
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.functions.shaping import swapaxes
 from sdflow.frontend.numpy.table import composite, implements
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import DType, LibraryNode
 from sdflow.ir.dtypes import FLOAT64
 from sdflow.ir.library import Cholesky, Inverse, Pivots, Solve

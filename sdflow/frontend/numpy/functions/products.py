@@ -16,7 +16,6 @@ from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted,
 from sdflow.frontend.arrays.elementwise import apply_ufunc, cast
 from sdflow.frontend.arrays.errstate import check_totals, raising
 from sdflow.frontend.arrays.integers import constant_of, members_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Data, Failure, Value, as_array, formula
 from sdflow.frontend.arrays.views import (
     axis_numbers,
@@ -32,6 +31,7 @@ from sdflow.frontend.arrays.views import (
 )
 from sdflow.frontend.numpy.functions.reductions import sum_
 from sdflow.frontend.numpy.table import implements
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import DType, MatMul
 from sdflow.ir.dtypes import FLOAT32, widened
 from sdflow.symbolic import ONE, Expr, equal, less, product, view_axis

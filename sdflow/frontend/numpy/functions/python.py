@@ -17,7 +17,6 @@ from sdflow.frontend.arrays.elementwise import apply_ufunc, combine
 from sdflow.frontend.arrays.guards import Interval
 from sdflow.frontend.arrays.integers import constant_of, index_of, length_of, members_of, stream_of
 from sdflow.frontend.arrays.selection import Selection
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
     Array,
     Failure,
@@ -51,6 +50,7 @@ from sdflow.frontend.python.language import parallel_range
 from sdflow.frontend.python.mixed import Mixed, is_numeric, number_as, number_forms, select
 from sdflow.frontend.python.number_forms import holder_of
 from sdflow.frontend.python.operators import operate, truth
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, DType, const, op, scalar, where
 from sdflow.ir.dtypes import FLOAT64, INT64, kind_of
 from sdflow.symbolic import ZERO, Expr, Range, at_least, equal, maximum, minimum, unequal

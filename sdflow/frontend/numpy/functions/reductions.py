@@ -16,7 +16,6 @@ from sdflow.frontend.arrays.elementwise import apply_ufunc, cast, combine
 from sdflow.frontend.arrays.errstate import check_totals, raising
 from sdflow.frontend.arrays.integers import constant_of
 from sdflow.frontend.arrays.selection import Selection, is_lazy
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
     Array,
     Data,
@@ -34,6 +33,7 @@ from sdflow.frontend.numpy.table import implements, on_host, ufunc_method
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.language import parallel_range
 from sdflow.frontend.python.operators import operate
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Cast, Combiner, DType, Load, Reduce, Scalar, op
 from sdflow.ir import where as select
 from sdflow.ir.combiner import REORDERABLE_OPERATIONS, argmax, argmin, plain

@@ -15,7 +15,6 @@ import numpy as np
 from sdflow.frontend.arrays.conversion import converted
 from sdflow.frontend.arrays.elementwise import operation
 from sdflow.frontend.arrays.integers import as_integer
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import (
     Failure,
     Number,
@@ -28,6 +27,7 @@ from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.cases import casewise
 from sdflow.frontend.python.checks import check
 from sdflow.frontend.python.operators import operate
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Scalar, const, op, where
 from sdflow.ir.dtypes import FLOAT64, INT64, kind_of
 

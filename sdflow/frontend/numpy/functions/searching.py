@@ -11,7 +11,6 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of
 from sdflow.frontend.arrays.integers import index_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Failure, Value, integer
 from sdflow.frontend.arrays.views import flattened
 from sdflow.frontend.numpy.functions.common import surely, within
@@ -21,6 +20,7 @@ from sdflow.frontend.numpy.table import composite, implements
 from sdflow.frontend.python import language
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.language import parallel_range
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import IndexFacts
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import ArgPartition, ArgSort, Partition, SearchSorted, Select, Sort

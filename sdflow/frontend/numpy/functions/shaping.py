@@ -9,7 +9,6 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import array_of, converted, data_of, dtype_of
 from sdflow.frontend.arrays.integers import constant_of, index_of, is_several, members_of, shape_of
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Failure, Value, axes, integer, is_number
 from sdflow.frontend.arrays.views import (
     along,
@@ -24,9 +23,9 @@ from sdflow.frontend.arrays.views import (
     with_new_axes,
 )
 from sdflow.frontend.numpy.functions.creation import in_order, order_of, shape_like
-from sdflow.frontend.numpy.spellings import check_spelling
 from sdflow.frontend.numpy.table import implements
 from sdflow.frontend.python.operators import comparison
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.symbolic import ZERO, Expr, at_least, equal, less, product, view_axis
 
 
@@ -47,7 +46,7 @@ def size(t: Tracer, a: Value, axis: Value = None) -> Value:
 
 @implements(attribute="size")
 def _size(t: Tracer, a: Value) -> Value:
-    check_spelling(t, "size", a, (), {})
+    t.foreign.check("size", a, (), {})
     return size(t, a)
 
 
@@ -133,7 +132,7 @@ def flatten(t: Tracer, a: Value, order: str = "C") -> Array:
 def ascontiguousarray(t: Tracer, a: Value, dtype: Value = None) -> Array:
     x = at_least_axes(t, a, 1)
     wanted = dtype_of(dtype, x.dtype)
-    if x.stored and wanted == x.dtype and x.load.tensor in t.unordered:
+    if x.stored and wanted == x.dtype and x.load.tensor in t.layouts.uncertain:
         return Array(x.tree, x.shape, by_rows=True, reshapes=x.load.tensor)
     is_ready = x.stored and wanted == x.dtype and is_contiguous(t, x)
     return x if is_ready else Array(converted(t, x, wanted), x.shape, by_rows=True)

@@ -8,9 +8,7 @@ import numpy as np
 
 from sdflow.frontend.arrays.conversion import array_of, common_dtype, converted, data_of, dtype_of
 from sdflow.frontend.arrays.integers import index_of, members_of, shape_of
-from sdflow.frontend.arrays.layouts import note_layout
 from sdflow.frontend.arrays.storing import write
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Failure, Listed, Value
 from sdflow.frontend.arrays.views import (
     along,
@@ -23,6 +21,7 @@ from sdflow.frontend.numpy.functions.creation import grid, in_order
 from sdflow.frontend.numpy.functions.shaping import at_least_axes, axis_of, expand_dims, moveaxis, transpose
 from sdflow.frontend.numpy.table import implements, subscripted
 from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.symbolic import ZERO, Expr, at_least, equal, total, view_axis
 
 
@@ -52,7 +51,7 @@ def concatenate(t: Tracer, arrays: Value, axis: Value = 0, *, dtype: Value = Non
         target = along(result, at, start + view_axis(at), part.shape[at])
         write(t, target, Array(converted(t, part, result.dtype), target.shape))
         start += part.shape[at]
-    return note_layout(t, result, *parts)
+    return t.layouts.note(result, *parts)
 
 
 @implements(np.stack)
@@ -116,7 +115,7 @@ def _cycled(t: Tracer, x: Array, axis: int, count: Expr, *, each: bool) -> Array
     count = count if known is None else ZERO + known
     source = index if count == 1 else index // count if each else index % x.shape[axis]
     view = along(x, axis, source, x.shape[axis] * count)
-    return Array(view.tree, view.shape)
+    return Array(view.tree, view.shape, by_rows=True)
 
 
 @implements(np.repeat, method="repeat")

@@ -12,12 +12,12 @@ from sdflow.frontend.arrays.indexing import subscript
 from sdflow.frontend.arrays.integers import constant_of
 from sdflow.frontend.arrays.selection import is_lazy
 from sdflow.frontend.arrays.storing import check_cast, store_result
-from sdflow.frontend.arrays.tracer import Tracer
 from sdflow.frontend.arrays.values import Array, Data, Failure, Number, Value, as_array
 from sdflow.frontend.arrays.views import with_new_axes
 from sdflow.frontend.numpy.functions.creation import array
 from sdflow.frontend.numpy.rehearsal import rehearse
 from sdflow.frontend.numpy.table import implements, on_host, ufunc_method
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Scalar, const, op, where
 from sdflow.ir.dtypes import BOOL, FLOAT64
 

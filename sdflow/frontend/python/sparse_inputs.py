@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.arguments import SparseSpec
 from sdflow.frontend.arrays.guards import Parameter
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Sparse
 from sdflow.ir import IndexFacts, Tensor
 from sdflow.symbolic import Expr, Range, expr, product
 
 if TYPE_CHECKING:
-    from sdflow.frontend.arrays.tracer import Tracer
     from sdflow.frontend.index import Format
 
 
-def argument(t: Tracer, name: str, spec: SparseSpec, parts: Sequence[Any]) -> tuple[Sparse, dict[str, int]]:
+def argument(t: ArrayTracer, name: str, spec: SparseSpec, parts: Sequence[Any]) -> tuple[Sparse, dict[str, int]]:
     """From the specs of its extents and arrays. Also gives the position in `parts` of each new symbol and tensor."""
     format_, places = spec.format, {}
 
@@ -61,8 +61,8 @@ def is_scipy(value: object) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
-def captured(t: Tracer, matrix: Any, name: str) -> Sparse:
-    """Its arrays become hidden arguments, as other global arrays do."""
+def captured(t: ArrayTracer, matrix: Any, name: str, read: Callable[..., Any]) -> Sparse:
+    """Its arrays become hidden arguments, as other global arrays do: `read` is `Outside.read`."""
     from sdflow.frontend.index import Format
 
     if matrix.format not in ("csr", "csc") or matrix.ndim != 2:
@@ -70,7 +70,7 @@ def captured(t: Tracer, matrix: Any, name: str) -> Sparse:
             f"{name} is a {type(matrix).__name__}.", t.location, "Pass it as an argument, or use tocsr()."
         )
     extents, offsets, coordinates, values = (
-        t.outside.read(matrix, part, partial(getattr, matrix, part)) for part in ("shape", "indptr", "indices", "data")
+        read(matrix, part, partial(getattr, matrix, part)) for part in ("shape", "indptr", "indices", "data")
     )
     format_, shape = Format.parse(matrix.format), tuple(map(expr, extents))
     if offsets.shape != (shape[format_.order[0]] + 1,) or coordinates.shape != values.shape:
@@ -81,7 +81,7 @@ def captured(t: Tracer, matrix: Any, name: str) -> Sparse:
 
 
 def _with_facts(
-    t: Tracer, format_: Format, shape: Sequence[Expr], tensors: Sequence[Tensor], longest: Mapping[int, int | None]
+    t: ArrayTracer, format_: Format, shape: Sequence[Expr], tensors: Sequence[Tensor], longest: Mapping[int, int | None]
 ) -> tuple[Tensor, ...]:
     known: list[Tensor] = []
     for level, mode in enumerate(format_.order):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -12,12 +11,12 @@ import numpy as np
 
 from sdflow.frontend.arrays.elementwise import DERIVED, SPECIAL, is_supported
 from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS
-from sdflow.frontend.numpy import table
+from sdflow.frontend.numpy import functions, table  # noqa: F401 (the functions fill the table)
 from sdflow.frontend.numpy.table import Entry
 from sdflow.frontend.python.frames import REFUSED_SYNTAX
 from sdflow.ir.operations import OPERATIONS
 
-MARK = "<!-- The rest is generated: python -m sdflow.frontend.numpy.reference docs/numpy.md -->"
+MARK = "<!-- The rest is generated: python -m sdflow.frontend.reference docs/numpy.md -->"
 
 _SUBJECTS = {
     "Making arrays": ("creation",),
@@ -42,8 +41,11 @@ DIFFERENCES = {
         " the order of a sum, as an underflow of one term does."
     ),
     "Returned arrays": (
-        "Results are row-major. An array that is an argument on only some paths is returned as a copy, and so is a part"
-        " of `z.real`."
+        "An array that is an argument on only some paths is returned as a copy, and so is a part of `z.real`."
+    ),
+    "Memory order": (
+        "Elementwise results, copies and `*_like` have their operands' order of axes, as in NumPy. Other results, and"
+        " arrays that a loop rebinds, are row-major."
     ),
     "Python ints": "One that needs more than 64 bits raises `OverflowError`.",
     "Floats as integers": "`astype` of a NaN, or of a value out of range, gives an unspecified integer, as in NumPy.",
@@ -130,6 +132,5 @@ def _table(left: str, right: str, rows: Iterable[tuple[str, str]]) -> str:
 
 
 if __name__ == "__main__":
-    importlib.import_module("sdflow.frontend.python.tracing")  # fills the table
     file = Path(sys.argv[1])
     file.write_text(page(file.read_text()))

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.arrays.tracer import Tracer
+from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Data, Number, Value, is_number
+from sdflow.ir import Load
 
 Keywords = Mapping[str, Value]
 
@@ -71,26 +72,46 @@ CLASHES = {"torch": _TORCH, "JAX": {"sort": _SORT}}
 """By library. CuPy's, PyCUDA's and Numba's methods are NumPy's."""
 
 
-def _libraries(t: Tracer, x: Value) -> list[str]:
-    """Those whose array `x` may be in the plain function. A computed array may be of any argument's."""
-    if not t.foreign or t.table_depth or not isinstance(x, Array | Number) or (isinstance(x, Array) and x.is_ndarray):
-        return []
-    names = [load.tensor for load in x.tree.loads] if type(x) in (Array, Number) else []
-    are_arguments = names and all(t.aliases.born[name] == 0 for name in names)
-    return sorted({library for name, library in t.foreign.items() if name in names or not are_arguments})
+class Foreign:
+    """The arguments of one trace that have such methods.
 
+    libraries  that of each such argument
+    depth      how many calls of NumPy's functions are being traced; inside them all arrays are NumPy's
+    """
 
-def check_spelling(t: Tracer, name: str, x: Value, arguments: Sequence[Value], keywords: Keywords) -> None:
-    for library in _libraries(t, x):
-        clash = CLASHES[library].get(name)
-        if clash and clash.applies(x, arguments, keywords):
-            cause = f"x.{name} is ambiguous, since an argument comes from {library}, where it {clash.meaning}."
-            raise Unsupported(cause, t.location, clash.remedy)
+    def __init__(self, t: ArrayTracer) -> None:
+        self._t = t
+        self.libraries: dict[str, str] = {}
+        self.depth = 0
+        self._pairs: dict[str, Unsupported] = {}
 
+    def _libraries_of(self, x: Value) -> list[str]:
+        """Those whose array `x` may be in the plain function. A computed array may be of any argument's."""
+        if not self.libraries or self.depth or not isinstance(x, Array | Number) or getattr(x, "is_ndarray", False):
+            return []
+        names = [load.tensor for load in x.tree.loads] if type(x) in (Array, Number) else []
+        are_arguments = names and all(self._t.aliases.born[name] == 0 for name in names)
+        return sorted({library for name, library in self.libraries.items() if name in names or not are_arguments})
 
-def note_result(t: Tracer, name: str, x: Value, has_axis: bool, result: Value) -> None:
-    """In torch, `x.max(axis)` is a pair of values and indices. Arithmetic on a pair fails, so that use is clear."""
-    if name in ("max", "min") and has_axis and "torch" in _libraries(t, x):
-        cause = f"x.{name}(axis) is ambiguous, since an argument comes from torch, where it gives values and indices."
-        remedy = f"Write np.{name}(x, axis), and np.arg{name}(x, axis) for the indices."
-        t.pairs |= dict.fromkeys((load.tensor for load in result.tree.loads), Unsupported(cause, t.location, remedy))
+    def check(self, name: str, x: Value, arguments: Sequence[Value], keywords: Keywords) -> None:
+        for library in self._libraries_of(x):
+            clash = CLASHES[library].get(name)
+            if clash and clash.applies(x, arguments, keywords):
+                cause = f"x.{name} is ambiguous, since an argument comes from {library}, where it {clash.meaning}."
+                raise Unsupported(cause, self._t.location, clash.remedy)
+
+    def note_result(self, name: str, x: Value, has_axis: bool, result: Value) -> None:
+        """In torch, `x.max(axis)` is a pair of values and indices. Arithmetic on a pair fails, so that use is clear."""
+        if name in ("max", "min") and has_axis and "torch" in self._libraries_of(x):
+            refusal = Unsupported(
+                f"x.{name}(axis) is ambiguous, since an argument comes from torch, where it gives values and indices.",
+                self._t.location,
+                f"Write np.{name}(x, axis), and np.arg{name}(x, axis) for the indices.",
+            )
+            self._pairs |= dict.fromkeys((load.tensor for load in result.tree.loads), refusal)
+
+    def refuse_pair(self, value: Value) -> None:
+        """Call this before a value is used in a way that a tuple allows too."""
+        tree = value.tree if self._pairs and type(value) in (Array, Number) else None
+        if isinstance(tree, Load) and tree.tensor in self._pairs:
+            raise self._pairs[tree.tensor]
