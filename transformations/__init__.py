@@ -55,6 +55,7 @@ from sdflow.transformations.fusion import (
 from sdflow.transformations.maps import (
     BoundMap,
     CollapseMaps,
+    DirectLowering,
     FissionMap,
     FlattenMap,
     InterchangeMaps,
@@ -92,6 +93,7 @@ __all__ = [
     "CollapseMaps",
     "CopyInLayout",
     "CountLoop",
+    "DirectLowering",
     "Distribute",
     "ExpandLibrary",
     "ExpandReduce",

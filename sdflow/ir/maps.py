@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from sdflow.ir.control import Nest
+from sdflow.ir.directives import Directives
 from sdflow.ir.element import Element, cached_on_contents
 from sdflow.ir.indices import Axis, Binding, Derivation, Schedule, Search
 from sdflow.ir.nodes import Assign, Call, Node
@@ -27,6 +28,7 @@ class Map(Nest, Node):
     derived: tuple[Derivation, ...] = ()
     bindings: tuple[Binding, ...] = ()
     schedule: Schedule | None = None
+    directives: Directives | None = None
 
     @property
     def axes(self) -> tuple[Axis, ...]:

@@ -40,7 +40,8 @@ def title(part: Element | Statement) -> str:
 def _dataflow_title(part: Node | Edge) -> str:
     match part:
         case Map():
-            words = ["map", ", ".join(map(str, part.params)), f"[{part.schedule}]" if part.schedule else ""]
+            words = ["map", ", ".join(map(str, part.params))]
+            words += [f"[{setting}]" for setting in (part.schedule, part.directives) if setting]
             return " ".join(filter(None, words))
         case Access():
             return part.name

@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Sequence
 
-from sdflow.analysis import facts_at
-from sdflow.ir import Axis, Combiner, Loop, Map, Nest, StateGraph
+from sdflow.analysis import facts_at, on_gpu
+from sdflow.ir import Assign, Axis, Loop, Map, Nest, StateGraph, node_of
 from sdflow.ir.dtypes import fields_of, real_part
+from sdflow.lowering.directives import directives_at
 
 _TERMS_ON_CPU = {2: 64, 4: 64, 8: 512}
 """By the bytes of the floats."""
@@ -18,13 +19,15 @@ _TERMS_ON_GPU = 2048
 """More than on a CPU, since a second accumulator costs a GPU thread its scarce registers."""
 
 
-def plain_terms(combiner: Combiner, *, on_gpu: bool = False) -> int | None:
+def plain_terms(update: Assign) -> int | None:
     """How many terms one accumulator may take. None if any number, as for a maximum or a sum of integers."""
-    if on_gpu:
-        return _TERMS_ON_GPU if combiner.operator == "add" and combiner.dtype.char in "fd" else None
-    if combiner.builtin not in ("add", "moments", "online_softmax") or combiner.dtype.kind in "biu":
+    node, combiner = node_of(update), update.target.wcr
+    if combiner is None or combiner.builtin not in ("add", "moments", "online_softmax") or combiner.dtype.kind in "biu":
         return None
-    return _TERMS_ON_CPU[real_part((fields_of(combiner.dtype) or [combiner.dtype])[0]).itemsize]
+    if on_gpu(node):
+        return directives_at(node).block_terms or _TERMS_ON_GPU if combiner.dtype.char in "fd" else None
+    first_member = (fields_of(combiner.dtype) or [combiner.dtype])[0]
+    return directives_at(node).block_terms or _TERMS_ON_CPU[real_part(first_member).itemsize]
 
 
 def most_terms(path: Sequence[Nest], apart: Container[Axis | None]) -> float:

@@ -2,6 +2,7 @@
 
 from sdflow.transformations.maps.bound import BoundMap
 from sdflow.transformations.maps.collapse import CollapseMaps
+from sdflow.transformations.maps.direct_lowering import DirectLowering
 from sdflow.transformations.maps.fission import FissionMap
 from sdflow.transformations.maps.flatten import FlattenMap
 from sdflow.transformations.maps.interchange import InterchangeMaps
@@ -19,6 +20,7 @@ from sdflow.transformations.maps.vectorize import Vectorize
 __all__ = [
     "BoundMap",
     "CollapseMaps",
+    "DirectLowering",
     "FissionMap",
     "FlattenMap",
     "InterchangeMaps",

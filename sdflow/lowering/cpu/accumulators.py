@@ -118,7 +118,7 @@ def accumulator_for(
     if moving and not (lanes and _moves_with_lanes_alone(moving, path, lanes)):
         return None
     apart = _steady_registers(lanes, path) if lanes and moving else None
-    block = plain_terms(combiner)
+    block = plain_terms(update)
     is_long = not is_short and block is not None and _most_terms(path, rows) > block
     is_ordered = combiner.builtin in ("argmax", "argmin") and positions_ascend(
         update, path, [apart.lanes.axis if apart else None, rows]
@@ -166,7 +166,7 @@ def _block_of(total: Accumulator, map_: Map) -> Accumulator:
 
 
 def _block_terms(update: Assign) -> int:
-    return plain_terms(combiner_of(update)) or 1
+    return plain_terms(update) or 1
 
 
 def whole_blocks(map_: Map, totals: Iterable[Accumulator]) -> list[Accumulator]:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sdflow.analysis import enclosing_maps, facts_at
-from sdflow.ir import Assign, Element, Load, Map, Schedule, assignments_in, cached_on_graph, node_of
+from sdflow.ir import Assign, Element, Graph, Load, Map, Schedule, Tensor, assignments_in, cached_on_graph, node_of
 from sdflow.lowering.cpu.vectors import SimdLanes
+from sdflow.lowering.directives import chosen, directives_at
 from sdflow.lowering.indices import derivations_in, resolved
 from sdflow.symbolic import Expr
 
@@ -53,12 +54,8 @@ def _length(sweep: Map) -> int:
 
 
 def _row_loads(rows: Map, sweep: Map, name: str) -> Iterator[tuple[Element, Load, Expr]]:
-    """Two rows must fit in the cache, and the whole tensor must not."""
     graph, tensor, axis = rows.graph, rows.tensor(name), rows.params[-1]
-    if graph is None or not tensor.size.symbols | rows.trips.symbols <= graph.hints.keys():
-        return
-    total = tensor.size.evaluate(graph.hints) * tensor.dtype.itemsize
-    if not 4 * graph.device.cpu_l2_bytes < total <= graph.device.cpu_l2_bytes // 2 * rows.trips.evaluate(graph.hints):
+    if graph is None or not chosen(directives_at(sweep).prefetching, _pays(rows, tensor, graph)):
         return
     for step in assignments_in(sweep):
         for load in step.value.loads:
@@ -68,3 +65,11 @@ def _row_loads(rows: Map, sweep: Map, name: str) -> Iterator[tuple[Element, Load
             slope = offset.coefficient(axis.name) if offset is not None else None
             if slope is not None and slope != 0 and slope.symbols <= graph.symbols.keys():
                 yield node_of(step), load, slope * axis.range.step
+
+
+def _pays(rows: Map, tensor: Tensor, graph: Graph) -> bool:
+    """Two rows must fit in the cache, and the whole tensor must not."""
+    if not tensor.size.symbols | rows.trips.symbols <= graph.hints.keys():
+        return False
+    total, cache = tensor.size.evaluate(graph.hints) * tensor.dtype.itemsize, graph.device.cpu_l2_bytes
+    return bool(4 * cache < total <= cache // 2 * rows.trips.evaluate(graph.hints))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from sdflow.analysis import enclosing_maps, facts_at, footprint
 from sdflow.ir import Assign, Element, Map, assignments_in, cached_on_graph, node_of
 from sdflow.lowering.cpu.vectors import lanes_of
+from sdflow.lowering.directives import chosen, directives_at
 from sdflow.lowering.indices import derivations_in, resolved
 from sdflow.symbolic import equal, product
 
@@ -33,7 +34,7 @@ def streamed_stores(outermost: Map) -> frozenset[Element]:
         node_of(step)
         for step in steps
         if sum(other.target.name == step.target.name for other in steps) == 1
-        and _is_large(step, outermost)
+        and chosen(directives_at(node_of(step)).streaming_stores, _is_large(step, outermost))
         and _fills_lines(step)
     )
 

@@ -27,6 +27,7 @@ from sdflow.ir import (
 from sdflow.lowering.cpu.memory import needs_buffer
 from sdflow.lowering.cpu.targets import can_defer, updates_in
 from sdflow.lowering.cpu.vectors import lanes_of
+from sdflow.lowering.directives import chosen, directives_at
 from sdflow.lowering.polling import Poll
 from sdflow.lowering.tensors import is_variable
 from sdflow.symbolic import Expr, product, total
@@ -108,7 +109,8 @@ def _copies(map_: Map, colliding: Sequence[Assign]) -> Iterator[PrivateCopy]:
         varying = (axis for axis, column in enumerate(columns) if len(set(column)) > 1 or column[0].symbols & changing)
         copy = PrivateCopy(tuple(updates), map_.tensor(updates[0].target.name), tuple(varying))
         is_regular = all(scatter_of(update, map_) == Scatter.NONE for update in updates)
-        if all(can_defer(each, map_) for each in updates) and (is_regular or copies_pay(product(copy.shape), map_)):
+        pays = chosen(directives_at(map_).private_copies, is_regular or copies_pay(product(copy.shape), map_))
+        if pays and all(can_defer(each, map_) for each in updates):
             yield copy
 
 

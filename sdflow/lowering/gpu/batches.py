@@ -9,6 +9,7 @@ from typing import Literal
 from sdflow.analysis.gpu.parts import Part
 from sdflow.ir import Assign, Binding, Cast, Index, Load, Pack, Raise, Search, Storage
 from sdflow.ir.dtypes import INT32
+from sdflow.lowering.directives import chosen, directives_at
 from sdflow.lowering.gpu.around import Around
 from sdflow.lowering.gpu.lanes import ThreadLanes
 from sdflow.lowering.indices import resolved
@@ -62,7 +63,8 @@ class BatchedWrite:
 
 
 def batched_loads(around: Around, nest: Sequence[Part], lanes: ThreadLanes | None) -> Iterator[BatchedLoad]:
-    inner, room = nest[-1], _MOST_EARLY_BYTES
+    inner = nest[-1]
+    room = _MOST_EARLY_BYTES if chosen(directives_at(inner.map).early_loads, True) else 0
     direct: set[Load] = set()
     from_data = _searched(inner) | {binding.name for binding in inner.map.bindings}
     for load in _loads(nest):

@@ -14,6 +14,7 @@ import numpy as np
 from sdflow.analysis.gpu.parts import Part
 from sdflow.ir import Assign, Cast, Derivation, Map, Op, Scalar, Schedule, Storage, assignments_in
 from sdflow.ir.dtypes import FLOAT32, is_half
+from sdflow.lowering.directives import chosen, directives_at
 from sdflow.lowering.gpu.around import Around
 from sdflow.lowering.gpu.batches import BatchedLoad, BatchedWrite, across_chunks, across_lanes, batched_loads
 from sdflow.lowering.gpu.lanes import ThreadLanes
@@ -145,7 +146,7 @@ def _tile(around: Around, nest: tuple[Part, ...]) -> Tile:
         tuple(across_lanes(around, nest[-1], lanes)) if lanes else (),
         totals,
         inside,
-        two_versions=bool(inside) and is_dear and not ends_in_data,
+        two_versions=bool(inside) and chosen(directives_at(nest[-1].map).two_versions, is_dear and not ends_in_data),
         ragged=_ragged_chunks(nest, lanes) if lanes and not lanes.pass_together else (),
         ends_in_data=ends_in_data,
         divisions=_divisions(nest[0])

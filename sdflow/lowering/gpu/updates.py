@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sdflow.analysis.gpu.parts import Part, Use
 from sdflow.analysis.gpu.reductions import BlockReduction, Reduction
-from sdflow.ir import WARP_SIZE, Map, Nest, Storage
+from sdflow.ir import WARP_SIZE, Assign, Map, Nest, Storage
 from sdflow.lowering.gpu.around import Around
 from sdflow.lowering.long_sums import most_terms, plain_terms
 from sdflow.lowering.updates import Route, Via
@@ -60,7 +60,9 @@ def _is_long(around: Around, part: Part, name: str) -> bool:
     )
     if placement.storage != Storage.REGISTER or sums > _MOST_SUMS or any(each.tensor.name == name for each in inside):
         return False
-    limits = [plain_terms(use.combiner, on_gpu=True) if use.combiner else None for use in uses]
+    limits = [
+        plain_terms(step) if use.combiner and isinstance(step := use.part.statement, Assign) else None for use in uses
+    ]
     return all(limits) and any(_terms(around, part, use) > (limits[0] or 0) * sums for use in uses)
 
 
