@@ -66,7 +66,7 @@ def arguments(name, world, shrink=1):
 
 
 def bytes_sent(program, values):
-    from sdflow.runtime.mpi.ranks import ranks_of
+    from sdflow.runtime.mpi.world import ranks_of
 
     before = ranks_of().bytes_sent
     program(*values)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sdflow.api.compile import Compiled
-from sdflow.api.dispatch import MOST_GRAPHS, Resolved, compiling, kept
+from sdflow.api.dispatch import MOST_GRAPHS, Dispatcher, Resolved, compiling, kept
 from sdflow.api.fingerprint import fingerprint
 from sdflow.api.specs import leaves, mapped
 from sdflow.api.variants import Sparsity
@@ -19,9 +19,6 @@ from sdflow.runtime.mpi.array import DistributedArray
 from sdflow.runtime.mpi.ranks import Ranks
 from sdflow.runtime.mpi.share import Share, ranks_for
 from sdflow.runtime.mpi.stand_ins import StandIns, stood_for
-
-if TYPE_CHECKING:
-    from sdflow.api.program import Program
 
 _LONGEST_HALO = 256
 
@@ -37,8 +34,9 @@ class _Distributed:
 class OverRanks:
     """A program's calls on some ranks. No other call affects its traces, so every rank comes to the same graph."""
 
-    def __init__(self, program: Program, ranks: Ranks) -> None:
-        self.program, self.ranks = program, ranks
+    def __init__(self, program: Dispatcher, resolve: Callable[..., Resolved], ranks: Ranks) -> None:
+        """`resolve` is the program's, with traces that are kept apart for these ranks."""
+        self.program, self._resolve, self.ranks = program, resolve, ranks
         self._graphs: dict[Hashable, _Distributed] = {}
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -64,7 +62,7 @@ class OverRanks:
         return mapped(whole, args), {name: mapped(whole, value) for name, value in kwargs.items()}
 
     def _share(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Resolved, _Distributed, Share]:
-        resolved = self.program.resolve(*self.as_whole(args, kwargs), apart=self.ranks)
+        resolved = self._resolve(*self.as_whole(args, kwargs))
         if resolved.sparsity != Sparsity():
             remedy = "Multiply each rank's rows of the matrix by a plain vector, and join the results with from_local."
             raise Unsupported("A sparse matrix cannot be used beside a distributed array.", remedy=remedy)

@@ -233,7 +233,8 @@ class Program(Dispatcher):
         if ranks and self.is_scheduled:
             remedy = "Leave the schedule out, or compile a graph to which Distribute was applied."
             raise SdflowError(f"{self._name} has a schedule, so it takes no distributed arrays.", remedy=remedy)
-        return self._by_ranks.setdefault(ranks, OverRanks(self, ranks)) if ranks else None
+        resolve = functools.partial(self.resolve, apart=ranks)
+        return self._by_ranks.setdefault(ranks, OverRanks(self, resolve, ranks)) if ranks else None
 
     @property
     def _name(self) -> str:

@@ -25,7 +25,7 @@ from sdflow.cli.values import check_array_file, type_of, write_arrays
 from sdflow.errors import ProgramRaised, SdflowError
 from sdflow.ir.dtypes import kind_of, widened
 from sdflow.runtime.calling.caller import Caller
-from sdflow.runtime.mpi.ranks import ranks_of
+from sdflow.runtime.mpi.world import ranks_of
 
 _RAISED_BY_DATA = (IndexError, ValueError, ArithmeticError, AssertionError, RuntimeError)
 

@@ -16,8 +16,9 @@ from sdflow.runtime.calling.arrays import Array, DeviceArray, HostArray
 from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.calling.libraries import library_of
 from sdflow.runtime.calling.signature import ArgumentError
-from sdflow.runtime.mpi.ranks import Ranks, ranks_of
+from sdflow.runtime.mpi.ranks import Ranks
 from sdflow.runtime.mpi.rows import Bounds, Box, Transfer, box_of, even_bounds, on_host
+from sdflow.runtime.mpi.world import ranks_of
 
 
 class DistributedArray:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import pickle
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -117,14 +116,3 @@ def _portable(error: Exception) -> Exception:
 
 
 ALONE = Ranks()
-
-
-def ranks_of(comm: Any = None) -> Ranks:
-    """Those of an mpi4py communicator, by default all. A process that has nothing to do with MPI never starts it."""
-    if isinstance(comm, Ranks):
-        return comm
-    if comm is None and not launcher.is_launched() and "mpi4py.MPI" not in sys.modules:
-        return ALONE
-    from sdflow.runtime.mpi.communicator import Communicator
-
-    return Communicator.of(comm)

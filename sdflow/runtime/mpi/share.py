@@ -21,9 +21,10 @@ from sdflow.runtime.executables import Executable
 from sdflow.runtime.gpu.queue import Stream
 from sdflow.runtime.mpi.array import DistributedArray, described, moved, ranks_holding
 from sdflow.runtime.mpi.messages import running_on
-from sdflow.runtime.mpi.ranks import ALONE, Ranks, ranks_of
+from sdflow.runtime.mpi.ranks import ALONE, Ranks
 from sdflow.runtime.mpi.rows import Bounds, assign, even_bounds, on_host
 from sdflow.runtime.mpi.stand_ins import StandIns
+from sdflow.runtime.mpi.world import ranks_of
 
 
 def ranks_for(values: Iterable[Any]) -> Ranks:
