@@ -144,16 +144,14 @@ def conflict(
 
 def overlap(first: MemoryAccess, second: MemoryAccess, relation: Relation = ALWAYS) -> Conflict | None:
     """Whether two accesses to a tensor may touch one element under the relation, whatever they do to it."""
-    sides = first.knowledge, second.knowledge
     cases = tuple(map(tuple, relation))
-    mentioned = first.subset.symbols.union(
-        second.subset.symbols,
-        *(side.facts.symbols for side in sides),
-        *(lookup.symbols for side in sides for lookup in side.lookups),
-        *(condition.symbols for case in cases for condition in case),
+    asked = first.subset.symbols.union(second.subset.symbols, *(c.symbols for case in cases for c in case))
+    asked = frozenset(name.rstrip("'") for name in asked)
+    sides = first.knowledge.about(asked), second.knowledge.about(asked)
+    names = asked.union(
+        *(side.facts.symbols for side in sides), *(lookup.symbols for side in sides for lookup in side.lookups)
     )
     private = _private(first.root, second.root)
-    names = (name.rstrip("'") for name in mentioned)
     varying = frozenset(name for name in names if any(bound_name(name) in part for part in private))
     varying |= {f"_{axis}" for touch in (first, second) for axis in range(len(touch.subset.shape))}
     stable = _usable(sides[0], first, second, varying), _usable(sides[1], first, second, varying)

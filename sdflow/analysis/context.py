@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Set
 from functools import reduce
+from typing import cast
 
 from sdflow.analysis.integers import FALSE, axis_conditions, derivation_conditions, implied
 from sdflow.analysis.knowledge import Knowledge, Lookup
@@ -26,8 +27,10 @@ from sdflow.ir import (
     StateGraph,
     Swap,
     Transition,
+    cached_on_contents,
     cached_on_control,
     cached_on_graph,
+    cached_on_header,
 )
 from sdflow.symbolic import ZERO, Condition, at_least, maximum, sym
 from sdflow.symbolic.condition import is_within
@@ -67,8 +70,16 @@ def knowledge_at(element: Element) -> Knowledge:
 
 @cached_on_control
 def _assumed(graph: Graph) -> Knowledge:
+    facts = _assumed_to_last(graph)
+    if facts.background and not graph.symbols.keys().isdisjoint(graph.body.uses.assigned):
+        facts = shared(facts.about(graph.symbols.keys()).conditions)
+    return Knowledge(facts)
+
+
+@cached_on_header
+def _assumed_to_last(graph: Graph) -> Facts:
     sizes = [at_least(sym(name), 0) for name, symbol in graph.symbols.items() if symbol.nonnegative]
-    return Knowledge(shared((*sizes, *(a for a in graph.assumptions if isinstance(a, Condition) and not is_within(a)))))
+    return Facts.of_lasting([*sizes, *(a for a in graph.assumptions if isinstance(a, Condition) and not is_within(a))])
 
 
 def knowledge_within(element: Element, stage: int) -> Knowledge:
@@ -130,6 +141,7 @@ class _Flow:
 
     def __init__(self) -> None:
         self.before: dict[Element, Knowledge] = {}
+        self.after: dict[Element, Knowledge | None] = {}
         self.heads: dict[Loop, Knowledge] = {}
         self._jumps: list[tuple[Block, Knowledge]] = []
 
@@ -138,6 +150,8 @@ class _Flow:
         known = self.before[body] = _emptied(body, known)
         if not body.blocks:
             return known
+        if body.structured and not any(transition.assignments for transition in body.transitions):
+            return self._line(body, known)
         entries, ends = {body.blocks[0]: known}, {}
         pending = [body.blocks[0]]
         while pending:
@@ -156,7 +170,33 @@ class _Flow:
             ends[block] = after
         return _meet(ends.values(), body)
 
+    def _line(self, body: StateGraph, start: Knowledge) -> Knowledge | None:
+        known: Knowledge | None = start
+        for block in body.chain() or ():
+            if known is None:
+                break
+            known = self.block(cast(Block, block), known)
+        self.before.update((t, after) for t in body.transitions if (after := self.after.get(t.source)))
+        return _meet([known], body)
+
     def block(self, block: Block, known: Knowledge) -> Knowledge | None:
+        """What was found inside a block is used again, unless it binds symbols and so depends on declarations."""
+        if isinstance(block, State) or not block.CHILDREN or block.uses.assigned:
+            after = self._through(block, known)
+        else:
+            earlier = _flows_through(block)
+            if (inside := earlier.get(known)) is None:
+                inside = _Flow()
+                inside.after[block] = inside._through(block, known)
+                earlier[known] = inside
+            self.before.update(inside.before)
+            self.heads.update(inside.heads)
+            self._jumps += inside._jumps
+            after = inside.after[block]
+        self.after[block] = after
+        return after
+
+    def _through(self, block: Block, known: Knowledge) -> Knowledge | None:
         self.before[block] = known
         match block:
             case Loop():
@@ -208,6 +248,11 @@ class _Flow:
                 flying.append((jump, known))
         self._jumps[mark:] = flying
         return landed
+
+
+@cached_on_contents
+def _flows_through(block: Block) -> dict[Knowledge, _Flow]:
+    return {}
 
 
 def _stable(conditions: Iterable[Condition], assigned: Set[str]) -> tuple[Condition, ...]:

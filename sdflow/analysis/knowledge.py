@@ -10,7 +10,7 @@ import numpy as np
 from sdflow.analysis.integers import as_expr
 from sdflow.ir import Binding, Cast, Element, IndexFacts, Load, Scalar
 from sdflow.symbolic import Condition, Expr, Range, at_least, at_most, equal, less, sym
-from sdflow.symbolic.facts import Facts, shared
+from sdflow.symbolic.facts import Facts
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,12 @@ class Knowledge:
     def assuming(self, *conditions: Condition) -> Knowledge:
         return Knowledge(self.facts.assuming(*conditions), self.lookups) if conditions else self
 
+    def about(self, names: Set[str]) -> Knowledge:
+        """With all that bears on these symbols, and on those of the lookups, among the facts' conditions."""
+        if self.facts.background is None:
+            return self
+        return Knowledge(self.facts.about(frozenset(names).union(*(k.symbols for k in self.lookups))), self.lookups)
+
     def without(self, names: Set[str]) -> Knowledge:
         """What is left when these symbols change."""
         known = self.facts.symbols.union(*(lookup.symbols for lookup in self.lookups))
@@ -57,7 +63,7 @@ class Knowledge:
         return Knowledge(self.facts.without(gone), tuple(k for k in self.lookups if gone.isdisjoint(k.symbols)))
 
     def substitute(self, values: Mapping[str, Expr]) -> Knowledge:
-        facts = shared(tuple(condition.substitute(values) for condition in self.facts.conditions))
+        facts = self.facts.instead(tuple(condition.substitute(values) for condition in self.facts.conditions))
         return Knowledge(facts, tuple(lookup.substitute(values) for lookup in self.lookups))
 
     def assigning(self, values: Mapping[str, Expr]) -> Knowledge:
@@ -111,11 +117,13 @@ class Knowledge:
         there = set(other.facts.conditions)
         kept: list[Condition] = []
         for condition in self.facts.conditions:
-            if condition in there:
+            if condition in there or (self.facts.background and condition in self.facts.background.order):
                 kept.append(condition)
             elif not assigned.isdisjoint(condition.symbols):
                 kept += filter(other.facts.proves, _halves(condition))
-        return Knowledge(shared(tuple(kept)), tuple(lookup for lookup in self.lookups if lookup in other.lookups))
+        return Knowledge(
+            self.facts.instead(tuple(kept)), tuple(lookup for lookup in self.lookups if lookup in other.lookups)
+        )
 
     def joined(self, other: Knowledge, assigned: Set[str]) -> Knowledge:
         """What holds where two paths meet."""

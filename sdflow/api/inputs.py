@@ -57,7 +57,7 @@ def sizes_from_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]], known: 
 
 def _requirements(graph: Graph) -> Iterator[Condition]:
     validate(graph)
-    yield from facts_at(graph).conditions
+    yield from facts_at(graph).about(graph.symbols.keys()).conditions
     yield from graph.distribution.alone if graph.distribution else ()
     yield from (guard.condition for guard in bounds_guards(graph))
     for name in graph.arguments:

@@ -23,7 +23,7 @@ from sdflow.ir.control import (
 from sdflow.ir.device import WARP_SIZE, Device
 from sdflow.ir.distribution import Blocked, Distribution, Partition
 from sdflow.ir.dtypes import DType
-from sdflow.ir.element import Element, Scope, cached_on_contents, cached_on_control, cached_on_graph
+from sdflow.ir.element import Element, Scope, cached_on_contents, cached_on_control, cached_on_graph, cached_on_header
 from sdflow.ir.graph import Aligned, Assumption, Graph, Record, Result, Results, Symbol, Traits
 from sdflow.ir.indices import Axis, Binding, Derivation, Fuse, Schedule, Search, Split
 from sdflow.ir.library import Communication, Copy, Effect, MatMul, Reduce, Scan

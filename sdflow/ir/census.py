@@ -1,10 +1,10 @@
-"""Counts of the names that the statements of a body use and declare, kept up to date statement by statement."""
+"""Which names the statements of a body use and declare, kept up to date statement by statement."""
 
 from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import TYPE_CHECKING, cast
 
 from sdflow.ir.element import Element
@@ -15,23 +15,40 @@ from sdflow.ir.uses import Names, Uses
 if TYPE_CHECKING:
     from sdflow.ir.stategraph import StateGraph, Transition
 
-_NOTHING: tuple[Names, ...] = (frozenset(),) * 7
+_NOTHING: tuple[Uses, Names] = Uses(), frozenset()
 
 _LOCK = threading.RLock()
 """Several threads may read one graph."""
 
 
 class Census:
-    """For each name, how many statements have it. A statement is a node of a state, another block, or a transition."""
+    """A statement here is a node of a state, another block, or a transition."""
 
     def __init__(self, body: StateGraph) -> None:
         self._body = body
-        self._counts = tuple(Counter[str]() for _ in _NOTHING)
-        self._counted: dict[Element, tuple[Names, ...]] = {}
+        self._counted: dict[Element, tuple[Uses, Names]] = {}
+        self._uses = [Counter[str]() for _ in Uses._fields]
+        self._declared = Counter[str]()
+        self._users: defaultdict[str, set[Element]] = defaultdict(set)
         self._changed: set[Element] = set()
         self._states: defaultdict[Element, set[State]] = defaultdict(set)
         """Those that have held each node. A node's `parent` does not tell, while it is being moved."""
         self.notice(body.children())
+
+    @property
+    def uses(self) -> Uses:
+        self._catch_up()
+        return Uses(*map(frozenset, self._uses))
+
+    @property
+    def declared(self) -> Counter[str]:
+        """How many statements declare each name, themselves or further inside."""
+        self._catch_up()
+        return self._declared
+
+    def users_of(self, tensor: str) -> Set[Element]:
+        self._catch_up()
+        return self._users.get(tensor, frozenset())
 
     def notice(self, members: Iterable[Element]) -> None:
         """These blocks and transitions have changed, come or gone."""
@@ -47,43 +64,30 @@ class Census:
                 self._changed.add(node)
                 self._states[node].add(state)
 
-    @property
-    def uses(self) -> Uses:
-        return Uses(*map(frozenset, self._current()[:5]))
-
-    @property
-    def users(self) -> Counter[str]:
-        """How many statements use each tensor."""
-        return self._current()[5]
-
-    @property
-    def declared(self) -> Counter[str]:
-        """How many statements declare each name, themselves or further inside."""
-        return self._current()[6]
-
-    def _current(self) -> tuple[Counter[str], ...]:
+    def _catch_up(self) -> None:
         with _LOCK:
             while self._changed:
                 self._count(self._changed.pop())
-        return self._counts
 
-    def _count(self, element: Element) -> None:
-        new = self._names(element)
-        old = self._counted.pop(element, _NOTHING)
-        if new is not _NOTHING:
-            self._counted[element] = new
-        for counts, before, after in zip(self._counts, old, new, strict=True):
-            if before != after:
+    def _count(self, statement: Element) -> None:
+        uses, declared = names = self._names(statement)
+        old_uses, old_declared = self._counted.get(statement, _NOTHING)
+        self._counted[statement] = names
+        _recount(self._declared, old_declared, declared)
+        if uses != old_uses:
+            for counts, before, after in zip(self._uses, old_uses, uses, strict=True):
                 _recount(counts, before, after)
+            for tensor in old_uses.tensors ^ uses.tensors:
+                self._users[tensor] ^= {statement}
 
-    def _names(self, element: Element) -> tuple[Names, ...]:
-        uses: Uses | None = None
-        if isinstance(element, Node):
-            states = (state for state in self._states[element] if state.holds(element) and self._body.holds(state))
-            uses = next((state.uses_of_node(element) for state in states), None)
-        elif self._body.holds(element):
-            uses = cast("Block | Transition", element).uses
-        return _NOTHING if uses is None else (*uses, uses.tensors, element.declared_names)
+    def _names(self, statement: Element) -> tuple[Uses, Names]:
+        if isinstance(statement, Node):
+            for state in self._states[statement]:
+                if state.holds(statement) and self._body.holds(state):
+                    return state.uses_of_node(statement), statement.declared_names
+        elif self._body.holds(statement):
+            return cast("Block | Transition", statement).uses, statement.declared_names
+        return _NOTHING
 
 
 def _recount(counts: Counter[str], before: Names, after: Names) -> None:

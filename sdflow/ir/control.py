@@ -59,7 +59,7 @@ class Nest(Scope):
     @property
     @cached_on_contents
     def uses(self) -> Uses:
-        shapes = Uses(symbols=frozenset().union(*(tensor.symbols for tensor in self.tensors.values())))
+        shapes = Uses(symbols=frozenset().union(*[tensor.symbols for tensor in self.tensors.values()]))
         return Uses.union((self.header_uses, shapes, self.body.uses)).without({*self.indices, *self.tensors})
 
 

@@ -131,7 +131,7 @@ class Element(_Declared):
             child, owner = owner, owner.parent
         if self.graph is not None:
             self.graph._cache.clear()
-            if control:
+            if control and child is self.graph:
                 self.graph.control_cache.clear()
 
     def _notice(self, child: Element, attribute: str | None) -> None:
@@ -168,7 +168,29 @@ class Element(_Declared):
 
     def all(self, kind: type[E]) -> list[E]:
         """The elements of one kind, from here down, outer ones first."""
-        return [element for element in self.walk() if isinstance(element, kind)]
+        return list(self._all(kind))
+
+    def _all(self, kind: type[E]) -> list[E]:
+        """A scope keeps its list, so that a search after an edit goes only into the scopes that have changed."""
+        found: list[E] | None = self._cache.get(kind)
+        if found is None:
+            found = [self] if isinstance(self, kind) else []
+            pending = self.children()[::-1]
+            while pending:
+                element = pending.pop()
+                if isinstance(element, Scope):
+                    found += element._all(kind)
+                    continue
+                if isinstance(element, kind):
+                    found.append(element)
+                if element.CHILDREN:
+                    pending += element.children_toward(kind)[::-1]
+            self._cache[kind] = found
+        return found
+
+    def children_toward(self, kind: type[Element]) -> list[Element]:
+        """The children, or at least those that could be of a kind or hold one."""
+        return self.children()
 
     def ancestors(self) -> Iterator[Element]:
         """The owners, nearest first."""
@@ -318,6 +340,11 @@ def cached_on_graph(function: Callable[[E], T]) -> Callable[[E], T]:
 def cached_on_control(function: Callable[[E], T]) -> Callable[[E], T]:
     """Keep the result until the graph changes outside its states: its symbols, assumptions or control flow."""
     return _cached_in(lambda graph: graph.control_cache, function)
+
+
+def cached_on_header(function: Callable[[E], T]) -> Callable[[E], T]:
+    """Keep the result until one of the graph's own fields changes, other than its tensors and its body."""
+    return _cached_in(lambda graph: graph.header_cache, function)
 
 
 def _cached_in(cache_of: Callable[[Graph], dict[object, Any]], function: Callable[[E], T]) -> Callable[[E], T]:

@@ -12,7 +12,7 @@ from sdflow.ir.defaults import Default
 from sdflow.ir.device import Device
 from sdflow.ir.distribution import Distribution
 from sdflow.ir.dtypes import INT64
-from sdflow.ir.element import Element, cached_on_control
+from sdflow.ir.element import Element, cached_on_control, cached_on_header
 from sdflow.ir.journal import Journal
 from sdflow.ir.names import Namer
 from sdflow.ir.rewriting import duplicate
@@ -121,13 +121,22 @@ class Graph(Nest):
                 element.__dict__["id"], next_id = next_id, next_id + 1
             element.__dict__["graph"] = self
             element.forget_derived()
-        self.__dict__.update(next_id=next_id, _journal=Journal(), _control_cache={}, _by_id={e.id: e for e in elements})
+        self.__dict__.update(
+            next_id=next_id, _journal=Journal(), _header_cache={}, _control_cache={}, _by_id={e.id: e for e in elements}
+        )
 
     def restore(self, attribute: str, value: Any) -> None:
         if attribute in ("history", "next_id"):  # No analysis reads them.
             self.__dict__[attribute] = value
-        else:
-            super().restore(attribute, value)
+            return
+        if self.graph and attribute not in ("tensors", "body"):
+            self.header_cache.clear()
+        super().restore(attribute, value)
+
+    @property
+    def header_cache(self) -> dict[object, Any]:
+        cache: dict[object, Any] = self.__dict__["_header_cache"]
+        return cache
 
     @property
     def control_cache(self) -> dict[object, Any]:
@@ -169,9 +178,10 @@ class Graph(Nest):
         return tuple(dict.fromkeys(result.tensor for result in flatten_results(self.results)))
 
     @property
+    @cached_on_header
     def interface(self) -> frozenset[str]:
         """The tensors that the caller sees."""
-        return frozenset(name for name in self.arguments + self.result_tensors if name in self.tensors)
+        return frozenset(self.arguments + self.result_tensors).difference(self.symbols)
 
     def default_values(self) -> dict[str, Any]:
         """New arrays for tensors, and ints for symbols. An argument that is written, or may vary in size, has none."""
@@ -195,9 +205,9 @@ class Graph(Nest):
         }
 
     def assume(self, *assumptions: Assumption) -> None:
-        new = tuple(assumption for assumption in dict.fromkeys(assumptions) if assumption not in self.assumptions)
-        if new:
-            self.assumptions += new
+        together = tuple(dict.fromkeys((*self.assumptions, *assumptions)))
+        if len(together) > len(set(self.assumptions)):
+            self.assumptions = together
 
     def namer(self) -> Namer:
         """A source of names that nothing in the graph has yet. Take one for each rewrite."""
@@ -216,6 +226,7 @@ class Graph(Nest):
         return {
             **super().__getstate__(),
             "_journal": Journal(),
+            "_header_cache": {},
             "_control_cache": {},
             "_by_id": {e.id: e for e in self.walk()},
         }
@@ -261,7 +272,7 @@ class _Recording(NamedTuple):
         self.element.restore("history", self.element.history + (self.step,))  # noqa: RUF005
 
 
-@cached_on_control
+@cached_on_header
 def _hints(graph: Graph) -> dict[str, int]:
     return {name: symbol.hint for name, symbol in graph.symbols.items() if symbol.hint is not None}
 

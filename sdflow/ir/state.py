@@ -80,6 +80,11 @@ class State(Block, Network[Node, Edge]):
     def successors(self, node: Node) -> Iterator[Node]:
         return self._store.successors(node)
 
+    def children_toward(self, kind: type[Element]) -> list[Element]:
+        if issubclass(Edge, kind) or issubclass(Access, kind):
+            return self.children()
+        return list(self._reading.wiring.step_nodes if self._reading.wiring else self.nodes)
+
     def ordered_nodes(self) -> Sequence[Node]:
         """A topological order, as near to that of `nodes` as the edges allow."""
         ranks = self._ranks

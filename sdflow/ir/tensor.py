@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 
 from sdflow.errors import Location
 from sdflow.ir.combiner import Combiner
@@ -62,14 +63,14 @@ class Tensor:
     def size(self) -> Expr:
         return product(self.shape)
 
-    @property
+    @cached_property
     def layout(self) -> tuple[Expr, ...]:
         """The strides, spelled out."""
         if self.strides is not None:
             return self.strides
         return tuple(product(self.shape[axis + 1 :]) for axis in range(self.ndim))
 
-    @property
+    @cached_property
     def symbols(self) -> frozenset[str]:
         return frozenset().union(*(part.symbols for part in self.shape + (self.strides or ())))
 

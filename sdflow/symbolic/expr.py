@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 
 FuncKind: TypeAlias = Literal["floordiv", "mod", "min", "max"]
+
+_remembered = lru_cache(maxsize=1 << 15)
+"""The optimiser does the same arithmetic on the same few subscripts and sizes over and over."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,9 @@ class Func:
 
     kind: FuncKind
     args: tuple[Expr, ...]
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
     @cached_property
     def text(self) -> str:
@@ -96,9 +102,9 @@ class Expr:
 
     def substitute(self, values: Mapping[str, ExprLike]) -> Expr:
         """Replace symbols, all at once."""
-        if not any(name in values for name in self.symbols):
-            return self
-        return total(product(_substitute(atom, values) for atom in atoms) * factor for atoms, factor in self.terms)
+        if replaced := [(name, expr(values[name])) for name in self.symbols if name in values]:
+            return _substituted(self, tuple(replaced))
+        return self
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         """The value; KeyError names a symbol that `values` lacks."""
@@ -110,26 +116,19 @@ class Expr:
         return result
 
     def __add__(self, other: ExprLike) -> Expr:
-        return total((self, other)) if isinstance(other, _OPERANDS) else NotImplemented
+        return _sum(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
     def __mul__(self, other: ExprLike) -> Expr:
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms:
-            for right, b in expr(other).terms:
-                atoms = tuple(sorted(left + right, key=str)) if left and right else left or right
-                terms[atoms] = terms.get(atoms, 0) + a * b
-        return Expr(terms)
+        return _times(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __neg__(self) -> Expr:
-        return Expr({atoms: -factor for atoms, factor in self.terms})
+        return _times(self, -1)
 
     def __sub__(self, other: ExprLike) -> Expr:
-        return self + -expr(other) if isinstance(other, _OPERANDS) else NotImplemented
+        return _difference(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
     def __rsub__(self, other: ExprLike) -> Expr:
         return -self + other
@@ -148,7 +147,7 @@ class Expr:
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Expr):
-            return self.terms == other.terms
+            return self is other or self.terms == other.terms
         return self.constant == other if isinstance(other, int) else NotImplemented
 
     def __hash__(self) -> int:
@@ -178,9 +177,15 @@ _OPERANDS = (Expr, int, np.integer)
 
 
 def expr(value: ExprLike) -> Expr:
-    return value if isinstance(value, Expr) else Expr({(): value.__index__()})
+    return value if isinstance(value, Expr) else _constant(value.__index__())
 
 
+@_remembered
+def _constant(value: int) -> Expr:
+    return Expr({(): int(value)})
+
+
+@_remembered
 def sym(name: str) -> Expr:
     return Expr({(name,): 1})
 
@@ -194,6 +199,32 @@ def total(values: Iterable[ExprLike]) -> Expr:
         for atoms, factor in expr(value).terms:
             terms[atoms] = terms.get(atoms, 0) + factor
     return Expr(terms)
+
+
+@_remembered
+def _sum(left: Expr, right: ExprLike) -> Expr:
+    return total((left, right))
+
+
+@_remembered
+def _difference(left: Expr, right: ExprLike) -> Expr:
+    return total((left, _times(expr(right), -1)))
+
+
+@_remembered
+def _times(first: Expr, second: ExprLike) -> Expr:
+    terms: dict[Monomial, int] = {}
+    for left, a in first.terms:
+        for right, b in expr(second).terms:
+            atoms = tuple(sorted(left + right, key=str)) if left and right else left or right
+            terms[atoms] = terms.get(atoms, 0) + a * b
+    return Expr(terms)
+
+
+@_remembered
+def _substituted(value: Expr, replaced: tuple[tuple[str, Expr], ...]) -> Expr:
+    values = dict(replaced)
+    return total(product(_substitute(atom, values) for atom in atoms) * factor for atoms, factor in value.terms)
 
 
 def product(values: Iterable[ExprLike]) -> Expr:
@@ -292,6 +323,7 @@ def _divide_out(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     return Expr(quotient), Expr(rest)
 
 
+@_remembered
 def _floordiv(dividend: Expr, divisor: Expr) -> Expr:
     if divisor == 0:
         return ZERO
@@ -309,6 +341,7 @@ def _floordiv(dividend: Expr, divisor: Expr) -> Expr:
     return quotient + _opaque("floordiv", rest, divisor)
 
 
+@_remembered
 def _mod(dividend: Expr, divisor: Expr) -> Expr:
     if divisor == 0:
         return ZERO

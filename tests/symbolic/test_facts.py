@@ -139,3 +139,14 @@ def check_against_enumeration(seed):
 def test_nothing_false_is_proved_about_random_expressions(block):
     for seed in range(block * 40, block * 40 + 40):
         check_against_enumeration(seed)
+
+
+def test_lasting_conditions_join_a_proof_only_where_they_bear_on_it():
+    sizes = [sym(f"n{k}") for k in range(100)]
+    facts = Facts.of_lasting([*(at_least(size, k) for k, size in enumerate(sizes)), at_least(sizes[3], sizes[50])])
+    inside = facts.assuming(at_least(sym("i"), sizes[3]))
+    assert inside.symbols == {"i", "n3", "n50"}
+    assert inside.proves(at_least(sym("i") + sizes[7], 57))
+    assert not inside.proves(at_least(sym("i") + sizes[7], 58))
+    assert inside.without({"i"}).bounds(sizes[99] + sizes[3]) == (149, None)
+    assert facts.simplify(maximum(sizes[9], 5)) == sizes[9]

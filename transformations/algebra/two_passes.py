@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from sdflow.ir import Assign, Cast, Load, Map, Memlet, Op, Scalar, Statement, Uses, uses_of
-from sdflow.transformations.core.statements import altered, needed, user_counts
+from sdflow.transformations.core.statements import altered, needed, user_count
 
 LARGEST_TREE = 400
 """Scalars that are used several times can make a tree exponentially larger than its statements."""
@@ -98,7 +98,7 @@ def _updates(sweep: Map) -> list[tuple[Assign, Scalar]]:
     own = _definitions(step for step in steps if step.target.name in sweep.tensors)
     updates = (step for step in steps if step.target.wcr and not step.target.indices)
     values = (
-        (step, _written_out(step.value, own)) for step in updates if user_counts(sweep.body)[step.target.name] == 1
+        (step, _written_out(step.value, own)) for step in updates if user_count(step.target.name, sweep.body) == 1
     )
     return [(step, value) for step, value in values if Uses.of(value).reads.isdisjoint(sweep.tensors)]
 

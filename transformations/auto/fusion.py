@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import permutations
 
 from sdflow.errors import Refused
 from sdflow.ir import Branch, Graph, Loop, Map, StateGraph, Statement, Tasklet, bodies_of, body_around
 from sdflow.ir.library import Nonzero
 from sdflow.transformations.auto import profit
+from sdflow.transformations.auto.profit import LOOKAHEAD
 from sdflow.transformations.auto.tidying import forward_scalars
 from sdflow.transformations.cleanup import OpenScope, ShrinkTemporaries
 from sdflow.transformations.control.branch_to_select import BranchToSelect
@@ -23,9 +23,6 @@ from sdflow.transformations.fusion.interchange_reduction import InterchangeReduc
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.producers import Inlining, Producer, producer_of
 from sdflow.transformations.fusion.sweep_mask import SweepMask, readers
-
-LOOKAHEAD = 48
-"""How many statements in a row may be passed in search of one more member."""
 
 Pays = Callable[[Group, Member, Match], bool]
 
@@ -100,7 +97,7 @@ def _fuse_in(graph: Graph, body: StateGraph) -> None:
     _merge(graph, body, profit.is_worth_a_proof, largest=2)
     _merge(graph, body, profit.pays_along_some_axes, largest=2)
     if body.enclosing(Map) is None:
-        while any(_share_rows(graph, *pair) for pair in _rows_and_columns(body)):
+        while sum(_share_rows(graph, *pair) for pair in _rows_and_columns(body)):
             pass
 
 
@@ -125,16 +122,16 @@ def _merge(
     while position < len(statements := body.statements()):
         first, site = statements[position], Members()
         if isinstance(first, Map) and (starts is None or starts(first)):
-            site = _group_from(first, statements[position + 1 :], pays, largest)
+            site = _group_from(first, map(statements.__getitem__, range(position + 1, len(statements))), pays, largest)
         if len(site) < 2 or not attempt(FuseMaps(), graph, site):
             position += 1
 
 
-def _group_from(first: Map, later: Sequence[Statement], pays: Pays, largest: int | None) -> Members:
+def _group_from(first: Map, later: Iterable[Statement], pays: Pays, largest: int | None) -> Members:
     group, gathering, passed = None, Gathering(first), 0
     for statement in later:
         member = element_of(statement)
-        if isinstance(member, Map | Tasklet) and not gathering.blockers(statement):
+        if isinstance(member, Map | Tasklet) and not gathering.is_blocked(statement):
             group = group or Group(first)
             match = group.match(member)
             if pays(group, member, match):
@@ -152,13 +149,16 @@ def _group_from(first: Map, later: Sequence[Statement], pays: Pays, largest: int
 
 
 def _rows_and_columns(body: StateGraph) -> Iterator[tuple[Map, Map]]:
+    """The pairs near one another that read one array, and that are still there when their turn comes."""
     maps = [node for node in body.statements() if isinstance(node, Map) and not is_flat(node)]
-    for rows, columns in permutations(maps, 2):
-        reduction = None if rows.uses.reads.isdisjoint(columns.uses.reads) else as_reduction(columns)
-        if reduction:
-            first, second = sorted((rows, columns), key=positions(body).__getitem__)
-            if profit.pays_to_share_rows(rows, columns, axes_of(reduction.sweep), Group(first).match(second)):
-                yield rows, columns
+    for at, rows in enumerate(maps):
+        for columns in maps[max(at - LOOKAHEAD, 0) : at + LOOKAHEAD + 1]:
+            if rows is columns or rows.uses.reads.isdisjoint(columns.uses.reads):
+                continue
+            if rows.attached and columns.attached and (reduction := as_reduction(columns)):
+                first, second = sorted((rows, columns), key=positions(body).__getitem__)
+                if profit.pays_to_share_rows(rows, columns, axes_of(reduction.sweep), Group(first).match(second)):
+                    yield rows, columns
 
 
 def _share_rows(graph: Graph, rows: Map, columns: Map) -> bool:

@@ -8,9 +8,12 @@ from sdflow.analysis.cost.arithmetic import arithmetic
 from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Axis, Loop, Map, Tasklet, body_around, cached_on_contents, uses_of
-from sdflow.transformations.core.statements import is_confined, positions, statement_of, user_counts
+from sdflow.transformations.core.statements import is_confined, positions, statement_of, user_count
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.producers import Inlining, Producer, producer_of
+
+LOOKAHEAD = 48
+"""How many statements apart two maps may be for their fusion to be considered. A limit keeps the search linear."""
 
 OPERATIONS_PER_BYTE = 4
 """How many additions take as long as moving one byte, on a machine that is rather short of arithmetic."""
@@ -100,7 +103,8 @@ def is_epilogue(group: Group, member: Member, match: Match) -> bool:
 def _inputs_of_producers(reader: Member) -> set[str]:
     """What is read by the elementwise maps that lead up to a member."""
     body, wanted, inputs = body_around(reader), set(uses_of(statement_of(reader)).reads), set[str]()
-    for statement in reversed(body.statements()[: positions(body)[reader]]):
+    at = positions(body)[reader]
+    for statement in reversed(body.statements()[max(at - LOOKAHEAD, 0) : at]):
         if isinstance(statement, Map) and not wanted.isdisjoint(statement.uses.changes):
             wanted |= statement.uses.reads
             inputs |= statement.uses.reads if producer_of(statement) else set()
@@ -187,7 +191,7 @@ def _is_worth_nesting(inner: Map, outer: Map) -> bool:
     body, passed = body_around(inner), inner.uses.changes
     for name in passed:
         readers = sum(name in sweep.uses.reads for sweep in outer.inner_maps())
-        if readers != 1 or user_counts(body)[name] != 2 or not is_confined(name, body):
+        if readers != 1 or user_count(name, body) != 2 or not is_confined(name, body):
             return False
     traffic, shape = _traffic(inner), _shape(inner)
     is_large = sum(traffic.get(name, 0) for name in passed) * SIGNIFICANT >= sum(traffic.values())

@@ -9,7 +9,7 @@ from functools import partial
 
 from sdflow.ir import Assign, Call, Copy, Field, Load, Map, Memlet, Op, Scalar, StateGraph, Statement, Uses, uses_of
 from sdflow.transformations.cleanup.drafts import Cleanup, Draft, Versions
-from sdflow.transformations.core.statements import altered, needed, structured_bodies, user_counts
+from sdflow.transformations.core.statements import altered, needed, structured_bodies, user_count
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _drop_twins(draft: Draft, sweep: Map, starts: dict[str, Scalar]) -> Iterator
 
 def _is_only_update(step: Assign, sweep: Map) -> bool:
     name = step.target.name
-    is_alone = user_counts(sweep.body)[name] == 1 and name not in sweep.uses.reads
+    is_alone = user_count(name, sweep.body) == 1 and name not in sweep.uses.reads
     return step.target.wcr is not None and not step.target.indices and is_alone
 
 

@@ -19,7 +19,6 @@ from sdflow.ir import (
     Statement,
     bodies_of,
     body_around,
-    declared_names,
     nest_around,
     rename,
     title,
@@ -123,11 +122,16 @@ def _rename_apart(graph: Graph, site: Map | Region) -> None:
     """Names that come out of the scope must be free. A bound symbol comes out as far as the nearest map."""
     own = {*site.indices, *site.tensors, *(site.body.uses.assigned if isinstance(site, Map) else ())}
     own.update(*(tensor.symbols for tensor in site.tensors.values() if tensor.resizable))
-    others: set[str] = set()
+    clashes: set[str] = set()
     for inner, around in pairwise((site, *site.ancestors())):
-        others.update(*(declared_names(sibling) for sibling in around.children() if sibling is not inner))
-        if isinstance(around, Map):
+        if isinstance(around, StateGraph):
+            # The statement that holds the site is one of those that the census counts.
+            declared, within = around.census.declared, site.declared_names
+            clashes.update(name for name in own if declared[name] > (name in within))
+        elif isinstance(around, Branch):
+            clashes |= own & (around.otherwise if inner is around.then else around.then).declared_names
+        elif isinstance(around, Map):
             break
-    if clashes := sorted(own & others):
+    if clashes:
         namer = graph.namer()
-        rename(site, {name: namer.fresh(name) for name in clashes})
+        rename(site, {name: namer.fresh(name) for name in sorted(clashes)})

@@ -29,7 +29,15 @@ from sdflow.ir import (
 from sdflow.ir.dtypes import widened
 from sdflow.symbolic import Subset, view_axis
 from sdflow.transformations.core.base import Transformation
-from sdflow.transformations.core.statements import altered, is_confined, may_stop, positions, statement_of, undeclare
+from sdflow.transformations.core.statements import (
+    altered,
+    is_confined,
+    may_stop,
+    positions,
+    span_of_users,
+    statement_of,
+    undeclare,
+)
 
 
 class _Copying(NamedTuple):
@@ -71,10 +79,12 @@ class RemoveRedundantCopy(Transformation[Copy | Map]):
             return replace(memlet, tensor=view.name, subset=view.subset.view(memlet.subset))
 
         statements = list(body.statements())
-        del statements[positions(body)[site]]
-        body.set_statements(
-            [redirect(s, temporary, move) if temporary in uses_of(s).tensors else s for s in statements]
-        )
+        at = positions(body)[site]
+        for user in span_of_users(temporary, body):
+            if user != at and temporary in uses_of(statements[user]).tensors:
+                statements[user] = redirect(statements[user], temporary, move)
+        del statements[at]
+        body.set_statements(statements)
         undeclare(body, [temporary])
 
 
@@ -105,15 +115,14 @@ def _removal(site: Copy | Map) -> _Removal | Refusal:
     source, target = (body.tensor(memlet.name) for memlet in copying)
     if source is target or source.storage != target.storage:
         return Refusal("the copy stays within one tensor, or goes to another kind of memory.")
-    at = positions(body)[site]
-    earlier, later = body.statements()[:at], body.statements()[at + 1 :]
+    earlier, later = _around(site, source.name)
     is_rounding = widened(target.dtype) == source.dtype and _is_product(source.name, earlier, target.dtype, body)
     if source.dtype != target.dtype and not is_rounding:
         return Refusal("the copy converts, and only a matrix product can round its own result.")
     if (
         source.dtype == target.dtype
         and _is_whole_temporary(copying.target, site)
-        and _can_read_source(copying, earlier, later)
+        and _can_read_source(copying, *_around(site, target.name))
     ):
         return _Removal(target.name, copying.source)
     if _is_whole_temporary(copying.source, site) and _can_write_target(copying, earlier, later):
@@ -121,12 +130,20 @@ def _removal(site: Copy | Map) -> _Removal | Refusal:
     return Refusal(f"the copy is needed: {source.name} and {target.name} hold different values while both are in use.")
 
 
+def _around(site: Copy | Map, temporary: str) -> tuple[Sequence[Statement], Sequence[Statement]]:
+    """The statements before the copy and after it, as far as the temporary is in use."""
+    body = body_around(site)
+    at, span = positions(body)[site], span_of_users(temporary, body)
+    return body.statements()[span.start : at], body.statements()[at + 1 : span.stop]
+
+
 def _is_whole_temporary(memlet: Memlet, site: Copy | Map) -> bool:
     body, name = body_around(site), memlet.name
     if memlet != body.tensor(name).whole() or not is_confined(name, body):
         return False
-    searched = (d.offsets for node in body.all(Map) for d in node.derived if isinstance(d, Search))
-    return name not in searched and not any(name in swap.uses.tensors for swap in body.all(Swap))
+    users = body.census.users_of(name)
+    searched = (d.offsets for user in users for node in user.all(Map) for d in node.derived if isinstance(d, Search))
+    return name not in searched and not any(name in swap.uses.tensors for user in users for swap in user.all(Swap))
 
 
 def _users(name: str, statements: Sequence[Statement]) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from sdflow.ir import (
@@ -20,7 +21,7 @@ from sdflow.ir import (
     Statement,
     uses_of,
 )
-from sdflow.transformations.core.statements import header_uses, may_jump, needed, positions
+from sdflow.transformations.core.statements import header_uses, may_jump, needed, positions, span_of_users
 
 
 class Flow(NamedTuple):
@@ -84,15 +85,28 @@ def _filled(nest: Map | Loop | Region) -> frozenset[str]:
     return frozenset(filled).difference(nest.tensors)
 
 
+def _next_use(name: str, body: StateGraph, start: int) -> bool | None:
+    """Whether the statements from `start` on may read a value (True), are sure to replace it (False), or neither."""
+    stop = span_of_users(name, body).stop if body.owner_of(name) else None
+    may_be_skipped = False
+    for statement in islice(body.statements(), start, stop):
+        flow = _flow(statement, body)
+        if name in flow.exposed:
+            return True
+        may_be_skipped |= may_jump(statement)
+        if name in flow.defined:
+            return None if may_be_skipped else False
+    return None
+
+
 def is_live_after(name: str, element: Element) -> bool:
     """Whether the value that a tensor or symbol has after a statement may be read."""
     body = element.enclosing(StateGraph)
     assert body is not None and body.parent is not None
     around = body.parent
     if body.structured:
-        rest = flow_along(body.statements()[positions(body)[element] + 1 :], body)
-        if name in rest.exposed or name in rest.defined:
-            return name in rest.exposed
+        if (fate := _next_use(name, body, positions(body)[element] + 1)) is not None:
+            return fate
     elif name in flow_through(body).exposed:
         return True
     if isinstance(around, Graph):

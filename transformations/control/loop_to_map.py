@@ -101,6 +101,8 @@ def _leaves_no_symbol(loop: Loop) -> Refusal | None:
 
 def _symbols_bound_elsewhere(loop: Loop) -> list[str]:
     """In the map they would hide the others."""
+    if not loop.uses.assigned:
+        return []
     owner = loop.enclosing(Map) or loop.graph
     assert owner is not None
     outside = (t for body in owner.all(StateGraph) for t in body.transitions if loop not in t.ancestors())

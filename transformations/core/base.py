@@ -5,17 +5,17 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, wraps
 from importlib.metadata import entry_points
-from typing import Any, Generic, TypeVar, get_origin, get_type_hints
+from typing import Any, Generic, NamedTuple, TypeVar, get_origin, get_type_hints
 
 from sdflow.errors import Refusal, Refused, SdflowError
-from sdflow.ir import Graph, Record, reconnect
+from sdflow.ir import Graph, Record, cached_on_graph, reconnect
 from sdflow.ir.graph import require_graph
-from sdflow.ir.journal import Transaction
+from sdflow.ir.journal import Change, Transaction
 from sdflow.ir.plain import from_plain, to_plain
 from sdflow.transformations.core.matching import traits_of, with_selector
 from sdflow.transformations.core.sites import as_site, describe_site, elements_of, is_current, site_ids
@@ -93,7 +93,11 @@ class Transformation(ABC, Generic[Site]):
     def tried(self, graph: Graph, site: Site) -> Iterator[Any]:
         """Rewrite for the length of a `with` block, so that a check can look at the outcome."""
         with graph.journal.trial() as transaction:
-            yield self._rewrite_and_reconnect(graph, site, transaction)
+            start = len(transaction.changes)
+            result = self._rewrite_and_reconnect(graph, site, transaction)
+            trial = _Trial(self, site, transaction.changes[start:], result)
+            yield result
+        _trials(graph)[:] = [trial]
 
     def _rewrite_and_reconnect(self, graph: Graph, site: Site, transaction: Transaction) -> Any:
         start = len(transaction.changes)
@@ -110,7 +114,8 @@ class Transformation(ABC, Generic[Site]):
         traits = tuple(traits_of(e) if stage else with_selector(traits_of(e), e, graph) for e in elements)
         record = Record(name, to_plain(self.as_recorded(graph)), site_ids(site), describe_site(site), (), traits, stage)
         with graph.journal.transaction(name) as transaction:
-            result = self._rewrite_and_reconnect(graph, site, transaction)
+            trial = next((t for t in _trials(graph) if t.step is self and t.site == site), None)
+            result = trial.repeat(graph) if trial else self._rewrite_and_reconnect(graph, site, transaction)
             graph.record(replace(record, created=tuple(element.id for element in elements_of(result))))
         return result
 
@@ -153,6 +158,26 @@ class Transformation(ABC, Generic[Site]):
     @classmethod
     def summary(cls) -> str:
         return (inspect.getdoc(cls) or cls.__name__).splitlines()[0]
+
+
+class _Trial(NamedTuple):
+    """A rewrite that a check made and took back. Applying the step makes the same changes again."""
+
+    step: Transformation[Any]
+    site: object
+    changes: Sequence[Change]
+    result: Any
+
+    def repeat(self, graph: Graph) -> Any:
+        for change in self.changes:
+            graph.perform(change)
+        return self.result
+
+
+@cached_on_graph
+def _trials(graph: Graph) -> list[_Trial]:
+    """The latest trial, for as long as the graph is as that found it."""
+    return []
 
 
 def _taking_any_site(check: Callable[..., Refusal | None]) -> Callable[..., Refusal | None]:

@@ -25,6 +25,7 @@ from sdflow.ir import (
     State,
     StateGraph,
     Statement,
+    Transition,
     Uses,
     bodies_of,
     body_around,
@@ -124,6 +125,12 @@ class Effects:
         self.needed |= needed(uses)
         self.altered |= altered(uses)
 
+    def meets(self, statement: Statement) -> bool:
+        """Whether the order between these statements and another is fixed."""
+        reads, writes, updates, symbols, assigned = uses_of(statement)
+        changes = (*writes, *updates, *assigned)
+        return not (self.altered.isdisjoint((*reads, *symbols, *changes)) and self.needed.isdisjoint(changes))
+
     def shared_with(self, statement: Statement) -> set[str]:
         """The names that fix the order between these statements and another."""
         uses = uses_of(statement)
@@ -158,9 +165,18 @@ def _control_parts(element: Element) -> Iterable[Element]:
     return [node for node in element.nodes if node.CHILDREN] if isinstance(element, State) else element.children()
 
 
-def user_counts(body: StateGraph) -> Counter[str]:
-    """How many of the statements use each tensor."""
-    return body.census.users
+def user_count(name: str, body: StateGraph) -> int:
+    """How many of the statements use a tensor."""
+    return len(body.census.users_of(name))
+
+
+def span_of_users(name: str, body: StateGraph) -> range:
+    """The positions of a run of statements that holds all those that use a tensor."""
+    users = body.census.users_of(name)
+    if any(isinstance(user, Transition) for user in users):
+        return range(len(body.statements()))
+    found = [positions(body)[user] for user in users]
+    return range(min(found), max(found) + 1) if found else range(0)
 
 
 def is_confined(name: str, element: Element) -> bool:
@@ -181,7 +197,7 @@ def is_confined(name: str, element: Element) -> bool:
 def _used_beside(name: str, inner: Element, outer: Element) -> bool:
     match outer:
         case StateGraph():
-            return not outer.structured or user_counts(outer)[name] > 1
+            return not outer.structured or user_count(name, outer) > 1
         case Branch():
             other_arm = outer.otherwise if inner is outer.then else outer.then
             return name in other_arm.uses.tensors or name in header_uses(outer).reads

@@ -59,13 +59,15 @@ class Specialize(Transformation[Graph]):
         return [graph]
 
     def check(self, graph: Graph, site: Graph) -> Refusal | None:
-        if unknown := [name for name, value in self.values.items() if value is None and name not in graph.hints]:
+        if unknown := sorted({name for name, value in self.values.items() if value is None} - graph.hints.keys()):
             return Refusal(f"{unknown[0]} is not a symbol with a hint.", remedy="Give its value.")
-        known: list[Condition] = []
-        for name, value in self._values(graph).items():
-            if refusal := can_hold(equal(sym(name), value), graph, known):
+        wanted = {name: equal(sym(name), value) for name, value in self._values(graph).items()}
+        earlier: set[str] = set()
+        for name, condition in wanted.items():
+            linked = facts_inside(graph).about({name}).symbols & earlier
+            if refusal := can_hold(condition, graph, (wanted[other] for other in sorted(linked))):
                 return refusal
-            known.append(equal(sym(name), value))
+            earlier.add(name)
         is_scheduled = any(getattr(element, "schedule", None) for element in graph.walk())
         return stays_valid(self, graph, site) if is_scheduled else None
 
@@ -76,12 +78,14 @@ class Specialize(Transformation[Graph]):
         graph.assume(*(equal(sym(name), value) for name, value in values.items()))
 
     def as_recorded(self, graph: Graph) -> Specialize:
-        return Specialize({name: None if v == graph.hints.get(name) else v for name, v in self.values.items()})
+        hints = graph.hints
+        return Specialize({name: None if v == hints.get(name) else v for name, v in self.values.items()})
 
     def _values(self, graph: Graph) -> Mapping[str, int]:
         varying = graph.body.uses.assigned.union(graph.distribution.symbols if graph.distribution else ())
-        values = self.values or {name: None for name in graph.hints if name not in varying}
-        return {name: graph.hints[name] if value is None else value for name, value in values.items()}
+        hints = graph.hints
+        values = self.values or {name: None for name in hints if name not in varying}
+        return {name: hints[name] if value is None else value for name, value in values.items()}
 
 
 def can_hold(condition: Condition, graph: Graph, known: Iterable[Condition] = ()) -> Refusal | None:

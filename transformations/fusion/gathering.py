@@ -23,12 +23,15 @@ class Gathering:
         """The names through which the statement depends on one that has to follow the members."""
         return sorted(self._followers.shared_with(statement))
 
+    def is_blocked(self, statement: Statement) -> bool:
+        return self._followers.meets(statement)
+
     def join(self, statement: Statement) -> None:
         self._members.add(statement)
 
     def skip(self, statement: Statement) -> None:
         self.is_closed |= may_jump(statement)
-        if self._members.shared_with(statement) or self._followers.shared_with(statement):
+        if self._followers.meets(statement) or self._members.meets(statement):
             self._followers.add(statement)
             self.after.append(statement)
         else:

@@ -70,7 +70,10 @@ def _settle(graph: Graph) -> tuple[list[Guard], list[Refusal]]:
 
 def guards_for(doubt: Doubt, graph: Graph) -> tuple[Condition, ...] | None:
     """The conditions on a call that would settle a doubt, if any would."""
-    return _sufficient(doubt.needed, doubt.facts, frozenset(graph.symbols), facts_at(graph))
+    facts = doubt.facts.about(doubt.needed.symbols)
+    names = facts.symbols | doubt.needed.symbols
+    given = facts_at(graph).about(names)
+    return _sufficient(doubt.needed, facts, frozenset(graph.symbols.keys() & (names | given.symbols)), given)
 
 
 @lru_cache(maxsize=1024)
@@ -90,7 +93,8 @@ def _not_all(conditions: tuple[Condition, ...]) -> Condition:
 
 
 def _explained(doubt: Doubt) -> str:
-    conditions = (*related(doubt.facts.conditions, doubt.needed.symbols), doubt.needed.negated())
+    names = doubt.needed.symbols
+    conditions = (*related(doubt.facts.about(names).conditions, names), doubt.needed.negated())
     values = isl.example(conditions)
     if values is None:
         return f"{doubt.fault}, or at least `{doubt.needed}` cannot be proved."
