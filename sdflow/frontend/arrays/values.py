@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -98,6 +98,11 @@ class Array:
         return product(self.shape)
 
     @property
+    def long_axes(self) -> list[int]:
+        """Those that are not known to have just one element."""
+        return [axis for axis, extent in enumerate(self.shape) if extent != 1]
+
+    @property
     def load(self) -> Load:
         assert self.stored and isinstance(self.tree, Load)
         return self.tree
@@ -111,12 +116,12 @@ class Array:
         return self.tree.substitute(moved) if moved else self.tree
 
     def element(self, position: Sequence[ExprLike]) -> Load:
-        return self.view(position, ()).load
+        return Array(self.at(position), (), self.stored).load
 
-    def view(self, position: Sequence[ExprLike], shape: Sequence[ExprLike]) -> Array:
+    def view(self, position: Sequence[ExprLike], shape: Sequence[ExprLike]) -> Self:
         """The array of `shape` whose element `_0, _1, ...` is this one's at `position`."""
         tree, extents = self.at(position), tuple(map(expr, shape))
-        return Array(tree, extents, self.stored, self.writable, None, self.reshapes, self.is_ndarray)
+        return cast(Self, Array(tree, extents, self.stored, self.writable, None, self.reshapes, self.is_ndarray))
 
 
 Data: TypeAlias = Number | Array

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from sdflow.ir import scalar, where
 from sdflow.ir.dtypes import INT64
 from sdflow.symbolic import ONE, ZERO, Expr, equal, expr, product, unequal, view_axis
 from sdflow.symbolic.expr import without_remainders
+
+A = TypeVar("A", bound=Array)
 
 
 def axis_number(axis: int, ndim: int) -> int:
@@ -32,32 +35,48 @@ def axis_numbers(axis: int | Sequence[int] | None, ndim: int) -> tuple[int, ...]
     return numbers
 
 
-def transposed(array: Array, order: Sequence[int]) -> Array:
-    position = [view_axis(order.index(axis)) for axis in range(array.ndim)]
+def transposed(array: A, order: Sequence[int]) -> A:
+    """These axes, in this order. Any other has one element."""
+    position = [view_axis(order.index(axis)) if axis in order else ZERO for axis in range(array.ndim)]
     return array.view(position, [array.shape[axis] for axis in order])
 
 
-def moved(array: Array, source: int, destination: int) -> Array:
+def squeezed(array: A) -> A:
+    return transposed(array, array.long_axes)
+
+
+def repeated(array: A, shape: Shape) -> A:
+    """`broadcast` without checks, for extents that are plainly 1. The others stay as they are."""
+    array = with_new_axes(array, range(len(shape) - array.ndim))
+    position = [ZERO if extent == 1 else view_axis(axis) for axis, extent in enumerate(array.shape)]
+    return array.view(position, [wanted if own == 1 else own for own, wanted in zip(array.shape, shape, strict=True)])
+
+
+def rolled(array: A, axis: int, shift: Expr) -> A:
+    return along(array, axis, (view_axis(axis) - shift) % array.shape[axis], array.shape[axis])
+
+
+def moved(array: A, source: int, destination: int) -> A:
     order = [axis for axis in range(array.ndim) if axis != source % array.ndim]
     order.insert(destination % array.ndim, source % array.ndim)
     return transposed(array, order)
 
 
-def along(array: Array, axis: int, index: Expr, extent: Expr) -> Array:
+def along(array: A, axis: int, index: Expr, extent: Expr) -> A:
     """The view that has `extent` elements along one axis, taken from `index`, an expression of that view axis."""
     position, shape = list(axes(array.ndim)), list(array.shape)
     position[axis], shape[axis] = index, extent
     return array.view(position, shape)
 
 
-def selected(array: Array, axis: int, index: Expr) -> Array:
+def selected(array: A, axis: int, index: Expr) -> A:
     """The view without one axis."""
     position = list(axes(array.ndim - 1))
     position.insert(axis, index)
     return array.view(position, array.shape[:axis] + array.shape[axis + 1 :])
 
 
-def with_new_axes(array: Array, new: Sequence[int]) -> Array:
+def with_new_axes(array: A, new: Sequence[int]) -> A:
     """The view with axes of extent 1 at these places of the result."""
     ndim, extents = array.ndim + len(new), iter(array.shape)
     position = [view_axis(axis) for axis in range(ndim) if axis not in new]

@@ -11,7 +11,7 @@ import networkx as nx
 
 from sdflow.errors import SdflowError
 from sdflow.frontend.dace import values
-from sdflow.frontend.dace.arrays import Array
+from sdflow.frontend.dace.arrays import Container
 from sdflow.frontend.dace.dataflow import Connected, Dataflow, view_of
 from sdflow.frontend.dace.expressions import Reader, parsed
 from sdflow.frontend.dace.namespace import Namespace, plain_name
@@ -63,7 +63,7 @@ def _inline(outer: Namespace, reader: Reader, node: Part, arrays: Mapping[str, C
     run_sdfg(space)
 
 
-def _seen_inside(whole: Array, part: Array, descriptor: Part, space: Namespace) -> Array:
+def _seen_inside(whole: Container, part: Container, descriptor: Part, space: Namespace) -> Container:
     if space.version is Version.NEW:
         return view_of(whole, descriptor, space.entry_reader())
     seen = view_of(part, descriptor, space.entry_reader())

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 
+from sdflow.frontend.arrays.views import squeezed, transposed
 from sdflow.frontend.dace import values
-from sdflow.frontend.dace.arrays import Array
+from sdflow.frontend.dace.arrays import Container
 from sdflow.frontend.dace.dtypes import dtype_of
 from sdflow.frontend.dace.expressions import Meaning, Reader
 from sdflow.frontend.dace.library import run_library_node
@@ -30,7 +31,7 @@ _SCHEDULES = {
 }
 _LONGEST_UNROLLED = 64
 
-Connected = tuple[Array, Array]
+Connected = tuple[Container, Container]
 """The array at a connector, and the part of it that the memlet names."""
 Inline = Callable[[Namespace, Reader, Part, Mapping[str, Connected]], None]
 """Writes a nested SDFG, given the arrays at its connectors."""
@@ -40,7 +41,7 @@ class Dataflow:
     def __init__(self, space: Namespace, state: Part, inline: Inline) -> None:
         self.space, self.build, self.inline = space, space.build, inline
         self.wiring = space.survey.wiring(state)
-        self._views: dict[Part, Array] = {}
+        self._views: dict[Part, Container] = {}
         self._view_wires = {node: self._view_wire(node) for node in self.wiring.nodes.values() if self._is_view(node)}
         self._naming = set(self._view_wires.values())
         self._transients: dict[Part | None, dict[str, None]] = defaultdict(dict)
@@ -123,7 +124,7 @@ class Dataflow:
         alone = [side[0] for side in (into, out_of) if len(side) == 1]
         return next(iter(marked + sorted(alone, key=lambda wire: wire.data == data_of(node))), None)
 
-    def _array_at(self, node: Part, reader: Reader, through: tuple[Part, ...] = ()) -> Array:
+    def _array_at(self, node: Part, reader: Reader, through: tuple[Part, ...] = ()) -> Container:
         name = data_of(node)
         assert name is not None
         if node not in self._view_wires:
@@ -139,11 +140,11 @@ class Dataflow:
             self._views[node] = view_of(shown.select(reader.ranges(subset)) if subset else shown, descriptor, reader)
         return self._views[node]
 
-    def _member(self, node: Part, wire: Wire) -> Array | None:
+    def _member(self, node: Part, wire: Wire) -> Container | None:
         """The array that a memlet names, if the access node stands for a whole structure."""
         return self.space.array(wire.data) if (data_of(node) or "") in self.space.structures else None
 
-    def _whole(self, wire: Wire, reader: Reader) -> Array:
+    def _whole(self, wire: Wire, reader: Reader) -> Container:
         ends = self.wiring.origin(wire), self.wiring.destination(wire)
         node = next((end for end in ends if data_of(end) == wire.data), None)
         return self._array_at(node, reader) if node else self.space.array(wire.data)
@@ -196,7 +197,7 @@ class Dataflow:
         bounds: dict[str, Meaning] = {}
         for wire in self.wiring.into[entry]:
             if wire.data and wire.target_port and not wire.target_port.startswith("IN_"):
-                value = reader.loaded(self._port(wire, reader).array.arranged([]), wire.data)
+                value = reader.loaded(transposed(self._port(wire, reader).array, []), wire.data)
                 is_index = values.is_integer(value)
                 bounds[wire.target_port] = reader.index(value, plain_name(wire.target_port)) if is_index else value
         names, ranges = [name.of(str) for name in entry.get("params")], list(entry.get("range")["ranges"])
@@ -229,7 +230,7 @@ class Dataflow:
             node.schedule = Schedule.GPU_BLOCK
 
 
-def view_of(array: Array, descriptor: Part, reader: Reader) -> Array:
+def view_of(array: Container, descriptor: Part, reader: Reader) -> Container:
     """What a view, or an array of a nested SDFG, makes of the data that it is given."""
     layout = layout_of(descriptor, reader)
     if dtype_of(descriptor.get("dtype")) != array.dtype:
@@ -237,12 +238,12 @@ def view_of(array: Array, descriptor: Part, reader: Reader) -> Array:
     return replace(array.viewed(*layout), lanes=lanes_of(descriptor, reader))
 
 
-def _alike(lead: Array, other: Array) -> tuple[Array, Array]:
+def _alike(lead: Container, other: Container) -> tuple[Container, Container]:
     """Both in the shape of the first. The second may have room to spare."""
-    shape = lead.squeezed().shape
-    if lead.subset.size != other.subset.size and lead.ndim == other.ndim and set(lead.long_axes) < set(other.long_axes):
-        return lead.squeezed(), other.resized(lead.shape).squeezed()
-    return lead.squeezed(), other.reshaped(shape).resized(shape)
+    shape = squeezed(lead).shape
+    if lead.size != other.size and lead.ndim == other.ndim and set(lead.long_axes) < set(other.long_axes):
+        return squeezed(lead), squeezed(replace(other, shape=lead.shape))
+    return squeezed(lead), replace(other.reshaped(shape), shape=shape)
 
 
 def _schedule(entry: Part) -> Schedule | None:

@@ -11,8 +11,9 @@ from typing import TypeAlias
 
 from sdflow.analysis import as_expr
 from sdflow.errors import SdflowError, describe
+from sdflow.frontend.arrays.views import squeezed
 from sdflow.frontend.dace import values
-from sdflow.frontend.dace.arrays import Array, Tiles
+from sdflow.frontend.dace.arrays import Container, Tiles
 from sdflow.frontend.dace.dtypes import Struct, number_type
 from sdflow.frontend.dace.parts import Damaged, Part, no_counterpart, quoted
 from sdflow.frontend.dace.values import Ratio, Value, apply, as_scalar, converted, truth
@@ -22,7 +23,7 @@ from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import ONE, Expr, Range, expr
 from sdflow.symbolic.parse import excerpt, parse_tree
 
-Meaning: TypeAlias = Value | Array
+Meaning: TypeAlias = Value | Container
 
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -155,8 +156,10 @@ class Reader:
                 return number
             case ast.Name() | ast.Attribute() if name := self._name(node):
                 meaning = self.meaning(name)
-                return self.loaded(meaning, name) if isinstance(meaning, Array) else meaning
-            case ast.Subscript() if (name := self._name(node.value)) and isinstance(array := self.meaning(name), Array):
+                return self.loaded(meaning, name) if isinstance(meaning, Container) else meaning
+            case ast.Subscript() if (name := self._name(node.value)) and isinstance(
+                array := self.meaning(name), Container
+            ):
                 return self.element(array, node.slice) if array.value is None else array.value
             case ast.UnaryOp(op=ast.UAdd()):
                 return self.value(node.operand)
@@ -185,26 +188,26 @@ class Reader:
         path = _dotted(node)
         return path if path and ("." not in path or self._lookup(path) is not None) else None
 
-    def loaded(self, array: Array, name: str) -> Value:
+    def loaded(self, array: Container, name: str) -> Value:
         if array.long_axes:
             raise no_counterpart(f"using the array {quoted(name)} as a pointer", "Give it a subscript.")
         return array.first if array.value is None else array.value
 
-    def element(self, array: Array, subscript: ast.expr) -> Load:
+    def element(self, array: Container, subscript: ast.expr) -> Load:
         """A subscript may leave out the axes of one element."""
         nodes = subscript.elts if isinstance(subscript, ast.Tuple) else [subscript]
         position = [self.index(self.value(node)) for node in nodes]
         if array.lanes != 1:
             raise no_counterpart(f"a subscript into {array.tensor.name}, which holds vectors")
         if self.in_cpp and array.long_axes:
-            return array.viewed((array.subset.size,), (ONE,))[position]  # a pointer counts elements of memory
+            return array.viewed((array.size,), (ONE,))[position]  # a pointer counts elements of memory
         if len(position) == array.ndim:
             return array.select([Range(index, index + 1) for index in position]).first
         if not array.long_axes and all(index == 0 for index in position):
             return array.first
         if len(position) != len(array.long_axes):
             raise Damaged(f"{array.tensor.name} is given {len(position)} subscripts, and needs {array.ndim}.")
-        return array.squeezed()[position]
+        return squeezed(array)[position]
 
     def kept(self, value: Value) -> Value:
         """The value in a form that is cheap to repeat."""
@@ -278,7 +281,7 @@ class Reader:
         match node.func:
             case ast.Call(func=ast.Name(id="decltype"), args=[ast.Name(id=name)]):
                 like = self.meaning(name)
-                own = (like if isinstance(like, Array) else as_scalar(like)).dtype
+                own = (like if isinstance(like, Container) else as_scalar(like)).dtype
                 return converted(values.cast(own, *map(self.value, node.args)), own)
             case ast.Name(id="symbol") if len(node.args) == 1:
                 return self.value(node.args[0])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from sdflow.frontend.dace import values
-from sdflow.frontend.dace.arrays import Array, dense_strides
+from sdflow.frontend.dace.arrays import Container, dense_strides
 from sdflow.frontend.dace.control import run_sdfg
 from sdflow.frontend.dace.dtypes import dtype_of
 from sdflow.frontend.dace.namespace import Namespace, lanes_of, layout_of, storage_of
@@ -15,7 +15,7 @@ from sdflow.frontend.dace.parts import Part, no_counterpart, quoted
 from sdflow.frontend.dace.values import Value
 from sdflow.ir import Graph, GraphBuilder, Result, Storage, Symbol, Tensor
 from sdflow.ir.dtypes import INT32, INT64
-from sdflow.symbolic import ONE, Expr, Subset
+from sdflow.symbolic import ONE, Expr
 
 _RESULT = re.compile(r"__return(?:_(\d{1,6}))?")
 
@@ -86,7 +86,7 @@ class _Interface:
         self.names[name] = str(symbol)
         return symbol
 
-    def _argument(self, name: str, descriptor: Part) -> Array:
+    def _argument(self, name: str, descriptor: Part) -> Container:
         """An integer that is only read becomes a symbol, so that proofs can use it."""
         with self.build.aside() as computed:
             shape, strides, offset = layout_of(descriptor, self.space.entry_reader())
@@ -108,10 +108,10 @@ class _Interface:
             is_dense = all(n == 1 or a == b for n, a, b in zip(shape, strides, dense_strides(shape), strict=True))
             layout = None if is_dense or _RESULT.fullmatch(name) else strides
             tensor = self.build.tensor(name, dtype, *shape, strides=layout, storage=storage)
-            array = Array(tensor, Subset.whole(shape), strides, offset, lanes=lanes)
+            array = replace(Container.of(tensor), strides=strides, offset=offset, lanes=lanes)
         self.names[key] = array.tensor.name
         return array
 
 
-def _scalar(tensor: Tensor) -> Array:
-    return Array(tensor, Subset((), (ONE,)), (ONE,))
+def _scalar(tensor: Tensor) -> Container:
+    return replace(Container.of(tensor), shape=(ONE,), strides=(ONE,))

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import ast
 import itertools
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sdflow.frontend.dace.arrays import Array, Shape
+from sdflow.frontend.arrays.values import Shape
+from sdflow.frontend.arrays.views import moved, repeated, rolled, squeezed, transposed, with_new_axes
+from sdflow.frontend.dace.arrays import Container
 from sdflow.frontend.dace.expressions import Reader, parsed
 from sdflow.frontend.dace.parts import Damaged, Part, no_counterpart, quoted
 from sdflow.frontend.dace.tasklets import Outputs, Port
 from sdflow.frontend.dace.updates import Update, copy, fill, store, temporary
-from sdflow.frontend.dace.values import Ratio, Value, apply, as_scalar, converted
-from sdflow.ir import Const, LibraryNode, MatMul, Reduce, op
+from sdflow.frontend.dace.values import Value, apply, as_scalar, converted
+from sdflow.ir import Const, LibraryNode, MatMul, Reduce
 from sdflow.ir.combiner import plain
 from sdflow.ir.dtypes import dtype_named, widened
-from sdflow.ir.library import Cholesky, Inverse, Solve
+from sdflow.ir.library import Cholesky, Fourier, Inverse, Solve
 from sdflow.symbolic import ONE, ZERO, Expr, Range
 
 _SUM = Update("a", "b", ast.BinOp(ast.Name("a"), ast.Add(), ast.Name("b")))
@@ -38,10 +39,10 @@ def run_library_node(reader: Reader, node: Part, inputs: Mapping[str, Port], out
 class _Node:
     reader: Reader
     part: Part
-    inputs: Mapping[str, Array]
+    inputs: Mapping[str, Container]
     output: Port
 
-    def input(self, name: str | None = None) -> Array:
+    def input(self, name: str | None = None) -> Container:
         """The input of this name, or else the only one."""
         found = [array for port, array in self.inputs.items() if name in (None, port)]
         if len(found) != 1:
@@ -55,20 +56,20 @@ class _Node:
         part = self.part.get(name)
         return self.reader.value(parsed(part.text if part else default))
 
-    def axes(self, name: str, array: Array) -> list[int]:
+    def axes(self, name: str, array: Container) -> list[int]:
         axes = [axis.of(int) for axis in self.part.get(name)]
         axes = [axis + array.ndim if axis < 0 else axis for axis in axes]
         if len(set(axes)) < len(axes) or not all(0 <= axis < array.ndim for axis in axes):
             raise self.part.get(name).damaged(f"These are not distinct axes of an array of {array.ndim} dimensions.")
         return axes
 
-    def out(self, shape: Shape) -> Array:
+    def out(self, shape: Shape) -> Container:
         """The output, with the axes of one element that `shape` has."""
         if len(self.output.array.long_axes) != sum(extent != 1 for extent in shape):
             raise Damaged(f"The output does not have the shape ({', '.join(map(str, shape))}).")
         return self.output.array.reshaped(shape)
 
-    def produce(self, shape: Shape, write: Callable[[Array], None], addend: Array | None = None) -> None:
+    def produce(self, shape: Shape, write: Callable[[Container], None], addend: Container | None = None) -> None:
         """`out = alpha * x + beta * addend`, where `write` makes x. The addend is the output unless it is given."""
         out, alpha, beta = self.out(shape), self.number("alpha", "1"), self.number("beta", "0")
         overlaps = any(array.tensor.name == out.tensor.name for array in self.inputs.values())
@@ -80,11 +81,11 @@ class _Node:
         with self.reader.build.each(shape) as index:
             value: Value = result[index] if _is(alpha, 1) else apply("multiply", alpha, result[index])
             if not _is(beta, 0) and (addend or self.output.update is None):
-                old = addend.broadcast(shape)[index] if addend else out[index]
+                old = repeated(addend, shape)[index] if addend else out[index]
                 value = apply("add", value, old if _is(beta, 1) else apply("multiply", beta, old))
             store(self.reader, out[index], value, self.output.update)
 
-    def call(self, node: LibraryNode, shape: Shape, addend: Array | None = None, **operands: Array) -> None:
+    def call(self, node: LibraryNode, shape: Shape, addend: Container | None = None, **operands: Container) -> None:
         memlets = {port: array.memlet for port, array in operands.items()}
         self.produce(shape, lambda out: self.reader.build.call(node, **memlets, out=out.memlet), addend)
 
@@ -93,17 +94,17 @@ def _is(value: Value, number: int) -> bool:
     return bool((value.value if isinstance(value, Const) else value) == number)
 
 
-def _with_rank(array: Array, rank: int) -> Array:
+def _with_rank(array: Container, rank: int) -> Container:
     """Drop axes of one element, the first ones first, until this many are left."""
     short = [axis for axis in range(array.ndim) if axis not in array.long_axes][: max(array.ndim - rank, 0)]
-    array = array.arranged([axis for axis in range(array.ndim) if axis not in short])
+    array = transposed(array, [axis for axis in range(array.ndim) if axis not in short])
     if array.ndim > rank:
         raise Damaged(f"{array.tensor.name} has {array.ndim} dimensions here, and needs {rank}.")
-    return array.broadcast((ONE,) * (rank - array.ndim) + array.shape)
+    return with_new_axes(array, range(rank - array.ndim))
 
 
-def _transposed(array: Array, really: bool = True) -> Array:
-    return array.arranged([*range(array.ndim - 2), array.ndim - 1, array.ndim - 2]) if really else array
+def _transposed(array: Container, really: bool = True) -> Container:
+    return moved(array, -1, -2) if really else array
 
 
 def _reduce(node: _Node) -> None:
@@ -116,11 +117,11 @@ def _reduce(node: _Node) -> None:
     shape, dtype = tuple(x.shape[axis] for axis in kept), node.output.array.dtype
     identity = node.number("identity", "") if node.part.get("identity") else None
 
-    def fold(out: Array) -> None:
+    def fold(out: Container) -> None:
         if identity is not None:
             fill(reader, out, identity)
         with reader.build.each(shape) as index, reader.build.each([x.shape[axis] for axis in axes], "k") as reduced:
-            store(reader, out[index], x.arranged(kept + axes)[index + reduced], update)
+            store(reader, out[index], transposed(x, kept + axes)[index + reduced], update)
 
     operation = update.operation(dtype)
     if identity is None:
@@ -131,13 +132,13 @@ def _reduce(node: _Node) -> None:
         combiner = plain(operation, widened(dtype))
         initial = converted(identity, combiner.dtype)
         positions = tuple(map(x.long_axes.index, axes))
-        node.call(Reduce(combiner, positions, None if initial == combiner.identity else initial), shape, x=x.squeezed())
+        node.call(Reduce(combiner, positions, None if initial == combiner.identity else initial), shape, x=squeezed(x))
 
 
-def _product(node: _Node, a: Array, b: Array) -> None:
+def _product(node: _Node, a: Container, b: Container) -> None:
     batch = max(a.shape[:-2], b.shape[:-2], key=len)
     if a.ndim > 1 and b.ndim > 1:
-        a, b = (array.broadcast(batch + array.shape[-2:]) for array in (a, b))
+        a, b = (repeated(array, batch + array.shape[-2:]) for array in (a, b))
     shape = (*batch, *a.shape[-2:-1], *b.shape[-1:][: b.ndim - 1])
     addend = node.inputs.get("_cin") or node.inputs.get("_c")
     node.call(MatMul(), shape, addend and _with_rank(addend, len(shape)), a=a, b=b)
@@ -174,7 +175,7 @@ def _dot(node: _Node) -> None:
         x, plain_x = temporary(node.reader.build, x, x.shape, x.dtype), x
         _elementwise(node, x, "conjugate", plain_x)
     if node.part.get("n"):
-        x, y = (array.resized((node.reader.integer(node.part.get("n")),)) for array in (x, y))
+        x, y = (replace(array, shape=(node.reader.integer(node.part.get("n")),)) for array in (x, y))
     _product(node, x, y)
 
 
@@ -192,17 +193,17 @@ def _ger(node: _Node) -> None:
         store(node.reader, node.out(a.shape)[index], apply("add", outer, a[index]), node.output.update)
 
 
-def _permute(node: _Node, x: Array) -> None:
-    x = x.squeezed()
+def _permute(node: _Node, x: Container) -> None:
+    x = squeezed(x)
     node.produce(x.shape, lambda out: copy(node.reader, x, out))
 
 
 def _tensor_transpose(node: _Node) -> None:
     axes = node.axes("axes", node.input())
-    _permute(node, _with_rank(node.input(), len(axes)).arranged(axes))
+    _permute(node, transposed(_with_rank(node.input(), len(axes)), axes))
 
 
-def _contract(node: _Node, operands: Sequence[tuple[Array, Sequence[Hashable]]], kept: Sequence[Hashable]) -> None:
+def _contract(node: _Node, operands: Sequence[tuple[Container, Sequence[Hashable]]], kept: Sequence[Hashable]) -> None:
     """The sum of products, where each operand comes with a label for each axis."""
     build = node.reader.build
     extents = {label: n for array, labels in operands for label, n in zip(labels, array.shape, strict=True)}
@@ -210,7 +211,7 @@ def _contract(node: _Node, operands: Sequence[tuple[Array, Sequence[Hashable]]],
     if not extents.keys() >= set(kept):
         raise Damaged("The output has an axis that no input has.")
 
-    def write(out: Array) -> None:
+    def write(out: Container) -> None:
         with build.each(out.shape) as index:
             total = build.register("acc", widened(out.dtype), 0)
             with build.each([extents[label] for label in summed], "k") as reduced:
@@ -269,7 +270,7 @@ def _csr_product(node: _Node) -> None:
     b = node.input("_b")
     b = _transposed(_with_rank(b, max(len(b.long_axes), 1)), node.flag("transB"))
 
-    def write(out: Array) -> None:
+    def write(out: Container) -> None:
         with build.each(out.shape) as index:
             total = build.register("acc", widened(out.dtype), 0)
             bounds: list[Expr] = [reader.index(offsets[[index[0] + end]], "bound") for end in (ZERO, ONE)]
@@ -282,24 +283,19 @@ def _csr_product(node: _Node) -> None:
     node.produce((offsets.shape[0] - 1, *b.shape[1:]), write, addend and _with_rank(addend, b.ndim))
 
 
-def _fourier(node: _Node, sign: int) -> None:
-    """By the definition, in quadratic time, as DaCe's own expansion does it."""
+def _fourier(node: _Node, *, inverse: bool) -> None:
     x, build = _with_rank(node.input(), 1), node.reader.build
-
-    def write(out: Array) -> None:
-        with build.each(x.shape) as index:
-            total = build.register("acc", dtype_named("complex128"), 0)
-            with build.map(k=x.shape[0]) as k:
-                angle = as_scalar(Ratio(index[0] * k % x.shape[0], x.shape[0])) * (sign * math.tau)
-                store(node.reader, total, x[[k]] * op("complex", op("cos", angle), op("sin", angle)), _SUM)
-            store(node.reader, out[index], apply("multiply", total, node.number("factor", "1")))
-
-    node.produce(x.shape, write)
+    signal, spectrum = (temporary(build, x, x.shape, dtype_named("complex128")) for _ in range(2))
+    copy(node.reader, x, signal)
+    build.call(Fourier((0,), inverse), x=signal.memlet, out=spectrum.memlet)
+    with build.each(x.shape) as index:
+        value = apply("multiply", spectrum[index], node.number("factor", "1"))
+        store(node.reader, node.out(x.shape)[index], value, node.output.update)
 
 
-def _elementwise(node: _Node, out: Array, name: str, *operands: Array) -> None:
+def _elementwise(node: _Node, out: Container, name: str, *operands: Container) -> None:
     with node.reader.build.each(out.shape) as index:
-        elements = (_with_rank(operand, out.ndim).broadcast(out.shape)[index] for operand in operands)
+        elements = (repeated(_with_rank(operand, out.ndim), out.shape)[index] for operand in operands)
         store(node.reader, out[index], apply(name, *elements))
 
 
@@ -313,23 +309,16 @@ def _broadcast(node: _Node) -> None:
     x, shape = node.input(), node.output.array.shape
     if node.part.get("dim") or "dim" not in node.part["attributes"].of(dict):
         axis = node.part.get("dim").of(int, 1) - 1
-        x = _with_rank(x, len(shape) - 1)
-        x = x.reshaped((*x.shape[:axis], ONE, *x.shape[axis:]))
-    node.produce(shape, lambda out: copy(node.reader, _with_rank(x, len(shape)).broadcast(shape), out))
+        x = with_new_axes(_with_rank(x, len(shape) - 1), [axis])
+    node.produce(shape, lambda out: copy(node.reader, repeated(_with_rank(x, len(shape)), shape), out))
 
 
 def _roll(node: _Node) -> None:
-    x, axis, build = node.input(), node.part.get("dim").of(int, 1) - 1, node.reader.build
+    x, axis = node.input(), node.part.get("dim").of(int, 1) - 1
     if not 0 <= axis < x.ndim:
         raise node.part.get("dim").damaged("The array has no such axis.")
-    sign = -1 if node.part.get("direction").of(str, "FORTRAN") == "NUMPY" else 1
-    shift = sign * node.reader.integer(node.part.get("shift"))
-
-    def write(out: Array) -> None:
-        with build.each(x.shape) as index:
-            build.assign(out[index], x[(*index[:axis], (index[axis] + shift) % x.shape[axis], *index[axis + 1 :])])
-
-    node.produce(x.shape, write)
+    sign = 1 if node.part.get("direction").of(str, "FORTRAN") == "NUMPY" else -1
+    _permute(node, rolled(x, axis, sign * node.reader.integer(node.part.get("shift"))))
 
 
 def _fill(node: _Node) -> None:
@@ -353,8 +342,8 @@ _NODES: dict[str, Callable[[_Node], None]] = {
     "Cholesky": _cholesky,
     "Inv": _inverse,
     "Solve": _solve,
-    "FFT": lambda node: _fourier(node, -1),
-    "IFFT": lambda node: _fourier(node, 1),
+    "FFT": lambda node: _fourier(node, inverse=False),
+    "IFFT": lambda node: _fourier(node, inverse=True),
     "CSRMV": _csr_product,
     "CSRMM": _csr_product,
     "MergeLibraryNode": _merge,

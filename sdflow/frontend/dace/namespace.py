@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from sdflow.errors import SdflowError
+from sdflow.frontend.arrays.values import Shape
 from sdflow.frontend.dace import values
-from sdflow.frontend.dace.arrays import Array, Shape, dense_strides
+from sdflow.frontend.dace.arrays import Container, dense_strides
 from sdflow.frontend.dace.dtypes import Struct, dtype_of, is_vector, struct_of
 from sdflow.frontend.dace.expressions import Meaning, Reader
 from sdflow.frontend.dace.parts import Damaged, Part, no_counterpart, quoted
@@ -22,7 +23,7 @@ from sdflow.frontend.dace.versions import Version
 from sdflow.ir import Binding, DType, GraphBuilder, Load, Map, Storage, const
 from sdflow.ir.builder import Frame
 from sdflow.ir.dtypes import INT32, INT64
-from sdflow.symbolic import ONE, Expr, Subset, expr, product, sym
+from sdflow.symbolic import ONE, Expr, expr, product, sym
 
 MAX_DIMENSIONS = 32
 MAX_CONSTANT_SIZE = 10_000
@@ -84,7 +85,7 @@ class Namespace:
         self.version: Version = outer.version if outer else Version.of(sdfg)
         self.structures = self.survey.structures
         self.descriptors = self.structures.descriptors
-        self.arrays: dict[str, Array] = {}
+        self.arrays: dict[str, Container] = {}
         self.prologue = Frame(None)
         self.remarks: list[str] = outer.remarks if outer else []
         self._frames = list(build.frames)
@@ -154,7 +155,7 @@ class Namespace:
     def start_variable(self, name: str) -> None:
         """Give a symbol that transitions assign the value that it has on entry."""
         value = self._on_entry(name)
-        if value is not None and not isinstance(value, Array):
+        if value is not None and not isinstance(value, Container):
             with self.at_start():
                 self.assign(name, value)
 
@@ -200,11 +201,11 @@ class Namespace:
             tensor = self.build.tensor(plain_name(name), dtype, *numbers.shape)
             for position in np.ndindex(numbers.shape):
                 self.build.assign(tensor[position], const(numbers[position], dtype))
-        return Array.of(tensor)
+        return Container.of(tensor)
 
     # ---- Data ----
 
-    def array(self, name: str) -> Array:
+    def array(self, name: str) -> Container:
         """A transient that is first met here lives as long as the SDFG."""
         name = self.structures.resolved(name)
         if name not in self.arrays:
@@ -222,7 +223,7 @@ class Namespace:
             shape, strides, offset = layout_of(descriptor, reader)
             if self.sdfg.get("constants_prop")[name]:
                 constant = self._on_entry(name)
-            if isinstance(constant, Array):
+            if isinstance(constant, Container):
                 self.arrays[name] = replace(constant.reshaped(shape), strides=strides)
                 return
             extents = () if product(shape) == 1 else shape
@@ -233,8 +234,8 @@ class Namespace:
                 )
                 if constant is not None:
                     self.build.assign(tensor[()], converted(constant, tensor.dtype))
-            subset = Subset(Subset.whole(extents).indices, shape)
-            self.arrays[name] = Array(tensor, subset, strides, offset, lanes=lanes_of(descriptor, reader))
+            lanes = lanes_of(descriptor, reader)
+            self.arrays[name] = replace(Container.of(tensor), shape=shape, strides=strides, offset=offset, lanes=lanes)
 
     def _storage(self, wanted: Storage, shape: Shape) -> Storage:
         maps = [frame.nest for frame in self.build.frames if isinstance(frame.nest, Map)]

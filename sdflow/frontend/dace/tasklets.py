@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from sdflow.frontend.dace.arrays import Array
+from sdflow.frontend.arrays.views import squeezed, transposed
+from sdflow.frontend.dace.arrays import Container
 from sdflow.frontend.dace.dtypes import is_vector, number_type
 from sdflow.frontend.dace.expressions import OPERATORS, Reader
 from sdflow.frontend.dace.namespace import plain_name
@@ -25,7 +26,7 @@ from sdflow.symbolic.parse import excerpt
 class Port:
     """The data at a connector. A dynamic one is read or written only where the code says so."""
 
-    array: Array
+    array: Container
     update: Update | None = None
     dynamic: bool = False
 
@@ -39,17 +40,17 @@ def run_tasklet(reader: Reader, node: Part, inputs: Mapping[str, Port], outputs:
     sides = (node.get(side) for side in ("in_connectors", "out_connectors"))
     types = dict(item for side in sides if not isinstance(side.data, list) for item in side.items())
     ports = {**inputs, **{name: ports[0] for name, ports in outputs.items()}}
-    vectors = {
-        name: port.array.lanes for name, port in ports.items() if 1 != port.array.lanes == port.array.subset.size
-    }
+    vectors = {name: port.array.lanes for name, port in ports.items() if 1 != port.array.lanes == port.array.size}
     vectors |= {name: reader.integer(part["elements"]) for name, part in types.items() if is_vector(part)}
 
     def seen(name: str, port: Port, lane: tuple[Expr, ...]) -> Port:
         """A connector of a number's type takes the first element, and one of a vector type each in turn."""
         array = port.array
         if name in vectors and len(array.long_axes) == 1:
-            return replace(port, array=array.squeezed().select([Range(lane[0], lane[0] + 1)]))
-        return replace(port, array=array.arranged([])) if name in types and isinstance(types[name].data, str) else port
+            return replace(port, array=squeezed(array).select([Range(lane[0], lane[0] + 1)]))
+        return (
+            replace(port, array=transposed(array, [])) if name in types and isinstance(types[name].data, str) else port
+        )
 
     with reader.build.each(list(vectors.values())[:1], "lane") as lane:
         reads = {name: seen(name, port, lane) for name, port in inputs.items()}
@@ -101,7 +102,7 @@ class _Tasklet:
         fresh = self.build.namer.fresh(plain_name(name))
         self.tensors[fresh] = tensor = Tensor(fresh, dtype, storage=Storage.REGISTER, location=self.build.location)
         self.variables[name] = tensor[()]
-        self.reader.local[name] = Array.of(tensor)
+        self.reader.local[name] = Container.of(tensor)
         if value is not None:
             store(self.reader, tensor[()], value)
 
@@ -193,7 +194,7 @@ class _Tasklet:
                     value = self.build.register("value", as_scalar(value).dtype, as_scalar(value))
                 for port in ports:
                     store(self.reader, self._element(port.array, target), value, port.update)
-            case ast.Subscript(value=ast.Name(id=name)) if isinstance(array := self.reader.local.get(name), Array):
+            case ast.Subscript(value=ast.Name(id=name)) if isinstance(array := self.reader.local.get(name), Container):
                 store(self.reader, self.reader.element(array, target.slice), value)  # an input is a pointer too
             case ast.Name(id=name) if name in self.variables:
                 self._reassign(name, value)
@@ -204,7 +205,7 @@ class _Tasklet:
             case _:
                 raise no_counterpart(f"assigning to {excerpt(target)}", "Assign to an output connector or to a name.")
 
-    def _element(self, array: Array, target: ast.expr) -> Load:
+    def _element(self, array: Container, target: ast.expr) -> Load:
         if isinstance(target, ast.Subscript):
             return self.reader.element(array, target.slice)
         self.reader.loaded(array, getattr(target, "id", ""))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from sdflow.frontend.dace.arrays import Array, Shape
+from sdflow.frontend.arrays.values import Shape
+from sdflow.frontend.arrays.views import squeezed
+from sdflow.frontend.dace.arrays import Container
 from sdflow.frontend.dace.expressions import OPERATORS, Reader, parsed
 from sdflow.frontend.dace.parts import Part
 from sdflow.frontend.dace.values import Value, converted
@@ -74,13 +76,13 @@ def store(reader: Reader, target: Load, value: Value, update: Update | None = No
         reader.build.assign(target, converted(combined, target.dtype))
 
 
-def fill(reader: Reader, array: Array, value: Value) -> None:
-    array = array.squeezed()
+def fill(reader: Reader, array: Container, value: Value) -> None:
+    array = squeezed(array)
     with reader.build.each(array.shape) as index:
         store(reader, array[index], value)
 
 
-def temporary(build: Builder, beside: Array, shape: Shape, dtype: DType) -> Array:
+def temporary(build: Builder, beside: Container, shape: Shape, dtype: DType) -> Container:
     """A new array that the code which uses `beside` can reach."""
     maps = [frame.nest for frame in build.frames if isinstance(frame.nest, Map)]
     if any(node.has_gpu_schedule for node in maps):
@@ -89,10 +91,10 @@ def temporary(build: Builder, beside: Array, shape: Shape, dtype: DType) -> Arra
         storage = Storage.GPU_GLOBAL
     else:
         storage = Storage.HOST if shape else Storage.REGISTER
-    return Array.of(build.tensor("tmp", dtype, *shape, storage=storage))
+    return Container.of(build.tensor("tmp", dtype, *shape, storage=storage))
 
 
-def copy(reader: Reader, source: Array, target: Array, update: Update | None = None) -> None:
+def copy(reader: Reader, source: Container, target: Container, update: Update | None = None) -> None:
     """Between arrays of one shape. They may overlap, and then the source is read first."""
     build = reader.build
     if source.memlet == target.memlet and update is None:

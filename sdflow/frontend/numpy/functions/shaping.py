@@ -26,7 +26,7 @@ from sdflow.frontend.numpy.functions.creation import in_order, order_of, shape_l
 from sdflow.frontend.numpy.table import implements
 from sdflow.frontend.python.operators import comparison
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.symbolic import ZERO, Expr, at_least, equal, less, product, view_axis
+from sdflow.symbolic import Expr, at_least, equal, less, product, view_axis
 
 
 def axis_of(t: Tracer, axis: Value, ndim: int) -> int:
@@ -194,10 +194,7 @@ def squeeze(t: Tracer, a: Value, axis: Value = None) -> Array:
     gone = axis_numbers(constant_of(t, axis, "An axis"), x.ndim)
     for at in gone:
         t.require(equal(x.shape[at], 1), ValueError, "cannot squeeze out an axis which has size not equal to one")
-    kept = [at for at in range(x.ndim) if at not in gone]
-    return x.view(
-        [view_axis(kept.index(at)) if at in kept else ZERO for at in range(x.ndim)], [x.shape[at] for at in kept]
-    )
+    return transposed(x, [at for at in range(x.ndim) if at not in gone])
 
 
 def at_least_axes(t: Tracer, a: Value, ndim: int) -> Array:

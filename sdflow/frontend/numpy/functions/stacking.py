@@ -15,6 +15,7 @@ from sdflow.frontend.arrays.views import (
     flattened,
     moved,
     reshaped,
+    rolled,
     with_new_axes,
 )
 from sdflow.frontend.numpy.functions.creation import grid, in_order
@@ -99,12 +100,10 @@ def roll(t: Tracer, a: Value, shift: Value, axis: Value = None) -> Array:
     x = array_of(t, a)
     if axis is None:
         return reshaped(t, roll(t, flattened(t, x), shift, 0), x.shape)
-    shifts, rolled = (list(v) if isinstance(v, tuple | list) else [v] for v in (shift, axis))
-    count = max(len(shifts), len(rolled))
-    for by, one in zip(shifts * (count // len(shifts)), rolled * (count // len(rolled)), strict=True):
-        at, amount = axis_of(t, one, x.ndim), index_of(t, by)
-        extent = x.shape[at]
-        x = along(x, at, (view_axis(at) - amount) % extent, extent)
+    shifts, axes = (list(v) if isinstance(v, tuple | list) else [v] for v in (shift, axis))
+    count = max(len(shifts), len(axes))
+    for by, one in zip(shifts * (count // len(shifts)), axes * (count // len(axes)), strict=True):
+        x = rolled(x, axis_of(t, one, x.ndim), index_of(t, by))
     return Array(x.tree, x.shape)
 
 
