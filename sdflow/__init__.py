@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from sdflow.api.explain import explain
     from sdflow.api.export import export
     from sdflow.api.files import load, save
+    from sdflow.api.gradients.custom import custom_jvp, stop_gradient
+    from sdflow.api.gradients.functions import grad, jvp, value_and_grad, vjp
     from sdflow.api.index_program import IndexProgram, index_program
     from sdflow.api.profile import profile
     from sdflow.api.program import Program, program
@@ -58,6 +60,8 @@ _HOMES = {
     "sdflow.api.export": ("export",),
     "sdflow.api.verify": ("verify",),
     "sdflow.api.files": ("load", "save"),
+    "sdflow.api.gradients.functions": ("grad", "value_and_grad", "vjp", "jvp"),
+    "sdflow.api.gradients.custom": ("custom_jvp", "stop_gradient"),
     "sdflow.api.program": ("Program", "program"),
     "sdflow.api.index_program": ("IndexProgram", "index_program"),
     "sdflow.runtime.sparse.kinds": ("ConversionNote",),
@@ -109,6 +113,7 @@ __all__ = [
     "compile",
     "complex64",
     "complex128",
+    "custom_jvp",
     "distinct",
     "draw",
     "edit",
@@ -117,11 +122,13 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "grad",
     "index_program",
     "int8",
     "int16",
     "int32",
     "int64",
+    "jvp",
     "load",
     "map",
     "profile",
@@ -130,6 +137,7 @@ __all__ = [
     "reduce",
     "release_memory",
     "save",
+    "stop_gradient",
     "sweep",
     "symbol",
     "tune",
@@ -138,7 +146,9 @@ __all__ = [
     "uint32",
     "uint64",
     "validate",
+    "value_and_grad",
     "verify",
+    "vjp",
     "write_tensor",
 ]
 

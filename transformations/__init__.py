@@ -43,6 +43,7 @@ from sdflow.transformations.data import (
     Specialize,
     UpdateToWcr,
 )
+from sdflow.transformations.differentiation import Differentiate
 from sdflow.transformations.distribution import Distribute
 from sdflow.transformations.fusion import (
     FactorAxis,
@@ -93,6 +94,7 @@ __all__ = [
     "CollapseMaps",
     "CopyInLayout",
     "CountLoop",
+    "Differentiate",
     "DirectLowering",
     "Distribute",
     "ExpandLibrary",

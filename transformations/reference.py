@@ -18,6 +18,7 @@ _SUBJECTS = {
     "reductions": "Reductions and library nodes",
     "sparse": "Sparse tensors",
     "algebra": "Algebra",
+    "differentiation": "Derivatives",
     "control": "Control flow",
     "cleanup": "Cleanup",
     "offload": "GPU",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -17,11 +17,11 @@ from sdflow.ir.indices import Axis, Binding, Schedule
 from sdflow.ir.maps import Map, as_steps
 from sdflow.ir.names import Namer
 from sdflow.ir.nodes import Assign, Call, LibraryNode, Operand
-from sdflow.ir.scalar import Load, ScalarLike, scalar
+from sdflow.ir.scalar import Load, Scalar, ScalarLike, scalar
 from sdflow.ir.state import Step
 from sdflow.ir.stategraph import StateGraph, Statement, uses_of
 from sdflow.ir.tensor import Memlet, Storage, Tensor
-from sdflow.symbolic import Expr, ExprLike, Range, expr, sym
+from sdflow.symbolic import Expr, ExprLike, Range, expr, sym, view_axis
 
 Extent: TypeAlias = ExprLike | Range
 
@@ -89,6 +89,22 @@ class Builder:
     def call(self, node: LibraryNode, /, **ports: Tensor | Memlet | Operand) -> None:
         """Apply a library node. A tensor stands for all of itself."""
         self.add(Call(node, {port: _memlet(operand) for port, operand in ports.items()}))
+
+    def formula(self, name: str, shape: Sequence[Expr], element: Callable[[tuple[Expr, ...]], Scalar]) -> Operand:
+        """A new array with `element(index)` at each index."""
+        dtype = element(tuple(map(view_axis, range(len(shape))))).dtype
+        return self.set(Operand.of(self.tensor(name, dtype, *shape)), element)
+
+    def set(self, target: Operand, element: Callable[[tuple[Expr, ...]], ScalarLike]) -> Operand:
+        """Write `element(index)` at each index."""
+        with self.each(target.shape) as index:
+            self.assign(target[index], element(index))
+        return target
+
+    def result_of(self, node: LibraryNode, dtype: Any, shape: Sequence[Expr], /, **inputs: Operand) -> Operand:
+        """A new array that takes the output of a node."""
+        self.call(node, out=(out := Operand.of(self.tensor(type(node).__name__.lower(), dtype, *shape))), **inputs)
+        return out
 
     def bind(self, name: str, value: ScalarLike, limit: ExprLike | None = None) -> Expr:
         """A new symbol that holds an integer value; with `limit`, a checked index."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -73,6 +73,19 @@ class Operand:
 
     tensor: Tensor
     subset: Subset
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Operand:
+        return cls(tensor, Subset.whole(tensor.shape))
+
+    def view(self, position: Sequence[ExprLike], shape: Sequence[Expr]) -> Operand:
+        """The array of `shape` whose element `_0, _1, ...` is this one's at `position`."""
+        return Operand(self.tensor, Subset(self.subset.at(position), tuple(shape)))
+
+    @property
+    def transposed(self) -> Operand:
+        """With the last two axes exchanged."""
+        return Operand(self.tensor, self.subset.transposed([*range(self.ndim - 2), self.ndim - 1, self.ndim - 2]))
 
     @property
     def shape(self) -> tuple[Expr, ...]:
@@ -178,6 +191,30 @@ class LibraryNode(Node):
     def c_routine(self, *dtypes: Any) -> CRoutine | None:
         """A function to try before `run`, given the dtype at each of `data_ports`."""
         return None
+
+    @property
+    def differentiable_inputs(self) -> tuple[str, ...]:
+        """The others count as constants."""
+        return self.INPUTS
+
+    def has_derivative(self, operands: Mapping[str, Operand]) -> bool:
+        """If not, the node is differentiated through its expansion."""
+        return type(self).tangent is not LibraryNode.tangent
+
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        """Write the tangents of the outputs from those of some inputs, in elementwise maps and library nodes.
+
+        Reverse mode transposes these statements, so each temporary is written once.
+        """
+        raise NotImplementedError
+
+    def is_linear_in(self, ports: Collection[str]) -> bool:
+        """Whether `adjoint` serves these inputs. It must, where `tangent` applies the node itself to a tangent."""
+        return False
+
+    def adjoint(self, build: Builder, operands: Mapping[str, Operand], adjoints: Mapping[str, Operand]) -> None:
+        """Write the adjoints of some inputs from those of the outputs."""
+        raise NotImplementedError
 
 
 def batch_labels(ranks: Mapping[str, int], batch: int) -> AxisLabels:

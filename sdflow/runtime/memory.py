@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 
 from sdflow.runtime import table
@@ -14,3 +15,11 @@ def release_memory() -> None:
         library.sdflow_empty_pool(ctypes.c_void_p(table.POOL))
     if streams := sys.modules.get("sdflow.runtime.gpu.streams"):
         streams.release_memory()
+
+
+def spare_bytes() -> int:
+    """How much a program may plan to keep: half the free memory. It is a power of two, so that it seldom changes."""
+    pages = max(
+        os.sysconf("SC_AVPHYS_PAGES"), os.sysconf("SC_PHYS_PAGES") // 4
+    )  # the file cache does not count as free
+    return 1 << ((pages * os.sysconf("SC_PAGE_SIZE")).bit_length() - 2)

@@ -198,6 +198,8 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
     function = plain_function(function)
     if not callable(function):
         raise Failure(TypeError, f"{kind_name(function)} is not callable")
+    if trace := getattr(function, "__sdflow_trace__", None):
+        return trace(t, arguments, keywords)
     if isinstance(function, np.vectorize):
         return call(t, call(t, np.vectorize, [function.pyfunc], {"otypes": function.otypes}), arguments, keywords)
     if isinstance(function, FunctionType):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sdflow.errors import Location
@@ -11,7 +12,7 @@ from sdflow.frontend.arrays.values import Value
 from sdflow.frontend.python.foreign import Foreign
 from sdflow.frontend.python.outside import Outside
 from sdflow.frontend.python.strategy import Site, Strategy
-from sdflow.ir import Map
+from sdflow.ir import Graph, Map
 
 
 class Made(NamedTuple):
@@ -30,6 +31,7 @@ class Tracer(ArrayTracer):
     refilled        the tensors that hold a variable where paths meet
     target          the variable that the current statement assigns, after which new arrays are named
     parallel_loops  the user's own `sdflow.map` loops
+    passes          what is done to the graph once it is whole, such as differentiating a region
     callers         the places of the calls that are being inlined
     containers      the lists and dicts that the function has made, by their ids
     """
@@ -44,6 +46,7 @@ class Tracer(ArrayTracer):
         self.refilled: set[str] = set()
         self.target: str | None = None
         self.parallel_loops: list[Map] = []
+        self.passes: list[Callable[[Graph], None]] = []
         self.callers: list[Location | None] = []
         self.containers: dict[int, Made] = {}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import keyword
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from sdflow.errors import Location, Unsupported
 from sdflow.frontend.arrays.arguments import Constant, Spec
 from sdflow.frontend.arrays.drafts import GraphWriter
 from sdflow.frontend.arrays.values import Failure
-from sdflow.frontend.python.calls import frame_for, not_a_function, run, signature_of, unbound
+from sdflow.frontend.python.calls import call, frame_for, not_a_function, run, signature_of, unbound
 from sdflow.frontend.python.forms import NoneMismatch
 from sdflow.frontend.python.frames import as_error
 from sdflow.frontend.python.hoisting import hoist_checks
@@ -30,10 +31,12 @@ from sdflow.frontend.python.rolling import PICKED
 from sdflow.frontend.python.strategy import NeedsArray, Retrace, Strategy
 from sdflow.frontend.python.totals import defer_checks_of_totals
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.ir import Builder, Graph, Nest, Results, Rewriter, StateGraph, Symbol, const
+from sdflow.frontend.python.wrappers import Wrapper, innermost
+from sdflow.ir import Builder, Graph, Results, Rewriter, StateGraph, Symbol
 from sdflow.ir.garbage import collector_paused
 from sdflow.ir.graph import flatten_results
 from sdflow.ir.names import Namer
+from sdflow.ir.unset import clear_unset
 
 for _registering in ("python.comprehensions", "numpy.functions", "python.splitting"):
     importlib.import_module(f"sdflow.frontend.{_registering}")
@@ -112,7 +115,8 @@ def trace(
 def _trace(
     t: Tracer, callee: Callable[..., Any], arguments: Mapping[str, Spec] | None, make_view: ViewMaker | None
 ) -> Traced:
-    function, leading = unbound(callee).func, unbound(callee).args
+    function, is_wrapped = innermost(callee), isinstance(unbound(callee).func, Wrapper)
+    leading = () if is_wrapped else unbound(callee).args
     if not isinstance(function, FunctionType) or len(leading) > function.__code__.co_argcount:
         raise not_a_function(callee)
     frame, definition = frame_for(t, function)
@@ -123,7 +127,9 @@ def _trace(
     inputs, (results, repack) = Inputs(t, list(specs), has_examples=arguments is not None), Returned(None)
     try:
         with suppress(Unreachable):
-            results, repack = returned(t, run(frame, inputs.values(specs, annotations)), make_view)
+            bound = inspect.BoundArguments(signature_of(callee), values := inputs.values(specs, annotations))
+            value = call(t, callee, bound.args, bound.kwargs) if is_wrapped else run(frame, values)
+            results, repack = returned(t, value, make_view)
     except Failure as failure:
         raise as_error(failure, t.location) from None
     names = (*inputs.names, *t.outside.captured, *t.outside.live)
@@ -133,11 +139,13 @@ def _trace(
     defer_checks_of_totals(t, t.root)
     hoist_checks(t)
     graph = _graph(t, Namer().fresh(function.__name__.strip("<>")), names, results, location)
-    _clear_unset(graph)
+    clear_unset(graph)
     if t.parallel_loops:
         from sdflow.frontend.python.collisions import resolve_collisions  # analysis is slow to import
 
         resolve_collisions(graph, t.parallel_loops)
+    for finish in t.passes:
+        finish(graph)
     outside, watches, compared = t.outside, tuple(t.outside.watches.values()), frozenset(t.compared)
     return Traced(graph, inputs.paths, outside.captured, watches, compared, outside.live, outside.numbers, repack)
 
@@ -187,15 +195,3 @@ def _graph(t: Tracer, name: str, arguments: tuple[str, ...], results: Results, l
         tensors=dict(build.tensors),
         body=StateGraph.of(build.statements),
     )
-
-
-def _clear_unset(graph: Graph) -> None:
-    """NumPy lets a program read what `np.empty` made and nothing has set. A graph does not, so it gets zeros."""
-    for scope in graph.all(Nest):
-        uses = scope.body.uses
-        if unset := sorted((uses.reads | uses.updates).intersection(scope.tensors) - uses.writes - {*graph.arguments}):
-            build = Builder(graph.namer(), scope.location)
-            for tensor in map(scope.tensor, unset):
-                with build.over(tensor.shape) as index:
-                    build.assign(tensor[index], const(0, tensor.dtype))
-            scope.body.set_statements([*build.statements, *scope.body.statements()])

@@ -10,6 +10,7 @@ from sdflow.ir.library.communication import (
     HaloExchange,
 )
 from sdflow.ir.library.copy import Copy
+from sdflow.ir.library.derivative_marks import StopGradient, WithDerivative
 from sdflow.ir.library.effect import Effect
 from sdflow.ir.library.fourier import Fourier
 from sdflow.ir.library.linear import Cholesky, Inverse, Pivots, Solve
@@ -48,4 +49,6 @@ __all__ = [
     "Select",
     "Solve",
     "Sort",
+    "StopGradient",
+    "WithDerivative",
 ]

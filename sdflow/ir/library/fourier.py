@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -78,6 +79,28 @@ class Fourier(LibraryNode):
     run = provided_by("sdflow.runtime.cpu.fourier:run")
     c_routine = provided_by("sdflow.runtime.cpu.fourier:c_routine")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.fourier:transform")
+
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        build.call(Fourier(self.axes, self.inverse), x=tangents["x"], out=tangents["out"])
+
+    def is_linear_in(self, ports: Collection[str]) -> bool:
+        return True
+
+    def adjoint(self, build: Builder, operands: Mapping[str, Operand], adjoints: Mapping[str, Operand]) -> None:
+        """The opposite transform. In half a spectrum, most frequencies stand for their mirror images too."""
+        seed, out, last = adjoints["out"], adjoints["x"], self.axes[-1]
+        opposite, length = Fourier(self.axes, not self.inverse), (seed if self.inverse else out).shape[last]
+
+        def weighted(x: Operand, factor: float, index: tuple[Expr, ...]) -> Scalar:
+            is_paired = op("greater", index[last], 0) & op("less", 2 * index[last], length)
+            return where(is_paired, x[index] * factor, x[index])
+
+        if seed.dtype == out.dtype:
+            build.call(opposite, x=seed, out=out)
+        elif self.inverse:
+            build.set(out, partial(weighted, build.result_of(opposite, out.dtype, out.shape, x=seed), 2))
+        else:
+            build.call(opposite, x=build.formula("halved", seed.shape, partial(weighted, seed, 0.5)), out=out)
 
 
 def _stockham(build: Builder, work: Tensor, axis: int, sign: int) -> None:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial, reduce
+from operator import add
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from sdflow.ir.combiner import plain
 from sdflow.ir.library import elimination
+from sdflow.ir.library.matmul import MatMul, conjugated
+from sdflow.ir.library.reduce import Reduce
 from sdflow.ir.nodes import LIBRARY, AxisLabels, LibraryNode, Operand, batch_labels
 from sdflow.ir.routine import provided_by
-from sdflow.ir.scalar import op
-from sdflow.symbolic import ONE, ZERO, Expr
+from sdflow.ir.scalar import Scalar, op, scalar, where
+from sdflow.symbolic import ONE, ZERO, Expr, view_axis
 
 if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
@@ -86,6 +91,25 @@ class Cholesky(_Factorisation):
 
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:cholesky")
 
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        """With `s = inv(out) @ da @ inv(out).H`, it is `out` times the lower triangle of `s`, its diagonal halved."""
+        out, change = operands["out"], tangents["a"]
+
+        def mirrored(x: Operand, index: tuple[Expr, ...]) -> Scalar:
+            value = x.transposed[index]
+            return op("conjugate", value) if x.dtype.kind == "c" else value
+
+        def lower_half(x: Operand, index: tuple[Expr, ...]) -> Scalar:
+            row, column = map(scalar, index[-2:])
+            return where(row > column, x[index], where(row < column, 0, x[index] * 0.5))
+
+        def solved(element: Callable[[tuple[Expr, ...]], Scalar]) -> Operand:
+            return build.result_of(Solve(), out.dtype, out.shape, a=out, b=build.formula("sides", out.shape, element))
+
+        half = build.formula("half", out.shape, partial(lower_half, change))
+        both = solved(partial(mirrored, solved(lambda index: half[index] + mirrored(half, index))))
+        build.call(MatMul(), a=out, b=build.formula("lower", out.shape, partial(lower_half, both)), out=tangents["out"])
+
 
 class _Solver(_Factorisation):
     FAILURE = "LinAlgError", elimination.SINGULAR
@@ -132,6 +156,39 @@ class Solve(_Solver):
 
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:solve")
 
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        out = _as_columns(operands["out"], operands)
+        terms: list[Callable[[tuple[Expr, ...]], Scalar]]
+        terms = [_as_columns(tangents["b"], operands).__getitem__] if "b" in tangents else []
+        if "a" in tangents:
+            moved = build.result_of(MatMul(), out.dtype, out.shape, a=tangents["a"], b=out)
+            terms.append(lambda index: -moved[index])
+        sides = build.formula("sides", out.shape, lambda index: reduce(add, (term(index) for term in terms)))
+        change = build.result_of(Solve(), out.dtype, out.shape, a=operands["a"], b=sides)
+        build.set(tangents["out"], lambda index: change[(*index, ZERO)[: change.ndim]])
+
+    def is_linear_in(self, ports: Collection[str]) -> bool:
+        return list(ports) == ["b"]
+
+    def adjoint(self, build: Builder, operands: Mapping[str, Operand], adjoints: Mapping[str, Operand]) -> None:
+        a, seed, out = (
+            conjugated(build, operands["a"].transposed),
+            _as_columns(adjoints["out"], operands),
+            adjoints["b"],
+        )
+        if out.ndim > 1:
+            return build.call(Solve(), a=a, b=seed, out=out)
+        terms = build.result_of(Solve(), seed.dtype, seed.shape, a=a, b=seed)
+        build.call(Reduce(plain("add", out.dtype), (*range(a.ndim - 2), a.ndim - 1)), x=terms, out=out)
+
+
+def _as_columns(x: Operand, operands: Mapping[str, Operand]) -> Operand:
+    """Right sides or solutions as a stack of matrices."""
+    a = operands["a"]
+    if operands["b"].ndim > 1:
+        return x
+    return x.view([view_axis(axis) for axis in range(a.ndim - 1)][-x.ndim :], (*a.shape[:-1], ONE))
+
 
 class Inverse(_Solver):
     """`a @ out` is the identity."""
@@ -146,6 +203,12 @@ class Inverse(_Solver):
         out[...] = np.linalg.inv(a)
 
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:inverse")
+
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        out = operands["out"]
+        left = build.result_of(MatMul(), out.dtype, out.shape, a=out, b=tangents["a"])
+        both = build.result_of(MatMul(), out.dtype, out.shape, a=left, b=out)
+        build.set(tangents["out"], lambda index: -both[index])
 
 
 class Pivots(_Factorisation):
@@ -173,3 +236,11 @@ class Pivots(_Factorisation):
             out[member] = np.where(chosen == np.arange(len(chosen)), factors.diagonal(), -factors.diagonal())
 
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.linear:pivots")
+
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        """Only the product has a meaning, so all pivots share its relative change, the trace of `inv(a) @ da`."""
+        a, out = operands["a"], operands["out"]
+        inverse = build.result_of(Inverse(), a.dtype, a.shape, a=a).transposed
+        terms = build.formula("terms", a.shape, lambda index: inverse[index] * tangents["a"][index])
+        trace = build.result_of(Reduce(plain("add", a.dtype), (a.ndim - 2, a.ndim - 1)), a.dtype, a.shape[:-2], x=terms)
+        build.set(tangents["out"], lambda index: out[index] * trace[index[:-1]] / a.shape[-1])

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdflow.ir.combiner import plain
 from sdflow.ir.dtypes import kind_of, widened
+from sdflow.ir.library.reduce import Reduce
 from sdflow.ir.nodes import AxisLabels, LibraryNode, Operand
 from sdflow.ir.routine import provided_by
-from sdflow.symbolic import Expr
+from sdflow.ir.scalar import op
+from sdflow.symbolic import ONE, Expr, view_axis
 
 if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
@@ -71,3 +74,34 @@ class MatMul(LibraryNode):
 
     c_routine = provided_by("sdflow.runtime.cpu.blas:matmul")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.products:matmul")
+
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        a, b, out = operands["a"], operands["b"], tangents["out"]
+        pairs = [{"a": a, "b": b, port: tangents[port]} for port in self.INPUTS if port in tangents]
+        first, *second = (build.result_of(MatMul(), out.dtype, out.shape, **pair) for pair in pairs)
+        build.set(out, lambda index: first[index] + second[0][index] if second else first[index])
+
+    def is_linear_in(self, ports: Collection[str]) -> bool:
+        return True
+
+    def adjoint(self, build: Builder, operands: Mapping[str, Operand], adjoints: Mapping[str, Operand]) -> None:
+        a, b, seed = operands["a"], operands["b"], adjoints["out"]
+        *batch, row, column = map(view_axis, range(max(a.ndim, b.ndim, 2)))
+        shape = (*seed.shape[: len(batch)], a.shape[-2] if a.ndim > 1 else ONE, b.shape[-1] if b.ndim > 1 else ONE)
+        seed = seed.view((*batch, *[row] * (a.ndim > 1), *[column] * (b.ndim > 1)), shape)
+        # Both become stacks of matrices. A vector is shared by the stack, so its adjoint is a sum over that.
+        left = a if a.ndim > 1 else a.view((column,), (*shape[:-1], *a.shape))
+        right = b if b.ndim > 1 else b.view((row,), (*shape[:-2], *b.shape, ONE))
+        for port in (port for port in self.INPUTS if port in adjoints):
+            other, out = conjugated(build, (right if port == "a" else left).transposed), adjoints[port]
+            factors = {"a": seed, "b": other} if port == "a" else {"a": other, "b": seed}
+            if out.ndim > 1:
+                build.call(MatMul(), out=out, **factors)
+                continue
+            terms = build.result_of(MatMul(), out.dtype, (left if port == "a" else right).shape, **factors)
+            summed = (*range(len(batch)), len(batch) + (port == "b"))
+            build.call(Reduce(plain("add", widened(out.dtype)), summed), x=terms, out=out)
+
+
+def conjugated(build: Builder, x: Operand) -> Operand:
+    return build.formula("conjugate", x.shape, lambda index: op("conjugate", x[index])) if x.dtype.kind == "c" else x

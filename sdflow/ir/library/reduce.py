@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
-from sdflow.ir.combiner import Combiner, scaled_product
-from sdflow.ir.dtypes import INT64
+from sdflow.ir.combiner import Combiner, plain, scaled_product
+from sdflow.ir.derivatives import converted
+from sdflow.ir.dtypes import INT64, widened
 from sdflow.ir.indices import Axis, Fuse
+from sdflow.ir.library.scan import Scan
 from sdflow.ir.nodes import AxisLabels, LibraryNode, Operand
-from sdflow.ir.scalar import Load, Scalar, scalar
-from sdflow.symbolic import ZERO, Expr, Range, product
+from sdflow.ir.scalar import Load, Scalar, op, scalar, where
+from sdflow.symbolic import ZERO, Expr, Range, maximum, product
 
 if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
 
 _SHORT_PRODUCT = 16
 """A product of so few factors runs in order, which costs less than carrying its exponent."""
+_EXTREMES: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
+    "maximum": lambda value, result: ~(value < result),
+    "minimum": lambda value, result: ~(value > result),
+    "fmax": partial(op, "equal"),
+    "fmin": partial(op, "equal"),
+}
+"""Whether an input is one that the result was taken from."""
+_SOFT_MAXIMA = {"logaddexp": "exp", "logaddexp2": "exp2"}
 
 
 class Reduce(LibraryNode):
@@ -89,3 +100,64 @@ class Reduce(LibraryNode):
         for axis, index in zip(self.axes, reduced, strict=True):
             flat = flat * x.shape[axis] + index
         return flat
+
+    def has_derivative(self, operands: Mapping[str, Operand]) -> bool:
+        is_plain = not (self.combiner.lift or self.combiner.finish)
+        return is_plain and self.combiner.operator in ("add", "multiply", *_EXTREMES, *_SOFT_MAXIMA)
+
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        x, out, change, operator = operands["x"], operands["out"], tangents["x"], self.combiner.operator
+        dtype = widened(self.combiner.dtype)
+
+        def summed(name: str, term: Callable[[tuple[Expr, ...]], Scalar]) -> Operand:
+            terms = build.formula(name, x.shape, term)
+            return build.result_of(Reduce(plain("add", widened(terms.dtype)), self.axes), dtype, out.shape, x=terms)
+
+        def is_chosen(index: tuple[Expr, ...]) -> Scalar:
+            return _EXTREMES[str(operator)](x[index].astype(out.dtype), out[self._kept(index)])
+
+        if operator == "add":
+            build.call(Reduce(self.combiner, self.axes), x=change, out=tangents["out"])
+        elif operator in _EXTREMES:
+            ties = summed("ties", lambda index: is_chosen(index).astype(dtype))
+            shares = summed("chosen", lambda index: where(is_chosen(index), change[index], 0))
+            build.set(tangents["out"], lambda index: shares[index] / op("maximum", ties[index], 1))
+        else:
+            weight = self._others(build, x) if operator == "multiply" else partial(self._soft_weight, x, out)
+            total = summed("weighted", lambda index: weight(index) * change[index])
+            build.set(tangents["out"], total.__getitem__)
+
+    def is_linear_in(self, ports: Collection[str]) -> bool:
+        return self.combiner.operator == "add"
+
+    def adjoint(self, build: Builder, operands: Mapping[str, Operand], adjoints: Mapping[str, Operand]) -> None:
+        build.set(adjoints["x"], lambda index: converted(adjoints["out"][self._kept(index)], adjoints["x"].dtype))
+
+    def _kept(self, index: Sequence[Expr]) -> tuple[Expr, ...]:
+        return tuple(i for axis, i in enumerate(index) if axis not in self.axes)
+
+    def _soft_weight(self, x: Operand, out: Operand, index: tuple[Expr, ...]) -> Scalar:
+        return op(_SOFT_MAXIMA[str(self.combiner.operator)], x[index] - out[self._kept(index)])
+
+    def _others(self, build: Builder, x: Operand) -> Callable[[tuple[Expr, ...]], Scalar]:
+        """The product of all factors but one, from those before it and those after. A quotient would fail at zeros."""
+        axes = tuple(Axis("k", Range.of(x.shape[axis])) for axis in self.axes)
+        count, dtype = product(axis.length for axis in axes), self.combiner.dtype
+        shape = (*self._kept(x.shape), count)
+
+        def running(name: str, place: Callable[[Expr], Expr]) -> Operand:
+            def factor(index: tuple[Expr, ...]) -> Scalar:
+                reduced = [k.substitute({"k": place(maximum(index[-1] - 1, 0))}) for k in Fuse(axes, "k").values]
+                return where(scalar(index[-1]) > 0, self.lifted_input(x, index[:-1], reduced), 1)
+
+            factors = build.formula(name, shape, factor)
+            return build.result_of(Scan(self.combiner, len(shape) - 1), dtype, shape, x=factors)
+
+        before, after = running("before", lambda k: k), running("after", lambda k: count - 1 - k)
+
+        def others(index: tuple[Expr, ...]) -> Scalar:
+            kept, k = self._kept(index), self.flat_position(x, [index[axis] for axis in self.axes])
+            both = before[(*kept, k)] * after[(*kept, count - 1 - k)]
+            return both * self.initial if self.initial else both
+
+        return others

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from sdflow.ir.combiner import Combiner
+from sdflow.ir.derivatives import converted
 from sdflow.ir.nodes import AxisLabels, LibraryNode, Operand, line_labels
 from sdflow.ir.routine import provided_by
 from sdflow.ir.scalar import Load, Scalar, scalar
@@ -96,3 +97,22 @@ class Scan(LibraryNode):
         with build.loop(k=positions) as k:
             build.assign(state, self.combiner.combined(state, self._lifted(operands["x"], line, k)))
             build.assign(operands["out"][self._at(line, k)], self.combiner.finished(state))
+
+    def has_derivative(self, operands: Mapping[str, Operand]) -> bool:
+        return self.combiner.operator == "add" and not (self.combiner.lift or self.combiner.finish)
+
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        build.call(Scan(self.combiner, self.axis, self.block), x=tangents["x"], out=tangents["out"])
+
+    def is_linear_in(self, ports: Collection[str]) -> bool:
+        return True
+
+    def adjoint(self, build: Builder, operands: Mapping[str, Operand], adjoints: Mapping[str, Operand]) -> None:
+        seed = adjoints["out"]
+
+        def mirrored(index: Sequence[Expr]) -> tuple[Expr, ...]:
+            return tuple(seed.shape[k] - 1 - i if k == self.axis else i for k, i in enumerate(index))
+
+        backwards = build.formula("backwards", seed.shape, lambda index: seed[mirrored(index)])
+        sums = build.result_of(Scan(self.combiner, self.axis, self.block), seed.dtype, seed.shape, x=backwards)
+        build.set(adjoints["x"], lambda index: converted(sums[mirrored(index)], adjoints["x"].dtype))

@@ -61,6 +61,14 @@ class Sort(Ordering):
     c_routine = provided_by("sdflow.runtime.cpu.sorting:sort")
     run_on_gpu = provided_by("sdflow.runtime.gpu.routines.sorting:sort")
 
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        x = operands["x"]
+        order = build.result_of(ArgSort(self.axis), INT64, x.shape, x=x)
+        with build.over(x.shape) as index:
+            source = build.bind("source", order[index], limit=x.shape[self.axis])
+            line = index[: self.axis] + index[self.axis + 1 :]
+            build.assign(tangents["out"][index], tangents["x"][at_axis(line, self.axis, source)])
+
 
 class ArgSort(Ordering):
     """`out` has the positions that put each line of `x` along `axis` in ascending order."""

@@ -1,0 +1,1 @@
+"""Derivatives of functions. They are traced as calls, so programs and other derivatives can use them too."""

@@ -1,0 +1,135 @@
+"""Trace a call into a region of its own, which is differentiated once the graph is whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+
+from sdflow.api.gradients.trees import Tree, is_float, like
+from sdflow.errors import SdflowError, Unsupported
+from sdflow.frontend.arrays.drafts import Nested
+from sdflow.frontend.arrays.values import Array, Data, Value, as_array, kind_name
+from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.tracer import Tracer
+from sdflow.ir import Graph, Region, Scalar, const, uses_of
+from sdflow.ir.derivatives import converted
+from sdflow.runtime.memory import spare_bytes
+
+
+class TracedCall:
+    """The variables are copies, so that one array given twice counts as two, and the function may write to them.
+
+    inputs  the arguments to differentiate by
+    result  what the function returned, copied out of the region
+    """
+
+    def __init__(
+        self,
+        t: Tracer,
+        function: Value,
+        arguments: Sequence[Value],
+        keywords: Mapping[str, Value],
+        positions: Collection[int],
+    ) -> None:
+        t.settle_held()
+        self.t, self._region = t, Region(t.namer.fresh("derivative"), location=t.location)
+        self.inputs = [Tree.of(t, arguments[at]) for at in positions]
+        self._variables: list[Array] = []
+        given = {at: tree.with_leaves(self._variable) for at, tree in zip(positions, self.inputs, strict=True)}
+        arguments = t.settle([given.get(at, argument) for at, argument in enumerate(arguments)])
+        stored = (leaf for leaf in Tree.of(t, (*arguments, *t.settle(keywords).values())).leaves)
+        self._preserved = {load.tensor for leaf in (*stored, *self._variables) for load in leaf.tree.loads}
+        self._body = t.new_draft()
+        with t.inside(self._body):
+            self._start = t.new_draft()
+            t.emit(self._start)
+            returned = Tree.of(t, call(t, function, arguments, keywords))
+        self.result = Tree.of(t, returned.with_leaves(self._exported))
+        t.emit(Nested(self._region, self._body))
+
+    def pull_back(
+        self, outputs: Sequence[Data], seeds: Sequence[Scalar], memory: int | None, has_run: bool
+    ) -> list[Value]:
+        """The gradient for each input."""
+        from sdflow.transformations.differentiation.modes import pull_back
+
+        gradients = [self._outside(f"d_{variable.load.tensor}", variable) for variable in self._variables]
+        step = partial(
+            pull_back,
+            seeds=_by_name(outputs, seeds),
+            gradients=_by_name(self._variables, [gradient.load.tensor for gradient in gradients]),
+            memory=spare_bytes() if memory is None else memory,
+            has_run=has_run,
+        )
+        return self._finished(step, self.inputs, gradients)
+
+    def push_forward(self, seeds: Sequence[Scalar]) -> Value:
+        """The tangent of the result."""
+        from sdflow.transformations.differentiation.modes import push_forward
+
+        tangents = [self._outside("d_result", output) for output in self.result.floats]
+        names = _by_name(self.result.floats, [tangent.load.tensor for tangent in tangents])
+        step = partial(push_forward, seeds=_by_name(self._variables, seeds), tangents=names)
+        return self._finished(step, [self.result], tangents)[0]
+
+    def _finished(self, step: Callable[..., None], trees: Sequence[Tree], arrays: Sequence[Array]) -> list[Value]:
+        names = {array.load.tensor for array in arrays}
+        self.t.passes.append(partial(_differentiate, self._region.name, names, step, self._preserved))
+        models = [leaf for tree in trees for leaf in tree.floats]
+        values = iter([like(model, self.t, array) for model, array in zip(models, arrays, strict=True)])
+        return [tree.derivative(values) for tree in trees]
+
+    def _variable(self, data: Data) -> Data:
+        if not is_float(data):
+            return data
+        loads = data.tree.loads
+        self._variables.append(self.t.computed(as_array(data), loads[0].tensor if loads else "variable"))
+        return like(data, self.t, self._variables[-1])
+
+    def _exported(self, data: Data) -> Data:
+        t = self.t
+        if not all(t.knows(extent.symbols) for extent in data.shape):
+            cause = "The size of a result that is differentiated depends on data."
+            raise Unsupported(cause, t.location, "Reduce it to a fixed size, or choose elements with np.where.")
+        array = t.allocate("result", data.dtype, data.shape)
+        with t.inside(self._body), t.over(array.shape) as position:
+            t.assign(array.element(position), data.at(position))
+        return like(data, t, array)
+
+    def _outside(self, hint: str, model: Data) -> Array:
+        """A new array that is declared before the region. Until its true writer is there, the region clears it."""
+        t = self.t
+        array = t.allocate(hint, model.dtype, model.shape)
+        items = t.draft.items
+        items.insert(
+            next(k for k, item in enumerate(items) if getattr(item, "nest", None) is self._region), items.pop()
+        )
+        with t.inside(self._start), t.over(array.shape) as position:
+            t.assign(array.element(position), const(0, array.dtype))
+        return array
+
+
+def seeds_for(t: Tracer, models: Sequence[Data], given: Sequence[Data]) -> list[Scalar]:
+    """Call this before the region begins, or with values that were stored by then."""
+    for data in given:
+        t.note_reads(data.tree)
+    return [converted(data.tree, model.dtype) for model, data in zip(models, given, strict=True)]
+
+
+def require_floats(t: Tracer, tree: Tree, role: str) -> None:
+    if not tree.floats:
+        kind = f"{tree.data.dtype}" if tree.data is not None else kind_name(tree.value)
+        raise SdflowError(f"{role} must hold floats, but is {kind}.", t.location, "Convert it, as with float(x).")
+
+
+def _by_name(stored: Sequence[Data], values: Sequence[Value]) -> dict[str, Value]:
+    return {data.tree.loads[0].tensor: value for data, value in zip(stored, values, strict=True)}
+
+
+def _differentiate(
+    name: str, derivatives: Collection[str], step: Callable[..., None], preserved: Collection[str], graph: Graph
+) -> None:
+    """A trace that was tried and thrown away leaves no region."""
+    for region in [region for region in graph.all(Region) if region.name == name]:
+        region.body.set_statements(s for s in region.body.statements() if uses_of(s).changes.isdisjoint(derivatives))
+        step(region, preserved=preserved, may_assume=True)

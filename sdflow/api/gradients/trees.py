@@ -1,0 +1,111 @@
+"""The arrays and numbers inside a traced value, and values of the same structure with others in their places."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from sdflow.errors import SdflowError
+from sdflow.frontend.arrays.arguments import members_in
+from sdflow.frontend.arrays.conversion import data_of
+from sdflow.frontend.arrays.values import Array, Data, Listed, Number, Sparse, Value, as_number, is_number, kind_name
+from sdflow.frontend.python.expressions import attribute_of
+from sdflow.frontend.python.mixed import Mixed, is_numeric, unified
+from sdflow.frontend.python.tracer import Tracer
+from sdflow.ir.dtypes import kind_of
+
+_DEEPEST_OBJECT = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Tree:
+    """A value and its parts. A leaf has `data` instead; anything else, such as a string, has neither."""
+
+    value: Value
+    parts: dict[Any, Tree] = dataclasses.field(default_factory=dict)
+    data: Data | None = None
+
+    @classmethod
+    def of(cls, t: Tracer, value: Value, depth: int = 0) -> Tree:
+        if isinstance(value, Mixed) and is_numeric(value):
+            value = unified(t, value)
+        if isinstance(value, Array | Listed | Sparse) or is_number(value):
+            data = value.values if isinstance(value, Sparse) else as_number(value) if is_number(value) else value
+            return cls(value, data=data_of(t, data))
+        if (members := members_in(value)) is not None:
+            keys = value if isinstance(value, dict) else range(len(value))
+            return cls(value, {key: cls.of(t, member, depth) for key, member in zip(keys, members, strict=True)})
+        names = _attributes(value) if depth < _DEEPEST_OBJECT else ()
+        parts = {name: cls.of(t, attribute_of(t, value, name), depth + 1) for name in names}
+        return cls(value, {name: part for name, part in parts.items() if any(map(is_float, part.leaves))})
+
+    @property
+    def leaves(self) -> list[Data]:
+        return [leaf for part in self.parts.values() for leaf in part.leaves] if self.data is None else [self.data]
+
+    @property
+    def floats(self) -> list[Data]:
+        return list(filter(is_float, self.leaves))
+
+    def with_leaves(self, change: Callable[[Data], Value]) -> Value:
+        """The same kind of value, with each leaf changed."""
+        if self.data is not None:
+            new = change(self.data)
+            return dataclasses.replace(self.value, values=new) if isinstance(self.value, Sparse) else new
+        parts = {key: part.with_leaves(change) for key, part in self.parts.items()}
+        if members_in(self.value) is not None or not parts:
+            return self._container(parts)
+        made = copy.copy(self.value)
+        for name, part in parts.items():
+            object.__setattr__(made, name, part)
+        return made
+
+    def derivative(self, floats: Iterator[Value]) -> Value:
+        """With one of `floats` for each float leaf. An object becomes a dict, and what holds no floats None."""
+        if not self.parts:
+            return next(floats) if self.floats else None
+        parts = {key: part.derivative(floats) for key, part in self.parts.items()}
+        return parts if members_in(self.value) is None else self._container(parts)
+
+    def matched(self, t: Tracer, given: Value, role: str) -> list[Data]:
+        """The float leaves of a value that has the structure of `derivative`."""
+        other = Tree.of(t, given)
+        if not self.floats:
+            return []
+        if self.data is None and self.parts.keys() == other.parts.keys():
+            return [leaf for key, part in self.parts.items() for leaf in part.matched(t, other.parts[key].value, role)]
+        if self.data is None or other.data is None:
+            raise SdflowError(f"The {role} of {kind_name(self.value)} must have its structure.", t.location)
+        shapes = self.data.shape, other.data.shape
+        if len(shapes[0]) != len(shapes[1]) or not all(map(t.same, *shapes)):
+            cause = f"The {role} has the shape {t.shown(*shapes[1])}, where {t.shown(*shapes[0])} is needed."
+            raise SdflowError(cause, t.location)
+        return [other.data]
+
+    def _container(self, parts: dict[Any, Value]) -> Value:
+        if isinstance(self.value, dict):
+            return parts
+        if not isinstance(self.value, tuple | list):
+            return self.value
+        return getattr(self.value, "_make", type(self.value))(parts.values())
+
+
+def is_float(data: Data) -> bool:
+    return kind_of(data.dtype) in "fc"
+
+
+def like(model: Data, t: Tracer, array: Array) -> Data:
+    """A stored array as the kind of value that the model is."""
+    return dataclasses.replace(t.freeze(array), weak=model.weak) if isinstance(model, Number) else array
+
+
+def _attributes(value: Value) -> Iterable[str]:
+    if isinstance(value, type) or type(value).__module__.partition(".")[0] in ("builtins", "numpy", "sdflow"):
+        return ()
+    return [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else _own(value)
+
+
+def _own(value: Value) -> Iterable[str]:
+    return list(getattr(value, "__dict__", ()))
