@@ -6,6 +6,7 @@ neighbouring elements.
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,13 +15,14 @@ from sdflow.analysis.cost.shape import shape_of
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.errors import Refusal, Refused
 from sdflow.ir import Graph, Loop, Map, Schedule, maps_below
+from sdflow.transformations.auto import tidying
 from sdflow.transformations.auto.plans import cpu, gpu
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control import LoopToMap, SkewLoops, UnrollSwaps
 from sdflow.transformations.core.checks import together
 from sdflow.transformations.core.statements import attempt, is_confined
 from sdflow.transformations.data import ChangeLayout, CopyInLayout
-from sdflow.transformations.maps import SetSchedule
+from sdflow.transformations.maps import InvertScatter, SetSchedule
 from sdflow.transformations.offload import GpuOffload
 from sdflow.transformations.offload.whole_loops import venue
 
@@ -53,6 +55,7 @@ def offload_whole_loops(graph: Graph) -> None:
 
 
 def reshape_loops(graph: Graph) -> None:
+    _invert_scatters(graph)
     for loop in list(UnrollSwaps().sites(graph)):
         with suppress(Refused), graph.journal.transaction("UnrollSwaps"):
             if venue(UnrollSwaps().apply(graph, loop)[0]).kind != "block":
@@ -65,6 +68,19 @@ def reshape_loops(graph: Graph) -> None:
                     _skew(graph, loop, step)
     for kernel in maps_below(graph):
         _turn_arrays(graph, kernel)
+
+
+def _invert_scatters(graph: Graph) -> None:
+    """Unless the nest has threads enough, or is done sooner in order. Without any map, the host would run it."""
+    for nest in list(InvertScatter().sites(graph)):
+        loops = nest.all(Loop)
+        if not (nest.attached and loops) or math.prod(map(timing.trips, nest.all(Map))) >= _FEWEST_THREADS:
+            continue
+        (target,) = map(nest.tensor, nest.uses.writes)
+        in_order = timing.in_one_block(loops[0]) + (0 if graph.all(Map) else timing.there_and_back(loops[0]))
+        if timing.in_passes(3, estimate(target.shape, nest)) < timing.LAUNCH + in_order:
+            InvertScatter().apply(graph, nest)
+            tidying.open_scopes(graph)
 
 
 def _skew(graph: Graph, loop: Loop, step: SkewLoops) -> None:

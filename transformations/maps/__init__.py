@@ -6,6 +6,7 @@ from sdflow.transformations.maps.direct_lowering import DirectLowering
 from sdflow.transformations.maps.fission import FissionMap
 from sdflow.transformations.maps.flatten import FlattenMap
 from sdflow.transformations.maps.interchange import InterchangeMaps
+from sdflow.transformations.maps.invert_scatter import InvertScatter
 from sdflow.transformations.maps.permute import PermuteMap
 from sdflow.transformations.maps.reorder import ReorderMaps
 from sdflow.transformations.maps.separate import SeparateMap
@@ -24,6 +25,7 @@ __all__ = [
     "FissionMap",
     "FlattenMap",
     "InterchangeMaps",
+    "InvertScatter",
     "MapToLoop",
     "PermuteMap",
     "ReorderMaps",

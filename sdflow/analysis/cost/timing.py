@@ -90,6 +90,11 @@ def in_one_block(statement: Statement) -> float:
     return math.inf if isinstance(statement, Call) else _inside(statement, in_one_block)
 
 
+def in_passes(passes: int, elements: int) -> float:
+    """The time of some kernels that each load or store an index for every element."""
+    return passes * (LAUNCH + 4 * elements / _DEVICE_OPERATIONS)
+
+
 def by_launches(loop: Loop, inner_loop: Callable[[Loop], float]) -> float:
     """`inner_loop` gives the time of a loop inside, wherever that runs."""
     on_device = frozenset().union(*(node.uses.changes for node in maps_below(loop)))

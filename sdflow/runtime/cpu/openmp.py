@@ -14,8 +14,8 @@ from pathlib import Path
 _GNU = "libgomp.1.dylib" if sys.platform == "darwin" else "libgomp.so.1"
 _PAUSE_HARD = 2
 # GNU's threads spin 300,000 times before they sleep, which takes the cores from libraries and other processes for
-# milliseconds. This many outlast the Python between two calls, and take about as long as waking a thread does.
-_SPINS = 3000
+# milliseconds. This many outlast the Python between two calls, and take a few times as long as waking the threads.
+_SPINS = 10_000
 
 _loading = threading.Lock()
 _users: dict[int | None, ctypes.CDLL] = {}
