@@ -90,6 +90,7 @@ class _Reader(Decoder):
         self._types = spec.element_types()
         self._source = SourceLines({})
         self._elements: dict[int, Element] = {}
+        self._unresolved: list[Element] = []
         self._nesting = -1
 
     def graph(self, document: dict[str, Any]) -> Graph:
@@ -100,7 +101,7 @@ class _Reader(Decoder):
             except SdflowError as error:
                 raise Misfit.at("graph", Misfit.at("sources", error)) from None
         graph: Graph = read_members({"graph": self.reader(Graph)}, {"graph": with_sources})["graph"]
-        for element in self._elements.values():
+        for element in self._unresolved:
             self._resolve(element)
         for element in self._elements.values():
             if isinstance(element, UnknownNode):
@@ -151,6 +152,11 @@ class _Reader(Decoder):
             self._nesting -= cls is StateGraph
             if self._elements.setdefault(element.id, element) is not element:
                 raise Misfit(f"Two elements have the id {element.id}.", ("id",))
+            # An edge that has its ends before its state takes it is linked only once.
+            if all(getattr(element, end) in self._elements for end in spec.references(cls)):
+                self._resolve(element)
+            else:
+                self._unresolved.append(element)
             return element
 
         return read

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,7 +41,11 @@ def as_dtype(value: Any) -> DType:
     """A supported dtype, from a name or anything that `np.dtype` takes."""
     if isinstance(value, str):
         return dtype_named(value)
-    dtype: DType = np.dtype(value)
+    return _supported(np.dtype(value))
+
+
+@cache
+def _supported(dtype: DType) -> DType:
     return tuple_of(*map(as_dtype, fields_of(dtype))) if dtype.names else dtype_named(dtype.name)
 
 

@@ -104,6 +104,9 @@ class Network(Element, Generic[N, E]):
 
     def _set_children(self, attribute: str, value: Any) -> None:
         old, new = self._order[attribute], list(dict.fromkeys(value))
+        if not old:
+            self.splice(attribute, 0, new)
+            return
         head, tail = common_ends(old, new)
         self.splice(attribute, head, new[head : len(new) - tail], old[head : len(old) - tail])
         if self._taken:

@@ -275,7 +275,7 @@ class Call:
     def location(self) -> Location | None:
         return self.node.location
 
-    @property
+    @cached_property
     def uses(self) -> Uses:
         ports = (memlet_uses(memlet, written=port in self.node.OUTPUTS) for port, memlet in self.memlets.items())
         return Uses.union((self.node.uses, *ports))

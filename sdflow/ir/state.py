@@ -221,24 +221,20 @@ class State(Block, Network[Node, Edge]):
         self._steps_changed(moved)
 
     def _notice(self, child: Element, attribute: str | None) -> None:
+        old_ends = self._ends.get(child, ())
         super()._notice(child, attribute)
         if isinstance(child, Edge):
             access = child.source if isinstance(child.source, Access) else child.target
             if attribute in ("source", "target") or getattr(access, "name", None) != child.memlet.tensor:
-                self._unwire()
-            self._steps_changed((child.source, child.target))
+                self._reading.wiring = None
+            self._steps_changed((*old_ends, child.source, child.target))
         elif isinstance(child, Access):
-            self._unwire()
+            self._reading.wiring = None
         elif child.CHILDREN:
             self._reading.changed_maps[node := cast("Map", child)] = None
             self._tell_body((node,), steps_changed=False)
         else:
             self._steps_changed((cast(Node, child),))
-
-    def _unwire(self) -> None:
-        """After an edit by hand, nothing that was read from the state holds."""
-        self._reading.wiring = None
-        self._steps_changed(self.nodes)
 
     def _steps_changed(self, nodes: Sequence[Node]) -> None:
         reading = self._reading

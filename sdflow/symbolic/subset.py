@@ -103,7 +103,7 @@ class Subset:
     def size(self) -> Expr:
         return product(self.shape)
 
-    @property
+    @cached_property
     def symbols(self) -> frozenset[str]:
         names = frozenset().union(*(part.symbols for part in self.indices + self.shape))
         return frozenset(name for name in names if not is_view_axis(name)) if self.shape else names

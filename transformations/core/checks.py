@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -102,14 +102,16 @@ def _is_scheduled(nest: Element) -> bool:
     return on_device or any(inner.schedule for inner in nest.all(Map))
 
 
-def stays_valid(step: Transformation[Any], graph: Graph, site: object) -> Refusal | None:
+def stays_valid(
+    step: Transformation[Any], graph: Graph, site: object, faults: Callable[[Graph], list[Refusal]] = problems
+) -> Refusal | None:
     """For a step whose effects may be anywhere: the graph has no more faults afterwards."""
     if owed := _postponed(graph):
         owed.beyond_maps = True
         return None
     with step.tried(graph, site):
-        found = problems(graph)
-    known = {problem.reason for problem in problems(graph)} if found else set()
+        found = faults(graph)
+    known = {problem.reason for problem in faults(graph)} if found else set()
     return next((problem for problem in found if problem.reason not in known), None)
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
+from sdflow.analysis.validation.stages import storage_problems
 from sdflow.errors import Refusal
 from sdflow.ir import Graph, Nest, Storage
 from sdflow.transformations.core.base import Transformation
-from sdflow.transformations.core.checks import schedules_stay_legal
+from sdflow.transformations.core.checks import schedules_stay_legal, stays_valid
 from sdflow.transformations.data.declarations import TensorSite, declarations, is_declared, tensor_names
 from sdflow.transformations.data.owners import with_owners
 
@@ -40,6 +42,9 @@ class SetStorage(Transformation[TensorSite]):
             if not set(self.owners or ()) <= set(range(tensor.ndim)):
                 return Refusal(f"the owners {self.owners} are not all dimensions of {tensor}.")
         scopes = [scope for scope, _ in declarations(graph, site)]
+        if scopes == [graph]:
+            name = site if isinstance(site, str) else site[1]
+            return stays_valid(self, graph, site, partial(storage_problems, tensor=name))
         return is_declared(graph, site) or schedules_stay_legal(self, graph, site, within=scopes)
 
     def rewrite(self, graph: Graph, site: TensorSite) -> tuple[Nest, ...]:

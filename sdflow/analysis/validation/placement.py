@@ -99,11 +99,16 @@ def _is_exotic(scope: Map) -> bool:
     return any(isinstance(nest, Map) and nest.schedule is not None and nest.schedule.on_gpu for nest in nests)
 
 
-def _host_element(element: Element) -> Iterator[Refusal]:
-    for tensor in element.tensors.values() if isinstance(element, Nest) else ():
+def declaration_problems(scope: Nest) -> Iterator[Refusal]:
+    """For a scope that is in no kernel."""
+    for tensor in scope.tensors.values():
         if tensor.storage == Storage.GPU_SHARED or tensor.owners:
             remedy = "Declare it in a GPU map, or store it elsewhere."
-            yield problem(element, f"`{tensor}` is declared outside any GPU kernel.", remedy)
+            yield problem(scope, f"`{tensor}` is declared outside any GPU kernel.", remedy)
+
+
+def _host_element(element: Element) -> Iterator[Refusal]:
+    yield from declaration_problems(element) if isinstance(element, Nest) else ()
     if isinstance(element, Copy | Effect | Allocate | Swap):
         return
     touches = accesses(element) if isinstance(element, LibraryNode) else list(own_accesses(element, element))

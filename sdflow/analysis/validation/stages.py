@@ -10,9 +10,9 @@ from sdflow.analysis.validation import dataflow, distribution, structure, types
 from sdflow.analysis.validation.bounds import bounds_problems
 from sdflow.analysis.validation.check import Check
 from sdflow.analysis.validation.names import name_problems
-from sdflow.analysis.validation.placement import placement_problems
+from sdflow.analysis.validation.placement import declaration_problems, placement_problems
 from sdflow.errors import InvalidGraph, Refusal
-from sdflow.ir import Element, Graph, cached_on_graph
+from sdflow.ir import Element, Graph, Swap, cached_on_graph
 from sdflow.ir.graph import require_graph
 
 UNCHECKABLE = "could not be checked"
@@ -23,6 +23,8 @@ _STAGES: tuple[tuple[Check, ...], ...] = (
     (*types.CHECKS, *distribution.CHECKS),
     (*dataflow.CHECKS, (Graph, placement_problems), (Graph, bounds_problems)),
 )
+_TYPES = 2
+"""The position of the stage that checks declarations and types."""
 
 
 def problems(graph: Graph) -> list[Refusal]:
@@ -35,6 +37,15 @@ def validate(graph: Graph) -> None:
     require_graph(graph, "validate")
     if found := _problems(graph):
         raise InvalidGraph(found)
+
+
+def storage_problems(graph: Graph, tensor: str) -> list[Refusal]:
+    """Those of the problems that can come from where a tensor of the graph is stored. Only its users are looked at."""
+    users = sorted(graph.body.census.users_of(tensor), key=lambda user: user.id)
+    swaps = [swap for user in users for swap in user.all(Swap)]
+    found = [refusal for element in (graph, *swaps) for refusal in _check(element, _TYPES)]
+    found = found or _run(declaration_problems, graph)
+    return found or [refusal for user in users for refusal in _run(placement_problems, user)]
 
 
 def is_well_formed(graph: Graph) -> bool:
