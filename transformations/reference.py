@@ -22,6 +22,7 @@ _SUBJECTS = {
     "control": "Control flow",
     "cleanup": "Cleanup",
     "offload": "GPU",
+    "tiles": "Tiles and tensor cores",
     "distribution": "MPI",
 }
 _INTRODUCTION = """# Transformation reference

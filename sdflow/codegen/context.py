@@ -9,7 +9,7 @@ from sdflow.codegen.abi import OUT_OF_BOUNDS, External, Failure, Kernel
 from sdflow.codegen.names import Names
 from sdflow.codegen.writer import Writer
 from sdflow.errors import Location
-from sdflow.ir import Binding, Graph, Map, Tensor
+from sdflow.ir import Binding, DType, Graph, Map, Tensor
 from sdflow.lowering.tensors import is_variable
 
 
@@ -24,6 +24,9 @@ class Context:
     graph: Graph
     names: Names = field(default_factory=Names)
     headers: set[str] = field(default_factory=set)
+    instructions: set[tuple[DType, int]] = field(default_factory=set)
+    """The types and widths of `wgmma` that the kernels' text has defined."""
+    has_tile_kernels: bool = False
     device: Writer = field(default_factory=Writer)
     functions: Writer = field(default_factory=Writer)
     launchers: dict[Map, Callable[..., None]] = field(default_factory=dict)

@@ -51,7 +51,7 @@ from sdflow.ir.scalar import (
 )
 from sdflow.ir.state import Block, State, Step, node_of
 from sdflow.ir.stategraph import StateGraph, Statement, Transition, uses_of
-from sdflow.ir.tensor import IndexFacts, Memlet, Storage, Tensor
+from sdflow.ir.tensor import Fragments, IndexFacts, Memlet, Storage, Tensor
 from sdflow.ir.text import text, title
 from sdflow.ir.uses import Uses
 

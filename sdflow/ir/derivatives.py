@@ -84,6 +84,7 @@ PARTIALS: dict[str, Rule] = {
     "hypot": lambda y, a, b: (_over(a, y), _over(b, y)),
     "exp": lambda y, a: (y,),
     "exp2": lambda y, a: (y * _LN2,),
+    "rough_exp2": lambda y, a: (y * _LN2,),
     "expm1": lambda y, a: (op("exp", a),),
     "log": lambda y, a: (1 / a,),
     "log2": lambda y, a: (1 / (a * _LN2),),

@@ -20,6 +20,11 @@ class Device:
     shared_bytes_per_block: int = 227 * 1024
     shared_bytes_per_multiprocessor: int = 228 * 1024
     gpu_cache_bytes: int = 50 << 20
+    gpu_bandwidth: float = 2.9e12
+    gpu_cache_bandwidth: float = 8e12
+    half_product_flops: float = 760e12
+    float32_flops: float = 50e12
+    launch_seconds: float = 2e-6
 
     cpu_threads: int = 2
     vector_bytes: int = 32

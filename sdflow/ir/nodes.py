@@ -153,6 +153,11 @@ class LibraryNode(Node):
         return Uses(symbols=frozenset().union(*(value.symbols for value in own if isinstance(value, Scalar | Expr))))
 
     @property
+    def updates_outputs(self) -> bool:
+        """If so, it adds to what its outputs hold, and their edges say that with a WCR."""
+        return False
+
+    @property
     def data_ports(self) -> tuple[str, ...]:
         """The ports whose arrays a routine gets, in order."""
         return self.INPUTS + self.OUTPUTS

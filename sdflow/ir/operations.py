@@ -56,6 +56,11 @@ def _special(name: str) -> Callable[[Any], Any]:
     return function
 
 
+def _rough_exp2(value: Any) -> Any:
+    """Zero wherever the power is too small for a normal float32, as from the GPU's own instruction."""
+    return np.exp2(np.where(value < -126, -np.inf, value).astype(value.dtype))[()]
+
+
 def _complex(real: Any, imaginary: Any) -> Any:
     result = np.empty(np.broadcast(real, imaginary).shape, np.complex128)
     result.real, result.imag = real, imaginary
@@ -116,6 +121,7 @@ _UFUNCS: tuple[tuple[str, str, Literal["same", "bool", "real", "uint8"]], ...] =
 _OTHERS = (
     Operation("where", 3, _ALL + "t", "same", np.where),
     Operation("fma", 3, "f", "same", _fma),
+    Operation("rough_exp2", 1, "f", "same", _rough_exp2),
     Operation("erf", 1, "f", "same", _special("erf")),
     Operation("erfc", 1, "f", "same", _special("erfc")),
     Operation("gamma", 1, "f", "same", _special("gamma")),

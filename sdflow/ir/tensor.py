@@ -33,6 +33,17 @@ class IndexFacts:
 
 
 @dataclass(frozen=True)
+class Fragments:
+    """The layout of a tile in registers that the tensor cores use.
+
+    The rows are divided among `warpgroups`, in slabs of 64 of which each warp has 16. Of those, lane l holds the rows
+    l // 4 and l // 4 + 8, and of every 8 columns the pair at 2 * (l % 4). A vector has one element for each row.
+    """
+
+    warpgroups: int
+
+
+@dataclass(frozen=True)
 class Tensor:
     """An array that lives as long as one run of the scope that owns it, and starts uninitialised.
 
@@ -41,6 +52,9 @@ class Tensor:
     resizable  the shape is a tuple of the tensor's own symbols, which `Allocate` and `Swap` assign
     blocked    in a distributed graph, the array that this is one rank's block of
     longest    a hint for planning: the longest segment of offsets, or the longest run of coordinates that repeat
+    fragments  which thread of a tile kernel holds which element
+    swizzled   a tile in shared memory lies as the tensor cores read it without bank conflicts
+    stages     a swizzled tile has this many copies, so that later ones are filled while one is read
     """
 
     name: str
@@ -54,6 +68,9 @@ class Tensor:
     location: Location | None = field(default=None, compare=False)
     blocked: Blocked | None = None
     longest: int | None = None
+    fragments: Fragments | None = None
+    swizzled: bool = False
+    stages: int = 1
 
     @property
     def ndim(self) -> int:
@@ -115,6 +132,9 @@ class Tensor:
             f"strides ({', '.join(map(str, self.strides or ()))})": self.strides is not None,
             str(self.storage): self.storage != Storage.HOST,
             f"owners {self.owners}": bool(self.owners),
+            f"fragments of {self.fragments and self.fragments.warpgroups} warpgroups": self.fragments is not None,
+            "swizzled": self.swizzled,
+            f"in {self.stages} stages": self.stages != 1,
             "resizable": self.resizable,
             f"within {self.facts.within}": self.facts.within is not None,
             str(self.blocked): self.blocked is not None,

@@ -9,7 +9,7 @@ from sdflow.ir import Branch, Const, Edge, Element, Graph, Loop, Op, Scalar, Tas
 from sdflow.ir.dtypes import FLOAT32, FLOAT64, kind_of
 
 ELEMENTARY = (
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "power", "hypot", "erf"),
+    *("exp", "exp2", "rough_exp2", "expm1", "log", "log2", "log10", "log1p", "power", "hypot", "erf"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh"),
 )
 """The functions that elementary.h has for scalars and vectors alike."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sdflow.analysis.cost.sizes import estimate
+from sdflow.analysis.tiles.kernel import is_tile_kernel
 from sdflow.ir import Call, Graph, LibraryNode, Map, Operand, State, Storage
 from sdflow.symbolic import Expr
 from sdflow.transformations.core.editing import call_of
@@ -43,5 +44,7 @@ def expand(graph: Graph, stays: Callable[[Call], bool]) -> int:
 
 def _sites(state: State, stays: Callable[[Call], bool]) -> list[LibraryNode] | list[State]:
     nodes = [node for node in state.nodes if isinstance(node, LibraryNode)]
+    if nodes and any(isinstance(around, Map) and is_tile_kernel(around) for around in state.ancestors()):
+        return nodes[:0]
     wanted = [call.node for call in map(call_of, nodes) if has_expansion(call) and not stays(call)]
     return [state] if len(wanted) == len(nodes) > 1 else wanted

@@ -135,13 +135,12 @@ def reshape_loops(job: Job) -> None:
     gpu_loops.reshape_loops(job.graph)
 
 
-@_stage("Tidy", "Fusion leaves values that are computed twice or in every iteration, and arrays that can be reused.")
+@_stage("Tidy", "Fusion leaves values that are computed twice or in every iteration.")
 def tidy(job: Job) -> None:
     tidying.share_values(job.graph)
     tidying.hoist_invariants(job.graph)
     FoldUpdates().apply_everywhere(job.graph)
     tidying.promote_elements(job.graph)
-    ReuseTemporaries().apply_everywhere(job.graph)
     NarrowPositions().apply_everywhere(job.graph)
 
 
@@ -163,6 +162,16 @@ def offload(job: Job) -> None:
 @_stage("Place work", "Maps move to the GPU, and each loop runs where it is done soonest: there or on the host.")
 def place_work(job: Job) -> None:
     (gpu_loops.offload if job.tiles else gpu_loops.offload_whole_loops)(job.graph)
+
+
+@_stage("Use tensor cores", "A product that fuses with the work around it never stores its result.")
+def use_tensor_cores(job: Job) -> None:
+    gpu.fuse_products(job.graph)
+
+
+@_stage("Reuse temporaries", "An array that is no longer needed can hold a later one.")
+def reuse_temporaries(job: Job) -> None:
+    ReuseTemporaries().apply_everywhere(job.graph)
 
 
 @_stage("Unwrap rows", "Without its periodic edges, the inside of a row can be loaded as vectors.")

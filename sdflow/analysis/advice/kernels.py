@@ -14,6 +14,7 @@ from sdflow.analysis.gpu.kernel import analyze
 from sdflow.analysis.gpu.parts import Part
 from sdflow.analysis.kernel_names import kernel_names
 from sdflow.analysis.schedules import maps_from, schedule_of
+from sdflow.analysis.tiles.kernel import is_tile_kernel
 from sdflow.analysis.traffic import runs, typical
 from sdflow.ir import WARP_SIZE, Device, Element, Map, Nest, Schedule, Storage, Tasklet, Tensor, maps_below, title
 
@@ -55,6 +56,8 @@ def occupancy(device: Device, threads: int, registers: int, shared_bytes: int) -
 def kernel_advice(kernel: Map, usage: Usage | None = None) -> list[Advice]:
     """Without the compiler's `usage`, nothing is said of registers."""
     assert kernel.graph is not None
+    if is_tile_kernel(kernel):
+        return []
     accesses, alone = warp_accesses(kernel), list(_one_thread(kernel))
     found = [
         *alone,

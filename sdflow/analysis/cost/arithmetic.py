@@ -5,7 +5,7 @@ from __future__ import annotations
 from sdflow.ir import Cast, Op, Scalar
 
 _SLOW_OPERATIONS = {
-    4: "divide sqrt",
+    4: "divide sqrt rough_exp2",
     12: "exp exp2 expm1 log log2 log10 log1p hypot floor_divide remainder fmod",
     20: "sin cos tan tanh sinh cosh erf erfc cbrt arcsin arccos arctan arctan2 arcsinh arccosh arctanh",
     40: "power logaddexp logaddexp2 gamma lgamma gcd lcm",

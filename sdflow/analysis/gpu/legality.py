@@ -8,6 +8,8 @@ from sdflow.analysis.gpu.barriers import is_replicated
 from sdflow.analysis.gpu.kernel import KernelAnalysis, analyze
 from sdflow.analysis.gpu.parts import Part
 from sdflow.analysis.gpu.reductions import BlockReduction
+from sdflow.analysis.tiles.kernel import is_tile_kernel
+from sdflow.analysis.tiles.legality import tile_problems
 from sdflow.errors import Refusal
 from sdflow.ir import Allocate, Combiner, Device, Edge, Element, Map, Schedule, Scope, StateGraph, Storage, Swap, title
 
@@ -19,6 +21,9 @@ def gpu_problems(kernel: Map) -> Iterator[Refusal]:
     foreign = [*_foreign_elements(kernel), *_foreign_tensors(kernel)]
     yield from foreign
     if foreign:
+        return
+    if is_tile_kernel(kernel):
+        yield from tile_problems(kernel)
         return
     analysis = analyze(kernel)
     yield from analysis.ownership.problems

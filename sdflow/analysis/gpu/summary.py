@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from sdflow.analysis.gpu.kernel import analyze
 from sdflow.analysis.schedules import schedule_of
+from sdflow.analysis.tiles.kernel import is_tile_kernel, tile_kernel
 from sdflow.ir import Element, Map, maps_below
-from sdflow.symbolic import Expr
+from sdflow.symbolic import Expr, expr
 
 
 @dataclass(frozen=True)
@@ -26,5 +27,8 @@ def kernels(scope: Element) -> list[Map]:
 
 
 def geometry(kernel: Map) -> Geometry:
+    if is_tile_kernel(kernel):
+        tiles = tile_kernel(kernel)
+        return Geometry(tiles.blocks, tiles.threads, 1, expr(tiles.shared_bytes))
     analysis = analyze(kernel)
     return Geometry(analysis.teams.blocks, analysis.teams.threads, analysis.teams.cluster, analysis.shared_bytes)

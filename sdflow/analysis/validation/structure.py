@@ -110,6 +110,11 @@ def edge_carries_data(edge: Edge) -> Iterator[Refusal]:
         yield problem(
             edge, f"The edge of {memlet.tensor} {'needs a' if memlet.subset is None else 'takes no'} subset.", remedy
         )
+    elif isinstance(edge.source, LibraryNode) and edge.source.updates_outputs:
+        if memlet.wcr is None or memlet.wcr.operator != "add":
+            yield problem(
+                edge, f"{title(node)} adds to {memlet.tensor}, but its edge does not.", "Give it the WCR add."
+            )
     elif memlet.wcr is not None and not isinstance(edge.source, Tasklet):
         yield problem(edge, f"The WCR on {memlet.tensor} is not on a tasklet's output.", "Remove it, or move it there.")
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from sdflow.analysis import facts_at
+from sdflow.analysis.tiles.kernel import TileKernel
 from sdflow.codegen.cpp import memory
 from sdflow.codegen.cpp.accumulators import accumulating, sink_of
 from sdflow.codegen.cpp.calls import call_routine
@@ -22,6 +23,7 @@ from sdflow.codegen.cpp.vector_printing import VectorPrinter, address_of
 from sdflow.codegen.cuda import emit_kernel
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import call, prefix
+from sdflow.codegen.tiles.kernel import emit_tile_kernel
 from sdflow.errors import Unsupported
 from sdflow.ir import (
     Allocate,
@@ -246,6 +248,8 @@ def _map(at: HostCursor, map_: Map) -> None:
         at.context.launchers[repeat.original](at.printer, map_)
     elif grid := map_.decision(Grid):
         emit_kernel(grid, at.printer)
+    elif kernel := map_.decision(TileKernel):
+        emit_tile_kernel(kernel, at.printer)
     elif repeat or outlined:
         if outlined:
             with function_of(at, map_, outlined) as inside:

@@ -25,7 +25,10 @@ def emit_kernel(grid: Grid, host: Printer) -> None:
 
 def device_source(context: Context, settings: list[str]) -> Source:
     """The text of all the module's kernels."""
-    headers = ("kernel.h", *sorted(context.headers & {"complex.h", "elementary.h"}))
+    headers = (
+        "tiles.h" if context.has_tile_kernels else "kernel.h",
+        *sorted(context.headers & {"complex.h", "elementary.h"}),
+    )
     includes = [f"{line}\n" for line in settings] + [f'#include "{header}"\n' for header in headers]
     kernels = context.device.render()
     elements = {line + len(includes): element for line, element in kernels.elements.items()}

@@ -43,6 +43,10 @@ SD_BINARY_OWN(SD_BINARY_CALL)
 #if defined(__CUDA_ARCH__) && defined(__CUDACC__) && !defined(SD_MATH_AS_ON_HOST)
 SD_UNARY_OWN(SD_UNARY_CALL)
 SD_BINARY_OWN(SD_BINARY_CALL)
+__device__ __forceinline__ float rough_exp2(float a) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
+    return a;
+}
 #endif
 
 // ---- Tools. V is a T or a vector of T. ----
@@ -147,6 +151,8 @@ SD_FUNCTION exp2(V x) {
     nearest<V> n(x, 1);
     return scale_one_plus(small_expm1((x - n.real) * whole(ln_2<T>())), n);
 }
+
+SD_FUNCTION rough_exp2(V x) { return where(x < -126, V(T(0)), exp2(x)); }
 
 SD_FUNCTION expm1(V x) {
     x = no_more_than(no_less_than(x, -40), by_type<T>(89, 710));
@@ -372,6 +378,7 @@ SD_FLOAT T logaddexp2(T a, T b) {
 SD_UNARY_OWN(SD_NARROW_UNARY)
 SD_UNARY_BORROWED(SD_NARROW_UNARY)
 SD_BINARY_OWN(SD_NARROW_BINARY)
+SD_NARROW_UNARY(rough_exp2, )
 SD_NARROW_BINARY(logaddexp, )
 SD_NARROW_BINARY(logaddexp2, )
 

@@ -22,6 +22,7 @@ from sdflow.ir.library.scan import Scan
 from sdflow.ir.library.search import SearchSorted
 from sdflow.ir.library.selection import ArgPartition, Partition, Select
 from sdflow.ir.library.sort import ArgSort, Sort
+from sdflow.ir.library.tile_product import TileProduct
 
 __all__ = [
     "AllGather",
@@ -50,5 +51,6 @@ __all__ = [
     "Solve",
     "Sort",
     "StopGradient",
+    "TileProduct",
     "WithDerivative",
 ]

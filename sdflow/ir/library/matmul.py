@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdflow.ir.combiner import plain
-from sdflow.ir.dtypes import kind_of, widened
+from sdflow.ir.dtypes import is_half, kind_of, widened
 from sdflow.ir.library.reduce import Reduce
 from sdflow.ir.nodes import AxisLabels, LibraryNode, Operand
 from sdflow.ir.routine import provided_by
@@ -67,7 +67,8 @@ class MatMul(LibraryNode):
         if a.ndim == 1 or b.ndim == 1:
             return False
         rows, depth, columns = map(size, (*a.shape[-2:], b.shape[-1]))
-        return rows * depth * columns > SMALL_PRODUCT and min(rows, depth, columns) > THIN_SIDE
+        thin = 1 if on_gpu and is_half(a.dtype) else THIN_SIDE  # tensor cores pad a short side at no cost
+        return rows * depth * columns > SMALL_PRODUCT and rows > thin and min(depth, columns) > THIN_SIDE
 
     def run(self, a: Any, b: Any, out: Any) -> None:
         np.matmul(a, b, out=out, dtype=widened(out.dtype), casting="unsafe")

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sdflow.analysis import enclosing_maps, facts_at, schedule_of
+from sdflow.analysis.tiles.kernel import is_tile_kernel
 from sdflow.ir import Assign, Element, Graph, Map, Nest, Node, Schedule, State, node_of
 from sdflow.lowering.cpu import accumulators
 from sdflow.lowering.cpu.accumulators import Accumulator, ShortVersion
@@ -19,6 +20,7 @@ from sdflow.lowering.cpu.targets import can_defer, combiner_of, path_to, updates
 from sdflow.lowering.cpu.threads import ParallelRegion, parallel_region
 from sdflow.lowering.cpu.vectors import Holding, PlainLoop, SimdLanes, lanes_of, registers_of
 from sdflow.lowering.gpu.grid import serves
+from sdflow.lowering.gpu.tile_waits import lower_tile_kernel
 from sdflow.lowering.gpu.walk import lower_kernel
 from sdflow.lowering.repeats import Pattern, decide_repeat
 from sdflow.lowering.tensors import is_variable
@@ -59,6 +61,8 @@ def _visit(element: Element, around: _Around) -> None:
         for step in element.steps():
             if isinstance(step, Assign):
                 _assignment(step, around)
+            elif isinstance(step, Map) and is_tile_kernel(step):
+                lower_tile_kernel(step)
             elif isinstance(step, Map) and _repeats(step, around):
                 continue
             elif isinstance(step, Map) and schedule_of(step).on_gpu:

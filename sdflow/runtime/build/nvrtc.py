@@ -16,7 +16,7 @@ from sdflow.runtime.build import cache
 _OPTIONS = ("--std=c++17", "--fmad=false", "--generate-line-info", "--ptxas-options=-v", "--disable-warnings")
 # NVRTC's own cache starts the driver, which bars a fork, and a hit in it loses the assembler's report.
 _FIRST_WITH_CACHE = (12, 9)
-_OLDEST, _FIRST_WITH_CLUSTERS = 75, 90
+_OLDEST, _FIRST_WITH_CLUSTERS, _WITH_WGMMA = 75, 90, 90
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,9 @@ def compile_cuda(source: str, arch: int, name: str = "kernels.cu") -> Cubin:
     texts, names = [header_text(header).encode() for header in headers], [header.encode() for header in headers]
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), len(headers), texts, names))
     try:
+        suffix = "a" * (known == arch == _WITH_WGMMA and "sd::described" in source)
         no_cache = ["--no-cache"] * (_checked(nvrtc.nvrtcVersion()) >= _FIRST_WITH_CACHE)
-        options = [option.encode() for option in (f"--gpu-architecture=sm_{known}", *_OPTIONS, *no_cache)]
+        options = [option.encode() for option in (f"--gpu-architecture=sm_{known}{suffix}", *_OPTIONS, *no_cache)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = _text(_fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status:

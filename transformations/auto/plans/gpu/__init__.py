@@ -4,6 +4,7 @@ from sdflow.transformations.auto.plans.gpu.columns import ColumnPlan
 from sdflow.transformations.auto.plans.gpu.elements import ElementPlan
 from sdflow.transformations.auto.plans.gpu.one_block import plan_one_block
 from sdflow.transformations.auto.plans.gpu.planner import GpuPlan, plan_gpu, plan_space
+from sdflow.transformations.auto.plans.gpu.products import fuse_products
 from sdflow.transformations.auto.plans.gpu.rows import RowPlan
 from sdflow.transformations.auto.plans.gpu.scans import expand_scans
 from sdflow.transformations.auto.plans.gpu.sparse import balance
@@ -17,6 +18,7 @@ __all__ = [
     "TransposePlan",
     "balance",
     "expand_scans",
+    "fuse_products",
     "plan_gpu",
     "plan_one_block",
     "plan_space",
