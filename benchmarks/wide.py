@@ -138,6 +138,8 @@ def main():
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--no-jax", action="store_true")
     options = parser.parse_args()
+    if options.target == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"
     names = [name for name in PROGRAMS if any(fnmatch.fnmatch(name, pattern) for pattern in options.programs)]
     wanted = [(name, size) for size in reversed(options.sizes) for name in names]
     if not wanted:

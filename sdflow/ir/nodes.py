@@ -179,6 +179,10 @@ class LibraryNode(Node):
         """About how much arithmetic the node does. None stands for that of its expansion."""
         return None if self.has_expansion(operands) else ZERO
 
+    def likely_shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        """For plans: a guess at the shapes that data decide."""
+        return {}
+
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         """Write the pure expansion, which is the node's meaning."""
         raise NotImplementedError

@@ -85,7 +85,9 @@ def _only_mask(t: ArrayTracer, chosen: Subscript) -> Array | None:
     if len(chosen.arrays) > 1 or mask.dtype != BOOL or any(t.same(extent, 0) for extent in mask.shape):
         return None
     _check_mask(t, chosen, first, mask)
-    return mask.view(axes(mask.ndim, first), chosen.view.shape)
+    # Of two sizes from data that were checked to be equal, the mask's lets all that it selects from share one count.
+    own = {axis: extent for axis, extent in enumerate(mask.shape, first) if not t.guards.is_global(extent)}
+    return mask.view(axes(mask.ndim, first), [own.get(axis, extent) for axis, extent in enumerate(chosen.view.shape)])
 
 
 def read(t: ArrayTracer, chosen: Subscript) -> Data:
@@ -94,7 +96,7 @@ def read(t: ArrayTracer, chosen: Subscript) -> Data:
         return Number(tree, index=tree.value if isinstance(tree, Index) else None) if chosen.is_point else chosen.view
     mask = _only_mask(t, chosen)
     if mask is not None and chosen.arrays[0][1].ndim == mask.ndim:
-        return Selection(t, mask, chosen.view)
+        return Selection(t, mask, chosen.view.view(axes(mask.ndim), mask.shape))
     gather = _gather(t, chosen)
     result = t.layouts.note(t.allocate("gathered", chosen.view.dtype, gather.shape), chosen.view)
     if chosen.place:

@@ -13,7 +13,7 @@ from sdflow.ir import DType, Reduce, op, scalar
 from sdflow.ir.combiner import plain
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import Nonzero
-from sdflow.symbolic import ZERO, Expr
+from sdflow.symbolic import ZERO, Expr, sym
 
 
 class Selection(Array):
@@ -38,7 +38,7 @@ class Selection(Array):
     def __getattr__(self, name: str) -> Any:
         if name not in ("tree", "shape"):
             raise AttributeError(name)
-        t, flat = self._tracer, true_positions(self._tracer, self.mask)
+        t, flat = self._tracer, _shared_positions(self._tracer, self.mask)
         packed = t.allocate("selected", self.dtype, flat.shape)
         with t.over(flat.shape) as index:
             position = _position(t, flat, index, self.mask)
@@ -88,4 +88,15 @@ def true_positions(t: ArrayTracer, mask: Array) -> Array:
     """Where the mask is true, counting through it in row-major order."""
     positions = t.allocate("positions", INT64, (count_true(t, mask),))
     t.call(Nonzero(), positions, x=mask)
+    return positions
+
+
+def _shared_positions(t: Tracer, mask: Array) -> Array:
+    """As `true_positions`, but the same array for as long as the mask is unchanged. So nothing may write to it."""
+    key, role = mask.tree, ("positions", mask.shape)
+    if (known := t.bound_earlier(key, role)) is not None:
+        return Array.of(t.tensors[known.name])
+    positions = true_positions(t, mask)
+    for tree in (key, mask.tree):
+        t.remember(tree, role, sym(positions.load.tensor))
     return positions

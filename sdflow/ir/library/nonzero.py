@@ -28,6 +28,9 @@ class Nonzero(LibraryNode):
             raise ValueError("x must be a mask, and out a vector of int64")
         return {}
 
+    def likely_shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
+        return {"out": (operands["x"].subset.size // 2,)}
+
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         x, out = operands["x"], operands["out"]
         found, flat, position = build.tensor("found", INT64)[()], ZERO, []

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
 
 _FEWEST_VALUES = 32
-"""The routine gains by running this many searches at once."""
+"""The host's routine gains by running many searches at once."""
+_LONG_TABLE, _MANY_VALUES = 2048, 1 << 18
+"""The GPU's gains by keeping part of a long table in shared memory, which each block has to fill first."""
 
 
 class SearchSorted(LibraryNode):
@@ -58,11 +60,15 @@ class SearchSorted(LibraryNode):
                 build.assign(low, low + comes_before(low, value).astype(INT64))
             build.assign(operands["out"][index], low)
 
+    def has_routine(self, operands: Mapping[str, Operand], on_gpu: bool) -> bool:
+        return operands["x"].dtype.kind != "c"
+
     def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
-        x = operands["x"]
-        return not on_gpu and x.dtype.kind != "c" and size(x.subset.size) >= _FEWEST_VALUES
+        length, values = (size(operands[port].subset.size) for port in self.INPUTS)
+        return length >= _LONG_TABLE and values >= _MANY_VALUES if on_gpu else values >= _FEWEST_VALUES
 
     def run(self, a: Any, x: Any, out: Any) -> None:
         out[...] = np.searchsorted(comparable(a), comparable(x), "right" if self.right else "left")
 
     c_routine = provided_by("sdflow.runtime.cpu.sorting:search")
+    run_on_gpu = provided_by("sdflow.runtime.gpu.routines.sorting:search")

@@ -84,7 +84,7 @@ def test_partitions(target):
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_searches(target, side):
     for dtype in chosen(target, ["f8", "f4", "u8", "i1", "f2"], 1):
-        for length in (0, 1, 2, 77):
+        for length in (0, 1, 2, 77, 30_001):
             a, x = np.sort(awkward((length,), dtype)), awkward((3, 50), dtype)
             expected = np.searchsorted(a, x, side)
             np.testing.assert_array_equal(run(SearchSorted(side == "right"), target, expected, a=a, x=x), expected)

@@ -14,8 +14,10 @@ from sdflow.frontend.numpy.functions.common import on_axis, surely
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.table import composite, implements
 from sdflow.frontend.python.tracer import Tracer
+from sdflow.ir import op, where
 from sdflow.ir.dtypes import real_part
 from sdflow.ir.library import Fourier
+from sdflow.symbolic import minimum, view_axis
 
 
 def _unscaled(x: Any, axes: tuple[int, ...], inverse: bool, real_length: int | None = None) -> Any:
@@ -84,13 +86,19 @@ def _all_fitted(a: Any, lines: Any) -> Any:
     return x
 
 
-def _whole_spectrum(x: Any, axes: Any) -> Any:
-    """That of a real signal is symmetric, so only half is computed."""
-    half, length = _unscaled(x, axes, False), x.shape[axes[-1]]
-    mirrored = np.flip(on_axis(half, axes[-1], slice(1, length - length // 2)), axes)
-    for axis in axes[:-1]:
-        mirrored = np.roll(mirrored, 1, axis)
-    return np.concatenate((half, np.conj(mirrored)), axes[-1])
+def _whole_spectrum(half: Any, axes: Any, length: int) -> Any:
+    """That of a real signal, from the half that is computed: a negative frequency is the positive one's conjugate."""
+    raise NotImplementedError
+
+
+@implements(_whole_spectrum)
+def _mirrored(t: Tracer, half: Array, axes: tuple[int, ...], length: Value) -> Array:
+    own, shape, last = [view_axis(axis) for axis in range(half.ndim)], list(half.shape), axes[-1]
+    k, shape[last] = own[last], index_of(t, length)
+    own[last] = minimum(k, shape[last] - k)
+    opposite = [(shape[axis] - index) % shape[axis] if axis in axes[:-1] else index for axis, index in enumerate(own)]
+    tree = where(op("less_equal", 2 * k, shape[last]), half.at(own), op("conjugate", half.at(opposite)))
+    return Array(tree, tuple(shape))
 
 
 def _complex(a: Any, lines: Any, norm: str | None, inverse: bool) -> Any:
@@ -103,7 +111,7 @@ def _complex(a: Any, lines: Any, norm: str | None, inverse: bool) -> Any:
     x = _all_fitted(a, lines)
     if np.iscomplexobj(x):
         return _scaled(_unscaled(x, axes, inverse), x, axes, norm, inverse)
-    spectrum = _whole_spectrum(x, axes)
+    spectrum = _whole_spectrum(_unscaled(x, axes, False), axes, x.shape[axes[-1]])
     return _scaled(np.conj(spectrum) if inverse else spectrum, x, axes, norm, inverse)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdflow.frontend.numpy.functions.common import surely
+from sdflow.frontend.numpy.functions.searching import by_rank
 from sdflow.frontend.numpy.table import composite
 
 
@@ -107,13 +108,19 @@ def _as_axes(axis: Any, ndim: int) -> Any:
     return tuple(range(ndim)) if axis is None else tuple(axis) if np.ndim(axis) else (axis,)
 
 
-def _sorted_lines(a: Any, axis: Any) -> Any:
-    """The reduced axes as one, in front."""
-    if axis is None:
-        return np.sort(a, None)
+def _lines(a: Any, axis: Any) -> Any:
+    """The reduced axes as one, with its position."""
     axes = _as_axes(axis, np.ndim(a))
+    if axis is None or len(axes) == 1:
+        return (np.ravel(a), 0) if axis is None else (np.asarray(a), axes[0])
     x = np.moveaxis(a, axes, tuple(range(-len(axes), 0)))
-    return np.moveaxis(np.sort(x.reshape(*x.shape[: -len(axes)], math.prod(x.shape[-len(axes) :]))), -1, 0)
+    return x.reshape(*x.shape[: -len(axes)], math.prod(x.shape[-len(axes) :])), -1
+
+
+def _sorted_lines(a: Any, axis: Any) -> Any:
+    """With the reduced axes as one, in front."""
+    x, along = _lines(a, axis)
+    return np.moveaxis(np.sort(x, along), along, 0)
 
 
 def _kept(result: Any, a: Any, axis: Any, keepdims: bool) -> Any:
@@ -123,29 +130,29 @@ def _kept(result: Any, a: Any, axis: Any, keepdims: bool) -> Any:
 
 @composite(np.median)
 def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    ordered = _sorted_lines(a, axis)
-    middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1].mean(0)
-    return _kept(np.where(np.any(np.isnan(ordered[-1:]), 0), np.nan, middle), a, axis, keepdims)
+    x, along = _lines(a, axis)
+    length = x.shape[along]
+    middle = by_rank("Select", x, along, np.arange((length - 1) // 2, length // 2 + 1)[:length])
+    return _kept(np.mean(middle, along), a, axis, keepdims)
 
 
-def _between(ordered: Any, count: Any, q: Any) -> Any:
-    """Quantiles of the first `count` elements of each line."""
+def _places(count: Any, q: Any, ndim: int) -> Any:
+    """The ranks on both sides of each quantile of `count` elements, and how far it lies from the lower one."""
     if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
         raise ValueError("Quantiles must be in the range [0, 1]")
-    last, lines = np.maximum(count - 1, 0), np.indices(ordered.shape[1:], sparse=True)
-    shares = np.reshape(q, np.shape(q) + (1,) * (ordered.ndim - 1))
+    last, shares = np.maximum(count - 1, 0), np.reshape(q, np.shape(q) + (1,) * ndim)
     if shares.dtype.kind in "biu":
-        return ordered[(shares.astype(np.intp) * last, *lines)]
+        return shares.astype(np.intp) * last, shares.astype(np.intp) * last, None
     place = shares * last.astype(shares.dtype)
     below = np.minimum(np.floor(place).astype(np.intp), last)
-    low, high = ordered[(below, *lines)], ordered[(np.minimum(below + 1, last), *lines)]
-    dtype = ordered.dtype if type(q) is float and _may_have_nans(ordered) else shares.dtype
-    part = place - np.floor(place)
+    return below, np.minimum(below + 1, last), place - np.floor(place)
+
+
+def _between(low: Any, high: Any, part: Any, q: Any) -> Any:
+    if part is None:
+        return low
+    dtype = low.dtype if type(q) is float and _may_have_nans(low) else part.dtype
     return np.where(part < 0.5, low + (high - low) * part.astype(dtype), high - (high - low) * (1 - part).astype(dtype))
-
-
-def _nans_where(chosen: Any, a: Any) -> Any:
-    return np.where(chosen, np.nan, a) if _may_have_nans(a) else a
 
 
 def _with_a_nan(ordered: Any) -> Any:
@@ -155,8 +162,13 @@ def _with_a_nan(ordered: Any) -> Any:
 
 @composite(np.quantile)
 def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    ordered = _sorted_lines(a, axis)
-    return _kept(_nans_where(np.isnan(ordered[-1]), _between(ordered, len(ordered), q)), a, axis, keepdims)
+    x, along = _lines(a, axis)
+    if x.shape[along] == 0:
+        raise IndexError("index -1 is out of bounds for axis 0 with size 0")
+    below, above, part = _places(x.shape[along], q, x.ndim - 1)
+    found = np.moveaxis(by_rank("Select", x, along, np.stack((below, above)).ravel()), along, 0)
+    low, high = found.reshape(2, *np.shape(q), *found.shape[1:])
+    return _kept(_between(low, high, part, q), a, axis, keepdims)
 
 
 @composite(np.nanquantile)
@@ -166,7 +178,9 @@ def nanquantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> 
     if not _may_have_nans(a):
         return np.quantile(a, q, axis, keepdims=keepdims)
     ordered = _with_a_nan(_sorted_lines(a, axis))
-    return _kept(_between(ordered, np.sum(~np.isnan(ordered), 0), q), a, axis, keepdims)
+    below, above, part = _places(np.sum(~np.isnan(ordered), 0), q, ordered.ndim - 1)
+    lines = np.indices(ordered.shape[1:], sparse=True)
+    return _kept(_between(ordered[(below, *lines)], ordered[(above, *lines)], part, q), a, axis, keepdims)
 
 
 @composite(np.nanmedian)

@@ -1,4 +1,4 @@
-"""Sort, ArgSort and Select on the device: a network in registers for short lines, and radix passes for long ones."""
+"""Sorts, selections and searches on the device. Short lines take a network in registers, and long ones radix passes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sdflow.ir.library import SearchSorted
 from sdflow.ir.library.sort import Ordering, order_bits
 from sdflow.runtime.calling.arrays import DeviceArray
 from sdflow.runtime.gpu.routines.kernels import THREADS, bits_of, blocks_for, round_axis, source, transposed
@@ -19,6 +20,7 @@ _RADIX_SHAPES = {(4, False): (256, 24, 3), (4, True): (384, 16, 2), (8, False): 
 """Threads, keys a thread and blocks a multiprocessor, by the bytes of a key and whether positions go with it."""
 _DIGITS, _PLAN_WORDS, _LOOK_BACK_MARGIN = 256, 9, 16
 _MOST_RANKS, _SEARCH_WORDS, _SELECT_TILE = 8, 8 * 256 + 18, 4096
+_SEARCH_THREADS, _SAMPLE_BYTES = 1024, 48 << 10
 _COUNTING_BLOCKS = 1024
 """Enough to fill a large GPU. More would only add to the atomics with which each one ends."""
 
@@ -34,6 +36,14 @@ def select(node: Ordering, gpu: Launcher, x: DeviceArray, ranks: DeviceArray, ou
     ranks = gpu.row_major(ranks)
     if x.size and not _by_network(gpu, x, out, False, ranks):
         _by_rows(gpu, x, out, lambda rows, to: _select_in_rows(gpu, rows, ranks, to))
+
+
+def search(node: SearchSorted, gpu: Launcher, a: DeviceArray, x: DeviceArray, out: DeviceArray) -> None:
+    code = source("search.h", T=x.dtype, RIGHT=node.right, THREADS=_SEARCH_THREADS)
+    step = a.size // (_SAMPLE_BYTES // x.dtype.itemsize) + 1
+    blocks = min(blocks_for(x.size, 8 * _SEARCH_THREADS), _COUNTING_BLOCKS // 4)
+    arguments = gpu.row_major(a), gpu.row_major(x), gpu.row_major_output(out), a.size, x.size, step, blocks
+    gpu.launch(code, "search", blocks, _SEARCH_THREADS, *arguments, shared_bytes=_SAMPLE_BYTES)
 
 
 def _by_rows(gpu: Launcher, x: DeviceArray, out: DeviceArray, work: Callable[[DeviceArray, DeviceArray], None]) -> None:

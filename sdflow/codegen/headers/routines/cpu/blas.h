@@ -2,7 +2,7 @@
 // by spinning would take the cores from each other.
 #pragma once
 #include "complex.h"
-#include "threads.h"
+#include "routines/cpu/lines.h"
 
 namespace sd {
 namespace blas {
@@ -84,6 +84,12 @@ template <class T> Matrix<T> member(const sdflow_view& stack, int64_t at) {
     const int64_t rank = stack.rank, *shape = stack.shape, *strides = stack.strides;
     for (int axis = rank - 3; axis >= 0; at /= shape[axis--]) data += at % shape[axis] * strides[axis];
     return {data, shape[rank - 2], shape[rank - 1], strides[rank - 2], strides[rank - 1]};
+}
+
+// The vectors along the last axis, as a stack of columns.
+template <class T> Matrix<T> column(const sdflow_view& stack, int64_t at) {
+    const Line<T> own = line<T>(stack, stack.rank - 1, at);
+    return {own.data, stack.shape[stack.rank - 1], 1, own.step, 0};
 }
 
 }  // namespace blas

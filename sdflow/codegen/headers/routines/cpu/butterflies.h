@@ -1,18 +1,10 @@
 // Forward Fourier transforms of as many lines at once as a vector has lanes, in a buffer that stays in the cache.
 #pragma once
+#include "routines/cpu/vectors.h"
 #include "runtime.h"
-#include "scalar.h"
 
 namespace sd {
 namespace fourier {
-
-#if defined(__AVX512F__)
-constexpr int vector_bytes = 64;
-#elif defined(__AVX__)
-constexpr int vector_bytes = 32;
-#else
-constexpr int vector_bytes = 16;
-#endif
 
 // Beyond this prime factor, a convolution of twice the length takes less time than the direct sums.
 constexpr int largest_radix = 151;
@@ -28,10 +20,7 @@ template <class V> struct Complex {
     SD_INLINE Complex over_i() const { return {im, -re}; }
 };
 
-template <class T> struct vector_of { typedef T type __attribute__((vector_size(vector_bytes))); };
-template <class T> using Vector = typename vector_of<T>::type;
 template <class T> using Point = Complex<Vector<T>>;
-template <class T> constexpr int lanes = vector_bytes / sizeof(T);
 
 // exp(-2 pi i k / n)
 template <class T> Complex<T> root_of_unity(int64_t k, int64_t n) {

@@ -22,42 +22,6 @@ template <class T> struct Lines {
     }
 };
 
-template <int... Lane> struct Indices {};
-template <int Count, int... Lane> struct counted_to : counted_to<Count - 1, Count - 1, Lane...> {};
-template <int... Lane> struct counted_to<0, Lane...> : Indices<Lane...> {};
-
-// Half of the two vectors' lanes: zipped together, or every other one.
-template <bool Zips, int Half, class V, int... Lane> SD_INLINE V mixed(V a, V b, Indices<Lane...>) {
-    constexpr int count = sizeof...(Lane);
-#ifdef __clang__
-    return __builtin_shufflevector(a, b, (Zips ? (Half * count + Lane) / 2 + Lane % 2 * count : 2 * Lane + Half)...);
-#else
-    return __builtin_shuffle(a, b, decltype(a < b){(Zips ? (Half * count + Lane) / 2 + Lane % 2 * count : 2 * Lane + Half)...});
-#endif
-}
-
-template <bool Zips, class T> SD_INLINE Point<T> mixed(Vector<T> a, Vector<T> b) {
-    return {mixed<Zips, 0>(a, b, counted_to<lanes<T>>()), mixed<Zips, 1>(a, b, counted_to<lanes<T>>())};
-}
-
-template <class T> SD_INLINE void transpose(Vector<T>* rows) {
-    SD_UNROLL
-    for (int size = 1; size < lanes<T>; size *= 2) {
-        Point<T> zipped[lanes<T> / 2];
-        SD_UNROLL
-        for (int at = 0; at < lanes<T> / 2; ++at) zipped[at] = mixed<true, T>(rows[at], rows[at + lanes<T> / 2]);
-        SD_UNROLL
-        for (int at = 0; at < lanes<T> / 2; ++at) rows[2 * at] = zipped[at].re, rows[2 * at + 1] = zipped[at].im;
-    }
-}
-
-template <class T> SD_INLINE Vector<T> vector_at(const T* address) {
-    Vector<T> values;
-    return __builtin_memcpy(&values, address, vector_bytes), values;
-}
-
-template <class T> SD_INLINE void put(T* address, Vector<T> values) { __builtin_memcpy(address, &values, vector_bytes); }
-
 // The first `count` elements of `used` lines, with their imaginary parts times `sign`.
 template <class T> __attribute__((noinline)) void load(Point<T>* work, const int* slots, const Lines<T> x, int count, int used, T sign) {
     constexpr int width = lanes<T>, tile = width / 2;
@@ -76,8 +40,10 @@ template <class T> __attribute__((noinline)) void load(Point<T>* work, const int
     for (int k = 0; k < count; ++k) {
         const T* at = x.data + k * x.step;
         Point<T>& point = work[slots[k]] = Point<T>{};
-        if (used == width && x.apart == 2 && x.to_imag == 1) point = mixed<false, T>(vector_at(at), vector_at(at + width));
-        else if (used == width && x.apart == 1) point = {vector_at(at), x.to_imag ? vector_at(at + x.to_imag) : Vector<T>{}};
+        if (used == width && x.apart == 2 && x.to_imag == 1) {
+            const Halves<T> parts = mixed<false, T>(vector_at(at), vector_at(at + width));
+            point = {parts.first, parts.second};
+        } else if (used == width && x.apart == 1) point = {vector_at(at), x.to_imag ? vector_at(at + x.to_imag) : Vector<T>{}};
         else
             for (int lane = 0; lane < used; ++lane) point.re[lane] = x.from(lane).get(k).re, point.im[lane] = x.from(lane).get(k).im;
         point.im *= sign;
@@ -101,8 +67,9 @@ template <class T> __attribute__((noinline)) void store(const Point<T>* work, co
     }
     for (int k = 0; k < count; ++k) {
         T* at = out.data + k * out.step;
-        const Point<T> point{work[k].re, work[k].im * sign}, zipped = mixed<true, T>(point.re, point.im);
-        if (used == width && out.apart == 2 && out.to_imag == 1) put(at, zipped.re), put(at + width, zipped.im);
+        const Point<T> point{work[k].re, work[k].im * sign};
+        const Halves<T> zipped = mixed<true, T>(point.re, point.im);
+        if (used == width && out.apart == 2 && out.to_imag == 1) put(at, zipped.first), put(at + width, zipped.second);
         else if (used == width && out.apart == 1) put(at + out.to_imag, point.im), put(at, point.re);
         else
             for (int lane = 0; lane < used; ++lane) out.from(lane).set(k, {point.re[lane], point.im[lane]});

@@ -1,8 +1,7 @@
 // Factorisations through LAPACK and BLAS, on our threads: a matrix each, or the panels of one large matrix.
 // A matrix that cannot be factorised is declined, so that NumPy raises its own error.
 #pragma once
-#include "routines/cpu/blas.h"
-#include "routines/cpu/lines.h"
+#include "routines/cpu/stacks.h"
 
 extern "C" int sched_yield() noexcept;
 
@@ -127,20 +126,14 @@ struct Team {
     }
 };
 
-// The vectors along the last axis, as a stack of columns.
-template <class T> Matrix<T> column(const sdflow_view& stack, int64_t at) {
-    const Line<T> own = line<T>(stack, stack.rank - 1, at);
-    return {own.data, stack.shape[stack.rank - 1], 1, own.step, 0};
-}
-
-enum Wanted { SOLUTION, INVERSE, PIVOTS };
-
 template <class T> int by_elimination(sdflow_runtime* rt, const sdflow_view* operands, const void* context, Wanted wanted) {
     const auto* library = static_cast<const Lapack*>(context);
     const sdflow_view &a = operands[0], &b = operands[1], &out = operands[wanted == SOLUTION ? 2 : 1];
     const bool is_vector = wanted == SOLUTION && b.rank == 1;
     const int64_t members = members_of(a), size = a.shape[a.rank - 1], sides = wanted == PIVOTS ? 0 : is_vector ? 1 : out.shape[out.rank - 1];
     if (!members || !size) return SDFLOW_OK;
+    if constexpr (is_float<T>)
+        if (suit_lanes<T>(a, sides)) return in_lanes<T>(rt, a, b, out, wanted, sides);
     const int64_t pitch = size < 64 ? size : (size + 15) / 16 * 16 + 8;  // columns that start in different sets of the cache
     const Team team(library, members, size, sides);
     Scratch<T> scratch(rt, pitch * (size + sides) + size, team.for_members);
@@ -175,12 +168,14 @@ template <class T> int pivots(sdflow_runtime* rt, const sdflow_view* operands, c
     return blas::by_elimination<T>(rt, operands, context, blas::PIVOTS);
 }
 
-template <class T> int cholesky(sdflow_runtime*, const sdflow_view* operands, const void* context) {
+template <class T> int cholesky(sdflow_runtime* rt, const sdflow_view* operands, const void* context) {
     using namespace blas;
     const auto* library = static_cast<const Lapack*>(context);
     const sdflow_view &a = operands[0], &out = operands[1];
     const int64_t members = members_of(a), size = a.shape[a.rank - 1];
     if (!members || !size) return SDFLOW_OK;
+    if constexpr (is_float<T>)
+        if (suit_lanes<T>(a, 0)) return in_lanes<T>(rt, a, a, out, FACTOR, 0);
     if (const Matrix<T> first = member<T>(out, 0); !first.by_rows() || !first.suits_blas()) return SDFLOW_DECLINED;
     const Team team(library, members, size, 0);
     int failed = 0;
