@@ -25,7 +25,7 @@ PROGRAMS = WIDE | NEIGHBOURS
 MILLIONS = {"cpu": {"small": 0.01, "large": 4}, "cuda": {"small": 0.01, "large": 32}}
 ROUNDS, SECONDS_A_ROUND = 2, 0.01
 HOPELESS = 3
-"""A library that is this many times slower than the best peer is timed only once."""
+"""A library that is this many times slower than the best peer is timed only once, unless it is quick."""
 
 
 def respelled(function, module):
@@ -105,7 +105,8 @@ def least_seconds(call):
 def least_times(calls):
     times = {library: least_seconds(call) for library, call in calls.items()}
     best = min(seconds for library, seconds in times.items() if library != "sdflow")
-    for library in [library for library in calls if times[library] < HOPELESS * best] * ROUNDS:
+    worth_it = max(HOPELESS * best, 2 * SECONDS_A_ROUND)
+    for library in [library for library in calls if times[library] < worth_it] * ROUNDS:
         times[library] = min(times[library], least_seconds(calls[library]))
     return times
 

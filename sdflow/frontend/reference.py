@@ -23,7 +23,7 @@ _SUBJECTS = {
     "Shapes and views": ("shaping", "stacking", "arranging"),
     "Elementwise and numerical": ("ufuncs", "numerical"),
     "Reductions and statistics": ("reductions", "folding", "statistics"),
-    "Sorting and counting": ("searching",),
+    "Sorting and counting": ("sorting", "searching", "counting"),
     "Products and linear algebra": ("products", "linear"),
     "Fourier transforms": ("fourier",),
     "SciPy": ("scientific",),
@@ -57,7 +57,7 @@ DIFFERENCES = {
         "The right side is always read in full first. NumPy itself does not do so for two vectors of different strides,"
         " as in `a[1] = a[:, 4]`."
     ),
-    "Sorting": "Every sort is stable, whatever `kind` is. A partition may order each side in another way.",
+    "Sorting": "`argsort` is stable, whatever `kind` is. A partition may order each side in another way.",
     "Other libraries' arrays": (
         "They compute as NumPy's. A method that means something else in their own library is refused, with a spelling"
         " that is clear: torch's `std`, `var`, `transpose`, `repeat`, `flatten`, `view`, `size`, `nonzero`, `put`,"

@@ -91,10 +91,10 @@ def _gpu() -> str:
     return f"{device.name}, sm_{''.join(map(str, device.compute_capability))}, {device.multiprocessors} multiprocessors"
 
 
-def _cublas() -> str:
+def _vendor(name: str) -> str:
     from sdflow.runtime.gpu.routines.vendor import library_path
 
-    return library_path("cuBLAS")
+    return library_path(name)
 
 
 def _extra(name: str, *distributions: str) -> Callable[[], str]:
@@ -107,7 +107,7 @@ def _extra(name: str, *distributions: str) -> Callable[[], str]:
     return versions
 
 
-_CHECKS = {
+_CHECKS: dict[str, Callable[[], str]] = {
     "processor": _processor,
     "C++ compiler": _compiler,
     "OpenMP": _openmp,
@@ -115,7 +115,9 @@ _CHECKS = {
     "cache": _cache,
     "NVRTC": _nvrtc,
     "GPU": _gpu,
-    "cuBLAS": _cublas,
+    "cuBLAS": lambda: _vendor("cuBLAS"),
+    "cuFFT": lambda: _vendor("cuFFT"),
+    "cuSOLVER": lambda: _vendor("cuSOLVER"),
     "editor": _extra("gui", "PySide6-Essentials", "Pygments"),
     "MPI": _extra("mpi", "mpi4py"),
 }

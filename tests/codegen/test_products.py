@@ -28,7 +28,7 @@ def test_products_of_any_layout_and_size(dtype):
     graph = sdflow.program(products).to_graph(*maker(70, 80, 90, 3)(np.random.default_rng(0)))
     compiled = sdflow.compile(graph, target="cpu")
     assert "// MatMul" in compiled.source
-    for sizes in [(5, 6, 7, 2), (131, 67, 45, 3), (9, 200, 301, 4), (33, 40, 35, 17)]:
+    for sizes in [(5, 6, 7, 2), (131, 67, 45, 3), (9, 200, 301, 4), (33, 40, 35, 17), (21, 1500, 12, 2)]:
         assert_like_numpy(compiled, products, maker(*sizes))
 
 

@@ -8,8 +8,6 @@ import pytest
 
 from sdflow.codegen.abi import External
 from sdflow.ir import Copy, IndexFacts, MatMul, Tensor
-from sdflow.ir.dtypes import widened
-from sdflow.ir.library import ArgSort, Cholesky, Inverse, Solve, Sort
 from sdflow.runtime.calling.facts import check_facts
 from sdflow.runtime.calling.staging import Staging
 from sdflow.runtime.cpu.routines import run_on_host
@@ -79,28 +77,6 @@ def test_matmul(staging, case, order):
     expected = widen(a) @ widen(b)
     out = np.ones(expected.shape, a.dtype, order)
     assert_matches(run(staging, MatMul(), a, b, out), expected, length=16, scale=4)
-
-
-@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64, np.uint64, "f2", "f4", "f8", ml_dtypes.bfloat16])
-@pytest.mark.parametrize(("shape", "axis"), [((301,), 0), ((5, 37), 1), ((9, 4, 3), 0), ((3, 1), -1)])
-def test_sorts_are_stable_and_put_nans_last(staging, dtype, shape, axis):
-    special = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 0.5] if np.dtype(dtype).kind in "fV" else []
-    x = RNG.choice([-3, -1, 0, 2, 100, *special], shape).astype(dtype)
-    exact = x.astype(widened(x.dtype))
-    order = run(staging, ArgSort(axis % x.ndim), x, np.empty(shape, np.int64))
-    np.testing.assert_array_equal(order, np.argsort(exact, axis, stable=True))
-    ordered = run(staging, Sort(axis % x.ndim), x, np.empty(shape, dtype, "F"))
-    np.testing.assert_array_equal(ordered.astype(exact.dtype), np.sort(exact, axis))
-
-
-def test_solvers(staging):
-    a, b = random(4, 4, dtype=float), random(4, 2, dtype=float)
-    a = a @ a.T + 4 * np.eye(4)
-    assert_matches(run(staging, Cholesky(), a, np.empty((4, 4))), np.linalg.cholesky(a))
-    assert_matches(run(staging, Inverse(), a, np.empty((4, 4))), np.linalg.inv(a))
-    assert_matches(run(staging, Solve(), a, b, np.empty((4, 2))), np.linalg.solve(a, b))
-    with pytest.raises(np.linalg.LinAlgError):
-        run(staging, Inverse(), a * 0, np.empty((4, 4)))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.complex128])

@@ -78,9 +78,9 @@ def _own_guesses(element: Element) -> Iterator[tuple[Expr, Expr]]:
     for binding in element.assignments if isinstance(element, Transition) else ():
         if (size := _size_in(binding.value)) is not None:
             yield sym(binding.name), size
-    for step in element.steps() if isinstance(element, State) else ():
-        for port, shape in step.node.likely_shapes(step.operands()).items() if isinstance(step, Call) else ():
-            yield from zip(step.memlets[port].shape, shape, strict=True)
+    for call in (step for step in element.steps() if isinstance(step, Call)) if isinstance(element, State) else ():
+        for port, shape in call.node.likely_shapes(call.operands()).items():
+            yield from zip(call.memlets[port].shape, shape, strict=True)
 
 
 def _size_in(value: Scalar) -> Expr | None:

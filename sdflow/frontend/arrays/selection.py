@@ -91,11 +91,11 @@ def true_positions(t: ArrayTracer, mask: Array) -> Array:
     return positions
 
 
-def _shared_positions(t: Tracer, mask: Array) -> Array:
+def _shared_positions(t: ArrayTracer, mask: Array) -> Array:
     """As `true_positions`, but the same array for as long as the mask is unchanged. So nothing may write to it."""
     key, role = mask.tree, ("positions", mask.shape)
     if (known := t.bound_earlier(key, role)) is not None:
-        return Array.of(t.tensors[known.name])
+        return Array.of(t.tensors[str(known)])
     positions = true_positions(t, mask)
     for tree in (key, mask.tree):
         t.remember(tree, role, sym(positions.load.tensor))

@@ -1,4 +1,4 @@
-"""Sort and ArgSort: stable, with NaNs last."""
+"""Sort and ArgSort, with NaNs last."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ del LIBRARY[Ordering.__name__]
 
 
 class Sort(Ordering):
-    """`out` is `x` with each line along `axis` in ascending order."""
+    """`out` is `x` with each line along `axis` in ascending order. That of 0.0 and -0.0 is left open."""
 
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
         x, order = operands["x"], _merge_sort(build, operands["x"], self.axis)
@@ -71,7 +71,7 @@ class Sort(Ordering):
 
 
 class ArgSort(Ordering):
-    """`out` has the positions that put each line of `x` along `axis` in ascending order."""
+    """`out` has the positions that put each line of `x` along `axis` in ascending order. Ties keep theirs."""
 
     GIVES_POSITIONS = True
 

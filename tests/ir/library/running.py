@@ -30,5 +30,8 @@ def random(*shape, dtype=np.float64):
 
 
 def chosen(target, cases, few):
-    """Each kernel of the emulator takes a compile, so it and the interpreter run only the first `few` cases."""
-    return cases if target in ("cpu", "cuda") or os.environ.get("SDFLOW_TEST_ALL") else cases[:few]
+    """The first `few` cases, and on the CPU also those that need no more compiling: each case ends in its dtype."""
+    if target == "cuda" or os.environ.get("SDFLOW_TEST_ALL"):
+        return cases
+    dtypes = [case[-1] for case in cases[:few]]
+    return [case for case in cases if case[-1] in dtypes] if target == "cpu" else cases[:few]

@@ -9,7 +9,7 @@ from tests.ir.library.running import RNG, chosen, random, run
 from tests.support import TARGETS, assert_matches, widen
 
 CASES = [((3, 9), "d"), ((1, 80), "d"), ((3, 80), "d"), ((2, 20), "D"), ((300, 13), "d"), ((1, 1), "d"), ((0, 4), "d")]
-CASES += [((members, size), dtype) for members, size in ((1, 333), (2, 200), (20, 130), (40, 10)) for dtype in "dDfF"]
+CASES += [((members, size), dtype) for members, size in ((1, 333), (2, 200), (20, 130), (41, 10)) for dtype in "dDfF"]
 
 
 def cases(target):

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+import sdflow
+from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir.combiner import plain
 from sdflow.ir.library import Nonzero, Scan
+from sdflow.transformations.core.editing import call_of
 from tests.ir.library.running import RNG, chosen, random, run
 from tests.support import GPU_TARGETS, NATIVE_TARGETS, assert_matches
 
@@ -33,6 +36,34 @@ def test_scans_give_the_same_bits_each_time(target):
 @pytest.mark.parametrize("target", NATIVE_TARGETS)
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
 def test_nonzero(target, share):
-    for shape in chosen(target, [(0, 3), (7, 9), (3, 9001), (1000, 3001)], 3):
+    for shape in [(0, 3), (7, 9), (3, 9001), (11 if target == "emulator" else 1000, 3001)]:
         x = RNG.random(shape) < share
         np.testing.assert_array_equal(run(Nonzero(), target, np.flatnonzero(x), x=x), np.flatnonzero(x))
+
+
+def survivors(x, rate):
+    for _ in range(3):
+        x = x * rate
+        x, rate = x[x < 1], rate[x < 1]
+    return x
+
+
+def test_arrays_that_one_mask_selects_from_share_its_positions_and_are_guessed_to_be_large():
+    x, rate = RNG.random(100_000), 1 + RNG.random(100_000)
+    graph = sdflow.program(survivors).to_graph(x, rate)
+    (node,) = graph.all(Nonzero)
+    assert estimate(call_of(node).memlets["out"].shape, node) == 50_000
+    assert_matches(sdflow.compile(graph, target="cpu")(x, rate), survivors(x, rate))
+
+
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
+def test_bins_are_private_or_not(target):
+    def count(keys, weights):
+        return np.bincount(keys), np.bincount(keys, weights, 7)
+
+    program = sdflow.program(count, target=target)
+    for largest in (0, 2047, 2048, 4095, 4096):
+        arguments = np.append(RNG.integers(largest + 1, size=32_999), largest), random(33_000)
+        assert_matches(program(*arguments), count(*arguments), 33_000, scale=300)
+    with pytest.raises(ValueError, match="negative"):
+        program(arguments[0] - 4096, arguments[1])

@@ -4,10 +4,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import sdflow
 from sdflow.ir.library import ArgPartition, ArgSort, Partition, SearchSorted, Select, Sort
 from sdflow.ir.library.sort import comparable
 from tests.ir.library.running import RNG, chosen, random, run
-from tests.support import TARGETS
+from tests.support import NATIVE_TARGETS, TARGETS
 
 
 def awkward(shape, dtype, nans=True):
@@ -27,11 +28,12 @@ CASES = [
     ((2, 35), 1, "f4"),
     ((2, 9000), 1, "f4"),
     ((5, 37, 2), 1, "f8"),
-    ((4500, 2), 0, "i8"),
+    ((4500, 2), 0, "f8"),
     *(((3, length), 1, dtype) for length in (0, 1, 2, 16, 600, 2048, 4096, 8192) for dtype in ("f4", "f8")),
     *(((length,), 0, dtype) for length in (300, 70_000) for dtype in (bool, "i1", "u2", "u4", "u8", "f2", "f4", "f8")),
     ((70_000,), 0, ml_dtypes.bfloat16),
     ((700, 300), 0, "i4"),
+    ((2, 70, 43), 1, "f4"),
 ]
 
 
@@ -48,11 +50,11 @@ def test_sorts_are_stable_and_put_nans_last(target):
         np.testing.assert_array_equal(comparable(run(Sort(axis), target, x, x=x)), np.sort(comparable(x), axis))
 
 
-@pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("keys", [[0], [0, 255], [0, 1 << 40], [5, 1 << 8, 1 << 16], [-1, 0, 1]])
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
+@pytest.mark.parametrize("keys", [[0], [0, 255], [0, 1 << 40], [5, 1 << 8, 1 << 16], [1 - (1 << 63), 0, 1]])
 def test_keys_that_agree_in_most_bytes(target, keys):
-    x = RNG.choice(keys, (5000, 2))
-    np.testing.assert_array_equal(run(ArgSort(0), target, x, x=x), np.argsort(x, 0, stable=True))
+    x = np.array(keys).view(float)[RNG.integers(len(keys), size=(5000, 2))]
+    np.testing.assert_array_equal(run(ArgSort(0), target, order := np.argsort(x, 0, stable=True), x=x), order)
     np.testing.assert_array_equal(run(Sort(0), target, x, x=x), np.sort(x, 0))
 
 
@@ -83,8 +85,14 @@ def test_partitions(target):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_searches(target, side):
-    for dtype in chosen(target, ["f8", "f4", "u8", "i1", "f2"], 1):
+    for _, dtype in chosen(target, list(enumerate(["f8", "f4", "u8", "i1", "f2"])), 1):
         for length in (0, 1, 2, 77, 30_001):
-            a, x = np.sort(awkward((length,), dtype)), awkward((3, 50), dtype)
+            a, x = np.sort(awkward((length,), dtype)), awkward((3, 19), dtype)
             expected = np.searchsorted(a, x, side)
             np.testing.assert_array_equal(run(SearchSorted(side == "right"), target, expected, a=a, x=x), expected)
+
+
+def test_a_stable_sort_keeps_the_order_of_the_zeros():
+    x = np.array([0.0, -0.0, 1.0, 0.0, -0.0])
+    ordered = sdflow.program(lambda x: np.sort(x, kind="stable"), target="cpu")(x)
+    assert np.signbit(ordered).tolist() == [False, True, False, True, False]

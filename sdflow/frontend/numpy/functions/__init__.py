@@ -2,6 +2,7 @@
 
 from sdflow.frontend.numpy.functions import (
     arranging,
+    counting,
     creation,
     folding,
     fourier,
@@ -15,6 +16,7 @@ from sdflow.frontend.numpy.functions import (
     scientific,
     searching,
     shaping,
+    sorting,
     stacking,
     statistics,
     ufuncs,
@@ -22,6 +24,7 @@ from sdflow.frontend.numpy.functions import (
 
 __all__ = [
     "arranging",
+    "counting",
     "creation",
     "folding",
     "fourier",
@@ -35,6 +38,7 @@ __all__ = [
     "scientific",
     "searching",
     "shaping",
+    "sorting",
     "stacking",
     "statistics",
     "ufuncs",

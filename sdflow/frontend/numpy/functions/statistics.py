@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdflow.frontend.numpy.functions.common import surely
-from sdflow.frontend.numpy.functions.searching import by_rank
+from sdflow.frontend.numpy.functions.sorting import by_rank
 from sdflow.frontend.numpy.table import composite
 
 

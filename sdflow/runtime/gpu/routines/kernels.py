@@ -45,14 +45,14 @@ def round_axis(array: DeviceArray, axis: int) -> DeviceArray:
     return reshaped(array, math.prod(array.shape[:axis]), array.shape[axis], math.prod(array.shape[axis + 1 :]))
 
 
-def transposed(gpu: Launcher, stack: DeviceArray, out: DeviceArray | None = None) -> DeviceArray:
-    """A row-major stack of matrices with each one transposed, in `out` or in new memory."""
+def transposed(gpu: Launcher, stack: DeviceArray, out: DeviceArray | None = None, triangle: int = 0) -> DeviceArray:
+    """A row-major stack of matrices with each one transposed, in `out` or in new memory. `triangle` is the kernel's."""
     *batch, rows, columns = stack.shape
     out = out or gpu.empty(stack.dtype, *batch, columns, rows)
-    if 1 in (rows, columns):
+    if 1 in (rows, columns) and not triangle:
         gpu.assign(reshaped(out, stack.size), reshaped(stack, stack.size))
         return out
     blocks = math.prod(batch) * blocks_for(rows, 32) * blocks_for(columns, 32)
     code, room = source("transpose.h", T=bits_of(stack.dtype)), 32 * 33 * stack.dtype.itemsize
-    gpu.launch(code, "transpose", blocks, THREADS, stack, out, rows, columns, shared_bytes=room)
+    gpu.launch(code, "transpose", blocks, THREADS, stack, out, rows, columns, triangle, shared_bytes=room)
     return out

@@ -16,7 +16,7 @@ from sdflow.runtime.gpu.queue import CallList, VendorCall
 from sdflow.runtime.gpu.routines.vendor import Handle, call_library, cublas
 
 _LETTERS = {"f": "S", "d": "D", "F": "C", "D": "Z"}
-_UPPER, _AS_IT_IS = 1, 0
+_LOWER = _AS_IT_IS = 0
 _INT_BYTES = 4
 _unused_status = ctypes.c_int()
 
@@ -75,25 +75,25 @@ class _Call(VendorCall):
 
 
 class Potrf(_Call):
-    """On the upper triangle. It takes the matrices, a status for each, and a workspace."""
+    """On the lower triangle. It takes the matrices, a status for each, and a workspace."""
 
     def workspace(self, context: int) -> int:
-        return self.stack.workspace(context, "potrf", _UPPER)
+        return self.stack.workspace(context, "potrf", _LOWER)
 
     def enqueue(self, context: int, stream: CallList, *addresses: int) -> None:
         (a, statuses, work), stack, n = addresses, self.stack, self.stack.size
         room = self.workspace(context)
         with _cusolver(context).on(stream) as call:
             if stack.is_batched:
-                call(stack.name("potrfBatched"), _UPPER, n, a, n, statuses, stack.members)
+                call(stack.name("potrfBatched"), _LOWER, n, a, n, statuses, stack.members)
                 return
             for at, matrix in stack.starts(a, n):
-                call(stack.name("potrf"), _UPPER, n, matrix, n, work, room, statuses + at * _INT_BYTES)
+                call(stack.name("potrf"), _LOWER, n, matrix, n, work, room, statuses + at * _INT_BYTES)
 
     def emulate(self, *addresses: int) -> None:
         stack = self.stack
         for a, status in zip(stack.emulated(addresses[0], stack.size), stack.integers(addresses[1], 1), strict=True):
-            a[...], status[0] = stack.on_host("potrf")(a, clean=False)
+            a[...], status[0] = stack.on_host("potrf")(a, lower=True, clean=False)
 
 
 class Getrf(_Call):

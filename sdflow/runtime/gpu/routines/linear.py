@@ -25,12 +25,12 @@ def cholesky(node: LibraryNode, gpu: Launcher, a: DeviceArray, out: DeviceArray)
     a, out = _stack(gpu.row_major(a)), _stack(gpu.row_major_output(out))
     if _in_blocks(gpu, "cholesky", a, 0, a, out, a.shape[-1], *gpu.failure()):
         return
-    # To cuSOLVER, the lower triangle of a row-major matrix is the upper one.
-    _each(gpu, "lower_triangle", out, out.size, a, out, out.size, a.shape[-1])
-    stack, statuses = _described(a), gpu.empty(np.int32, a.shape[0])
+    # Without the two transposes this would be cuSOLVER's upper triangle, which takes it twice as long.
+    columns, stack, statuses = transposed(gpu, a, triangle=1), _described(a), gpu.empty(np.int32, a.shape[0])
     call = Potrf(stack)
-    gpu.invoke(call, _members(gpu, stack, out), statuses, gpu.empty(a.dtype, call.workspace(gpu.queue.context)))
-    _each(gpu, "check", out, statuses.size, out, statuses, statuses.size, stack.size, *gpu.failure())
+    gpu.invoke(call, _members(gpu, stack, columns), statuses, gpu.empty(a.dtype, call.workspace(gpu.queue.context)))
+    _each(gpu, "check", a, stack.members, statuses, stack.members, *gpu.failure())
+    transposed(gpu, columns, out, triangle=-1)
 
 
 def solve(node: LibraryNode, gpu: Launcher, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
@@ -53,7 +53,7 @@ def solve(node: LibraryNode, gpu: Launcher, a: DeviceArray, b: DeviceArray, out:
 def inverse(node: LibraryNode, gpu: Launcher, a: DeviceArray, out: DeviceArray) -> None:
     a, out, size = _stack(gpu.row_major(a)), gpu.row_major_output(out), a.shape[-1]
     if not _in_blocks(gpu, "eliminate", a, size, a, 0, out, size, size, 0, *gpu.failure()):
-        _each(gpu, "lower_triangle", a, a.size, 0, columns := gpu.empty(a.dtype, *a.shape), a.size, size)
+        _each(gpu, "identities", a, a.size, columns := gpu.empty(a.dtype, *a.shape), a.size, size)
         _solve_columns(gpu, a, columns)
         transposed(gpu, columns, out)
 
@@ -113,7 +113,7 @@ def _factorised(gpu: Launcher, a: DeviceArray) -> tuple[DeviceArray, DeviceArray
 def _solve_columns(gpu: Launcher, a: DeviceArray, columns: DeviceArray) -> None:
     """In place, for column-major right sides."""
     (factors, chosen, statuses), stack = _factorised(gpu, a), _described(a)
-    _each(gpu, "check", a, stack.members, factors, statuses, stack.members, stack.size, *gpu.failure())
+    _each(gpu, "check", a, stack.members, statuses, stack.members, *gpu.failure())
     gpu.invoke(
         Getrs(stack, columns.shape[1]), _members(gpu, stack, factors), chosen, _members(gpu, stack, columns), statuses
     )

@@ -59,4 +59,35 @@ template <class T> struct Scratch {
     T* of(int thread) const { return reinterpret_cast<T*>(data + thread * pitch); }
 };
 
+// Calls work(line of x, line of out, thread) for each line. Lines that lie side by side in memory are first copied into
+// rows, a cache line's worth of them at a time.
+template <class In, class Out, class Work>
+int each_line(sdflow_runtime* rt, const sdflow_view& x, const sdflow_view& out, int axis, int threads, Work work) {
+    const int64_t lines = lines_of(x, axis), last = x.rank - 1, length = x.shape[axis], results = out.shape[axis];
+    const bool is_across = axis != last && x.strides[last] == 1 && out.strides[last] == 1 && x.shape[last] >= 8 && lines >= 16 * threads;
+    const int64_t abreast = is_across ? 16 : 1, side = is_across ? x.shape[last] : 1, bundles = (side + abreast - 1) / abreast;
+    const Scratch<In> inputs(rt, is_across * abreast * (length | 16), threads);
+    const Scratch<Out> outputs(rt, is_across * abreast * (results | 16), threads);
+    if (!inputs || !outputs) return SDFLOW_NO_MEMORY;
+    share(lines / side * bundles, threads, [&](int64_t item, int thread) {
+        const int64_t first = is_across ? item % bundles * abreast : 0, count = min(abreast, side - first);
+        const int64_t at = is_across ? item / bundles * side + first : item;
+        const Line<const In> from = line<const In>(x, axis, at);
+        const Line<Out> to = line<Out>(out, axis, at);
+        In* rows = inputs.of(thread);
+        Out* found = outputs.of(thread);
+        for (int64_t k = 0; is_across && k < length; ++k) {
+            __builtin_prefetch(&from[k] + 2 * abreast);
+            for (int own = 0; own < count; ++own) rows[own * (length | 16) + k] = (&from[k])[own];
+        }
+        for (int own = 0; own < count; ++own)
+            work(is_across ? Line<const In>{rows + own * (length | 16), 1} : from, is_across ? Line<Out>{found + own * (results | 16), 1} : to, thread);
+        for (int64_t k = 0; is_across && k < results; ++k) {
+            __builtin_prefetch(&to[k] + 2 * abreast, 1);
+            for (int own = 0; own < count; ++own) (&to[k])[own] = found[own * (results | 16) + k];
+        }
+    });
+    return SDFLOW_OK;
+}
+
 }  // namespace sd

@@ -42,10 +42,29 @@ void tile(const Products* library, Matrix<T> a, Matrix<T> b, Matrix<T> out, bool
     if (symmetric) mirror(part, out.band(strip, bands).strip(band, strips));
 }
 
+// Each thread takes a part of a long sum. Tiles of so small a result would all read most of both factors.
+template <class T>
+int by_depth(sdflow_runtime* rt, const Products* library, Matrix<T> a, Matrix<T> b, Matrix<T> out, bool symmetric, int threads) {
+    const Scratch<T> memory(rt, out.rows * out.columns, threads - 1);
+    if (!memory) return SDFLOW_NO_MEMORY;
+    auto partial = [&](int part) { return part ? Matrix<T>{memory.of(part - 1), out.rows, out.columns, out.columns, 1} : out; };
+    share(threads, threads, [&](int64_t part, int) {
+        if (a.strip(part, threads).columns) tile(library, a.strip(part, threads), b.band(part, threads), partial(part), symmetric, 0, 1, 1);
+    });
+    share(out.rows, threads_for(threads * out.rows * out.columns / 4), [&](int64_t row, int) {
+        for (int part = 1; part < threads && a.strip(part, threads).columns; ++part) {
+            T *total = &out(row, 0), *more = &partial(part)(row, 0);
+            #pragma omp simd
+            for (int64_t column = 0; column < out.columns; ++column) total[column] = add(total[column], more[column]);
+        }
+    });
+    return SDFLOW_OK;
+}
+
 }  // namespace blas
 
 // out = a @ b for stacks of one shape. Vectors, and layouts that BLAS cannot take, are declined.
-template <class T> int matmul(sdflow_runtime*, const sdflow_view* operands, const void* context) {
+template <class T> int matmul(sdflow_runtime* rt, const sdflow_view* operands, const void* context) {
     using namespace blas;
     const auto* library = static_cast<const Products*>(context);
     const sdflow_view &a = operands[0], &b = operands[1], &out = operands[2];
@@ -60,27 +79,18 @@ template <class T> int matmul(sdflow_runtime*, const sdflow_view* operands, cons
     const int64_t rows = flip ? whole.columns : whole.rows, columns = flip ? whole.rows : whole.columns;
     Loan loan(library->threads);
     const bool shared = members * rows * columns * left.columns >= 2 * worth_a_thread && loan.threads > 1;
+    if (shared && members == 1 && left.columns >= 4 * loan.threads * max(rows, columns))
+        return by_depth(rt, library, flip ? right.flipped() : left, flip ? left.flipped() : right, flip ? whole.flipped() : whole, symmetric, loan.threads);
     // The squarest tiles pack the least. A stack that divides evenly needs none.
     int64_t pieces = shared && members % loan.threads && members < 8 * loan.threads ? loan.threads : 1, bands = pieces;
     for (int64_t count = pieces - 1; count > 0; --count)
         if (pieces % count == 0 && count * columns + pieces / count * rows < bands * columns + pieces / bands * rows) bands = count;
     if (symmetric) bands = min(pieces, max(rows / least_side, min(pieces, 2)));
     const int64_t strips = symmetric ? bands : pieces / bands, tiles = bands * strips;
-    auto run = [&](int64_t at) {
+    share(members * tiles, shared ? loan.threads : 1, [&](int64_t at, int) {
         Matrix<T> x = member<T>(a, at / tiles), y = member<T>(b, at / tiles), z = member<T>(out, at / tiles);
         tile(library, flip ? y.flipped() : x, flip ? x.flipped() : y, flip ? z.flipped() : z, symmetric, at % tiles, bands, strips);
-    };
-    if (!shared) {
-        for (int64_t at = 0; at < members; ++at) run(at);
-        return SDFLOW_OK;
-    }
-    int64_t dealt = 0;
-    #pragma omp parallel
-    if (omp_get_thread_num() < loan.threads) {
-        const int64_t team = min(omp_get_num_threads(), loan.threads), helping = max(members * tiles / (8 * team), 1);
-        for (int64_t first; (first = __atomic_fetch_add(&dealt, helping, __ATOMIC_RELAXED)) < members * tiles;)
-            for (int64_t at = first; at < min(first + helping, members * tiles); ++at) run(at);
-    }
+    });
     return SDFLOW_OK;
 }
 

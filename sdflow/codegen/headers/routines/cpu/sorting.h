@@ -211,16 +211,15 @@ template <class Keys> int sort(sdflow_runtime* rt, const sdflow_view* operands, 
     if (is_too_long<Keys>(length)) return SDFLOW_DECLINED;
     const int threads = threads_for(lines * (length * sizeof(Key) / 4 + 20));
     const bool in_place = fits_keys<Keys>(out, axis), together = threads > 1 && length >= 16384 && lines < 4 * threads && lines % threads;
-    Scratch<Key> scratch(rt, in_place ? 0 : length, together ? 1 : min(threads, lines));
+    const int sharers = together ? 1 : min(threads, lines);
+    Scratch<Key> scratch(rt, in_place ? 0 : length, sharers);
     if (!scratch) return SDFLOW_NO_MEMORY;
-    share(lines, together ? 1 : min(threads, lines), [&](int64_t at, int thread) {
-        const Keys own(context, line<const typename Keys::Bits>(x, axis, at), length);
-        const auto to = line<typename Keys::Out>(out, axis, at);
+    return each_line<typename Keys::Bits, typename Keys::Out>(rt, x, out, axis, sharers, [&](auto from, auto to, int thread) {
+        const Keys own(context, from, length);
         Key* keys = in_place ? reinterpret_cast<Key*>(to.data) : scratch.of(thread);
         if (together) return sort_together(own, length, keys, to, threads);
         own.fill(keys, 0, length), own.sort(keys, length), write(own, keys, 0, length, to);
     });
-    return SDFLOW_OK;
 }
 
 // Partition and ArgPartition, or with `Selects` Select.
@@ -239,9 +238,8 @@ template <class Keys, bool Selects> int by_rank(sdflow_runtime* rt, const sdflow
     if (!ranks || !scratch) return SDFLOW_NO_MEMORY;
     for (int64_t at = 0; at < count; ++at) ranks.of(0)[at] = rank(at);
     context->sorts[1](ranks.of(0), count, nullptr);
-    share(lines, threads, [&](int64_t at, int thread) {
-        const Keys own(context, line<const typename Keys::Bits>(x, axis, at), length);
-        const auto to = line<typename Keys::Out>(out, axis, at);
+    return each_line<typename Keys::Bits, typename Keys::Out>(rt, x, out, axis, threads, [&](auto from, auto to, int thread) {
+        const Keys own(context, from, length);
         Key *spare = scratch.of(thread), *keys = in_place ? reinterpret_cast<Key*>(to.data) : spare + length + 16;
         own.fill(keys, 0, length);
         Key greatest = lowest<Key>;
@@ -254,7 +252,6 @@ template <class Keys, bool Selects> int by_rank(sdflow_runtime* rt, const sdflow
         if (!Selects) return write(own, keys, 0, length, to);
         for (int64_t k = 0; k < count; ++k) to[k] = own.result(has_nan ? greatest : keys[rank(k)]);
     });
-    return SDFLOW_OK;
 }
 
 }  // namespace sorting

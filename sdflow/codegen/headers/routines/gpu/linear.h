@@ -106,24 +106,16 @@ cholesky(const T* a, T* out, int64_t wide_size, sd::Fault* fault, int64_t failur
 #define SD_EACH(at, count) \
     if (const int64_t at = int64_t(blockIdx.x) * THREADS + threadIdx.x; at < (count))
 
-// The lower triangle of each matrix, or of the identity if `a` is null.
-extern "C" __global__ void lower_triangle(const T* a, T* out, int64_t count, int64_t size) {
-    SD_EACH(at, count) {
-        const int64_t row = at / size % size, column = at % size;
-        out[at] = a && column <= row ? a[at] : sd::cast<T>(column == row);
-    }
+extern "C" __global__ void identities(T* out, int64_t count, int64_t size) {
+    SD_EACH(at, count) out[at] = sd::cast<T>(at / size % size == at % size);
 }
 
 extern "C" __global__ void addresses(T* stack, T** out, int64_t members, int64_t stride) {
     SD_EACH(member, members) out[member] = stack + member * stride;
 }
 
-// cuSOLVER stops at a NaN, which LAPACK lets through.
-extern "C" __global__ void check(const T* factors, const int* statuses, int64_t members, int64_t size, sd::Fault* fault, int64_t failure) {
-    SD_EACH(member, members) {
-        const int step = statuses[member] - 1;
-        if (step >= 0 && !sd::isnan(factors[(member * size + step) * size + step])) sd::fail(fault, failure);
-    }
+extern "C" __global__ void check(const int* statuses, int64_t members, sd::Fault* fault, int64_t failure) {
+    SD_EACH(member, members) if (statuses[member]) sd::fail(fault, failure);
 }
 
 extern "C" __global__ void signed_pivots(const T* factors, const int* chosen, T* out, int64_t count, int64_t size) {
