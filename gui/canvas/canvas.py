@@ -20,7 +20,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from sdflow import ir
-from sdflow.files.pictures.captions import kernels_to_fold
+from sdflow.files.pictures.captions import kernels_to_fold, names_in
 from sdflow.files.pictures.painting import Painter
 from sdflow.files.pictures.scene import FRAMES, Scene, Shape, Wire
 from sdflow.gui.canvas import picking
@@ -68,7 +68,7 @@ class Canvas(ChartView):
         self._pressed_at: QPointF | None = None
         self._to_reveal: tuple[int, ...] = ()
         self._held: tuple[int, QPointF] | None = None
-        self._steps, self._is_new = 0, True
+        self._graph, self._is_new = document.graph, True
         self.setMouseTracking(True)
         self.setAcceptDrops(True)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
@@ -89,17 +89,20 @@ class Canvas(ChartView):
         graph = self.document.graph
         first = kernels_to_fold(graph), charting.Chart.of(Scene()), self.zoom, self.origin
         self.collapsed, chart, self.zoom, self.origin = self.document.sheet.view or first
-        self._steps, self._is_new = len(graph.history), not chart.scene.parts
+        self._graph, self._is_new = graph, not chart.scene.parts
         self.show_chart(chart)
 
     def _fold_kernels(self) -> None:
-        """After many steps at once, as from the optimiser, too little is left to hold on to."""
-        graph = self.document.graph
-        steps, self._steps = self._steps, len(graph.history)
-        are_gone = not all(element and element.CHILDREN for element in map(graph.find, self.collapsed))
-        self._is_new = self._is_new or abs(self._steps - steps) > _FEW_STEPS
-        if abs(self._steps - steps) > _FEW_STEPS or (are_gone and len(self.collapsed) > 1 and steps == self._steps):
-            self.collapsed = kernels_to_fold(graph)
+        """Kernels stay folded by name, since a new trace has other ids. After the optimiser, the view starts anew."""
+        graph, earlier = self.document.graph, self._graph
+        self._graph = graph
+        if abs(len(graph.history) - len(earlier.history)) > _FEW_STEPS:
+            self.collapsed, self._is_new = kernels_to_fold(graph), True
+        elif graph is not earlier and self.collapsed:
+            was_folded = {name: number in self.collapsed for number, name in names_in(earlier).items()}
+            names, usual = names_in(graph), kernels_to_fold(graph)
+            kernels = (number for number, name in names.items() if was_folded.get(name, number in usual))
+            self.collapsed = self.collapsed.difference(names_in(earlier), names).union(kernels)
 
     def lay_out(self) -> None:
         if text := self.document.text:

@@ -98,7 +98,10 @@ class Connect(Gesture):
         self.source = source
 
     def _target(self) -> Shape | None:
-        return next(iter(shapes_at(self.canvas.chart, self.end)), None)
+        """A ring stands half above its node."""
+        below = shapes_at(self.canvas.chart, self.end + QPointF(0, 6))
+        aimed_at = (shape for shape in below if socket_at(shape, self.end))
+        return next(aimed_at, None) or next(iter(shapes_at(self.canvas.chart, self.end)), None)
 
     def finish(self, event: QMouseEvent) -> None:
         shape, find = self._target(), self.document.graph.find

@@ -13,7 +13,7 @@ from sdflow.gui.work.charting import Chart
 
 HANDLE_RADIUS = 5.5
 _REACH = 4
-_SOCKET_ROW = 17
+_SOCKET_REACH = 9
 
 
 def shapes_at(chart: Chart, point: QPointF) -> list[Shape]:
@@ -58,9 +58,9 @@ def top_of(shape: Shape) -> QPointF:
 
 
 def socket_at(shape: Shape, point: QPointF) -> str | None:
-    """The free input port that is aimed at, along the top of a node."""
-    places = socket_places(shape) if point.y() <= shape.y + _SOCKET_ROW else {}
-    return min(places, key=lambda name: abs(places[name] - point.x()), default=None)
+    """The free input port whose ring is under a point."""
+    rings = ((name, QPointF(x, shape.y)) for name, x in socket_places(shape).items())
+    return next((name for name, ring in rings if (ring - point).manhattanLength() <= _SOCKET_REACH), None)
 
 
 def handle_of(shape: Shape) -> QPointF:

@@ -132,9 +132,12 @@ class Document(QObject):
         return self.text or dumps(self.graph)
 
     def save(self, path: Path) -> None:
-        sheet, graph = self.sheet, self.graph.copy()
-        write_note(graph, TIMES, None if sheet.times == Times() else sheet.times)
-        write_text(dumps(graph), path)
+        sheet, text = self.sheet, self.current_text()
+        if sheet.times != (read_note(sheet.graph, TIMES, Times) or Times()):
+            with sheet.graph.journal.trial():
+                write_note(sheet.graph, TIMES, sheet.times)
+                text = dumps(sheet.graph)
+        write_text(text, path)
         sheet.path, sheet.saved_at, sheet.has_unsaved_times = path, sheet.done[-1:], False
         self.saved.emit()
 

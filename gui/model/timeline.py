@@ -114,6 +114,15 @@ def graph_at(graph: Graph, count: int) -> Graph:
     return mark_unedited(past)
 
 
+def before_the_optimiser(graph: Graph) -> Graph:
+    """A new graph without the optimiser's steps at the end of its history, if that loses no edit by hand."""
+    count = len(graph.history)
+    while count and graph.history[count - 1].stage:
+        count -= 1
+    is_in_reach = any(kept <= count for kept in checkpoints(graph)) and not is_edited_after(graph, count)
+    return graph_at(graph, count) if is_in_reach else graph.copy()
+
+
 def unchecked(graph: Graph, take_steps: Callable[[Graph], object]) -> Graph:
     """A copy after some steps, even if its schedules are not legal yet, as between steps that are taken together."""
     result = None

@@ -41,6 +41,7 @@ from sdflow.transformations.core.base import parameter_types
 from sdflow.transformations.core.scripts import call_text
 
 _WIDEST_SITES = 640
+_GROUPS = {"Applies": "good", "Checked when chosen": "plain", "Refused": "bad"}
 
 
 class Transform(Panel):
@@ -102,7 +103,7 @@ class Transform(Panel):
             return
         self._outdate()
         self._scope.setText("selection" if document.selection else "whole graph")
-        self._groups = [self.offers.add(Row(title, style="heading")) for title in ("Applies", "Refused")]
+        self._groups = [self.offers.add(Row(title, style="heading")) for title in _GROUPS]
         self.offers.expandAll()
         job = Job(transforming.survey, (document.text, document.selection), self._list, title="Finding transformations")
         document.workers.submit("transform", "survey", job)
@@ -112,14 +113,14 @@ class Transform(Panel):
 
         Each row leads to all the sites, its own first: other parameters may change the verdict.
         """
-        for refused, group in enumerate(self._groups):
-            if own := [offer for offer in offers if bool(offer.refusal) == refused]:
+        for title, group in zip(_GROUPS, self._groups, strict=True):
+            if own := [offer for offer in offers if _group_of(offer) == title]:
                 name, refusal, step = own[0].name, own[0].refusal, own[0].step
                 settings = "" if step == type(step)() else f"With {call_text(step).partition('(')[2][:-1]}. "
-                detail, colour = (refusal.reason, "bad") if refusal else (settings + described(name).summary, "good")
+                detail = refusal.reason if refusal else settings + described(name).summary
                 count = f"{len(own)}{'+' * (len(offers) == transforming.MOST_SITES)} sites" * (len(own) > 1)
-                sites = sorted(offers, key=lambda offer: bool(offer.refusal) != refused)
-                self.offers.add(Row(name, detail, count, colour, tip=detail, value=sites), group)
+                sites = sorted(offers, key=lambda offer: _group_of(offer) != title)
+                self.offers.add(Row(name, detail, count, _GROUPS[title], tip=detail, value=sites), group)
         if offers:
             self._filter()
 
@@ -132,6 +133,7 @@ class Transform(Panel):
         for group in self._groups if self.offers.topLevelItemCount() else ():
             count = sum(not item.isHidden() for item in self.offers.all_items(group))
             set_row(group, Row(row_of(group).title, remark=str(count), style="heading"))
+            group.setHidden(not count)
         if words and not self._is_steered and (matches := self._matches()):
             self.offers.setCurrentItem(min(matches, key=lambda item: _distance(row_of(item).value[0], words)))
 
@@ -199,6 +201,9 @@ class Transform(Panel):
             self.setTabOrder(*pair)
         self._document.workers.cancel("verdict")
         self._show_verdict(offers[0].refusal)
+        if not offers[0].is_checked:
+            with_role(self.verdict, "muted").setText("Checking…")
+            self._set_step(offers[0].step)
         QTimer.singleShot(0, self, lambda: self.offers.scrollTo(self.offers.currentIndex()))  # the form takes its room
 
     def _choose_site(self, position: int) -> None:
@@ -252,6 +257,10 @@ class Transform(Panel):
 
         name = type(self._step).__name__
         self._submit("apply", transforming.applied, take, name, everywhere)
+
+
+def _group_of(offer: Offer) -> str:
+    return "Refused" if offer.refusal else "Applies" if offer.is_checked else "Checked when chosen"
 
 
 def _distance(offer: Offer, words: Sequence[str]) -> tuple[object, ...]:

@@ -12,7 +12,7 @@ from sdflow.api.precision import Reference, outputs_of
 from sdflow.api.sweep import timed_values
 from sdflow.api.tune import Search, Tuning, candidates
 from sdflow.files import dumps
-from sdflow.gui.model.timeline import graph_at, is_edited_after, last_checkpoint, recording, state_keys
+from sdflow.gui.model.timeline import before_the_optimiser, graph_at, last_checkpoint, recording, state_keys
 from sdflow.gui.model.times import Measurement, SweptValue
 from sdflow.gui.model.values import to_text
 from sdflow.gui.work.arguments import Arguments, Request, taken_by
@@ -60,7 +60,7 @@ def tune(text: str, request: Request, budget: float) -> Iterator[Tuned]:
     graph = shared_graph(text)
     validate(graph)
     arguments = Arguments(graph, request)
-    base, inputs, target = graph_at(graph, _before_the_optimiser(graph)), arguments.fresh(), arguments.target
+    base, inputs, target = before_the_optimiser(graph), arguments.fresh(), arguments.target
     device = device_for(base, target)
 
     def planned(plans: Mapping[int, Any]) -> Graph:
@@ -80,10 +80,3 @@ def tune(text: str, request: Request, budget: float) -> Iterator[Tuned]:
         plans = search.state.plans
         yield Tuned(spent / budget, search.state, "" if plans is sent else dumps(planned(plans)))
         sent = plans
-
-
-def _before_the_optimiser(graph: Graph) -> int:
-    count = len(graph.history)
-    while count and graph.history[count - 1].stage:
-        count -= 1
-    return len(graph.history) if is_edited_after(graph, count) else count

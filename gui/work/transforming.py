@@ -19,7 +19,14 @@ from sdflow.files.pictures.captions import kernels_to_fold
 from sdflow.gui.model import schedule
 from sdflow.gui.model.revision import Revision
 from sdflow.gui.model.sweeps import choices
-from sdflow.gui.model.timeline import graph_at, has_edits_by_hand, is_edited_after, recording, unchecked
+from sdflow.gui.model.timeline import (
+    before_the_optimiser,
+    graph_at,
+    has_edits_by_hand,
+    is_edited_after,
+    recording,
+    unchecked,
+)
 from sdflow.gui.work.charting import Chart, chart_of
 from sdflow.gui.work.checking import generated_listing
 from sdflow.gui.work.snapshots import shared_graph
@@ -33,6 +40,8 @@ Change: TypeAlias = Literal["added", "removed", "changed"]
 MOST_SITES = 12
 """Of one transformation in one survey. A selection narrows the survey to the sites that hold it."""
 _MOST_VARIATIONS = 12
+_LARGE_GRAPH = 1500
+"""With more nodes, a check that reads the whole graph waits until its step is chosen."""
 
 _EDITED = "# The graph was also edited by hand. Only its transformations are here.\n"
 
@@ -45,6 +54,7 @@ class Offer(NamedTuple):
     place: str
     ids: tuple[int, ...]
     refusal: Refusal | None
+    is_checked: bool = True
 
     @property
     def name(self) -> str:
@@ -62,10 +72,11 @@ class Comparison(NamedTuple):
 def survey(text: str, selection: Collection[int]) -> Iterator[list[Offer]]:
     """The offers of each transformation in turn. Those of the whole graph come last, since their checks are slow."""
     graph, later = shared_graph(text), []
+    is_large = len(graph.all(ir.Node)) > _LARGE_GRAPH
     names = {element.name for element in map(graph.find, selection) if isinstance(element, ir.Access)}
     for cls in catalog().values():
         sites = [site for site in _sites(cls(), graph) if not selection or _touches(site, selection, names)]
-        offers = map(partial(_offer, cls(), graph), sites[:MOST_SITES])
+        offers = map(partial(_offer, cls(), graph, is_large), sites[:MOST_SITES])
         if sites == [graph]:
             later.append(offers)
         else:
@@ -73,8 +84,10 @@ def survey(text: str, selection: Collection[int]) -> Iterator[list[Offer]]:
     yield from map(list, later)
 
 
-def _offer(step: Transformation[Any], graph: ir.Graph, site: Any) -> Offer:
+def _offer(step: Transformation[Any], graph: ir.Graph, is_large: bool, site: Any) -> Offer:
     ids = tuple(element.id for element in elements_of(site))
+    if is_large and set(ids) <= {graph.id}:
+        return Offer(step, site_ids(site), describe_site(site), ids, None, is_checked=False)
     refusal = _checked(step, graph, site)
     others = islice(_variations(step, site), _MOST_VARIATIONS if refusal else 0)
     legal = next((other for other in others if not _checked(other, graph, site)), None)
@@ -187,11 +200,12 @@ def preview(text: str, step: Transformation[Any], ids: Any) -> Iterator[Comparis
 
 
 def optimized(text: str, target: str) -> str:
-    graph = shared_graph(text).copy()
-    validate(graph)
+    """Optimising again starts over, since the source or the target may have changed."""
+    validate(shared_graph(text))
+    graph = before_the_optimiser(shared_graph(text))
     with recording(graph):
         optimize(graph, target, host_device() if target == "cpu" else None)
-    if len(graph.history) == len(shared_graph(text).history):
+    if schedule.steps_of(graph) == schedule.steps_of(shared_graph(text)):
         raise SdflowError("The optimiser found nothing to change.")
     return dumps(graph)
 

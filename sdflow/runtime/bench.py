@@ -92,12 +92,11 @@ class Bench:
     def _timed_run(self) -> Measurement:
         self._reset()
         with ExitStack() as stack:
-            if isinstance(self._executable, OnDevice) and self._stream and self._executable.module.kernels:
-                queue = _TimingStream(self._stream)
-                self._executable.run(self._arrays, self._symbols, queue, stack)
-                return Measurement(sum(work.seconds for work in queue.work.values()), dict(queue.work))
+            queue = _TimingStream(self._stream) if isinstance(self._executable, OnDevice) and self._stream else None
             start = time.perf_counter()
-            self._executable.run(self._arrays, self._symbols, self._stream, stack)
+            self._executable.run(self._arrays, self._symbols, queue or self._stream, stack)
+            if queue and not all(name.startswith("copy") for name in queue.work):
+                return Measurement(sum(work.seconds for work in queue.work.values()), dict(queue.work))
             return Measurement(time.perf_counter() - start, {})
 
     def _private(self, name: str, array: Array) -> Array:

@@ -19,8 +19,8 @@ def normalize(x):
 @pytest.fixture
 def short_search(monkeypatch, tmp_path):
     """Two candidates, of which the first seems the fastest."""
-    candidates, times = tuner._Search.candidates, iter([3.0, 1.0, 1.0, 2.0])
-    monkeypatch.setattr(tuner._Search, "candidates", lambda search: list(candidates(search))[-2:])
+    candidates, times = tuner.candidates, iter([3.0, 1.0, 1.0, 2.0])
+    monkeypatch.setattr(tuner, "candidates", lambda *given: list(candidates(*given))[-2:])
     monkeypatch.setattr(Bench, "measure", lambda bench: Measurement(next(times), {}))
     monkeypatch.setenv("SDFLOW_CACHE", str(tmp_path))
 
@@ -74,11 +74,11 @@ def test_a_wrong_candidate_never_wins(short_search, monkeypatch):
 
 
 def test_an_interrupted_search_keeps_the_best_so_far(short_search, monkeypatch):
-    def once(search, *candidate, attempt=tuner._Search.attempt):
+    def once(search, *candidate, attempt=tuner.Search._attempt):
         attempt(search, *candidate)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(tuner._Search, "attempt", once)
+    monkeypatch.setattr(tuner.Search, "_attempt", once)
     program, x = sdflow.program(normalize), X.copy()
     planned = program.variant(x).source
     with pytest.raises(KeyboardInterrupt):
@@ -90,3 +90,9 @@ def test_the_budget_is_kept():
     assert sdflow.tune(sdflow.program(normalize), X.copy(), budget=0).tried == 0
     with pytest.raises(sdflow.SdflowError, match="seconds"):
         sdflow.tune(sdflow.program(normalize), X, budget=-1)
+
+
+def test_a_program_that_only_calls_a_library_is_timed_on_the_device():
+    x = np.ones((256, 256), np.float32)
+    report = sdflow.profile(sdflow.program(lambda x: x @ x, target="emulator"), x)
+    assert report.seconds == sum(kernel.seconds for kernel in report.kernels) > 0

@@ -166,6 +166,8 @@ def test_optimising_arrives_as_steps_that_make_a_script(editor, keys, tmp_path):
     replayed.device = editor.graph.device
     runpy.run_path(tmp_path / "script.py")["schedule"](replayed)
     assert str(replayed) == str(editor.graph)
+    editor.press(keys)
+    assert "nothing to change" in editor.window.complaint.message.text()
     editor.press("Ctrl+Z")
     assert editor.document.text == dumps(nested_row_max())
 

@@ -8,13 +8,15 @@ from PySide6.QtWidgets import QApplication
 
 import sdflow
 from sdflow import ir
+from sdflow.files import dumps
 from sdflow.files.pictures.scene import socket_places
 from sdflow.gui.canvas.picking import handle_of, top_of
 from sdflow.gui.model.schedule import steps_of
 from sdflow.gui.model.storage import Orphan, state_folder
 from sdflow.gui.panels.function_dialog import FunctionDialog
 from sdflow.gui.panels.rows import row_of
-from sdflow.gui.work import running
+from sdflow.gui.work import running, transforming
+from sdflow.gui.work.charting import chart_of
 from sdflow.transformations import optimize
 from tests.analysis.advice import kernels
 from tests.files.graphs import nested_row_max
@@ -191,8 +193,9 @@ def test_kernels_and_library_calls_are_timed_sorted_and_compared(editor):
     editor.show(sdflow.program(dense).to_graph(x, x))
     editor.press("F5")
     assert sorted(runner.kernels.column("Kernel")) == ["dense", "hidden"] and runner.roofline.isVisible()
-    QTest.mouseClick(runner.kernels.header().viewport(), LEFT, pos=QPoint(20, 8))
-    assert runner.kernels.column("Kernel") in (["dense", "hidden"], ["hidden", "dense"])
+    for order in (["dense", "hidden"], ["hidden", "dense"]):
+        QTest.mouseClick(runner.kernels.header().viewport(), LEFT, pos=QPoint(20, 8))
+        assert runner.kernels.column("Kernel") == order
     row = runner.kernels.topLevelItem(runner.kernels.column("Kernel").index("hidden"))
     QTest.mouseClick(runner.kernels.viewport(), LEFT, pos=runner.kernels.visualItemRect(row).topLeft() + QPoint(9, 9))
     assert editor.document.selected == editor.graph.all(ir.MatMul)
@@ -246,6 +249,41 @@ def test_a_step_that_applies_with_other_parameters_is_offered_with_them(editor):
     offers = [offer for item in editor.window.transform.offers.all_items() for offer in row_of(item).value or ()]
     (offer,) = (offer for offer in offers if offer.name == "CacheLocally")
     assert not offer.refusal and offer.step.storage == "gpu_shared"
+
+
+def test_a_storage_is_a_step_and_later_edits_by_hand_are_asked_about(editor):
+    window = editor.window
+    editor.show(kernels.scale(8))
+    editor.select(editor.graph.all(ir.Access)[0])
+    editor.fill(storage="host")
+    assert not editor.graph.history and "host" in window.complaint.message.text()
+    editor.answer(window.complaint, "Set it anyway")
+    assert editor.graph.history[0].transformation == "SetStorage" and editor.document.problems
+    editor.document.edit("Rename", lambda: setattr(editor.graph, "name", "mine"))
+    editor.pick(window.history.rows, "SetStorage")
+    editor.press("Del")
+    assert editor.graph.name == "mine"
+    editor.answer(window.complaint, "Go on without them")
+    assert str(editor.graph) == str(kernels.scale(8))
+
+
+def test_a_large_graph_leaves_checks_of_all_of_it_for_later(monkeypatch):
+    monkeypatch.setattr(transforming, "_LARGE_GRAPH", 0)
+    offers = {offer.name: offer for found in transforming.survey(dumps(kernels.scale(8)), ()) for offer in found}
+    assert offers["TileMap"].is_checked and not (offers["Distribute"].is_checked or offers["SetStorage"].is_checked)
+
+
+def test_nodes_that_the_first_release_moved_are_still_moved_and_damaged_notes_are_passed_over(editor):
+    graph = nested_row_max()
+    y, usual = graph.all(ir.Access)[-1], chart_of(graph)
+    graph.notes = {
+        "editor.moved": f"{y.id} 0 90",
+        "editor.times": "[1, 2",
+        "editor.steps": "[{}]",
+        "editor.source": "7",
+    }
+    editor.show(graph)
+    assert editor.canvas.chart.part(y.id).y == usual.part(y.id).y + 90
 
 
 def test_machine_code_and_search(editor):

@@ -31,7 +31,8 @@ class Function:
     def __init__(self, grid: Grid, host: Printer) -> None:
         self.grid, self.analysis, self.host, self.context = grid, grid.analysis, host, host.context
         graph = self.context.graph
-        self.name = self.context.names.fresh(f"{graph.name}_{kernel_names(graph)[grid.analysis.kernel.map.id]}")
+        own = kernel_names(graph)[grid.analysis.kernel.map.id]
+        self.name = self.context.names.fresh(f"{graph.name}_{'kernel' if own == graph.name else own}")
         self.namer = self.context.graph.namer()
         self.combiners = Combiners(host, self.context.device.reserve())
         self._parameters: dict[str, _Parameter] = {}

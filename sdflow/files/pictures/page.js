@@ -2,7 +2,7 @@
 // that nothing stands in any more. That keeps the order of all things, so nothing comes to cover anything else.
 "use strict";
 
-const WORDS_ZOOM = 0.42, LARGEST_FIT = 1.15, WIDEST_GAP = [36, 26], CHARACTER = 0.605;
+const WORDS_ZOOM = 0.42, READABLE_ZOOM = 0.75, LARGEST_FIT = 1.15, WIDEST_GAP = [36, 26], CHARACTER = 0.605;
 const main = document.querySelector("main"), svg = main.querySelector("svg");
 const numbers = (text) => (text.match(/-?[\d.]+/g) ?? []).map(Number);
 const folded = new Set(main.dataset.folded.split(" "));
@@ -110,6 +110,15 @@ function fit() {
   show();
 }
 
+// Folded kernels keep their names at any zoom. Anything else starts at its top, large enough to read.
+function start() {
+  fit();
+  if (view.zoom >= READABLE_ZOOM || frames.some((frame) => folded.has(frame.id))) return;
+  zoomBy(READABLE_ZOOM / view.zoom);
+  view.y = 0;
+  show();
+}
+
 function zoomBy(factor, x = main.clientWidth / 2, y = main.clientHeight / 2) {
   const zoom = Math.min(Math.max(view.zoom * factor, 0.005), 4);
   view.x += x / view.zoom - x / zoom;
@@ -174,5 +183,5 @@ const actions = {
 };
 Object.entries(actions).forEach(([id, action]) => (document.getElementById(id).onclick = action));
 layOut();
-fit();
-new ResizeObserver(fit).observe(main);
+start();
+new ResizeObserver(start).observe(main);

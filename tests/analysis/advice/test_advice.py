@@ -121,4 +121,4 @@ def test_kernels_have_the_users_names():
     sample = SAMPLES["transformer_block"]
     graph = optimize(sample.program.to_graph(*sample.inputs(np.random.default_rng(0), 64)))
     names = list(kernel_names(graph).values())
-    assert {"layer_norm", "softmax", "scores"} <= set(names) and len(set(names)) == len(names)
+    assert {"layer_norm", "softmax", "gelu", "scores"} <= set(names) and len(set(names)) == len(names)

@@ -2,6 +2,7 @@
 
 import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,3 +126,16 @@ def test_the_step_that_breaks_a_limit_of_the_device_is_blamed(traced):
     refusals = Recipe.of(done).changed("TileMap", sizes=(512, 512)).attempt(graph)
     assert list(refusals) == [5] and "shared" in refusals[5].reason
     sdflow.validate(graph)
+
+
+def softmax(x: sdflow.float32[sdflow.symbol("M"), sdflow.symbol("N")]):
+    e = np.exp(x - x.max(axis=1, keepdims=True))
+    return e / e.sum(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_a_history_of_format_1_replays(target):
+    saved = sdflow.load(Path(__file__).parents[2] / "files" / "format1" / "programs" / f"softmax_{target}.sdflow.gz")
+    graph = Recipe.of(saved).replay(sdflow.program(softmax).to_graph())
+    assert [scope.schedule for scope in graph.all(Map)] == [scope.schedule for scope in saved.all(Map)]
+    np.testing.assert_allclose(sdflow.compile(graph, "interpreter")(X), softmax(X), rtol=1e-5)
