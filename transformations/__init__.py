@@ -74,6 +74,7 @@ from sdflow.transformations.maps import (
 )
 from sdflow.transformations.offload import GpuOffload, ReturnToHost
 from sdflow.transformations.reductions import (
+    BlockArgReduction,
     ExpandLibrary,
     ExpandReduce,
     ExpandScan,
@@ -96,6 +97,7 @@ from sdflow.transformations.tiles import (
 __all__ = [
     "AccumulateLocally",
     "Assume",
+    "BlockArgReduction",
     "BoundMap",
     "BranchToSelect",
     "CacheLocally",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
@@ -13,9 +13,14 @@ from sdflow.codegen.cpp.sinks import Collecting, Direct, assign, direct, folded
 from sdflow.codegen.cpp.vector_printing import Address, VectorPrinter, vector_type
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, ctype
-from sdflow.ir import Assign, node_of
+from sdflow.ir import Assign, Combiner, Scalar, node_of, op, pack, where
+from sdflow.ir.combiner import plain
+from sdflow.ir.dtypes import fields_of, kind_of
 from sdflow.lowering.cpu.accumulators import Accumulator
+from sdflow.lowering.cpu.targets import identity_of
 from sdflow.lowering.indices import resolved
+
+_EXTREMES = {"argmax": "maximum", "argmin": "minimum"}
 
 
 def sink_of(at: HostCursor, update: Assign) -> Sink:
@@ -80,15 +85,36 @@ def _pass_on(printer: Printer, total: Collecting, sink: Direct) -> None:
     elif accumulator.apart:
         for register in each_register(printer, accumulator.apart):
             sink.add(register, finished(total.part(printer, register.group)))
+    elif sink.combiner.builtin in _EXTREMES and kind_of(total.variable.field(0).dtype) in "iuf":
+        sink.add(
+            printer, finished(_first_extreme(VectorPrinter.of(printer, lanes), total, _EXTREMES[sink.combiner.builtin]))
+        )
     else:
-        vectors = VectorPrinter.of(printer, lanes)
-        together = vectors.vector(finished(total.part(printer, "0")))
-        if accumulator.groups > 1:
-            first, together = together, Code(printer.context.names.fresh("together"), together.dtype, is_vector=True)
-            printer.out.line(f"{vector_type(together.dtype, lanes)} {together} = {first};")
-            with _each_group(printer, accumulator, 1) as group:
-                assign(vectors, together, sink.combiner.combined(together, finished(total.part(printer, group))))
-        sink.add(printer, folded(vectors, sink.combiner, together))
+        sink.add(printer, _total(VectorPrinter.of(printer, lanes), total, sink.combiner, finished))
+
+
+def _total(printer: VectorPrinter, total: Collecting, combiner: Combiner, of: Callable[[Scalar], Scalar]) -> Code:
+    """Some function `of` each register's state, combined over all the registers and lanes."""
+    together = printer.vector(of(total.part(printer, "0")))
+    if total.accumulator.groups > 1:
+        first, together = together, Code(printer.context.names.fresh("together"), together.dtype, is_vector=True)
+        printer.out.line(f"{vector_type(together.dtype, printer.lanes)} {together} = {first};")
+        with _each_group(printer, total.accumulator, 1) as group:
+            assign(printer, together, combiner.combined(together, of(total.part(printer, group))))
+    return folded(printer, combiner, together)
+
+
+def _first_extreme(printer: VectorPrinter, total: Collecting, extreme: str) -> Scalar:
+    """The best value, and then its first position. That takes half the steps of combining pairs."""
+    value_type, position_type = fields_of(total.variable.dtype)
+    best = printer.named(_total(printer, total, plain(extreme, value_type), lambda state: state.field(0)), "best")
+    first = plain("minimum", position_type)
+
+    def position(state: Scalar) -> Scalar:
+        value = state.field(0)
+        return where(op("equal", value, best) | op("not_equal", value, value), state.field(1), identity_of(first))
+
+    return pack(best, _total(printer, total, first, position))
 
 
 def _each_row(printer: Printer, accumulator: Accumulator) -> AbstractContextManager[Printer]:

@@ -24,7 +24,7 @@ SD_VEC vec<T, N> sign(vec<T, N> a) { return where(isnan(a), a, cast<T>(a > T(0))
 #define SD_EXTREME(name, op, instruction) \
     SD_VEC vec<T, N> name(vec<T, N> a, vec<T, N> b) { \
         vec<T, N> result; \
-        if constexpr (!is_float<T> || !fills_register<T, N>) result = where(a op b, a, b); \
+        if constexpr (!is_float<T> || !fills_register<T, N>) result.v = a.v op b.v ? a.v : b.v; \
         else if constexpr (same<T, float>) asm(instruction "ps %2, %1, %0" : "=v"(result.v) : "v"(a.v), "v"(b.v)); \
         else asm(instruction "pd %2, %1, %0" : "=v"(result.v) : "v"(a.v), "v"(b.v)); \
         return result; \

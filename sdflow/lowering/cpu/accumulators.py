@@ -24,7 +24,7 @@ from sdflow.ir import (
     scalar,
     where,
 )
-from sdflow.ir.dtypes import FLOAT32, INT64, fields_of, is_half, tuple_of, widened
+from sdflow.ir.dtypes import INT64, fields_of, kind_of, tuple_of, widened
 from sdflow.lowering.cpu.targets import (
     combiner_of,
     depends_on_lane_alone,
@@ -131,8 +131,8 @@ def accumulator_for(
         combiner = _first_extreme(combiner, vectors.lane_bytes if vectors else 0, from_first=first is not None)
     elif is_long and combiner.builtin == "add" and combiner.dtype.char in "fd":
         combiner = _compensated_sum(combiner.dtype)
-    elif combiner.builtin in ("maximum", "minimum") and is_half(combiner.dtype):
-        combiner = _in_single_precision(combiner)
+    elif combiner.builtin in ("maximum", "minimum") and kind_of(combiner.dtype) == "f":
+        combiner = _running_extreme(combiner)
     start = identity_of(combiner)
     if first is not None:
         start = pack(start.field(0), scalar(first, fields_of(combiner.dtype)[1]))
@@ -206,10 +206,14 @@ def _compensated_sum(dtype: DType) -> Combiner:
 
 
 @cache
-def _in_single_precision(extreme: Combiner) -> Combiner:
-    """A maximum or minimum of halves whose state is not narrowed again at every step."""
-    state, value = Port("a", FLOAT32), Port("b", extreme.dtype).astype(FLOAT32)
-    combine, identity = op(str(extreme.builtin), state, value), identity_of(extreme).astype(FLOAT32)
+def _running_extreme(extreme: Combiner) -> Combiner:
+    """A maximum or minimum whose state is not narrowed to a half at every step.
+
+    The first operand is tested for NaN. Where that is the value, the test need not wait for the step before.
+    """
+    wide = widened(extreme.dtype)
+    state, value = Port("a", wide), Port("b", extreme.dtype).astype(wide)
+    combine, identity = op(str(extreme.builtin), value, state), identity_of(extreme).astype(wide)
     return Combiner(extreme.name, combine, identity, finish=state.astype(extreme.dtype))
 
 

@@ -39,6 +39,10 @@ LINE_BYTES = 64
 _LATENCY, _LOOP_ENTRY, _OPEN_ENDED_TRIPS = 9, 4, 32
 _TRANSPOSING, _LONGEST_UNROLLED = 4, 160
 _LINE_FROM_L2, _LINE_FROM_MEMORY = 4, 20
+_LANE_UPDATE = 4
+
+FLAT_REGISTERS = 4
+"""How many registers take short rows that are read as one long row."""
 
 
 def lane_count(node: Map, device: Device) -> int:
@@ -165,6 +169,14 @@ class Costs:
         vectors = shape.trips / length * (length / lanes if flat else math.ceil(length / lanes))
         folded = [step.target.wcr for step in assignments_in(shape.map) if not _varies(step, name, shape.map)]
         folds = sum(arithmetic(wcr.combine) + 1 for wcr in folded if wcr) * (lanes.bit_length() + 3)
+        if flat:  # After each sweep, its lanes go to their columns' totals one by one.
+            spread = (
+                min(part.trips * length, FLAT_REGISTERS * lanes) for part in shape.sweeps if part.map.uses.updates
+            )
+            folds += shape.trips // length * sum(spread) * _LANE_UPDATE
+        elif not shape.sweeps and shape.map.uses.updates:  # The last chunk of a strided sum is loaded lane by lane.
+            strided = sum(abs(stream.strides.get(name) or 0) > 1 for stream in shape.own_streams)
+            folds += shape.trips // length * strided * (length % (2 * lanes)) * _LANE_UPDATE
         return _LOOP_ENTRY + folds + vectors * self._per_vector(shape, name, lanes, 1)
 
     def _per_vector(self, part: Shape, name: str, lanes: int, repeats: int) -> float:

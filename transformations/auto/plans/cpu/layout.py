@@ -6,11 +6,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from sdflow.ir import Device, Graph, Map, Schedule
-from sdflow.transformations.auto.plans.cpu.cost import LINE_BYTES, SHORT_SWEEP
+from sdflow.transformations.auto.plans.cpu.cost import FLAT_REGISTERS, LINE_BYTES, SHORT_SWEEP
 from sdflow.transformations.maps import CollapseMaps, FlattenMap, PermuteMap, SeparateMap, SetSchedule, SplitMap
 from sdflow.transformations.maps.nesting import NestedMaps
 
-MOST_REGISTERS, _FLAT_REGISTERS = 8, 4
+MOST_REGISTERS = 8
 _TRIPS_IN_A_SHARE, _SHARES_PER_THREAD = 64, 8
 _STRIP_BYTES, _LEAST_COLUMNS, _STRIPS_IN_A_TILE = 16, 4, 64
 _LINES_IN_A_TILE = 2048
@@ -129,8 +129,8 @@ class Layout:
         row = self.sizes[self.names[-1]]
         self.merge(self.names[-2:])
         period = math.lcm(row, lanes)
-        unit = period if period <= _FLAT_REGISTERS * lanes else row
-        self._split_off_lanes(_FLAT_REGISTERS * lanes // unit * unit)
+        unit = period if period <= FLAT_REGISTERS * lanes else row
+        self._split_off_lanes(FLAT_REGISTERS * lanes // unit * unit)
         self._take_turns(streams)
         self.share(threads, heavy=False)
 
@@ -164,7 +164,7 @@ class Layout:
         else:
             inner, partner = self._split(partner, columns).node, self.names[at]
         self._schedule(inner, Schedule.UNROLLED)
-        registers = 1 if is_whole else min(max(LINE_BYTES // itemsize // lanes, 1), _FLAT_REGISTERS)
+        registers = 1 if is_whole else min(max(LINE_BYTES // itemsize // lanes, 1), FLAT_REGISTERS)
         self._split_off_lanes(self._chunk(lanes, registers, whole_up_to=registers))
         if not is_whole:
             strips = math.ceil(self.sizes[partner] / math.ceil(max(self.sizes[partner], 1) / _STRIPS_IN_A_TILE))

@@ -38,8 +38,12 @@ from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.data import KeepValues
 from sdflow.transformations.maps import CollapseMaps, InterchangeMaps, SeparateMap, SetSchedule
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
+from sdflow.transformations.reductions.block_positions import BlockArgReduction, search_in
 
 _DEAREST_SELECTION = 400
+_LONG_SEARCH, _LONG_NARROW_SEARCH = 1 << 16, 1 << 11
+_SHORTEST_BLOCK, _LONGEST_BLOCK, _BLOCKS_A_SEARCH = 512, 8192, 16
+"""Of an argmax. Each block ends with a tree over the lanes, and one block is read twice."""
 _LONG_ROW_BYTES, _LONG_RUN_BYTES = 4096, 64 << 10
 
 _BETWEEN_SWEEPS: dict[str, tuple[Transformation[Map], ...]] = {
@@ -54,6 +58,7 @@ def plan_cpu(graph: Graph, device: Device, plans: Mapping[int, Any] | None = Non
     for ordinal, node in enumerate(maps_below(graph)):
         if _is_unplanned(node):
             _straighten(graph, node)
+            _block_searches(graph, node)
             apply_plan(graph, node, (plans or {}).get(ordinal) or choose(node, device))
 
 
@@ -63,6 +68,7 @@ def plan_space(graph: Graph, device: Device) -> dict[int, list[CpuPlan]]:
     for ordinal, node in enumerate(maps_below(graph)):
         if _is_unplanned(node):
             _straighten(graph, node)
+            _block_searches(graph, node)
             space[ordinal] = candidates(node, device)
     return space
 
@@ -75,6 +81,18 @@ def _straighten(graph: Graph, node: Map) -> None:
             with suppress(Refused), graph.journal.transaction("BranchToSelect"):
                 for branch in reversed(branches):
                     BranchToSelect().apply(graph, branch)
+
+
+def _block_searches(graph: Graph, node: Map) -> None:
+    """Along a long row, a maximum takes a third of an argmax's instructions, and in narrow types far fewer vectors."""
+    for sweep in shape_of(node).sweeps:
+        update, main = search_in(sweep.map), sweep.main_stream
+        if update is None or main is None or main.strides.get(sweep.axes[-1]) != 1:
+            continue
+        value = update.value.field(0).dtype
+        if sweep.trips >= (_LONG_NARROW_SEARCH if value.kind in "biu" and value.itemsize < 4 else _LONG_SEARCH):
+            size = min(max(sweep.trips // _BLOCKS_A_SEARCH, _SHORTEST_BLOCK), _LONGEST_BLOCK)
+            attempt(BlockArgReduction(1 << size.bit_length() - 1), graph, sweep.map)
 
 
 def _is_unplanned(node: Map) -> bool:
