@@ -4,6 +4,7 @@ from sdflow.transformations.algebra import FuseMultiplyAdds, FuseSumsOfProducts,
 from sdflow.transformations.auto.pipeline import optimize
 from sdflow.transformations.cleanup import (
     FoldUpdates,
+    MoveTemporary,
     OpenScope,
     PropagateScalars,
     RemoveCommonSubexpressions,
@@ -135,6 +136,7 @@ __all__ = [
     "LiftReduce",
     "LoopToMap",
     "MapToLoop",
+    "MoveTemporary",
     "NarrowPositions",
     "OnePassMoments",
     "OnlineSoftmax",

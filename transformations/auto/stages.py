@@ -13,6 +13,7 @@ from sdflow.transformations.auto.expanding import expand, has_routine, routine_i
 from sdflow.transformations.auto.plans import cpu, gpu, stencil
 from sdflow.transformations.cleanup import (
     FoldUpdates,
+    MoveTemporary,
     PropagateScalars,
     RemoveCommonSubexpressions,
     RemoveDeadCode,
@@ -171,6 +172,7 @@ def use_tensor_cores(job: Job) -> None:
 
 @_stage("Reuse temporaries", "An array that is no longer needed can hold a later one.")
 def reuse_temporaries(job: Job) -> None:
+    MoveTemporary().apply_everywhere(job.graph)
     ReuseTemporaries().apply_everywhere(job.graph)
 
 

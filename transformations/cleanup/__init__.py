@@ -3,6 +3,7 @@
 from sdflow.transformations.cleanup.common_subexpressions import RemoveCommonSubexpressions
 from sdflow.transformations.cleanup.dead_code import RemoveDeadCode
 from sdflow.transformations.cleanup.fold_updates import FoldUpdates
+from sdflow.transformations.cleanup.move_temporary import MoveTemporary
 from sdflow.transformations.cleanup.open_scope import OpenScope
 from sdflow.transformations.cleanup.propagate_scalars import PropagateScalars
 from sdflow.transformations.cleanup.redundant_copies import RemoveRedundantCopy
@@ -12,6 +13,7 @@ from sdflow.transformations.cleanup.unbind_symbols import UnbindSymbols
 
 __all__ = [
     "FoldUpdates",
+    "MoveTemporary",
     "OpenScope",
     "PropagateScalars",
     "RemoveCommonSubexpressions",

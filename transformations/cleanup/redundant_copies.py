@@ -62,7 +62,7 @@ class RemoveRedundantCopy(Transformation[Copy | Map]):
 
     def sites(self, graph: Graph) -> Iterator[Copy | Map]:
         for node in graph.walk():
-            if isinstance(node, Copy | Map) and body_around(node).structured and _copying(statement_of(node)):
+            if isinstance(node, Copy | Map) and body_around(node).structured and copying(statement_of(node)):
                 yield node
 
     def check(self, graph: Graph, site: Copy | Map) -> Refusal | None:
@@ -88,7 +88,7 @@ class RemoveRedundantCopy(Transformation[Copy | Map]):
         undeclare(body, [temporary])
 
 
-def _copying(statement: Statement) -> _Copying | None:
+def copying(statement: Statement) -> _Copying | None:
     if isinstance(statement, Call):
         return _Copying(statement.memlets["x"], statement.memlets["out"])
     if not isinstance(statement, Map) or statement.derived or statement.bindings or not statement.body.structured:
@@ -109,10 +109,10 @@ def _copying(statement: Statement) -> _Copying | None:
 
 def _removal(site: Copy | Map) -> _Removal | Refusal:
     body = body_around(site)
-    copying = _copying(statement_of(site)) if body.structured else None
-    if copying is None:
+    copy = copying(statement_of(site)) if body.structured else None
+    if copy is None:
         return Refusal("this is not a copy in structured control flow.")
-    source, target = (body.tensor(memlet.name) for memlet in copying)
+    source, target = (body.tensor(memlet.name) for memlet in copy)
     if source is target or source.storage != target.storage:
         return Refusal("the copy stays within one tensor, or goes to another kind of memory.")
     earlier, later = _around(site, source.name)
@@ -121,12 +121,12 @@ def _removal(site: Copy | Map) -> _Removal | Refusal:
         return Refusal("the copy converts, and only a matrix product can round its own result.")
     if (
         source.dtype == target.dtype
-        and _is_whole_temporary(copying.target, site)
-        and _can_read_source(copying, *_around(site, target.name))
+        and _is_whole_temporary(copy.target, site)
+        and _can_read_source(copy, *_around(site, target.name))
     ):
-        return _Removal(target.name, copying.source)
-    if _is_whole_temporary(copying.source, site) and _can_write_target(copying, earlier, later):
-        return _Removal(source.name, copying.target)
+        return _Removal(target.name, copy.source)
+    if _is_whole_temporary(copy.source, site) and _can_write_target(copy, earlier, later):
+        return _Removal(source.name, copy.target)
     return Refusal(f"the copy is needed: {source.name} and {target.name} hold different values while both are in use.")
 
 
@@ -158,9 +158,9 @@ def _is_product(name: str, statements: Sequence[Statement], dtype: DType, body: 
     return False
 
 
-def _can_read_source(copying: _Copying, earlier: Sequence[Statement], later: Sequence[Statement]) -> bool:
+def _can_read_source(copy: _Copying, earlier: Sequence[Statement], later: Sequence[Statement]) -> bool:
     """Nothing changes either array while the copy is in use."""
-    source, target = copying
+    source, target = copy
     if _users(target.name, earlier) or not _is_strided(source):
         return False
     fixed = {source.name, target.name, *(source.subset.symbols if source.subset else ())}
@@ -168,9 +168,9 @@ def _can_read_source(copying: _Copying, earlier: Sequence[Statement], later: Seq
     return all(fixed.isdisjoint(altered(uses_of(statement))) for statement in lifetime)
 
 
-def _can_write_target(copying: _Copying, earlier: Sequence[Statement], later: Sequence[Statement]) -> bool:
+def _can_write_target(copy: _Copying, earlier: Sequence[Statement], later: Sequence[Statement]) -> bool:
     """Nothing sees the target while the temporary is filled, not even after a jump or an error."""
-    source, target = copying
+    source, target = copy
     users = _users(source.name, earlier)
     if not users or _users(source.name, later) or not _is_strided(target):
         return False
