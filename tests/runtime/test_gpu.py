@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import sdflow
+from sdflow.runtime.calling.call import Call
 from tests.api import graphs
 from tests.support import assert_matches
 
@@ -130,6 +131,15 @@ def test_programs_follow_their_arguments_to_the_device(library, case):
     for _ in REPEATS:
         assert_matches(on_host(program(x, total)), PROGRAMS[case](X, X.sum()))
     assert [variant.target for variant in program.variants] == ["cuda"]
+
+
+def test_numbers_that_cross_the_bus_need_no_call_in_full(library, monkeypatch):
+    program = sdflow.program(lambda x, n: (float(x.max()), np.int64(n) + 1))
+    for n in REPEATS:
+        if n == 3:
+            monkeypatch.delattr(Call, "run")
+        top, count = program(library.to_device(X + n), n)
+        assert (top, library.to_host(count)) == (11 + n, n + 1)
 
 
 def test_a_number_on_the_device_stays_there(gpu):

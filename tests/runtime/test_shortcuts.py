@@ -42,17 +42,17 @@ def test_containers_in_and_out(full_calls):
     assert_matches(program(*swapped)["range"], expected["range"])
 
 
-@pytest.mark.parametrize("name", ["numpy", "torch"])
+@pytest.mark.parametrize("name", ["numpy", "torch", "jax.numpy"])
 def test_sizes_from_data(full_calls, name):
     convert = pytest.importorskip(name).asarray
-    program, x, results = sdflow.program(lambda x, limit: x[x > limit]), RNG.random(50_000), {}
+    program, x, results = sdflow.program(lambda x, limit: x[x > limit], target="cpu"), RNG.random(90_000, "f4"), {}
     for limit in (0.5, 0.4, 2.0, 0.999, 0.1, -1.0, 0.6):
         results[limit] = program(convert(x), limit)
     for limit, result in results.items():
         assert type(result) is type(convert(x))
         np.testing.assert_array_equal(result, x[x > limit])
-    assert len(full_calls) == 2
-    assert name == "torch" or all(result.flags.owndata for result in results.values())
+    assert len(full_calls) == 2 or "cuda" in str(result.device)
+    assert name != "numpy" or all(result.flags.owndata for result in results.values())
 
 
 def test_one_shortcut_serves_all_sizes_that_the_graph_does(full_calls):

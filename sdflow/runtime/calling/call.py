@@ -31,7 +31,11 @@ from sdflow.runtime.table import exception_of
 
 
 class Call:
-    """`binding` holds arrays that `caller` has viewed. A result's home is the object that is returned for it."""
+    """`binding` holds arrays that `caller` has viewed. A result's home is the object that is returned for it.
+
+    After `run`, `moved` are the numbers that were computed on the other side of the bus from their homes, and
+    `is_direct` says whether all else was used in place.
+    """
 
     def __init__(self, executable: Executable, caller: Caller, binding: Binding, out: Any = None) -> None:
         self.executable, self.signature = executable, executable.signature
@@ -44,6 +48,7 @@ class Call:
             raise ArgumentError("stream= was given, but nothing runs on a GPU.", remedy="Pass device arrays.")
         self.makers: dict[str, Maker] = {}
         self.homes: dict[str, Any] = {}
+        self.moved: list[str] = []
         self.is_direct = False
         self._downloaded: dict[str, Array] = {}
 
@@ -75,16 +80,22 @@ class Call:
 
     def _execute(self, staging: Staging) -> None:
         symbols, placed, views = self.binding.symbols, self.placed_arguments(staging), dict(self.binding.arrays)
+        delivery = Staging(self.stream, staging.stack)  # for the copies that a shortcut makes too
         for tensor in self.signature.outputs:
             if not tensor.resizable:
                 shape, strides = layout_of(tensor, symbols)
                 home = views[tensor.name] = self._home(tensor, shape, strides)
                 on_device = self.executable.wants_on_device(tensor.name)
-                fits = isinstance(home, DeviceArray) == on_device and self._can_write_in_place(tensor, home, strides)
-                placed[tensor.name] = home if fits else staging.result(home, strides, on_device)
+                if isinstance(home, DeviceArray) == on_device and self._can_write_in_place(tensor, home, strides):
+                    placed[tensor.name] = home
+                elif self.caller.on_device and not shape and tensor.name in self.makers:
+                    self.moved.append(tensor.name)
+                    placed[tensor.name] = delivery.result(home, strides, on_device)
+                else:
+                    placed[tensor.name] = staging.result(home, strides, on_device)
         resized = self.executable.run(placed, symbols, self.stream, staging.stack)
         staging.finish()
-        delivery = Staging(self.stream, staging.stack)  # a shortcut makes these copies too
+        delivery.finish()
         for name, array in resized.items():
             strides = row_major_strides(array.shape, array.dtype.itemsize)
             views[name] = self._home(self.signature.tensors[name], array.shape, strides)

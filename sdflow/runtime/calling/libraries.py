@@ -340,6 +340,11 @@ class _DLPack(Library):
 class _Jax(_DLPack):
     has_views = False
     methods = "JAX"
+    address = operator.methodcaller("unsafe_buffer_pointer")
+
+    def probe(self, value: Any) -> Probe:
+        array = self.view(value)
+        return address_of(array), (array.dtype, getattr(array, "device", None)), array.shape, array.strides
 
     def view(self, value: Any) -> Array:
         if isinstance(value, sys.modules["jax"].core.Tracer):

@@ -11,6 +11,7 @@ from sdflow.runtime.calling.call import Call, writable_view
 from sdflow.runtime.calling.facts import check_facts, has_facts
 from sdflow.runtime.calling.libraries import NUMPY, library_of_array
 from sdflow.runtime.calling.staging import Staging
+from sdflow.runtime.gpu.transfers import assign
 from sdflow.runtime.table import release_block
 
 Hook: TypeAlias = Callable[[list[Any]], None]
@@ -38,8 +39,9 @@ def before(call: Call, names: Sequence[str], given: Sequence[int]) -> Hook | Non
 
 
 def after(call: Call, names: Sequence[str], given: Sequence[int]) -> Hook | None:
-    """Lets other streams wait, and tells libraries of writes."""
-    ordering = call.ordering if call.ordering and not call.ordering.is_plain else None
+    """Moves numbers to their homes, lets other streams wait, and tells libraries of writes."""
+    ordering = call.ordering if call.ordering and (call.moved or not call.ordering.is_plain) else None
+    moved = [(names.index(name), call.makers[name]) for name in call.moved]
     homes = {at: call.homes.get(names[at], call.caller.passed(call.binding.arrays.get(names[at]))) for at in given}
     libraries = {at: library_of_array(home) for at, home in homes.items()}
     written = [
@@ -50,11 +52,18 @@ def after(call: Call, names: Sequence[str], given: Sequence[int]) -> Hook | None
     def hook(objects: list[Any]) -> None:
         if ordering:
             with ordering.stream.active():
+                for at, make in moved:
+                    number, objects[at] = objects[at], make((), ())
+                    assign(ordering.stream, writable_view(objects[at]), writable_view(number))
                 ordering.end([objects[at] for at in on_device])
         for at, library in written:
             library.changed(objects[at])
 
     return hook if ordering or written else None
+
+
+def address_in_any_library(array: Any) -> int:
+    return library_of_array(array).address(array)
 
 
 def resized_maker(call: Call, name: str) -> Callable[[int, tuple[int, ...]], Any]:

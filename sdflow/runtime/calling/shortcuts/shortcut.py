@@ -178,6 +178,9 @@ class Learner:
         if slot.kind == SlotKind.RESIZED:
             is_plain = type(home) is np.ndarray and not self._executable.wants_on_device(name)
             return dtype if is_plain else hooks.resized_maker(self._call, name)
+        if name in self._call.moved:
+            caller, on_device = self._call.caller, self._executable.wants_on_device(name)
+            return (caller.maker(dtype, self._call.stream), hooks.address_in_any_library) if on_device else dtype
         library = library_of(home)
         assert library is not None
         return dtype if library is NUMPY else (self._call.makers[name], library.address)
