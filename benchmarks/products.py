@@ -7,6 +7,7 @@ Several processes compile at once, and then take turns on the device.
 import argparse
 import multiprocessing
 import os
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -131,9 +132,11 @@ def measure(name, peers, prepared, device_lock):
     try:
         calls = {(peer, at): call for peer in peers for at, call in enumerate(makers[peer]())}
         calls["sdflow", 0] = partial(program, *inputs)
-        for call in calls.values():
-            call()
-            torch.cuda.empty_cache()
+        for (who, _), call in calls.items():
+            # Eager torch compiles nothing, and its temporaries would not fit several times over.
+            with device_lock if who == "torch" else nullcontext():
+                call()
+                torch.cuda.empty_cache()
         error = relative_error(program, eager, inputs)
         device.free_memory()
     finally:
@@ -162,7 +165,7 @@ def main():
     parser.add_argument("workloads", nargs="*", default=list(models.MODELS))
     parser.add_argument("--neighbours", action="store_true", help="the other shapes, types and formulas")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--processes", type=int, default=6)
+    parser.add_argument("--processes", type=int, default=11)
     parser.add_argument("--json", type=Path, help="where to write the figures")
     options = parser.parse_args()
     names = list(models.NEIGHBOURS) if options.neighbours else options.workloads

@@ -148,7 +148,7 @@ def test_large_integers_stay_exact(read):
         ("a.mtx", MTX.replace("general", "symmetric"), "must be square"),
         ("a.mtx", "%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n1 2 1\n2 1 1\n", r"both \(2, 1\)"),
         ("a.mtx", TNS, "not a Matrix Market file"),
-        ("a.mtx", gzip.compress(MTX.encode())[:-9], "compressed data is damaged"),
+        ("a.mtx", gzip.compress(MTX.encode(), mtime=0)[:-9], "compressed data is damaged"),
         ("a.mtx", bz2.compress(MTX.encode())[:20] + b"x" * 90, "compressed data is damaged"),
         ("a.mtx", lzma.compress(MTX.encode())[:-30], "compressed data is damaged"),
         ("a.mtx", MTX.replace("1 1 1.5", "0 1 1.5"), "count from 1"),
