@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,10 +12,13 @@ from sdflow.ir.nodes import LIBRARY, AxisLabels, LibraryNode, Operand, line_labe
 from sdflow.ir.routine import provided_by
 from sdflow.ir.scalar import Scalar, op, scalar, where
 from sdflow.ir.tensor import Tensor
-from sdflow.symbolic import Expr
+from sdflow.symbolic import Expr, expr
 
 if TYPE_CHECKING:
     from sdflow.ir.builder import Builder
+
+_LONGEST_NETWORK = 9
+"""Longer ones take the C++ compiler seconds."""
 
 
 class Ordering(LibraryNode):
@@ -42,6 +45,14 @@ class Ordering(LibraryNode):
     def has_routine(self, operands: Mapping[str, Operand], on_gpu: bool) -> bool:
         return not on_gpu or (self.run_on_gpu is not None and operands["x"].dtype.kind != "c")
 
+    def tiny_length(self, operands: Mapping[str, Operand]) -> int:
+        """That of the lines, if their values can be sorted in registers; else 0."""
+        length = operands["x"].shape[self.axis].constant or 0
+        return length if length <= _LONGEST_NETWORK and not self.GIVES_POSITIONS else 0
+
+    def prefers_routine(self, operands: Mapping[str, Operand], size: Callable[[Expr], int], on_gpu: bool) -> bool:
+        return not self.tiny_length(operands)
+
 
 del LIBRARY[Ordering.__name__]
 
@@ -50,6 +61,9 @@ class Sort(Ordering):
     """`out` is `x` with each line along `axis` in ascending order. That of 0.0 and -0.0 is left open."""
 
     def expand(self, build: Builder, operands: Mapping[str, Operand]) -> None:
+        if length := self.tiny_length(operands):
+            _by_network(build, operands["x"], operands["out"], self.axis, length)
+            return
         x, order = operands["x"], _merge_sort(build, operands["x"], self.axis)
         with build.over(order.shape) as (*line, k):
             source = build.bind("source", order[(*line, k)], limit=order.shape[-1])
@@ -110,6 +124,27 @@ def precedes(a: Scalar, b: Scalar) -> Scalar:
     rank, other = (2 * op("isnan", real).astype(INT64) + op("isnan", imag).astype(INT64) for real, imag in parts)
     by_parts = (a_real < b_real) | (~(a_real > b_real) & (a_imag < b_imag))
     return (rank < other) | (op("equal", rank, other) & by_parts)
+
+
+def _comparators(length: int) -> Iterator[tuple[int, int]]:
+    """Batcher's odd-even merge sort, without the pairs that reach past the end."""
+    for run in (1 << level for level in range((length - 1).bit_length())):
+        for gap in (run >> level for level in range(run.bit_length())):
+            for low in range(gap % run, length - gap):
+                if (low - gap % run) // gap % 2 == 0 and low // (2 * run) == (low + gap) // (2 * run):
+                    yield low, low + gap
+
+
+def _by_network(build: Builder, x: Operand, out: Operand, axis: int, length: int) -> None:
+    """Straight lines, which fuse and run in vectors across the lines."""
+    with build.over(x.shape[:axis] + x.shape[axis + 1 :]) as line:
+        values: list[Scalar] = [x[at_axis(line, axis, expr(k))] for k in range(length)]
+        for low, high in _comparators(length):
+            a, b = values[low], values[high]
+            values[low] = build.register("lesser", x.dtype, where(precedes(b, a), b, a))
+            values[high] = build.register("greater", x.dtype, where(precedes(b, a), a, b))
+        for k, value in enumerate(values):
+            build.assign(out[at_axis(line, axis, expr(k))], value)
 
 
 def _merge_sort(build: Builder, x: Operand, axis: int) -> Tensor:

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import sdflow
+from sdflow.ir import GraphBuilder
 from sdflow.ir.library import ArgPartition, ArgSort, Partition, SearchSorted, Select, Sort
 from sdflow.ir.library.sort import comparable
 from tests.ir.library.running import RNG, chosen, random, run
-from tests.support import NATIVE_TARGETS, TARGETS
+from tests.support import NATIVE_TARGETS, TARGETS, assert_matches
 
 
 def awkward(shape, dtype, nans=True):
@@ -96,3 +97,20 @@ def test_a_stable_sort_keeps_the_order_of_the_zeros():
     x = np.array([0.0, -0.0, 1.0, 0.0, -0.0])
     ordered = sdflow.program(lambda x: np.sort(x, kind="stable"), target="cpu")(x)
     assert np.signbit(ordered).tolist() == [False, True, False, True, False]
+
+
+@pytest.mark.parametrize("length", range(1, 10))
+def test_tiny_lines_take_a_network_that_sorts_every_pattern_of_bits(length):
+    patterns = np.arange(1 << length)[:, None] >> np.arange(length) & 1
+    build = GraphBuilder()
+    x, out = build.argument("x", "int64", *patterns.shape), build.tensor("out", "int64", *patterns.shape)
+    build.call(Sort(1), x=x, out=out)
+    np.testing.assert_array_equal(sdflow.compile(build.finish(out), target="interpreter")(patterns), np.sort(patterns))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64])
+def test_unique_counts_integers_of_a_narrow_range_and_sorts_the_others(dtype):
+    program = sdflow.program(lambda x: np.unique(x, return_counts=True), target="cpu")
+    wide = awkward((70_000,), dtype)
+    for x in (wide, np.iinfo(dtype).max - wide % 101):
+        assert_matches(program(x), np.unique(x, return_counts=True))

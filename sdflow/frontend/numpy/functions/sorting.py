@@ -9,6 +9,7 @@ import numpy as np
 from sdflow.frontend.arrays.conversion import array_of
 from sdflow.frontend.arrays.values import Array, Value
 from sdflow.frontend.arrays.views import flattened
+from sdflow.frontend.numpy.functions.common import surely
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.functions.shaping import axis_of
 from sdflow.frontend.numpy.table import composite, implements
@@ -17,6 +18,9 @@ from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import ArgPartition, ArgSort, Partition, Select, Sort
 from sdflow.ir.library.sort import Ordering
+
+_WORTH_COUNTING = 1 << 16
+"""From this many integers on, it pays to look whether their range is so narrow that they can be counted."""
 
 
 def _ordered(t: Tracer, kind: type[Ordering], a: Value, axis: Value, ranks: Value = None) -> Array:
@@ -93,6 +97,20 @@ def lexsort(keys: Any) -> Any:
 
 @composite(np.unique)
 def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    x = np.ravel(ar)
+    if return_index or return_inverse or x.dtype.kind not in "iu" or not surely(x.size >= _WORTH_COUNTING):
+        return _unique_by_sorting(ar, return_index, return_inverse, return_counts)
+    low, high = x.min(), x.max()
+    if high.astype(np.uint64) - low.astype(np.uint64) < x.size:
+        bins = np.bincount((x.astype(np.uint64) - low.astype(np.uint64)).astype(np.intp))
+        present = np.flatnonzero(bins)
+        values, counts = present.astype(x.dtype) + low, bins[present]
+    else:
+        values, counts = _unique_by_sorting(x, False, False, True)
+    return (values, counts) if return_counts else values
+
+
+def _unique_by_sorting(ar: Any, return_index: bool, return_inverse: bool, return_counts: bool) -> Any:
     order: Any = np.argsort(ar, axis=None) if return_index or return_inverse else None
     ordered = np.sort(ar, axis=None) if order is None else np.ravel(ar)[order]
     is_first = np.ones(ordered.size, bool)
