@@ -135,6 +135,8 @@ class LibraryNode(Node):
     """If not, the node is dropped when nothing reads its outputs."""
     FAILURE: ClassVar[tuple[str, str] | None] = None
     """The name and message of the error that a kernel of its GPU routine can report."""
+    ROUNDS_SIZES: ClassVar[bool] = False
+    """Whether its GPU routine's work, once written down, serves row-major operands whose sizes have as many bits."""
     HAS_EFFECTS: ClassVar[bool] = False
     """See `Effect`."""
 

@@ -22,6 +22,7 @@ class Nonzero(LibraryNode):
 
     INPUTS = ("x",)
     MAY_RAISE = False
+    ROUNDS_SIZES = True
 
     def shapes(self, operands: Mapping[str, Operand]) -> Mapping[str, tuple[Expr, ...]]:
         if (operands["x"].dtype, operands["out"].dtype, operands["out"].ndim) != (BOOL, INT64, 1):

@@ -16,7 +16,7 @@ from sdflow.runtime.gpu.commands import DEVICE_ALIGNMENT, Commands, Kind, Pointe
 from sdflow.runtime.gpu.queue import Direction, Launch, Queue, Stream, VendorCall
 from sdflow.runtime.gpu.routines.launcher import run_on_device
 
-_SCRATCH, _FAULT, _FIRST_OPERAND = range(3)  # the regions
+_SCRATCH, _FAULT, _FIRST_OPERAND = range(3)  # the regions; the negative of an operand's stands for its size
 
 
 class Plan:

@@ -150,8 +150,21 @@ constexpr int64_t plan_places = 1024;
 struct Device {
     Stream* stream;
     const int64_t (*kernels)[2];
+    const bool* rounds_sizes;
     const Plan* plans[plan_places];
 };
+
+int64_t size_of(const sdflow_view& view) {
+    int64_t size = 1;
+    for (int axis = 0; axis < view.rank; ++axis) size *= view.shape[axis];
+    return size;
+}
+
+bool is_row_major(const sdflow_view& view) {
+    for (int64_t axis = view.rank - 1, stride = 1; axis >= 0; stride *= view.shape[axis--])
+        if (view.shape[axis] > 1 && view.strides[axis] != stride) return false;
+    return true;
+}
 
 uint64_t hash_of(const Vector<int64_t>& words) {
     uint64_t hash = words.size;
@@ -392,7 +405,11 @@ class Queue {
             int64_t* words = key.grow(1 + 2 * view->rank);
             if (!words) return SDFLOW_NO_MEMORY;
             *words++ = int64_t(view->data) % 256;
-            memcpy(words, view->shape, 8 * view->rank), memcpy(words + view->rank, view->strides, 8 * view->rank);
+            const bool is_rounded = device.rounds_sizes[external] && is_row_major(*view);
+            for (int axis = 0; axis < view->rank; ++axis) {
+                *words++ = is_rounded ? -__builtin_clzll(2 * size_of(*view) + 1) : view->shape[axis];
+                *words++ = is_rounded ? -1 : view->strides[axis];
+            }
         }
         const int64_t place = hash_of(key) % plan_places;
         const Plan* found = __atomic_load_n(&device.plans[place], __ATOMIC_ACQUIRE);
@@ -420,7 +437,8 @@ class Queue {
         memcpy(words.items, plan.words(), 8 * plan.word_count);
         const void* const own[] = {scratch.data, work.fault};
         for (const Plan::Pointer* pointer = plan.pointers(); pointer < plan.pointers() + plan.pointer_count; ++pointer)
-            words.items[pointer->word] += int64_t(pointer->region < 2 ? own[pointer->region] : views[pointer->region - 2].data);
+            if (pointer->region < 0) words.items[pointer->word] += size_of(views[-pointer->region - 2]);
+            else words.items[pointer->word] += int64_t(pointer->region < 2 ? own[pointer->region] : views[pointer->region - 2].data);
         auto* end = reinterpret_cast<const Command*>(words.items + plan.word_count);
         for (auto* command = reinterpret_cast<const Command*>(words.items); command < end;) {
             if (command->kind != Command::CALL) {

@@ -16,7 +16,10 @@ _MOST_PLANS = 1024
 
 
 class _Device(ctypes.Structure):
-    _fields_ = (("stream", ctypes.c_void_p), ("kernels", ctypes.c_void_p), ("plans", ctypes.c_void_p * 1024))
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("stream", "kernels", "rounds_sizes")),
+        ("plans", ctypes.c_void_p * 1024),
+    )
 
 
 class DeviceServer(Server):
@@ -29,7 +32,9 @@ class DeviceServer(Server):
             word for at, kernel in enumerate(code.kernels) for word in (stream.function(code, at), kernel.threads)
         ]
         self._kernels = (ctypes.c_int64 * len(fields))(*fields)
-        self._device = _Device(ctypes.addressof(stream.native), ctypes.addressof(self._kernels))
+        flags = [external.node.ROUNDS_SIZES for external in self.module.externals]
+        self._rounds_sizes = (ctypes.c_bool * len(flags))(*flags)
+        self._device = _Device(*map(ctypes.addressof, (stream.native, self._kernels, self._rounds_sizes)))
         self.program.run_on_device = address_of_function(library().sdflow_run_on_device)
         self.program.device = ctypes.addressof(self._device)
         self._plans: dict[bytes, Plan] = {}

@@ -67,3 +67,14 @@ def test_bins_are_private_or_not(target):
         assert_matches(program(*arguments), count(*arguments), 33_000, scale=300)
     with pytest.raises(ValueError, match="negative"):
         program(arguments[0] - 4096, arguments[1])
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_one_plan_lists_the_positions_of_masks_of_like_sizes(target, monkeypatch):
+    planned, routine = [], Nonzero.run_on_gpu
+    monkeypatch.setattr(Nonzero, "run_on_gpu", lambda *arguments: planned.append(routine(*arguments)))
+    compiled = sdflow.compile(sdflow.program(lambda x: np.flatnonzero(x)).to_graph(np.ones(9, bool)), target=target)
+    for size in (17_000, 32_000, 16_384, 20_000):
+        mask = np.arange(size) >= size - 1000 - size % 7
+        np.testing.assert_array_equal(compiled(mask), np.flatnonzero(mask))
+    assert len(planned) == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from sdflow.ir import LibraryNode
 from sdflow.ir.dtypes import INT64
 from sdflow.runtime.calling.arrays import Array, DeviceArray, is_row_major
 from sdflow.runtime.cpu.routines import run_on_host
+from sdflow.runtime.gpu.commands import Pointer
 from sdflow.runtime.gpu.queue import Code, Launch, Queue, VendorCall
 from sdflow.runtime.gpu.transfers import assign, device_empty, download, row_major
 
@@ -77,6 +78,11 @@ class Launcher(ExitStack):
 
     def assign(self, to: Array, source: Array) -> None:
         assign(self.queue, to, source)
+
+    def size_of(self, operand: DeviceArray) -> int:
+        """For a kernel's argument: an operand's size at each call, even if the node `ROUNDS_SIZES`."""
+        address: object = operand.address
+        return cast(int, Pointer(-address.region)) if isinstance(address, Pointer) else operand.size
 
     def failure(self) -> tuple[DeviceArray, int]:
         """The arguments of `sd::fail` with which a kernel raises the node's `FAILURE`."""

@@ -32,8 +32,8 @@ def scan(node: Scan, gpu: Launcher, x: DeviceArray, out: DeviceArray) -> None:
 
 
 def nonzero(node: LibraryNode, gpu: Launcher, x: DeviceArray, out: DeviceArray) -> None:
-    tiles = blocks_for(x.size, THREADS * _MASK_ITEMS)
+    tiles = blocks_for(1 << x.size.bit_length(), THREADS * _MASK_ITEMS)
     zeros = gpu.zeros(np.uint64, 1 + 2 * tiles) if tiles > 1 else 0
     code, room = source("nonzero.h", THREADS=THREADS, ITEMS=_MASK_ITEMS), 2 * THREADS * _MASK_ITEMS + _BOOKKEEPING_BYTES
-    arguments = gpu.row_major(x), gpu.row_major_output(out), zeros, x.size, out.size
+    arguments = gpu.row_major(x), gpu.row_major_output(out), zeros, gpu.size_of(x), gpu.size_of(out)
     gpu.launch(code, "nonzero", tiles, THREADS, *arguments, shared_bytes=room)

@@ -23,11 +23,12 @@ SD_DEVICE uint64_t bits_of(const bool* mask, int64_t count) {
     return bits;
 }
 
-// `zeros` holds a counter and then a notice for each tile. A lone tile needs neither.
+// `zeros` holds a counter and then a notice for each tile. A lone tile needs neither. Spare blocks do nothing.
 extern "C" __global__ void __launch_bounds__(THREADS)
 nonzero(const bool* mask, int64_t* out, uint64_t* zeros, int64_t length, int64_t room) {
     using namespace sd;
     Shared& shared = *shared_at<Shared>(0);
+    if (int64_t(blockIdx.x) * THREADS * ITEMS >= length) return;
     const bool is_alone = length <= THREADS * ITEMS;
     const int64_t number = is_alone ? 0 : next_tile<THREADS>(zeros, &shared.number), start = number * THREADS * ITEMS;
     const int first = threadIdx.x * ITEMS;
