@@ -46,7 +46,6 @@ class Overlays(QObject):
         self.sizes: Mapping[str, int] = {}
         self.traffic: Mapping[int, int] = {}
         self.work: Mapping[int, Traffic] = {}
-        self.remarks: Mapping[int, str] = {}
         self._findings: dict[int, list[tuple[str, str]]] = {}
         document.opened.connect(lambda: self._take({}, {}))
         document.settled.connect(self._count)
@@ -110,8 +109,8 @@ class Overlays(QObject):
                 else []
             )
             remarks[number] = " · ".join(filter(None, (*timing, *self._work_words(number))))
-        if remarks != self.remarks:
-            self.remarks = remarks
+        if remarks != self._canvas.remarks:
+            self._canvas.remarks = remarks
             self._canvas.lay_out()
 
     def _work_words(self, number: int) -> list[str]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sdflow.api.compile import Build, Compiled, checked_guards
+from sdflow.api.compile import Build, Compiled, checked_guards, uses_gpu
 from sdflow.api.fingerprint import fingerprint
 from sdflow.api.generality import Choice, Generality
 from sdflow.api.schedules import as_recipe
@@ -94,6 +94,8 @@ class Recipe:
         from sdflow.transformations import SetStorage, optimize
         from sdflow.transformations.auto.pipeline import fill_defaults
 
+        if self.is_scheduled and self.target == "cpu" and uses_gpu(specialized):
+            raise SdflowError(f"The schedule of {specialized.name} is for a GPU.", remedy='Use target="cuda".')
         if self.is_scheduled:
             graph = fill_defaults(specialized, self.target)
         else:

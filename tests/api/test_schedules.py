@@ -44,6 +44,8 @@ def test_a_program_follows_a_saved_schedule_at_any_size(tmp_path):
 
 def test_a_schedule_for_a_gpu_chooses_the_target():
     assert sdflow.program(shift, schedule=Recipe.of(tiled(GpuOffload()))).target == "cuda"
+    with pytest.raises(sdflow.SdflowError, match="is for a GPU"):
+        sdflow.program(shift, target="cpu", schedule=Recipe.of(tiled(GpuOffload())))(X)
 
 
 def test_a_schedule_that_does_not_fit_is_refused():

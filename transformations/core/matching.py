@@ -51,10 +51,10 @@ def with_selector(traits: Traits, element: Element, graph: Graph) -> Traits:
 
 
 def recorded_criteria(traits: Traits, is_nest: bool) -> dict[str, Any]:
-    """Keywords for `select`: those that were found to be enough, or else all that there are."""
+    """Keywords for `select`: those that were found to be enough, or else all but the text, which changes most."""
     needed, optional = _criteria(traits, is_nest)
-    known = needed | optional
-    return known if traits.criteria is None else {name: known[name] for name in known if name in traits.criteria}
+    chosen = ("label", "variable", "tensor") if traits.criteria is None else traits.criteria
+    return {name: value for name, value in (needed | optional).items() if name in chosen}
 
 
 def _criteria(traits: Traits, is_nest: bool) -> tuple[dict[str, Any], dict[str, Any]]:
