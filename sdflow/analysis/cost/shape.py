@@ -12,6 +12,9 @@ from sdflow.analysis.integers import axes_of
 from sdflow.ir import Assign, Element, Loop, Map, Nest, State, Storage, maps_below
 from sdflow.symbolic import Expr
 
+HEAVY_RATIO = 4
+"""An access is heavy if the main one moves at most this many times as much."""
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -70,7 +73,7 @@ class Shape:
     def heavy_streams(self) -> list[Stream]:
         """The accesses that move about as much as the main one, unlike a broadcast operand."""
         most = max((stream.bytes for stream in self.streams), default=0)
-        return [stream for stream in self.streams if 4 * stream.bytes >= most]
+        return [stream for stream in self.streams if HEAVY_RATIO * stream.bytes >= most]
 
     def walk(self) -> Iterator[Shape]:
         yield self

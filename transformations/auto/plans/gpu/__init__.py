@@ -1,4 +1,8 @@
-"""The GPU planner."""
+"""The GPU planner.
+
+Its thresholds were fitted on an H100, by timing each plan beside its `neighbours` as `sdflow.tune` does.
+`python -m benchmarks.reductions` and `python -m benchmarks.sparse` show what a change to one of them does.
+"""
 
 from sdflow.transformations.auto.plans.gpu.columns import ColumnPlan
 from sdflow.transformations.auto.plans.gpu.elements import ElementPlan

@@ -8,30 +8,36 @@ from typing import NamedTuple
 
 from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
-from sdflow.transformations.auto.plans.gpu.lanes import (
+from sdflow.transformations.auto.plans.gpu.runs import Run, chunk_count, to_chunks, unpeeled_run, unroll_for
+from sdflow.transformations.auto.plans.gpu.sizing import (
     BLOCK_THREADS,
+    LARGE_BLOCK,
     SECTOR_BYTES,
-    Run,
     blocks_for,
     ceiling,
-    chunk_count,
-    inner,
-    outer,
-    over_threads,
     power_of_two,
     repeat_for,
     resident_threads,
-    scheduled,
-    to_chunks,
-    unpeeled_run,
-    unroll_for,
 )
+from sdflow.transformations.auto.plans.gpu.splitting import inner, outer, over_threads, scheduled
 from sdflow.transformations.auto.plans.pieces import pieces
 from sdflow.transformations.data import SetStorage
 from sdflow.transformations.maps import CollapseMaps, ReorderMaps
 
 _SPAN_BYTES = 256
 """How much contiguous memory the threads of a block should read together."""
+
+_WAVES, _BATCHES_EACH = 4, 4
+"""Threads share columns until they make this many waves, or each has only this many batches of loads left."""
+
+_NARROW_BLOCK = 64
+"""Threads in a block, where there are too few columns for blocks of the usual size to reach every multiprocessor."""
+
+_MANY_SHARERS, _VERY_MANY_SHARERS = 64, 128
+"""From so many threads to a column, a small array gets narrow tiles; and any array gets large blocks."""
+
+_FEW_TOTALS = 8
+"""So few totals of a block are cheap to combine with those of other blocks."""
 
 
 @dataclass(frozen=True)
@@ -55,18 +61,18 @@ class ColumnPlan:
         sweep, run = max(shape.sweeps, key=lambda sweep: sweep.work), unpeeled_run(shape)
         lanes, unroll = max(chunk_count(shape, run), 1), unroll_for(sweep, run)
         resident, span, batches = resident_threads(device), _span(shape, sweep, run), ceiling(sweep.trips, unroll)
-        # Enough threads for several waves, but each with a few batches, since sharing ends in a reduction.
-        wanted = max(resident // lanes, min(4 * resident // lanes, batches // 4))
+        wanted = max(resident // lanes, min(_WAVES * resident // lanes, batches // _BATCHES_EACH))
         is_dense = span.rows == span.whole_rows and span.rows * run.itemsize <= SECTOR_BYTES
         sharers = min(max(wanted, 1 if batches <= 2 or is_dense else span.rows), batches)
         if sharers <= 1:
             repeat = repeat_for(lanes, sweep.trips * run.width * run.itemsize, device)
-            return cls(BLOCK_THREADS if 4 * lanes > resident else 64, vector=run.width, unroll=unroll, repeat=repeat)
-        threads = 512 if sharers >= 128 else BLOCK_THREADS
+            columns = BLOCK_THREADS if lanes * BLOCK_THREADS > resident * _NARROW_BLOCK else _NARROW_BLOCK
+            return cls(columns, vector=run.width, unroll=unroll, repeat=repeat)
+        threads = LARGE_BLOCK if sharers >= _VERY_MANY_SHARERS else BLOCK_THREADS
         columns = span.columns if span.rows > 1 else min(max(span.columns, power_of_two(threads / sharers)), lanes)
-        if lanes * batches <= resident and span.rows == 1 and sharers >= 64:
-            # Latency decides, so tiles are only two sectors wide and few blocks meet.
-            columns = min(columns, ceiling(64, run.width * run.itemsize))
+        if lanes * batches <= resident and span.rows == 1 and sharers >= _MANY_SHARERS:
+            # All loads are in flight at once, so combining totals takes most time. Narrow tiles have fewer of them.
+            columns = min(columns, ceiling(2 * SECTOR_BYTES, run.width * run.itemsize))
         rows = _aligned_rows(min(threads // columns, batches if span.rows > 1 else sharers), span.whole_rows)
         groups = max(min(BLOCK_THREADS // (columns * rows), lanes // columns), 1)
         blocks = blocks_for(
@@ -74,7 +80,7 @@ class ColumnPlan:
             columns * rows * groups,
             batches // rows,
             device,
-            is_cheap=columns * run.width <= 8,
+            is_cheap=columns * run.width <= _FEW_TOTALS,
         )
         return cls(columns, rows, groups, run.width, unroll, blocks)
 

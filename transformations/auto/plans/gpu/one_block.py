@@ -8,7 +8,12 @@ from sdflow.analysis.cost.arithmetic import arithmetic
 from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.errors import Refused
 from sdflow.ir import WARP_SIZE, Graph, Loop, Map, Schedule
-from sdflow.transformations.auto.plans.gpu.lanes import ceiling, in_batches, outer, power_of_two, scheduled
+from sdflow.transformations.auto.plans.gpu.sizing import (
+    MOST_REPEATS,
+    ceiling,
+    power_of_two,
+)
+from sdflow.transformations.auto.plans.gpu.splitting import in_batches, outer, scheduled
 from sdflow.transformations.auto.plans.gpu.sweeps import is_straight
 from sdflow.transformations.core.checks import together
 from sdflow.transformations.core.statements import assigns_in
@@ -16,7 +21,9 @@ from sdflow.transformations.maps import FlattenMap, PermuteMap
 
 _LIGHT_BODY = 24
 """With more operations, a thread needs more registers than the largest block leaves it."""
+
 _SHORTEST_SHARED = 16
+"""Threads do not share a shorter sweep."""
 
 
 def plan_one_block(graph: Graph, kernel: Map) -> None:
@@ -58,4 +65,4 @@ def _spread(graph: Graph, shape: Shape, units: int) -> None:
     is_plain = not shape.sweeps and is_straight(shape) and not node.all(Loop) and _operations(shape) <= _LIGHT_BODY
     turns = ceiling(shape.trips, units)
     rest = outer(graph, node, units, "thread turn", Schedule.GPU_THREAD)
-    in_batches(graph, rest, turns, min(turns, 4) if is_plain else 1)
+    in_batches(graph, rest, turns, min(turns, MOST_REPEATS) if is_plain else 1)

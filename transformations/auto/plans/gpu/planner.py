@@ -15,10 +15,15 @@ from sdflow.transformations.algebra import OnePassMoments, OnlineSoftmax
 from sdflow.transformations.auto.plans.gpu.columns import ColumnPlan
 from sdflow.transformations.auto.plans.gpu.elements import ElementPlan
 from sdflow.transformations.auto.plans.gpu.kernels import split_at_sweeps
-from sdflow.transformations.auto.plans.gpu.lanes import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, run_of
 from sdflow.transformations.auto.plans.gpu.limits import require_shared_memory
 from sdflow.transformations.auto.plans.gpu.row_choice import choose_rows
 from sdflow.transformations.auto.plans.gpu.rows import RowPlan
+from sdflow.transformations.auto.plans.gpu.runs import run_of
+from sdflow.transformations.auto.plans.gpu.sizing import (
+    LINE_BYTES,
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+)
 from sdflow.transformations.auto.plans.gpu.sparse import ChunkPlan, PositionPlan, SegmentPlan
 from sdflow.transformations.auto.plans.gpu.sweeps import is_straight, team_sweeps
 from sdflow.transformations.auto.plans.gpu.transposes import TransposePlan
@@ -143,8 +148,8 @@ def _suits_columns(shape: Shape) -> bool:
     across, along = (min((_cost(shape, axis) for axis in axes), default=(math.inf, 0)) for axes in (kept, reduced))
     sweep = max(shape.sweeps, key=lambda sweep: sweep.work)
     run = run_of(sweep)
-    comes_in_scraps = run.length < sweep.trips and run.length * run.itemsize < LINE_BYTES
-    return across < along or (comes_in_scraps and across[1] <= run.length * along[1])
+    runs_are_short = run.length < sweep.trips and run.length * run.itemsize < LINE_BYTES
+    return across < along or (runs_are_short and across[1] <= run.length * along[1])
 
 
 def _cost(shape: Shape, axis: str) -> tuple[float, int]:

@@ -1,4 +1,4 @@
-"""Choose a RowPlan. The thresholds come from timing neighbouring plans on an H100."""
+"""Choose a RowPlan."""
 
 from __future__ import annotations
 
@@ -6,21 +6,24 @@ from dataclasses import replace
 
 from sdflow.analysis.cost.shape import Shape
 from sdflow.ir import WARP_SIZE, Device, Storage
-from sdflow.transformations.auto.plans.gpu.lanes import (
+from sdflow.transformations.auto.plans.gpu.rows import RowPlan
+from sdflow.transformations.auto.plans.gpu.runs import Run, chunk_count, run_of, unpeeled_run, unroll_for
+from sdflow.transformations.auto.plans.gpu.sizing import (
     BLOCK_THREADS,
+    HALF_BYTES,
+    LARGE_BLOCK,
+    LINE_BYTES,
     SECTOR_BYTES,
-    Run,
+    SHORT_SWEEP,
+    SMALL_BLOCK,
+    VECTOR_BYTES,
+    WORD_BYTES,
     blocks_for,
     ceiling,
-    chunk_count,
     power_of_two,
     repeat_for,
     resident_threads,
-    run_of,
-    unpeeled_run,
-    unroll_for,
 )
-from sdflow.transformations.auto.plans.gpu.rows import RowPlan
 from sdflow.transformations.auto.plans.gpu.sweeps import (
     is_cached,
     is_short,
@@ -34,11 +37,49 @@ from sdflow.transformations.auto.plans.gpu.sweeps import (
 )
 
 _KEPT_BYTES = 256
-"""How much of a row one thread can hold in registers. Half of that is comfortable."""
-_SHORT_SWEEP = 32
-_JAMMED_BLOCK, _LONE_BLOCK = 128, 640
+"""How much of a row one thread can hold in registers."""
+
+_EASY_SHARE, _AMPLE_SHARE = 1 / 2, 5 / 8
+"""How much of that leaves registers for any arithmetic, and how much for most."""
+
 _LONG_ROW = 4096
 """From so many chunks, large blocks read faster: memory then serves fewer rows at once."""
+
+_ROWS_FOR_WIDE_BLOCKS = 4
+"""With so many long rows for each multiprocessor, a row gets the widest block that it keeps busy."""
+
+_BUSY = 0.9
+"""A team is busy if this share of its loads is of chunks that exist."""
+
+_BATCHES_TO_SHARE = 4
+"""A row is shared among blocks only if each thread of one block would make this many batches of loads."""
+
+_LINE_TEAM, _SECTOR_TEAM = LINE_BYTES // VECTOR_BYTES, 4
+"""The threads that read a whole line together, and the most that it takes to write a whole sector."""
+
+_NARROW_HALVES = 4
+"""How many halves a chunk has where eight would take too many registers."""
+
+_LONE_BLOCK = 640
+"""The fewest threads that keep a multiprocessor busy, for a block that has it to itself."""
+
+_SHORT_SHARE = 4
+"""A team may be halved only while each thread has at most this many chunks."""
+
+_MOSTLY_BUSY = 3 / 4
+"""With a smaller share of useful loads, a smaller team is tried."""
+
+_MOST_JAMMED, _FEW_JAMMED = 4, 2
+"""How many rows go through a sweep together: if their vectors are short, and if those would fill the registers."""
+
+_JAMMED_LOAD_BYTES, _JAMMED_UNROLLS = 256, range(2, 9)
+"""What a thread loads in one batch of an all-pairs sweep, and how many vectors that may be."""
+
+_THREADS_FOR_PAIRS = 1 / 4
+"""The share of the resident threads that an all-pairs kernel needs, since it hardly waits for memory."""
+
+_PAIRS_PER_THREAD = 8
+"""Threads that share a row each get at least this many pairs. In all there are at most this many times enough."""
 
 
 def choose_rows(shape: Shape, device: Device) -> RowPlan:
@@ -53,27 +94,28 @@ def choose_rows(shape: Shape, device: Device) -> RowPlan:
 def _in_one_thread(shape: Shape, sweep: Shape, device: Device) -> RowPlan:
     """For a row that has arrays of its own in registers."""
     run = unpeeled_run(sweep)
-    unroll = _SHORT_SWEEP if sweep.trips <= _SHORT_SWEEP else unroll_for(sweep, run)
+    unroll = SHORT_SWEEP if sweep.trips <= SHORT_SWEEP else unroll_for(sweep, run)
     return RowPlan(1, rows_per_block(shape, 1, device), run.width, unroll)
 
 
 def _streaming(shape: Shape, sweep: Shape, device: Device) -> RowPlan:
     """Teams grow until they fill the device, and then blocks share a row."""
-    run = run_of(sweep, 1 if sweep.sweeps else 16)
+    run = run_of(sweep, 1) if sweep.sweeps else run_of(sweep)
     chunks, unroll, outputs = chunk_count(sweep, run), unroll_for(sweep, run), shape.trips
-    each = unroll if is_cached(shape) else 2 * unroll
-    threads = _team_for(chunks, each, BLOCK_THREADS) if chunks < _LONG_ROW else 512
+    batches_each = 1 if is_cached(shape) else 2
+    threads = _team_for(chunks, batches_each * unroll, BLOCK_THREADS) if chunks < _LONG_ROW else LARGE_BLOCK
     while outputs * threads < resident_threads(device) and threads < min(chunks, BLOCK_THREADS):
         threads *= 2
-    blocks = 1
-    if chunks >= 4 * threads * unroll and runs_once(sweep, shape) and threads >= BLOCK_THREADS:
-        blocks = blocks_for(outputs, threads, chunks // (threads * unroll), device, is_cheap=True)
-    if blocks == 1 and chunks >= _LONG_ROW and outputs >= 4 * device.multiprocessors:
-        fills = (team for team in (1024, 512) if chunks >= 0.9 * team * unroll * ceiling(chunks, team * unroll))
-        threads = next(fills, BLOCK_THREADS)
+    blocks, batches = 1, chunks // (threads * unroll)
+    if batches >= _BATCHES_TO_SHARE and runs_once(sweep, shape) and threads >= BLOCK_THREADS:
+        blocks = blocks_for(outputs, threads, batches, device, is_cheap=True)
+    if blocks == 1 and chunks >= _LONG_ROW and outputs >= _ROWS_FOR_WIDE_BLOCKS * device.multiprocessors:
+        teams = (2 * LARGE_BLOCK, LARGE_BLOCK)
+        busy = (team for team in teams if chunks >= _BUSY * team * unroll * ceiling(chunks, team * unroll))
+        threads = next(busy, BLOCK_THREADS)
     rows = 1 if blocks > 1 else rows_per_block(shape, threads, device)
-    asked = ceiling(chunks, threads) * run.width * run.itemsize
-    repeat = 1 if rows == 1 or sweep.sweeps else repeat_for(outputs * threads, asked, device)
+    bytes_each = ceiling(chunks, threads) * run.width * run.itemsize
+    repeat = 1 if rows == 1 or sweep.sweeps else repeat_for(outputs * threads, bytes_each, device)
     return RowPlan(threads, rows, run.width, unroll, blocks, repeat=repeat)
 
 
@@ -83,14 +125,14 @@ def _keeping(shape: Shape, sweep: Shape, device: Device) -> RowPlan | None:
     if not tensors:
         return None
     sweep = replace(sweep, leader=tensors[0])
-    run, narrow = run_of(sweep), run_of(sweep, 4)
+    run, narrow = run_of(sweep), run_of(sweep, _NARROW_HALVES)
     plan = _kept_in_chunks(shape, sweep, run, device)
-    if plan is None or run.itemsize > 2 or plan.threads > BLOCK_THREADS or plan.blocks > 1:
+    if plan is None or run.itemsize > HALF_BYTES or plan.threads > BLOCK_THREADS or plan.blocks > 1:
         return plan
-    # The code for a ragged end takes registers, and eight halves that are widened at once leave too few.
-    is_ragged = run.peel or chunk_count(sweep, run) % plan.threads
+    # A row that does not divide evenly needs extra code, and so registers. Eight halves widened at once leave too few.
+    is_uneven = run.peel or chunk_count(sweep, run) % plan.threads
     has_weights = any(not s.written and s.tensor not in tensors for part in shape.sweeps for s in part.streams)
-    narrows = is_ragged and (has_weights or (run.peel and not narrow.peel))
+    narrows = is_uneven and (has_weights or (run.peel and not narrow.peel))
     return _kept_in_chunks(shape, sweep, narrow, device) if narrows else plan
 
 
@@ -98,23 +140,23 @@ def _kept_in_chunks(shape: Shape, sweep: Shape, run: Run, device: Device) -> Row
     chunks, room = proved_chunks(shape, sweep, run), _room(run, len(reread(shape)))
     if chunks is None:
         return None
-    threads = max(_team_for(chunks, unroll_for(sweep, run), BLOCK_THREADS), power_of_two(2 * chunks / room, most=512))
+    threads = max(_team_for(chunks, unroll_for(sweep, run), BLOCK_THREADS), _team_to_hold(chunks, room))
     threads, blocks = _team_for_kept(threads, chunks, run), 1
-    easy, ample = max(room // 2, 1), max(5 * room // 8, 1)
+    easy, ample = max(int(room * _EASY_SHARE), 1), max(int(room * _AMPLE_SHARE), 1)
     if chunks > threads * room:
         # Small blocks share a multiprocessor, so that one computes while another loads.
         blocks = power_of_two(chunks / (BLOCK_THREADS * easy), most=device.blocks_per_cluster)
         threads = BLOCK_THREADS if chunks <= blocks * BLOCK_THREADS * ample else threads
         if chunks > blocks * threads * room:
             return None
-    elif run.itemsize == 2 and chunks > threads * easy:
+    elif run.itemsize == HALF_BYTES and chunks > threads * easy:
         # A block that has a multiprocessor to itself needs more warps for the arithmetic of so many elements.
         sizes = (WARP_SIZE * ceiling(chunks, WARP_SIZE * each) for each in (ample, easy))
         threads = next((size for size in sizes if _LONE_BLOCK <= size <= device.threads_per_block), threads)
     rows = 1 if blocks > 1 else rows_per_block(shape, threads, device)
     unroll = ceiling(chunks, threads * blocks)
-    is_light = rows > 1 and threads > 1 and unroll * run.width * run.itemsize <= 16
-    repeat = min(repeat_for(shape.trips * threads, 16, device), 2) if is_light else 1
+    has_one_load = rows > 1 and threads > 1 and unroll * run.width * run.itemsize <= VECTOR_BYTES
+    repeat = min(repeat_for(shape.trips * threads, VECTOR_BYTES, device), 2) if has_one_load else 1
     return RowPlan(threads, rows, run.width, unroll, blocks, keep=True, repeat=repeat)
 
 
@@ -124,28 +166,31 @@ def _jamming(shape: Shape, sweep: Shape, device: Device) -> RowPlan | None:
     is_pairs = len(shape.sizes) + bool(sweep.sweeps) >= 2 and is_cached(shape)
     if not (is_pairs and is_straight(shape) and all(map(is_short, vectors))):
         return None
-    run, enough = run_of(max(vectors, key=lambda vector: vector.work)), resident_threads(device) // 4
-    size = run.length * run.itemsize
-    threads, jam = 1, 4 if size <= 16 or run.itemsize > 4 or not sweep.sweeps else 2
-    # Threads that share a row each load another vector, which is dear if it is long.
-    if sweep.sweeps and shape.trips < (enough // 2 if size > 32 else 2 * enough):
-        threads = power_of_two(min(8 * enough * jam / max(shape.trips, 1), sweep.trips / 8), most=_JAMMED_BLOCK)
+    run = run_of(max(vectors, key=lambda vector: vector.work))
+    vector_bytes, enough = run.length * run.itemsize, int(resident_threads(device) * _THREADS_FOR_PAIRS)
+    fills_registers = vector_bytes > VECTOR_BYTES and run.itemsize <= WORD_BYTES and bool(sweep.sweeps)
+    threads, jam = 1, _FEW_JAMMED if fills_registers else _MOST_JAMMED
+    # Threads that share a row each load another vector. That is slow for long vectors, so it takes fewer rows to pay.
+    if sweep.sweeps and shape.trips < (enough // 2 if vector_bytes > SECTOR_BYTES else 2 * enough):
+        wanted = _PAIRS_PER_THREAD * enough * jam / max(shape.trips, 1)
+        threads = power_of_two(min(wanted, sweep.trips / _PAIRS_PER_THREAD), most=SMALL_BLOCK)
     while jam > 1 and (shape.trips * threads < enough * jam or jam > shape.sizes[shape.memory_order()[0]]):
         jam //= 2
     if shape.trips * threads < enough // 2:
         return None
-    if sweep.sweeps:
-        return RowPlan(threads, _JAMMED_BLOCK // threads, 1, min(max(256 // max(size, 1), 2), 8), jam=jam)
-    return RowPlan(1, _JAMMED_BLOCK, run.width, max(chunk_count(sweep, run), 1), jam=jam)
+    if not sweep.sweeps:
+        return RowPlan(1, SMALL_BLOCK, run.width, max(chunk_count(sweep, run), 1), jam=jam)
+    unroll = min(max(_JAMMED_LOAD_BYTES // max(vector_bytes, 1), _JAMMED_UNROLLS[0]), _JAMMED_UNROLLS[-1])
+    return RowPlan(threads, SMALL_BLOCK // threads, 1, unroll, jam=jam)
 
 
 def _with_workers(shape: Shape, sweep: Shape, device: Device) -> RowPlan:
-    """One wave of teams. Their partials are in registers, or else in shared memory, or else in the cache."""
+    """One wave of teams. Their partial results are in registers, or else in shared memory, or else in the cache."""
     run, arrays = unpeeled_run(sweep), max(len(reread(shape)), 1)
     arrays += sum(ceiling(shape.map.tensor(name).dtype.itemsize, run.itemsize) for name in shared_updates(shape))
     most, room, unroll = proved_chunks(shape, sweep, run), _room(run, arrays), unroll_for(sweep, run)
     chunks = most or chunk_count(sweep, run)
-    threads = max(_team_for(chunks, unroll, 512), power_of_two(2 * chunks / room, most=512))
+    threads = max(_team_for(chunks, unroll, LARGE_BLOCK), _team_to_hold(chunks, room))
     keep = most is not None and most <= threads * room
     if keep:
         unroll = ceiling(chunks, threads)
@@ -158,22 +203,32 @@ def _with_workers(shape: Shape, sweep: Shape, device: Device) -> RowPlan:
 
 def _room(run: Run, arrays: int) -> int:
     """How many chunks of each of so many arrays a thread can hold."""
-    return max(_KEPT_BYTES // (max(run.width * run.itemsize, 4) * arrays), 1)
+    return max(_KEPT_BYTES // (max(run.width * run.itemsize, WORD_BYTES) * arrays), 1)
+
+
+def _team_to_hold(chunks: int, room: int) -> int:
+    return power_of_two(chunks / (room * _EASY_SHARE), most=LARGE_BLOCK)
 
 
 def _team_for(chunks: int, each: int, most: int) -> int:
-    """Threads for about `each` chunks apiece, but where there are many, at least the eight that read a whole line."""
-    return power_of_two(chunks / each, least=8 if chunks >= 16 else 4 if chunks > 8 >= each else 1, most=most)
+    """Threads for about `each` chunks apiece, but for a row of several lines, enough to read a whole line or half."""
+    fewest = _LINE_TEAM if chunks >= 2 * _LINE_TEAM else _LINE_TEAM // 2 if chunks > _LINE_TEAM >= each else 1
+    return power_of_two(chunks / each, least=fewest, most=most)
 
 
 def _team_for_kept(threads: int, chunks: int, run: Run) -> int:
-    """A team writes whole sectors. Idle lanes and the ragged ends of a row cost instructions, which halves lack."""
+    """A team is made large enough to write whole sectors, or is halved if many of its threads would have no chunk.
 
-    def slots(team: int) -> int:
-        return team * (ceiling(chunks, team) + 2 * bool(run.peel))
+    Kernels on halves are limited by their instructions and not by memory, so there even a few idle threads matter.
+    """
 
-    if chunks * run.width * run.itemsize >= SECTOR_BYTES and threads < 4:
-        return max(threads, min(SECTOR_BYTES // (run.width * run.itemsize), 4))
-    is_wasteful = run.itemsize == 2 or 4 * chunks < 3 * threads * ceiling(chunks, threads)
-    can_halve = 8 <= threads <= BLOCK_THREADS and chunks <= 4 * threads
-    return threads // 2 if is_wasteful and can_halve and slots(threads // 2) < 0.9 * slots(threads) else threads
+    def loads(team: int) -> int:
+        partial_chunks = 2 if run.peel else 0
+        return team * (ceiling(chunks, team) + partial_chunks)
+
+    chunk_bytes = run.width * run.itemsize
+    if chunks * chunk_bytes >= SECTOR_BYTES and threads < _SECTOR_TEAM:
+        return max(threads, min(SECTOR_BYTES // chunk_bytes, _SECTOR_TEAM))
+    is_wasteful = run.itemsize == HALF_BYTES or chunks < _MOSTLY_BUSY * threads * ceiling(chunks, threads)
+    can_halve = _LINE_TEAM <= threads <= BLOCK_THREADS and chunks <= _SHORT_SHARE * threads
+    return threads // 2 if is_wasteful and can_halve and loads(threads // 2) < _BUSY * loads(threads) else threads

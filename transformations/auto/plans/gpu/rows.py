@@ -10,20 +10,16 @@ from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.errors import Refused
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.symbolic import Expr, maximum, minimum
-from sdflow.transformations.auto.plans.gpu.lanes import (
-    BLOCK_THREADS,
-    ceiling,
-    chunk_count,
-    fresh,
-    in_batches,
-    inner,
-    outer,
-    over_threads,
-    run_of,
-    scheduled,
-    to_chunks,
-)
 from sdflow.transformations.auto.plans.gpu.limits import require_shared_memory
+from sdflow.transformations.auto.plans.gpu.runs import chunk_count, run_of, to_chunks
+from sdflow.transformations.auto.plans.gpu.sizing import (
+    BLOCK_THREADS,
+    LARGE_BLOCK,
+    SMALL_BLOCK,
+    VECTOR_BYTES,
+    ceiling,
+)
+from sdflow.transformations.auto.plans.gpu.splitting import fresh, in_batches, inner, outer, over_threads, scheduled
 from sdflow.transformations.auto.plans.gpu.sweeps import (
     is_cached,
     is_short,
@@ -37,6 +33,8 @@ from sdflow.transformations.data import AccumulateLocally, CacheLocally
 from sdflow.transformations.maps import BoundMap, FlattenMap, InterchangeMaps, PermuteMap, SplitMap
 from sdflow.transformations.maps.nesting import only_inner_map
 from sdflow.transformations.reductions import SplitReduction
+
+_PLAIN_UNROLL = 4
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,11 @@ class RowPlan:
 
     def plainer(self) -> RowPlan:
         """The same teams, without what asks much of a kernel's form."""
-        return replace(self, keep=False, blocks=1, unroll=min(self.unroll, 4)) if self.keep else replace(self, jam=1)
+        return (
+            replace(self, keep=False, blocks=1, unroll=min(self.unroll, _PLAIN_UNROLL))
+            if self.keep
+            else replace(self, jam=1)
+        )
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[RowPlan]:
         for threads in (self.threads // 4, self.threads // 2, self.threads * 2, self.threads * 4):
@@ -76,7 +78,7 @@ class RowPlan:
             yield self.plainer()
         elif self.keep:
             for blocks in (1, 2, 4, 8):
-                for threads in (128, 256, 512) if self.blocks > 1 else ():
+                for threads in (SMALL_BLOCK, BLOCK_THREADS, LARGE_BLOCK) if self.blocks > 1 else ():
                     unroll = ceiling(self.unroll * self.threads * self.blocks, threads * blocks)
                     yield replace(self, threads=threads, blocks=blocks, unroll=unroll)
             yield self.plainer()
@@ -140,7 +142,7 @@ class RowPlan:
     def _apply_to_sweep(self, graph: Graph, sweep: Shape) -> None:
         node = sweep.map
         for nested in filter(is_short, sweep.sweeps):
-            to_chunks(graph, nested, 16)
+            to_chunks(graph, nested, VECTOR_BYTES)
             scheduled(graph, nested.map, Schedule.UNROLLED)
         trips = ceiling(chunk_count(sweep, run_of(sweep, self.vector)), self.threads * self.blocks)
         to_chunks(graph, sweep, self.vector)

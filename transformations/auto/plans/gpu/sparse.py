@@ -11,19 +11,18 @@ from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.analysis.cost.sizes import Estimates
 from sdflow.analysis.segments import is_segment, searches
 from sdflow.ir import WARP_SIZE, Device, Graph, Map, Schedule, Storage, body_around, maps_below
-from sdflow.transformations.auto.plans.gpu.lanes import (
+from sdflow.transformations.auto.plans.gpu.runs import unpeeled_run
+from sdflow.transformations.auto.plans.gpu.sizing import (
     BLOCK_THREADS,
+    LARGE_BLOCK,
+    SMALL_BLOCK,
     VECTOR_BYTES,
+    WORD_BYTES,
     ceiling,
-    fresh,
-    in_batches,
-    inner,
-    outer,
     power_of_two,
     resident_threads,
-    scheduled,
-    unpeeled_run,
 )
+from sdflow.transformations.auto.plans.gpu.splitting import fresh, in_batches, inner, outer, scheduled
 from sdflow.transformations.auto.plans.sparse import (
     is_straight,
     lanes_inside_segment,
@@ -48,11 +47,20 @@ from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.sparse import ChunkSegments, FuseSegments
 from sdflow.transformations.sparse.fuse_segments import segment_inside
 
-_UNROLLED, _ENTRIES_A_LANE, _MOST_UNROLLED = 4, 5, 8
-_WORTH_VECTORS = 12
+_UNROLLED, _MOST_UNROLLED = 4, 8
+"""How many entries a lane loads before it uses them: as a rule, and at most."""
+_ENTRIES_A_LANE = 5
+"""A segment of the mean length gets enough lanes that each has about this many entries."""
+_WORTH_VECTORS, _WORDS_IN_A_VECTOR = 12, VECTOR_BYTES // WORD_BYTES
 """From this mean length, 4-byte entries are loaded four at a time, which leaves more requests for the gathers."""
-_BYTES_A_THREAD, _WORTH_TURNS = 32, 64
+_BYTES_A_THREAD = 32
+"""What each thread puts in shared memory for one chunk."""
+_WORTH_TURNS, _TURNS = 64, 4
+"""With this many positions for each resident thread, a warp takes several runs in turn, and its searches are short."""
+_WAVES_OF_WARPS = 4
+"""With rows for fewer waves, at a warp for each row, a row may get a whole block."""
 _FEW_ENTRIES = 1 << 14
+"""So few are done before uneven segments matter."""
 _ALIKE = 8
 """Segments are alike if none is more than this many times as long as the mean, or than half a warp."""
 
@@ -91,7 +99,7 @@ def _cut_into_chunks(graph: Graph, site: NestedMaps) -> bool:
 
 def _chunk_size(segment: Map) -> int:
     """It leaves room for starting at a whole line."""
-    itemsize = max((segment.tensor(name).dtype.itemsize for name in segment.uses.updates), default=4)
+    itemsize = max((segment.tensor(name).dtype.itemsize for name in segment.uses.updates), default=WORD_BYTES)
     return BLOCK_THREADS * min(max(_BYTES_A_THREAD // itemsize, 1), _MOST_UNROLLED) - WARP_SIZE
 
 
@@ -134,9 +142,13 @@ class SegmentPlan:
             lanes = 1 if segments_in(dense.map) else power_of_two(mean / 2, most=WARP_SIZE // across)
             return cls(lanes=lanes, unroll=2 if width > 1 else _UNROLLED, across=across, width=width)
         itemsize = max(stream.itemsize for stream in shape.streams) if shape.streams else VECTOR_BYTES
-        most_lanes = BLOCK_THREADS if shape.trips * WARP_SIZE < 4 * resident_threads(device) else WARP_SIZE
-        if itemsize == 4 and mean >= _WORTH_VECTORS and all(map(is_straight, segments)):
-            return cls(lanes=power_of_two(mean / 4 + 1, most=most_lanes), unroll=1, width=4)
+        most_lanes = (
+            BLOCK_THREADS if shape.trips * WARP_SIZE < _WAVES_OF_WARPS * resident_threads(device) else WARP_SIZE
+        )
+        if itemsize == WORD_BYTES and mean >= _WORTH_VECTORS and all(map(is_straight, segments)):
+            return cls(
+                lanes=power_of_two(mean / _WORDS_IN_A_VECTOR + 1, most=most_lanes), unroll=1, width=_WORDS_IN_A_VECTOR
+            )
         lanes = 1 if mean <= _MOST_UNROLLED else power_of_two(mean / _ENTRIES_A_LANE, most=most_lanes)
         share = max(math.ceil(round(mean / lanes, 1)), 1)
         return cls(lanes=lanes, unroll=share if lanes == 1 else min(share, _ENTRIES_A_LANE))
@@ -147,7 +159,7 @@ class SegmentPlan:
                 unroll = min(ceiling(self.unroll * self.lanes, lanes), 2 * _MOST_UNROLLED)
                 yield replace(self, lanes=lanes, unroll=unroll)
         yield from (replace(self, unroll=unroll) for unroll in (ceiling(self.unroll, 2), _MOST_UNROLLED))
-        yield from (replace(self, threads=n) for n in (128, 512) if n >= self.lanes * self.across)
+        yield from (replace(self, threads=n) for n in (SMALL_BLOCK, LARGE_BLOCK) if n >= self.lanes * self.across)
         if self.across > 1:
             yield replace(self, across=self.across // 2)
 
@@ -209,7 +221,7 @@ class ChunkPlan:
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[ChunkPlan]:
         yield from (replace(self, lanes=lanes) for lanes in (self.lanes // 2, min(self.lanes * 2, WARP_SIZE)))
-        yield from (replace(self, threads=threads) for threads in (128, 512))
+        yield from (replace(self, threads=threads) for threads in (SMALL_BLOCK, LARGE_BLOCK))
 
     def apply(self, graph: Graph, node: Map) -> None:
         (terms,), (fill, rows) = node.tensors.values(), node.inner_maps()
@@ -240,7 +252,7 @@ class PositionPlan:
     """
 
     threads: int = BLOCK_THREADS
-    entries: int = 8
+    entries: int = _MOST_UNROLLED
     turns: int = 1
     lanes: int = 1
     width: int = 1
@@ -256,13 +268,15 @@ class PositionPlan:
             lanes, width = _shared_across(sweep, vectors=not _is_kept(sweep.map))
         share = positions * lanes / resident_threads(device)
         if lanes == 1 and searches(node) and share >= _WORTH_TURNS:
-            return cls(threads=128, entries=4, turns=4, width=width)
-        return cls(entries=power_of_two(share, most=8 if lanes == 1 else 32), lanes=lanes, width=width)
+            return cls(threads=SMALL_BLOCK, entries=_UNROLLED, turns=_TURNS, width=width)
+        return cls(
+            entries=power_of_two(share, most=_MOST_UNROLLED if lanes == 1 else WARP_SIZE), lanes=lanes, width=width
+        )
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[PositionPlan]:
         yield from (replace(self, entries=entries) for entries in (4, 8, 16))
         yield replace(self, turns=2 * self.turns)
-        yield replace(self, threads=128)
+        yield replace(self, threads=SMALL_BLOCK)
 
     def apply(self, graph: Graph, node: Map) -> None:
         if len(node.params) > 1:

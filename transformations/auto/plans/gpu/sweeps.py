@@ -6,11 +6,19 @@ from collections import Counter
 
 from sdflow.analysis import facts_at
 from sdflow.analysis.cost.shape import Shape
-from sdflow.ir import Assign, Device, Map
-from sdflow.transformations.auto.plans.gpu.lanes import BLOCK_THREADS, Run, ceiling, chunk_count, power_of_two
+from sdflow.ir import WARP_SIZE, Assign, Device, Map
+from sdflow.transformations.auto.plans.gpu.runs import Run, chunk_count
+from sdflow.transformations.auto.plans.gpu.sizing import (
+    BLOCK_THREADS,
+    ceiling,
+    power_of_two,
+)
 
 _SHORT_VECTOR = 128
 """One thread takes so many elements without a loop."""
+
+_MANY_USES = 8
+"""Elements that are used this often come from the caches, so that memory does not limit the kernel."""
 
 
 def is_straight(shape: Shape) -> bool:
@@ -44,12 +52,14 @@ def is_short(shape: Shape) -> bool:
 
 def is_cached(shape: Shape) -> bool:
     """Whether each element is used many times."""
-    return all(8 * stream.bytes <= shape.work * stream.itemsize for stream in shape.streams if not stream.written)
+    return all(
+        _MANY_USES * stream.bytes <= shape.work * stream.itemsize for stream in shape.streams if not stream.written
+    )
 
 
 def rows_per_block(shape: Shape, threads: int, device: Device) -> int:
-    """Fewer where that spreads few rows over more multiprocessors."""
-    enough = power_of_two(shape.trips / device.multiprocessors / 2, least=max(32 // threads, 1))
+    """Enough to fill a block, but few enough that each multiprocessor gets two blocks."""
+    enough = power_of_two(shape.trips / device.multiprocessors / 2, least=max(WARP_SIZE // threads, 1))
     return max(min(BLOCK_THREADS // threads, enough), 1) if shape.sizes else 1
 
 

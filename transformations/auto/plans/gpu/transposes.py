@@ -5,29 +5,41 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sdflow.analysis.cost.shape import Shape, Stream, shape_of
+from sdflow.analysis.cost.shape import HEAVY_RATIO, Shape, Stream, shape_of
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
-from sdflow.transformations.auto.plans.gpu.lanes import BLOCK_THREADS, outer, scheduled
+from sdflow.transformations.auto.plans.gpu.sizing import (
+    BLOCK_THREADS,
+    LARGE_BLOCK,
+    SECTOR_BYTES,
+    SMALL_BLOCK,
+    WORD_BYTES,
+)
+from sdflow.transformations.auto.plans.gpu.splitting import outer, scheduled
 from sdflow.transformations.data import CacheLocally
 from sdflow.transformations.maps import FlattenMap, PermuteMap, TileMap
 
-_SECTOR_BYTES = 32
+_TILE, _TILE_OF_DOUBLES = 64, 32
+"""The side of a tile. A row of it is at most two lines."""
+
+_SHORTEST_SIDE = 8
+"""An axis with fewer elements, and less than a sector, is not worth tiles."""
 
 
 @dataclass(frozen=True)
 class TransposePlan:
     """Tiles of `tile` by `tile` pass through shared memory, so that both sides move whole lines."""
 
-    tile: int = 64
+    tile: int = _TILE
     threads: int = BLOCK_THREADS
 
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> TransposePlan | None:
         crossing = _crossing(shape)
-        return cls(64 if crossing[2][0].itemsize <= 4 else 32) if crossing else None
+        return cls(_TILE if crossing[2][0].itemsize <= WORD_BYTES else _TILE_OF_DOUBLES) if crossing else None
 
     def neighbours(self, shape: Shape, device: Device) -> Iterator[TransposePlan]:
-        return (TransposePlan(tile, threads) for tile in (32, 64) for threads in (128, 256, 512))
+        blocks = SMALL_BLOCK, BLOCK_THREADS, LARGE_BLOCK
+        return (TransposePlan(tile, threads) for tile in (_TILE_OF_DOUBLES, _TILE) for threads in blocks)
 
     def apply(self, graph: Graph, node: Map) -> None:
         shape = shape_of(node)
@@ -52,12 +64,16 @@ def _crossing(shape: Shape) -> tuple[str, str, list[Stream]] | None:
     write_axis = written and _contiguous_axis(shape, written)
     if written is None or not write_axis or shape.sweeps:
         return None
-    reads = [s for s in shape.streams if s.tensor not in shape.map.uses.changes and 4 * s.bytes >= written.bytes]
+    reads = [
+        s for s in shape.streams if s.tensor not in shape.map.uses.changes and HEAVY_RATIO * s.bytes >= written.bytes
+    ]
     crossing = [s for s in reads if _contiguous_axis(shape, s) not in (None, write_axis) and s.strides[write_axis]]
     read_axis = crossing and _contiguous_axis(shape, crossing[0])
     return (read_axis, write_axis, crossing) if read_axis else None
 
 
 def _contiguous_axis(shape: Shape, stream: Stream) -> str | None:
-    long_enough = (axis for axis, size in shape.sizes.items() if size * stream.itemsize >= _SECTOR_BYTES or size >= 8)
+    long_enough = (
+        axis for axis, size in shape.sizes.items() if size * stream.itemsize >= SECTOR_BYTES or size >= _SHORTEST_SIDE
+    )
     return next((axis for axis in long_enough if stream.strides.get(axis) in (1, -1)), None)
