@@ -35,7 +35,7 @@ from sdflow.ir import (
 from sdflow.ir.dtypes import kind_of
 from sdflow.ir.library import AllReduce
 from sdflow.lowering import lower
-from sdflow.lowering.updates import Route
+from sdflow.lowering.updates import UpdateRoute
 from sdflow.symbolic import Expr
 from sdflow.transformations import catalog
 from sdflow.transformations.auto.stages import plan
@@ -271,7 +271,7 @@ def _schedules(scope: Map, depth: int) -> Iterator[str]:
 
 def _update(step: Assign, combiner: Combiner) -> Update:
     assert step.node is not None
-    (route,) = step.node.decided(Route)
+    (route,) = step.node.decided(UpdateRoute)
     exact = kind_of(combiner.dtype) in "biu" or combiner.builtin in _EXACT_IN_ANY_ORDER
     names = tuple(axis.name for scope in colliding_maps(step) for axis in scope.params)
     steps = tuple(map(str, route.steps))

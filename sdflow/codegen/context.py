@@ -14,7 +14,7 @@ from sdflow.lowering.tensors import is_variable
 
 
 @dataclass
-class Context:
+class ModuleContext:
     """`headers` are those that printed scalars need beyond scalar.h.
 
     `device` collects the kernels' text, and `functions` the host's outlined nests. `launchers` has, by its map, what

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from sdflow.codegen.abi import ENTRY, Module
-from sdflow.codegen.context import Context
+from sdflow.codegen.context import ModuleContext
 from sdflow.codegen.cpp.cursor import HostCursor
 from sdflow.codegen.cpp.functions import in_piece
 from sdflow.codegen.cpp.memory import buffer_name
@@ -13,7 +13,7 @@ from sdflow.codegen.cpp.walk import declare_symbols, write_scope
 from sdflow.codegen.cuda import device_source
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import ctype
-from sdflow.codegen.writer import Source, Writer
+from sdflow.codegen.writer import SourceText, Writer
 from sdflow.ir import Graph, Storage, Tensor
 from sdflow.lowering.cpu.outlining import Pieces
 from sdflow.lowering.functions import HostMathInKernels
@@ -23,7 +23,7 @@ from sdflow.symbolic.facts import Facts
 
 def print_module(graph: Graph) -> Module:
     """For a graph that `lower` gave."""
-    context, out = Context(graph), Writer()
+    context, out = ModuleContext(graph), Writer()
     at = HostCursor(Printer(context, out, graph, Facts()).inside(graph))
     slots = [
         graph.tensors[name] for name in dict.fromkeys(graph.arguments + graph.result_tensors) if name in graph.tensors
@@ -49,7 +49,7 @@ def print_module(graph: Graph) -> Module:
         includes.line(line)
     for header in ("runtime.h", "scalar.h", *sorted(context.headers)):
         includes.line(f'#include "{header}"')
-    host, device = out.render(), device_source(context, settings) if context.kernels else Source("", {})
+    host, device = out.render(), device_source(context, settings) if context.kernels else SourceText("", {})
     return Module(
         graph.name,
         host.text,
@@ -110,5 +110,5 @@ def _hand_back(at: HostCursor, tensor: Tensor, slot: int, symbols: tuple[str, ..
             at.out.line(f"__builtin_memcpy({arguments});")
 
 
-def _element_of_each_line(source: Source) -> tuple[int, ...]:
+def _element_of_each_line(source: SourceText) -> tuple[int, ...]:
     return tuple(source.elements.get(line, 0) for line in range(1, source.text.count("\n") + 1))

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Self
 
 from sdflow.analysis import facts_inside
-from sdflow.codegen.context import Context
+from sdflow.codegen.context import ModuleContext
 from sdflow.codegen.spelling import (
     ARITHMETIC,
     COMPARISONS,
@@ -44,7 +44,7 @@ class Printer:
     Subclasses change the leaves (`symbol`, `element`) or any node (`node`).
     """
 
-    context: Context
+    context: ModuleContext
     out: Writer
     scope: Nest
     facts: Facts

@@ -34,7 +34,7 @@ class _Scope:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceText:
     """Finished text, and the id of the element behind each line (counted from 1) that has one."""
 
     text: str
@@ -94,10 +94,10 @@ class Writer:
         finally:
             self._element = outer
 
-    def render(self) -> Source:
+    def render(self) -> SourceText:
         lines = list(_lines(self._root, ""))
         elements = {number: element for number, (_, element) in enumerate(lines, 1) if element is not None}
-        return Source("".join(text + "\n" for text, _ in lines), elements)
+        return SourceText("".join(text + "\n" for text, _ in lines), elements)
 
 
 def _lines(scope: _Scope, indent: str) -> Iterator[tuple[str, int | None]]:

@@ -29,7 +29,7 @@ from sdflow.ir import (
 )
 from sdflow.ir.rewriting import Rewriter
 from sdflow.lowering.tensors import is_variable
-from sdflow.lowering.updates import Route
+from sdflow.lowering.updates import UpdateRoute
 from sdflow.symbolic import ZERO, Condition, Expr, expr, sym
 
 _SHORT_ROW = 16
@@ -80,7 +80,7 @@ def decide_repeat(map_: Map, repeat: Repeat) -> None:
     map_.decide(repeat)
     for theirs, mine in zip(_below(repeat.original), _below(map_), strict=True):
         if isinstance(theirs, Assign) and isinstance(mine, Assign) and theirs.node and mine.node:
-            mine.node.decide(theirs.node.decision(Route))
+            mine.node.decide(theirs.node.decision(UpdateRoute))
 
 
 def outer_symbols(map_: Map) -> frozenset[str]:

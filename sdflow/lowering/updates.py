@@ -36,7 +36,7 @@ _PHRASES = {
 
 
 @dataclass(frozen=True)
-class Route:
+class UpdateRoute:
     """What an update passes through, first to last. With no steps, it reads, combines and writes its target."""
 
     steps: tuple[Via, ...] = ()
@@ -45,8 +45,8 @@ class Route:
     def has_fixed_order(self) -> bool:
         return Via.ATOMIC not in self.steps
 
-    def after(self, *steps: Via) -> Route:
-        return Route(tuple(dict.fromkeys(steps + self.steps)))
+    def after(self, *steps: Via) -> UpdateRoute:
+        return UpdateRoute(tuple(dict.fromkeys(steps + self.steps)))
 
     def __str__(self) -> str:
         return ", then ".join(_PHRASES[step] for step in self.steps) or "a plain update"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sdflow.analysis.cost.sizes import Estimates
 from sdflow.analysis.gpu.kernel import analyze
-from sdflow.analysis.gpu.parts import Part, Use
+from sdflow.analysis.gpu.parts import Part, TensorUse
 from sdflow.analysis.integers import axes_of
 from sdflow.analysis.traffic import executions
 from sdflow.ir import WARP_SIZE, Aligned, Axis, Map, Nest, Schedule, Search, Storage, Tensor, cached_on_graph
@@ -32,7 +32,7 @@ class WarpAccess:
     stride        the bytes between the addresses of neighbouring threads
     """
 
-    use: Use
+    use: TensorUse
     tensor: Tensor
     requests: float
     transactions: float
@@ -73,7 +73,7 @@ class _Sampler:
         first: list[_Warp] = [[_Thread(outside, start + lane) for lane in range(WARP_SIZE)] for start in starts]
         self._warps = {self._teams.root: first}
 
-    def measured(self, use: Use) -> Iterator[WarpAccess]:
+    def measured(self, use: TensorUse) -> Iterator[WarpAccess]:
         tensor, owner = use.part.tensor(use.tensor), use.part.owner(use.tensor)
         is_in_memory = tensor.storage in (Storage.GPU_GLOBAL, Storage.GPU_SHARED)
         is_one_for_the_warp = owner is None or self._teams.size(self._teams.team_inside(owner)) >= WARP_SIZE
@@ -97,7 +97,7 @@ class _Sampler:
         stride = statistics.mode([*filter(None, strides)] or [0])
         yield WarpAccess(use, tensor, count / teams / width, transactions, least, stride)
 
-    def _goes_straight_there(self, use: Use, tensor: Tensor) -> bool:
+    def _goes_straight_there(self, use: TensorUse, tensor: Tensor) -> bool:
         return use.mode == "read" or self.analysis.roles.storage(use) == tensor.storage
 
     def _inside(self, part: Part) -> list[_Warp]:
@@ -132,7 +132,7 @@ class _Sampler:
             values[axis.name] = axis.range.evaluate(values)[position]
         return _Thread(values, rank) if _derive(scope, values) else None
 
-    def _width(self, use: Use, tensor: Tensor, warps: Sequence[_Warp]) -> int:
+    def _width(self, use: TensorUse, tensor: Tensor, warps: Sequence[_Warp]) -> int:
         """The elements that the lanes of a vector map move at once: they must be neighbours, and aligned."""
         lanes = next((part for part in use.part.ancestors if part.schedule == Schedule.VECTOR), None)
         if lanes is None or use.indices is None or not lanes.trips.is_constant:

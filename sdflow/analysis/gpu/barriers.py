@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from sdflow.analysis.gpu.collisions import Reductions
-from sdflow.analysis.gpu.parts import Part, Use
+from sdflow.analysis.gpu.parts import Part, TensorUse
 from sdflow.analysis.gpu.reductions import BlockReduction, ThreadReduction
 from sdflow.analysis.gpu.teams import Teams
 from sdflow.ir import WARP_SIZE, Branch, Map, Storage
@@ -21,7 +21,7 @@ class Roles:
     def __init__(self, teams: Teams, reductions: Reductions) -> None:
         self._teams, self._reductions = teams, reductions
 
-    def storage(self, use: Use) -> Storage | None:
+    def storage(self, use: TensorUse) -> Storage | None:
         """What an access really goes to; None for an accumulator that must count each update once."""
         reduction = self._reductions.innermost(use.part, use.tensor)
         if isinstance(reduction, ThreadReduction):
@@ -43,12 +43,12 @@ class Roles:
         changes = self._changes(part)
         return bool(changes) and not any(is_replicated(use, replicator) for use in changes) and _is_detached(part)
 
-    def _changes(self, part: Part) -> list[Use]:
+    def _changes(self, part: Part) -> list[TensorUse]:
         outer = part.uses.changes
         return [use for use in part.accesses if use.mode != "read" and use.tensor in outer]
 
 
-def is_replicated(use: Use, replicator: Part) -> bool:
+def is_replicated(use: TensorUse, replicator: Part) -> bool:
     """Whether each block of one iteration of `replicator` has a tensor of its own."""
     owner = use.part.owner(use.tensor)
     inside = owner is not None and replicator in (owner, *owner.ancestors)
@@ -166,7 +166,9 @@ class Barriers:
             pending = frozenset(touch for touch in pending if touch.reach == "cluster" != barriers[part])
         return pending | touches
 
-    def _touches(self, part: Part, uses: Sequence[Use], *, by_leader: bool = False, inside: bool = False) -> _Pending:
+    def _touches(
+        self, part: Part, uses: Sequence[TensorUse], *, by_leader: bool = False, inside: bool = False
+    ) -> _Pending:
         """What a team sees of these accesses: none that go to registers, or to a reduction that is still open.
 
         `inside` is for the header of a scope, which is run by the team of its body.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from sdflow.analysis.gpu.parts import Part, Use
+from sdflow.analysis.gpu.parts import Part, TensorUse
 from sdflow.analysis.gpu.reductions import (
     BlockFinish,
     BlockReduction,
@@ -55,7 +55,7 @@ class Reductions:
     def _add(self, reduction: Reduction) -> None:
         self.rooted.setdefault(reduction.root, []).append(reduction)
 
-    def _collides(self, updates: Sequence[Use], maps: Sequence[Part]) -> bool:
+    def _collides(self, updates: Sequence[TensorUse], maps: Sequence[Part]) -> bool:
         parallel = [part.map for part in maps if self._teams.is_parallel(part)]
         return any(collides(_assign(use), outer) for outer in parallel for use in updates)
 
@@ -71,7 +71,7 @@ class Reductions:
         elif any(root not in (holder, *holder.ancestors) for holder in map(self._ownership.holder, uses) if holder):
             self._on_chip_across_blocks(root, tensor, uses)
 
-    def _on_chip_across_blocks(self, root: Part, tensor: Tensor, uses: list[Use]) -> None:
+    def _on_chip_across_blocks(self, root: Part, tensor: Tensor, uses: list[TensorUse]) -> None:
         combiner, size = _only_combiner(uses), tensor.size.constant
         most = _MOST_REPLICATED if tensor.storage == Storage.REGISTER else math.inf
         if combiner is None or size is None or size > most or tensor.owners or tensor.strides is not None:
@@ -80,7 +80,7 @@ class Reductions:
             finish: BlockFinish = "cluster" if root in self._teams.over_cluster else "last_block"
             self._add(BlockReduction(root, tensor, combiner, tensor, None, finish))
 
-    def _global_across_blocks(self, root: Part, tensor: Tensor, uses: list[Use]) -> None:
+    def _global_across_blocks(self, root: Part, tensor: Tensor, uses: list[TensorUse]) -> None:
         combiner = _only_combiner(uses)
         if combiner is None or not self._collides(uses, [root]) or any(_in_runs(use, root) for use in uses):
             return
@@ -110,7 +110,7 @@ class Reductions:
 
     # ---- Threads ----
 
-    def _across_threads(self, use: Use) -> None:
+    def _across_threads(self, use: TensorUse) -> None:
         copied = self.innermost(use.part, use.tensor)
         assert not isinstance(copied, ThreadReduction)
         tensor = copied.copy if copied else use.part.tensor(use.tensor)
@@ -134,7 +134,7 @@ class Reductions:
         in_block = tensor.storage == Storage.GPU_SHARED
         return [part for part in path if part in self._teams.over_threads or not in_block]
 
-    def _roots(self, use: Use, path: Sequence[Part]) -> Iterator[Part]:
+    def _roots(self, use: TensorUse, path: Sequence[Part]) -> Iterator[Part]:
         """The statements around an update that could be the root of a reduction, outermost first."""
         teams = self._teams
         for part in path:
@@ -145,7 +145,7 @@ class Reductions:
                 if not any(isinstance(reduction, ThreadReduction) for reduction in taken):
                     yield part
 
-    def _in_registers(self, use: Use, tensor: Tensor, path: list[Part], *, is_copy: bool) -> None:
+    def _in_registers(self, use: TensorUse, tensor: Tensor, path: list[Part], *, is_copy: bool) -> None:
         first = next((part for part in path if part in self._teams.over_threads), None)
         owner = use.part.owner(use.tensor)
         if first is None or (owner is None and not is_copy):
@@ -157,7 +157,7 @@ class Reductions:
         else:
             self._add(ThreadReduction(root, use.part.tensor(use.tensor), use.combiner, "replicas", size.offset))
 
-    def _in_memory(self, use: Use, root: Part, path: list[Part]) -> ThreadReduction | None:
+    def _in_memory(self, use: TensorUse, root: Part, path: list[Part]) -> ThreadReduction | None:
         """A reduction for an update whose element stays the same through some of the iterations of `root`."""
         uses, teams = root.accesses_to(use.tensor), self._teams
         indices = _indices(use, root)
@@ -188,7 +188,7 @@ class Reductions:
         fits = size <= _MOST_SLOTS and (finish != "table" or table <= _MOST_TABLE_BYTES)
         return reduction if fits else None
 
-    def _deciding_maps(self, use: Use, root: Part, named: frozenset[str]) -> list[Part]:
+    def _deciding_maps(self, use: TensorUse, root: Part, named: frozenset[str]) -> list[Part]:
         """The maps that decide which accumulator of which thread takes an update."""
         path = use.part.up_to(root.parent)
         return [p for p in path if p in self._teams.over_threads or any(axis.name in named for axis in p.params)]
@@ -214,7 +214,7 @@ class Reductions:
         pairs = zip(part.params, part.lengths, strict=True)
         return [Coordinate(part, axis, length.offset) for axis, length in pairs if axis.name not in named]
 
-    def _by_runs(self, use: Use, path: list[Part]) -> None:
+    def _by_runs(self, use: TensorUse, path: list[Part]) -> None:
         """Saves most atomics where neighbouring iterations tend to update the same element."""
         root = next((part for part in reversed(path) if part in self._teams.over_threads), None)
         if root is not None and use.combiner is not None and root in self._roots(use, [root]):
@@ -231,34 +231,34 @@ def has_atomic(combiner: Combiner, *, exact: bool = False) -> bool:
     return not exact and dtype.name in ("float32", "float64") and combiner.operator == "add"
 
 
-def _assign(use: Use) -> Assign:
+def _assign(use: TensorUse) -> Assign:
     assert isinstance(use.part.statement, Assign)
     return use.part.statement
 
 
-def _only_combiner(uses: Sequence[Use]) -> Combiner | None:
+def _only_combiner(uses: Sequence[TensorUse]) -> Combiner | None:
     combiner = uses[0].combiner
     return combiner if combiner and combiner.reorderable and all(u.combiner == combiner for u in uses) else None
 
 
-def _indices(use: Use, root: Part) -> tuple[Expr, ...]:
+def _indices(use: TensorUse, root: Part) -> tuple[Expr, ...]:
     return tuple(use.part.expanded(index, root.parent) for index in use.indices or ())
 
 
-def _symbols(use: Use, root: Part) -> frozenset[str]:
+def _symbols(use: TensorUse, root: Part) -> frozenset[str]:
     return frozenset().union(*(index.symbols for index in _indices(use, root)))
 
 
-def _maps(use: Use, root: Part) -> list[Map]:
+def _maps(use: TensorUse, root: Part) -> list[Map]:
     return [part.statement for part in use.part.up_to(root.parent) if isinstance(part.statement, Map)]
 
 
-def _depends_on_data(use: Use, root: Part) -> bool:
+def _depends_on_data(use: TensorUse, root: Part) -> bool:
     parameters = {axis.name for inner in _maps(use, root) for axis in inner.params}
     return bool((_symbols(use, root) & root.names) - parameters)
 
 
-def _in_runs(use: Use, root: Part) -> bool:
+def _in_runs(use: TensorUse, root: Part) -> bool:
     """Whether the element follows from a search, or is read from a tensor whose values are expected to repeat."""
     maps = _maps(use, root)
     steady = {d.axis.name for inner in maps for d in inner.derived if isinstance(d, Search)}
@@ -269,7 +269,7 @@ def _in_runs(use: Use, root: Part) -> bool:
     return not steady.isdisjoint(_symbols(use, root))
 
 
-def _ignores_fastest(use: Use, root: Part) -> bool:
+def _ignores_fastest(use: TensorUse, root: Part) -> bool:
     """Whether the element is the same along the last original index of a map."""
     fused = [derived.axes[-1] for derived in root.map.derived if isinstance(derived, Fuse)]
     fastest = fused[-1:] or root.params[-1:]
@@ -278,21 +278,21 @@ def _ignores_fastest(use: Use, root: Part) -> bool:
     return bool(fastest) and fastest[0].name not in named and not _depends_on_data(use, root)
 
 
-def _work(use: Use, root: Part) -> float:
+def _work(use: TensorUse, root: Part) -> float:
     """How often one iteration of `root` makes an update."""
     path = use.part.up_to(root)
     trips = product(part.trips for part in path).constant
     return math.inf if trips is None or any(part.iterates and not part.params for part in path) else trips
 
 
-def _box(root: Part, tensor: Tensor, uses: Sequence[Use]) -> tuple[tuple[Expr, ...], tuple[int, ...]] | None:
+def _box(root: Part, tensor: Tensor, uses: Sequence[TensorUse]) -> tuple[tuple[Expr, ...], tuple[int, ...]] | None:
     """The origin and the constant shape of a box that holds all that `root` updates."""
     sides = [_side(root, tensor, uses, axis) for axis in range(tensor.ndim)]
     known = [side for side in sides if side is not None]
     return (tuple(s[0] for s in known), tuple(s[1] for s in known)) if len(known) == len(sides) else None
 
 
-def _side(root: Part, tensor: Tensor, uses: Sequence[Use], axis: int) -> tuple[Expr, int] | None:
+def _side(root: Part, tensor: Tensor, uses: Sequence[TensorUse], axis: int) -> tuple[Expr, int] | None:
     whole = root.facts_outside.bounds(tensor.shape[axis])[1]
     choices = [] if whole is None else [(ZERO, max(whole, 1))]
     bases: set[Expr] = set()
@@ -308,7 +308,7 @@ def _side(root: Part, tensor: Tensor, uses: Sequence[Use], axis: int) -> tuple[E
     return min(choices, key=lambda choice: choice[1], default=None)
 
 
-def _determined(use: Use, root: Part, named: frozenset[str]) -> bool:
+def _determined(use: TensorUse, root: Part, named: frozenset[str]) -> bool:
     """Whether the element tells the values of the parameters in `named`, so that no two of them share it."""
     maps = _maps(use, root)
     lengths = {axis.name: axis.length.constant for inner in maps for axis in inner.axes if axis.range.step == 1}

@@ -39,7 +39,7 @@ from sdflow.symbolic.facts import Facts
 
 
 @dataclass(frozen=True)
-class Use:
+class TensorUse:
     """One access by `part`. `indices` is None for a search's offsets and a library node's operands."""
 
     part: Part
@@ -134,25 +134,27 @@ class Part:
         return uses_of(self.statement)
 
     @cached_property
-    def own_accesses(self) -> tuple[Use, ...]:
+    def own_accesses(self) -> tuple[TensorUse, ...]:
         """The accesses of the statement itself, without those of its bodies."""
         statement = self.statement
-        uses = [Use(self, load.tensor, load.indices, "read") for value in _values(statement) for load in value.loads]
+        uses = [
+            TensorUse(self, load.tensor, load.indices, "read") for value in _values(statement) for load in value.loads
+        ]
         if isinstance(statement, Map):
-            uses += [Use(self, d.offsets, None, "read") for d in statement.derived if isinstance(d, Search)]
+            uses += [TensorUse(self, d.offsets, None, "read") for d in statement.derived if isinstance(d, Search)]
         elif isinstance(statement, Call):
-            uses += [Use(self, name, None, "read") for name in sorted(statement.uses.reads)]
-            uses += [Use(self, name, None, "write") for name in sorted(statement.uses.changes)]
+            uses += [TensorUse(self, name, None, "read") for name in sorted(statement.uses.reads)]
+            uses += [TensorUse(self, name, None, "write") for name in sorted(statement.uses.changes)]
         elif isinstance(statement, Assign):
             target = statement.target
-            uses.append(Use(self, target.name, target.indices, "update" if target.wcr else "write", target.wcr))
+            uses.append(TensorUse(self, target.name, target.indices, "update" if target.wcr else "write", target.wcr))
         return tuple(uses)
 
     @cached_property
-    def accesses(self) -> tuple[Use, ...]:
+    def accesses(self) -> tuple[TensorUse, ...]:
         return self.own_accesses + tuple(use for child in self.children for use in child.accesses)
 
-    def accesses_to(self, tensor: str) -> list[Use]:
+    def accesses_to(self, tensor: str) -> list[TensorUse]:
         return [use for use in self.accesses if use.tensor == tensor]
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from sdflow.analysis.gpu.parts import Part, Use
+from sdflow.analysis.gpu.parts import Part, TensorUse
 from sdflow.analysis.gpu.teams import Teams
 from sdflow.analysis.integers import axes_of
 from sdflow.errors import Refusal
@@ -16,7 +16,7 @@ _MOST_LOCAL_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
-class Slice:
+class TensorSlice:
     """What one team or thread holds of a tensor: `tensor` has the dimensions `kept`, and at most `size` elements.
 
     `size` is in symbols that the host knows, and None if there is no such bound.
@@ -43,14 +43,14 @@ class Ownership:
 
     def __init__(self, teams: Teams) -> None:
         self._teams = teams
-        self.slices: dict[tuple[Part, str], Slice] = {}
+        self.slices: dict[tuple[Part, str], TensorSlice] = {}
         self.problems: list[Refusal] = []
-        self._holders: dict[Use, Part] = {}
+        self._holders: dict[TensorUse, Part] = {}
         for part in teams.kernel.walk():
             for tensor in part.tensors:
                 self._place(part, tensor)
 
-    def holder(self, use: Use) -> Part | None:
+    def holder(self, use: TensorUse) -> Part | None:
         return self._holders.get(use) or use.part.owner(use.tensor)
 
     def divides_copies(self, part: Part, tensor: Tensor) -> bool:
@@ -64,9 +64,9 @@ class Ownership:
         kept = tuple(axis for axis in range(tensor.ndim) if axis not in dropped)
         if dropped:
             tensor = replace(tensor, shape=tuple(tensor.shape[axis] for axis in kept), strides=None, owners=())
-        self.slices[owner, tensor.name] = Slice(tensor, kept, _span(tensor, owner, self._teams.kernel))
+        self.slices[owner, tensor.name] = TensorSlice(tensor, kept, _span(tensor, owner, self._teams.kernel))
 
-    def _owner_dimensions(self, owner: Part, tensor: Tensor, uses: list[Use]) -> tuple[int, ...]:
+    def _owner_dimensions(self, owner: Part, tensor: Tensor, uses: list[TensorUse]) -> tuple[int, ...]:
         """The dimensions that a slice lacks. All accesses must agree on the unit that each element belongs to."""
         first: dict[int, int] | None = None
         for use in uses:
@@ -77,7 +77,7 @@ class Ownership:
         is_register = tensor.storage == Storage.REGISTER
         return tuple(axis for axis in tensor.owners if is_register or axis in (first or ()))
 
-    def _weights(self, use: Use, owner: Part, tensor: Tensor) -> dict[int, int] | None:
+    def _weights(self, use: TensorUse, owner: Part, tensor: Tensor) -> dict[int, int] | None:
         """How many threads apart neighbours are along each owner dimension; None unless the indices name the unit."""
         if use.indices is None:
             return None
@@ -115,7 +115,7 @@ class Ownership:
                     yield axis.name, (axis.position, distance if division and not division.strides else None)
 
 
-def _not_owned(use: Use, tensor: Tensor) -> Refusal:
+def _not_owned(use: TensorUse, tensor: Tensor) -> Refusal:
     element = f"{tensor.name}[{', '.join(map(str, use.indices or ()))}]"
     return use.part.refusal(
         f"{element} may belong to another thread or block than the one that runs `{title(use.part.statement)}`.",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from sdflow.codegen.context import Context
+from sdflow.codegen.context import ModuleContext
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.writer import Writer
 from sdflow.ir import Nest, Node, Scalar
@@ -37,7 +37,7 @@ class HostCursor:
         return self.printer.out
 
     @property
-    def context(self) -> Context:
+    def context(self) -> ModuleContext:
         return self.printer.context
 
     def using(self, printer: Printer) -> HostCursor:

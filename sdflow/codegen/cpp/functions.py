@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from sdflow.analysis.kernel_names import kernel_names
-from sdflow.codegen.context import Context
+from sdflow.codegen.context import ModuleContext
 from sdflow.codegen.cpp.cursor import HostCursor
 from sdflow.codegen.spelling import ctype
 from sdflow.codegen.writer import Writer
@@ -17,7 +17,7 @@ from sdflow.lowering.repeats import Repeat
 
 
 @contextmanager
-def in_piece(context: Context, out: Writer, number: int) -> Iterator[None]:
+def in_piece(context: ModuleContext, out: Writer, number: int) -> Iterator[None]:
     """Each run of the compiler takes its share of a large program's functions."""
     is_shared_out = context.graph.decision(Pieces) is not None
     if is_shared_out:
@@ -53,5 +53,5 @@ def call_function(at: HostCursor, map_: Map, repeat: Repeat | None) -> None:
     )
 
 
-def _name(context: Context, map_: Map) -> str:
+def _name(context: ModuleContext, map_: Map) -> str:
     return context.names.own(f"{context.graph.name} {kernel_names(context.graph)[map_.id]} nest")

@@ -11,13 +11,13 @@ from typing import Self
 from sdflow.analysis.gpu.kernel import KernelAnalysis
 from sdflow.analysis.gpu.parts import Part
 from sdflow.codegen.cuda.combiners import Branchless
-from sdflow.codegen.cuda.function import Function
-from sdflow.codegen.cuda.intervals import ANY, Interval, interval, stays_narrow
+from sdflow.codegen.cuda.function import KernelFunction
+from sdflow.codegen.cuda.intervals import ANY, IndexInterval, interval, stays_narrow
 from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, Tightness, call, ctype
 from sdflow.ir import WARP_SIZE, Load, Scalar, Storage, Tensor
 from sdflow.ir.dtypes import FLOAT32, INT64
-from sdflow.lowering.gpu.placement import Placement
+from sdflow.lowering.gpu.placement import TensorPlacement
 from sdflow.lowering.repeats import Repeat
 from sdflow.symbolic import ZERO, Condition, Expr, ExprLike, Func, at_least, at_most, expr, sym
 from sdflow.symbolic.expr import Atom
@@ -29,7 +29,7 @@ class Variable:
 
     meaning: str | Expr
     """Its identifier, or another expression that it stands for."""
-    values: Interval
+    values: IndexInterval
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class TensorVariable:
     """The variable or pointer `name` that holds a tensor's elements. Updates go through the `sd::Run` named `run`."""
 
     name: str
-    placement: Placement
+    placement: TensorPlacement
     run: str = ""
 
     @property
@@ -75,7 +75,7 @@ class KernelCursor(Branchless):
     escape    where a failure jumps: past no barrier at which a thread that did not fail may wait
     """
 
-    function: Function
+    function: KernelFunction
     variables: Mapping[str, Variable]
     places: Mapping[str, TensorVariable]
     held: Mapping[Load, Code]
@@ -92,7 +92,7 @@ class KernelCursor(Branchless):
     divisions: Mapping[Scalar, bool] = field(default_factory=dict)
 
     @classmethod
-    def at_start(cls, function: Function) -> KernelCursor:
+    def at_start(cls, function: KernelFunction) -> KernelCursor:
         host, teams = function.host, function.analysis.teams
         out, fresh = host.context.device, host.context.names.fresh
         here = cls(host.context, out, host.scope, host.facts, function, {}, {}, {}, {}, {}, {}, Label("end"))
@@ -103,7 +103,7 @@ class KernelCursor(Branchless):
         )
         here = replace(here, thread=rank, block=block, block_in_launch=block)
         if function.first_block:
-            values = Interval(0, here.interval(teams.blocks).high)
+            values = IndexInterval(0, here.interval(teams.blocks).high)
             name = here.context.names[function.first_block]
             function.parameter(name, values.ctype, f"{values.ctype}({name})")
             here = here.knowing(function.first_block, Variable(name, values))
@@ -138,11 +138,11 @@ class KernelCursor(Branchless):
 
     # ---- Integers, in 32 bits wherever that is enough ----
 
-    def values_of(self, name: str) -> Interval:
+    def values_of(self, name: str) -> IndexInterval:
         variable = self.variables.get(name)
-        return variable.values if variable else Interval.of(*self.function.host.facts.bounds(sym(name)))
+        return variable.values if variable else IndexInterval.of(*self.function.host.facts.bounds(sym(name)))
 
-    def interval(self, value: Expr) -> Interval:
+    def interval(self, value: Expr) -> IndexInterval:
         return interval(value, self.values_of)
 
     def symbol(self, name: str) -> str:
@@ -179,13 +179,13 @@ class KernelCursor(Branchless):
         bounds = [at_least(sym(name), low)] * (low > -(2**62)) + [at_most(sym(name), high)] * (high < 2**62)
         return here.assuming(*bounds)
 
-    def define(self, name: str, value: Expr, values: Interval | None = None) -> Self:
+    def define(self, name: str, value: Expr, values: IndexInterval | None = None) -> Self:
         """Declares a symbol of the graph. `values` is what else is known of it."""
         known = self.interval(value).meet(values or ANY)
         self.define_index(name, lambda: self.index(value), known.ctype)
         return self.knowing(name, Variable(self.context.names[name], known))
 
-    def let(self, hint: str, value: Expr, values: Interval | None = None) -> tuple[Self, Expr]:
+    def let(self, hint: str, value: Expr, values: IndexInterval | None = None) -> tuple[Self, Expr]:
         """A value under a new name, unless it is as short as one."""
         if value.is_constant or value.name:
             return self, value
@@ -197,7 +197,7 @@ class KernelCursor(Branchless):
             return self, ZERO
         name = self.function.namer.fresh(hint)
         self.define_index(name, lambda: f"sd::at_most({text}, {highest})", "int")
-        return self.knowing(name, Variable(self.context.names[name], Interval(0, highest))), sym(name)
+        return self.knowing(name, Variable(self.context.names[name], IndexInterval(0, highest))), sym(name)
 
     # ---- Control ----
 
@@ -228,8 +228,12 @@ class KernelCursor(Branchless):
         start, stop, step = expr(start), expr(stop), expr(step)
         descends = step.is_constant and step.offset < 0
         first, end = self.interval(start), self.interval(stop)
-        values = Interval(min(end.low + 1, first.high), first.high) if descends else Interval(first.low, end.high - 1)
-        values = Interval(values.low, max(values))
+        values = (
+            IndexInterval(min(end.low + 1, first.high), first.high)
+            if descends
+            else IndexInterval(first.low, end.high - 1)
+        )
+        values = IndexInterval(values.low, max(values))
         reach = first.hull(end).hull(self.interval(stop + step))
         text, limit = self.context.names[name], self.index(stop).binding(Tightness.SUM)
         advance = f"{text}++" if step == 1 else f"{text} += {self.index(step)}"
@@ -290,7 +294,7 @@ class KernelCursor(Branchless):
         return self.index(offset(element.indices) if offset else ZERO)
 
 
-def _arguments(function: Function) -> Iterator[tuple[str, TensorVariable]]:
+def _arguments(function: KernelFunction) -> Iterator[tuple[str, TensorVariable]]:
     host, grid = function.host, function.grid
     for tensor, placement in grid.arguments.items():
         name, kind = host.context.names[tensor], ctype(placement.dtype)

@@ -25,7 +25,7 @@ class _Parameter:
     """Its value at a launch, of the kernel's own map or of one that repeats it."""
 
 
-class Function:
+class KernelFunction:
     """Collects what the body turns out to need, and then writes the signature and the launch."""
 
     def __init__(self, grid: Grid, host: Printer) -> None:

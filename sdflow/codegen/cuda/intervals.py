@@ -12,12 +12,12 @@ from sdflow.symbolic.estimates import Estimates, of_atom
 _LEAST, _GREATEST = -(2**63), 2**63 - 1
 
 
-class Interval(NamedTuple):
+class IndexInterval(NamedTuple):
     low: int
     high: int
 
     @classmethod
-    def of(cls, low: float | None, high: float | None) -> Interval:
+    def of(cls, low: float | None, high: float | None) -> IndexInterval:
         """What 64 bits hold of these bounds. None is no bound."""
         low, high = _LEAST if low is None else low, _GREATEST if high is None else high
         return cls(int(max(low, _LEAST)), int(min(high, _GREATEST)))
@@ -34,28 +34,29 @@ class Interval(NamedTuple):
     def ctype(self) -> str:
         return "int" if self.is_narrow else "int64_t"
 
-    def hull(self, other: Interval) -> Interval:
-        return Interval(min(self.low, other.low), max(self.high, other.high))
+    def hull(self, other: IndexInterval) -> IndexInterval:
+        return IndexInterval(min(self.low, other.low), max(self.high, other.high))
 
-    def meet(self, other: Interval) -> Interval:
+    def meet(self, other: IndexInterval) -> IndexInterval:
         """What both allow. Code that is never reached may have no such value, and keeps this interval."""
         low, high = max(self.low, other.low), min(self.high, other.high)
-        return Interval(low, high) if low <= high else self
+        return IndexInterval(low, high) if low <= high else self
 
 
-ANY = Interval(_LEAST, _GREATEST)
-Lookup: TypeAlias = Callable[[str], Interval]
+ANY = IndexInterval(_LEAST, _GREATEST)
+Lookup: TypeAlias = Callable[[str], IndexInterval]
 
 
-def interval(value: Expr, lookup: Lookup) -> Interval:
-    return Interval.of(*_estimates(value, lookup).interval(value))
+def interval(value: Expr, lookup: Lookup) -> IndexInterval:
+    return IndexInterval.of(*_estimates(value, lookup).interval(value))
 
 
 def stays_narrow(value: Expr, lookup: Lookup) -> bool:
     """Whether every product and partial sum fits 32 bits, in any order."""
     estimates = _estimates(value, lookup)
     sizes = (
-        abs(factor) * math.prod(max(Interval.of(*estimates.interval(of_atom(atom))).magnitude, 1) for atom in atoms)
+        abs(factor)
+        * math.prod(max(IndexInterval.of(*estimates.interval(of_atom(atom))).magnitude, 1) for atom in atoms)
         for atoms, factor in value.terms
     )
     return sum(sizes) < 2**31

@@ -10,9 +10,9 @@ from functools import reduce
 import numpy as np
 
 from sdflow.analysis.gpu.parts import Part
-from sdflow.analysis.gpu.storage import Slice
+from sdflow.analysis.gpu.storage import TensorSlice
 from sdflow.codegen.cuda.cursor import KernelCursor, TensorVariable, Variable
-from sdflow.codegen.cuda.intervals import ANY, Interval
+from sdflow.codegen.cuda.intervals import ANY, IndexInterval
 from sdflow.codegen.spelling import ctype
 from sdflow.ir import Axis, Binding, Fuse, Index, Map, Nest, Search, Split, Storage
 from sdflow.lowering.gpu.placement import of_slice
@@ -32,9 +32,9 @@ def in_scope(here: KernelCursor, part: Part) -> KernelCursor:
     return replace(here, scope=part.statement)
 
 
-def values_in(here: KernelCursor, axis: Axis) -> Interval:
+def values_in(here: KernelCursor, axis: Axis) -> IndexInterval:
     start, stop = here.interval(axis.range.start), here.interval(axis.range.stop)
-    return Interval(stop.low + 1, start.high) if axis.range.descends else Interval(start.low, stop.high - 1)
+    return IndexInterval(stop.low + 1, start.high) if axis.range.descends else IndexInterval(start.low, stop.high - 1)
 
 
 def define_axis(here: KernelCursor, axis: Axis, value: Expr) -> KernelCursor:
@@ -142,23 +142,23 @@ def _bindings_below(part: Part) -> Iterator[Binding]:
 
 
 def _declare(here: KernelCursor, name: str, bindings: list[Binding]) -> KernelCursor:
-    values = reduce(Interval.hull, (_values(here, binding, name) for binding in bindings))
+    values = reduce(IndexInterval.hull, (_values(here, binding, name) for binding in bindings))
     here.out.line(f"{values.ctype} {here.context.names[name]};")
     return here.knowing(name, Variable(here.context.names[name], values))
 
 
-def _values(here: KernelCursor, binding: Binding, name: str) -> Interval:
-    def known(value: Expr) -> Interval:
+def _values(here: KernelCursor, binding: Binding, name: str) -> IndexInterval:
+    def known(value: Expr) -> IndexInterval:
         unbound = (value.symbols & here.analysis.kernel.names) - here.variables.keys()
         return ANY if unbound or name in value.symbols else here.interval(value)
 
     value = binding.value
     if binding.limit is not None:
-        return Interval(0, max(known(binding.limit).high - 1, 0))
+        return IndexInterval(0, max(known(binding.limit).high - 1, 0))
     if isinstance(value, Index):
         return known(value.value)
     limits = np.iinfo(np.uint8 if value.dtype.kind == "b" else value.dtype)
-    values = Interval(limits.min, limits.max) if limits.max < 2**63 else ANY
+    values = IndexInterval(limits.min, limits.max) if limits.max < 2**63 else ANY
     for load in value.loads if value.loads == [value] else ():
         if allowed := here.scope.tensor(load.tensor).facts.within if here.scope.owner_of(load.tensor) else None:
             values = values.meet(known(allowed.start).hull(known(allowed.stop)))
@@ -200,7 +200,7 @@ def _checked(here: KernelCursor, binding: Binding) -> tuple[str, str]:
 # ---- Tensors ----
 
 
-def _place(here: KernelCursor, owner: Part, piece: Slice) -> TensorVariable:
+def _place(here: KernelCursor, owner: Part, piece: TensorSlice) -> TensorVariable:
     tensor, pitch = piece.tensor, here.analysis.pitch(owner, piece.tensor.name)
     name, kind = here.context.names[tensor.name], ctype(tensor.dtype)
     variable = TensorVariable(name, of_slice(piece))
@@ -217,7 +217,7 @@ def _place(here: KernelCursor, owner: Part, piece: Slice) -> TensorVariable:
     return variable
 
 
-def _slice_number(here: KernelCursor, owner: Part, piece: Slice) -> tuple[Expr, Expr]:
+def _slice_number(here: KernelCursor, owner: Part, piece: TensorSlice) -> tuple[Expr, Expr]:
     """Which slice in global scratch is this one, and of how many."""
     teams, function = here.analysis.teams, here.function
     a_block = here.analysis.scratch_slices(owner, piece.tensor.name) or 1

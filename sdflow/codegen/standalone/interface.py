@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sdflow.codegen.abi import Module
-from sdflow.codegen.context import Context
+from sdflow.codegen.context import ModuleContext
 from sdflow.codegen.spelling import ctype, is_builtin
 from sdflow.codegen.writer import Writer, comment_text
 from sdflow.ir import Graph, Storage, Tensor
@@ -26,7 +26,7 @@ _STATUSES = (
 class Interface:
     """The arguments in their order, then the results, then the other sizes, and for a GPU the stream."""
 
-    context: Context
+    context: ModuleContext
     on_gpu: bool
     tensors: dict[str, Tensor]
     written: frozenset[str]
@@ -35,7 +35,7 @@ class Interface:
     def of(cls, graph: Graph, on_gpu: bool) -> Interface:
         tensors = {n: graph.tensors[n] for n in graph.arguments + graph.result_tensors if n in graph.tensors}
         written = frozenset(n for n in tensors if n in graph.body.uses.changes or n not in graph.arguments)
-        return cls(Context(graph), on_gpu, tensors, written)
+        return cls(ModuleContext(graph), on_gpu, tensors, written)
 
     @property
     def graph(self) -> Graph:

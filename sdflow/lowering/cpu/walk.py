@@ -24,7 +24,7 @@ from sdflow.lowering.gpu.tile_waits import lower_tile_kernel
 from sdflow.lowering.gpu.walk import lower_kernel
 from sdflow.lowering.repeats import Pattern, decide_repeat
 from sdflow.lowering.tensors import is_variable
-from sdflow.lowering.updates import Route, Via
+from sdflow.lowering.updates import UpdateRoute, Via
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class _Around:
 
     graph: Graph
     seen: dict[Hashable, list[Pattern]]
-    routes: Mapping[Node, Route] = field(default_factory=dict)
+    routes: Mapping[Node, UpdateRoute] = field(default_factory=dict)
     collected: Mapping[Node, Accumulator] = field(default_factory=dict)
     reused: tuple[ReusedBuffer, ...] = ()
     lanes: SimdLanes | None = None
     in_threads: bool = False
 
-    def route(self, update: Assign) -> Route:
-        return self.routes.get(node_of(update), Route())
+    def route(self, update: Assign) -> UpdateRoute:
+        return self.routes.get(node_of(update), UpdateRoute())
 
     def collecting(self, opened: Sequence[Accumulator]) -> _Around:
         routes = {node_of(each.update): self.route(each.update).after(*each.steps) for each in opened}
@@ -133,9 +133,9 @@ def _starts_threads(map_: Map, around: _Around) -> bool:
 
 
 def _in_region(region: ParallelRegion, around: _Around) -> _Around:
-    routes = {node_of(update): Route((Via.PARTIALS,)) for copy in region.copies for update in copy.updates}
-    routes |= {node_of(update): Route((Via.ATOMIC,)) for update in region.atomic}
-    routes |= {node_of(update): Route((Via.RUNS, Via.ATOMIC)) for update in region.in_runs}
+    routes = {node_of(update): UpdateRoute((Via.PARTIALS,)) for copy in region.copies for update in copy.updates}
+    routes |= {node_of(update): UpdateRoute((Via.ATOMIC,)) for update in region.atomic}
+    routes |= {node_of(update): UpdateRoute((Via.RUNS, Via.ATOMIC)) for update in region.in_runs}
     return _Around(around.graph, around.seen, routes, in_threads=True)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sdflow.analysis.gpu.kernel import KernelAnalysis
-from sdflow.lowering.gpu.placement import Placement
+from sdflow.lowering.gpu.placement import TensorPlacement
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,10 @@ class Around:
     """
 
     analysis: KernelAnalysis
-    placements: Mapping[str, Placement]
+    placements: Mapping[str, TensorPlacement]
     threads: int
     in_first_block: bool = False
     compensated: frozenset[str] = frozenset()
 
-    def placing(self, placements: Mapping[str, Placement]) -> Around:
+    def placing(self, placements: Mapping[str, TensorPlacement]) -> Around:
         return replace(self, placements={**self.placements, **placements})

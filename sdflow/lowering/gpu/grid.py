@@ -9,7 +9,7 @@ from sdflow.analysis import facts_at
 from sdflow.analysis.gpu.kernel import KernelAnalysis
 from sdflow.analysis.gpu.reductions import ThreadReduction
 from sdflow.ir import Graph, Map
-from sdflow.lowering.gpu.placement import Placement, of_argument
+from sdflow.lowering.gpu.placement import TensorPlacement, of_argument
 from sdflow.lowering.gpu.tiles import Tile
 from sdflow.lowering.repeats import Repeat
 from sdflow.symbolic import Expr, expr, maximum, minimum, total
@@ -33,7 +33,7 @@ class Grid:
     """
 
     analysis: KernelAnalysis
-    arguments: Mapping[str, Placement]
+    arguments: Mapping[str, TensorPlacement]
     restricted: frozenset[str]
     blocks_at_once: Expr | None
     resident_blocks: int | None
@@ -52,7 +52,7 @@ class Grid:
         return ", ".join(parts)
 
 
-def grid_of(analysis: KernelAnalysis, arguments: Mapping[str, Placement], tiles: Sequence[Tile]) -> Grid:
+def grid_of(analysis: KernelAnalysis, arguments: Mapping[str, TensorPlacement], tiles: Sequence[Tile]) -> Grid:
     return Grid(
         analysis, arguments, _restricted(analysis), _blocks_at_once(analysis), _resident_blocks(analysis, tiles)
     )

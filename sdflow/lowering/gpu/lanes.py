@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from sdflow.analysis import facts_at
 from sdflow.analysis.gpu.parts import Part
 from sdflow.ir import Binding, Fuse, Schedule, Search, Storage
-from sdflow.lowering.gpu.placement import WIDEST_ACCESS, Placement
+from sdflow.lowering.gpu.placement import WIDEST_ACCESS, TensorPlacement
 from sdflow.lowering.gpu.tails import tail_guards
 from sdflow.lowering.indices import derivations_in, resolved
 from sdflow.lowering.lanes import Lanes
@@ -79,7 +79,7 @@ class ThreadLanes(Lanes):
 
     # ---- Addresses ----
 
-    def width(self, place: Placement, indices: tuple[Expr, ...]) -> int:
+    def width(self, place: TensorPlacement, indices: tuple[Expr, ...]) -> int:
         """How many neighbouring elements one access can move."""
         itemsize = place.dtype.itemsize
         if place.offset is None or place.storage == Storage.REGISTER or itemsize & (itemsize - 1):

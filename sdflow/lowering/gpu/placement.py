@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from sdflow.analysis.gpu.reductions import BlockReduction, Reduction, ravel
-from sdflow.analysis.gpu.storage import Slice
+from sdflow.analysis.gpu.storage import TensorSlice
 from sdflow.ir import Aligned, DType, Graph, Storage, Tensor
 from sdflow.lowering.tensors import span, swapped
 from sdflow.symbolic import ZERO, Expr, at_least, expr
@@ -16,7 +16,7 @@ WIDEST_ACCESS = 16
 
 
 @dataclass(frozen=True)
-class Placement:
+class TensorPlacement:
     """An array in `storage`, in which `offset` finds an element; or a variable, without it.
 
     alignment  the bytes that offset zero is aligned to
@@ -32,12 +32,12 @@ class Placement:
     in_runs: bool = False
 
 
-def of_argument(tensor: Tensor, graph: Graph, facts: Facts) -> Placement:
+def of_argument(tensor: Tensor, graph: Graph, facts: Facts) -> TensorPlacement:
     """A tensor from outside the kernel. One of the host's is passed by value."""
     if tensor.storage != Storage.GPU_GLOBAL:
-        return Placement(tensor.dtype, Storage.REGISTER)
+        return TensorPlacement(tensor.dtype, Storage.REGISTER)
     rises = all(facts.proves(at_least(stride, 0)) for stride in tensor.strides or ())
-    return Placement(
+    return TensorPlacement(
         tensor.dtype, tensor.storage, tensor.offset, _alignment(tensor, graph), span(tensor) if rises else None
     )
 
@@ -50,7 +50,7 @@ def _alignment(tensor: Tensor, graph: Graph) -> int:
     return min(known, default=WIDEST_ACCESS)
 
 
-def of_slice(piece: Slice) -> Placement:
+def of_slice(piece: TensorSlice) -> TensorPlacement:
     """A tensor that the kernel declares."""
     tensor = piece.tensor
 
@@ -58,12 +58,12 @@ def of_slice(piece: Slice) -> Placement:
         return tensor.offset(tuple(indices[axis] for axis in piece.kept))
 
     if piece.in_registers:
-        return Placement(tensor.dtype, Storage.REGISTER, offset if tensor.ndim else None, span=piece.size)
+        return TensorPlacement(tensor.dtype, Storage.REGISTER, offset if tensor.ndim else None, span=piece.size)
     storage = Storage.GPU_SHARED if tensor.storage == Storage.GPU_SHARED else Storage.GPU_GLOBAL
-    return Placement(tensor.dtype, storage, offset, WIDEST_ACCESS if tensor.ndim else 1)
+    return TensorPlacement(tensor.dtype, storage, offset, WIDEST_ACCESS if tensor.ndim else 1)
 
 
-def of_reduction(reduction: Reduction, outer: Placement) -> Placement:
+def of_reduction(reduction: Reduction, outer: TensorPlacement) -> TensorPlacement:
     """The accumulators that take a tensor's updates inside a reduction."""
 
     def offset(indices: tuple[Expr, ...]) -> Expr:
@@ -77,7 +77,7 @@ def of_reduction(reduction: Reduction, outer: Placement) -> Placement:
     if reduction.finish == "runs":
         return replace(outer, in_runs=True)
     if isinstance(reduction, BlockReduction) and not reduction.in_registers:
-        return Placement(outer.dtype, Storage.GPU_SHARED, offset, WIDEST_ACCESS)
+        return TensorPlacement(outer.dtype, Storage.GPU_SHARED, offset, WIDEST_ACCESS)
     if reduction.size == 1:
-        return Placement(outer.dtype, Storage.REGISTER)
-    return Placement(outer.dtype, Storage.REGISTER, offset, span=expr(reduction.size))
+        return TensorPlacement(outer.dtype, Storage.REGISTER)
+    return TensorPlacement(outer.dtype, Storage.REGISTER, offset, span=expr(reduction.size))

@@ -12,7 +12,7 @@ from sdflow.analysis.tiles.kernel import TileKernel, runs_in_background, tile_ke
 from sdflow.ir import Call, Element, Loop, Map, Statement, assignments_in, node_of
 from sdflow.ir.library import Copy, TileProduct
 from sdflow.ir.stategraph import uses_of
-from sdflow.lowering.updates import Route, Via
+from sdflow.lowering.updates import UpdateRoute, Via
 
 
 class Wait(NamedTuple):
@@ -66,7 +66,7 @@ def lower_tile_kernel(node: Map) -> None:
             element.decide(kind(actions) if actions else None)
     for update in (step for step in assignments_in(node) if step.target.wcr):
         formula = Formula.of(node_of(update).enclosing(Map) or node)
-        node_of(update).decide(Route((Via.REGISTER, Via.SHUFFLES) if formula and formula.reduced else ()))
+        node_of(update).decide(UpdateRoute((Via.REGISTER, Via.SHUFFLES) if formula and formula.reduced else ()))
 
 
 class _Waits:

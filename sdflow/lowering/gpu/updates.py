@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sdflow.analysis.gpu.parts import Part, Use
+from sdflow.analysis.gpu.parts import Part, TensorUse
 from sdflow.analysis.gpu.reductions import BlockReduction, Reduction
 from sdflow.ir import WARP_SIZE, Assign, Map, Nest, Storage
 from sdflow.lowering.gpu.around import Around
 from sdflow.lowering.long_sums import most_terms, plain_terms
-from sdflow.lowering.updates import Route, Via
+from sdflow.lowering.updates import UpdateRoute, Via
 
 _MOST_SUMS = 8
 
@@ -26,12 +26,12 @@ class CompensatedSums:
         return f"the rounding error of {', '.join(self.tensors)} is carried" if self.tensors else ""
 
 
-def route_of(around: Around, part: Part, tensor: str) -> Route:
+def route_of(around: Around, part: Part, tensor: str) -> UpdateRoute:
     reductions = around.analysis.reductions.around(part, tensor)
     steps = [step for reduction in reductions for step in _steps(around, reduction)]
     if part in around.analysis.reductions.atomic and Via.RUNS not in steps:
         steps.insert(0, Via.ATOMIC)
-    return Route().after(*[Via.REGISTER, Via.COMPENSATED] * (tensor in around.compensated), *steps)
+    return UpdateRoute().after(*[Via.REGISTER, Via.COMPENSATED] * (tensor in around.compensated), *steps)
 
 
 def _steps(around: Around, reduction: Reduction) -> Iterator[Via]:
@@ -66,7 +66,7 @@ def _is_long(around: Around, part: Part, name: str) -> bool:
     return all(limits) and any(_terms(around, part, use) > (limits[0] or 0) * sums for use in uses)
 
 
-def _terms(around: Around, part: Part, use: Use) -> float:
+def _terms(around: Around, part: Part, use: TensorUse) -> float:
     path = [inner for inner in use.part.up_to(part.parent) if isinstance(inner.statement, Map)]
     apart = [axis for inner in path if around.analysis.teams.is_parallel(inner) for axis in inner.params]
     scopes: list[Nest] = [inner.map for inner in path]

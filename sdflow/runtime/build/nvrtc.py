@@ -16,6 +16,8 @@ from sdflow.runtime.build import cache
 _OPTIONS = ("--std=c++17", "--fmad=false", "--generate-line-info", "--ptxas-options=-v", "--disable-warnings")
 # NVRTC's own cache starts the driver, which bars a fork, and a hit in it loses the assembler's report.
 _FIRST_WITH_CACHE = (12, 9)
+_MANY_KERNELS, _FIRST_IN_THREADS = 8, (13, 0)
+"""So many kernels are optimised and assembled on all cores."""
 _OLDEST, _FIRST_WITH_CLUSTERS, _WITH_WGMMA = 75, 90, 90
 
 
@@ -68,6 +70,8 @@ def compile_cuda(source: str, arch: int, name: str = "kernels.cu") -> Cubin:
         suffix = "a" * (known == arch == _WITH_WGMMA and "sd::described" in source)
         no_cache = ["--no-cache"] * (_checked(nvrtc.nvrtcVersion()) >= _FIRST_WITH_CACHE)
         options = [option.encode() for option in (f"--gpu-architecture=sm_{known}{suffix}", *_OPTIONS, *no_cache)]
+        if source.count("__global__") >= _MANY_KERNELS and _checked(nvrtc.nvrtcVersion()) >= _FIRST_IN_THREADS:
+            options += [b"--split-compile=0", b"--ptxas-options=--split-compile=0"]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = _text(_fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status:
