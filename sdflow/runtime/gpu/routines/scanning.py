@@ -22,7 +22,7 @@ def scan(node: Scan, gpu: Launcher, x: DeviceArray, out: DeviceArray) -> None:
     items = min(blocks_for(length), _SCAN_BYTES_A_THREAD // state.itemsize, _MOST_SCAN_ITEMS) | 1
     tiles = blocks_for(length, THREADS * items)
     blocks = x.size // length * tiles
-    zeros = gpu.zeros(np.uint64, 1 + blocks * blocks_for(state.itemsize, 4)) if tiles > 1 else 0
+    zeros = gpu.zeros(np.uint64, 1 + 2 * blocks) if tiles > 1 else 0
     types = {"In": x.dtype, "State": state, "Out": out.dtype}
     code = source("scan.h", **types, OPERATION=node.combiner.operator, THREADS=THREADS, ITEMS=items)
     identity_bits = int.from_bytes(state.type(identity.value).tobytes(), "little", signed=True)

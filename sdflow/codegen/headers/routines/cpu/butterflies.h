@@ -8,6 +8,7 @@ namespace fourier {
 
 // Beyond this prime factor, a convolution of twice the length takes less time than the direct sums.
 constexpr int largest_radix = 151;
+constexpr int64_t most_table_bytes = 64 << 20;
 
 template <class V> struct Complex {
     V re, im;
@@ -28,7 +29,8 @@ template <class T> Complex<T> root_of_unity(int64_t k, int64_t n) {
     return {T(__builtin_cosl(angle)), T(__builtin_sinl(angle))};
 }
 
-// The tables of one length, which are made once and kept. Null if there is no memory for them.
+// The tables of one length, which are made once and kept. Null if there is no room: any thread may be using the
+// older ones, so none can go.
 template <class Tables> __attribute__((noinline)) const Tables* tables_for(int64_t length) {
     struct Entry {
         Tables tables;
@@ -38,6 +40,8 @@ template <class Tables> __attribute__((noinline)) const Tables* tables_for(int64
     Entry*& head = buckets[length % 61];
     for (Entry* entry = __atomic_load_n(&head, __ATOMIC_ACQUIRE); entry; entry = entry->next)
         if (entry->tables.length == length) return &entry->tables;
+    static int64_t bytes;
+    if (__atomic_add_fetch(&bytes, Tables::bytes(length), __ATOMIC_RELAXED) > most_table_bytes) return nullptr;
     auto* entry = static_cast<Entry*>(__builtin_calloc(1, sizeof(Entry) + Tables::bytes(length)));
     if (!entry) return nullptr;
     entry->tables.length = length;

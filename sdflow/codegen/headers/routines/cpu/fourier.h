@@ -104,7 +104,7 @@ template <class T> struct Axis {
         if (max(rows, columns) > longest_plan) return SDFLOW_DECLINED;
         plan = tables_for<Plan<T>>(rows), across = columns ? tables_for<Plan<T>>(columns) : plan;
         of_length = tables_for<Roots>(is_paired ? length : 1), of_points = tables_for<Roots>(columns ? points : 1);
-        return plan && across && of_length && of_points ? SDFLOW_OK : SDFLOW_NO_MEMORY;
+        return plan && across && of_length && of_points ? SDFLOW_OK : SDFLOW_DECLINED;
     }
 
     int64_t room() const { return max(plan->room, across->room); }

@@ -6,11 +6,15 @@
 static_assert(ITEMS % 2, "with an odd count, the threads' runs of a tile start in different banks");
 
 struct Combine {
-    static SD_DEVICE State combine(State a, State b) { return sd::OPERATION(a, b); }
+    template <class T> static SD_DEVICE T combine(T a, T b) { return sd::OPERATION(a, b); }
 };
 
+// The tiles' totals are added one by one, which would drift in single precision.
+using Carry = sd::choose<sd::same<State, float>, double, State>;
+
 struct Shared {
-    State tile[THREADS * ITEMS], window[sd::WINDOW], of_warps[THREADS / sd::WARP];
+    Carry window[sd::WINDOW];
+    State tile[THREADS * ITEMS], of_warps[THREADS / sd::WARP];
     unsigned number;
 };
 
@@ -38,8 +42,9 @@ scan(const In* x, Out* out, uint64_t* zeros, int64_t length, int64_t identity_bi
     for (int item = 1; item < ITEMS; ++item) run[item] = own = Combine::combine(own, run[item]);
     State before = earlier_threads<Combine, THREADS>(own, identity, shared.of_warps, total);
     if (tiles > 1) {
-        Notice<State>* notice = reinterpret_cast<Notice<State>*>(zeros + 1) + number;
-        before = Combine::combine(earlier_tiles<Combine, THREADS>(notice, earlier, total, identity, shared.window), before);
+        Notice<Carry>* notice = reinterpret_cast<Notice<Carry>*>(zeros + 1) + number;
+        const Carry carried = earlier_tiles<Combine, THREADS, Carry>(notice, earlier, total, identity, shared.window);
+        before = Combine::combine(State(carried), before);
     }
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item) run[item] = Combine::combine(before, run[item]);
