@@ -39,6 +39,7 @@ from sdflow.lowering.updates import UpdateRoute
 from sdflow.symbolic import Expr
 from sdflow.transformations import catalog
 from sdflow.transformations.auto.stages import plan
+from sdflow.transformations.differentiation.modes import tapes_of
 
 _EXACT_IN_ANY_ORDER = ("minimum", "maximum", "fmin", "fmax", "argmin", "argmax")
 _PLANNED_APART = "The optimiser left them apart, and then planned each. The graph before its stage Plan shows why."
@@ -144,6 +145,20 @@ class Obstacle:
         return f"{self.subject}\n{textwrap.indent(self.reason, '  ')}"
 
 
+@dataclass(frozen=True)
+class Tape:
+    """An array in which a gradient keeps a value of each trip of a loop, for its backward sweep."""
+
+    tensor: str
+    location: str | None
+    bytes: Count
+    reason: str
+
+    def __str__(self) -> str:
+        head = self.tensor + (f"  # {self.location}" if self.location else "")
+        return f"{head}\n  - bytes: {self.bytes}\n  - why: {self.reason}"
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """Print it, read its fields, or take `data()`. For a distributed graph, all counts are one rank's."""
@@ -160,6 +175,7 @@ class Report:
     ranks: int = 1
     messages: tuple[Message, ...] = ()
     advice: tuple[Advice, ...] = ()
+    tapes: tuple[Tape, ...] = ()
 
     @property
     def reproducible(self) -> bool:
@@ -176,6 +192,7 @@ class Report:
         sections: dict[str, Sequence[object]] = {
             f"Kernels ({len(self.kernels)})": self.kernels,
             f"Messages to one of {self.ranks} ranks ({len(self.messages)})": self.messages,
+            "Kept for the backward sweep": self.tapes,
             "Advice": self.advice,
             "Loops that run in order": self.sequential_loops,
             "Maps that are apart": self.unfused_maps,
@@ -218,7 +235,14 @@ def explain(graph: Graph | Compiled, sizes: Mapping[str, int] | None = None) -> 
         ranks,
         tuple(_message(node, graph, ranks, known) for node in graph.all(Communication)),
         tuple(advice_on(graph, sizes)),
+        tuple(_tapes(graph, known)),
     )
+
+
+def _tapes(graph: Graph, sizes: Mapping[str, int]) -> Iterator[Tape]:
+    for tensor, reason in tapes_of(graph):
+        size = _count(tensor.size * tensor.dtype.itemsize, sizes)
+        yield Tape(tensor.name, str(tensor.location) if tensor.location else None, size, reason)
 
 
 def _count(value: Expr, sizes: Mapping[str, int]) -> Count:

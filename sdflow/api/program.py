@@ -16,6 +16,7 @@ import numpy as np
 from sdflow.api.call_traces import CallTracer
 from sdflow.api.compile import Compiled
 from sdflow.api.dispatch import Dispatcher, Resolved, compiling, kept
+from sdflow.api.gradients.recording import allow_in_graph, is_recorded
 from sdflow.api.parameters import note_parameters
 from sdflow.api.schedules import Schedule, as_recipe, needs_gpu, steps_of
 from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
@@ -116,6 +117,7 @@ class Program(Dispatcher):
         self._by_ranks: dict[object, OverRanks] = {}
         self.is_scheduled, self.steps = schedule is not None, steps_of(schedule)
         super().__init__(target or ("cuda" if needs_gpu(self.steps) else None))
+        allow_in_graph(self)
 
     @property
     def schedule(self) -> Schedule:
@@ -220,6 +222,10 @@ class Program(Dispatcher):
         return over_ranks.variant(args, kwargs) if over_ranks else super().variant(*args, **kwargs)
 
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_recorded((*args, *kwargs.values())):
+            from sdflow.api.gradients.pytorch import call_recorded
+
+            return call_recorded(self, args, kwargs)
         over_ranks = self._over_ranks(args, kwargs)
         return over_ranks.call(args, kwargs) if over_ranks else super()._call_in_full(args, kwargs)
 

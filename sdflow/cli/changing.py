@@ -11,7 +11,7 @@ from typer import Argument, Option
 import sdflow
 from sdflow.api.modules import users_errors
 from sdflow.cli.exits import refusal_data
-from sdflow.cli.options import GraphOutput, Json, Optimize, Place, Target, Values
+from sdflow.cli.options import Grad, GraphOutput, Json, Optimize, Place, Target, Values
 from sdflow.cli.output import answer, counted
 from sdflow.cli.steps import Step, address
 from sdflow.cli.subjects import check_graph_file, imported, open_subject
@@ -32,6 +32,7 @@ def convert(
             "--output", "-o", metavar="FILE", help="A .sdflow, .sdflow.gz or picture. It may also be the last word."
         ),
     ] = None,
+    grad: Grad = None,
 ) -> None:
     """It reads functions, DaCe's files and older .sdflow files, and transforms nothing."""
     if output is None:
@@ -39,9 +40,9 @@ def convert(
             raise SdflowError("convert needs a file to write.", remedy="Add -o NAME.sdflow.")
         output = Path(values.pop())
     if output.suffix.lower().removeprefix(".") in FORMATS:
-        return sdflow.draw(open_subject(place, values).graph, output)
+        return sdflow.draw(open_subject(place, values, grad=grad).graph, output)
     check_graph_file(output)
-    return sdflow.save(open_subject(place, values).graph, output)
+    return sdflow.save(open_subject(place, values, grad=grad).graph, output)
 
 
 def transform(
@@ -93,11 +94,16 @@ def transform(
 
 
 def optimize(
-    place: Place, values: Values = None, target: Target = None, output: GraphOutput = None, as_json: Json = False
+    place: Place,
+    values: Values = None,
+    target: Target = None,
+    output: GraphOutput = None,
+    as_json: Json = False,
+    grad: Grad = None,
 ) -> None:
     """The graph stays good for all sizes. It is planned for those that are given, or else for its example's."""
     check_graph_file(output)
-    subject = open_subject(place, values)
+    subject = open_subject(place, values, grad=grad)
     _deliver(subject.prepared(target, True), len(subject.graph.history), output, as_json)
 
 
@@ -112,9 +118,10 @@ def export(
     ] = None,
     optimize: Optimize = None,
     as_json: Json = False,
+    grad: Grad = None,
 ) -> None:
     """The header is written beside the source. The function takes any sizes, and is planned for those given."""
-    subject, header = open_subject(place, values), output.with_suffix(".h")
+    subject, header = open_subject(place, values, grad=grad), output.with_suffix(".h")
     exported = sdflow.export(subject.graph, output, name=name, optimize=subject.optimizes(optimize))
     data = {"function": exported.name, "source": str(output), "header": str(header), "build": exported.command}
     answer(f"Wrote {output} and {header}. To build {exported.name}:\n    {exported.command}", data, as_json)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import sdflow
 from sdflow.cli.exits import Exit, refusal_data, refusals_in
-from sdflow.cli.options import Json, Optimize, Place, Seed, Target, Values
+from sdflow.cli.options import Grad, Json, Optimize, Place, Seed, Target, Values
 from sdflow.cli.output import answer, counted
 from sdflow.cli.subjects import open_subject
 from sdflow.errors import InvalidGraph, Mismatch, Refusal, SdflowError, Unsupported
@@ -30,13 +30,14 @@ def show(
     optimize: Annotated[bool, Option("--optimize", "-O", help="Optimise it first.")] = False,
     target: Target = None,
     as_json: Json = False,
+    grad: Grad = None,
 ) -> None:
     """With --json it prints the graph in the file format. With another choice of text, -o saves that text."""
     if code + lowered + history + script + as_json > 1:
         raise SdflowError(
             "--code, --lowered, --history, --script and --json each choose what is shown.", remedy="Give one."
         )
-    subject = open_subject(place, values)
+    subject = open_subject(place, values, grad=grad)
     graph = subject.prepared(target, optimize)
     if code:
         text = sdflow.compile(graph, subject.target(target)).source
@@ -79,10 +80,15 @@ def check(
 
 
 def explain(
-    place: Place, values: Values = None, target: Target = None, optimize: Optimize = None, as_json: Json = False
+    place: Place,
+    values: Values = None,
+    target: Target = None,
+    optimize: Optimize = None,
+    as_json: Json = False,
+    grad: Grad = None,
 ) -> None:
     """Counts are for the sizes that are given, or else for those of the graph's example."""
-    report = sdflow.explain(open_subject(place, values).prepared(target, optimize))
+    report = sdflow.explain(open_subject(place, values, grad=grad).prepared(target, optimize))
     answer(report, report.data(), as_json)
 
 

@@ -41,6 +41,9 @@ Optimize: TypeAlias = Annotated[
         show_default=False,
     ),
 ]
+Grad: TypeAlias = Annotated[
+    str | None, typer.Option("--grad", metavar="NAMES", help="Take the gradient by these arguments, as in --grad w,b.")
+]
 Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Seed: TypeAlias = Annotated[int, typer.Option(min=0, metavar="N", help="For random inputs.")]
 GraphOutput: TypeAlias = Annotated[

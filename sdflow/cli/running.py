@@ -17,7 +17,7 @@ from sdflow.api.modules import users_errors
 from sdflow.api.tune import tune_variants
 from sdflow.api.verify import differences, named_values
 from sdflow.cli.exits import Exit
-from sdflow.cli.options import Json, Optimize, Place, Seed, Target, Values
+from sdflow.cli.options import Grad, Json, Optimize, Place, Seed, Target, Values
 from sdflow.cli.output import answer, remark
 from sdflow.cli.ranks import distributed, on_first_rank, saved_in_parts
 from sdflow.cli.subjects import Job, check_graph_file, open_subject
@@ -49,6 +49,7 @@ def run(
         Option(metavar="NAME[:AXIS]", help="Under mpiexec, an argument to cut into blocks. By default, the largest."),
     ] = None,
     as_json: Json = False,
+    grad: Grad = None,
 ) -> Exit:
     """The outputs are the results, and the arguments that were written. Input files are left as they are."""
     if output:
@@ -56,7 +57,7 @@ def run(
     ranks = ranks_of()
     is_distributed = ranks.size > 1 or bool(distribute)
     with ranks.preparing():
-        subject = open_subject(place, values, unread=is_distributed)
+        subject = open_subject(place, values, unread=is_distributed, grad=grad)
         job = whole = subject.job(random, seed)
         if is_distributed:
             job = distributed(whole, distribute or (), ranks)
@@ -69,7 +70,7 @@ def run(
     if output and not is_saved:
         write_arrays(outputs, output)
     if check and is_distributed:
-        subject = open_subject(place, values)
+        subject = open_subject(place, values, grad=grad)
     difference = _difference(outputs, subject.job(random, seed)) if check else None
     lines = [f"{name}: {type_of(value)}" + ("" if output else f"\n{value!s}") for name, value in outputs.items()]
     data = {"outputs": {name: _described(value, as_json and not output) for name, value in outputs.items()}}
@@ -88,9 +89,10 @@ def bench(
     numpy: Annotated[bool, Option("--numpy", help="Time the plain function too.")] = False,
     seed: Seed = 0,
     as_json: Json = False,
+    grad: Grad = None,
 ) -> None:
     """Arguments that have no value are random. The time is a median, without compiling and copies to the GPU."""
-    subject = open_subject(place, values)
+    subject = open_subject(place, values, grad=grad)
     job = subject.job(True, seed)
     if numpy and job.reference is None:
         raise SdflowError(f"--numpy needs a function, but {place} is a graph.")

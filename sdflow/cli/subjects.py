@@ -28,6 +28,7 @@ from sdflow.api.variants import Variants
 from sdflow.cli.output import suggestion
 from sdflow.cli.values import Shaped, read_values
 from sdflow.errors import SdflowError
+from sdflow.frontend.python.calls import plain_function
 from sdflow.ir import Graph
 from sdflow.runtime.calling.arrays import DeviceArray
 from sdflow.runtime.calling.caller import Caller
@@ -183,18 +184,40 @@ class Function(Subject):
         return bound.args, bound.kwargs
 
 
-def open_subject(place: str, words: Sequence[str] | None = None, unread: bool = False) -> Subject:
+def open_subject(
+    place: str, words: Sequence[str] | None = None, unread: bool = False, grad: str | None = None
+) -> Subject:
     """`place` is a graph file, `file.py:name`, `package.module:name`, or a file with just one function."""
     match = _FUNCTION.fullmatch(place)
     if match is None or (match["dotted"] and os.path.exists(place)):
-        return Subject(load(place), words or (), unread)
+        return Subject(_gradient_of_graph(load(place), grad), words or (), unread)
     module = imported(match["module"] or match["dotted"])
     found = _member(module, match["name"] or match["member"], match["module"] or match["dotted"])
     if isinstance(found, Graph | IndexProgram):
-        return Subject(found if isinstance(found, Graph) else found.to_graph(), words or (), unread)
+        graph = found if isinstance(found, Graph) else found.to_graph()
+        return Subject(_gradient_of_graph(graph, grad), words or (), unread)
     if not callable(found):
         raise SdflowError(f"{place} is a {type(found).__name__}, not a function or a graph.")
-    return Function(found, words or (), unread)
+    return Function(found if grad is None else _gradient_of_function(found, grad), words or (), unread)
+
+
+def _gradient_of_graph(graph: Graph, names: str | None) -> Graph:
+    if names is not None:
+        from sdflow.transformations import Differentiate
+
+        Differentiate(inputs=tuple(names.split(","))).apply(graph := graph.copy())
+    return graph
+
+
+def _gradient_of_function(function: Callable[..., Any], names: str) -> Program:
+    from sdflow.api.gradients.functions import grad
+
+    parameters = list(inspect.signature(plain_function(function)).parameters)
+    for name in names.split(","):
+        if name not in parameters:
+            raise SdflowError(f"There is no argument {name}.", remedy=f"There are: {', '.join(parameters)}.")
+    positions = [parameters.index(name) for name in names.split(",")]
+    return grad(function, positions if len(positions) > 1 else positions[0])
 
 
 def check_graph_file(path: Path | None) -> None:

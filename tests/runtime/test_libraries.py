@@ -99,21 +99,21 @@ def test_torch_tensors_give_torch_tensors():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_what_torch_would_record_wrongly_is_refused():
+def test_what_torch_records_is_right_or_refused():
     torch = pytest.importorskip("torch")
     double, x, forward_ad = sdflow.program(lambda x: 2 * x), torch.ones(3), torch.autograd.forward_ad
     for _ in REPEATS:
         double(x)
     with pytest.raises(sdflow.SdflowError, match="traced"):
         torch.jit.trace(lambda x: double(x), x)
-    with pytest.raises(sdflow.SdflowError, match="traced"):
-        pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx(lambda x: double(x))(x)
+    recorded = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx(lambda x: double(x))(x)
+    assert torch.equal(recorded(3 * x), 6 * x)
     with pytest.raises(sdflow.SdflowError, match="no memory"):
         torch.vmap(double)(torch.ones(2, 3))
-    with pytest.raises(sdflow.SdflowError, match="no memory"), torch._subclasses.FakeTensorMode():
-        double(torch.ones(3))
-    with pytest.raises(sdflow.SdflowError, match="forward gradients"), forward_ad.dual_level():
-        double(forward_ad.make_dual(x, x))
+    with torch._subclasses.FakeTensorMode():
+        assert double(torch.ones(3)).shape == (3,)
+    with forward_ad.dual_level():
+        assert torch.equal(forward_ad.unpack_dual(double(forward_ad.make_dual(x, x))).tangent, 2 * x)
 
 
 def test_jax_arrays_give_new_jax_arrays():

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from sdflow.ir import Const, Load, Reduce, Scalar, Swap, Tensor, const, where
 from sdflow.ir.builder import Frame
 from sdflow.ir.combiner import plain
+from sdflow.ir.derivatives import converted
 from sdflow.ir.dtypes import widened
 from sdflow.transformations.differentiation.elementwise import Inverse, Space, chosen_inverse, inverse
 from sdflow.transformations.differentiation.expressions import Term, summed
@@ -22,8 +23,8 @@ class Adjoints:
     as any NumPy expression does. Buffers take the scatters, and carry adjoints in and out of control flow.
     """
 
-    def __init__(self, work: Workspace) -> None:
-        self.work = work
+    def __init__(self, work: Workspace, masked: Collection[str]) -> None:
+        self.work, self._masked = work, masked
         self.shifts = 0
         """How many terms have been made that are not computed from elements at their own position."""
         self._terms: dict[str, list[Term]] = {}
@@ -38,7 +39,7 @@ class Adjoints:
 
     def total(self, name: str) -> Term:
         """All of an adjoint as a formula, which holds until the next change to it."""
-        buffered = [Term(elements(self._buffers[name][0]), False)] if name in self._buffered else []
+        buffered = [Term(elements(self._buffers[name][0]), name not in self._masked)] if name in self._buffered else []
         terms = [*buffered, *self._terms.get(name, ())]
         return summed(terms) if terms else Term(const(0, self.work.known[name].dtype), False)
 
@@ -58,7 +59,7 @@ class Adjoints:
             if clearing:
                 with space.sweeping(work, element):
                     work.assign(element, 0)
-            return Term(taken, False)
+            return Term(taken, name not in self._masked)
         term = self._as_one_term(name)
         if found is not None:
             self._terms[name] = [Term(where(found.is_touched, 0, term.value), False)] if found.tests else []
@@ -71,7 +72,8 @@ class Adjoints:
         if found is None and name not in self._buffered:
             found = chosen_inverse(work, space, element)
         others = [k for k, a in enumerate(space.params) if a.length != 1 and a.name not in element.symbols]
-        if found is None and (not others or space.needs_bindings(element)):
+        is_one_place = len(others) == len(space.params) and name in self._buffered
+        if found is None and (not others or is_one_place or space.needs_bindings(element)):
             return self._scatter(space, element, value)
         if others or not isinstance(value, Load | Const) or space.needs_bindings(value):
             value = space.computed(work, f"d_{name}", value)
@@ -108,6 +110,17 @@ class Adjoints:
         self._buffered.discard(name)
         self._terms[name] = [term]
         return term
+
+    def gather_in(self, name: str, gradient: Tensor) -> None:
+        """Let the tensor that takes an adjoint in the end be its buffer, which saves a copy."""
+        if gradient.dtype == widened(gradient.dtype):
+            self._buffers[name] = gradient, self.work.nearest_scope
+
+    def finish(self, name: str, gradient: Tensor) -> None:
+        if name in self._buffered and self._buffers[name][0] is gradient:
+            self.buffer(name)
+        else:
+            self.work.fill(gradient, converted(self.total(name).value, gradient.dtype))
 
     def buffer(self, name: str) -> Tensor:
         """Move all of an adjoint into its buffer."""

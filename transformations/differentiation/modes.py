@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from sdflow.ir import Call, Copy, Graph, Loop, Nest, Region, Scalar, Statement, const, reconnect
-from sdflow.ir.derivatives import converted
+from sdflow.ir import Call, Copy, Graph, Loop, Nest, Region, Scalar, Statement, Tensor, const, reconnect
 from sdflow.ir.library import StopGradient, WithDerivative
 from sdflow.ir.unset import clear_unset
 from sdflow.transformations.core.editing import Place, call_of
 from sdflow.transformations.core.statements import needed
-from sdflow.transformations.differentiation.activity import active_tensors, nested
+from sdflow.transformations.differentiation.activity import active_tensors, masked_tensors, nested
 from sdflow.transformations.differentiation.expressions import Term
 from sdflow.transformations.differentiation.forward import Forward
 from sdflow.transformations.differentiation.jumps import without_jumps
@@ -22,8 +20,8 @@ from sdflow.transformations.differentiation.slicing import repeated, uses_in
 from sdflow.transformations.differentiation.symbols import check_unproved_accesses, with_lexical_symbols
 from sdflow.transformations.differentiation.workspace import Workspace, body_of, elements, renamed
 
-KEPT_NOTE = "gradients.kept"
-"""The note of a graph that says why each tape is there: JSON, by the tape's name."""
+_TAPE = "tape."
+"""With the name of a tape, the key of the note that says why it is there."""
 
 
 def pull_back(
@@ -47,19 +45,25 @@ def pull_back(
     outputs = {names.get(name, name): seed for name, seed in seeds.items()}
     active = active_tensors(statements, work.known, gradients, outputs)
     loops = sum(any(isinstance(inner, Loop) for inner in nested([statement])) for statement in statements)
-    reverse = Reverse(work, active, math.inf if memory is None else memory / max(loops, 1))
+    reverse = Reverse(work, active, masked_tensors(statements), math.inf if memory is None else memory / max(loops, 1))
     for name in sorted(outputs.keys() & active):
         reverse.adjoints.add(name, Term(outputs[name]))
+    for name in gradients.keys() - uses_in(statements).changes:
+        reverse.adjoints.gather_in(name, work.known[gradients[name]])
     forward, backward = reverse.joined(statements)
     forward = repeated(forward, needed(uses_in(backward)), work.known).statements if has_run else forward
     work.add(*forward, *backward)
     for name, gradient in gradients.items():
-        work.fill(work.known[gradient], converted(reverse.adjoints.total(name).value, work.known[gradient].dtype))
+        reverse.adjoints.finish(name, work.known[gradient])
     _install(work, site)
-    declared = {name for scope in site.all(Nest) for name in scope.tensors}
-    if reasons := {name: reason for name, reason in reverse.reasons.items() if name in declared}:
-        earlier = json.loads(work.graph.notes.get(KEPT_NOTE, "{}"))
-        work.graph.notes = {**work.graph.notes, KEPT_NOTE: json.dumps(earlier | reasons)}
+    if reverse.reasons:
+        work.graph.notes = {**work.graph.notes, **{_TAPE + name: reason for name, reason in reverse.reasons.items()}}
+
+
+def tapes_of(graph: Graph) -> list[tuple[Tensor, str]]:
+    """Each with the reason that it is kept."""
+    tensors = (tensor for scope in graph.all(Nest) for tensor in scope.tensors.values())
+    return [(tensor, graph.notes[_TAPE + tensor.name]) for tensor in tensors if _TAPE + tensor.name in graph.notes]
 
 
 def push_forward(

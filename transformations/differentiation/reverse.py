@@ -62,9 +62,11 @@ class Reverse:
     reasons  why each tape is there, by its name
     """
 
-    def __init__(self, work: Workspace, active: Collection[str], budget: float = math.inf) -> None:
+    def __init__(
+        self, work: Workspace, active: Collection[str], masked: Collection[str], budget: float = math.inf
+    ) -> None:
         self.work, self.active, self.budget = work, frozenset(active), budget
-        self.adjoints = Adjoints(work)
+        self.adjoints = Adjoints(work, masked)
         self.reasons: dict[str, str] = {}
         self._axes: list[Axis] = []
         self._bound: frozenset[str] = frozenset()
@@ -194,6 +196,7 @@ class Reverse:
             trip = with_body(work.new_region("trip"), body, loop.tensors.values())
             return self._loop(with_body(loop, [trip], ()), later, may_be_cut)
         shapes = [[self._largest(extent, axis) for extent in (axis.length, *tensor.shape)] for tensor in kept]
+        work.location = loop.location
         tapes = {t.name: work.tensor(f"{t.name}_tape", t.dtype, *s) for t, s in zip(kept, shapes, strict=True)}
         if may_be_cut and tapes and not work.in_map:
             changed = [*map(work.known.__getitem__, loop.uses.changes), *loop.tensors.values()]

@@ -37,8 +37,14 @@ def traced_as(trace: Callable[..., Value]) -> Callable[[F], F]:
     return mark
 
 
+class Derived(Wrapper):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """There is no plain function, so the reference is the interpreter."""
+        return program_for(self, "interpreter")(*args, **kwargs)
+
+
 @dataclass(frozen=True)
-class Gradient(Wrapper):
+class Gradient(Derived):
     argnums: int | tuple[int, ...]
     has_aux: bool
     memory: int | None
@@ -95,7 +101,7 @@ def grad(
     With `has_aux`, the function returns a pair, whose second member is passed on. `memory` bounds the bytes that are
     kept for the trips of loops.
     """
-    return _program(_gradient(False, function, argnums, has_aux=has_aux, memory=memory), _target(function))
+    return program_for(_gradient(False, function, argnums, has_aux=has_aux, memory=memory), _target(function))
 
 
 @traced_as(lambda t, *arguments, **keywords: _gradient(True, *arguments, **keywords))
@@ -103,7 +109,7 @@ def value_and_grad(
     function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, memory: int | None = None
 ) -> Program:
     """As `grad`, but the program returns the function's result and then the gradient."""
-    return _program(_gradient(True, function, argnums, has_aux=has_aux, memory=memory), _target(function))
+    return program_for(_gradient(True, function, argnums, has_aux=has_aux, memory=memory), _target(function))
 
 
 def _trace_jvp(t: Tracer, function: Value, primals: Value, tangents: Value) -> Value:
@@ -120,7 +126,7 @@ def _trace_jvp(t: Tracer, function: Value, primals: Value, tangents: Value) -> V
 
 
 @dataclass(frozen=True)
-class Tangent(Wrapper):
+class Tangent(Derived):
     __signature__ = inspect.signature(lambda primals, tangents: None)
 
     def __sdflow_trace__(self, t: Tracer, arguments: Sequence[Value], keywords: Keywords) -> Value:
@@ -130,12 +136,12 @@ class Tangent(Wrapper):
 @traced_as(_trace_jvp)
 def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """The function's result, and its derivative along the tangents. A tangent of None holds an argument constant."""
-    result: tuple[Any, Any] = _program(Tangent(plain_function(function)), _target(function))(primals, tangents)
+    result: tuple[Any, Any] = program_for(Tangent(plain_function(function)), _target(function))(primals, tangents)
     return result
 
 
 @dataclass(frozen=True)
-class Unchanging(Wrapper):
+class Unchanging(Derived):
     """The function, which now leaves its arguments as they are and returns new arrays."""
 
     def __sdflow_trace__(self, t: Tracer, arguments: Sequence[Value], keywords: Keywords) -> Value:
@@ -145,7 +151,7 @@ class Unchanging(Wrapper):
 
 
 @dataclass(frozen=True)
-class Pullback(Wrapper):
+class Pullback(Derived):
     """It runs again what it needs of the function. `positions` are those of the arguments to differentiate by."""
 
     positions: tuple[int, ...] | None = None
@@ -174,8 +180,8 @@ def _trace_vjp(t: Tracer, function: Value, *arguments: Value) -> Value:
 def vjp(function: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """The function's result, and a function from a cotangent of that to a tuple with one for each argument."""
     plain, target = plain_function(function), _target(function)
-    pullback = functools.partial(_program(Pullback(plain), target), _copied(args))
-    return _program(Unchanging(plain), target)(*args), pullback
+    pullback = functools.partial(program_for(Pullback(plain), target), _copied(args))
+    return program_for(Unchanging(plain), target)(*args), pullback
 
 
 def _copied(value: Any) -> Any:
@@ -196,7 +202,7 @@ def _target(function: Function) -> str | None:
     return function.target if isinstance(function, Program) else None
 
 
-def _program(wrapper: Wrapper, target: str | None) -> Program:
+def program_for(wrapper: Wrapper, target: str | None) -> Program:
     """`grad(f)(x)` is often written in a loop, and should not trace at each turn."""
     try:
         return _cached_program(wrapper, target)

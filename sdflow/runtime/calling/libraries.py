@@ -110,6 +110,14 @@ class Library:
     def changed(self, value: Any) -> None:
         """Tells the library that an array was written to."""
 
+    def is_traced(self, value: Any) -> bool:
+        """Whether the library's compiler is turning the use of the value into a graph of its own."""
+        return False
+
+    def is_recorded(self, value: Any) -> bool:
+        """Whether the library has to see a call with the value: to trace it, or to differentiate it."""
+        return False
+
 
 class _Torch(Library):
     methods = "torch"
@@ -134,8 +142,8 @@ class _Torch(Library):
         torch = self.torch
         if value.requires_grad and torch.is_grad_enabled():
             raise ArgumentError(
-                "A tensor requires gradients, which sdflow does not compute.",
-                remedy="Pass tensor.detach(), or call under torch.no_grad().",
+                "A tensor requires gradients, which only a program computes, and only for dense tensors.",
+                remedy="Call a program, pass tensor.detach(), or call under torch.no_grad().",
             )
         if value.layout != torch.strided or value.is_nested or value.device.type not in ("cpu", "cuda"):
             raise Unsupported(
@@ -145,12 +153,22 @@ class _Torch(Library):
         if self._is_traced() or not self._has_memory(value):
             raise Unsupported(
                 "A tensor is being traced by torch, or has no memory of its own.",
-                remedy="For torch.export, make_fx, vmap and the like, wrap the call in torch.library.custom_op.",
+                remedy="For torch.jit.trace, vmap and the like, wrap the call in torch.library.custom_op.",
             )
         if self.forward_ad.unpack_dual(value).tangent is not None:
-            raise ArgumentError("A tensor carries forward gradients, which sdflow does not compute.")
+            raise ArgumentError("A tensor carries forward gradients, which only a program computes.")
         if value.is_conj() or value.is_neg():
             raise Unsupported("A tensor is a lazy conjugate.", remedy="Pass tensor.resolve_conj().resolve_neg().")
+
+    def is_traced(self, value: Any) -> bool:
+        is_fake = self.torch._subclasses.fake_tensor.is_fake(value)
+        return not self.torch.jit.is_tracing() and (is_fake or self._is_traced())
+
+    def is_recorded(self, value: Any) -> bool:
+        if value.layout != self.torch.strided:
+            return False
+        is_followed = value.requires_grad and self.torch.is_grad_enabled()
+        return is_followed or self.is_traced(value) or self.forward_ad.unpack_dual(value).tangent is not None
 
     def _is_traced(self) -> bool:
         """make_fx records with tensors that look ordinary."""

@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 
 import sdflow
+from sdflow.cli import main
 
 X = np.array([0.5, -1.0, 2.0, 2.0])
 Pair = namedtuple("Pair", "w b")
@@ -138,3 +139,13 @@ def test_custom_derivatives():
 def test_mistakes_are_named(call, message):
     with pytest.raises(sdflow.SdflowError, match=message):
         call()
+
+
+def test_the_command_line_takes_gradients(tmp_path):
+    (tmp_path / "loss.py").write_text("def loss(a, x):\n    return (a * x * x).sum()\n")
+    np.save(tmp_path / "x.npy", X)
+    values, graph, output = ["3.0", str(tmp_path / "x.npy")], str(tmp_path / "loss.sdflow"), str(tmp_path / "out.npy")
+    assert not main(["convert", str(tmp_path / "loss.py"), *values, "-o", graph])
+    for place in (str(tmp_path / "loss.py"), graph):
+        assert not main(["run", place, *values, "--grad", "x", "-t", "interpreter", "-o", output])
+        np.testing.assert_allclose(np.load(output), 6 * X)

@@ -54,3 +54,21 @@ def check_derivatives(function, *args, target="interpreter", seed=0, modes=("for
         gradients = sdflow.vjp(program, *args)[1](cotangent)
         np.testing.assert_allclose(inner(gradients, direction), inner(cotangent, expected), rtol=0, atol=1e-5 * scale)
     np.testing.assert_equal(args, before)
+
+
+def is_smooth(function, args):
+    """Whether a call has double-precision results to compare, and no jump or kink close by."""
+    rng = np.random.default_rng(0)
+    direction = [random_like(rng, x) if is_float(x) else None for x in args]
+    try:
+        points = [
+            [copy.deepcopy(x) if d is None else x + k * 10 * STEP * d for x, d in zip(args, direction, strict=True)]
+            for k in (-1, 0, 1)
+        ]
+        values = [[np.asarray(x) for x in flat(function(*point)) if is_float(x)] for point in points]
+        bends = [np.abs(a - 2 * b + c) < 1e-8 for a, b, c in zip(*values, strict=True)]
+    except (ArithmeticError, IndexError, TypeError, ValueError):
+        return False
+    arrays = [*values[1], *(np.asarray(x) for x in args if is_float(x))]
+    is_double = all(x.dtype.char in "dD" and np.isfinite(x).all() for x in arrays)
+    return any(d is not None for d in direction) and bool(bends) and is_double and all(map(np.all, bends))
