@@ -98,6 +98,7 @@ class Share:
             partial = self.build.tensor(f"{out.tensor.name}_partial", combiner.dtype, *out.shape)
             self.build.call(own.node, **{**own.memlets, "out": partial.whole()})
         elif isinstance(node, Reduce):
+            node = node.regroupable()
             combiner, initial = node.combiner, node.initial
             partial = self._reduce(call, node, part)
         else:
