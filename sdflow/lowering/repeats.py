@@ -57,7 +57,7 @@ class Pattern:
 
     @classmethod
     def of(cls, map_: Map, graph: Graph) -> Pattern | None:
-        if not all(body.structured for body in map_.all(StateGraph)) or any(isinstance(s, Call) for s in _below(map_)):
+        if not all(body.structured for body in map_.all(StateGraph)) or not all(map(_can_be_renamed, _below(map_))):
             return None
         first_uses = {load.tensor: load for load in reversed(list(_elements(map_)))}
         searched = {each.offsets for inner in map_.all(Map) for each in inner.derived if isinstance(each, Search)}
@@ -96,6 +96,12 @@ def _below(statement: Statement) -> Iterator[Statement]:
             yield from _below(inner)
 
 
+def _can_be_renamed(statement: Statement) -> bool:
+    """A routine belongs to its node, and renaming does not reach into combiners."""
+    combiner = statement.target.wcr if isinstance(statement, Assign) else None
+    return not isinstance(statement, Call) and not (combiner and (combiner.combine.loads or combiner.combine.symbols))
+
+
 def _elements(map_: Map) -> Iterator[Load]:
     for statement in _below(map_):
         if isinstance(statement, Assign | Binding):
@@ -117,9 +123,8 @@ def _own_names(map_: Map) -> Iterator[str]:
 def _corner(tensor: Tensor, element: Load, map_: Map) -> tuple[Expr, ...]:
     """The constant parts of an element's subscripts, as far as another map may be that far off and still be equal."""
     has_short_rows = tensor.ndim and 0 < (tensor.shape[-1].constant or 0) <= _SHORT_ROW
-    if tensor.name in map_.uses.updates or map_.all(
-        Raise
-    ):  # Partial results and early loads rely on the tensor's ends.
+    may_skip = map_.all(Raise) or any(isinstance(each, Search) for inner in map_.all(Map) for each in inner.derived)
+    if tensor.name in map_.uses.updates or may_skip:  # Partial results and early loads rely on the tensor's ends.
         return (ZERO,) * tensor.ndim
     corner = tuple(expr(index.offset) for index in element.indices)
     return (*corner[:-1], ZERO) if has_short_rows else corner
