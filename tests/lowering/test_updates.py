@@ -107,10 +107,10 @@ def test_the_lowered_graph_is_a_copy_that_shows_its_decisions():
     graph = scatter("emulator", "gpu_block", "gpu_thread", 64, 1, "0")
     before = str(graph)
     assert str(lower(graph)).splitlines()[4:] == [
-        "    @ each block has 1 partial results for s in registers",
+        "    @ each block has partial results for s in registers (1 each)",
         "    @ a kernel of 4 blocks of 64 threads, with 48 bytes of shared memory",
         "    map i in 0:4 [gpu_block]:",
-        "        @ each thread has 1 partial results for s in registers",
+        "        @ each thread has partial results for s in registers (1 each)",
         "        map j in 0:64 [gpu_thread]:",
         "            @ an accumulator in a register, then shuffles, then shared memory, then partials in scratch, "
         "which the last block combines in a fixed order",

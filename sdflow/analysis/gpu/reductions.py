@@ -48,7 +48,7 @@ class BlockReduction:
 
     def __str__(self) -> str:
         where = "registers" if self.in_registers else "shared memory"
-        return f"each block has {self.size} partial results for {self.tensor.name} in {where}"
+        return f"each block has partial results for {self.tensor.name} in {where} ({self.size} each)"
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class ThreadReduction:
         return math.prod(coordinate.count for coordinate in self.kept) * self.size
 
     def __str__(self) -> str:
-        return f"each thread has {self.size} partial results for {self.tensor.name} in registers"
+        return f"each thread has partial results for {self.tensor.name} in registers ({self.size} each)"
 
 
 Reduction: TypeAlias = BlockReduction | ThreadReduction

@@ -79,7 +79,8 @@ class ParallelRegion:
         lines = [f"threads take the iterations {_SHARING[self.sharing]}"]
         lines[0] += f", if {self.operations} > {WORTHWHILE_OPERATIONS}" if self.operations is not None else ""
         copies = (
-            f"each thread has {product(copy.shape)} partial results for {copy.tensor.name}" for copy in self.copies
+            f"each thread has partial results for {copy.tensor.name} ({product(copy.shape)} each)"
+            for copy in self.copies
         )
         return "\n".join([*lines, *copies])
 
