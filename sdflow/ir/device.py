@@ -9,7 +9,11 @@ WARP_SIZE = 32
 
 @dataclass(frozen=True)
 class Device:
-    """The defaults describe an H100 in a host with two AVX2 cores."""
+    """The defaults describe an H100 in a host with two AVX2 cores.
+
+    The floats are the speeds that `analysis.cost` works from: times in seconds, and bandwidths and operations for each
+    second. docs/optimizer.md says what each one is, and how it is measured.
+    """
 
     name: str = "NVIDIA H100"
     compute_capability: tuple[int, int] = (9, 0)
@@ -25,11 +29,26 @@ class Device:
     half_product_flops: float = 760e12
     float32_flops: float = 50e12
     launch_seconds: float = 2e-6
+    shared_bandwidth: float = 24e12
+    bus_bandwidth: float = 10e9
+    fetch_seconds: float = 10e-6
+    barrier_seconds: float = 450e-9
+    gpu_load_seconds: float = 150e-9
+    gpu_operations: float = 4e12
+    gpu_tile_operations: float = 19e12
+    block_operations: float = 45e9
 
     cpu_threads: int = 2
     vector_bytes: int = 32
     cpu_l1_bytes: int = 32 << 10
     cpu_l2_bytes: int = 512 << 10
+    cpu_bandwidth: float = 32e9
+    cpu_l2_bandwidth: float = 160e9
+    cpu_l1_bandwidth: float = 400e9
+    cpu_instructions: float = 10e9
+    cpu_vector_operations: float = 320e9
+    cpu_latency_seconds: float = 0.9e-9
+    team_seconds: float = 1e-6
 
     @property
     def blocks_per_cluster(self) -> int:

@@ -10,7 +10,7 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-from sdflow.analysis.cost import timing
+from sdflow.analysis.cost.loops import LoopTimes, trips
 from sdflow.analysis.cost.shape import shape_of
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.errors import Refusal, Refused
@@ -24,9 +24,11 @@ from sdflow.transformations.core.statements import attempt, is_confined
 from sdflow.transformations.data import ChangeLayout, CopyInLayout
 from sdflow.transformations.maps import InvertScatter, SetSchedule
 from sdflow.transformations.offload import GpuOffload
-from sdflow.transformations.offload.whole_loops import venue
+from sdflow.transformations.offload.whole_loops import best_place
 
 _FEWEST_ROWS = 64
+"""A table with fewer has diagonals too short for a warp or two."""
+
 _LEAST_GAIN = 1.5
 """The model knows nothing of the scattered accesses along a diagonal."""
 
@@ -58,48 +60,49 @@ def reshape_loops(graph: Graph) -> None:
     _invert_scatters(graph)
     for loop in list(UnrollSwaps().sites(graph)):
         with suppress(Refused), graph.journal.transaction("UnrollSwaps"):
-            if venue(UnrollSwaps().apply(graph, loop)[0]).kind != "block":
-                raise Refused(Refusal("the swaps are in nobody's way."))
+            if best_place(UnrollSwaps().apply(graph, loop)[0]).kind != "block":
+                raise Refused(Refusal("the loop would not run in one block anyway."))
     for loop in list(SkewLoops().sites(graph)):
-        if loop.attached and not loop.enclosing(Map) and timing.trips(loop) >= _FEWEST_ROWS:
+        if loop.attached and not loop.enclosing(Map) and trips(loop) >= _FEWEST_ROWS:
             step = next((step for step in map(SkewLoops, (1, 2)) if step.check(graph, loop) is None), None)
             if step:
                 with suppress(Refused), graph.journal.transaction("SkewLoops"):
                     _skew(graph, loop, step)
     for kernel in maps_below(graph):
-        _turn_arrays(graph, kernel)
+        _transpose_arrays(graph, kernel)
 
 
 def _invert_scatters(graph: Graph) -> None:
     """Unless the nest has threads enough, or is done sooner in order. Without any map, the host would run it."""
+    times = LoopTimes(graph.device)
     for nest in list(InvertScatter().sites(graph)):
         loops = nest.all(Loop)
-        if not (nest.attached and loops) or math.prod(map(timing.trips, nest.all(Map))) >= _FEWEST_THREADS:
+        if not (nest.attached and loops) or math.prod(map(trips, nest.all(Map))) >= _FEWEST_THREADS:
             continue
         (target,) = map(nest.tensor, nest.uses.writes)
-        in_order = timing.in_one_block(loops[0]) + (0 if graph.all(Map) else timing.there_and_back(loops[0]))
-        if timing.in_passes(3, estimate(target.shape, nest)) < timing.LAUNCH + in_order:
+        in_order = times.in_one_block(loops[0]) + (0 if graph.all(Map) else times.there_and_back(loops[0]))
+        if times.in_passes(3, estimate(target.shape, nest)) < graph.device.launch_seconds + in_order:
             InvertScatter().apply(graph, nest)
             tidying.open_scopes(graph)
 
 
 def _skew(graph: Graph, loop: Loop, step: SkewLoops) -> None:
     around = [scope for scope in loop.ancestors() if isinstance(scope, Loop)]
-    before = venue([loop, *around][-1]).time
+    before = best_place([loop, *around][-1]).seconds
     waves = step.apply(graph, loop)
     for diagonal in [inner for inner in waves.body.all(Loop) if inner.enclosing(Loop) is waves]:
         for scope in LoopToMap().apply(graph, diagonal).body.all(Map):
             if not scope.params:
                 attempt(OpenScope(), graph, scope)
-    after = [venue(scope) for scope in (waves, *around)]
-    if after[-1].time * _LEAST_GAIN > before or any(place.kind == "host" for place in after):
+    after = [best_place(scope) for scope in (waves, *around)]
+    if after[-1].seconds * _LEAST_GAIN > before or any(place.kind == "host" for place in after):
         raise Refused(Refusal("the diagonals are too short."))
 
 
-def _turn_arrays(graph: Graph, kernel: Map) -> None:
+def _transpose_arrays(graph: Graph, kernel: Map) -> None:
     """If each thread walks along a row of its own, it pays to transpose the rows first."""
-    loops = [loop for loop in kernel.all(Loop) if loop.axis and timing.trips(loop) >= _SHORTEST_WALK]
-    if not loops or kernel.schedule or kernel.inner_maps() or timing.trips(kernel) < _FEWEST_THREADS:
+    loops = [loop for loop in kernel.all(Loop) if loop.axis and trips(loop) >= _SHORTEST_WALK]
+    if not loops or kernel.schedule or kernel.inner_maps() or trips(kernel) < _FEWEST_THREADS:
         return
     shape, walks = shape_of(kernel), [loop.axis.name for loop in loops if loop.axis]
     apart = [s for s in shape.heavy_streams if all(abs(s.strides[axis] or 0) != 1 for axis in shape.axes)]

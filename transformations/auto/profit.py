@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from sdflow.analysis.cost.arithmetic import arithmetic
+from sdflow.analysis.cost.recomputing import Temporary
 from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Axis, Loop, Map, Tasklet, body_around, cached_on_contents, uses_of
@@ -14,12 +15,6 @@ from sdflow.transformations.fusion.producers import Inlining, Producer, producer
 
 LOOKAHEAD = 48
 """How many statements apart two maps may be for their fusion to be considered. A limit keeps the search linear."""
-
-OPERATIONS_PER_BYTE = 4
-"""How many additions take as long as moving one byte, on a machine that is rather short of arithmetic."""
-
-BYTES_PER_MAP = 4096
-"""What it costs to have one more map at all."""
 
 SIGNIFICANT = 16
 """Saving less than one part in this many of the traffic is not worth a more complicated map."""
@@ -31,6 +26,8 @@ LONGEST_ROW_BYTES = 128 << 10
 """The totals of a row of columns have to stay on chip."""
 
 SMALL_MAP = 1 << 20
+"""An elementwise kernel of so many elements takes about as long as its launch."""
+
 MOST_SIBLINGS = 16
 """Each brings its own arrays, and a kernel has room for only so many arguments."""
 
@@ -49,14 +46,10 @@ def is_worth_recomputing(producer: Producer, inlining: Inlining) -> bool:
     indices = {axis.name for axis in producer.axes if axis and axis.length != 1}
     streamed = {load.tensor: load.dtype.itemsize for load in producer.inputs if indices <= load.symbols}
     operations = sum(arithmetic(step.value) for step in producer.steps) + max(len(producer.inputs) - 1, 0)
-    # Neighbouring elements come from cache, so a body moves each of its arrays once.
     passes = len({demand.body for demands in inlining.readers(producer).values() for demand in demands})
-    inlined = _evaluations(producer, inlining) * operations / OPERATIONS_PER_BYTE + passes * size * sum(
-        streamed.values()
-    )
-    # A store to fresh memory costs twice as much as a load.
-    stored = size * (operations / OPERATIONS_PER_BYTE + sum(streamed.values()) + (2 + passes) * itemsize)
-    return inlined <= stored + BYTES_PER_MAP
+    array, graph = Temporary(size, itemsize, operations, sum(streamed.values()), passes), producer.node.graph
+    assert graph is not None
+    return array.recomputing(_evaluations(producer, inlining), graph.device) <= array.storing(graph.device)
 
 
 def _evaluations(producer: Producer, inlining: Inlining) -> int:

@@ -13,7 +13,7 @@ from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.checks import schedule_problem, schedules_stay_legal
 from sdflow.transformations.offload.mirrors import mirror
 from sdflow.transformations.offload.placing import Placement, make_kernel
-from sdflow.transformations.offload.whole_loops import put_in_one_block, venue
+from sdflow.transformations.offload.whole_loops import best_place, put_in_one_block
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class GpuOffload(Transformation[Graph | Map]):
             return Refusal(f"{title(site)} is inside another map.", remedy="Offload the outermost one.")
         if isinstance(site, Map) and any(map(on_gpu, site.all(Map))):
             return Refusal(f"{title(site)} runs on the GPU already.")
-        if self.whole_loops and site is graph and any(venue(loop).kind == "block" for loop in _whole_loops(graph)):
+        if self.whole_loops and site is graph and any(best_place(loop).kind == "block" for loop in _whole_loops(graph)):
             with self.tried(graph, site):
                 return schedule_problem(maps_below(graph))
         # The schedules that this step chooses fit anywhere; those that were there may not, nor arrays of changing size.
@@ -54,7 +54,7 @@ class GpuOffload(Transformation[Graph | Map]):
     def rewrite(self, graph: Graph, site: Graph | Map) -> None:
         namer = graph.namer()
         if isinstance(site, Graph):
-            kinds = {loop: venue(loop).kind for loop in _whole_loops(graph)} if self.whole_loops else {}
+            kinds = {loop: best_place(loop).kind for loop in _whole_loops(graph)} if self.whole_loops else {}
             for loop in (loop for loop, kind in kinds.items() if kind == "block"):
                 put_in_one_block(loop, graph, namer)
             Placement(graph, namer, [loop for loop, kind in kinds.items() if kind == "host"]).apply()
@@ -75,7 +75,7 @@ def _sizes_arrays(kernel: Map) -> bool:
 def _whole_loops(element: Element) -> Iterator[Loop]:
     """The outermost loops that are better not launched map by map."""
     for child in element.children():
-        if isinstance(child, Loop) and venue(child).kind != "launches":
+        if isinstance(child, Loop) and best_place(child).kind != "launches":
             yield child
         elif not isinstance(child, State):
             yield from _whole_loops(child)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from sdflow.analysis import enclosing_maps
+from sdflow.analysis.cost.loops import LoopTimes
 from sdflow.analysis.cost.sizes import Estimates
 from sdflow.ir import (
     Allocate,
@@ -29,10 +30,6 @@ _TINY = 32
 """A map of at most this many iterations is never worth a launch in a loop."""
 _SMALL, _LONG = 256, 2000
 """Nor is one that is expected to be small, in a loop that is expected to be long."""
-_BYTES_PER_STEP = 2000
-"""What crosses the bus in the time that one GPU thread takes for a statement."""
-_BYTES_PER_COPY = 100_000
-"""What would cross it in the time that it takes to start a copy and wait for it."""
 _UNKNOWN_TRIPS = _LONG
 
 
@@ -89,8 +86,10 @@ def is_better_on_device(loop: Loop, tensors: Sequence[Tensor]) -> bool:
     if not all(body.structured for body in loop.all(StateGraph)):
         return False
     sizes = Estimates(loop)
-    moved = sum(_BYTES_PER_COPY + tensor.size.evaluate(sizes) * tensor.dtype.itemsize for tensor in tensors)
-    return sum(_runs(tasklet, loop) for tasklet in loop.all(Tasklet)) * _BYTES_PER_STEP < 2 * moved
+    assert loop.graph is not None
+    times = LoopTimes(loop.graph.device)
+    copying = sum(times.copying(tensor.size.evaluate(sizes) * tensor.dtype.itemsize) for tensor in tensors)
+    return times.in_one_thread(sum(_runs(tasklet, loop) for tasklet in loop.all(Tasklet))) < 2 * copying
 
 
 def _runs(tasklet: Tasklet, loop: Loop) -> int:

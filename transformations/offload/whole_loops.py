@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from sdflow.analysis import exposed_symbols
-from sdflow.analysis.cost import timing
+from sdflow.analysis.cost.loops import LoopTimes
 from sdflow.ir import (
     Assign,
     Graph,
@@ -33,31 +33,35 @@ from sdflow.transformations.core.editing import Place
 from sdflow.transformations.core.statements import may_stop
 from sdflow.transformations.offload.serial import can_leave_the_device, is_serial
 
-_BLOCK_SAVES = 20 * timing.LAUNCH
-_HOST_GAINS, _HOST_SAVES = 2, 1_000_000
-"""Who asks for the GPU should get it, unless the host is this many times faster and saves this many nanoseconds."""
+_LAUNCHES_SAVED = 20
+"""A loop goes into one block only if that saves the time of so many launches, since the estimates are rough."""
+
+_HOST_GAINS, _HOST_SAVES = 2, 1e-3
+"""Who asks for the GPU should get it, unless the host is this many times faster and saves this many seconds."""
 
 
-class Venue(NamedTuple):
+class LoopPlace(NamedTuple):
     kind: Literal["launches", "block", "host"]
-    time: float
+    seconds: float
 
 
 @cached_on_graph
-def venue(loop: Loop) -> Venue:
+def best_place(loop: Loop) -> LoopPlace:
     """Where a loop is likely to be done soonest."""
-    host = _HOST_GAINS * (timing.on_host(loop) + timing.there_and_back(loop))
+    assert loop.graph is not None
+    times, launch = LoopTimes(loop.graph.device), loop.graph.device.launch_seconds
+    host = _HOST_GAINS * (times.on_host(loop) + times.there_and_back(loop))
     if not is_serial(loop):
-        best = Venue("launches", timing.by_launches(loop, lambda inner: venue(inner).time))
+        best = LoopPlace("launches", times.by_launches(loop, lambda inner: best_place(inner).seconds))
     elif maps_below(loop):
-        best = Venue("host", host)
+        best = LoopPlace("host", host)
     else:
-        return Venue("host", min(host, timing.LAUNCH + timing.in_one_block(loop)))
-    block = timing.LAUNCH + timing.in_one_block(loop) if _fits_in_a_block(loop) else math.inf
-    if block + _BLOCK_SAVES < best.time:
-        best = Venue("block", block)
-    if host + _HOST_SAVES < best.time and can_leave_the_device(loop):
-        best = Venue("host", host)
+        return LoopPlace("host", min(host, launch + times.in_one_block(loop)))
+    block = launch + times.in_one_block(loop) if _fits_in_a_block(loop) else math.inf
+    if block + _LAUNCHES_SAVED * launch < best.seconds:
+        best = LoopPlace("block", block)
+    if host + _HOST_SAVES < best.seconds and can_leave_the_device(loop):
+        best = LoopPlace("host", host)
     return best
 
 

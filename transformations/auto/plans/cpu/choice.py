@@ -8,34 +8,74 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from sdflow.analysis import collides, facts_inside
+from sdflow.analysis.cost.cpu import (
+    LINE_BYTES,
+    SHORT_SWEEP,
+    MapTimes,
+    is_short,
+    lane_count,
+    operations,
+    run_along,
+)
 from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.analysis.segments import is_segment
 from sdflow.analysis.widths import MOST_COLUMNS, copies_pay
 from sdflow.ir import Branch, Device, Loop, Map, Raise, assignments_in
 from sdflow.symbolic import less
-from sdflow.transformations.auto.plans.cpu.cost import (
-    LINE_BYTES,
-    SHORT_SWEEP,
-    Costs,
-    is_short,
-    lane_count,
-    operations,
-    run_along,
-    traffic,
-)
 from sdflow.transformations.auto.plans.cpu.layout import is_balanced
 from sdflow.transformations.auto.plans.sparse import sweeps_a_segment
 from sdflow.transformations.control.raise_loop import same_trips
 
-# In the units of cost.py: sharing out less than this takes longer than it saves.
-_WORTH_THREADS = 50_000
-_THREADS_STARTED_AT_ONCE = 16  # A larger team takes longer to start and to gather.
-_HEAVY_BODY, _STREAMS, _BLOCK = 24, 4, 4
-_SHORT_ROW_BYTES, _LEAST_TILE_BYTES = 512, 2048
+_TEAM_STARTS = 5
+"""Threads pay for work that takes this many times as long as starting them."""
+
+_THREADS_STARTED_AT_ONCE = 16
+"""A larger team takes longer to start and to gather."""
+
+_WORTH_THREADS_INSIDE = 4
+"""Threads that start again for each sweep need this many times as much work."""
+
+_MUCH_WORK = 50_000
+"""So many innermost iterations are worth a nest with more code."""
+
+_HEAVY_BODY = 24
+"""A body of more instructions hides the time of its loads and updates by itself, and needs the registers."""
+
+_TOTALS, _VECTORS = 4, 2
+"""The vectors in one trip of a light reduction, which cover the latency of an update; and of any other light loop."""
+
+_ROWS, _ROWS_WITH_POSITIONS = 8, 16
+"""The default of `CpuPlan.rows`, and that for an argmax, whose totals in memory are twice as large."""
+
+_STREAMS = 4
+"""A core that reads so many distant places in turns gets half as much bandwidth again as from one."""
+
+_BLOCK, _WIDE_VECTOR_BYTES = 4, 64
+"""The rows of a block of totals in registers. A processor with such wide vectors has twice as many registers."""
+
+_BEYOND_THE_CACHE = 4
+"""Data this many times as large as the second cache comes from memory, or from a cache that is hardly faster."""
+
+_SHORT_ROW_BYTES = 512
+"""Longer rows that are also stored are not taken in turns."""
+
+_LEAST_TILE_BYTES = 2048
+"""The prefetcher needs contiguous runs of about this length."""
+
 _BAND_BYTES, _WORTH_FOLDING_BYTES = 32 << 10, 128
+"""How much neighbouring short runs add up to, if each is at least so long."""
+
 _REGISTERS_FOR_A_ROW = 8
-_ROWS_PER_KEPT = 24  # So that the kept rows of all threads take less than a tenth of the input's memory.
+"""How many vectors of a dense index stay in registers through a sparse row."""
+
+_ROWS_PER_KEPT = 24
+"""With so many rows for each thread, the rows that threads keep take less than a tenth of the input's memory."""
+
+_UPDATES_PER_BIN = 4
+"""A thread's own copy of a table pays if there are this many updates for each element."""
+
+_WORD_BYTES = 4
 
 Sweeps = Literal["recompute", "keep", "merge"]
 Threads = Literal["none", "outer", "inner"]
@@ -62,7 +102,7 @@ class CpuPlan:
     lanes: str | None = None
     registers: int = 1
     columns: int = 0
-    rows: int = 8
+    rows: int = _ROWS
     sweeps: Sweeps = "recompute"
     streams: int = 1
     block: int = 1
@@ -75,8 +115,8 @@ def choose(node: Map, device: Device) -> CpuPlan:
         return CpuPlan(_threads(shape, device, fastest, 0), fastest, _REGISTERS_FOR_A_ROW)
     if is_segment(node) and node.bindings and not shape.sweeps:
         return CpuPlan(_threads(shape, device, None, 0))  # Lanes would gather one by one, and end in a slow tail.
-    costs = Costs(shape, device)
-    lanes = min([*costs.lane_axes(), None], key=lambda name: costs.across(name) if name else costs.inside())
+    times = MapTimes(shape, device)
+    lanes = min([*times.lane_axes(), None], key=times.computing)
     return _plan_with(shape, device, lanes)
 
 
@@ -88,7 +128,7 @@ def candidates(node: Map, device: Device) -> list[CpuPlan]:
         *(replace(best, threads=threads) for threads in get_args(Threads)[: 2 + bool(shape.sweeps)]),
     ]
     plans += [replace(best, registers=registers) for registers in (1, 2, 4, 8)]
-    plans += [_plan_with(shape, device, lanes) for lanes in (*Costs(shape, device).lane_axes()[:2], None)]
+    plans += [_plan_with(shape, device, lanes) for lanes in (*MapTimes(shape, device).lane_axes()[:2], None)]
     plans += [replace(best, sweeps="recompute"), *(replace(best, streams=streams) for streams in (1, 2, 4))]
     if best.block > 1:
         plans += [replace(best, block=block) for block in (2, 3, 4, 6, 8)]
@@ -102,18 +142,20 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
     # Each block makes the whole sweep again, so the lines that it reads have to stay in the cache.
     if lanes and sharing_axis(shape, lanes) and 2 * LINE_BYTES * shape.sweeps[0].trips <= device.cpu_l2_bytes:
         vectors = math.ceil(shape.sizes[lanes] / lane_count(shape.map, device))
-        registers = min(vectors, 4 if device.vector_bytes == 64 else 2)
+        registers = min(vectors, 2 * _VECTORS if device.vector_bytes == _WIDE_VECTOR_BYTES else _VECTORS)
         block = _BLOCK if registers > 1 else 2 * _BLOCK
         return CpuPlan(_threads(shape, device, lanes, 0), lanes, registers, block=block)
-    if lanes and _loops_jump(shape, lanes):
+    if lanes and _has_column_loops(shape, lanes):
         return _plan_for_loops(shape, device, lanes)
     columns = _columns(shape, device, lanes) if lanes else 0
     heavy = all(operations(part.map) > _HEAVY_BODY for part in shape.walk() if not part.sweeps)
     reduces = any(part.map.uses.updates for part in shape.walk())
     whole_body = lanes is not None and bool(shape.sweeps) and not columns
-    registers = 1 if whole_body else (4 if reduces else 2) // (2 if heavy else 1)
+    registers = 1 if whole_body else (_TOTALS if reduces else _VECTORS) // (2 if heavy else 1)
     threads, sweeps = _threads(shape, device, lanes, columns), _between_sweeps(shape, device, lanes, columns)
-    plan = CpuPlan(threads, lanes, registers, columns, 16 if _finds_positions(shape) else 8, sweeps)
+    plan = CpuPlan(
+        threads, lanes, registers, columns, _ROWS_WITH_POSITIONS if _finds_positions(shape) else _ROWS, sweeps
+    )
     if lanes is None and threads != "inner" and (block := _neighbours(shape, device)) > 1:
         return replace(plan, block=block, sweeps="recompute" if sweeps == "keep" else sweeps)
     return replace(plan, streams=_streams(shape, device, plan))
@@ -121,12 +163,12 @@ def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
 
 def _plan_for_loops(shape: Shape, device: Device, lanes: str) -> CpuPlan:
     """The trips of a loop cannot be shared out, so there must be a tile for each thread."""
-    threads, width = _threads(shape, device, lanes, 0), 4 * lane_count(shape.map, device)
+    threads, width = _threads(shape, device, lanes, 0), 2 * _VECTORS * lane_count(shape.map, device)
     fair = math.ceil(shape.trips / (1 if threads == "none" else device.cpu_threads) / width) * width
-    return CpuPlan(threads, lanes, 2, min(_columns_in_cache(shape, device), max(fair, width)))
+    return CpuPlan(threads, lanes, _VECTORS, min(_columns_in_cache(shape, device), max(fair, width)))
 
 
-def _loops_jump(shape: Shape, lanes: str) -> bool:
+def _has_column_loops(shape: Shape, lanes: str) -> bool:
     """Whether the map is made of long, plain loops that go down the columns that its lanes lie across."""
     node, main, loops = shape.map, shape.main_stream, shape.map.all(Loop)
     if not loops or shape.sweeps or node.bindings or node.all(Raise) or main is None or main.strides.get(lanes) != 1:
@@ -161,8 +203,8 @@ def lies_inside_sweeps(shape: Shape, name: str, measure: Callable[[list[int]], i
 def _streams(shape: Shape, device: Device, plan: CpuPlan) -> int:
     """Light work on data beyond the core's own caches waits for memory. Stores gain nothing by taking turns."""
     main, threads = shape.main_stream, 1 if plan.threads == "none" else device.cpu_threads
-    shares_loads = not plan.lanes and shape.work > _WORTH_THREADS and any(_is_shared(shape, a) for a in shape.axes)
-    if main is None or (main.bytes < 4 * device.cpu_l2_bytes * threads and not shares_loads):
+    shares_loads = not plan.lanes and shape.work > _MUCH_WORK and any(_is_shared(shape, a) for a in shape.axes)
+    if main is None or (main.bytes < _BEYOND_THE_CACHE * device.cpu_l2_bytes * threads and not shares_loads):
         return 1
     if any(operations(part.map) > _HEAVY_BODY or part.map.bindings for part in shape.walk()):
         return 1
@@ -227,7 +269,7 @@ def _between_sweeps(shape: Shape, device: Device, lanes: str | None, columns: in
         return "keep"
     if lanes is None and row_bytes <= device.cpu_l2_bytes and shape.trips >= _ROWS_PER_KEPT * device.cpu_threads:
         return "keep"
-    if row_bytes <= 4 * device.cpu_l2_bytes or main.itemsize > 4:
+    if row_bytes <= _BEYOND_THE_CACHE * device.cpu_l2_bytes or main.itemsize > _WORD_BYTES:
         return "recompute"
     axes = [axis for sweep in shape.sweeps for axis in sweep.map.params]
     return "merge" if all(facts.proves(less(0, axis.length)) for axis in axes) else "recompute"
@@ -247,27 +289,27 @@ def _columns(shape: Shape, device: Device, lanes: str) -> int:
         return 0
     columns = _columns_in_cache(shape, device)
     fair = math.ceil(shape.trips / device.cpu_threads / LINE_BYTES) * LINE_BYTES
-    if fair * main.itemsize >= _LEAST_TILE_BYTES and shape.work > _WORTH_THREADS * lane_count(shape.map, device):
+    if fair * main.itemsize >= _LEAST_TILE_BYTES and shape.work > _MUCH_WORK * lane_count(shape.map, device):
         columns = min(columns, fair)
     return columns
 
 
 def _columns_in_cache(shape: Shape, device: Device) -> int:
     state = sum(tensor.dtype.itemsize * (tensor.size.constant or 1) for tensor in shape.map.tensors.values())
-    return max(device.cpu_l1_bytes // 2 // max(state, 4) // LINE_BYTES * LINE_BYTES, LINE_BYTES)
+    return max(device.cpu_l1_bytes // 2 // max(state, _WORD_BYTES) // LINE_BYTES * LINE_BYTES, LINE_BYTES)
 
 
 def _threads(shape: Shape, device: Device, lanes: str | None, columns: int) -> Threads:
-    costs = Costs(shape, device)
-    work = (costs.across(lanes) if lanes else costs.inside()) + traffic(shape)
-    worth = _WORTH_THREADS * max(device.cpu_threads / _THREADS_STARTED_AT_ONCE, 1)
+    times = MapTimes(shape, device)
+    work = times.computing(lanes) + times.loading()
+    worth = _TEAM_STARTS * device.team_seconds * max(device.cpu_threads / _THREADS_STARTED_AT_ONCE, 1)
     if device.cpu_threads < 2 or work < worth or _scatters_widely(shape):
         return "none"
     if not shape.sweeps or (lanes and not columns):
         return "outer" if shape.axes else "none"
     length = math.prod(shape.sizes[name] for name in run_along(shape, lanes)) if lanes else 1
     shares = shape.trips // length * math.ceil(length / (columns or 1))
-    worth_inside = work / max(shares, 1) / len(shape.sweeps) > 4 * worth or shares == 1
+    worth_inside = work / max(shares, 1) / len(shape.sweeps) > _WORTH_THREADS_INSIDE * worth or shares == 1
     return "inner" if worth_inside and not is_balanced(shares, device) else "outer"
 
 
@@ -277,4 +319,4 @@ def _scatters_widely(shape: Shape) -> bool:
     scattered = {stream.tensor for stream in shape.streams if stream.updated and None in stream.strides.values()}
     updates = (step for step in assignments_in(node) if step.target.name in scattered & node.uses.updates)
     sizes = [node.tensor(step.target.name).size for step in updates if collides(step, node)]
-    return any(not copies_pay(size, node) or estimate([size], node) > shape.work // 4 for size in sizes)
+    return any(not copies_pay(size, node) or estimate([size], node) > shape.work // _UPDATES_PER_BIN for size in sizes)

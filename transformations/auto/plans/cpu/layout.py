@@ -5,20 +5,35 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from sdflow.analysis.cost.cpu import FLAT_REGISTERS, LINE_BYTES, SHORT_SWEEP
 from sdflow.ir import Device, Graph, Map, Schedule
-from sdflow.transformations.auto.plans.cpu.cost import FLAT_REGISTERS, LINE_BYTES, SHORT_SWEEP
 from sdflow.transformations.maps import CollapseMaps, FlattenMap, PermuteMap, SeparateMap, SetSchedule, SplitMap
 from sdflow.transformations.maps.nesting import NestedMaps
 
 MOST_REGISTERS = 8
+"""How many vectors of totals a loop keeps. That leaves half the registers of AVX2 for its loads."""
+
 _TRIPS_IN_A_SHARE, _SHARES_PER_THREAD = 64, 8
+"""A light loop is cut into shares of at most so many trips, and each thread should get at least so many shares."""
+
 _STRIP_BYTES, _LEAST_COLUMNS, _STRIPS_IN_A_TILE = 16, 4, 64
+"""The width of a strip that is transposed in registers, in bytes and in elements; and how many make a tile."""
+
 _LINES_IN_A_TILE = 2048
+"""So many cache lines stay in the second cache while their other elements wait to be used."""
+
+_TILE_MULTIPLE = 64
+"""Tiles of a multiple of so many elements hold whole vectors and whole lines, whatever their type."""
+
+_ALIASING_MULTIPLE, _STAGGER = 64, 100
+"""Parts whose length is a multiple of this are made longer by an odd number of about one in so many elements."""
+
+_BUSY = 0.9
 
 
 def is_balanced(shares: int, device: Device) -> bool:
     """Whether so many equal shares keep the threads busy for nine tenths of the time."""
-    return shares >= 0.9 * math.ceil(shares / device.cpu_threads) * device.cpu_threads > 0
+    return shares >= _BUSY * math.ceil(shares / device.cpu_threads) * device.cpu_threads > 0
 
 
 class Layout:
@@ -56,7 +71,11 @@ class Layout:
                 CollapseMaps().apply(self.graph, NestedMaps(band.node, inner.node))
                 inner = Layout(self.graph, band.node, inner.sizes | band.sizes)
         else:
-            even = math.ceil(length / math.ceil(max(length, 1) / size) / 64) * 64 if extent else size
+            even = (
+                math.ceil(length / math.ceil(max(length, 1) / size) / _TILE_MULTIPLE) * _TILE_MULTIPLE
+                if extent
+                else size
+            )
             inner = self._split(self.names[-1], min(size, even))
         self.share(threads, heavy=True)
         return inner
@@ -84,8 +103,8 @@ class Layout:
         names, at = self.names, self.names.index(name)
         length = math.ceil((self.node.params[at].length.constant or 0) / parts)
         # Parts that lie a large power of two apart would compete for the same sets of the caches.
-        is_round = length > 0 and length % 64 == 0
-        step = SplitMap(name, length + (length // 100 | 1)) if is_round else SplitMap(name, pieces=parts)
+        is_round = length > 0 and length % _ALIASING_MULTIPLE == 0
+        step = SplitMap(name, length + (length // _STAGGER | 1)) if is_round else SplitMap(name, pieces=parts)
         split = step.apply(self.graph, self.node)
         part, names[at] = self.names[at], split.inner.params[0].name
         self.sizes[names[at]] = split.inner.trips.constant or math.ceil(self.sizes[name] / parts)

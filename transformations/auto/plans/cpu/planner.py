@@ -8,6 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from sdflow.analysis.cost.cpu import (
+    is_short,
+    lane_count,
+    operations,
+    reads_flat,
+    run_along,
+)
 from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.errors import Refused
 from sdflow.ir import Branch, Device, Graph, Loop, Map, Schedule, maps_below
@@ -19,13 +26,6 @@ from sdflow.transformations.auto.plans.cpu.choice import (
     choose,
     lies_inside_sweeps,
     sharing_axis,
-)
-from sdflow.transformations.auto.plans.cpu.cost import (
-    is_short,
-    lane_count,
-    operations,
-    reads_flat,
-    run_along,
 )
 from sdflow.transformations.auto.plans.cpu.layout import MOST_REGISTERS, Layout
 from sdflow.transformations.auto.plans.pieces import pieces
@@ -41,10 +41,12 @@ from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.reductions.block_positions import BlockArgReduction, search_in
 
 _DEAREST_SELECTION = 400
+"""Both arms of a branch are computed, so that it can run in lanes, if the body has no more instructions."""
 _LONG_SEARCH, _LONG_NARROW_SEARCH = 1 << 16, 1 << 11
 _SHORTEST_BLOCK, _LONGEST_BLOCK, _BLOCKS_A_SEARCH = 512, 8192, 16
 """Of an argmax. Each block ends with a tree over the lanes, and one block is read twice."""
 _LONG_ROW_BYTES, _LONG_RUN_BYTES = 4096, 64 << 10
+"""A row of a page or more is a stream of its own to the prefetcher; a shorter run of rows is not worth cutting."""
 
 _BETWEEN_SWEEPS: dict[str, tuple[Transformation[Map], ...]] = {
     "recompute": (),

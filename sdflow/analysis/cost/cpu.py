@@ -1,6 +1,6 @@
 """How long a map would take on a CPU core, with or without lanes on one of its parameters.
 
-The unit is one simple instruction, about a third of a cycle. These are estimates from hints, and prove nothing.
+The model counts simple instructions. The counts for lanes follow the code in the vector headers.
 """
 
 from __future__ import annotations
@@ -36,10 +36,24 @@ SHORT_SWEEP = 16
 """A sweep of constant length up to this is unrolled when the lanes lie outside it."""
 
 LINE_BYTES = 64
-_LATENCY, _LOOP_ENTRY, _OPEN_ENDED_TRIPS = 9, 4, 32
-_TRANSPOSING, _LONGEST_UNROLLED = 4, 160
-_LINE_FROM_L2, _LINE_FROM_MEMORY = 4, 20
+
+_OPEN_ENDED_TRIPS = 32
+"""Stands in for the trips of a while loop."""
+
+_LONGEST_UNROLLED = 160
+"""A short sweep is unrolled only if that makes no more instructions than this."""
+
+_LOOP_ENTRY = 4
+_TRANSPOSING = 4
+"""For each vector of short rows that is transposed in registers."""
 _LANE_UPDATE = 4
+"""To take one lane out of a vector and update a total with it."""
+_FINAL_SHUFFLES = 3
+"""Rounds of a reduction across lanes, beyond one for each halving."""
+_GATHERED_LANE, _SCATTERED_LANE = 3, 6
+"""For each lane, where subscripts come from data."""
+_STRIDED_LOAD, _STRIDED_STORE = 2, 2.5
+"""For each lane, where they lie a fixed distance apart."""
 
 FLAT_REGISTERS = 4
 """How many registers take short rows that are read as one long row."""
@@ -133,14 +147,28 @@ def reads_flat(shape: Shape, part: Shape, name: str, lanes: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Costs:
-    """The costs of one run of a map."""
+class MapTimes:
+    """The seconds that one run of a map takes on one core."""
 
     shape: Shape
     device: Device
 
-    def least(self) -> float:
-        return min([self.inside(), *map(self.across, self.lane_axes())])
+    def computing(self, lanes: str | None) -> float:
+        """With the lanes on a parameter; or with None, the best for each map inside."""
+        return (self._across(lanes) if lanes else self._inside()) / self.device.cpu_instructions
+
+    def loading(self) -> float:
+        """The time to move the map's data from the caches, which threads share out as they do arithmetic."""
+        sizes = {stream.tensor: stream.bytes for stream in self.shape.streams}
+        return sum(sizes.values()) / self.device.cpu_l2_bandwidth
+
+    @property
+    def _latency(self) -> int:
+        """How many instructions could be done while one update waits for the last."""
+        return round(self.device.cpu_latency_seconds * self.device.cpu_instructions)
+
+    def _least(self) -> float:
+        return min([self._inside(), *map(self._across, self.lane_axes())])
 
     def lane_axes(self) -> list[str]:
         sizes = self.shape.sizes
@@ -150,7 +178,7 @@ class Costs:
             if sizes[name] > 1 and lanes_keep_step(self.shape.map, name)
         ]
 
-    def inside(self) -> float:
+    def _inside(self) -> float:
         """With no lanes on the map itself, and the best for each map inside it."""
         shape = self.shape
         own = operations(shape.map) + 1.0 + len(shape.own_streams)
@@ -158,17 +186,17 @@ class Costs:
             fastest = shape.memory_order()[-1]
             own += sum(self._wasted_lines(s, abs(s.strides.get(fastest) or 1), 1) for s in shape.own_streams)
             if shape.trips > SHORT_SWEEP and shape.map.uses.updates:
-                own = max(own, _LATENCY)
-        return _LOOP_ENTRY + shape.trips * (own + sum(Costs(sweep, self.device).least() for sweep in shape.sweeps))
+                own = max(own, self._latency)
+        return _LOOP_ENTRY + shape.trips * (own + sum(MapTimes(sweep, self.device)._least() for sweep in shape.sweeps))
 
-    def across(self, name: str) -> float:
+    def _across(self, name: str) -> float:
         """With the lanes on one of the map's parameters."""
         shape, lanes = self.shape, lane_count(self.shape.map, self.device)
         length = max(math.prod(shape.sizes[axis] for axis in run_along(shape, name)), 1)
         flat = all(reads_flat(shape, part, name, lanes) for part in shape.sweeps or [shape])
         vectors = shape.trips / length * (length / lanes if flat else math.ceil(length / lanes))
         folded = [step.target.wcr for step in assignments_in(shape.map) if not _varies(step, name, shape.map)]
-        folds = sum(arithmetic(wcr.combine) + 1 for wcr in folded if wcr) * (lanes.bit_length() + 3)
+        folds = sum(arithmetic(wcr.combine) + 1 for wcr in folded if wcr) * (lanes.bit_length() + _FINAL_SHUFFLES)
         if flat:  # After each sweep, its lanes go to their columns' totals one by one.
             spread = (
                 min(part.trips * length, FLAT_REGISTERS * lanes) for part in shape.sweeps if part.map.uses.updates
@@ -183,7 +211,7 @@ class Costs:
         """`repeats` counts the trips of the loops between the lanes and this part."""
         cost = operations(part.map) + 1.0
         if part is not self.shape and not is_short(part) and part.map.uses.updates and part.trips <= MOST_COLUMNS:
-            cost = max(cost, _LATENCY)
+            cost = max(cost, self._latency)
         for stream in part.own_streams:
             access = self._access(stream, name, lanes)
             if readers := self._sharing_a_row(stream, name):
@@ -224,10 +252,10 @@ class Costs:
     def _access(self, stream: Stream, name: str, lanes: int) -> float:
         stride = stream.strides.get(name, 0)
         if stride is None:
-            return (6 if stream.written else 3) * lanes
+            return (_SCATTERED_LANE if stream.written else _GATHERED_LANE) * lanes
         if abs(stride) <= 1:
             return 1 + (stride < 0) * (lanes if stream.written else 1)
-        arranging = 2.5 * lanes if stream.written else 2 * abs(stride) if abs(stride) <= lanes else 2 * lanes
+        arranging = _STRIDED_STORE * lanes if stream.written else _STRIDED_LOAD * min(abs(stride), lanes)
         return arranging + self._wasted_lines(stream, abs(stride), lanes)
 
     def _wasted_lines(self, stream: Stream, stride: int, lanes: int) -> float:
@@ -240,8 +268,9 @@ class Costs:
         span = math.prod(sizes) * per_element
         if span <= self.device.cpu_l1_bytes:
             return 0
-        price = _LINE_FROM_L2 if span <= self.device.cpu_l2_bytes // 2 else _LINE_FROM_MEMORY
-        return price * lanes * per_element / LINE_BYTES
+        device = self.device
+        bandwidth = device.cpu_l2_bandwidth if span <= device.cpu_l2_bytes // 2 else device.cpu_bandwidth
+        return lanes * per_element * device.cpu_instructions / bandwidth
 
 
 def is_short(sweep: Shape) -> bool:
@@ -251,8 +280,3 @@ def is_short(sweep: Shape) -> bool:
 
 def _varies(update: Assign, name: str, node: Map) -> bool:
     return name in update.element.symbols or update.target.name not in node.uses.updates
-
-
-def traffic(shape: Shape) -> float:
-    """The cost of moving the map's data from the caches, which threads share out as they do arithmetic."""
-    return sum({stream.tensor: stream.bytes for stream in shape.streams}.values()) * _LINE_FROM_L2 / LINE_BYTES
