@@ -146,7 +146,8 @@ SDFLOW_EXPORT int sdflow_run(const Program* program, void** tensors, int64_t* sy
     return -1;
 }
 
-SDFLOW_EXPORT void sdflow_set_main_thread(pthread_t thread) { main_thread = thread; }
+// In a new process, which has no timer.
+SDFLOW_EXPORT void sdflow_set_main_thread(pthread_t thread) { main_thread = thread, has_timer = false, stop_timer(); }
 
 SDFLOW_EXPORT void sdflow_adapt_threads() { adapts_threads = true; }
 
