@@ -1,7 +1,6 @@
-// Runs generated code without the GIL, and lets it call Python, notice signals and see how busy the machine is.
+// Runs generated code without the GIL, and lets it call Python, notice signals and learn whether threads pay.
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
 #include <time.h>
 
 #include "table.h"
@@ -100,29 +99,39 @@ void poll_until(sdflow_runtime* rt, const int* counter, int value) {
         tries < yields_before_sleeping ? sched_yield() : nanosleep(&nap, nullptr);
 }
 
-// The machine is crowded if the calling thread often waits for a core, and the whole process gets about one or less.
-// Only Linux tells the former.
-bool is_crowded() {
-    constexpr int64_t window = 50'000'000, least_sample = 10'000'000, calm_windows_before_a_retry = 10;
-    static thread_local struct {
-        int64_t time, running, waiting, process, calm_windows_left;
-    } last;
-    const auto nanoseconds = [](clockid_t clock) {
-        timespec now;
-        clock_gettime(clock, &now);
-        return int64_t(now.tv_sec) * 1'000'000'000 + now.tv_nsec;
-    };
-    const int64_t time = nanoseconds(CLOCK_MONOTONIC);
-    if (time - last.time < window) return last.calm_windows_left;
-    const bool is_first = !last.time;
-    long long running = 0, waiting = 0;
-    if (FILE* figures = fopen("/proc/thread-self/schedstat", "re")) fscanf(figures, "%lld %lld", &running, &waiting), fclose(figures);
-    const int64_t process = nanoseconds(CLOCK_PROCESS_CPUTIME_ID), waited = waiting - last.waiting;
-    const int64_t wanted = running - last.running + waited;
-    const bool is_starved = !is_first && wanted > least_sample && 4 * waited > wanted && 4 * (process - last.process) < 5 * wanted;
-    const int64_t left = last.calm_windows_left - (time - last.time) / window;
-    last = {time, running, waiting, process, is_starved ? calm_windows_before_a_retry : left > 0 ? left : 0};
-    return last.calm_windows_left;
+int64_t nanoseconds(clockid_t clock) {
+    timespec now;
+    clock_gettime(clock, &now);
+    return int64_t(now.tv_sec) * 1'000'000'000 + now.tv_nsec;
+}
+
+// Threads do not pay if, all together, they get little more than one core. Then a calling thread does without them for
+// a pause, which doubles for as long as each new trial ends so.
+constexpr int64_t trial = 20'000'000, shortest_pause = 40'000'000, longest_pause = 640'000'000;
+
+thread_local struct {
+    int64_t in_regions, own_time, process_time, pause, pause_ends;
+} threads;
+
+int64_t begin_region() {
+    const int64_t now = nanoseconds(CLOCK_MONOTONIC);
+    if (now < threads.pause_ends) return 0;
+    if (!threads.in_regions) {
+        threads.in_regions = 1;
+        threads.own_time = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+        threads.process_time = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
+    }
+    return now;
+}
+
+void end_region(int64_t begun) {
+    const int64_t now = nanoseconds(CLOCK_MONOTONIC), wall = threads.in_regions += now - begun;
+    if (wall < trial) return;
+    const int64_t own = nanoseconds(CLOCK_THREAD_CPUTIME_ID) - threads.own_time;
+    const int64_t others = nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - threads.process_time - own;
+    const bool paid = others + (own < wall ? own : wall) > wall + wall / 4;
+    threads.pause = paid ? 0 : !threads.pause ? shortest_pause : threads.pause < longest_pause ? 2 * threads.pause : longest_pause;
+    threads.pause_ends = now + threads.pause, threads.in_regions = 0;
 }
 
 bool adapts_threads;
@@ -134,7 +143,8 @@ SDFLOW_EXPORT int sdflow_run(const Program* program, void** tensors, int64_t* sy
     Run run{};
     run.program = program, run.call_server = call_server;
     run.call = call_external, run.pool = program->pool, run.routines = program->routines;
-    run.handle_signals = handle_signals, run.is_crowded = adapts_threads ? is_crowded : nullptr;
+    run.handle_signals = handle_signals;
+    if (adapts_threads) run.begin_region = begin_region, run.end_region = end_region;
     if (in_main_thread()) run.poll_is_due = &poll_is_due, run.poll_until = poll_until;
     void* thread = PyEval_SaveThread();
     const int status =

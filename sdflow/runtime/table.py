@@ -57,6 +57,8 @@ POOL = _pool()
 def _load_library() -> ctypes.PyDLL:
     loaded = ctypes.PyDLL(toolchain.load(*source_and_flags(Path(__file__).with_suffix(".cpp")))._name)
     loaded.sdflow_set_main_thread(c_void_p(threading.main_thread().ident))
+    if os.environ.get("OMP_DYNAMIC", "").strip().lower() != "false":
+        loaded.sdflow_adapt_threads()
     # Python warns of a fork while there are other threads, and the thread that forks becomes the main one.
     os.register_at_fork(
         before=loaded.sdflow_stop_timer,

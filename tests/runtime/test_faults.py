@@ -268,3 +268,20 @@ def test_calls_that_fail_or_return_sizes_from_data_leak_nothing():
     before = resident_bytes()
     calls(300)
     assert resident_bytes() - before < 30 * x.nbytes
+
+
+def test_sums_have_the_same_bits_however_many_threads_there_really_are(tmp_path):
+    script = """
+        def totals(x):
+            ragged = 0.0
+            for i in sdflow.map[0 : len(x)]:
+                for j in range(i % 7):
+                    ragged += x[i, j]
+            return x.sum(), x[1::2, ::-1].sum(axis=0), ragged
+        x = np.random.default_rng(0).random((9001, 50))
+        results = np.hstack(sdflow.program(totals)(x))
+        print(np.allclose(results, np.hstack(totals(x))), results.tobytes().hex())
+    """
+    settings = [{"OMP_THREAD_LIMIT": "1"}, {"OMP_THREAD_LIMIT": "2"}, {}]
+    printed = {start(tmp_path, script, OMP_NUM_THREADS="5", **each).communicate() for each in settings}
+    assert len(printed) == 1 and printed.pop()[0].startswith("True")

@@ -10,6 +10,7 @@ from sdflow.codegen.cpp.cursor import HostCursor, Sink
 from sdflow.codegen.cpp.loops import loop
 from sdflow.codegen.cpp.sinks import Direct, InRuns, direct
 from sdflow.codegen.cpp.vector_printing import Address, address_of
+from sdflow.codegen.printing import Printer
 from sdflow.codegen.spelling import Code, ctype
 from sdflow.ir import Axis, Map, Memlet, Node, Tensor, node_of
 from sdflow.lowering.cpu.targets import combiner_of, identity_of
@@ -22,22 +23,28 @@ def in_threads(at: HostCursor, region: ParallelRegion) -> Iterator[HostCursor]:
     out, names = at.out, at.context.names
     at.context.headers.add("threads.h")
     copies = [(names.fresh(f"{copy.tensor.name} partials"), copy) for copy in region.copies]
+    tests = [] if region.operations is None else [f"{at.printer.index(region.operations)} > {WORTHWHILE_OPERATIONS}"]
     for name, copy in copies:
         out.line(f"sd::Partials<{ctype(copy.tensor.dtype)}> {name}(rt);")
-        at.attempt(f"{name}.allocate({at.printer.index(product(copy.shape))})")
-    finished = names.fresh("finished") if region.watches else None
-    if finished:
-        out.line(f"int {finished} = 0;")
-    tests = [] if region.operations is None else [f"{at.printer.index(region.operations)} > {WORTHWHILE_OPERATIONS}"]
-    tests += ["sd::has_room(rt)"] * region.is_optional
-    out.line(f"#pragma omp parallel if ({' && '.join(tests)})" if tests else "#pragma omp parallel")
-    with out.block():
+        at.attempt(f"{name}.allocate({', '.join([str(at.printer.index(product(copy.shape))), *tests])})")
+    with ExitStack() as blocks:
+        team = names.own("team")
+        blocks.enter_context(out.block())
+        out.line(f"sd::CpuTeam {team}({', '.join(['rt', *tests])});")
+        out.line(f"#pragma omp parallel if ({team}.has_threads())")
+        blocks.enter_context(out.block())
+        if region.watches:
+            blocks.callback(out.line, f"{team}.finish_watching();")
+        share = names.own("share")
+        if copies:
+            head = f"for (sd::Share {share}{{{copies[0][0]}.shares}}; {share}.is_left(); {share}.advance())"
+            blocks.enter_context(out.block(head))
         atomic = {node_of(update): replace(direct(at.printer, update), atomic=True) for update in region.atomic}
         sinks: dict[Node, Sink] = {**atomic}
         for name, copy in copies:
             mine, combiner = names.fresh(f"my {copy.tensor.name}"), combiner_of(copy.updates[0])
             identity = at.printer.scalar(identity_of(combiner))
-            out.line(f"{ctype(combiner.dtype)}* __restrict {mine} = {name}.claim({identity});")
+            out.line(f"{ctype(combiner.dtype)}* __restrict {mine} = {name}.claim({share}, {identity});")
             sinks |= {node_of(u): Direct(_address(mine, copy, u.target.indices), combiner) for u in copy.updates}
         runs = []
         for update in region.in_runs:
@@ -48,19 +55,35 @@ def in_threads(at: HostCursor, region: ParallelRegion) -> Iterator[HostCursor]:
         yield replace(at, sinks=sinks, buffers={}, escape=names.fresh("failed"))
         for run in runs:
             run.finish(at.printer)
-        if finished:
-            out.line(f"sd::finish_watching(rt, {finished});")
     if region.can_fail:
         out.line("SDFLOW_TRY(rt->fault.number);")
     for name, copy in copies:
         _combine(at, name, copy)
 
 
-def sharing_pragma(at: HostCursor, map_: Map, region: ParallelRegion) -> str:
-    collapse = f" collapse({len(map_.params)})" if len(map_.params) > 1 else ""
-    schedule = "dynamic" if region.sharing == "dynamic" else "static"
-    chunk = "" if region.sharing == "equal" else f", sd::chunk_size({at.printer.index(map_.trips)})"
-    return f"#pragma omp for{collapse} schedule({schedule}{chunk}) nowait"
+@contextmanager
+def own_iterations(at: HostCursor, map_: Map, region: ParallelRegion) -> Iterator[Printer]:
+    """The loops over the iterations that fall to a thread, or to a share."""
+    printer, rank, in_chunks = at.printer, len(map_.params), region.sharing != "equal"
+    with ExitStack() as blocks:
+        if not region.copies:
+            schedule = f"dynamic, sd::chunk_size({printer.index(map_.trips)})" if in_chunks else "static"
+            at.out.line(f"#pragma omp for{f' collapse({rank})' * (rank > 1)} schedule({schedule}) nowait")
+            for axis in map_.params:
+                printer = blocks.enter_context(loop(printer, axis))
+            yield printer
+            return
+        each, extents = at.context.names.own("each"), ", ".join(str(printer.index(a.length)) for a in map_.params)
+        start = (
+            f"sd::Iterations<{rank}> {each}({at.context.names.own('share')}, {{{extents}}}, {str(in_chunks).lower()})"
+        )
+        blocks.enter_context(at.out.block(f"for ({start}; {each}.left > 0; {each}.advance())"))
+        for number, axis in enumerate(map_.params):
+            position, values = f"{each}.at[{number}]", axis.range
+            position += "" if values.step == 1 else f" * ({printer.index(values.step)})"
+            position += "" if values.start == 0 else f" + ({printer.index(values.start)})"
+            at.out.line(f"const int64_t {printer.symbol(axis.name)} = {position};")
+        yield printer.assuming(*(bound for axis in map_.params for bound in axis.bounds))
 
 
 def _address(base: str, copy: PrivateCopy, indices: Sequence[Expr]) -> Address:
@@ -69,12 +92,12 @@ def _address(base: str, copy: PrivateCopy, indices: Sequence[Expr]) -> Address:
 
 
 def _combine(at: HostCursor, name: str, copy: PrivateCopy) -> None:
-    """Add the threads' partial results to the target in the order of the threads, whichever finished first."""
-    update, printer, thread = copy.updates[0], at.printer, at.context.names.own("thread")
+    """Add the partial results to the target in the order of the shares, whichever finished first."""
+    update, printer, share = copy.updates[0], at.printer, at.context.names.own("share")
     axes = {axis: Axis(f"element {axis}", Range.of(copy.tensor.shape[axis])) for axis in copy.varying}
     indices = tuple(axes[axis].index if axis in axes else index for axis, index in enumerate(update.target.indices))
     with ExitStack() as blocks:
-        blocks.enter_context(at.out.block(f"for (int {thread} = 0; {thread} < {name}.threads; ++{thread})"))
+        blocks.enter_context(at.out.block(f"for (int {share} = 0; {share} < {name}.shares; ++{share})"))
         for axis in axes.values():
             printer = blocks.enter_context(loop(printer, axis))
         # An update that never runs may name an element that does not exist.
@@ -82,4 +105,4 @@ def _combine(at: HostCursor, name: str, copy: PrivateCopy) -> None:
             if not printer.facts.proves(bound):
                 blocks.enter_context(at.out.block(f"if ({printer.condition(bound)})"))
         whole = replace(update, target=Memlet.of(copy.tensor[indices], update.target.wcr))
-        direct(printer, whole).add(printer, _address(f"{name}.of({thread})", copy, indices).code(printer))
+        direct(printer, whole).add(printer, _address(f"{name}.of({share})", copy, indices).code(printer))

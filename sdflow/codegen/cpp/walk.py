@@ -18,7 +18,7 @@ from sdflow.codegen.cpp.functions import call_function, function_of
 from sdflow.codegen.cpp.loops import declare_cursors, derived_indices, loop
 from sdflow.codegen.cpp.registers import each_register
 from sdflow.codegen.cpp.sinks import assign
-from sdflow.codegen.cpp.threads import in_threads, sharing_pragma
+from sdflow.codegen.cpp.threads import in_threads, own_iterations
 from sdflow.codegen.cpp.vector_printing import VectorPrinter, address_of
 from sdflow.codegen.cuda import emit_kernel
 from sdflow.codegen.printing import Printer
@@ -310,9 +310,8 @@ def _plain_loops(at: HostCursor, map_: Map, sums: SumBlocks | None) -> None:
 
 
 def _shared_loops(at: HostCursor, map_: Map, region: ParallelRegion) -> None:
-    at.out.line(sharing_pragma(at, map_, region))
     with ExitStack() as blocks:
-        at = at.using(_nested_loops(blocks, at.printer, map_.params))
+        at = at.using(blocks.enter_context(own_iterations(at, map_, region)))
         if region.can_fail:
             blocks.callback(at.out.line, f"{at.escape}:;")
             blocks.enter_context(at.out.block())

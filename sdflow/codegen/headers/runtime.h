@@ -64,8 +64,10 @@ struct sdflow_runtime {
     int (*handle_signals)(sdflow_runtime*);
     // Polls until other threads have brought a counter to a value. It may be null.
     void (*poll_until)(sdflow_runtime*, const int* counter, int value);
-    // Whether other processes leave this one so little time that threads would only wait for each other. It may be null.
-    bool (*is_crowded)();
+    // The runtime times parallel regions, to learn whether threads pay. The first returns 0 while they do not, and else
+    // what the second takes. Both may be null.
+    int64_t (*begin_region)();
+    void (*end_region)(int64_t);
 };
 
 #ifndef SDFLOW_EXPORT

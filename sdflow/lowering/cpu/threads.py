@@ -70,11 +70,6 @@ class ParallelRegion:
     can_fail: bool
     watches: bool
 
-    @property
-    def is_optional(self) -> bool:
-        """Whether one thread gives the same bits as many, so that a crowded machine may do without the others."""
-        return all(copy.tensor.dtype.kind in "biu" for copy in self.copies)
-
     def __str__(self) -> str:
         lines = [f"threads take the iterations {_SHARING[self.sharing]}"]
         lines[0] += f", if {self.operations} > {WORTHWHILE_OPERATIONS}" if self.operations is not None else ""
