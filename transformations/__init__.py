@@ -3,6 +3,7 @@
 from sdflow.transformations.algebra import FuseMultiplyAdds, FuseSumsOfProducts, OnePassMoments, OnlineSoftmax
 from sdflow.transformations.auto.pipeline import optimize
 from sdflow.transformations.cleanup import (
+    CopyToSwap,
     FoldUpdates,
     MoveTemporary,
     OpenScope,
@@ -106,6 +107,7 @@ __all__ = [
     "ChunkSegments",
     "CollapseMaps",
     "CopyInLayout",
+    "CopyToSwap",
     "CountLoop",
     "Differentiate",
     "DirectLowering",

@@ -1,6 +1,7 @@
 """Rewrites that remove what a graph does not need."""
 
 from sdflow.transformations.cleanup.common_subexpressions import RemoveCommonSubexpressions
+from sdflow.transformations.cleanup.copy_to_swap import CopyToSwap
 from sdflow.transformations.cleanup.dead_code import RemoveDeadCode
 from sdflow.transformations.cleanup.fold_updates import FoldUpdates
 from sdflow.transformations.cleanup.move_temporary import MoveTemporary
@@ -12,6 +13,7 @@ from sdflow.transformations.cleanup.shrink_temporaries import ShrinkTemporaries
 from sdflow.transformations.cleanup.unbind_symbols import UnbindSymbols
 
 __all__ = [
+    "CopyToSwap",
     "FoldUpdates",
     "MoveTemporary",
     "OpenScope",

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 
 from sdflow.analysis import facts_at
 from sdflow.errors import Refusal
-from sdflow.ir import Builder, Graph, Loop, Map, Memlet, Rewriter, Tensor, clone, maps_below, op
-from sdflow.symbolic import Expr, ExprLike, Range, Subset, at_most, ceil_div, maximum, minimum
+from sdflow.ir import Assign, Builder, Graph, Index, Load, Loop, Map, Memlet, Rewriter, Scalar, Tensor, maps_below, op
+from sdflow.symbolic import ZERO, Expr, ExprLike, Range, at_most, ceil_div, maximum, minimum
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.editing import Place
 from sdflow.transformations.core.statements import is_confined
 from sdflow.transformations.fusion.stencils import Reach, Stencil, Sweep, as_stencil
 
 Box = Sequence[Range]
+Point = tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class OverlapTiles(Transformation[Loop]):
     """Take each tile of a grid through several trips of a time loop while it is on chip.
 
     A tile works on its own copy, with a margin that it computes again and that shrinks with each sweep.
+    Along a periodic dimension, the margin of a tile at one edge comes from the other.
     Passes go from the arrays to spare ones and back, so that no tile reads what a neighbour has overwritten.
 
     before: for t: (map i: b[i] = f(a[i - 1], a[i + 1])); (map i: a[i] = g(b[i - 1], b[i + 1]))
@@ -105,9 +109,30 @@ class _Pass:
     def _in_copy(self, point: Iterable[Expr]) -> tuple[Expr, ...]:
         return tuple(index - origin for index, origin in zip(point, self.origin, strict=True))
 
+    @contextmanager
+    def _over(self, part: Box, near: Box, is_anywhere: bool = False) -> Iterator[tuple[Point, Point]]:
+        """A map over the points of `near` that lie in a part of the grid, or in one of its periodic images.
+
+        Gives each point, and its place on the grid itself. A map that `is_anywhere` alike does not use the latter.
+        """
+        part, shifts = list(part), [ZERO] * len(part)
+        with ExitStack() as loops:
+            for axis, period in self.stencil.periods.items():
+                own, wanted = part[axis], near[axis]
+                if is_anywhere and own == Range.of(period):
+                    part[axis] = wanted
+                    continue
+                turns = Range.of(
+                    ceil_div(wanted.start - own.stop + 1, period), ceil_div(wanted.stop - own.start, period)
+                )
+                shifts[axis] = loops.enter_context(self.build.loop(turn=turns)) * period
+                part[axis] = Range(own.start + shifts[axis], own.stop + shifts[axis])
+            with self.build.over(_overlap(part, near), "p") as point:
+                yield point, tuple(index - shift for index, shift in zip(point, shifts, strict=True))
+
     def _load(self, name: str, source: Tensor, part: Box) -> None:
-        with self.build.over(_overlap(part, self._around(self.stencil.box(name, self.trips))), "p") as point:
-            self.build.assign(self.copies[name][self._in_copy(point)], source[point])
+        with self._over(part, self._around(self.stencil.box(name, self.trips))) as (point, on_grid):
+            self.build.assign(self.copies[name][self._in_copy(point)], source[on_grid])
 
     def _store(self, name: str, target: Tensor, part: Box) -> None:
         with self.build.over(_overlap(part, self._around(self.stencil.tile)), "p") as point:
@@ -124,7 +149,7 @@ class _Pass:
             above = Range(maximum(inside.stop, full.start), full.stop), op("greater", used[axis].stop, inside.stop)
             for slab, is_reached in (below, above):
                 if not facts_at(loop).proves(at_most(slab.length, 0)):
-                    with self.build.if_(is_reached):
+                    with nullcontext() if axis in self.stencil.periods else self.build.if_(is_reached):
                         self._load(name, field, [*whole[:axis], slab, *whole[axis + 1 :]])
 
     def _advance(self) -> None:
@@ -133,21 +158,28 @@ class _Pass:
         first = axis.length - self.later - self.trips
         with self.build.loop(step=Range.of(maximum(-first, 0), self.trips)) as step:
             for sweep, region in zip(self.stencil.sweeps, self.stencil.regions, strict=True):
-                box = _overlap(sweep.domain, self._around(region, self.trips - 1 - step))
-                self._sweep(sweep, box, {axis.name: axis.range.at(first + step)})
+                self._sweep(
+                    sweep, self._around(region, self.trips - 1 - step), {axis.name: axis.range.at(first + step)}
+                )
 
-    def _sweep(self, sweep: Sweep, box: Box, time: Mapping[str, Expr]) -> None:
-        with self.build.over(box, "p") as point:
+    def _sweep(self, sweep: Sweep, near: Box, time: Mapping[str, Expr]) -> None:
+        with self._over(sweep.domain, near, sweep.is_alike_everywhere) as (point, on_grid):
             values = {axis.name: axis.range.start for axis in sweep.node.params}
-            for name, index, domain in zip(sweep.params, point, sweep.domain, strict=True):
+            for name, index, domain in zip(sweep.params, on_grid, sweep.domain, strict=True):
                 if name:
                     values[name] += index - domain.start
             names = {name: self.build.register(name, t.dtype).tensor for name, t in sweep.node.tensors.items()}
-            moves = dict.fromkeys(self.copies, self._to_copy)
-            self.build.add(*Rewriter({**values, **time}, names, moves).apply([clone(step) for step in sweep.steps]))
+            outside = Rewriter({**values, **time}, names)
 
-    def _to_copy(self, memlet: Memlet) -> Memlet:
-        return replace(memlet, tensor=self.copies[memlet.name].name, subset=Subset(self._in_copy(memlet.indices)))
+            def moved(node: Scalar) -> Scalar:
+                if isinstance(node, Load) and node in sweep.offsets:
+                    return self.copies[node.tensor][self._in_copy(map(operator.add, point, sweep.offsets[node]))]
+                return outside.apply(node) if isinstance(node, Load | Index) else node
+
+            for step in sweep.steps:
+                target = moved(step.element)
+                assert isinstance(target, Load)
+                self.build.add(Assign(Memlet.of(target), step.value.map(moved), step.location))
 
 
 def _whole(tensor: Tensor) -> Box:

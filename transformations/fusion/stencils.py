@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from sdflow.analysis import facts_at
 from sdflow.errors import Refusal, Refused
-from sdflow.ir import Assign, Load, Loop, Map, Statement, Storage, Tensor, title
-from sdflow.symbolic import Expr, Range, at_least, at_most
+from sdflow.ir import Assign, Index, Load, Loop, Map, Statement, Storage, Tensor, title
+from sdflow.symbolic import Expr, Func, Range, at_least, at_most
 from sdflow.transformations.control.liveness import is_live_after
 
 Offset = tuple[int, ...]
+_NEAR = 8
+"""So short a distance is taken as it is, though the way over the edge of a small grid may be shorter."""
 
 
 class Reach(NamedTuple):
@@ -43,7 +45,10 @@ class Reach(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
-    """A map seen from the point of the grid that it first writes. `params` has the parameter of each dimension."""
+    """A map seen from the point of the grid that it first writes. `params` has the parameter of each dimension.
+
+    `wraps` holds the dimensions along which it reaches over one edge of the grid to the other.
+    """
 
     node: Map
     steps: tuple[Assign, ...]
@@ -52,6 +57,14 @@ class Sweep:
     domain: tuple[Range, ...]
     reads: tuple[tuple[str, Offset], ...]
     writes: tuple[tuple[str, Offset], ...]
+    offsets: Mapping[Load, Offset]
+    wraps: frozenset[int]
+
+    @property
+    def is_alike_everywhere(self) -> bool:
+        """Whether it uses its position only to reach the fields."""
+        leaves = (node for step in self.steps for node in step.value.walk() if isinstance(node, Load | Index))
+        return all(node in self.offsets or node.symbols.isdisjoint(self.node.indices) for node in leaves)
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,12 @@ class Stencil:
         return Reach((0,) * self.ndim, (0,) * self.ndim)
 
     @cached_property
+    def periods(self) -> dict[int, Expr]:
+        """The extent of each periodic dimension. Tiles see the grid as repeated without end along those."""
+        shape = next(iter(self.fields.values())).shape
+        return {axis: shape[axis] for axis in sorted(frozenset().union(*(sweep.wraps for sweep in self.sweeps)))}
+
+    @cached_property
     def refilled(self) -> dict[str, tuple[Range, ...]]:
         """The fields of which each trip first overwrites all that ever changes, with that part."""
         boxes = {name: self._refilled_part(name) for name in self.fields}
@@ -81,6 +100,8 @@ class Stencil:
         box, *others = (_moved(s.domain, offset) for s in self.sweeps for field, offset in s.writes if field == name)
         if name in self.loop.tensors:
             return box
+        if first.wraps and any(any(offset) for field, offset in first.writes if field == name):
+            return None  # the part may lie on both sides of an edge
         pairs = (pair for other in others for pair in zip(box, other, strict=True))
         tests = (test for a, b in pairs for test in (at_most(a.start, b.start), at_least(a.stop, b.stop)))
         return box if name not in first.node.uses.reads and all(map(facts_at(self.loop).proves, tests)) else None
@@ -150,9 +171,12 @@ def as_stencil(loop: Loop) -> Stencil | Refusal:
     if not fields.keys() >= loop.tensors.keys():
         return Refusal("the loop owns an array that it never writes.")
     try:
-        return Stencil(loop, fields, tuple(_sweep(step, loop.axis.name, fields) for step in loop.body.statements()))
+        stencil = Stencil(loop, fields, tuple(_sweep(step, loop.axis.name, fields) for step in loop.body.statements()))
     except Refused as refused:
         return refused.refusal
+    if any(field.shape[axis] != period for axis, period in stencil.periods.items() for field in fields.values()):
+        return Refusal("the arrays that the loop changes differ in size along a periodic dimension.")
+    return stencil
 
 
 def _sweep(node: Statement, time: str, fields: Mapping[str, Tensor]) -> Sweep:
@@ -174,13 +198,33 @@ def _sweep(node: Statement, time: str, fields: Mapping[str, Tensor]) -> Sweep:
     if not is_regular or any(time in part.symbols for part in domain):
         raise Refused(Refusal(f"{title(node)} does not write the same dense box in every trip.", node.location))
     loads = dict.fromkeys(load for step in steps for load in step.value.loads if load.tensor in fields)
-    return Sweep(node, steps, point, params, domain, *(tuple(_offsets(node, point, part)) for part in (loads, stores)))
+    distances = {element: _distances(node, point, element, fields) for element in (*loads, *stores)}
+    offsets = {element: tuple(gap for gap, _ in found) for element, found in distances.items()}
+    wraps = frozenset(axis for found in distances.values() for axis, (_, is_wrapped) in enumerate(found) if is_wrapped)
+    reads, writes = (tuple((element.tensor, offsets[element]) for element in part) for part in (loads, stores))
+    return Sweep(node, steps, point, params, domain, reads, writes, offsets, wraps)
 
 
-def _offsets(node: Map, point: tuple[Expr, ...], elements: Iterable[Load]) -> Iterator[tuple[str, Offset]]:
+def _distances(
+    node: Map, point: tuple[Expr, ...], element: Load, fields: Mapping[str, Tensor]
+) -> list[tuple[int, bool]]:
+    """Along each dimension: how far the element lies from the point, and whether that way leads over an edge."""
     single = {axis.name: axis.range.start for axis in node.params if axis.length == 1}
-    for element in elements:
-        gaps = [(index - centre).substitute(single) for index, centre in zip(element.indices, point, strict=True)]
-        if not all(gap.is_constant for gap in gaps):
+    found = []
+    for index, centre, extent in zip(element.indices, point, fields[element.tensor].shape, strict=True):
+        dividend = _without_remainder(index, extent)
+        gap = (dividend - centre).substitute(single)
+        ways = [way.offset for way in (gap, gap - extent, gap + extent) if way.is_constant]
+        if not ways:
             raise Refused(Refusal(f"{element} is not at a constant distance from what is written.", node.location))
-        yield element.tensor, tuple(gap.offset for gap in gaps)
+        shortest = ways[0] if abs(ways[0]) <= _NEAR else min(ways, key=abs)
+        found.append((shortest, dividend != index or gap != shortest))
+    return found
+
+
+def _without_remainder(index: Expr, extent: Expr) -> Expr:
+    """`i` for `i % extent`, and any other index as it is."""
+    match index.terms:
+        case [((Func(kind="mod", args=(dividend, divisor)),), 1)] if divisor == extent:
+            return dividend
+    return index

@@ -50,7 +50,29 @@ def staggered_with_an_edge():
     return build.finish()
 
 
-@pytest.mark.parametrize("make", [jacobi, through_a_temporary, staggered_with_an_edge])
+def on_a_torus(hints=(None, None, None)):
+    build, m, n, trips, a, b = begin("a", "b", hints=hints)
+    with build.loop(t=trips):
+        for old, new in ((a, b), (b, a)):
+            with build.map(i=m, j=n) as (i, j):
+                build.assign(new[i, j], 0.5 * old[(i - 1) % m, j] + 0.25 * (old[i, (j + 2) % n] + old[i, j]))
+    return build.finish()
+
+
+def channel():
+    """Periodic along the rows, with the edges written apart."""
+    build, m, n, trips, u, force = begin("u", "force")
+    with build.loop(t=trips):
+        old = fill(build, build.tensor("old", "float64", m, n), lambda i, j: u[i, j])
+        with build.map(i=Range.of(1, m), j=Range.of(1, n - 1)) as (i, j):
+            build.assign(u[i, j], 0.3 * (old[i, j - 1] + old[i, j + 1] + old[i - 1, j]) + force[i, j] * j)
+        with build.map(i=Range.of(1, m)) as i:
+            build.assign(u[i, n - 1], 0.5 * (old[i, 0] + old[i, n - 2]) + force[i, n - 1])
+            build.assign(u[i, 0], 0.5 * (old[i, 1] + old[i, n - 1]))
+    return build.finish()
+
+
+@pytest.mark.parametrize("make", [jacobi, through_a_temporary, staggered_with_an_edge, on_a_torus, channel])
 @pytest.mark.parametrize("step", [OverlapTiles((3, 4), 2), OverlapTiles((4,), 1)])
 def test_every_array_ends_as_it_did(make, step):
     with keeping_results(make(), SIZES) as graph:
@@ -76,12 +98,12 @@ def test_swapped_arrays_are_unrolled_into_place_and_tiled():
         OverlapTiles((3,), 1).apply(graph, unrolled)
 
 
-def test_a_periodic_neighbour_is_refused():
+def test_a_mirrored_neighbour_is_refused():
     build, m, n, trips, a, b = begin("a", "b")
     with build.loop(t=trips):
         for old, new in ((a, b), (b, a)):
             with build.map(i=m, j=n) as (i, j):
-                build.assign(new[i, j], old[i, (j + 1) % n])
+                build.assign(new[i, j], old[i, n - 1 - j])
     graph = build.finish()
     assert_refused(OverlapTiles(), graph, graph.all(Loop)[0], "constant distance")
     assert_refused(OverlapTiles(trips=0), graph, graph.all(Loop)[0], "at least 1")
@@ -112,3 +134,20 @@ def test_a_large_grid_is_planned_in_tiles_and_runs_at_any_size(target):
 def test_a_grid_that_fits_the_cache_is_left_alone():
     graph = optimize(jacobi(hints=(100, 100, 10)), "cpu", Device())
     assert "OverlapTiles" not in [record.transformation for record in graph.history]
+
+
+def diffuse(u, steps):
+    for _ in range(steps):
+        u = u + 0.1 * (np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, 1, 1) + np.roll(u, -1, 1) - 4 * u)
+    return u
+
+
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
+def test_rolled_neighbours_are_planned_in_tiles(target):
+    graph = sdflow.program(diffuse).to_graph(np.empty((4096, 4096)), 20)
+    steps = [record.transformation for record in optimize(graph, target, Device()).history]
+    assert {"CopyToSwap", "OverlapTiles"} <= set(steps)
+    compiled = sdflow.compile(graph, target)
+    for shape in (131, 277), (3, 2):
+        u = np.random.default_rng(0).random(shape)
+        assert (compiled(u, 7) == diffuse(u, 7)).all()

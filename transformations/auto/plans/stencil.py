@@ -12,8 +12,10 @@ from sdflow.analysis.cost.sizes import estimate
 from sdflow.ir import Device, Graph, Loop, Map, Schedule, Storage, Swap
 from sdflow.symbolic import maximum
 from sdflow.transformations.auto.plans import cpu
+from sdflow.transformations.cleanup import CopyToSwap
 from sdflow.transformations.control import UnrollSwaps
 from sdflow.transformations.core.checks import together
+from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.data import SetStorage
 from sdflow.transformations.fusion.overlap_tiles import OverlapTiles
 from sdflow.transformations.fusion.stencils import Reach, Stencil, as_stencil
@@ -24,6 +26,8 @@ _LEAST_GAIN = 1.2
 """The model is rough, so tiles have to promise this much."""
 
 _THREADS_PER_BLOCK = 512
+_FEWEST_SWAPPED = 1 << 15
+"""Copying fewer elements costs little, and a loop without swaps can run in one block of a GPU."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,9 @@ class StencilPlan:
 
 def tile_stencils(graph: Graph, device: Device, on_gpu: bool) -> list[Map]:
     """Tile every time loop that gains by it, and return the maps over tiles, which have no schedules yet."""
+    for copy in list(CopyToSwap().sites(graph)):
+        if estimate([axis.length for axis in copy.params], copy) >= _FEWEST_SWAPPED:
+            attempt(CopyToSwap(), graph, copy)
     tiled: list[Map] = []
     for loop in graph.all(Loop):
         plan = None if loop.enclosing(Map) else _plan_for(graph, loop, device, on_gpu)

@@ -8,6 +8,7 @@ import numpy as np
 
 from sdflow.frontend.numpy.functions.common import floating, on_axis, surely
 from sdflow.frontend.numpy.table import composite
+from sdflow.frontend.python.language import parallel_range
 
 
 def _border(a: Any, value: Any, axis: int) -> Any:
@@ -94,16 +95,27 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     x, xp, fp = np.asarray(x, float), np.asarray(xp, float), np.asarray(fp, np.result_type(np.asarray(fp), np.float64))
     if xp.size != fp.size or xp.size == 0:
         raise ValueError("fp and xp must have the same length, and not be empty")
-    low = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
-    high = np.minimum(low + 1, xp.size - 1)
-    with np.errstate(all="ignore"):
-        slope = (fp[high] - fp[low]) / (xp[high] - xp[low])
-        onward, back = slope * (x - xp[low]) + fp[low], slope * (x - xp[high]) + fp[high]
-    # Beside an infinite point, only the line from that point is free of NaN.
-    other = np.where(np.isnan(back) & (fp[low] == fp[high]) & (np.isfinite(x) | (xp.size == 1)), fp[low], back)
-    inside = np.where(x == xp[low], fp[low], np.where(np.isnan(onward), other, onward))
     left, right = fp.dtype.type(fp[0] if left is None else left), fp.dtype.type(fp[-1] if right is None else right)
-    return np.where(x < xp[0], left, np.where(x > xp[-1], right, inside))
+    points, slopes = np.ravel(x), np.zeros(fp.size, fp.dtype)
+    places, result = np.searchsorted(xp, points, "right"), np.empty(points.size, fp.dtype)
+    with np.errstate(all="ignore"):
+        slopes[:-1] = (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
+        for i in parallel_range[0 : points.size]:
+            low = np.maximum(places[i] - 1, 0)
+            inside = np.where(points[i] == xp[low], fp[low], slopes[low] * (points[i] - xp[low]) + fp[low])
+            result[i] = np.where(points[i] < xp[0], left, np.where(points[i] > xp[-1], right, inside))
+        if not np.all(np.isfinite(slopes) & np.isfinite(xp)):
+            _mend_interpolated(result, points, places, xp, fp, slopes)
+    return result.reshape(x.shape)[()]
+
+
+def _mend_interpolated(result: Any, points: Any, places: Any, xp: Any, fp: Any, slopes: Any) -> None:
+    """Beside an infinity, the line from one end of an interval may give NaN where that from the other does not."""
+    for i in parallel_range[0 : points.size]:
+        high = places[i]
+        if np.isnan(result[i]) & (high > 0) & (high < xp.size) and points[i] != xp[high - 1]:
+            back = slopes[high - 1] * (points[i] - xp[high]) + fp[high]
+            result[i] = np.where(np.isnan(back) & (fp[high - 1] == fp[high]), fp[high], back)
 
 
 def _sliding_products(long: Any, short: Any, before: int, after: int) -> Any:
