@@ -23,7 +23,7 @@ from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
 from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
 from sdflow.errors import SdflowError
-from sdflow.frontend.arrays.arguments import LongList, Spec, condensed
+from sdflow.frontend.arrays.arguments import Converted, Spec, condensed
 from sdflow.frontend.arrays.errstate import STATE, raising
 from sdflow.frontend.python.calls import plain_function, signature_of, unbound
 from sdflow.frontend.python.interface import sees_symbol
@@ -160,7 +160,10 @@ class Program(Dispatcher):
 
     def _defaults(self, graph: Graph, paths: Mapping[str, Path], captured: Mapping[str, Any]) -> dict[str, Default]:
         """So that the graph can be called as the function is. A default of another type would mean another graph."""
-        values = {name: x for name, x in captured.items() if x.flags.c_contiguous and x.size <= MOST_ELEMENTS}
+        on_host = {name: x for name, x in captured.items() if isinstance(x, np.ndarray)}
+        values: dict[str, Any] = {
+            name: x for name, x in on_host.items() if x.flags.c_contiguous and x.size <= MOST_ELEMENTS
+        }
         declared = leaves({name: mapped(lambda x: x, p.default) for name, p in self._parameters.parameters.items()})
         for name, path in paths.items():
             wanted = graph.tensors[name].dtype if name in graph.tensors else INT64
@@ -205,7 +208,7 @@ class Program(Dispatcher):
         numbers = {name: (live.read, live.kind(_bound_number(binding, name))) for name, live in traced.live.items()}
         terms = Terms(conditions, binding.symbols, self._head.watching(traced), numbers, traced.repack)
         defaults = (bound[name] for name in bound.keys() - self._bound(args, named, defaults=False))
-        is_converted = not sparse.are_as_given or any(isinstance(value, LongList) for value in values.values())
+        is_converted = not sparse.are_as_given or any(isinstance(value, Converted) for value in values.values())
         repeatable = not (is_converted or compared or symbols or any(map(_can_change, defaults)))
         return Resolved(
             traced.graph, binding, caller, out, traced.inputs, terms, sparsity_of(traced, given), repeatable

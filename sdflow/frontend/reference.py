@@ -26,7 +26,7 @@ _SUBJECTS = {
     "Sorting and counting": ("sorting", "searching", "counting"),
     "Products and linear algebra": ("products", "linear"),
     "Fourier transforms": ("fourier",),
-    "SciPy": ("scientific",),
+    "SciPy": ("scientific", "filters", "signals"),
     "Python and iterators": ("python", "iterating"),
     "math and cmath": ("scalars",),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -91,16 +92,55 @@ class Packed(tuple[Any, ...]):
         return list(self) if self.keys is None else dict(zip(self.keys, self, strict=True))
 
 
-class LongList(Packed):
+class Converted(Packed):
+    """What stands for an argument whose arrays have to be taken out of it at each call."""
+
+
+class Unlabelled(Converted):
+    """An object of pandas or xarray: its class, all its numbers as one array or else None, and then its columns.
+
+    `keys` name the columns. One that holds no numbers is None, and they are left out where the one array has them.
+    """
+
+
+class LongList(Converted):
     """A list of Python's numbers of one type, whose only member is an array of them."""
 
 
 def condensed(value: Any) -> Any:
-    """A long list as one argument of the graph instead of thousands. Any other value stays as it is."""
+    """A long list as one argument of the graph instead of thousands, and a table as arrays. Others stay as they are."""
+    if is_labelled(value):
+        return _unlabelled(value)
     if type(value) is list and len(value) >= _LONG_LIST and {*map(type, value)} in ({int}, {float}, {complex}):
         with suppress(OverflowError):
             return LongList([np.array(value, _PYTHON_NUMBERS[type(value[0])])])
     return value
+
+
+def is_labelled(value: Any) -> bool:
+    classes = (
+        ("pandas", "Series"),
+        ("pandas", "Index"),
+        ("pandas", "DataFrame"),
+        ("xarray", "DataArray"),
+        ("xarray", "Dataset"),
+    )
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for module, name in classes)
+
+
+def _unlabelled(value: Any) -> Unlabelled:
+    def numbers(part: Any) -> Any:
+        array = np.asarray(part)
+        return array if array.dtype.kind in "biufc" else None
+
+    is_dataset = hasattr(type(value), "variables")
+    keys = tuple(value.variables if is_dataset else value.columns if hasattr(type(value), "columns") else ())
+    if is_dataset or (keys and len(set(value.dtypes)) > 1):
+        members = Unlabelled([type(value), None, *(numbers(value[key]) for key in keys)])
+    else:
+        members = Unlabelled([type(value), whole := numbers(value), *[None] * len(keys) * (whole is None)])
+    members.keys = keys
+    return members
 
 
 def members_in(value: Any) -> Iterable[Any] | None:

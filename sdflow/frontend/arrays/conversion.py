@@ -109,8 +109,7 @@ def data_of(t: ArrayTracer, value: Value) -> Data:
         return assembled(t, value)
     if value is None:
         raise Failure(TypeError, "None is not a number or an array")
-    is_foreign = hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__")
-    remedy = "Pass it as an argument: only NumPy's arrays can be captured." if is_foreign else "Use np.asarray first."
+    remedy = "Take the numbers of a pandas or xarray object with np.asarray. Convert any other before the call."
     raise Unsupported(f"Expected a number or an array, not {kind_name(value)}.", t.location, remedy)
 
 

@@ -40,6 +40,7 @@ from sdflow.frontend.python.containers import concatenated, created, member_of, 
 from sdflow.frontend.python.flags import Flag, negated
 from sdflow.frontend.python.frames import Closure, Frame, evaluate, evaluate_all, expression
 from sdflow.frontend.python.joining import branch
+from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.mixed import Mixed, is_numeric, mixed, number_forms, own_copy, select
 from sdflow.frontend.python.modular import Term, applied, as_subscript
 from sdflow.frontend.python.operators import negation, operate, truth
@@ -355,6 +356,8 @@ def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
         if is_data and name not in METHODS:
             return by_cases(t, lambda one: attribute_of(t, one, name), owner)
         return Method(owner, name) if is_data else attribute_of(t, single(t, owner), name)
+    if isinstance(owner, Labelled):
+        return owner.attribute(name)
     if isinstance(owner, Sparse):
         return Method(owner, name) if name in sparse.METHODS else sparse.attribute(t, owner, name)
     if isinstance(owner, Array | Number) or (is_number(owner) and name in METHODS and name != "bit_length"):

@@ -79,9 +79,8 @@ class Foreign:
     depth      how many calls of NumPy's functions are being traced; inside them all arrays are NumPy's
     """
 
-    def __init__(self, t: ArrayTracer) -> None:
-        self._t = t
-        self.libraries: dict[str, str] = {}
+    def __init__(self, t: ArrayTracer, libraries: dict[str, str]) -> None:
+        self._t, self.libraries = t, libraries
         self.depth = 0
         self._pairs: dict[str, Unsupported] = {}
 

@@ -23,6 +23,7 @@ from sdflow.frontend.arrays.arguments import (
     ScalarSpec,
     SparseSpec,
     Spec,
+    Unlabelled,
     spec_of,
     tuple_like,
 )
@@ -37,6 +38,7 @@ from sdflow.frontend.arrays.values import (
 )
 from sdflow.frontend.python import sparse_inputs
 from sdflow.frontend.python.frames import Frame
+from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.language import Symbol, Type, symbol
 from sdflow.frontend.python.operators import OPERATORS
 from sdflow.frontend.python.source import Definition
@@ -84,6 +86,8 @@ class Inputs:
             return Listed(ARGUMENT, self._value(spec[0], (*path, 0)), None, weak=True, depth=0)
         if isinstance(spec, tuple):
             members = tuple_like(spec, (self._value(member, (*path, at)) for at, member in enumerate(spec)))
+            if isinstance(spec, Unlabelled):
+                return Labelled.of(self.t, spec.keys, members)
             return members.unpacked() if isinstance(members, Packed) else members
         if isinstance(spec, ArraySpec) and spec.buffer is not None:
             return self._of_library(self._in_buffer(spec), spec)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, MutableSequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -15,17 +16,20 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.arrays.arguments import ScalarSpec, Spec, spec_of, tuple_like
+from sdflow.frontend.arrays.arguments import ScalarSpec, Spec, condensed, is_labelled, spec_of, tuple_like
 from sdflow.frontend.arrays.guards import Parameter
 from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Array, Value, integer, is_host_number, typed_integer
 from sdflow.frontend.python import sparse_inputs
+from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.language import Symbol
 from sdflow.ir.dtypes import as_dtype
 from sdflow.symbolic import Expr, expr, sym
 
 MISSING = object()
 _LARGE_SIZE = 720_720
+_LIBRARIES = {("torch", "Tensor"): "torch", ("jax", "Array"): "JAX", ("cupy", "ndarray"): None}
+"""The classes of other libraries' arrays, with whose methods they have if those differ from NumPy's."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,18 @@ class Live:
             return False
 
 
+def _is_of(value: Any, path: tuple[str, str]) -> bool:
+    return isinstance(value, getattr(sys.modules.get(path[0]), path[1], ()))
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or any(_is_of(value, path) for path in _LIBRARIES)
+
+
 def _detail(value: Any) -> Any:
+    if is_labelled(value):
+        members = condensed(value)
+        return members.keys, [getattr(member, "__array_interface__", None) for member in members[1:]]
     if isinstance(value, np.ndarray):
         return value.shape, value.strides, value.dtype
     if isinstance(value, list):
@@ -94,7 +109,8 @@ class Outside:
     def __init__(self, tracer: ArrayTracer) -> None:
         self._tracer = tracer
         self.watches: dict[object, Watch] = {}
-        self.captured: dict[str, np.ndarray[Any, Any]] = {}
+        self.captured: dict[str, Any] = {}
+        self.libraries: dict[str, str] = {}
         self.varying: Collection[Hashable] = ()
         self.numbers: dict[Hashable, list[object]] = {}
         self.live: dict[str, Live] = {}
@@ -139,10 +155,10 @@ class Outside:
             return self._adopted.setdefault(
                 id(value), (value, sparse_inputs.captured(self._tracer, value, hint, self.read))
             )[1]
-        if not isinstance(value, np.ndarray | tuple | list | dict):
+        if not (isinstance(value, tuple | list | dict) or _is_array(value) or is_labelled(value)):
             return value
         if id(value) not in self._adopted:
-            adopted = self._capture(value, hint) if isinstance(value, np.ndarray) else self._container(value, hint)
+            adopted = self._capture(value, hint) if _is_array(value) else self._container(value, hint)
             self._adopted[id(value)] = value, adopted
         return self._adopted[id(value)][1]
 
@@ -166,6 +182,9 @@ class Outside:
         return integer(symbol) if spec.weak else typed_integer(symbol, spec.dtype)
 
     def _container(self, value: Any, hint: str) -> Value:
+        if is_labelled(value):
+            members = condensed(value)
+            return Labelled.of(self._tracer, members.keys, tuple(self.adopt(member, hint) for member in members))
         if isinstance(value, tuple):
             for at, member in enumerate(value):
                 if (detail := _detail(member)) is not None:
@@ -176,9 +195,18 @@ class Outside:
             adopted[key] = self.read(value, key, partial(operator.getitem, value, key))
         return adopted
 
-    def _capture(self, array: np.ndarray[Any, Any], hint: str) -> Array:
-        strides = None if array.flags.c_contiguous else tuple(expr(step // array.itemsize) for step in array.strides)
-        tensor = self._tracer.register(hint, as_dtype(array.dtype), array.shape, strides=strides)
+    def _capture(self, array: Any, hint: str) -> Array:
+        """An array of any library. The caller of the graph looks at its memory anew for each call."""
+        library = next((name for path, name in _LIBRARIES.items() if _is_of(array, path)), None)
+        dtype = as_dtype(str(array.dtype).removeprefix("torch.") if library == "torch" else array.dtype)
+        if library == "torch":
+            strides = None if array.is_contiguous() else tuple(map(expr, array.stride()))
+        elif library == "JAX" or array.flags.c_contiguous:
+            strides = None
+        else:
+            strides = tuple(expr(step // dtype.itemsize) for step in array.strides)
+        tensor = self._tracer.register(hint, dtype, tuple(array.shape), strides=strides)
+        self.libraries |= {tensor.name: library} if library else {}
         self._tracer.aliases.born[tensor.name] = 0
         self.captured[tensor.name] = array
         return Array.of(tensor)

@@ -40,7 +40,7 @@ class Tracer(ArrayTracer):
         super().__init__()
         self.strategy = strategy
         self.outside = Outside(self)
-        self.foreign = Foreign(self)
+        self.foreign = Foreign(self, self.outside.libraries)
         self.sources: dict[str, str] = {}
         self.compared: set[str] = set()
         self.refilled: set[str] = set()

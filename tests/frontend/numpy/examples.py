@@ -281,6 +281,38 @@ BY_ENTRY = {
     "np.fft.fftfreq np.fft.rfftfreq": {"n": one_of(1, 4, 5, wrong=[0, 2.5])},
     "ufunc.at": {"indices": lambda d: d.indices((d.shape or [1])[0]), "b": lambda d: d.pick(d.number(), d.other(()))},
     "ufunc.reduceat": {"indices": lambda d: d.indices(min(d.shape, default=1))},
+    "scipy.ndimage.*": {
+        "": [(6,), (5, 4), (2, 3, 4), (1, 3)],
+        # SciPy leaves open what a filter makes of a NaN.
+        "input": lambda d: d.array(flavour="plain" if d.dtype.kind == "f" or d.dtype.itemsize > 2 else None),
+        "weights": lambda d: d.pick(d.plain((3,) * d.ndim, float), d.plain((2,) * d.ndim), d.plain((4,)), [1, 2, 1]),
+        "output": lambda d: d.pick(float, np.float32, np.int16, d.plain(dtype=float)),
+        "mode": one_of("reflect", "constant", "nearest", "mirror", "wrap", wrong=["other"]),
+        "cval": one_of(0, 1.5, -2.0),
+        "origin": one_of(0, -1, wrong=[9]),
+        "size": one_of(2, 3, 5),
+        "sigma": one_of(1, 0.7, 2),
+        "order": one_of(0, 1, 2, 3, wrong=[-1]),
+        "truncate": one_of(2.0, 3),
+        "radius": one_of(1, 4),
+        "axis": Draw.axis,
+        "axes": one_of((0,), (-1, 0)),
+    },
+    "scipy.signal.*": {
+        "": [(6,), (5, 4), (4, 4), (2, 3, 4)],
+        "in1": Draw.plain,
+        "in2": lambda d: d.plain(d.pick((3, 2, 2), (2, 3, 2), (7, 6, 5))[: d.ndim]),
+        "mode": one_of("full", "same", "valid", wrong=["other"]),
+        "method": one_of("direct", "fft", wrong=["other"]),
+        "boundary": one_of("fill", "wrap", "symm", wrong=["other"]),
+        "fillvalue": one_of(0, 2),
+    },
+    "scipy.spatial.distance.cdist": {
+        "": [(4, 3), (1, 5)],
+        "XB": _shaped(lambda s: (5, s[1])),
+        "metric": one_of("euclidean", "sqeuclidean", "cityblock", "chebyshev", "minkowski", "cosine"),
+        "p": one_of(1, 3, 1.5),
+    },
     "ufunc.outer": {"b": _VECTOR},
 }  # fmt: skip
 

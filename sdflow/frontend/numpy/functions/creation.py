@@ -29,6 +29,7 @@ from sdflow.frontend.arrays.values import (
 from sdflow.frontend.arrays.views import broadcast, flattened, transposed, with_new_axes
 from sdflow.frontend.numpy.table import implements, subscripted
 from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, DType, Index, Scalar, op, scalar, where
 from sdflow.ir.dtypes import FLOAT64, INT64
@@ -134,6 +135,7 @@ def full_like(
 def array(
     t: Tracer, object: Value, dtype: Value = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0
 ) -> Array:
+    object = object.array() if isinstance(object, Labelled) else object
     wanted, order, ndmin = None if dtype is None else dtype_of(dtype), order_of(order), constant_of(t, ndmin, "ndmin")
     if isinstance(object, tuple | list | range | Stream):
         result = assembled(t, object, wanted)

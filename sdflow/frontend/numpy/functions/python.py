@@ -46,6 +46,7 @@ from sdflow.frontend.python.expressions import Method
 from sdflow.frontend.python.flags import negated
 from sdflow.frontend.python.forms import UNBOUND
 from sdflow.frontend.python.frames import Closure
+from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.language import parallel_range
 from sdflow.frontend.python.mixed import Mixed, is_numeric, number_as, number_forms, select
 from sdflow.frontend.python.number_forms import holder_of
@@ -92,6 +93,8 @@ def len_(t: Tracer, obj: Value) -> Value:
         return integer(obj.shape[0])
     if isinstance(obj, Listed):
         return integer(length_of(t, obj))
+    if isinstance(obj, Labelled):
+        return obj.length()
     t.outside.ask([obj], "len")
     return integer(t.larger(obj.range.length, 0)) if isinstance(obj, Stream) else on_host(len, obj)
 
@@ -186,6 +189,8 @@ def _modular_power(base: int, exp: int, mod: int) -> int:
 def _python_class(value: Value) -> type:
     if isinstance(value, Number):
         return python_type(value.dtype) if value.weak else value.dtype.type
+    if isinstance(value, Labelled):
+        return value.kind
     return {Array: np.ndarray, Selection: np.ndarray, Listed: list}.get(type(value), type(value))
 
 

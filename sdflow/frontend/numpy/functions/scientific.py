@@ -26,6 +26,31 @@ def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return result if keepdims else np.squeeze(result, tuple(range(result.ndim)) if axis is None else axis)[()]
 
 
+@optional("scipy.spatial.distance", "cdist")
+def cdist(XA: Any, XB: Any, metric: str = "euclidean", *, p: Any = None) -> Any:
+    if np.ndim(XA) != 2 or np.ndim(XB) != 2 or np.shape(XA)[1] != np.shape(XB)[1]:
+        raise ValueError("XA and XB must be 2-dimensional arrays with the same number of columns.")
+    if p is not None and metric != "minkowski":
+        raise TypeError("only the metric minkowski takes p")
+    if np.iscomplexobj(XA) or np.iscomplexobj(XB):
+        raise ValueError("complex numbers are not supported")
+    a, b = np.asarray(XA, float)[:, None], np.ascontiguousarray(np.transpose(XB), float).T  # rows of b are the lanes
+    with np.errstate(all="ignore"):
+        if metric == "cosine":
+            lengths = np.sqrt(np.sum(a * a, -1)) * np.sqrt(np.sum(b * b, -1))
+            return 1 - np.clip(a[:, 0] @ b.T / lengths, -1, 1)
+        if metric in ("euclidean", "sqeuclidean") or (metric == "minkowski" and p is None):
+            squares = np.sum((a - b) ** 2, -1)
+            return squares if metric == "sqeuclidean" else np.sqrt(squares)
+        if metric == "cityblock":
+            return np.sum(np.abs(a - b), -1)
+        if metric == "chebyshev" or (metric == "minkowski" and p == np.inf):
+            return np.nanmax(np.abs(a - b), -1, initial=0)
+        if metric == "minkowski":
+            return np.sum(np.abs(a - b) ** p, -1) ** (1 / p)
+    raise NotImplementedError("cdist knows euclidean, sqeuclidean, cityblock, chebyshev, minkowski and cosine.")
+
+
 @optional("scipy.linalg", "solve_triangular")
 def solve_triangular(
     a: Any, b: Any, *, lower: bool = False, unit_diagonal: bool = False, check_finite: bool = True

@@ -95,6 +95,7 @@ class Learner:
             if name not in sources:
                 passed = call.caller.passed(array)
                 extras.setdefault(name, (itertools.repeat(passed).__next__, passed))
+        leaves.types |= Leaves(tuple(value for _, value in extras.values()), {}).types  # teaches the extension theirs
         self._extras = {name: read for name, (read, _) in extras.items()}
         self._objects = [*leaves.objects, *(value for _, value in extras.values())]
         self._sources = {**sources, **{name: len(leaves.objects) + at for at, name in enumerate(self._extras)}}
