@@ -37,6 +37,7 @@ from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.calling.libraries import ALIGNMENT
 from sdflow.runtime.calling.shortcuts import Terms, Watched
 from sdflow.runtime.calling.signature import ArgumentError, Binding, Signature
+from sdflow.runtime.memory import planning_for
 from sdflow.symbolic import Condition
 
 if TYPE_CHECKING:
@@ -298,11 +299,9 @@ class Program(Dispatcher):
             except ArgumentError:
                 continue
         sizes = {name: int(x) for name, x in more.items() if isinstance(x, int | np.integer)}
-        traced = (
-            apart.trace(specs, sizes)
-            if isinstance(apart, CallTracer)
-            else trace(self.__sdflow_function__, specs, sizes)
-        )
+        tracer = apart.trace if isinstance(apart, CallTracer) else functools.partial(trace, self.__sdflow_function__)
+        with planning_for(caller.gpu if self.target_for(caller) == "cuda" else None):
+            traced = tracer(specs, sizes)
         new = Trace(traced, Signature.of(traced.graph))
         binding = new.signature.unify(new.values(given, more, caller))
         traces.append(new)

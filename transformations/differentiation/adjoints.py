@@ -11,9 +11,18 @@ from sdflow.ir.builder import Frame
 from sdflow.ir.combiner import plain
 from sdflow.ir.derivatives import converted
 from sdflow.ir.dtypes import widened
+from sdflow.symbolic import Func
+from sdflow.symbolic.estimates import atoms_of
 from sdflow.transformations.differentiation.elementwise import Inverse, Space, chosen_inverse, inverse
 from sdflow.transformations.differentiation.expressions import Term, summed
 from sdflow.transformations.differentiation.workspace import Workspace, at, elements
+
+
+def _is_view(value: Scalar) -> bool:
+    """Whether it costs nothing to repeat, and its bounds can still be proved inside other subscripts."""
+    if not isinstance(value, Load):
+        return isinstance(value, Const)
+    return not any(isinstance(atom, Func) for index in value.indices for atom in atoms_of(index))
 
 
 class Adjoints:
@@ -103,7 +112,7 @@ class Adjoints:
 
     def _as_one_term(self, name: str) -> Term:
         term = self.total(name)
-        if name in self._buffered or not isinstance(term.value, Load | Const):
+        if name in self._buffered or not _is_view(term.value):
             term = term._replace(
                 value=elements(self.work.computed(f"d_{name}", term.value, self.work.known[name].shape))
             )

@@ -106,13 +106,20 @@ def _conjugate(value: Scalar) -> Scalar:
     return scalar(value.value.conjugate(), value.dtype) if isinstance(value, Const) else op("conjugate", value)
 
 
+def _times(value: Scalar, factor: complex) -> Scalar:
+    """A quarter turn only moves the parts, so that a NaN in one does not reach the other."""
+    if factor not in (1j, -1j):
+        return value if factor == 1 else -value if factor == -1 else value * factor
+    real, imag = (op("real", value), op("imag", value)) if value.dtype.kind == "c" else (value, scalar(0, value.dtype))
+    return op("complex", -imag, real) if factor == 1j else op("complex", imag, -real)
+
+
 def _scaled(node: Scalar, term: Term, partial: Scalar) -> Term:
     """A derivative times a partial one. What is not used contributes zero, even if the other factor is not finite."""
     name = node.name if isinstance(node, Op) else ""
     value = _conjugate(term.value) if name == "conjugate" else term.value
     if isinstance(partial, Const):
-        plain = {1: value, -1: -value}
-        return Term(plain[partial.value] if partial.value in plain else value * partial.value, term.is_dense)
+        return Term(_times(value, partial.value), term.is_dense)
     if partial.dtype == BOOL:
         return Term(where(partial, value, 0), False)
     product = partial if isinstance(value, Const) and value.value == 1 else value * partial

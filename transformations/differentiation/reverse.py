@@ -29,6 +29,7 @@ from sdflow.ir import (
     Swap,
     Tensor,
     bodies_of,
+    clone,
     uses_of,
 )
 from sdflow.ir.dtypes import INT64
@@ -39,6 +40,7 @@ from sdflow.transformations.differentiation.activity import nested
 from sdflow.transformations.differentiation.adjoints import Adjoints
 from sdflow.transformations.differentiation.elementwise import as_elementwise
 from sdflow.transformations.differentiation.jumps import ends_early
+from sdflow.transformations.differentiation.products import SummedProduct, without_summed_products
 from sdflow.transformations.differentiation.slicing import is_guard, sliced, uses_in
 from sdflow.transformations.differentiation.snapshots import Snapshots
 from sdflow.transformations.differentiation.steps import pull_back_call, pull_back_elementwise
@@ -48,6 +50,7 @@ _LIKELY_TRIPS = 4096
 """What is planned for where data decides the number of trips."""
 _WORKING_COPIES = 4
 """Of each array that a loop changes: itself, its copy for running again, its adjoint and a spare."""
+_SUMMED = "one product sums the gradient of shared weights over all trips"
 
 
 class Sweeps(NamedTuple):
@@ -113,7 +116,8 @@ class Reverse:
 
     def _statement(self, statement: Statement, snapshots: Snapshots, position: int) -> Sequence[Statement]:
         work, adjoints, uses = self.work, self.adjoints, uses_of(statement)
-        if all(map(adjoints.is_zero, uses.changes)):
+        is_empty = any(axis.length.is_constant and axis.length.offset < 1 for axis in _axes_of(statement))
+        if is_empty or all(map(adjoints.is_zero, uses.changes)):
             return [statement]
         has_sizes_from_data = not _sizes(statement).isdisjoint(self._bound)
         elementwise = as_elementwise(statement)
@@ -190,8 +194,10 @@ class Reverse:
         swapped = uses_in(step for step in nested(body) if isinstance(step, Swap)).changes
         with self._inside(loop) as tensors:
             forward, backward = self._parted(body, {*later, *swapped}, carried, loop=True)
+        backward, sums = (backward, []) if work.in_map else without_summed_products(work, backward, tensors, axis)
         behind = uses_in(backward)
-        kept = [tensors[name] for name in sorted(behind.reads - behind.changes) if name in tensors]
+        lasting = (behind.reads - behind.changes).union(*(product.factors for product in sums))
+        kept = [tensors[name] for name in sorted(lasting) if name in tensors]
         if any(keeping.bound(extent, axis) is None for tensor in kept for extent in tensor.shape):
             trip = with_body(work.new_region("trip"), body, loop.tensors.values())
             return self._loop(with_body(loop, [trip], ()), later, may_be_cut)
@@ -205,18 +211,26 @@ class Reverse:
                 return self._with_checkpoints(loop, later, work.bytes_of(tapes.values()), room)
             checkpoints.assume_within(work, total(tape.size * tape.dtype.itemsize for tape in tapes.values()), room)
         for name, tape in tapes.items():
-            self.reasons[tape.name] = self.reasons.get(name) or _reason(name in loop.tensors, may_be_cut)
-        self._write_backwards(loop, backward, tensors, tapes)
+            usual = _SUMMED if name in behind.changes else _reason(name in loop.tensors, may_be_cut)
+            self.reasons[tape.name] = self.reasons.get(name, usual)
+        self._write_backwards(loop, backward, tensors, tapes, sums)
         return with_body(loop, rewritten(forward, keeping.on_tapes(tapes, axis.position)), tensors.values())
 
     def _write_backwards(
-        self, loop: Loop, backward: Sequence[Statement], tensors: Mapping[str, Tensor], tapes: dict[str, Tensor]
+        self,
+        loop: Loop,
+        backward: Sequence[Statement],
+        tensors: Mapping[str, Tensor],
+        tapes: dict[str, Tensor],
+        sums: Sequence[SummedProduct],
     ) -> None:
         assert loop.axis is not None
         axis = loop.axis
         by_position = replace(keeping.on_tapes(tapes, axis.index), values={axis.name: axis.range.at(axis.index)})
         own, descending = by_position.apply(list(tensors.values())), Range.of(axis.length - 1, -1, -1)
         self.work.add(with_body(loop, rewritten(backward, by_position), own, axis=Axis(axis.name, descending)))
+        for product in sums:
+            product.write(self.work, by_position.apply(clone(product.call)), axis)
 
     def _with_checkpoints(self, loop: Loop, later: Collection[str], kept: int, room: float) -> Loop:
         assert loop.axis is not None
@@ -252,6 +266,10 @@ def _reason(is_own: bool, is_whole_loop: bool) -> str:
     if not is_whole_loop:
         return "checkpoints, from which each segment of the loop runs again"
     return "computing it again would take longer" if is_own else "the loop overwrites it"
+
+
+def _axes_of(statement: Statement) -> tuple[Axis, ...]:
+    return axes_of(statement) if isinstance(statement, Nest) else ()
 
 
 def _sizes(statement: Statement) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from sdflow.transformations.differentiation.adjoints import Adjoints
 from sdflow.transformations.differentiation.elementwise import Space, as_elementwise
 from sdflow.transformations.differentiation.expressions import Term, is_differentiable
 from sdflow.transformations.differentiation.snapshots import Snapshots
-from sdflow.transformations.differentiation.workspace import view_axes
+from sdflow.transformations.differentiation.workspace import elements, view_axes
 
 _COSTLY = 8
 """From this many operations on, loading a result beats computing it again."""
@@ -44,8 +45,13 @@ def _pull_back(
     adjoints: Adjoints, active: Collection[str], space: Space, step: Assign, as_it_was: Callable[[Scalar], Scalar]
 ) -> None:
     seed = adjoints.take(space, step.element, clearing=step.target.wcr is None)
-    for load, term in expressions.adjoints(step.value, seed, active).items():
-        adjoints.give(space, load, term._replace(value=as_it_was(term.value)))
+    terms = expressions.adjoints(step.value, seed, active)
+    values: dict[Scalar, Scalar] = {}
+    for value, uses in Counter(term.value for term in terms.values()).items():
+        is_shared = uses > 1 and bool(value.operands)
+        values[value] = space.computed(adjoints.work, "d_shared", as_it_was(value)) if is_shared else as_it_was(value)
+    for load, term in terms.items():
+        adjoints.give(space, load, term._replace(value=values[term.value]))
 
 
 def pull_back_call(
@@ -127,6 +133,9 @@ def _taken(adjoints: Adjoints, operand: Operand) -> Term:
 
 
 def _stored(adjoints: Adjoints, term: Term, like: Operand) -> Tensor:
+    known = adjoints.work.known[term.value.tensor] if isinstance(term.value, Load) else None
+    if known and (elements(known), known.shape, known.dtype) == (term.value, like.shape, like.dtype):
+        return known
     return adjoints.work.fill(_fresh(adjoints, f"d_{like.tensor.name}", like), converted(term.value, like.dtype))
 
 

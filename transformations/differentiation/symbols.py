@@ -44,7 +44,14 @@ from sdflow.transformations.differentiation.activity import nested
 from sdflow.transformations.differentiation.jumps import without_jumps
 from sdflow.transformations.differentiation.preparing import transformed
 from sdflow.transformations.differentiation.slicing import repeated, uses_in
-from sdflow.transformations.differentiation.workspace import Workspace, branching, renamed, rewritten, with_body
+from sdflow.transformations.differentiation.workspace import (
+    Workspace,
+    body_of,
+    branching,
+    renamed,
+    rewritten,
+    with_body,
+)
 
 
 def with_lexical_symbols(work: Workspace, statements: Sequence[Statement]) -> Sequence[Statement]:
@@ -172,7 +179,7 @@ class _Rebinding:
             work.add(branching(Branch(header.apply(statement.condition), location=statement.location), *arms))
         else:
             assert isinstance(statement, Nest)
-            nest = header.apply(with_body(statement, (), ()))
+            nest = header.apply(replace(statement, body=body_of(()), tensors={}))
             nest.declare(*(self._fixed(tensor) or header.apply(tensor) for tensor in statement.tensors.values()))
             extents = [str(extent) for t in statement.tensors.values() if self._fixed(t) for extent in t.shape]
             own = sorted(statement.body.uses.assigned & self.loose) if isinstance(statement, Map) or not holders else ()

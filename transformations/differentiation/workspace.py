@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from operator import is_
 from typing import Any, TypeVar
 
 from sdflow.analysis import facts_at
@@ -161,8 +162,15 @@ def body_of(statements: Iterable[Statement]) -> StateGraph:
     return StateGraph.of(map(clone, statements))
 
 
+def _is_same(body: StateGraph, statements: Sequence[Statement]) -> bool:
+    return len(body.statements()) == len(statements) and all(map(is_, body.statements(), statements))
+
+
 def with_body(nest: N, statements: Iterable[Statement], tensors: Iterable[Tensor], **changes: Any) -> N:
     """A scope with the same header, which owns those of the tensors that the statements use."""
+    statements, tensors = tuple(statements), tuple(tensors)
+    if statements and not changes and _is_same(nest.body, statements) and tensors == tuple(nest.tensors.values()):
+        return nest
     body = body_of(statements)
     used = body.uses.tensors | body.uses.symbols
     own = {t.name: t for t in tensors if t.name in used or (t.resizable and t.symbols & used)}
@@ -170,4 +178,7 @@ def with_body(nest: N, statements: Iterable[Statement], tensors: Iterable[Tensor
 
 
 def branching(model: Branch, then: Iterable[Statement], otherwise: Iterable[Statement] = ()) -> Branch:
+    then, otherwise = tuple(then), tuple(otherwise)
+    if _is_same(model.then, then) and _is_same(model.otherwise, otherwise):
+        return model
     return Branch(model.condition, body_of(then), body_of(otherwise), location=model.location)

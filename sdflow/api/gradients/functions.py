@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sdflow.api.gradients.tracing import TracedCall, require_floats, seeds_for
-from sdflow.api.gradients.trees import Tree, like
+from sdflow.api.gradients.trees import Tree
 from sdflow.api.program import Program
 from sdflow.errors import SdflowError
-from sdflow.frontend.arrays.values import Value, as_array, kind_name
+from sdflow.frontend.arrays.values import Array, Value, kind_name
 from sdflow.frontend.python.calls import plain_function
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.frontend.python.wrappers import Wrapper
@@ -167,7 +167,7 @@ class Pullback(Derived):
 
 
 def _trace_vjp(t: Tracer, function: Value, *arguments: Value) -> Value:
-    kept = Tree.of(t, arguments).with_leaves(lambda data: like(data, t, t.computed(as_array(data), "kept")))
+    kept = Tree.of(t, t.settle(arguments)).with_leaves(lambda x: t.computed(x, "kept") if isinstance(x, Array) else x)
 
     @traced_as(lambda t, cotangent: Pullback(function).__sdflow_trace__(t, (kept, cotangent), {}))
     def pullback(cotangent: Any) -> Any:

@@ -11,7 +11,7 @@ from sdflow.frontend.arrays.drafts import Nested
 from sdflow.frontend.arrays.values import Array, Data, Value, as_array, kind_name
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.ir import Graph, Region, Scalar, const, uses_of
+from sdflow.ir import Const, Graph, Region, Scalar, const, uses_of
 from sdflow.ir.derivatives import converted
 from sdflow.runtime.memory import spare_bytes
 
@@ -88,6 +88,8 @@ class TracedCall:
 
     def _exported(self, data: Data) -> Data:
         t = self.t
+        if isinstance(data.tree, Const) and not (is_float(data) or data.shape):
+            return data
         if not all(t.knows(extent.symbols) for extent in data.shape):
             cause = "The size of a result that is differentiated depends on data."
             raise Unsupported(cause, t.location, "Reduce it to a fixed size, or choose elements with np.where.")

@@ -52,7 +52,8 @@ class Tree:
     def with_leaves(self, change: Callable[[Data], Value]) -> Value:
         """The same kind of value, with each leaf changed."""
         if self.data is not None:
-            new = change(self.data)
+            if (new := change(self.data)) is self.data:
+                return self.value
             return dataclasses.replace(self.value, values=new) if isinstance(self.value, Sparse) else new
         parts = {key: part.with_leaves(change) for key, part in self.parts.items()}
         if members_in(self.value) is not None or not parts:

@@ -101,6 +101,12 @@ class Gpu:
                 _gpus[context.handle] = Gpu(context)
             return _gpus[context.handle]
 
+    def free_bytes(self) -> int:
+        """Pools hold memory that they give up on demand, so at least a quarter counts as free."""
+        with self.pushed():
+            free, whole = pycuda.mem_get_info()
+        return int(max(free, whole // 4))
+
     @contextlib.contextmanager
     def pushed(self) -> Iterator[None]:
         """Makes the context current for the driver and for PyCUDA, whose stack must be empty when a thread ends."""

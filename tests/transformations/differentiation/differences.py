@@ -26,34 +26,29 @@ def mapped(function, value):
     return tuple(mapped(function, member) for member in value) if isinstance(value, tuple | list) else function(value)
 
 
-def inner(first, second):
-    pairs = zip(flat(first), flat(second), strict=True)
-    return sum(np.vdot(a, b).real for a, b in pairs if a is not None and b is not None)
+def as_vector(value):
+    """All the floats in a value."""
+    return np.concatenate([np.ravel(x) for x in flat(value) if is_float(x)] or [[]])
 
 
-def check_derivatives(function, *args, target="interpreter", seed=0, modes=("forward", "reverse")):
-    """Both modes against the plain function, along one random direction."""
+def check_derivatives(function, *args, target="interpreter", seed=0):
+    """Forward mode against the plain function along one random direction, and reverse mode against forward mode."""
     rng, program, before = np.random.default_rng(seed), sdflow.program(function, target=target), copy.deepcopy(args)
     direction = tuple(random_like(rng, x) if is_float(x) else None for x in args)
-
-    def moved(step):
-        return function(
-            *(copy.deepcopy(x) if d is None else x + step * d for x, d in zip(args, direction, strict=True))
-        )
-
-    value, ahead, behind = moved(0.0), flat(moved(STEP)), flat(moved(-STEP))
-    expected = [(a - b) / (2 * STEP) if is_float(a) else None for a, b in zip(ahead, behind, strict=True)]
-    scale = 1 + max((np.abs(x).max(initial=0) for x in (*expected, *ahead) if is_float(x)), default=0)
-    if "forward" in modes:
-        result, tangent = sdflow.jvp(program, args, direction)
-        for got, wanted in zip(flat(result) + flat(tangent), flat(value) + expected, strict=True):
-            if wanted is not None:
-                np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-6 * scale)
-    if "reverse" in modes:
-        cotangent = mapped(lambda x: random_like(rng, x) if is_float(x) else None, value)
-        gradients = sdflow.vjp(program, *args)[1](cotangent)
-        np.testing.assert_allclose(inner(gradients, direction), inner(cotangent, expected), rtol=0, atol=1e-5 * scale)
+    value, ahead, behind = (as_vector(function(*moved(args, direction, step))) for step in (0, STEP, -STEP))
+    expected = (ahead - behind) / (2 * STEP)
+    scale = 1 + np.abs([value, expected]).max(initial=0)
+    result, tangent = sdflow.jvp(program, args, direction)
+    np.testing.assert_allclose([as_vector(result), as_vector(tangent)], [value, expected], rtol=0, atol=1e-6 * scale)
+    cotangent = mapped(lambda x: random_like(rng, x) if is_float(x) else None, result)
+    pairs = zip(sdflow.vjp(program, *args)[1](cotangent), direction, strict=True)
+    backwards = sum(np.vdot(gradient, along).real for gradient, along in pairs if along is not None)
+    np.testing.assert_allclose(backwards, np.vdot(as_vector(cotangent), as_vector(tangent)).real, 0, 1e-10 * scale)
     np.testing.assert_equal(args, before)
+
+
+def moved(args, direction, step):
+    return [copy.deepcopy(x) if along is None else x + step * along for x, along in zip(args, direction, strict=True)]
 
 
 def is_smooth(function, args):
@@ -61,14 +56,12 @@ def is_smooth(function, args):
     rng = np.random.default_rng(0)
     direction = [random_like(rng, x) if is_float(x) else None for x in args]
     try:
-        points = [
-            [copy.deepcopy(x) if d is None else x + k * 10 * STEP * d for x, d in zip(args, direction, strict=True)]
-            for k in (-1, 0, 1)
-        ]
-        values = [[np.asarray(x) for x in flat(function(*point)) if is_float(x)] for point in points]
-        bends = [np.abs(a - 2 * b + c) < 1e-8 for a, b, c in zip(*values, strict=True)]
+        behind, here, ahead = (function(*moved(args, direction, k * 10 * STEP)) for k in (-1, 0, 1))
+        bend = np.abs(as_vector(behind) - 2 * as_vector(here) + as_vector(ahead))
     except (ArithmeticError, IndexError, TypeError, ValueError):
         return False
-    arrays = [*values[1], *(np.asarray(x) for x in args if is_float(x))]
-    is_double = all(x.dtype.char in "dD" and np.isfinite(x).all() for x in arrays)
-    return any(d is not None for d in direction) and bool(bends) and is_double and all(map(np.all, bends))
+    arrays = [np.asarray(x) for x in flat((here, args)) if isinstance(x, float | complex | np.ndarray | np.generic)]
+    is_double = (
+        all(x.dtype.char in "dD" or x.dtype.kind in "biu" for x in arrays) and np.isfinite(as_vector(args)).all()
+    )
+    return any(x is not None for x in direction) and bend.size > 0 and is_double and (bend < 1e-8).all()

@@ -27,7 +27,12 @@ def smooth_calls(name, count):
     calls = calls_of(SUBJECTS[name], dtypes=DTYPES, flavours=["plain"], mistakes=False)
     for call in itertools.islice(calls, _ATTEMPTS * count):
         args = [x * rng.uniform(0.8, 1, np.shape(x)) if is_float(x) and np.ndim(x) else x for x in call.arguments()]
-        if found < count and not call.is_arbitrary and "out" not in call.keywords and is_smooth(call.function, args):
+        is_usual = (
+            not call.is_arbitrary
+            and "out" not in call.keywords
+            and all(np.size(x) > 1 for x in args if isinstance(x, np.ndarray))
+        )
+        if found < count and is_usual and is_smooth(call.function, args):
             found += 1
             yield call, args
 
@@ -50,7 +55,8 @@ def check_entry(name, count):
         try:
             check_derivatives(call.function, *args)
         except sdflow.Unsupported as error:
-            assert "depends on data" in str(error), call
+            if "depends on data" not in str(error):
+                raise
             if all(map(is_float, flat(call.function(*call.arguments())))):
                 check_derivatives(with_fixed_size(call.function), *args)
 

@@ -81,6 +81,15 @@ def time_steps(u, speed, steps):
     return u
 
 
+@case(M, STACK, X[:4])
+def shared_weights(w, inputs, v):
+    h = inputs[0]
+    for k in range(1, 6, 2):
+        h = np.tanh(h @ w + inputs[k // 4] @ w.T) * w
+        v = np.sin(w @ v) + v @ w
+    return h, v
+
+
 @case(X)
 def jumps(x):
     s = 1.0
