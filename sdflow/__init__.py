@@ -10,6 +10,7 @@ from sdflow.runtime.mpi import launcher as _launcher
 
 if TYPE_CHECKING:
     from sdflow.analysis import validate
+    from sdflow.api.check import check
     from sdflow.api.compile import Compiled, compile
     from sdflow.api.explain import explain
     from sdflow.api.export import export
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from sdflow.runtime.sparse.tensor import SparseTensor, read_tensor, write_tensor
 
 _HOMES = {
+    "sdflow.api.check": ("check",),
     "sdflow.api.compile": ("Compiled", "compile"),
     "sdflow.analysis": ("validate",),
     "sdflow.api.explain": ("explain",),
@@ -110,6 +112,7 @@ __all__ = [
     "Unsupported",
     "bfloat16",
     "bool_",
+    "check",
     "compile",
     "complex64",
     "complex128",

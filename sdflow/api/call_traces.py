@@ -9,6 +9,7 @@ from typing import Any
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.arguments import Spec
+from sdflow.frontend.python.strategy import Strategy
 from sdflow.frontend.python.tracing import Traced, trace
 from sdflow.runtime.calling.views import view_of
 
@@ -24,7 +25,14 @@ class CallTracer:
 
     def trace(self, specs: Mapping[str, Spec], sizes: Mapping[str, int]) -> Traced:
         def attempt(varying: set[Hashable]) -> Traced:
-            return trace(self.function, specs, sizes, view_of if self.returns_views else None, varying)
+            return trace(
+                self.function,
+                specs,
+                sizes,
+                view_of if self.returns_views else None,
+                varying,
+                Strategy(can_raise_late=True),
+            )
 
         try:
             traced = attempt(self._varying)

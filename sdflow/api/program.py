@@ -20,9 +20,9 @@ from sdflow.api.gradients.recording import allow_in_graph, is_recorded
 from sdflow.api.parameters import note_parameters
 from sdflow.api.schedules import Schedule, as_recipe, needs_gpu, steps_of
 from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
-from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
+from sdflow.api.specs import Path, described, kind, leaves, mapped, refuse_shared_containers, with_buffers
 from sdflow.api.variants import alignments
-from sdflow.errors import SdflowError
+from sdflow.errors import SdflowError, Unsupported
 from sdflow.frontend.arrays.arguments import Converted, Spec, condensed
 from sdflow.frontend.arrays.errstate import STATE, raising
 from sdflow.frontend.python.calls import plain_function, signature_of, unbound
@@ -69,7 +69,8 @@ class Trace:
 
     def values(self, given: Mapping[Path, Any], more: Mapping[str, Any], caller: Caller) -> dict[str, Any]:
         """By the graph's names. `more` has them already: symbols, and the buffers of arrays that overlap."""
-        captured = {name: caller.view(array, captured=True) for name, array in self.traced.captured.items()}
+        arrays = {**self.traced.captured, **{name: read() for name, read in self.traced.rebound.items()}}
+        captured = {name: caller.view(array, captured=True) for name, array in arrays.items()}
         live = {name: number.read() for name, number in self.traced.live.items()}
         return {**{name: given[path] for name, path in self.traced.inputs.items()}, **more, **captured, **live}
 
@@ -207,10 +208,17 @@ class Program(Dispatcher):
         traced = found.traced
         conditions = tuple(assumption for assumption in traced.graph.assumptions if isinstance(assumption, Condition))
         numbers = {name: (live.read, live.kind(_bound_number(binding, name))) for name, live in traced.live.items()}
-        terms = Terms(conditions, binding.symbols, self._head.watching(traced), numbers, traced.repack)
+        numbers |= {name: (read, read()) for name, read in traced.rebound.items()}
+        finish = traced.repack
+        if finish and traced.needs_arguments:
+            refuse_shared_containers(bound)
+            finish = functools.partial(finish, arguments=bound)
+        terms = Terms(conditions, binding.symbols, self._head.watching(traced), numbers, finish)
         defaults = (bound[name] for name in bound.keys() - self._bound(args, named, defaults=False))
         is_converted = not sparse.are_as_given or any(isinstance(value, Converted) for value in values.values())
-        repeatable = not (is_converted or compared or symbols or any(map(_can_change, defaults)))
+        repeatable = not (
+            is_converted or compared or symbols or traced.needs_arguments or any(map(_can_change, defaults))
+        )
         return Resolved(
             traced.graph, binding, caller, out, traced.inputs, terms, sparsity_of(traced, given), repeatable
         )
@@ -231,7 +239,10 @@ class Program(Dispatcher):
 
             return call_recorded(self, args, kwargs)
         over_ranks = self._over_ranks(args, kwargs)
-        return over_ranks.call(args, kwargs) if over_ranks else super()._call_in_full(args, kwargs)
+        try:
+            return over_ranks.call(args, kwargs) if over_ranks else super()._call_in_full(args, kwargs)
+        except Unsupported as refusal:  # it names the user's line, to which our own frames add nothing
+            raise refusal.with_traceback(None) from None
 
     def _over_ranks(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> OverRanks | None:
         """For a call with a distributed array, which cannot exist before its module is loaded."""

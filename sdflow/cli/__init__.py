@@ -26,7 +26,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "show": Command("looking", "Print a graph, its code or its history, or draw it."),
-    "check": Command("looking", "Say whether a graph is valid, and if not, why."),
+    "check": Command("looking", "Say whether a graph is valid or a function compiles, and if not, why."),
     "explain": Command("looking", "Report the kernels, their traffic, and what keeps loops in order."),
     "diff": Command("looking", "Compare two graphs, by their text or by their results."),
     "convert": Command("changing", "Save a function or any graph file as .sdflow."),

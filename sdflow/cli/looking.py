@@ -67,10 +67,11 @@ def check(
     """The exit code is 1 for an invalid graph, and for a function that cannot be compiled."""
     problems: tuple[Refusal, ...] = ()
     try:
-        graph = open_subject(place, values).graph
-        sdflow.validate(graph)
-        if target:
-            sdflow.compile(graph, target)
+        subject = open_subject(place, values)
+        if not (problems := tuple(subject.refusals())):
+            sdflow.validate(subject.graph)
+        if target and not problems:
+            sdflow.compile(subject.graph, target)
     except (InvalidGraph, Unsupported) as error:
         problems = refusals_in(error)
     verdict = f"{place} has {counted(len(problems), 'problem')}." if problems else f"{place} is valid."

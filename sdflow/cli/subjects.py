@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from sdflow.api.check import check
 from sdflow.api.compile import Compiled, checked_target, compile, device_for, uses_gpu
 from sdflow.api.files import load
 from sdflow.api.index_program import IndexProgram
@@ -27,7 +28,7 @@ from sdflow.api.schedules import as_recipe
 from sdflow.api.variants import Variants
 from sdflow.cli.output import suggestion
 from sdflow.cli.values import Shaped, read_values
-from sdflow.errors import SdflowError
+from sdflow.errors import Refusal, SdflowError
 from sdflow.frontend.python.calls import plain_function
 from sdflow.ir import Graph
 from sdflow.runtime.calling.arrays import DeviceArray
@@ -70,6 +71,10 @@ class Subject:
     def graph(self) -> Graph:
         """As it was written. Sizes that were given are its hints."""
         return _hinted(self._graph, self._given)
+
+    def refusals(self) -> list[Refusal]:
+        """All that keeps a function from having a graph."""
+        return []
 
     def job(self, random: bool, seed: int) -> Job:
         """With `random`, arguments that have no value get one. A type alone always does."""
@@ -127,6 +132,13 @@ class Function(Subject):
         args, kwargs = self._call(self._arguments(True, None))
         with users_errors():
             return self._program.to_graph(*args, **kwargs)
+
+    def refusals(self) -> list[Refusal]:
+        if self._missing():  # only the annotations say what it takes
+            return []
+        args, kwargs = self._call(self._arguments(True, None))
+        with users_errors():
+            return check(self._program, *args, **kwargs)
 
     def job(self, random: bool, seed: int) -> Job:
         args, kwargs = self._call(self._arguments(random, seed))

@@ -40,34 +40,42 @@ DIFFERENCES = {
         'There are none. An error that `np.errstate` or the caller has set to "raise" does raise, unless it depends on'
         " the order of a sum, as an underflow of one term does."
     ),
-    "Returned arrays": (
-        "An array that is an argument on only some paths is returned as a copy, and so is a part of `z.real`."
-    ),
+    "Returned arrays": "An array that is an argument on only some paths comes back as a copy, like a part of `z.real`.",
     "Memory order": (
         "Elementwise results, copies and `*_like` have their operands' order of axes, as in NumPy. Other results, and"
         " arrays that a loop rebinds, are row-major."
     ),
-    "Python ints": "One that needs more than 64 bits raises `OverflowError`.",
-    "Floats as integers": "`astype` of a NaN, or of a value out of range, gives an unspecified integer, as in NumPy.",
+    "Types of numbers": (
+        "A number that is Python's on one path and NumPy's on another computes as it does there. Once it is returned,"
+        " or is an item of a list that a loop changes, it has its exact value in the type that holds both."
+    ),
     "Errors": (
-        "An error that the sizes alone decide is raised before anything runs. After one from data, the contents of"
-        " written arguments are unspecified. A computed message is given as it is written in the source."
+        "An error that needs no array's elements may come before earlier statements have run. After an error, the"
+        " contents of written arrays are unspecified, and an error inside an array operation or a parallel loop leaves"
+        " attributes as they were before the call. A computed message is given as it is written in the source."
     ),
     "Overlapping assignment": (
         "The right side is always read in full first. NumPy itself does not do so for two vectors of different strides,"
         " as in `a[1] = a[:, 4]`."
     ),
     "Sorting": "`argsort` is stable, whatever `kind` is. A partition may order each side in another way.",
-    "Other libraries' arrays": (
-        "They compute as NumPy's. A method that means something else in their own library is refused, with a spelling"
-        " that is clear: torch's `std`, `var`, `transpose`, `repeat`, `flatten`, `view`, `size`, `nonzero`, `put`,"
-        " `sort` and the pair that `max(axis)` gives, and JAX's `sort`."
+}
+
+REFUSED_USES = {
+    "A Python int of more than 64 bits, unless `%` or `&` reduces it at once (`OverflowError`)": "Use a float.",
+    "A negative Python number to a fractional power (`ValueError`)": "Write `complex(x) ** y`.",
+    "An int to a power whose sign comes from data (`ValueError`)": "Make the base a float.",
+    "A negative step of a slice that comes from data (`ValueError`)": "Write `x[::-1][::step]`.",
+    "A write through a name that data makes one of two arrays or objects, where the paths cannot be kept apart;"
+    " through a reshaped result that NumPy may lay out by columns; or through a variable that holds `z.real`": (
+        "Write to a copy, or to one array throughout."
     ),
-    "Steps from data": "A slice's step that is computed as the program runs raises `ValueError` if it is negative.",
-    "Sharing decided by data": (
-        "A write through a name that may stand for either of two arrays is refused if the choice cannot be"
-        " followed, as when a helper returns one or the other. So is one through a reshaped result that NumPy may"
-        " lay out by columns, or through a variable that holds `z.real`."
+    "`finally`, and an `except` that would catch the error of a gather, a scatter or a parallel loop": (
+        "Test first, or catch the error round the call."
+    ),
+    "A method that means something else in an argument's own library: torch's `std`, `var`, `transpose`, `repeat`,"
+    " `flatten`, `view`, `size`, `nonzero`, `put`, `sort` and the pair that `max(axis)` gives, and JAX's `sort`": (
+        "Use NumPy's function."
     ),
 }
 
@@ -75,10 +83,10 @@ DIFFERENCES = {
 def page(old: str) -> str:
     """The old page with its generated part renewed."""
     errors = ", ".join(f"`{error.__name__}`" for error in RUN_TIME_ERRORS)
-    refused = dict.fromkeys(REFUSED_SYNTAX.values())
+    refused = [*dict.fromkeys(REFUSED_SYNTAX.values()), *REFUSED_USES.items()]
     parts = [
         old.partition(MARK)[0] + MARK,
-        _wrapped(f"A `raise` that depends on data takes {errors}."),
+        _wrapped(f"A call raises any class of error. In a graph from `to_graph`, a `raise` takes {errors}."),
         _table("Refused", "Instead", refused),
         "## Differences",
         _table("Subject", "In sdflow", DIFFERENCES.items()),

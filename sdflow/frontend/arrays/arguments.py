@@ -107,10 +107,16 @@ class LongList(Converted):
     """A list of Python's numbers of one type, whose only member is an array of them."""
 
 
+class Structured(Converted):
+    """A structured array: its dtype, and then a view of each field."""
+
+
 def condensed(value: Any) -> Any:
-    """A long list as one argument of the graph instead of thousands, and a table as arrays. Others stay as they are."""
+    """A long list as one argument instead of thousands, and a table or a structured array as its columns."""
     if is_labelled(value):
         return _unlabelled(value)
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return Structured([value.dtype, *(value[name] for name in value.dtype.names)])
     if type(value) is list and len(value) >= _LONG_LIST and {*map(type, value)} in ({int}, {float}, {complex}):
         with suppress(OverflowError):
             return LongList([np.array(value, _PYTHON_NUMBERS[type(value[0])])])

@@ -11,7 +11,18 @@ from sdflow.frontend.arrays.conversion import assembled, data_of
 from sdflow.frontend.arrays.guards import Interval
 from sdflow.frontend.arrays.integers import as_integer, index_of
 from sdflow.frontend.arrays.tracer import ArrayTracer
-from sdflow.frontend.arrays.values import Array, Failure, Listed, NotStatic, Number, Stream, Value, as_number, is_number
+from sdflow.frontend.arrays.values import (
+    Array,
+    Failure,
+    Limitation,
+    Listed,
+    NotStatic,
+    Number,
+    Stream,
+    Value,
+    as_number,
+    is_number,
+)
 from sdflow.ir import scalar, where
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import ONE, ZERO, Expr, Range, at_least, at_most, less, maximum, minimum, view_axis
@@ -137,7 +148,9 @@ def step_of(t: ArrayTracer, value: Value, if_zero: str) -> Expr:
     if known is None and t.holds(less(step, 0), guard=False):
         raise NotStatic("A negative step must be known when compiling.", t.location, "Write x[::-1][::step].")
     if known is None:
-        t.require(at_least(step, 1), ValueError, "a step that is computed as the program runs must be positive")
+        t.require(
+            at_least(step, 1), ValueError, Limitation("a step that is computed as the program runs must be positive")
+        )
     return step if known is None else ZERO + known
 
 

@@ -12,6 +12,7 @@ from sdflow.frontend.arrays.guards import Interval
 from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import (
     Array,
+    Compound,
     Failure,
     Listed,
     NotStatic,
@@ -134,6 +135,8 @@ def stream_of(t: ArrayTracer, value: Value) -> Stream | list[Value]:
     if isinstance(value, Listed):
         listed = replace(value, items=_unmoving(t, value, content_of(t, value)), count=None)
         return Stream(Range.of(listed.items.shape[0]), lambda position: item_of(t, listed, position))
+    if isinstance(value, Compound) and (rows := value.rows(t)) is not None:
+        return rows
     if isinstance(value, range):
         return Stream(Range.of(value.start, value.stop, value.step), integer)
     if isinstance(value, Stream):

@@ -182,6 +182,10 @@ class Compound:
     def parts(self) -> Sequence[Value]:
         raise NotImplementedError
 
+    def rows(self, t: Any) -> Stream | None:
+        """What a loop over it runs through, if it says so itself."""
+        return None
+
 
 class Failure(Exception):
     """The traced program raises `error` at this point, as it would in NumPy."""
@@ -189,6 +193,10 @@ class Failure(Exception):
     def __init__(self, error: type[Exception], message: str) -> None:
         super().__init__(message)
         self.error, self.message = error, message
+
+
+class Limitation(str):
+    """The message of an error that Python would not raise. No `except` of the program's may catch it."""
 
 
 class NotStatic(Unsupported):

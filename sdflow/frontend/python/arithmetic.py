@@ -11,7 +11,7 @@ import numpy as np
 from sdflow.frontend.arrays.conversion import converted
 from sdflow.frontend.arrays.elementwise import apply_ufunc
 from sdflow.frontend.arrays.integers import index_of
-from sdflow.frontend.arrays.values import Number, Value, integer
+from sdflow.frontend.arrays.values import Limitation, Number, Value, integer
 from sdflow.frontend.python.checks import check
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, Op, Scalar, op
@@ -21,7 +21,7 @@ from sdflow.symbolic import Expr, at_least, less, product, unequal
 UINT64 = np.dtype(np.uint64)
 """The type of a Python int that may need all 64 bits, as after `& 0xFFFFFFFFFFFFFFFF`."""
 
-OVERFLOW = "a Python int needs more than 64 bits here; use a float, or reduce it at once with % or &"
+OVERFLOW = Limitation("a Python int needs more than 64 bits here; use a float, or reduce it at once with % or &")
 _GROWING = ("add", "subtract", "multiply", "negative", "invert", "absolute", "power", "left_shift")
 _DIVISIONS = ("divide", "floor_divide", "remainder")
 _POLYNOMIAL: dict[str, Callable[..., Expr]] = {
@@ -32,7 +32,7 @@ _POLYNOMIAL: dict[str, Callable[..., Expr]] = {
     "positive": lambda x: x,
 }
 _HIGHEST_POWER = 64
-_COMPLEX_POWER = "a negative number to a fractional power is complex; write complex(x) ** y"
+_COMPLEX_POWER = Limitation("a negative number to a fractional power is complex; write complex(x) ** y")
 
 
 def python_operation(t: Tracer, ufunc: np.ufunc, numbers: Sequence[Number]) -> Value:
@@ -66,7 +66,7 @@ def _is_negative_exponent(t: Tracer, exponent: Number) -> bool:
     index = index_of(t, exponent)
     if t.holds(less(index, 0)):
         return True
-    t.require(at_least(index, 0), ValueError, "an int to a power of varying sign: make the base a float")
+    t.require(at_least(index, 0), ValueError, Limitation("an int to a power of varying sign: make the base a float"))
     return False
 
 
@@ -186,5 +186,9 @@ def python_int(t: Tracer, number: Number) -> Value:
     if kind_of(number.dtype) == "f":
         x = number.tree.astype(np.promote_types(number.dtype, np.float32))
         check(t, op("isnan", x), ValueError, "cannot convert float NaN to integer")
-        check(t, op("absolute", x) >= 2.0**63, OverflowError, "cannot convert this float to an integer of 64 bits")
+        if t.catches(OverflowError):
+            check(t, op("isinf", x), OverflowError, "cannot convert float infinity to integer")
+        check(
+            t, op("absolute", x) >= 2.0**63, OverflowError, Limitation("this float is too large for an int of 64 bits")
+        )
     return Number(number.tree if number.dtype == UINT64 else converted(t, number, INT64), True)

@@ -5,17 +5,29 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from sdflow.errors import Unsupported
+from sdflow.errors import Location, Unsupported
 from sdflow.frontend.arrays.conversion import dtype_of
 from sdflow.frontend.arrays.elementwise import is_supported
-from sdflow.frontend.arrays.integers import stream_of
-from sdflow.frontend.arrays.values import Array, Failure, Listed, Sparse, Stream, Value, is_static, kind_name
+from sdflow.frontend.arrays.integers import shape_of, stream_of
+from sdflow.frontend.arrays.values import (
+    Array,
+    Failure,
+    Listed,
+    NotStatic,
+    Sparse,
+    Stream,
+    Value,
+    integer,
+    is_static,
+    kind_name,
+)
 from sdflow.frontend.numpy import sparse
 from sdflow.frontend.numpy.table import (
     METHODS,
@@ -26,29 +38,27 @@ from sdflow.frontend.numpy.table import (
     name_of,
     on_host,
 )
+from sdflow.frontend.python import objects, records
+from sdflow.frontend.python.breakdowns import guard_against_breakdown
 from sdflow.frontend.python.cases import as_operands, by_cases, mixed_in, single
-from sdflow.frontend.python.containers import (
-    CHANGING_METHODS,
-    READING_METHODS,
-    change_container,
-    created,
-    list_of,
-    site_of,
-)
+from sdflow.frontend.python.containers import CHANGING_METHODS, READING_METHODS, change_container, list_of
 from sdflow.frontend.python.entries import apply_entry
 from sdflow.frontend.python.expressions import Method, attribute_of
-from sdflow.frontend.python.frames import Closure, Frame, evaluate, evaluate_all, execute, expression
+from sdflow.frontend.python.frames import Closure, Frame, Skipped, evaluate, evaluate_all, execute, expression
+from sdflow.frontend.python.heap import Appended
 from sdflow.frontend.python.joining import gather
 from sdflow.frontend.python.language import Type
 from sdflow.frontend.python.liveness import liveness_of
-from sdflow.frontend.python.mixed import Mixed
+from sdflow.frontend.python.mixed import Mixed, own_copy
 from sdflow.frontend.python.paths import Target, Unreachable
+from sdflow.frontend.python.records import Records
 from sdflow.frontend.python.source import Definition, definition_of
 from sdflow.frontend.python.special_methods import is_of_library, traced_call
 from sdflow.frontend.python.tracer import Tracer
 
 Keywords = Mapping[str, Value]
 _DEEPEST_CALL = 24
+_OUR_FUNCTIONS = ("sdflow.frontend.numpy.functions.", guard_against_breakdown.__module__)
 _OF_NUMPY = ("np.", "x.", "ufunc.", "scipy.", "sdflow.")
 _REMEDIES = {
     "random": "Draw the numbers before the call, and pass them in an array.",
@@ -64,6 +74,8 @@ FOLDS: dict[object, Callable[..., Value]] = {}
 @expression.register
 def _call(node: ast.Call, frame: Frame) -> Value:
     function = evaluate(node.func, frame)
+    if function is super:
+        return objects.Super(*evaluate_all(node.args, frame) or (frame.lookup("__class__"), frame.first_argument))
     first, *others = node.args or [node]
     fold = next((fold for name, fold in FOLDS.items() if name is function), None)
     if fold and isinstance(first, ast.GeneratorExp) and frame.file and not node.keywords:
@@ -75,14 +87,14 @@ def _call(node: ast.Call, frame: Frame) -> Value:
     for keyword, value in zip(node.keywords, values[count:], strict=True):
         keywords |= value if keyword.arg is None else {keyword.arg: value}
     if frame.file and not keywords and (iterable := _listed(frame.t, function, values)) is not None:
-        return list_of(frame.t, iterable, site_of(frame))
+        return list_of(frame.t, iterable, frame.site)
     return call(frame.t, function, values[:count], keywords)
 
 
 def _listed(t: Tracer, function: Value, arguments: Sequence[Value]) -> Value:
     """What `list(x)` or `x.tolist()` runs through, if its length may be that of the data."""
-    if function is list and len(arguments) == 1 and isinstance(arguments[0], Stream | Array):
-        return arguments[0]
+    if function is list and all(isinstance(argument, Stream | Array) for argument in arguments):
+        return arguments[0] if arguments else ()
     array = function.owner if isinstance(function, Method) and function.name == "tolist" else None
     if isinstance(array, Array) and array.ndim == 1 and not arguments:
         rows = stream_of(t, array)
@@ -93,6 +105,11 @@ def _listed(t: Tracer, function: Value, arguments: Sequence[Value]) -> Value:
 
 def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords | None = None) -> Value:
     keywords = keywords or {}
+    if (result := objects.call_on_object(t, function, arguments, keywords)) is not NotImplemented:
+        return result
+    if (result := _on_records(t, function, arguments, keywords)) is not NotImplemented:
+        return result
+    guard_against_breakdown(t, function, arguments, keywords)
     entry = entry_of(function)
     if entry is not None:
         if entry.folds and can_fold(arguments, keywords):
@@ -125,6 +142,22 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
     return _call_python(t, function, arguments, keywords)
 
 
+def _on_records(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    """The calls that make or measure a structured array. For any other, NotImplemented."""
+    if any(function is maker for maker in (np.zeros, np.ones, np.empty)) and arguments:
+        spelling = arguments[1] if len(arguments) > 1 else keywords.get("dtype")
+        if records.is_structured(spelling):
+            dtype, shape = on_host(np.dtype, spelling), [*map(integer, shape_of(t, arguments[0]))]
+            fields = {name: call(t, function, [(*shape, *dtype[name].shape), dtype[name].base]) for name in dtype.names}
+            return t.settle(Records(dtype, fields))
+    first = function.owner if isinstance(function, Method) else arguments[0] if arguments else None
+    if isinstance(first, Records) and function is len:
+        return integer(first.rows(t).range.length)
+    if isinstance(first, Records) and (isinstance(function, Method) or function is np.copy):
+        return first.each(lambda name, field: t.computed(field, name))
+    return NotImplemented
+
+
 def _apply(t: Tracer, entry: Entry, arguments: Sequence[Value], keywords: Keywords) -> Value:
     """NumPy's functions get values of one type. Python's own deal with mixed ones themselves."""
     if entry.name.startswith(_OF_NUMPY) and any(mixed_in((arguments, dict(keywords)))):
@@ -140,26 +173,29 @@ def _call_method(t: Tracer, method: Method, arguments: Sequence[Value], keywords
         return _apply(t, sparse.METHODS[name], [owner, *arguments], keywords)
     if isinstance(owner, np.ufunc) and is_supported(owner) and name in UFUNC_METHODS:
         return _apply(t, UFUNC_METHODS[name], [owner, *arguments], keywords)
-    if isinstance(owner, Listed):
+    if isinstance(owner, Listed | Appended):
         return change_container(t, owner, name, *arguments)
     if not isinstance(owner, np.ufunc | list | dict):
         return _apply(t, METHODS[name], [owner, *arguments], keywords)
-    if name in CHANGING_METHODS and not keywords:
-        return change_container(t, owner, name, *arguments)
+    if name in CHANGING_METHODS and (name == "update" or not keywords):
+        return change_container(t, owner, name, *([dict(*arguments, **keywords)] if keywords else arguments))
     if name in READING_METHODS or (not isinstance(owner, np.ufunc) and name in ("index", "count") and is_static(owner)):
         result = on_host(getattr(owner, name), *arguments)
-        return created(t, result) if name == "copy" else list(result) if name in ("items", "keys", "values") else result
+        result = list(result) if name in ("items", "keys", "values") else result
+        return t.created(result) if name == "copy" else own_copy(result)
     raise _not_supported(t, f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
 
 
-def _not_supported(t: Tracer, name: str) -> Unsupported:
+def _not_supported(t: Tracer, name: str, location: Location | None = None) -> Unsupported:
     usual = "Call it outside the function, or write it with what docs/numpy.md lists."
     remedy = next((remedy for part, remedy in _REMEDIES.items() if part in name), usual)
-    return Unsupported(f"{name} cannot be compiled.", t.location, remedy)
+    return Unsupported(f"{name} cannot be compiled.", location or t.location, remedy)
 
 
 def plain_function(function: Any) -> Any:
-    """The function behind a program."""
+    """The function behind a program, or behind Numba's decorator."""
+    if type(function).__module__.startswith("numba.") and hasattr(function, "py_func"):
+        return function.py_func
     return function if isinstance(function, MethodType) else getattr(function, "__sdflow_function__", function)
 
 
@@ -189,13 +225,15 @@ def not_a_function(value: Any) -> Unsupported:
     return Unsupported(cause, remedy="Wrap it in a def or a lambda.")
 
 
-@traced_call.register
-def _traced_call(function: FunctionType, t: Tracer, *arguments: Value) -> Value:
-    return call(t, function, arguments)
+@traced_call.register(object)
+def _traced_call(function: object, t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:
+    return call(t, function, arguments, keywords)
 
 
 def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
     function = plain_function(function)
+    if getattr(function, "__name__", "") == "prange" and function.__module__.startswith("numba."):
+        return call(t, range, arguments, keywords)  # it runs in parallel if that is proved, as any loop does
     if not callable(function):
         raise Failure(TypeError, f"{kind_name(function)} is not callable")
     if trace := getattr(function, "__sdflow_trace__", None):
@@ -203,9 +241,10 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
     if isinstance(function, np.vectorize):
         return call(t, call(t, np.vectorize, [function.pyfunc], {"otypes": function.otypes}), arguments, keywords)
     if isinstance(function, FunctionType):
-        is_ours = (function.__module__ or "").startswith("sdflow.frontend.numpy.functions.")
+        is_ours = (function.__module__ or "").startswith(_OUR_FUNCTIONS)
         if is_ours or not is_of_library(function):
-            return inline(t, function, arguments, keywords, is_ours=is_ours)
+            with _blaming_caller(t, function):
+                return inline(t, function, arguments, keywords, is_ours=is_ours)
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
         return call(t, function.__wrapped__, arguments, keywords)
     if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_make"):
@@ -216,8 +255,23 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
         return on_host(function, *arguments, **keywords)
     method = inspect.getattr_static(type(function), "__call__", None)
     if isinstance(method, FunctionType) and not is_of_library(method):
-        return inline(t, method, [function, *arguments], keywords)
+        return call(t, method, [function, *arguments], keywords)
     raise _not_supported(t, name_of(function))
+
+
+@contextmanager
+def _blaming_caller(t: Tracer, function: FunctionType) -> Iterator[None]:
+    """A refusal inside an installed package is shown at the line that called into it."""
+    location = t.location
+    try:
+        yield
+    except Unsupported as error:
+        if "-packages" not in function.__code__.co_filename or function.__module__.startswith("sdflow."):
+            raise
+        if isinstance(error, NotStatic):  # which a loop around may yet mend
+            raise
+        package = function.__module__.partition(".")[0]
+        raise _not_supported(t, f"{function.__qualname__} of {package}", location) from None
 
 
 def frame_for(t: Tracer, function: FunctionType, *, is_ours: bool = False) -> tuple[Frame, Definition]:
@@ -274,6 +328,9 @@ def run(frame: Frame, parameters: Keywords) -> Value:
         remedy = "Write the recursion as a loop."
         raise Unsupported(f"Calls are inlined, and here they nest more than {_DEEPEST_CALL} deep.", t.location, remedy)
     t.settle_held()
+    frame.first_argument = next(iter(parameters.values()), None)
+    if frame.liveness.shared:
+        t.heap.namespaces.add(id(t.created(frame.shared)))
     for name, value in parameters.items():
         frame.assign(name, value)
 
@@ -290,6 +347,8 @@ def run(frame: Frame, parameters: Keywords) -> Value:
     finally:
         t.held = held
         t.callers.pop()
+    if "return" in frame.unknown:
+        raise Skipped
     if not returns:
         raise Unreachable
     return frame.variables["return"]

@@ -11,18 +11,9 @@ from sdflow.frontend.arrays.guards import Context
 from sdflow.frontend.arrays.storing import write
 from sdflow.frontend.arrays.values import Array, Number, Value, is_number
 from sdflow.frontend.python.flags import Flag, both, decided, either, negated
-from sdflow.frontend.python.forms import (
-    UNBOUND,
-    Fixed,
-    Form,
-    Tag,
-    UnionForm,
-    joined,
-    mixes_arrays,
-    storable,
-    tag_of,
-)
+from sdflow.frontend.python.forms import Fixed, Form, Tag, UnionForm, joined, mixes_arrays, storable, tag_of
 from sdflow.frontend.python.frames import Frame
+from sdflow.frontend.python.heap import UNBOUND, Cell, value_in
 from sdflow.frontend.python.joining import resume
 from sdflow.frontend.python.liveness import assigned_in
 from sdflow.frontend.python.merging import note_sharing
@@ -49,7 +40,7 @@ class Attempt:
     entry: Moves = field(default_factory=list)
 
     def moves(self, t: Tracer, variables: dict[str, Value]) -> Moves:
-        return [pair for name, slot in self.slots.items() for pair in slot.pairs(t, variables.get(name, UNBOUND))]
+        return [pair for name, slot in self.slots.items() for pair in slot.pairs(t, value_in(variables, name))]
 
 
 def trace_loop(
@@ -64,12 +55,12 @@ def trace_loop(
 
     `runs` says whether the loop makes a trip, if that is known before it.
     """
-    t, before, since = frame.t, dict(frame.variables), frame.t.aliases.tick()
+    t, before, since = frame.t, frame.snapshot(), frame.t.aliases.tick()
     assigned = assigned_in([node.target if isinstance(node, ast.For) else node.test, *node.body])
     live = frame.liveness.head[node] | frame.liveness.after[node]
     forms = {name: _first_guess(t, before.get(name, UNBOUND), since) for name in assigned if name in live}
     location, outer_slots = t.location, frame.slots
-    outward = [(target, len(target.arrivals)) for target in (*frame.jumps.values(), *also_leads_to)]
+    forget_jumps = frame.remembered_jumps(*also_leads_to)
     while True:
         started = t.aliases.tick()
         try:
@@ -78,25 +69,27 @@ def trace_loop(
             frame.slots = outer_slots
         t.location = location
         arrivals = [*attempt.again.arrivals, *attempt.leave.arrivals]
-        wider = _widened(t, forms, arrivals, since)
+        cells = t.heap.changed(before, [arrival.variables for arrival in arrivals], since)
+        new = {cell: _first_guess(t, value_in(before, cell), since) for cell in cells if cell not in forms}
+        wider = _widened(t, forms | new, arrivals, since)
         if isinstance(attempt.body.nest, Map):
             wider = {name: _untagged(form) for name, form in wider.items()}
         if wider == forms:
             break
         forms = wider
         t.aliases.forget_since(started)
-        for target, count in outward:
-            del target.arrivals[count:]
+        t.heap.restore(before, since)
+        forget_jumps()
     if any(_is_better_peeled(form, [arrival.value(name) for arrival in arrivals]) for name, form in forms.items()):
         t.strategy.split(node)
     context = t.context
     _close(t, attempt, since, lambda: _surely(t, runs, context))
-    resume(frame, before, assigned, attempt.slots)
+    resume(frame, before, assigned, attempt.slots, since)
     for name, form in forms.items():
         if isinstance(form, UnionForm) and runs is not None:
             ran = decided(t, runs, guard=name in outer_slots)
             ends = [arrival.value(name) for arrival in arrivals]
-            frame.variables[name] = _after_trips(frame.variables[name], before.get(name, UNBOUND), ends, ran)
+            frame.put(name, _after_trips(attempt.slots[name].value(t), value_in(before, name), ends, ran))
     return attempt
 
 
@@ -156,7 +149,9 @@ def _attempt(
     for flag in (flag for slot in slots.values() for flag in slot.flags):
         flag.accumulates = True
     with t.inside(attempt.body):
-        frame.variables = before | {name: slot.value(t) for name, slot in attempt.slots.items()}
+        attempt.again.opened = attempt.leave.opened = attempt.body.opened
+        t.stateful_loops |= {attempt.body} if any(isinstance(name, Cell) for name in forms) else set()
+        resume(frame, before, [], attempt.slots, setup.opened)
         if trip(attempt):
             attempt.again.arrive(frame.t, frame.variables)
     return attempt

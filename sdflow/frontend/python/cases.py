@@ -15,7 +15,8 @@ from sdflow.frontend.arrays.drafts import Draft
 from sdflow.frontend.arrays.values import Array, Number, Value, as_number, is_number, leaves
 from sdflow.frontend.python.checks import check, only_checks, speculate
 from sdflow.frontend.python.flags import decided
-from sdflow.frontend.python.forms import UNBOUND, is_same_value
+from sdflow.frontend.python.forms import is_same_value
+from sdflow.frontend.python.heap import UNBOUND
 from sdflow.frontend.python.merging import merge
 from sdflow.frontend.python.mixed import Mixed, is_numeric, mixed, number_forms, own_copy, select, unified
 from sdflow.frontend.python.number_forms import NumberForm, holder_of, promoted_form

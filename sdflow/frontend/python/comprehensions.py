@@ -14,9 +14,10 @@ from sdflow.frontend.arrays.values import Stream, Value
 from sdflow.frontend.python import lists
 from sdflow.frontend.python.calls import FOLDS, call
 from sdflow.frontend.python.cases import single
-from sdflow.frontend.python.containers import created, needing_array, site_of
+from sdflow.frontend.python.containers import needing_array
 from sdflow.frontend.python.expressions import Method
 from sdflow.frontend.python.frames import Closure, Frame, evaluate, expression
+from sdflow.frontend.python.liveness import Liveness
 from sdflow.frontend.python.operators import truth
 from sdflow.frontend.python.rolling import by_position
 from sdflow.frontend.python.statements import assign_to
@@ -24,31 +25,32 @@ from sdflow.frontend.python.strategy import Site
 from sdflow.symbolic import ZERO
 
 Comprehension: TypeAlias = ast.ListComp | ast.GeneratorExp
+_NO_NAMES = Liveness(ast.Lambda(ast.arguments([], [], None, [], [], None, []), ast.Constant(None)))
 _TOTAL, _POSITION = "for", "in"  # no variable of the user's can have these names
 
 
 @expression.register
 def _comprehension(node: ast.ListComp | ast.GeneratorExp | ast.DictComp, frame: Frame) -> Value:
-    t, site = frame.t, site_of(frame)
+    t, site = frame.t, frame.site
     _prepare(node, frame)
-    inner = replace(frame, enclosing=frame, variables={}, slots={}, locals=frozenset())
+    inner = replace(frame, enclosing=frame, variables={}, slots={}, locals=frozenset(), liveness=_NO_NAMES)
     if isinstance(node, ast.DictComp):
         keys = (constant_of(t, evaluate(node.key, inner), "A key") for _ in _trips(node.generators, inner, None))
-        return created(t, {key: t.settle(evaluate(node.value, inner)) for key in keys})
+        return t.created({key: t.settle(evaluate(node.value, inner)) for key in keys})
     if site in t.strategy.stored:
         return _as_loop(node, frame, site)
     first, *others = node.generators
     iterable = t.settle(single(t, evaluate(first.iter, frame)))
     if frame.file and not others and not first.ifs and isinstance(iterable, tuple | list) and by_position(t, iterable):
         step = ast.Expr(ast.Call(ast.Attribute(_variable(_TOTAL), "append", ast.Load()), [node.elt], []))
-        start = ast.Assign([_variable(_TOTAL, ast.Store)], _given(items := created(t, [], site)))
+        start = ast.Assign([_variable(_TOTAL, ast.Store)], _given(items := t.created([], site)))
         _run(node, frame, start, _loops(node.generators, iterable, step))
         return items
     generators = [
         ast.comprehension(first.target, ast.copy_location(_given(iterable), first.iter), first.ifs, 0),
         *others,
     ]
-    return created(t, [t.settle(evaluate(node.elt, inner)) for _ in _trips(generators, inner, site)], site)
+    return t.created([t.settle(evaluate(node.elt, inner)) for _ in _trips(generators, inner, site)], site)
 
 
 def _prepare(node: Comprehension | ast.DictComp, frame: Frame) -> None:

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sdflow.errors import Unsupported
+import numpy as np
+
+from sdflow.errors import Location
 from sdflow.frontend.arrays.conversion import assembled
 from sdflow.frontend.arrays.gathering import read
 from sdflow.frontend.arrays.indexing import checked_index, subscript
@@ -39,28 +42,17 @@ from sdflow.frontend.arrays.values import (
 from sdflow.frontend.numpy.table import on_host
 from sdflow.frontend.python import lists
 from sdflow.frontend.python.cases import single
+from sdflow.frontend.python.heap import UNBOUND, Appended, Cell, Store
+from sdflow.frontend.python.mixed import own_copy
+from sdflow.frontend.python.outside import MISSING
 from sdflow.frontend.python.rolling import by_position
 from sdflow.frontend.python.strategy import NeedsArray, Site
-from sdflow.frontend.python.tracer import Made, Tracer
+from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Index
-from sdflow.symbolic import Range, expr, view_axis
-
-if TYPE_CHECKING:
-    from sdflow.frontend.python.frames import Frame
+from sdflow.symbolic import ZERO, Range, expr, view_axis
 
 CHANGING_METHODS = ("append", "extend", "insert", "pop", "reverse", "clear", "update", "setdefault")
 READING_METHODS = ("copy", "get", "items", "keys", "values")
-
-
-def site_of(frame: Frame) -> Site | None:
-    """The lists of sdflow's own functions have no place of their own, and stay lists."""
-    return (*frame.t.callers, frame.t.location) if frame.file else None
-
-
-def created(t: Tracer, container: Any, site: Site | None = None) -> Any:
-    """Note where a list or dict was made, which is the only place where it can be changed."""
-    t.containers[id(container)] = Made(container, t.draft, site)
-    return t.settle(container) if container else container
 
 
 def repeated(t: Tracer, members: list[Value], times: Value, site: Site | None) -> Value:
@@ -70,7 +62,7 @@ def repeated(t: Tracer, members: list[Value], times: Value, site: Site | None) -
         return lists.stored_list(t, site, t.settle(members), t.larger(count, 0))
     with needing_array(t, site, members) as may_store:
         repeats = members_of(t, Stream(Range.of(count), integer), SHORT_LIST if may_store else UNROLL_LIMIT)
-    return created(t, members * len(repeats), site)
+    return t.created(members * len(repeats), site)
 
 
 def list_of(t: Tracer, iterable: Value, site: Site | None) -> Value:
@@ -80,7 +72,7 @@ def list_of(t: Tracer, iterable: Value, site: Site | None) -> Value:
         return lists.stored_list(t, site, t.settle(stream), expr(1))
     if isinstance(stream, list) or site not in t.strategy.stored:
         with needing_array(t, site) as may_store:
-            return created(t, members_of(t, stream, SHORT_LIST if may_store else UNROLL_LIMIT), site)
+            return t.created(members_of(t, stream, SHORT_LIST if may_store else UNROLL_LIMIT), site)
     assert site is not None
     listed = lists.reserved(t, site, length := t.larger(stream.range.length, 0))
     with t.over([length], in_order=True) as (position,):
@@ -149,7 +141,7 @@ def member_of(t: Tracer, container: Value, key: Value) -> Value:
     t.outside.ask([container], "getitem")
     with needing_array(t, _site(t, container), container):
         member = on_host(lambda place: container[place], _key(t, key))
-    return created(t, member) if isinstance(key, slice) and isinstance(member, list) else member
+    return t.created(member) if isinstance(key, slice) and isinstance(member, list) else own_copy(member)
 
 
 def _is_table(container: Value) -> bool:
@@ -162,40 +154,116 @@ def _is_table(container: Value) -> bool:
 def change_container(t: Tracer, container: Value, method: str, *arguments: Value) -> Value:
     if method in ("pop", "insert") and arguments:
         arguments = (single(t, arguments[0]), *arguments[1:])
+    if isinstance(container, Appended):
+        return _append_outside(t, container, method, *arguments)
     if isinstance(container, Listed):
         return lists.call_method(t, container, method, arguments)
     if not isinstance(container, list | dict):
         raise Failure(TypeError, f"{kind_name(container)} does not support item assignment")
-    if id(container) not in t.containers:
-        cause = "A list or dict that comes from outside the function, or is an item of a long list, cannot be changed."
-        raise Unsupported(cause, t.location, "Change a copy of it, or use an array.")
+    _require_changeable(t, container)
+    if isinstance(container, dict):
+        return _change_dict(t, container, method, arguments)
+    origin = t.heap.origins.get(id(container))
+    if origin and method in ("append", "extend") and origin.key not in t.strategy.appended:
+        t.strategy.set_appended(origin.key, True)
     new = arguments[-1:] if method in ("append", "__setitem__") else ()
     with needing_array(t, _site(t, container), [*container, *new]):
-        around = set(t.containers[id(container)].draft.path())
-        if any(draft.may_be_skipped for draft in takewhile(lambda draft: draft not in around, t.draft.path())):
-            if isinstance(container, dict):
-                cause = "A dict cannot be changed by a loop or branch that is decided as the program runs."
-                raise NotStatic(
-                    cause, t.location, "Update its arrays in place, as in d[key][...] = value, or use variables."
-                )
+        if method in ("__setitem__", "insert", "pop") and arguments:
+            arguments = (_key(t, arguments[0]), *arguments[1:])
+        if method == "__setitem__" and isinstance(arguments[0], int | np.integer):
+            return assign_member(t, container, on_host(range(len(container)).__getitem__, arguments[0]), arguments[1])
+        if _is_conditional(t, container):
             raise NotStatic(
                 "A list that a loop or branch changes as the program runs must hold numbers, or arrays of one shape,"
-                " and be used only with indexing, append, pop and reverse.",
+                " and be used only with indexing, append, pop and reverse. One of the caller's can only be added to.",
                 t.location,
                 "Allocate an array beforehand and fill it.",
             )
-        if method in ("__setitem__", "insert", "pop", "setdefault") and arguments:
-            arguments = (_key(t, arguments[0]), *arguments[1:])
+    t.heap.forget(container)
+    if origin:
+        t.heap.rearranged.add(id(container))
+        t.strategy.changed.add((origin.key, None))
     return on_host(getattr(container, method), *t.settle(arguments))
 
 
+def _append_outside(t: Tracer, appended: Appended, method: str, *arguments: Value) -> Value:
+    if method not in ("append", "extend"):
+        appended.on_read()
+    key = t.heap.origins[id(appended)].key
+    t.strategy.changed.add((key, None))
+    if appended.items is None:
+        site: Site = (Location(f"the caller's list {key}", 0),)
+        with t.inside(t.root):
+            appended.items = lists.reserved(t, site, ZERO) if site in t.strategy.stored else t.created([], site)
+    return change_container(t, appended.items, method, *arguments)
+
+
+def _change_dict(t: Tracer, entries: dict[Any, Value], method: str, arguments: Sequence[Value]) -> Value:
+    """The method is applied to a copy, and each entry that then differs is assigned."""
+    if method != "update" and arguments:
+        arguments = (_key(t, arguments[0]), *arguments[1:])
+    after = dict(entries)
+    result = on_host(getattr(after, method), *t.settle(arguments))
+    for key in {**entries, **after}:
+        if after.get(key, UNBOUND) is not entries.get(key, UNBOUND):
+            assign_member(t, entries, key, after.get(key, UNBOUND))
+    return result
+
+
+def assign_member(t: Tracer, store: Store, key: Any, value: Value) -> None:
+    _require_changeable(t, store)
+    t.settle_held()
+    if origin := t.heap.origins.get(id(store)):
+        t.strategy.changed.add((origin.key, key))
+    cell = t.heap.cell(store, key) if origin or _is_conditional(t, store) else Cell(store, key, 0)
+    cell.put(t.settle(value, str(cell)))
+
+
+def assign_outside(t: Tracer, owner: Any, name: str, value: Value) -> None:
+    """An attribute of one of the caller's objects, or a name among a module's globals."""
+    _require_not_copied(t, owner)
+    store = t.outside.store_for(owner)
+    t.heap.namespaces.add(id(store))
+    if (id(store), name) not in t.heap.cells:
+        t.strategy.changed.add((id(owner), name))
+        read = partial(owner.get, name, MISSING) if type(owner) is dict else partial(getattr, owner, name, MISSING)
+        if (old := t.outside.read(owner, name, read)) is not MISSING:
+            store[name] = old
+    assign_member(t, store, name, value)
+
+
+def _require_changeable(t: Tracer, store: Store) -> None:
+    _require_not_copied(t, store)
+    if id(store) not in t.containers:
+        cause = "A list or dict that depends on the path taken, or is an item of a long list, cannot be changed."
+        raise NotStatic(cause, t.location, "Change a copy of it, or use an array.")
+
+
+def _require_not_copied(t: Tracer, store: object) -> None:
+    if id(store) in t.heap.copied:
+        t.strategy.split(t.heap.copied[id(store)])
+        cause = "This changes an object that a name may or may not stand for, as the program runs."
+        raise NotStatic(cause, t.location, "Change one object throughout, or make a new one each time.")
+
+
+def _is_conditional(t: Tracer, store: Store) -> bool:
+    """Whether this place may be reached less or more often than that where the store was made."""
+    around = set(t.containers[id(store)].draft.path())
+    return any(draft.may_be_skipped for draft in takewhile(lambda draft: draft not in around, t.draft.path()))
+
+
 def remembered(t: Tracer) -> Callable[[], None]:
-    """A function that gives all lists and dicts their present content again."""
-    contents = [(made.container, made.container.copy()) for made in t.containers.values()]
+    """A function that gives all lists, dicts and objects their present content again."""
+    contents = {key: made.container.copy() for key, made in t.containers.items()}
+    heap, values = t.heap, t.heap.snapshot()
+    copied, rearranged = dict(heap.copied), set(heap.rearranged)
 
     def restore() -> None:
-        for container, content in contents:
-            container.clear()
-            (container.update if isinstance(container, dict) else container.extend)(content)
+        for key, made in t.containers.items():
+            made.container.clear()
+            refill = made.container.update if isinstance(made.container, dict) else made.container.extend
+            refill(contents.get(key, made.first))
+        heap.cells = {place: cell for place, cell in heap.cells.items() if cell in values}
+        heap.copied, heap.rearranged = dict(copied), set(rearranged)
 
     return restore

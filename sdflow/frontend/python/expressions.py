@@ -32,22 +32,23 @@ from sdflow.frontend.arrays.values import (
     kind_name,
 )
 from sdflow.frontend.numpy import sparse
-from sdflow.frontend.numpy.table import ATTRIBUTES, METHODS, SUBSCRIPTED
-from sdflow.frontend.python import lists
+from sdflow.frontend.numpy.table import ATTRIBUTES, METHODS, SUBSCRIPTED, on_host
+from sdflow.frontend.python import lists, objects, records
 from sdflow.frontend.python.cases import CHOICE, as_indices, by_cases, by_owner, casewise, single
 from sdflow.frontend.python.checks import only_checks, speculate
-from sdflow.frontend.python.containers import concatenated, created, member_of, repeated, site_of
+from sdflow.frontend.python.containers import concatenated, member_of, repeated
 from sdflow.frontend.python.flags import Flag, negated
 from sdflow.frontend.python.frames import Closure, Frame, evaluate, evaluate_all, expression
+from sdflow.frontend.python.heap import Appended
 from sdflow.frontend.python.joining import branch
 from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.mixed import Mixed, is_numeric, mixed, number_forms, own_copy, select
 from sdflow.frontend.python.modular import Term, applied, as_subscript
 from sdflow.frontend.python.operators import negation, operate, truth
-from sdflow.frontend.python.outside import MISSING
 from sdflow.frontend.python.paths import Unreachable, attempt
+from sdflow.frontend.python.records import Records
 from sdflow.frontend.python.source import Definition
-from sdflow.frontend.python.special_methods import traced_call
+from sdflow.frontend.python.special_methods import by_method, traced_call
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Load
 from sdflow.ir.dtypes import BOOL
@@ -87,10 +88,10 @@ def _tuple(node: ast.Tuple, frame: Frame) -> Value:
 
 @expression.register
 def _list(node: ast.List, frame: Frame) -> Value:
-    t, members, site = frame.t, evaluate_all(node.elts, frame), site_of(frame)
+    t, members, site = frame.t, evaluate_all(node.elts, frame), frame.site
     if site is not None and site in t.strategy.stored:
         return lists.stored_list(t, site, t.settle(members), ONE)
-    return created(t, members, site)
+    return t.created(members, site)
 
 
 @expression.register
@@ -98,7 +99,7 @@ def _dict(node: ast.Dict, frame: Frame) -> Value:
     result: dict[Value, Value] = {}
     for key, value in zip(node.keys, evaluate_all(node.values, frame), strict=True):
         result |= value if key is None else {constant_of(frame.t, evaluate(key, frame), "A key"): value}
-    return created(frame.t, result)
+    return frame.t.created(result)
 
 
 @expression.register
@@ -145,13 +146,13 @@ def _repeats(times: Value) -> bool:
 def operated(frame: Frame, operator: ast.operator, left: Term, right: Term) -> Term:
     for members, times in ((left.value, right.value), (right.value, left.value)):
         if isinstance(operator, ast.Mult) and isinstance(members, list) and _repeats(times):
-            return Term(repeated(frame.t, members, times, site_of(frame)))
+            return Term(repeated(frame.t, members, times, frame.site))
     kinds = {type(left.value), type(right.value)}
-    is_long = Listed in kinds or (kinds == {list} and site_of(frame) in frame.t.strategy.stored)
+    is_long = Listed in kinds or (kinds == {list} and frame.site in frame.t.strategy.stored)
     if isinstance(operator, ast.Add) and is_long and kinds <= {list, Listed}:
-        return Term(concatenated(frame.t, left.value, right.value, site_of(frame)))
+        return Term(concatenated(frame.t, left.value, right.value, frame.site))
     result = applied(frame.t, type(operator), left, right)
-    return Term(created(frame.t, result.value, site_of(frame))) if isinstance(result.value, list) else result
+    return Term(frame.t.created(result.value, frame.site)) if isinstance(result.value, list) else result
 
 
 @expression.register
@@ -178,7 +179,9 @@ def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
         return operate(t, type(kind), left, right)
     if isinstance(right, Mixed):
         return by_cases(t, partial(_compare, t, kind, left), right)
-    if isinstance(right, Array | Listed):
+    if (found := by_method(t, "contains", right, left)) is not NotImplemented:
+        pass
+    elif isinstance(right, Array | Listed):
         right = array_of(t, right)
         found = METHODS["any"].function(t, operate(t, ast.Eq, right, left))
     elif is_static(left) and (isinstance(right, dict) or is_static(right)):
@@ -297,17 +300,19 @@ def _assigned(frame: Frame, name: str, value: Value) -> bool:
 
 def _selection(frame: Frame, test: Number, arms: Sequence[Callable[[], Value]]) -> Value:
     """The choice as one expression, if both arms are numbers that need no statements and no knowledge of the test."""
-    t, variables, started = frame.t, dict(frame.variables), frame.t.aliases.tick()
+    t, before, started = frame.t, frame.snapshot(), frame.t.aliases.tick()
+    forget_jumps = frame.remembered_jumps()
     trials, values = [t.new_draft(assuming=()) for _ in arms], list[Value]()
     with suppress(Failure, NotStatic, Unreachable):
         for trial, arm in zip(trials, arms, strict=True):
             with t.inside(trial):
                 value = arm()
-            if not only_checks(trial) or not is_numeric(value):
+            if not only_checks(trial) or not is_numeric(value) or t.heap.changed(before, [frame.snapshot()], started):
                 break
             values.append(value)
-    frame.variables = variables
+    frame.restore(before, started)
     if len(values) < len(arms):
+        forget_jumps()
         t.aliases.forget_since(started)
         return None
     flags = [test, as_number(negated(test))]
@@ -339,8 +344,12 @@ def _item(node: ast.Subscript, t: Tracer, container: Value, key: Value) -> Value
         return Array(part.tree, part.shape) if is_copy else part
     if isinstance(container, Number) and key in ((), Ellipsis, None):
         return gathering.read(t, subscript(t, Array(container.tree, ()), key))
+    if isinstance(container, Records):
+        return records.item(t, container, key)
     if isinstance(container, Sparse):
         raise sparse.refusal(t, "Indexing")
+    if (item := by_method(t, "getitem", container, key)) is not NotImplemented:
+        return item
     entry = SUBSCRIPTED.get(type(container))
     return entry.function(t, container, key) if entry else member_of(t, container, key)
 
@@ -358,6 +367,8 @@ def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
         return Method(owner, name) if is_data else attribute_of(t, single(t, owner), name)
     if isinstance(owner, Labelled):
         return owner.attribute(name)
+    if isinstance(owner, Records):
+        return Method(owner, name) if name == "copy" else records.attribute(t, owner, name)
     if isinstance(owner, Sparse):
         return Method(owner, name) if name in sparse.METHODS else sparse.attribute(t, owner, name)
     if isinstance(owner, Array | Number) or (is_number(owner) and name in METHODS and name != "bit_length"):
@@ -367,7 +378,7 @@ def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
             return Method(owner, name)
         remedy = "Use it outside the function, or write it with what docs/numpy.md lists."
         raise Unsupported(f"The attribute {name!r} of {kind_name(owner)} cannot be compiled.", t.location, remedy)
-    if isinstance(owner, Listed) and hasattr(list, name):
+    if isinstance(owner, Listed | Appended) and hasattr(list, name):
         return Method(owner, name)
     if isinstance(owner, np.ufunc | list | dict) and inspect.isbuiltin(getattr(owner, name, None)):
         return Method(owner, name)
@@ -375,12 +386,8 @@ def attribute_of(t: Tracer, owner: Value, name: str) -> Value:
         return traced_call(found.fget, t, owner)
     is_library = isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in ("numpy", "math", "scipy")
     if is_library or isinstance(owner, tuple | slice | np.dtype | np.generic | np.finfo | np.iinfo | int | float | str):
-        value = getattr(owner, name, MISSING)
-    else:
-        value = t.outside.read(owner, name, partial(getattr, owner, name, MISSING))
-    if value is MISSING:
-        raise Failure(AttributeError, f"{getattr(owner, '__name__', type(owner).__name__)} has no attribute {name!r}")
-    return value
+        return own_copy(on_host(getattr, owner, name))
+    return objects.attribute(t, owner, name)
 
 
 @expression.register

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -13,15 +14,15 @@ from sdflow.frontend.arrays.integers import content_of
 from sdflow.frontend.arrays.values import Array, Listed, NotStatic, Number, Value, is_number, kind_name
 from sdflow.frontend.python.box_views import BoxView
 from sdflow.frontend.python.flags import Flag, either, negated
+from sdflow.frontend.python.heap import UNBOUND, Instance, class_of, store_of
 from sdflow.frontend.python.mixed import Mixed, cases_of, mixed, number_as
 from sdflow.frontend.python.number_forms import FLAG, NumberForm, holder_of
+from sdflow.frontend.python.outside import MISSING
+from sdflow.frontend.python.special_methods import is_users
 from sdflow.frontend.python.strategy import ARGUMENT
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import DType, Index, Tensor
 from sdflow.symbolic import Expr
-
-UNBOUND = object()
-"""What a variable holds before it is assigned."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,16 @@ class ArrayForm:
 class SequenceForm:
     kind: type[Any]
     members: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
+class RecordForm:
+    """Dicts, or objects of one class. They are copied, which would show in a change if one `is_shared`."""
+
+    kind: type[Any]
+    keys: tuple[Any, ...]
+    members: tuple[Form, ...]
+    is_shared: bool
 
 
 @dataclass(frozen=True)
@@ -109,7 +120,7 @@ class UnionForm:
         return mixed(zip([negated(reduce(either, flags)), *flags], values, strict=True), next(own, None))
 
 
-Form: TypeAlias = Fixed | NumberForm | ArrayForm | SequenceForm | ViewForm | ListForm | UnionForm
+Form: TypeAlias = Fixed | NumberForm | ArrayForm | SequenceForm | RecordForm | ViewForm | ListForm | UnionForm
 
 
 class Mismatch(NotStatic):
@@ -122,7 +133,9 @@ class NoneMismatch(Mismatch):
 
 def hint_for(name: str) -> str:
     """What to call the tensors of a variable. Keywords name the values that the tracer itself passes along paths."""
-    return {"return": "result", "if": "choice", "for": "total", "in": "position"}.get(name, name)
+    return {"return": "result", "if": "choice", "for": "total", "in": "position", "except": "error"}.get(
+        name, str(name)
+    )
 
 
 def is_same_value(a: Value, b: Value) -> bool:
@@ -148,7 +161,7 @@ def tag_of(x: Form | Value) -> Tag:
     return Tag("unbound" if x is UNBOUND else "none" if x is None else "other")
 
 
-def storable(t: Tracer, value: Value, since: int) -> Form | None:
+def storable(t: Tracer, value: Value, since: int, name: str = "") -> Form | None:
     """The form of storage that can hold the value. Only what was made before `since` may size it."""
     if is_number(value):
         return NumberForm.of(value)
@@ -163,15 +176,39 @@ def storable(t: Tracer, value: Value, since: int) -> Form | None:
         )
     if isinstance(value, tuple | list):
         return SequenceForm(type(value), tuple(joined(t, None, member, since, "") for member in value))
+    if (record := record_of(t, value)) is not None:
+        members = tuple(joined(t, None, member, since, "") for member in record.values())
+        return RecordForm(class_of(value), tuple(record), members, _is_shared(t, value, since, name))
     if isinstance(value, Mixed):
         return _union([NumberForm.of(c) if is_number(c) else joined(t, None, c, since, "") for _, c in value.cases])
     return None
+
+
+def record_of(t: Tracer, value: Value) -> dict[Any, Value] | None:
+    """The entries of a dict, or the attributes of one of the user's objects."""
+    if isinstance(value, Instance) or type(value) is dict:
+        record: dict[Any, Value] = store_of(value)
+        return record
+    if not is_users(type(value)) or isinstance(value, tuple | Enum) or not hasattr(value, "__dict__"):
+        return None
+    return {key: t.outside.read(value, key, partial(getattr, value, key, MISSING)) for key in vars(value)}
+
+
+def _is_shared(t: Tracer, value: Value, since: int, name: str) -> bool:
+    """Whether a record that is about to be copied can still be reached. If so, it must not change any more."""
+    key, heap = id(store_of(value)), t.heap
+    if heap.born.get(key, 0) < since or heap.joined.setdefault(key, name) != name:
+        heap.copied[key] = t.aliases.statement
+    return key in heap.copied
 
 
 def members_for(t: Tracer, form: Form, value: Value) -> Sequence[Value]:
     """The parts of a value that is stored as several."""
     if isinstance(form, ViewForm):
         return form.box.numbers(value)
+    if isinstance(form, RecordForm):
+        record = record_of(t, value) or {}
+        return [record[key] for key in form.keys]
     if isinstance(form, ListForm):
         return [content_of(t, value)]
     members: Sequence[Value] = form.split(t, value) if isinstance(form, UnionForm) else value
@@ -193,10 +230,18 @@ def joined(t: Tracer, form: Form | None, value: Value, since: int, name: str) ->
     elif isinstance(value, Listed) or isinstance(form.value if isinstance(form, Fixed) else form, ListForm | Listed):
         wider = _with_list(t, form, value, since, name)
     elif isinstance(form, Fixed):
-        wider = joined(t, storable(t, form.value, since) or _refuse(t, name, form.value, value), value, since, name)
+        wider = joined(
+            t, storable(t, form.value, since, name) or _refuse(t, name, form.value, value), value, since, name
+        )
     elif isinstance(form, SequenceForm) and type(value) is form.kind and len(value) == len(form.members):
         pairs = zip(form.members, value, strict=True)
         wider = SequenceForm(form.kind, tuple(joined(t, old, new, since, name) for old, new in pairs))
+    elif (
+        isinstance(form, RecordForm) and class_of(value) is form.kind and {*form.keys} == {*(record_of(t, value) or ())}
+    ):
+        pairs = zip(form.members, members_for(t, form, value), strict=True)
+        members = tuple(joined(t, old, new, since, name) for old, new in pairs)
+        wider = replace(form, members=members, is_shared=_is_shared(t, value, since, name) or form.is_shared)
     elif isinstance(form, NumberForm):
         wider = form.joined(NumberForm.of(value))
     elif isinstance(form, ArrayForm) and value.ndim == len(form.shape):
@@ -211,7 +256,7 @@ def _first(t: Tracer, value: Value, since: int, name: str) -> Form:
     if t.is_older(value, since):
         return Fixed(value)
     box = BoxView.of(t, value, since)
-    return ViewForm(box) if box else storable(t, value, since) or _refuse(t, name, value, value)
+    return ViewForm(box) if box else storable(t, value, since, name) or _refuse(t, name, value, value)
 
 
 def _with_view(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form | None:
@@ -267,7 +312,7 @@ def _union(forms: Sequence[Form]) -> Form:
 
 
 def unions_in(form: Form) -> list[UnionForm]:
-    if isinstance(form, SequenceForm):
+    if isinstance(form, SequenceForm | RecordForm):
         return [union for member in form.members for union in unions_in(member)]
     return [form] if isinstance(form, UnionForm) else []
 
@@ -283,10 +328,11 @@ def _refuse(t: Tracer, name: str, one: Value, other: Value) -> NoReturn:
         SequenceForm: "a sequence of another length",
         ViewForm: "an array",
         ListForm: "a list",
+        RecordForm: "an object",
     }
     first = f"a {len(one.shape)}-d array" if isinstance(one, ArrayForm) else words.get(type(one)) or kind_name(one)
     second = kind_name(other).replace("a ", "another ", 1) if first == kind_name(other) else kind_name(other)
-    what = repr(name) if name == hint_for(name) else "The result"
+    what = repr(name) if str(name) == hint_for(name) else "The result"
     raise (NoneMismatch if one is None or other is None else Mismatch)(
         f"{what} is {first} on one path and {second} on another, and the path is decided at run time.",
         t.location,

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, singledispatch
-from types import FunctionType
+from types import CellType, FunctionType
 
 from sdflow.errors import Location, Unsupported, describe
 from sdflow.frontend.arrays.drafts import Draft
 from sdflow.frontend.arrays.integers import members_of
-from sdflow.frontend.arrays.values import Failure, Number, Value
+from sdflow.frontend.arrays.values import Failure, NotStatic, Number, Value
 from sdflow.frontend.python.cases import assigned, single
-from sdflow.frontend.python.forms import UNBOUND, hint_for
-from sdflow.frontend.python.liveness import Liveness
+from sdflow.frontend.python.containers import assign_member, assign_outside
+from sdflow.frontend.python.forms import hint_for
+from sdflow.frontend.python.heap import UNBOUND, Cell
+from sdflow.frontend.python.liveness import Liveness, assigned_in
 from sdflow.frontend.python.mixed import Mixed, own_copy
 from sdflow.frontend.python.modular import Term
 from sdflow.frontend.python.number_forms import NumberForm
@@ -25,12 +27,11 @@ from sdflow.frontend.python.paths import Target, attempt
 from sdflow.frontend.python.rolling import Collector
 from sdflow.frontend.python.slots import Slot
 from sdflow.frontend.python.source import Definition, SourceFile
-from sdflow.frontend.python.tracer import Tracer
+from sdflow.frontend.python.strategy import Site
+from sdflow.frontend.python.tracer import Handler, Raised, Tracer
 
 REFUSED_SYNTAX: dict[type[ast.AST], tuple[str, str]] = {
-    ast.Try: ("try", "Test for the condition with if, or catch the error around the call."),
-    ast.Global: ("Assigning a global", "Return the value, or keep it in an array."),
-    ast.Nonlocal: ("nonlocal", "Return the value, or keep it in an array."),
+    ast.TryStar: ("except*", "Use except."),
     ast.ClassDef: ("A class definition", "Define the class outside the function."),
     ast.Match: ("match", "Use if and elif."),
     ast.JoinedStr: ("An f-string", "Format the results after the call."),
@@ -48,6 +49,9 @@ class Frame:
     slots      the variables that loops carry in 0-d tensors, which assignments write straight to
     jumps      where `return`, `break` and `continue` lead
     collectors what stands in for the `append` of some statements, in a loop over a list
+    unknown    the variables that a skipped statement would have assigned
+    shared     the variables that inner functions assign
+    handling   for each `except` around: the error's name, what may have been raised, and which of those was
     unreduced  how a variable was computed, if the next statement masks or reduces it
     """
 
@@ -58,34 +62,99 @@ class Frame:
     locals: frozenset[str]
     enclosing: Frame | None = None
     body: Draft | None = None
+    first_argument: Value = None
     variables: dict[str, Value] = field(default_factory=dict)
     slots: dict[str, Slot] = field(default_factory=dict)
     jumps: dict[type[ast.stmt], Target] = field(default_factory=dict)
     collectors: dict[ast.stmt, Collector] = field(default_factory=dict)
     unreduced: dict[str, Term] = field(default_factory=dict)
+    unknown: set[str] = field(default_factory=set)
+    shared: dict[str, Value] = field(default_factory=dict)
+    handling: list[tuple[str | None, list[Raised], Value]] = field(default_factory=list)
+
+    @property
+    def site(self) -> Site | None:
+        """The lists of sdflow's own functions have no place of their own, and stay lists."""
+        return (*self.t.callers, self.t.location) if self.file else None
+
+    def snapshot(self) -> dict[str, Value]:
+        return self.variables | self.t.heap.snapshot()
+
+    def restore(self, snapshot: dict[str, Value], since: int) -> None:
+        """Stores that were made after `since` belong to one path, and stay as they are."""
+        self.variables = {name: value for name, value in snapshot.items() if not isinstance(name, Cell)}
+        self.t.heap.restore(snapshot, since)
+
+    def remembered_jumps(self, *others: Target) -> Callable[[], None]:
+        """A function that forgets the jumps out of here that are traced from now on."""
+        places: list[Target | Handler] = [*self.jumps.values(), *others, *self.t.handlers]
+        counts = [len(place.arrivals) for place in places]
+
+        def forget() -> None:
+            for place, count in zip(places, counts, strict=True):
+                del place.arrivals[count:]
+
+        return forget
+
+    def put(self, name: str, value: Value) -> None:
+        """Set a variable or a cell to what its slot holds."""
+        if not isinstance(name, Cell):
+            self.variables[name] = value
+            return
+        is_in_doubt = isinstance(value, Mixed) and any(case is UNBOUND for _, case in value.alternatives)
+        if is_in_doubt and self.t.callers and id(name.store) not in self.t.heap.namespaces:
+            cause = f"Whether the dict has the key {name.key!r} is decided as the program runs."
+            raise NotStatic(cause, self.t.location, "Give it the key beforehand.")
+        name.put(self.t.settle(value, str(name)))
 
     def lookup(self, name: str) -> Value:
-        value = assigned(self.t, self.variables.get(name, UNBOUND), name)
+        if name in self.liveness.globals:
+            return self._global(name)
+        value = assigned(
+            self.t, (self.shared if name in self.liveness.shared else self.variables).get(name, UNBOUND), name
+        )
         if value is not UNBOUND:
             return own_copy(value)
+        if name in self.unknown:
+            raise Skipped
         if name in self.locals:
             raise Failure(UnboundLocalError, f"the variable {name!r} has no value here")
-        value = self.enclosing.lookup(name) if self.enclosing else self._outside(name)
-        if value is MISSING:
-            raise Failure(NameError, f"name {name!r} is not defined")
-        return value
+        if self.enclosing:
+            return self.enclosing.lookup(name)
+        cell = self._closure_cell(name)
+        if cell is None:
+            return self._global(name)
+        return own_copy(self.t.outside.read(cell, "cell_contents", partial(getattr, cell, "cell_contents"), name))
 
-    def _outside(self, name: str) -> Value:
-        cells = dict(zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True))
-        if name in cells:
-            cell = cells[name]
-            return self.t.outside.read(cell, name, partial(getattr, cell, "cell_contents"))
+    def _closure_cell(self, name: str) -> CellType | None:
+        return dict(zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True)).get(name)
+
+    def _global(self, name: str) -> Value:
         names = self.function.__globals__
         read = partial(names.get, name, MISSING)
         value = self.t.outside.read(names, name, read) if self.file else read()
-        return getattr(builtins, name, MISSING) if value is MISSING else value
+        if value is MISSING and (value := getattr(builtins, name, MISSING)) is MISSING:
+            raise Failure(NameError, f"name {name!r} is not defined")
+        return own_copy(assigned(self.t, value, name))
+
+    def _assign_outer(self, name: str, value: Value) -> None:
+        """`nonlocal`."""
+        if name in self.liveness.shared:
+            assign_member(self.t, self.shared, name, value)
+        elif self.enclosing:
+            self.enclosing._assign_outer(name, value)
+        else:
+            assign_outside(self.t, self._closure_cell(name), "cell_contents", value)
 
     def assign(self, name: str, value: Value) -> None:
+        if name in self.liveness.globals:
+            assign_outside(self.t, self.function.__globals__, name, value)
+        elif name in self.liveness.nonlocals or name in self.liveness.shared:
+            self._assign_outer(name, value)
+        else:
+            self._assign_own(name, value)
+
+    def _assign_own(self, name: str, value: Value) -> None:
         t, place = self.t, self.slots[name].number if name in self.slots else None
         number = value.shared if isinstance(value, Mixed) else value
         if place is None or not isinstance(number, Number) or number.index is not None or number.dtype != place.dtype:
@@ -168,13 +237,37 @@ def execute(block: Sequence[ast.stmt], frame: Frame) -> bool:
     outer = t.location, t.aliases.statement
     for position, node in enumerate(block, 1):
         t.location, t.aliases.statement = frame.location(node), node
-        if node in t.strategy.splits:
+        is_split = node in t.strategy.splits
+        if is_split:
             goes_on = attempt(t, partial(statement_and_rest, node, block[position:], frame))
-            break
-        if not (goes_on := attempt(t, partial(statement, node, frame))):
+        elif t.strategy.skipped and frame.file:
+            goes_on = _or_skipped(node, frame)
+        else:
+            goes_on = attempt(t, partial(statement, node, frame))
+        if is_split or not goes_on:
             break
     t.location, t.aliases.statement = outer
     return goes_on
+
+
+class Skipped(Exception):
+    """A statement needs the value of one that was refused."""
+
+
+def _or_skipped(node: ast.stmt, frame: Frame) -> bool:
+    """Trace a statement only to find refusals. If it is skipped, the blocks inside it are still looked at."""
+    t, blocks = frame.t, [getattr(node, part, []) for part in ("body", "orelse")]
+    blocks = [] if isinstance(node, ast.FunctionDef | ast.ClassDef) else blocks
+    last = max(blocks[0][0].lineno - 1, node.lineno) if any(blocks) else node.end_lineno or node.lineno
+    assert frame.file is not None
+    if t.strategy.skipped.isdisjoint((frame.file.name, line) for line in range(node.lineno, last + 1)):
+        with suppress(Skipped, Failure):
+            return attempt(t, partial(statement, node, frame))
+    frame.unknown.update(assigned_in([node]), ["return"] * isinstance(node, ast.Return))
+    with frame.jumping({kind: Target() for kind in (ast.Break, ast.Continue, ast.Return)}):
+        for block in blocks:
+            execute(block, frame)
+    return True
 
 
 def as_error(failure: Failure, location: Location | None) -> Exception:

@@ -9,6 +9,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -23,7 +24,9 @@ from sdflow.frontend.arrays.arguments import (
     ScalarSpec,
     SparseSpec,
     Spec,
+    Structured,
     Unlabelled,
+    members_in,
     spec_of,
     tuple_like,
 )
@@ -36,7 +39,7 @@ from sdflow.frontend.arrays.values import (
     integer,
     typed_integer,
 )
-from sdflow.frontend.python import sparse_inputs
+from sdflow.frontend.python import records, sparse_inputs
 from sdflow.frontend.python.frames import Frame
 from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.language import Symbol, Type, symbol
@@ -82,13 +85,19 @@ class Inputs:
             return self.t.outside.constant(spec.value, str(path[0]))
         if isinstance(spec, tuple) and spec and isinstance(getattr(spec[0], "value", None), SparseSpec):
             return self._sparse(spec, path)
+        if isinstance(spec, Structured):
+            dtype = spec[0].value
+            fields = {name: self._value(spec[at], (*path, at)) for at, name in enumerate(dtype.names, 1)}
+            return self.t.outside.standing_for(records.alike(self.t, dtype, fields), path, partial(_at, path))
         if isinstance(spec, LongList):
             return Listed(ARGUMENT, self._value(spec[0], (*path, 0)), None, weak=True, depth=0)
         if isinstance(spec, tuple):
             members = tuple_like(spec, (self._value(member, (*path, at)) for at, member in enumerate(spec)))
             if isinstance(spec, Unlabelled):
                 return Labelled.of(self.t, spec.keys, members)
-            return members.unpacked() if isinstance(members, Packed) else members
+            if not isinstance(members, Packed):
+                return members
+            return self.t.outside.standing_for(members.unpacked(), path, partial(_at, path))
         if isinstance(spec, ArraySpec) and spec.buffer is not None:
             return self._of_library(self._in_buffer(spec), spec)
         hint = "_".join(map(str, path))
@@ -182,6 +191,13 @@ class Inputs:
         strides = tuple(map(expr, spec.strides or Tensor("", spec.dtype, shape).layout))
         index = total(axis * stride for axis, stride in zip(axes(len(shape)), strides, strict=True)) + spec.offset
         return Array(tensor[index], shape, stored=True)
+
+
+def _at(path: Path, arguments: Mapping[str, Any]) -> Any:
+    value = arguments[str(path[0])]
+    for position in path[1:]:
+        value = [*(members_in(value) or ())][int(position)]
+    return value
 
 
 def annotations_of(frame: Frame, definition: Definition) -> dict[str, object]:

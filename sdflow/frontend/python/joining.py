@@ -14,21 +14,30 @@ from sdflow.frontend.python.slots import Slot
 from sdflow.ir import Exit, Region
 
 
-def resume(frame: Frame, before: dict[str, Value], assigned: Sequence[str], slots: dict[str, Slot]) -> None:
-    """Set the variables after paths have met. Those that were assigned and have no slot are dead."""
-    frame.variables = {name: value for name, value in before.items() if name not in assigned}
-    frame.variables |= {name: slot.value(frame.t) for name, slot in slots.items()}
+def resume(frame: Frame, before: dict[str, Value], assigned: Sequence[str], slots: dict[str, Slot], since: int) -> None:
+    """Set the variables and cells after paths have met. Variables that were assigned and have no slot are dead."""
+    frame.restore({name: value for name, value in before.items() if name not in assigned}, since)
+    for name, slot in slots.items():
+        frame.put(name, slot.value(frame.t))
+
+
+def _meet(
+    frame: Frame, end: Target, before: dict[str, Value], assigned: Sequence[str], live: frozenset[str]
+) -> dict[str, Slot]:
+    cells = frame.t.heap.changed(before, [arrival.variables for arrival in end.arrivals], end.opened)
+    names = [*(name for name in assigned if name in live), *cells]
+    return merge(frame.t, end.arrivals, names, end.opened, frame.slots)
 
 
 def branch(
     frame: Frame, test: Number, arms: Sequence[Callable[[], bool]], assigned: Sequence[str], live: frozenset[str]
 ) -> bool:
     """Trace the two arms of a test that is decided at run time, and say whether either reaches its end."""
-    t, before, since, location = frame.t, frame.variables, frame.t.aliases.tick(), frame.t.location
-    drafts, end = [t.new_draft(assuming=facts) for facts in (test.holds, test.fails)], Target()
+    t, before, since, location = frame.t, frame.snapshot(), frame.t.aliases.tick(), frame.t.location
+    drafts, end = [t.new_draft(assuming=facts) for facts in (test.holds, test.fails)], Target(opened=since)
     t.note_reads(test.tree)
     for draft, arm in zip(drafts, arms, strict=True):
-        frame.variables = dict(before)
+        frame.restore(before, since)
         with t.inside(draft):
             if arm():
                 end.arrive(frame.t, frame.variables)
@@ -38,11 +47,11 @@ def branch(
         survivor = end.arrivals[0]
         t.fork(test.tree, *(Draft() if draft is survivor.draft else draft for draft in drafts))
         t.splice(survivor.draft)
-        frame.variables = survivor.variables
+        frame.restore(survivor.variables, since)
         return True
-    slots = merge(t, end.arrivals, [name for name in assigned if name in live], since, frame.slots)
+    slots = _meet(frame, end, before, assigned, live)
     t.fork(test.tree, *drafts)
-    resume(frame, before, assigned, slots)
+    resume(frame, before, assigned, slots, since)
     return bool(end.arrivals)
 
 
@@ -50,8 +59,8 @@ def gather(
     frame: Frame, hint: str, body: Callable[[Target], bool], assigned: Sequence[str], live: frozenset[str]
 ) -> bool:
     """Trace a body that may jump to its own end, and say whether that end is reached."""
-    t, before, since, location = frame.t, dict(frame.variables), frame.t.aliases.tick(), frame.t.location
-    end = Target(draft := t.new_draft())
+    t, before, since, location = frame.t, frame.snapshot(), frame.t.aliases.tick(), frame.t.location
+    end = Target(draft := t.new_draft(), since)
     with t.inside(draft):
         falls_through = body(end)
         jumps = list(end.arrivals)
@@ -60,16 +69,17 @@ def gather(
     t.location = location
     if len(end.arrivals) <= 1 and all(_is_at_end(arrival, draft) for arrival in end.arrivals):
         t.splice(draft)
-        frame.variables = end.arrivals[0].variables if end.arrivals else frame.variables
+        if end.arrivals:
+            frame.restore(end.arrivals[0].variables, since)
         return bool(end.arrivals)
-    slots = merge(t, end.arrivals, [name for name in assigned if name in live], since, frame.slots)
+    slots = _meet(frame, end, before, assigned, live)
     region = Region(t.namer.fresh(hint), location=location)
     for arrival in jumps:
         if not _is_at_end(arrival, draft):
             arrival.draft.items.append(Exit(region.name, location=location))
     t.emit(Nested(region, draft))
     t.draft.conditional |= draft.conditional
-    resume(frame, before, assigned, slots)
+    resume(frame, before, assigned, slots, since)
     return True
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 
@@ -24,11 +24,21 @@ def assigned_in(nodes: Iterable[ast.AST]) -> list[str]:
             names[node.id] = None
         elif isinstance(node, ast.FunctionDef):
             names[node.name] = None
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            names[node.name] = None
+            pending += node.body[::-1]
         elif isinstance(node, ast.alias):
             names[(node.asname or node.name).partition(".")[0]] = None
         elif not isinstance(node, _OWN_SCOPES):
             pending += list(ast.iter_child_nodes(node))[::-1]
     return list(names)
+
+
+def _declared(block: Sequence[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> Names:
+    own = (node for node in block if not isinstance(node, (*_OWN_SCOPES, ast.expr)))
+    return frozenset().union(
+        *(n.names if isinstance(n, kind) else _declared([*ast.iter_child_nodes(n)], kind) for n in own)
+    )
 
 
 def _read_in(node: ast.AST) -> Names:
@@ -39,22 +49,28 @@ def _read_in(node: ast.AST) -> Names:
 
 @dataclass(frozen=True)
 class _Jumps:
-    """What is live where `break` and `continue` lead."""
+    """What is live where `break` and `continue` lead, and at the handlers around."""
 
     leave: Names = frozenset()
     again: Names = frozenset()
+    caught: Names = frozenset()
 
 
 class Liveness:
     """`after` has what is live after each statement, and `head` what is live when a loop decides to go on.
 
+    `head` also has what is live where an `except` begins. `shared` variables are assigned by inner functions.
     `reduced_at_once` are the assignments whose value only the next statement reads, to mask or reduce it.
     """
 
     def __init__(self, definition: Definition) -> None:
         body = definition.body
         self.body = body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
-        self.locals = frozenset(assigned_in(self.body))
+        self.globals, self.nonlocals = (_declared(self.body, kind) for kind in (ast.Global, ast.Nonlocal))
+        self.locals = frozenset(assigned_in(self.body)) - self.globals - self.nonlocals
+        parameters = {node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)}
+        inner_parts = (part for node in self.body for part in ast.walk(node) if isinstance(part, ast.Nonlocal))
+        self.shared = (self.locals | parameters) & {name for part in inner_parts for name in part.names}
         self.after: dict[ast.AST, Names] = {}
         self.head: dict[ast.AST, Names] = {}
         self.ends_of_trips: set[ast.stmt] = set()
@@ -67,9 +83,10 @@ class Liveness:
     def _before_block(self, block: Sequence[ast.stmt], live: Names, jumps: _Jumps) -> Names:
         self.reduced_at_once.update(first for first, second in pairwise(block) if _reduces(second, first))
         for statement in reversed(block):
+            live |= jumps.caught
             self.after[statement] = live | self.closed_over
             live = self._before(statement, live, jumps)
-        return live
+        return live | jumps.caught
 
     def _before(self, node: ast.stmt, live: Names, jumps: _Jumps) -> Names:
         match node:
@@ -78,6 +95,12 @@ class Liveness:
                 return _read_in(node.test).union(*arms)
             case ast.For() | ast.While():
                 return self._before_loop(node, live, jumps)
+            case ast.Try():
+                for clause in node.handlers:
+                    self.head[clause] = self._before_block(clause.body, live, jumps) | self.closed_over
+                caught = jumps.caught.union(*(self.head[clause] for clause in node.handlers))
+                rest = self._before_block(node.orelse, live, jumps)
+                return self._before_block(node.body, rest, replace(jumps, caught=caught))
             case ast.With():
                 return self._before_block(node.body, live, jumps).union(*map(_read_in, node.items))
             case ast.Break():
@@ -96,11 +119,11 @@ class Liveness:
         head = self._before_block(node.orelse, live, jumps)
         head |= _read_in(node.test if isinstance(node, ast.While) else node.target)
         if node.orelse:  # what is live after a `break` need not be live at the head
-            head |= self._before_block(node.body, head, _Jumps(live, head)).difference(targets)
+            head |= self._before_block(node.body, head, _Jumps(live, head, jumps.caught)).difference(targets)
         elif node not in self._exposed:
             self._exposed[node] = self._before_block(node.body, frozenset(), _Jumps()).difference(targets)
         head |= self._exposed.get(node, frozenset())
-        self._before_block(node.body, head, _Jumps(live, head))
+        self._before_block(node.body, head, _Jumps(live, head, jumps.caught))
         self.head[node] = head | self.closed_over
         return head | _read_in(node.iter) if isinstance(node, ast.For) else head
 

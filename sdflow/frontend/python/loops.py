@@ -19,6 +19,7 @@ from sdflow.frontend.python.expressions import outcome_of
 from sdflow.frontend.python.flags import flag_for
 from sdflow.frontend.python.forms import Mismatch, NoneMismatch, hint_for, mixes_arrays
 from sdflow.frontend.python.frames import Frame, evaluate, execute, statement
+from sdflow.frontend.python.heap import members_by_key
 from sdflow.frontend.python.joining import branch, gather
 from sdflow.frontend.python.liveness import assigned_in
 from sdflow.frontend.python.paths import Target
@@ -111,12 +112,15 @@ def _rolled(node: ast.For, frame: Frame, stream: Stream, reason: NotStatic | Non
 def _is_only_name(frame: Frame, name: str) -> bool:
     """Whether a variable holds a list that the frame can reach in no other way."""
 
+    seen: set[int] = set()
+
     def count(value: Value) -> int:
-        members = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
+        members = () if id(value) in seen else (members_by_key(value) or {}).values()
+        seen.add(id(value))
         return (value is frame.variables[name]) + sum(map(count, members))
 
     is_own = isinstance(frame.variables.get(name), list) and name not in frame.liveness.closed_over
-    return is_own and count(frame.variables) == 1
+    return is_own and count(frame.snapshot()) == 1
 
 
 def _same(value: Value) -> Value:
@@ -142,8 +146,7 @@ def running_while_loop(node: ast.While, frame: Frame) -> bool:
 def _first_that_works(frame: Frame, ways: Sequence[Callable[[NotStatic | None], bool]]) -> bool:
     """Each way is told why the first one failed, and raises that again if it cannot help."""
     t, variables, location = frame.t, frame.variables, frame.t.location
-    arrivals = [(target, len(target.arrivals)) for target in frame.jumps.values()]
-    restore_containers = remembered(t)
+    forget_jumps, restore_containers = frame.remembered_jumps(), remembered(t)
     reason: NotStatic | None = None
     for way in ways:
         draft, frame.variables, t.location = t.new_draft(), dict(variables), location
@@ -155,8 +158,7 @@ def _first_that_works(frame: Frame, ways: Sequence[Callable[[NotStatic | None], 
             reason = reason or error
             t.aliases.forget_since(draft.opened)
             restore_containers()
-            for target, count in arrivals:
-                del target.arrivals[count:]
+            forget_jumps()
         else:
             draft.is_trial = False
             t.splice(draft)

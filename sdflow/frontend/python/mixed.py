@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from sdflow.frontend.arrays.conversion import converted
-from sdflow.frontend.arrays.values import Compound, Number, Value, as_number, is_number
+from sdflow.frontend.arrays.values import Compound, Limitation, Number, Value, as_number, is_number
 from sdflow.frontend.python.checks import check
 from sdflow.frontend.python.flags import Flag, both, either
 from sdflow.frontend.python.number_forms import NumberForm, OneOf, covering, holder_of
@@ -100,7 +100,7 @@ def exactly_as(t: Tracer, value: Value, form: NumberForm) -> Number:
         if not form.holds(NumberForm.of(case)) and as_number(case).dtype.kind in "iu" and form.dtype.kind in "fc":
             is_large = Number(op("absolute", as_number(case).tree.astype(form.dtype)) >= 2.0**53)
             message = "this integer is kept among floats, and is too large for one; make the others integers too"
-            check(t, as_number(both(flag, is_large)).tree, OverflowError, message)
+            check(t, as_number(both(flag, is_large)).tree, OverflowError, Limitation(message))
     index = value.shared.index if isinstance(value, Mixed) and value.shared and form.dtype.kind in "iu" else None
     return Number(number_as(t, value, form.dtype), form.weak, index)
 

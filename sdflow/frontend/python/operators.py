@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -33,9 +34,11 @@ from sdflow.frontend.numpy.table import call_builtin, on_host
 from sdflow.frontend.python.arithmetic import OVERFLOW, as_expression, python_operation
 from sdflow.frontend.python.cases import by_cases, promoted_alike
 from sdflow.frontend.python.flags import Flag, both, decided, either, flag_for, negated
+from sdflow.frontend.python.forms import record_of
+from sdflow.frontend.python.heap import Instance, class_of
 from sdflow.frontend.python.mixed import Mixed, cases_of, is_numeric, mixed, number_as, number_forms, unified
 from sdflow.frontend.python.number_forms import FLAG, NumberForm, holder_of, promoted_form
-from sdflow.frontend.python.special_methods import overloaded
+from sdflow.frontend.python.special_methods import by_method, is_users, needs_tracing, overloaded
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, op
 from sdflow.ir.dtypes import BOOL, INT64, kind_of
@@ -90,8 +93,11 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
     if any(isinstance(operand, Sparse) for operand in operands):
         return sparse.operate(t, kind, operands)
     name = chosen.python.__name__.strip("_")
-    if not is_static(operands) and (result := overloaded(t, name, operands)) is not NotImplemented:
+    is_users_own = any(is_users(class_of(operand)) for operand in operands)
+    if is_users_own and needs_tracing(t, operands) and (result := overloaded(t, name, operands)) is not NotImplemented:
         return result
+    if any(isinstance(operand, Instance) for operand in operands):
+        return _on_objects(t, kind, operands)
     if is_static(operands):
         t.outside.ask(operands, name, f"r{name}", *(_COMPARING if name in _COMPARING else ()))
         return on_host(chosen.python, *operands)
@@ -142,6 +148,20 @@ def _compared_by_value(t: Tracer, name: str, left: Value, right: Value) -> Value
     return mixed([(is_pythons, FLAG), (negated(is_pythons), NumberForm(BOOL, False))], outcome)
 
 
+def _on_objects(t: Tracer, kind: type[ast.AST], operands: Sequence[Value]) -> Value:
+    """The comparisons that a class has without saying so."""
+    cls, options = class_of(operands[0]), getattr(class_of(operands[0]), "__dataclass_params__", None)
+    if kind is ast.NotEq:
+        return negation(t, operate(t, ast.Eq, *operands))
+    is_ordered = OPERATORS[kind].ufunc.__name__ in COMPARISONS and getattr(options, "order", False)
+    if (is_ordered or (kind is ast.Eq and getattr(options, "eq", False))) and class_of(operands[1]) is cls:
+        names = [field.name for field in dataclasses.fields(cls) if field.compare]
+        return operate(t, kind, *(tuple((record_of(t, x) or {})[name] for name in names) for x in operands))
+    if kind is ast.Eq:
+        return operands[0] is operands[1]
+    raise Failure(TypeError, f"unsupported operand types: {' and '.join(class_of(x).__name__ for x in operands)}")
+
+
 def _is_python_two(value: Value) -> bool:
     return is_number(value) and as_number(value).weak and as_number(value).index == 2
 
@@ -150,7 +170,7 @@ def _on_sequences(t: Tracer, kind: type[ast.AST], left: Value, right: Value) -> 
     if kind in (ast.Eq, ast.NotEq):
         same: Value = type(left) is type(right) and len(left) == len(right)
         for a, b in zip(left, right, strict=True) if same else ():
-            same = operate(t, ast.BitAnd, same, operate(t, ast.Eq, a, b))
+            same = both(same, truth(t, operate(t, ast.Eq, a, b)))
         return same if kind is ast.Eq else negation(t, same)
     if OPERATORS[kind].ufunc.__name__ in COMPARISONS and type(left) is type(right):
         outcome: Value = OPERATORS[kind].python(len(left), len(right))
@@ -208,12 +228,14 @@ def truth(t: Tracer, value: Value) -> Flag:
         value = Number(value.count) if value.count else integer(value.items.shape[0])
     if isinstance(value, Stream):
         value = integer(t.larger(value.range.length, 0))
+    for name in ("bool", "len") if not isinstance(value, Number) else ():
+        if (outcome := by_method(t, name, value)) is not NotImplemented:
+            return truth(t, outcome)
     if not isinstance(value, Number):
         t.outside.ask([value], "bool", "len")
         return bool(value)
     if value.index is not None:
-        outcome: bool | Number = comparison(t, unequal(value.index, 0))
-        return outcome
+        return decided(t, flag_for(unequal(value.index, 0)))
     tree = converted(t, value, BOOL)
     return bool(tree.value) if isinstance(tree, Const) else Number(tree, True, None, value.holds, value.fails)
 

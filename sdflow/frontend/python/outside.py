@@ -6,7 +6,7 @@ import copy
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, MutableSequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
@@ -19,10 +19,13 @@ from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.arguments import ScalarSpec, Spec, condensed, is_labelled, spec_of, tuple_like
 from sdflow.frontend.arrays.guards import Parameter
 from sdflow.frontend.arrays.tracer import ArrayTracer
-from sdflow.frontend.arrays.values import Array, Value, integer, is_host_number, typed_integer
+from sdflow.frontend.arrays.values import Array, Number, Value, integer, is_host_number, typed_integer
 from sdflow.frontend.python import sparse_inputs
+from sdflow.frontend.python.heap import Appended, Origin, members_by_key
 from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.language import Symbol
+from sdflow.frontend.python.records import Records
+from sdflow.frontend.python.strategy import Strategy
 from sdflow.ir.dtypes import as_dtype
 from sdflow.symbolic import Expr, expr, sym
 
@@ -89,6 +92,26 @@ def _detail(value: Any) -> Any:
     return list(value) if isinstance(value, dict | set | MutableSequence) else None
 
 
+def _member(read: Callable[[], Any], key: object) -> Any:
+    return read()[key]
+
+
+def _outline(readers: Sequence[Callable[[], Any]], pinned: Mapping[int, object]) -> str:
+    """The types and layouts of some values, and which of them are one. Equal outlines are one object."""
+    first = {key: -1 - at for at, key in enumerate(pinned)}
+    values, parts = list[object](), []
+    for at, read in enumerate(readers):
+        try:
+            values.append(value := read())  # kept, so that no id is used twice
+        except (LookupError, TypeError, ValueError):
+            return ""
+        detail = len(value) if isinstance(value, tuple) else _detail(value)
+        if isinstance(value, np.ndarray):
+            detail = value.shape, value.strides, value.dtype.str  # the name of a dtype is slow to make
+        parts.append((id(type(value)), detail, first.setdefault(id(value), at)))
+    return sys.intern(repr(parts))
+
+
 def _number_spec(value: Any) -> Spec | None:
     is_number = isinstance(value, np.number) or type(value) in (float, complex)
     return spec_of(value) if is_number or (type(value) is int and value.bit_length() < 64) else None
@@ -103,11 +126,16 @@ class Outside:
     """Turns host objects into values. Arrays among them become hidden arguments.
 
     So do the numbers that are `varying`. A number is known by its name and its owner's type, so that objects that are
-    made anew for each call count as one.
+    made anew for each call count as one. What the program assigns is followed from call to call: `rebound` has the
+    readers of those arrays.
     """
 
-    def __init__(self, tracer: ArrayTracer) -> None:
-        self._tracer = tracer
+    def __init__(self, tracer: ArrayTracer, strategy: Strategy, note_origin: Callable[[Origin], None]) -> None:
+        self._tracer, self._strategy, self._note_origin = tracer, strategy, note_origin
+        self.rebound: dict[str, Callable[[], Any]] = {}
+        self._assigned: dict[int, dict[Any, Value]] = {}
+        self._followed: list[Callable[[], Any]] = []
+        self._pinned: dict[int, object] = {}
         self.watches: dict[object, Watch] = {}
         self.captured: dict[str, Any] = {}
         self.libraries: dict[str, str] = {}
@@ -118,18 +146,68 @@ class Outside:
         self.declared: dict[str, Expr] = {}
         self._adopted: dict[int, tuple[object, Value]] = {}
 
-    def read(self, owner: object, key: object, read: Callable[[], Any]) -> Value:
-        """The value that `read` gives for `key` of `owner`, watched from now on."""
+    def read(self, owner: object, key: object, read: Callable[[], Any], name: str = "") -> Value:
+        """The value that `read` gives for `key` of `owner`, watched from now on. Its `name` is the key by default."""
+        name = name or str(key)
+        role: Hashable = (type(owner), name)  # type: ignore[assignment]
+        if self.is_assigned(owner, key):
+            return self._assigned[id(owner)][key]
+        is_new = (id(owner), key) not in self.watches and (id(owner), key) not in self._live_values
+        if is_new and (id(owner), key) in self._strategy.changed:
+            self._live_values[id(owner), key] = self.followed(read, name)
         if (id(owner), key) in self._live_values:
-            return copy.copy(self._live_values[id(owner), key])
+            value = self._live_values[id(owner), key]
+            return copy.copy(value) if isinstance(value, Number) else value
         if (id(owner), key) not in self.watches:
             if isinstance(spec := _number_spec(value := read()), ScalarSpec):
-                if (type(owner), key) in self.varying:
-                    self._live_values[id(owner), key] = self._live(str(key), Live(read, type(value)), spec)
-                    return self.read(owner, key, read)
-                self.numbers.setdefault((type(owner), key), []).append(repr(value))
-            self.watches[id(owner), key] = Watch(read, value, _detail(value))
-        return self.adopt(self.watches[id(owner), key].value, str(key))
+                if role in self.varying:
+                    self._live_values[id(owner), key] = self._live(name, Live(read, type(value)), spec)
+                    return self.read(owner, key, read, name)
+                self.numbers.setdefault(role, []).append(repr(value))
+            is_unread = self._strategy.appended.get(id(value), False)
+            self.watches[id(owner), key] = Watch(read, value, None if is_unread else _detail(value))
+        return self.adopt(self.watches[id(owner), key].value, name)
+
+    def is_assigned(self, owner: object, key: object) -> bool:
+        return key in self._assigned.get(id(owner), ())
+
+    def store_for(self, owner: Any) -> dict[Any, Value]:
+        """Where the program's assignments to an object's attributes, or to a module's names, are kept meanwhile."""
+        if id(owner) not in self._assigned:
+            self._assigned[id(owner)] = {}
+            self._note_origin(Origin(self._assigned[id(owner)], id(owner), lambda _: owner, type(owner) is not dict))
+        return self._assigned[id(owner)]
+
+    def followed(self, read: Callable[[], Any], hint: str) -> Value:
+        """A value that is another one at each call. The trace holds while its types, shapes and sharing stay."""
+        value = read()
+        if isinstance(spec := _number_spec(value), ScalarSpec):
+            return self._live(hint, Live(read, type(value)), replace(spec, example=None))
+        is_array = isinstance(value, np.ndarray) and not value.dtype.names
+        if not (is_array or isinstance(value, tuple) or type(value) in (list, dict)):
+            self.watches[read] = Watch(read, value, _detail(value))
+            return self.adopt(value, hint)
+        self._followed.append(read)
+        if id(value) not in self._adopted and isinstance(value, np.ndarray):
+            self._adopted[id(value)] = value, (array := self._capture(value, hint))
+            self.rebound[array.load.tensor] = read
+        elif id(value) not in self._adopted:
+            members = {key: self.followed(partial(_member, read, key), hint) for key in members_by_key(value) or ()}
+            copied = members if isinstance(value, dict) else getattr(value, "_make", type(value))(members.values())
+            self._adopted[id(value)] = value, self.standing_for(copied, id(value), lambda _: read())
+        return self._adopted[id(value)][1]
+
+    def standing_for(self, copied: Any, key: object, find: Callable[[Mapping[str, Any]], Any]) -> Value:
+        """The copy of one of the caller's containers, whose changes are to reach it."""
+        if self._strategy.appended.get(key):
+            copied = Appended(partial(self._strategy.set_appended, key, False))
+        if not isinstance(copied, tuple):
+            self._note_origin(Origin(copied, key, find))
+        return copied
+
+    def all_watches(self) -> tuple[Watch, ...]:
+        outline = partial(_outline, self._followed, self._pinned)
+        return *self.watches.values(), *([Watch(outline, outline(), None)] if self._followed else [])
 
     def constant(self, value: Any, hint: str) -> Value:
         """An argument that the graph is specialised to."""
@@ -157,8 +235,9 @@ class Outside:
             )[1]
         if not (isinstance(value, tuple | list | dict) or _is_array(value) or is_labelled(value)):
             return value
+        self._pinned[id(value)] = value
         if id(value) not in self._adopted:
-            adopted = self._capture(value, hint) if _is_array(value) else self._container(value, hint)
+            adopted = self._captured(value, hint) if _is_array(value) else self._container(value, hint)
             self._adopted[id(value)] = value, adopted
         return self._adopted[id(value)][1]
 
@@ -191,9 +270,15 @@ class Outside:
                     self.watches[id(value), at] = Watch(partial(operator.getitem, value, at), member, detail)
             return tuple_like(value, [self.adopt(member, hint) for member in value])
         adopted = copy.copy(value)
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
+        for key in () if self._strategy.appended.get(id(value)) else members_by_key(value) or ():
             adopted[key] = self.read(value, key, partial(operator.getitem, value, key))
-        return adopted
+        return self.standing_for(adopted, id(value), lambda _: value)
+
+    def _captured(self, array: np.ndarray[Any, Any], hint: str) -> Value:
+        if not getattr(array.dtype, "names", None):
+            return self._capture(array, hint)
+        fields = {name: self._capture(array[name], f"{hint}_{name}") for name in array.dtype.names}
+        return self.standing_for(Records(array.dtype, fields), id(array), lambda _: array)
 
     def _capture(self, array: Any, hint: str) -> Array:
         """An array of any library. The caller of the graph looks at its memory anew for each call."""

@@ -2,45 +2,68 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from sdflow.frontend.arrays.drafts import Draft
-from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS
 from sdflow.frontend.arrays.values import Failure, Value
-from sdflow.frontend.python.forms import UNBOUND
+from sdflow.frontend.python.heap import Instance, members_by_key, store_of, value_in
 from sdflow.frontend.python.tracer import Tracer
 
 
 @dataclass(frozen=True)
 class Arrival:
-    """The end of one path, and the variables there."""
+    """The end of one path, and the variables and cells there."""
 
     draft: Draft
     variables: dict[str, Value]
 
     def value(self, name: str) -> Value:
-        return self.variables.get(name, UNBOUND)
+        return value_in(self.variables, name)
 
 
 @dataclass
 class Target:
-    """A place that paths lead to: the end of `draft`, if that is given."""
+    """A place that paths lead to: the end of `draft`, if that is given. It was set up at the time `opened`."""
 
     draft: Draft | None = None
+    opened: int = 0
     arrivals: list[Arrival] = field(default_factory=list)
 
     def arrive(self, t: Tracer, variables: dict[str, Value]) -> None:
-        self.arrivals.append(Arrival(t.draft, dict(variables)))
+        self.arrivals.append(Arrival(t.draft, variables | t.heap.snapshot()))
 
     def jump(self, t: Tracer, variables: dict[str, Value]) -> None:
         """Arrive from elsewhere than the end. If that may not happen, neither may what is traced from here on."""
         self.arrive(t, variables)
         left = [*takewhile(lambda draft: draft is not self.draft, t.draft.path())]
+        if not self.draft or any(draft.may_be_skipped for draft in left):
+            memo: dict[int, Value] = {}  # other paths may go on to change what was made on the way
+            saved = self.arrivals[-1].variables
+            saved |= {name: _snapshot(t, value, self.opened, memo) for name, value in saved.items()}
         if self.draft and any(draft.may_be_skipped for draft in left):
             for draft in (*left, self.draft):
                 draft.conditional = draft.may_be_skipped = True
+
+
+def _snapshot(t: Tracer, value: Value, since: int, memo: dict[int, Value]) -> Value:
+    """The value with copies of the lists, dicts and objects in it that were made after `since`."""
+    if isinstance(value, tuple):
+        members = [_snapshot(t, member, since, memo) for member in value]
+        return value if all(map(operator.is_, members, value)) else getattr(value, "_make", tuple)(members)
+    store = store_of(value)
+    if not since or t.heap.born.get(id(store), 0) < since:
+        return value
+    if id(store) not in memo:
+        copy = Instance(value.cls, dict(store)) if isinstance(value, Instance) else store.copy()
+        memo[id(store)] = t.created(copy, t.containers[id(store)].site)
+        for key, member in (members_by_key(value) or {}).items():
+            store_of(copy)[key] = _snapshot(t, member, since, memo)
+        if id(store) in t.heap.copied:
+            t.heap.copied[id(store_of(copy))] = t.heap.copied[id(store)]
+    return memo[id(store)]
 
 
 class Unreachable(Exception):
@@ -52,9 +75,9 @@ def attempt(t: Tracer, step: Callable[[], bool]) -> bool:
     try:
         return step()
     except Failure as failure:
-        if not t.draft.conditional or failure.error not in RUN_TIME_ERRORS:
+        if not t.draft.conditional or not t.can_raise(failure.error):
             raise
-        t.fail(failure.error, failure.message)
+        t.raise_error(failure.error, failure.message)
         for draft in t.draft.path():
             draft.conditional = True  # a later error must not overtake this one
     except Unreachable:

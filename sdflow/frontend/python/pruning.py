@@ -23,7 +23,9 @@ _LIMITS = (1 << 63, LARGEST_SIZE, 1 << 31, 1 << 20, 1 << 15, 1 << 12, 0)
 def prune_checks(t: Tracer) -> None:
     """Where that takes a limit on an argument or a size, the graph assumes it, and a call beyond it traces again."""
     survey = Survey().add(t.root)
-    forks = [(fork, nests) for fork, nests in survey.forks if raises(fork) or (_operations(fork) and fork.then.items)]
+    forks = [
+        (fork, nests) for fork, nests in survey.forks if raises(fork) or (isinstance(fork, Check) and fork.then.items)
+    ]
     cycles = survey.cycles(Definition(tree, nests) for f, nests in forks for tree in _operations(f) or [f.condition])
     ranges_under = cache(lambda limit: Ranges(survey, cycles, t.guards, limit))
     limits: dict[str, int] = {}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +14,8 @@ from sdflow.frontend.arrays.drafts import Draft, Nested
 from sdflow.frontend.arrays.storing import write
 from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value, as_number, integer, is_number, leaves
 from sdflow.frontend.arrays.views import selected
-from sdflow.frontend.python.forms import is_same_value
+from sdflow.frontend.python.forms import is_same_value, record_of
+from sdflow.frontend.python.heap import Instance, class_of
 from sdflow.frontend.python.number_forms import NumberForm
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.frontend.python.walking import bodies_from
@@ -27,6 +29,7 @@ PICKED = "an item of the list"
 """The name under which the copy that a pick stands for is watched."""
 
 _FEWEST_ITEMS = 4
+_DEEPEST = 8
 _LONG_WITH_CALLS, _LONG = 40, 300
 """With so many array operations in all trips, compiling each trip costs more than fusing across trips gains."""
 
@@ -40,28 +43,30 @@ def by_position(t: Tracer, items: Sequence[Value]) -> Item | None:
     return item
 
 
-def _across(t: Tracer, values: Sequence[Any]) -> Item | None:
+def _across(t: Tracer, values: Sequence[Any], depth: int = 0) -> Item | None:
     first = values[0]
     if all(is_same_value(first, value) for value in values):
         return lambda position: replace(first) if isinstance(first, Number) else first
     if all(map(is_number, values)):
         return _numbers(t, [as_number(value) for value in values])
-    if any(type(value) is not type(first) for value in values):
+    if any(class_of(value) is not class_of(first) for value in values):
         return None
     if isinstance(first, Array):
         return _arrays(t, values)
-    if not isinstance(first, tuple | list | dict) or any(_keys(value) != _keys(first) for value in values):
+    records = [dict(enumerate(value)) if isinstance(value, tuple | list) else record_of(t, value) for value in values]
+    alike = [record for record in records if record is not None and [*record] == [*(records[0] or ())]]
+    if len(alike) < len(values) or depth > _DEEPEST:
         return None
-    members = {key: item for key in _keys(first) if (item := _across(t, [value[key] for value in values]))}
-    if len(members) < len(first):
-        return None
-    if isinstance(first, dict):
-        return lambda position: {key: item(position) for key, item in members.items()}
-    return lambda position: getattr(first, "_make", type(first))([item(position) for item in members.values()])
+    members = {key: item for key in alike[0] if (item := _across(t, [record[key] for record in alike], depth + 1))}
+    return partial(_rebuilt, first, members) if len(members) == len(alike[0]) else None
 
 
-def _keys(container: Any) -> list[Any]:
-    return list(container if isinstance(container, dict) else range(len(container)))
+def _rebuilt(model: Value, members: Mapping[Any, Item], position: Expr) -> Value:
+    """The tracer is not told of it, so it cannot be changed."""
+    record = {key: item(position) for key, item in members.items()}
+    if isinstance(model, tuple | list):
+        return getattr(model, "_make", type(model))(record.values())
+    return record if isinstance(model, dict) else Instance(class_of(model), record)
 
 
 def _numbers(t: Tracer, numbers: Sequence[Number]) -> Item | None:

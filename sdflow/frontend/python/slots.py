@@ -11,17 +11,18 @@ from sdflow.frontend.arrays.guards import Interval
 from sdflow.frontend.arrays.storing import write
 from sdflow.frontend.arrays.values import Array, NotStatic, Number, Value
 from sdflow.frontend.python.forms import (
-    UNBOUND,
     ArrayForm,
     Fixed,
     Form,
     ListForm,
+    RecordForm,
     SequenceForm,
     UnionForm,
     ViewForm,
     hint_for,
     members_for,
 )
+from sdflow.frontend.python.heap import UNBOUND, Instance
 from sdflow.frontend.python.mixed import Mixed, number_as
 from sdflow.frontend.python.number_forms import NumberForm
 from sdflow.frontend.python.tracer import Tracer
@@ -47,12 +48,12 @@ class Slot:
     @classmethod
     def declare(cls, t: Tracer, name: str, form: Form, outer: Slot | None = None) -> Slot:
         """`outer` is where a loop around keeps the variable. Its number and its flags are used if they suit."""
-        hint = hint_for(name)
+        name, hint = str(name), hint_for(name)
         if isinstance(form, Fixed):
             return cls(name, form)
         if isinstance(form, NumberForm) and outer and outer.number and outer.number.dtype == form.dtype:
             return cls(name, form, outer.number)
-        if isinstance(form, SequenceForm):
+        if isinstance(form, SequenceForm | RecordForm):
             return cls(name, form, members=tuple(cls.declare(t, name, member) for member in form.members))
         if isinstance(form, ListForm):
             return cls(name, form, members=(cls.declare(t, name, form.content),))
@@ -96,6 +97,10 @@ class Slot:
         if isinstance(self.form, SequenceForm):
             members = (t.settle(member.value(t), hint_for(self.name)) for member in self.members)
             return getattr(self.form.kind, "_make", self.form.kind)(members)
+        if isinstance(self.form, RecordForm):
+            record = {key: member.value(t) for key, member in zip(self.form.keys, self.members, strict=True)}
+            t.heap.copied |= {id(record): t.aliases.statement} if self.form.is_shared else {}
+            return t.created(record if self.form.kind is dict else Instance(self.form.kind, record))
         if isinstance(self.form, ListForm):
             return replace(self.form.model, items=self.members[0].value(t), count=None)
         if isinstance(self.form, UnionForm):

@@ -3,37 +3,64 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import sysconfig
 from collections.abc import Sequence
 from functools import singledispatch
 from types import FunctionType
 
-from sdflow.frontend.arrays.values import Array, Value
+from sdflow.frontend.arrays.values import Array, Value, is_static
+from sdflow.frontend.python.heap import Instance, class_of
 from sdflow.frontend.python.tracer import Tracer
 
 _LIBRARIES = ("numpy", "scipy", "sdflow")
+_STANDARD = sysconfig.get_path("stdlib")
+_IMMUTABLE_TYPE = 1 << 8
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 @singledispatch
-def traced_call(function: object, t: Tracer, *arguments: Value) -> Value:
-    """Inline a function. The walk over calls, which is built on this module, registers how."""
+def traced_call(function: object, t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:
+    """Call anything. The walk over calls, which is built on this module, registers how."""
     raise NotImplementedError
+
+
+def is_users(cls: object) -> bool:
+    """Whether a class is written in Python, and by neither Python itself nor the libraries that sdflow knows."""
+    package = str(getattr(cls, "__module__", "")).partition(".")[0]
+    is_known = package in _LIBRARIES or (package in sys.stdlib_module_names and _is_standard(sys.modules.get(package)))
+    return isinstance(cls, type) and not is_known and not cls.__flags__ & _IMMUTABLE_TYPE
+
+
+def _is_standard(module: object) -> bool:
+    return (getattr(module, "__file__", None) or _STANDARD).startswith(_STANDARD)
 
 
 def is_of_library(function: FunctionType) -> bool:
     file = function.__code__.co_filename
-    is_standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
+    is_standard = file.startswith(_STANDARD) and "-packages" not in file
     return is_standard or (function.__module__ or "").partition(".")[0] in _LIBRARIES
 
 
 def special_method(value: Value, name: str) -> FunctionType | None:
     """The method `__name__` of a value's class, if the user wrote it."""
-    if type(value).__module__.startswith(("builtins", "sdflow.", "numpy")):
+    if not is_users(class_of(value)):
         return None
-    method = inspect.getattr_static(type(value), f"__{name}__", None)
+    method = inspect.getattr_static(class_of(value), f"__{name}__", None)
     is_written = isinstance(method, FunctionType) and not method.__code__.co_filename.startswith("<string>")
     return method if is_written and not is_of_library(method) else None
+
+
+def needs_tracing(t: Tracer, values: Sequence[Value]) -> bool:
+    """A special method of constants can run on the host, unless the program may have changed what it reads."""
+    return bool(t.strategy.changed) or not is_static(values) or any(isinstance(value, Instance) for value in values)
+
+
+def by_method(t: Tracer, name: str, owner: Value, *arguments: Value, changes: bool = False) -> Value:
+    """What the owner's own special method gives, or NotImplemented."""
+    method = special_method(owner, name)
+    is_traced = method is not None and (changes or needs_tracing(t, [owner, *arguments]))
+    return traced_call(method, t, owner, *arguments) if is_traced else NotImplemented
 
 
 def overloaded(t: Tracer, name: str, operands: Sequence[Value]) -> Value:
@@ -49,4 +76,4 @@ def overloaded(t: Tracer, name: str, operands: Sequence[Value]) -> Value:
 
 def _is_deferred_to(value: Value) -> bool:
     """Whether NumPy leaves an operator to this operand."""
-    return getattr(type(value), "__array_ufunc__", True) is None or hasattr(type(value), "__array_priority__")
+    return getattr(class_of(value), "__array_ufunc__", True) is None or hasattr(class_of(value), "__array_priority__")

@@ -17,7 +17,6 @@ from sdflow.frontend.arrays.errstate import updating
 from sdflow.frontend.arrays.indexing import Subscript, subscript
 from sdflow.frontend.arrays.integers import members_of
 from sdflow.frontend.arrays.storing import check_cast, store, store_result
-from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS
 from sdflow.frontend.arrays.values import (
     Array,
     Failure,
@@ -30,19 +29,24 @@ from sdflow.frontend.arrays.values import (
     leaves,
 )
 from sdflow.frontend.numpy.table import call_builtin, on_host
+from sdflow.frontend.python import records
 from sdflow.frontend.python.arithmetic import python_int
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.cases import as_operands, by_cases, by_owner, mixed_in, promoted_alike, single
-from sdflow.frontend.python.containers import change_container, created, member_of
+from sdflow.frontend.python.containers import change_container, member_of
 from sdflow.frontend.python.expressions import attribute_of, closure_of, operated, outcome_of, subscripted, term_of
-from sdflow.frontend.python.forms import UNBOUND, hint_for
+from sdflow.frontend.python.forms import hint_for
 from sdflow.frontend.python.frames import Frame, evaluate, evaluate_all, execute, statement
+from sdflow.frontend.python.heap import UNBOUND, Appended
 from sdflow.frontend.python.joining import branch, gather
 from sdflow.frontend.python.liveness import assigned_in
 from sdflow.frontend.python.mixed import Mixed, is_numeric, number_as, number_forms
 from sdflow.frontend.python.modular import Term
+from sdflow.frontend.python.objects import assign_attribute
 from sdflow.frontend.python.operators import OPERATORS, operate
 from sdflow.frontend.python.paths import Target
+from sdflow.frontend.python.records import Records
+from sdflow.frontend.python.special_methods import by_method
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, DType
 from sdflow.ir.dtypes import kind_of
@@ -69,7 +73,7 @@ def assign_to(target: ast.expr, value: Value, frame: Frame) -> None:
 
 def _set_item(t: Tracer, container: Value, key: Value, value: Value) -> None:
     if not isinstance(container, Array):
-        change_container(t, container, "__setitem__", key, value)
+        _set_member(t, container, key, value)
     elif is_numeric(value):
         chosen = _destination(t, container, key)
         gathering.assign(t, chosen, _element(t, value, chosen))
@@ -78,6 +82,13 @@ def _set_item(t: Tracer, container: Value, key: Value, value: Value) -> None:
     else:
         data = assembled(t, value, container.dtype) if isinstance(value, tuple | list) else data_of(t, value)
         gathering.assign(t, _destination(t, container, key), data)
+
+
+def _set_member(t: Tracer, container: Value, key: Value, value: Value) -> None:
+    if isinstance(container, Records):
+        records.assign(t, container, key, single(t, value))
+    elif by_method(t, "setitem", container, key, value, changes=True) is NotImplemented:
+        change_container(t, container, "__setitem__", key, value)
 
 
 def _element(t: Tracer, value: Value, chosen: Subscript) -> Number:
@@ -105,6 +116,9 @@ def _destination(t: Tracer, array: Array, key: Value) -> Subscript:
 
 
 def _set_attribute(t: Tracer, owner: Value, name: str, value: Value) -> None:
+    if not isinstance(owner, Array | Number):
+        assign_attribute(t, single(t, owner), name, value)
+        return
     if not isinstance(owner, Array) or name not in ("shape", "real", "imag", "flat"):
         raise Unsupported("Assigning this attribute cannot be compiled.", t.location, "Assign a variable, or x[...].")
     if name == "flat" and data_of(t, value).ndim:
@@ -157,7 +171,7 @@ def _is_left_unreduced(node: ast.Assign | ast.AugAssign, term: Term, frame: Fram
     if not term.operation or node not in frame.liveness.reduced_at_once:
         return False
     (name,) = assigned_in([node])
-    frame.variables[name], frame.unreduced[name] = term.value, term
+    frame.unreduced[name] = term
     return True
 
 
@@ -174,9 +188,12 @@ def _update(node: ast.AugAssign, frame: Frame) -> bool:
     if isinstance(target, ast.Subscript):
         by_owner(t, partial(_update_item, node, frame), *subscripted(target, frame))
         return True
-    old = term_of(target, frame)
-    new = _updated(node, old, frame)
-    if (new.value is not old.value or isinstance(target, ast.Name)) and not _is_left_unreduced(node, new, frame):
+    if isinstance(target, ast.Attribute):
+        owner = evaluate(target.value, frame)
+        old = Term(attribute_of(t, owner, target.attr))
+        if (new := _updated(node, old, frame)).value is not old.value:
+            _set_attribute(t, owner, target.attr, new.value)
+    elif not _is_left_unreduced(node, new := _updated(node, term_of(target, frame), frame), frame):
         assign_to(target, new.value, frame)
     return True
 
@@ -184,9 +201,12 @@ def _update(node: ast.AugAssign, frame: Frame) -> bool:
 def _update_item(node: ast.AugAssign, frame: Frame, container: Value, key: Value) -> None:
     t = frame.t
     if not isinstance(container, Array):
-        old = member_of(t, container, key)
+        if isinstance(container, Records):
+            old = records.item(t, container, key)
+        elif (old := by_method(t, "getitem", container, key, changes=True)) is NotImplemented:
+            old = member_of(t, container, key)
         if (new := _updated(node, Term(old), frame).value) is not old:
-            change_container(t, container, "__setitem__", key, new)
+            _set_member(t, container, key, new)
         return
     chosen = _destination(t, container, key)
     old = gathering.read(t, chosen)
@@ -208,15 +228,17 @@ def _update_item(node: ast.AugAssign, frame: Frame, container: Value, key: Value
 
 def _updated(node: ast.AugAssign, term: Term, frame: Frame) -> Term:
     """What `old op= value` leaves. Arrays and lists change in place."""
-    t, old = frame.t, term.value
+    t, old, in_place = frame.t, term.value, "i" + OPERATORS[type(node.op)].python.__name__.strip("_")
     with t.holding(None if isinstance(old, Array) else term):
         right = term_of(node.value, frame)
     if isinstance(old, Mixed) and not is_numeric(old) and any(isinstance(case, Array) for _, case in old.cases):
         by_cases(t, partial(_update_in_place, t, node), old, right.value)
     elif isinstance(old, Array):
         _update_in_place(t, node, old, right.value)
-    elif isinstance(old, list | Listed) and isinstance(node.op, ast.Add):
+    elif isinstance(old, list | Listed | Appended) and isinstance(node.op, ast.Add):
         change_container(t, old, "extend", members_of(t, right.value))
+    elif (new := by_method(t, in_place, old, right.value, changes=True)) is not NotImplemented:
+        return Term(new)
     else:
         with updating(t):
             return operated(frame, node.op, term, right)
@@ -245,7 +267,7 @@ def _expression(node: ast.Expr, frame: Frame) -> bool:
 
 
 @statement.register
-def _pass(node: ast.Pass, frame: Frame) -> bool:
+def _pass(node: ast.Pass | ast.Global | ast.Nonlocal, frame: Frame) -> bool:
     return True
 
 
@@ -307,8 +329,6 @@ def _jump(node: ast.Break | ast.Continue | ast.Return, frame: Frame) -> bool:
             if len(frame.t.callers) == 1:  # the program's results are computed here, so that they have this line
                 frame.t.settle([x for x in leaves(value) if isinstance(x, Array) and not complex_whole(x)], "result")
         else:
-            if isinstance(value, list) and frame.t.draft is not frame.body:
-                value = created(frame.t, [*value])  # other paths may go on to change the list
             frame.assign("return", value)
     frame.jumps[type(node)].jump(frame.t, frame.variables)
     return False
@@ -320,38 +340,6 @@ def _define(node: ast.FunctionDef, frame: Frame) -> bool:
         raise Unsupported("A decorator cannot be compiled here.", frame.t.location, "Define this function outside.")
     frame.assign(node.name, closure_of(node, frame))
     return True
-
-
-@statement.register
-def _assert(node: ast.Assert, frame: Frame) -> bool:
-    test = outcome_of(node.test, frame)
-    message = _text(node.msg) if node.msg else f"assert {ast.unparse(node.test)}"
-    if test is False:
-        raise Failure(AssertionError, message)
-    if isinstance(test, Number):
-        frame.t.fail_if(~test.tree, AssertionError, message)
-        frame.t.draft.context = frame.t.context.assuming(test.holds)
-    return True
-
-
-@statement.register
-def _raise(node: ast.Raise, frame: Frame) -> bool:
-    made = node.exc if isinstance(node.exc, ast.Call) else None
-    error = evaluate(made.func if made else node.exc, frame) if node.exc else None
-    message = _text(made.args[0]) if made and made.args else ""
-    if error is NotImplementedError and frame.file is None:
-        raise Unsupported(message, frame.t.location, "Compute this outside the function.")
-    is_error = isinstance(error, type) and issubclass(error, Exception)
-    if not is_error or (frame.t.draft.conditional and error not in RUN_TIME_ERRORS):
-        names = ", ".join(error.__name__ for error in RUN_TIME_ERRORS)
-        raise Unsupported("Compiled code cannot raise this.", frame.t.location, f"Raise one of {names}.")
-    assert error is not None
-    raise Failure(error, message)
-
-
-def _text(node: ast.expr) -> str:
-    """A message. One that is computed is given as it is written."""
-    return str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
 
 
 @statement.register

@@ -43,6 +43,10 @@ class Strategy:
     stored      the lists that are kept in arrays, with the form of their items once that is known
     growing     those of them whose length changes
     unstorable  the lists that no array can hold
+    changed     the caller's objects that the program changes, each with a key of it
+    appended    the caller's lists that it adds to, and whether that is all that it does with them
+    raises_late an error ends the graph normally, and is raised by the call. `can_raise_late` says that there is a call
+    skipped     the files and lines of refused statements, which `sdflow.check` traces past
     rolls       a loop over a list of alike items may stay a loop, and `has_rolled` says that one was tried
     """
 
@@ -52,6 +56,11 @@ class Strategy:
     stored: dict[Site, ItemForm | None] = field(default_factory=dict)
     growing: set[Site] = field(default_factory=set)
     unstorable: set[Site] = field(default_factory=set)
+    changed: set[tuple[object, object]] = field(default_factory=set)
+    appended: dict[object, bool] = field(default_factory=dict)
+    raises_late: bool = False
+    can_raise_late: bool = False
+    skipped: set[tuple[str, int]] = field(default_factory=set)
     rolls: bool = True
     has_rolled: bool = False
 
@@ -65,6 +74,24 @@ class Strategy:
         if isinstance(statement, ast.For | ast.While) and (period := self.periods.get(statement, 1)) < _LONGEST_PERIOD:
             self.periods[statement] = period + 1
             raise Retrace
+
+    def return_errors(self) -> None:
+        if self.can_raise_late and not self.raises_late:
+            self.raises_late = True
+            raise Retrace
+
+    def set_appended(self, key: object, is_all: bool) -> NoReturn:
+        self.appended[key] = is_all
+        raise Retrace
+
+    def give_up_a_shortcut(self) -> bool:
+        """After a refusal, go back to a plainer way of tracing, if there is one."""
+        if self.rolls and self.has_rolled:
+            self.rolls = False
+            return True
+        only_appended = [key for key, is_all in self.appended.items() if is_all]
+        self.appended |= dict.fromkeys(only_appended, False)
+        return bool(only_appended)
 
     def unroll_lists(self) -> None:
         if self.rolls and self.has_rolled:

@@ -6,8 +6,8 @@ import importlib
 import inspect
 import keyword
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -16,17 +16,19 @@ import numpy as np
 from sdflow.errors import Location, Unsupported
 from sdflow.frontend.arrays.arguments import Constant, Spec
 from sdflow.frontend.arrays.drafts import GraphWriter
-from sdflow.frontend.arrays.values import Failure
+from sdflow.frontend.arrays.values import Failure, Value
 from sdflow.frontend.python.calls import call, frame_for, not_a_function, run, signature_of, unbound
+from sdflow.frontend.python.changes import Outcome, is_more_than_data, outcome
+from sdflow.frontend.python.exceptions import with_errors_returned
 from sdflow.frontend.python.forms import NoneMismatch
-from sdflow.frontend.python.frames import as_error
+from sdflow.frontend.python.frames import Frame, Skipped, as_error
 from sdflow.frontend.python.hoisting import hoist_checks
 from sdflow.frontend.python.interface import Inputs, Path, annotated_specs, annotations_of
 from sdflow.frontend.python.language import Type
 from sdflow.frontend.python.outside import Live, Watch
 from sdflow.frontend.python.paths import Unreachable
 from sdflow.frontend.python.pruning import prune_checks, prune_flags
-from sdflow.frontend.python.results import Returned, ViewMaker, returned
+from sdflow.frontend.python.results import ViewMaker, returned
 from sdflow.frontend.python.rolling import PICKED
 from sdflow.frontend.python.strategy import NeedsArray, Retrace, Strategy
 from sdflow.frontend.python.totals import defer_checks_of_totals
@@ -51,7 +53,9 @@ class Traced:
     compared  the arguments that `is` took to be different arrays
     live      the numbers from outside that are arguments of the graph too, and not built into it
     numbers   those that are built in
-    repack    makes what the function returns from the graph's results, if that is more than plain tuples
+    rebound   the readers of those captured arrays that are others at each call
+    repack    makes what the function returns from the graph's results, if that is more than plain tuples.
+              If it `needs_arguments`, it changes some of them, and takes them by name as `arguments`
     """
 
     graph: Graph
@@ -61,7 +65,9 @@ class Traced:
     compared: frozenset[str]
     live: Mapping[str, Live]
     numbers: Mapping[Hashable, Sequence[object]]
-    repack: Callable[[Any], Any] | None
+    rebound: Mapping[str, Callable[[], Any]]
+    repack: Callable[..., Any] | None
+    needs_arguments: bool
 
     def is_current(self) -> bool:
         """Whether the globals, closures and helper functions that the graph was made from are unchanged."""
@@ -84,15 +90,16 @@ def trace(
     sizes: Mapping[str, int] | None = None,
     make_view: ViewMaker | None = None,
     varying: Collection[Hashable] = (),
+    strategy: Strategy | None = None,
 ) -> Traced:
     """Trace a function for a spec of every parameter, or without any for its annotations.
 
     `sizes` are examples of declared symbols. With `make_view`, results share memory as the function's do.
     `varying` are the keys of `Traced.numbers` that are to be live.
     """
-    strategy = Strategy()
+    strategy = strategy or Strategy()
     while True:
-        t = Tracer(strategy)
+        t, known_changes = Tracer(strategy), len(strategy.changed)
         t.outside.varying = varying
         for name, example in (sizes or {}).items():
             t.outside.symbol(name, example)
@@ -100,16 +107,17 @@ def trace(
             return _trace(t, function, arguments, make_view)
         except Retrace:
             pass
-        except NoneMismatch:
+        except Failure as failure:
+            raise as_error(failure, t.location) from None
+        except NoneMismatch as refusal:
             if strategy.optional:
-                raise
+                raise refusal.with_traceback(None) from None
             strategy.optional = True
         except NeedsArray as need:
             strategy.stored[need.site] = need.form
-        except Unsupported:
-            if not (strategy.rolls and strategy.has_rolled):
-                raise
-            strategy.rolls = False
+        except Unsupported as refusal:
+            if len(strategy.changed) == known_changes and not strategy.give_up_a_shortcut():
+                raise refusal.with_traceback(None) from None  # without the frames of the walk
 
 
 def _trace(
@@ -124,14 +132,12 @@ def _trace(
     annotations = annotations_of(frame, definition)
     specs: dict[str, Spec | Type] = dict(zip(function.__code__.co_varnames, map(Constant, leading), strict=False))
     specs |= annotated_specs(signature_of(callee), annotations, t) if arguments is None else arguments
-    inputs, (results, repack) = Inputs(t, list(specs), has_examples=arguments is not None), Returned(None)
-    try:
-        with suppress(Unreachable):
-            bound = inspect.BoundArguments(signature_of(callee), values := inputs.values(specs, annotations))
-            value = call(t, callee, bound.args, bound.kwargs) if is_wrapped else run(frame, values)
-            results, repack = returned(t, value, make_view)
-    except Failure as failure:
-        raise as_error(failure, t.location) from None
+    inputs, known_changes = Inputs(t, list(specs), has_examples=arguments is not None), len(t.strategy.changed)
+    bound = inspect.BoundArguments(signature_of(callee), values := inputs.values(specs, annotations))
+    body = partial(call, t, callee, bound.args, bound.kwargs) if is_wrapped else partial(run, frame, values)
+    results, repack, needs_arguments = _outcome(replace(frame, variables={}), body, make_view)
+    if len(t.strategy.changed) > known_changes:  # what was read before it was assigned is no constant
+        raise Retrace
     names = (*inputs.names, *t.outside.captured, *t.outside.live)
     _check_copies(t, {name for name in names if name in t.tensors})
     prune_checks(t)
@@ -146,8 +152,22 @@ def _trace(
         resolve_collisions(graph, t.parallel_loops)
     for finish in t.passes:
         finish(graph)
-    outside, watches, compared = t.outside, tuple(t.outside.watches.values()), frozenset(t.compared)
-    return Traced(graph, inputs.paths, outside.captured, watches, compared, outside.live, outside.numbers, repack)
+    outside = t.outside
+    from_outside = outside.captured, outside.all_watches(), frozenset(t.compared), outside.live, outside.numbers
+    return Traced(graph, inputs.paths, *from_outside, outside.rebound, repack, needs_arguments)
+
+
+def _outcome(frame: Frame, body: Callable[[], Value], make_view: ViewMaker | None) -> Outcome:
+    t, strategy = frame.t, frame.t.strategy
+    raises_late = strategy.can_raise_late and (strategy.raises_late or bool(strategy.changed))
+    try:
+        value, position, raised = with_errors_returned(frame, body) if raises_late else (body(), -1, [])
+    except (Unreachable, Skipped):
+        return Outcome(None, None)
+    if not raised and not is_more_than_data(t, value):
+        return Outcome(*returned(t, value, make_view))
+    errors = [partial(as_error, Failure(error, message), location) for error, message, location in raised]
+    return outcome(t, value, position, errors, make_view)
 
 
 def _check_copies(t: Tracer, visible: set[str]) -> None:

@@ -137,8 +137,8 @@ def writes_to_either(x, y):
 def catches(x):
     try:
         return x / 2
-    except ZeroDivisionError:
-        return x
+    finally:
+        x[0] = 0
 
 
 def zip_twice(x, y):
@@ -185,7 +185,7 @@ REFUSED = {
     ravel_of_transposed_result: ("b.ravel()[0] = 7", "as a view or as a copy", ".copy()"),
     reshape_of_like: ("b.reshape(-1)[3] = 1", "as a view or as a copy", ".copy()"),
     writes_to_either: ("[1] = 100", "may share with another name", ".copy()"),
-    catches: ("try:", "try cannot", "with if"),
+    catches: ("try:", "finally cannot", "round the call"),
     zip_twice: ("for p, q in z", "used twice", "anew"),
     lengthens_its_loop: ("for k in q", "changes the list", "while"),
     prints: ("print(", "print cannot", "after the call"),

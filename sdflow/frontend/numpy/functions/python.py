@@ -41,11 +41,10 @@ from sdflow.frontend.python import lists
 from sdflow.frontend.python.arithmetic import python_int, python_operation
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.cases import by_cases, casewise, single
-from sdflow.frontend.python.containers import created
 from sdflow.frontend.python.expressions import Method
 from sdflow.frontend.python.flags import negated
-from sdflow.frontend.python.forms import UNBOUND
 from sdflow.frontend.python.frames import Closure
+from sdflow.frontend.python.heap import UNBOUND, Appended, class_of
 from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.language import parallel_range
 from sdflow.frontend.python.mixed import Mixed, is_numeric, number_as, number_forms, select
@@ -137,7 +136,7 @@ def reversed_(t: Tracer, sequence: Value) -> Value:
 
 
 def _list(t: Tracer, iterable: Value = ()) -> Value:
-    return lists.get(t, iterable, slice(None)) if isinstance(iterable, Listed) else created(t, members_of(t, iterable))
+    return lists.get(t, iterable, slice(None)) if isinstance(iterable, Listed) else t.created(members_of(t, iterable))
 
 
 @implements(method="tolist")
@@ -149,17 +148,17 @@ def tolist(t: Tracer, a: Value) -> Value:
 def sorted_(t: Tracer, iterable: Value, *, reverse: bool = False) -> Value:
     members = [single(t, member) for member in members_of(t, iterable)]
     if is_static(members):
-        return created(t, on_host(sorted, members, reverse=reverse))
+        return t.created(on_host(sorted, members, reverse=reverse))
     if not all(map(is_number, members)):
         raise Unsupported("Only numbers can be sorted.", t.location, "Use np.argsort on the keys.")
     ordered, weak = members_of(t, call(t, np.sort, [members])), all(as_number(member).weak for member in members)
-    return created(t, [Number(number.tree, weak) for number in ordered[:: -1 if reverse else 1]])
+    return t.created([Number(number.tree, weak) for number in ordered[:: -1 if reverse else 1]])
 
 
 implements(tuple)(lambda t, iterable=(): tuple(members_of(t, iterable)))
 implements(list)(_list)
 implements(dict)(
-    lambda t, pairs=(), **more: created(t, dict(pairs if isinstance(pairs, dict) else members_of(t, pairs), **more))
+    lambda t, pairs=(), **more: t.created(dict(pairs if isinstance(pairs, dict) else members_of(t, pairs), **more))
 )
 implements(slice)(lambda t, *bounds: slice(*bounds))
 implements(bool)(lambda t, x=False: truth(t, x))
@@ -191,7 +190,7 @@ def _python_class(value: Value) -> type:
         return python_type(value.dtype) if value.weak else value.dtype.type
     if isinstance(value, Labelled):
         return value.kind
-    return {Array: np.ndarray, Selection: np.ndarray, Listed: list}.get(type(value), type(value))
+    return {Array: np.ndarray, Selection: np.ndarray, Listed: list, Appended: list}.get(type(value), class_of(value))
 
 
 implements(type)(lambda t, obj: _python_class(_of_one_type(t, obj)))
