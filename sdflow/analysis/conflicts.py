@@ -93,7 +93,7 @@ class Conflict:
     @property
     def depends_on_data(self) -> bool:
         """Whether a subscript uses a value that was read while the iterations ran."""
-        return any(not data_symbols(touch).isdisjoint(touch.subset.symbols) for touch in (self.first, self.second))
+        return any(not data_symbols(access).isdisjoint(access.subset.symbols) for access in (self.first, self.second))
 
     @cached_property
     def witness(self) -> Witness | None:
@@ -107,10 +107,10 @@ class Conflict:
             name: value for name, value in values.items() if "#" not in name and not is_view_axis(name.rstrip("'"))
         }
 
-        def side(touch: MemoryAccess, suffix: str) -> Touch:
-            names = [*(name for scope in touch.scopes for name in scope.indices), *sorted(touch.subset.symbols)]
+        def side(access: MemoryAccess, suffix: str) -> Touch:
+            names = [*(name for scope in access.scopes for name in scope.indices), *sorted(access.subset.symbols)]
             iteration = {name: shown[name + suffix] for name in names if name in varying and name + suffix in shown}
-            return Touch(iteration, _VERBS[touch.mode], touch.element.id)
+            return Touch(iteration, _VERBS[access.mode], access.element.id)
 
         sizes = {name: value for name, value in shown.items() if name.rstrip("'") not in varying}
         element = tuple(index.evaluate(values) for index in self.first.subset.indices)
@@ -136,8 +136,8 @@ def conflict(
     Each access has its own values of the symbols that its root declares or assigns.
     """
     others: dict[str, list[MemoryAccess]] = defaultdict(list)
-    for touch in _distinct(second):
-        others[touch.tensor].append(touch)
+    for access in _distinct(second):
+        others[access.tensor].append(access)
     pairs = ((a, b) for a in _distinct(first) for b in others.get(a.tensor, ()) if not commute(a, b))
     return next(filter(None, (overlap(a, b, relation) for a, b in pairs)), None)
 
@@ -153,31 +153,31 @@ def overlap(first: MemoryAccess, second: MemoryAccess, relation: Relation = ALWA
     )
     private = _private(first.root, second.root)
     varying = frozenset(name for name in names if any(bound_name(name) in part for part in private))
-    varying |= {f"_{axis}" for touch in (first, second) for axis in range(len(touch.subset.shape))}
+    varying |= {f"_{axis}" for access in (first, second) for axis in range(len(access.subset.shape))}
     stable = _usable(sides[0], first, second, varying), _usable(sides[1], first, second, varying)
     query = _Query((first.subset, second.subset), stable, varying, cases)
     return Conflict(first, second, query) if _may_meet(query) else None
 
 
-def data_symbols(touch: MemoryAccess) -> frozenset[str]:
+def data_symbols(access: MemoryAccess) -> frozenset[str]:
     """The symbols around an access that come from data read inside its root, or range over such values."""
-    inner = varying_symbols(touch.root)
-    axes = [axis for scope in touch.scopes for axis in axes_of(scope)]
-    found = set(inner & (touch.subset.symbols | touch.facts.symbols)) - {axis.name for axis in axes}
-    found |= {name for lookup in touch.knowledge.lookups for name in lookup.value.symbols & inner}
+    inner = varying_symbols(access.root)
+    axes = [axis for scope in access.scopes for axis in axes_of(scope)]
+    found = set(inner & (access.subset.symbols | access.facts.symbols)) - {axis.name for axis in axes}
+    found |= {name for lookup in access.knowledge.lookups for name in lookup.value.symbols & inner}
     for axis in axes:
         if not found.isdisjoint(axis.range.symbols):
             found.add(axis.name)
     return frozenset(found)
 
 
-def _distinct(touches: Iterable[MemoryAccess]) -> Iterable[MemoryAccess]:
+def _distinct(accessed: Iterable[MemoryAccess]) -> Iterable[MemoryAccess]:
     """Accesses that are alike and stand in one state need one query."""
     kept: dict[object, MemoryAccess] = {}
-    for touch in touches:
-        in_header = touch.element.CHILDREN or not isinstance(touch.element.parent, State)
-        place = (touch.element, touch.stage) if in_header else touch.element.parent
-        kept.setdefault((touch.tensor, touch.subset, touch.mode, id(touch.wcr), place), touch)
+    for access in accessed:
+        in_header = access.element.CHILDREN or not isinstance(access.element.parent, State)
+        place = (access.element, access.stage) if in_header else access.element.parent
+        kept.setdefault((access.tensor, access.subset, access.mode, id(access.wcr), place), access)
     return kept.values()
 
 
@@ -216,7 +216,7 @@ def _usable(known: Knowledge, first: MemoryAccess, second: MemoryAccess, varying
     """Keep the lookups that are made inside the roots, from tensors that stay as they are meanwhile."""
     if not known.lookups:
         return known
-    uses = [getattr(touch.root, "uses", None) for touch in (first, second)]
+    uses = [getattr(access.root, "uses", None) for access in (first, second)]
     inside = varying_symbols(first.root) | varying_symbols(second.root)
     changed = inside.union(*(part.changes for part in uses if part))
     lookups = (k for k in known.lookups if k.tensor not in changed and k.value.symbols <= varying)

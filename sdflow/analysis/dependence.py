@@ -29,8 +29,8 @@ def race(scope: Map) -> Refusal | None:
     """Why the order of a map's iterations could change the result, if it could."""
     if all(axis.length == 1 for axis in scope.params):
         return None
-    touches = _contested(scope)
-    found = conflict(touches, touches, precedes([axis.index for axis in scope.params]))
+    accessed = _contested(scope)
+    found = conflict(accessed, accessed, precedes([axis.index for axis in scope.params]))
     if found is None:
         return None
     names = ", ".join(axis.name for axis in scope.params)
@@ -60,14 +60,14 @@ def carried_dependence(loop: Loop, ignoring: Collection[str] = ()) -> Refusal | 
     for name in sorted(loop.uses.assigned & exposed_symbols(loop.body) - set(ignoring)):
         remedy = f"Keep the loop, or compute {name} from {loop.axis.name}."
         return Refusal(f"{reason}: {name} is carried between them.", loop.nearest_location, None, remedy, (loop.id,))
-    touches = [touch for touch in _contested(loop) if touch.tensor not in ignoring]
-    found = conflict(touches, touches, (follows if loop.axis.range.descends else precedes)([loop.axis.index]))
+    accessed = [access for access in _contested(loop) if access.tensor not in ignoring]
+    found = conflict(accessed, accessed, (follows if loop.axis.range.descends else precedes)([loop.axis.index]))
     return found.refusal(f"{reason} through {found.tensor}.", "Keep the loop.") if found else None
 
 
 def _contested(scope: Nest) -> list[MemoryAccess]:
     changed = scope.uses.changes
-    return [touch for touch in accesses(scope) if touch.tensor in changed]
+    return [access for access in accesses(scope) if access.tensor in changed]
 
 
 def jumps_out(loop: Loop) -> Iterator[Element]:

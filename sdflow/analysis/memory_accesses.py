@@ -92,7 +92,7 @@ def accesses(part: Element | Statement, within: Element | None = None) -> list[M
     if isinstance(part, Binding):
         if within is None:
             return list(_reads(part.value, place := Tasklet(part.value), place))
-        return [touch for touch in accesses(within) if touch.binding is part]
+        return [access for access in accesses(within) if access.binding is part]
     element = part if isinstance(part, Element) else part.node or Tasklet(part.value)  # type: ignore[union-attr]
     if within is None or within is element:
         return list(_outer_accesses(part) if isinstance(part, Element) else _step(part, element, element))
@@ -102,7 +102,7 @@ def accesses(part: Element | Statement, within: Element | None = None) -> list[M
         if scope is within:
             break
     found = _walk(part, within) if isinstance(part, Element) else _step(part, element, within)
-    return [touch for touch in found if touch.tensor not in own]
+    return [access for access in found if access.tensor not in own]
 
 
 @cached_on_graph
@@ -118,7 +118,7 @@ def _walk(element: Element, root: Element) -> Iterator[MemoryAccess]:
         return
     own = element.tensors if isinstance(element, Nest) else ()
     for child in element.children():
-        yield from (touch for touch in _walk(child, root) if touch.tensor not in own)
+        yield from (access for access in _walk(child, root) if access.tensor not in own)
 
 
 def own_accesses(element: Element, root: Element) -> Iterator[MemoryAccess]:

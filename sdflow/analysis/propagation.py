@@ -21,16 +21,16 @@ def footprint(scope: Element, tensor: str, mode: Mode | None = None) -> Subset:
     It is in terms of the symbols outside the scope. A tile's box is whole even where the tail guard cuts the tile
     short, so it can reach past the tensor's end. A dimension that depends on data is taken whole.
     """
-    touches = [touch for touch in accesses(scope) if touch.tensor == tensor and mode in (None, touch.mode)]
-    return box_around(touches, scope, tensor)
+    accessed = [access for access in accesses(scope) if access.tensor == tensor and mode in (None, access.mode)]
+    return box_around(accessed, scope, tensor)
 
 
-def box_around(touches: Iterable[MemoryAccess], scope: Element, tensor: str, narrowed: Iterable[Axis] = ()) -> Subset:
+def box_around(accessed: Iterable[MemoryAccess], scope: Element, tensor: str, narrowed: Iterable[Axis] = ()) -> Subset:
     """The footprint of some of a scope's accesses to a tensor. `narrowed` gives other ranges to some indices."""
     shape, facts = scope.tensor(tensor).shape, facts_at(scope)
     inner = varying_symbols(scope)
     ranges = {axis.name: axis.range for axis in narrowed}
-    boxes = [_Elimination(touch, inner, ranges).box(shape) for touch in touches]
+    boxes = [_Elimination(access, inner, ranges).box(shape) for access in accessed]
     if not boxes:
         return Subset.of(*(Range(ZERO, ZERO) for _ in shape))
     lows = (_tidy(minimum(*(box[axis][0] for box in boxes)), facts) for axis in range(len(shape)))
@@ -51,14 +51,14 @@ def _tidy(value: Expr, facts: Facts) -> Expr:
 class _Elimination:
     """Replaces the indices around an access by their first or last values, innermost first."""
 
-    def __init__(self, touch: MemoryAccess, inner: frozenset[str], ranges: Mapping[str, Range]) -> None:
-        axes = [Axis(f"_{at}", Range.of(extent)) for at, extent in enumerate(touch.subset.shape)]
-        self.indices = touch.subset.indices
+    def __init__(self, access: MemoryAccess, inner: frozenset[str], ranges: Mapping[str, Range]) -> None:
+        axes = [Axis(f"_{at}", Range.of(extent)) for at, extent in enumerate(access.subset.shape)]
+        self.indices = access.subset.indices
         self.inner = inner | {axis.name for axis in axes}
-        self.facts, self.ranges = touch.facts, ranges
+        self.facts, self.ranges = access.facts, ranges
         self.ends: dict[str, Ends] = {}
         self._partial: set[str] = set()
-        for scope in touch.scopes:
+        for scope in access.scopes:
             if isinstance(scope, Loop) and scope.axis and scope.axis.range.symbols.isdisjoint(scope.uses.assigned):
                 self._sweep([scope.axis])
             elif isinstance(scope, Map):

@@ -24,7 +24,7 @@ def collides(update: Assign, scope: Map) -> bool:
     if own is None or not scope.params:
         return False
     indices = [axis.index for axis in scope.params]
-    rivals = (touch for touch in accesses(scope) if touch.tensor == own.tensor and touch.mode != "read")
+    rivals = (access for access in accesses(scope) if access.tensor == own.tensor and access.mode != "read")
     return any(overlap(own, rival, (precedes if rival.element is own.element else differ)(indices)) for rival in rivals)
 
 
@@ -47,7 +47,7 @@ def scatter_of(update: Assign, scope: Map) -> Scatter:
 
 def _target(update: Assign, scope: Map) -> MemoryAccess | None:
     """The update's write, unless each iteration has a tensor of its own."""
-    return next((touch for touch in accesses(update, within=scope) if touch.mode != "read"), None)
+    return next((access for access in accesses(update, within=scope) if access.mode != "read"), None)
 
 
 def _moving(target: MemoryAccess, colliding: list[Map]) -> set[str]:

@@ -86,7 +86,7 @@ def _short_axis(node: Map) -> str | None:
     short = [axis.name for axis in node.params if 1 < (axis.length.constant or 0) <= LONGEST_UNROLLED]
     if not short or len(node.params) < 2 or node.schedule or node.bindings or len(node.inner_maps()) != 1:
         return None
-    main = shape_of(node).main_stream
+    main = shape_of(node).main_access
     return next((name for name in short if main and not main.written and not main.depends_on([name])), None)
 
 

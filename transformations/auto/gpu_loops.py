@@ -105,10 +105,10 @@ def _transpose_arrays(graph: Graph, kernel: Map) -> None:
     if not loops or kernel.schedule or kernel.inner_maps() or trips(kernel) < _FEWEST_THREADS:
         return
     shape, walks = shape_of(kernel), [loop.axis.name for loop in loops if loop.axis]
-    apart = [s for s in shape.heavy_streams if all(abs(s.strides[axis] or 0) != 1 for axis in shape.axes)]
-    for stream in {s.tensor: s for s in apart if any(s.strides.get(axis) in (1, -1) for axis in walks)}.values():
-        tensor = kernel.tensor(stream.tensor) if stream.tensor in kernel.uses.tensors else None
-        if tensor and tensor.layout[-1] == 1 and 2 * stream.bytes >= estimate(tensor.shape, kernel) * stream.itemsize:
+    apart = [s for s in shape.heavy_accesses if all(abs(s.strides[axis] or 0) != 1 for axis in shape.axes)]
+    for access in {s.tensor: s for s in apart if any(s.strides.get(axis) in (1, -1) for axis in walks)}.values():
+        tensor = kernel.tensor(access.tensor) if access.tensor in kernel.uses.tensors else None
+        if tensor and tensor.layout[-1] == 1 and 2 * access.bytes >= estimate(tensor.shape, kernel) * access.itemsize:
             order = (tensor.ndim - 1, *range(tensor.ndim - 1))
             if not (is_confined(tensor.name, kernel) and attempt(ChangeLayout(order), graph, tensor.name)):
                 attempt(CopyInLayout(tensor.name, order), graph, kernel)

@@ -133,23 +133,23 @@ def _is_total(loop: Loop) -> bool:
 
 
 def _is_one_place(node: Map) -> bool:
-    changes = (touch for touch in accesses(node) if touch.mode != "read")
-    return all(touch.subset.symbols <= node.uses.symbols for touch in changes)
+    changes = (access for access in accesses(node) if access.mode != "read")
+    return all(access.subset.symbols <= node.uses.symbols for access in changes)
 
 
 def _has_cheap_totals(loop: Loop) -> bool:
     """Totals at places that follow from the indices would need atomics, where another order of the loops needs none."""
     totals, fixed = reductions(loop), loop.uses.symbols - loop.uses.assigned
-    moving = [touch for touch in accesses(loop) if touch.tensor in totals and not touch.subset.symbols <= fixed]
-    return all(data_symbols(touch) & touch.subset.symbols and _is_histogram(loop, touch.tensor) for touch in moving)
+    moving = [access for access in accesses(loop) if access.tensor in totals and not access.subset.symbols <= fixed]
+    return all(data_symbols(access) & access.subset.symbols and _is_histogram(loop, access.tensor) for access in moving)
 
 
 def _adds_up_rows(loop: Loop) -> bool:
     """Whether each trip adds to all of some short vectors, for which each thread can have totals of its own."""
     if loop.axis is None or len(loop.all(Loop)) > 1 or Estimates(loop).size(loop.axis) < FEWEST_ROWS:
         return False
-    touches = [touch for touch in accesses(loop) if touch.tensor in reductions(loop)]
-    if any(loop.axis.name in touch.subset.symbols or data_symbols(touch) for touch in touches):
+    accessed = [access for access in accesses(loop) if access.tensor in reductions(loop)]
+    if any(loop.axis.name in access.subset.symbols or data_symbols(access) for access in accessed):
         return False
     tensors = [loop.tensor(name) for name in reductions(loop)]
     is_regular = all(loop.axis.name not in node.trips.symbols and not node.inner_maps() for node in maps_below(loop))
@@ -189,9 +189,9 @@ def _pays_to_sink(loop: Loop, inner: Map, on_gpu: bool) -> bool:
         return widths[0] ** 2 >= widths[1] and (widths[1] <= SMALL_ARRAY * widths[0] or widths[0] >= FULL_GPU)
     if on_gpu:
         return True
-    streams = shape.heavy_streams
-    along = [s for s in streams if s.offset.coefficient(loop.axis.name) in (1, -1) and 1 not in s.strides.values()]
-    return 2 * len(along) >= len(streams) > 0
+    accesses = shape.heavy_accesses
+    along = [s for s in accesses if s.offset.coefficient(loop.axis.name) in (1, -1) and 1 not in s.strides.values()]
+    return 2 * len(along) >= len(accesses) > 0
 
 
 def _accumulate_in_registers(graph: Graph) -> int:
@@ -223,7 +223,7 @@ def _totals(node: Map) -> dict[str, tuple[str, ...]]:
 
 
 def _subsets(node: Map, name: str) -> list[Subset]:
-    return list(dict.fromkeys(touch.subset for touch in accesses(node) if touch.tensor == name))
+    return list(dict.fromkeys(access.subset for access in accesses(node) if access.tensor == name))
 
 
 def _accumulate(graph: Graph, node: Map, totals: dict[str, tuple[str, ...]]) -> None:

@@ -64,8 +64,8 @@ def _shape(node: Map) -> Shape:
 def _traffic(member: Member) -> dict[str, int]:
     """The bytes moved for each tensor."""
     traffic: dict[str, int] = {}
-    for stream in _shape(member).streams if isinstance(member, Map) else ():
-        traffic[stream.tensor] = max(traffic.get(stream.tensor, 0), stream.bytes)
+    for access in _shape(member).accesses if isinstance(member, Map) else ():
+        traffic[access.tensor] = max(traffic.get(access.tensor, 0), access.bytes)
     return traffic
 
 
@@ -78,9 +78,9 @@ def _share_much(first: Member, second: Member) -> bool:
 
 def _contiguous_axis(node: Map) -> Axis | None:
     """The parameter along which the heaviest access is densest; None if that is an axis of an inner map."""
-    stream = _shape(node).main_stream
+    access = _shape(node).main_access
     sizes = {name: size for shape in _shape(node).walk() for name, size in shape.sizes.items()}
-    strides = {name: abs(s) for name, s in stream.strides.items() if s and sizes.get(name, 2) > 1} if stream else {}
+    strides = {name: abs(s) for name, s in access.strides.items() if s and sizes.get(name, 2) > 1} if access else {}
     name = min(strides, key=strides.__getitem__, default=None)
     return next((axis for axis in node.params if axis.name == name), None)
 

@@ -34,21 +34,21 @@ class MoveTemporary(Transformation[Allocate]):
     def rewrite(self, graph: Graph, site: Allocate) -> None:
         source, body, owner, namer = _source(site), body_around(site), site.owner_of(site.name), graph.namer()
         assert isinstance(source, Tensor) and owner is not None
-        home = _home(source.name, site)
-        assert home is not None
+        declaring = _declaring_body(source.name, site)
+        assert declaring is not None
         statements, at = body.statements(), positions(body)[site]
         body.set_statements(
             [*statements[:at], Swap(site.name, source.name, location=site.location), *statements[at + 2 :]]
         )
-        statements, first = home.statements(), span_of_users(source.name, home).start
+        statements, first = declaring.statements(), span_of_users(source.name, declaring).start
         undeclare(body, [source.name])
         sizes = tuple(sym(namer.fresh(f"{source.name}_size")) for _ in source.shape)
         owner.declare(replace(source, shape=sizes, resizable=True))
         allocation = Allocate(source.name, source.shape, location=site.location)
-        home.set_statements([*statements[:first], allocation, *statements[first:]])
+        declaring.set_statements([*statements[:first], allocation, *statements[first:]])
 
 
-def _home(name: str, site: Allocate) -> StateGraph | None:
+def _declaring_body(name: str, site: Allocate) -> StateGraph | None:
     """The innermost body that has all the uses of a temporary."""
     bodies = (body for body in site.ancestors() if isinstance(body, StateGraph) and body.structured)
     return next((body for body in bodies if is_confined(name, body)), None)
@@ -62,7 +62,7 @@ def _source(site: Allocate) -> Tensor | Refusal:
     if node is None or copy is None or copy.target != replace(target, shape=site.shape).whole():
         return Refusal(f"{site.name} is not filled at once by a copy.")
     source = site.tensor(copy.source.name)
-    if copy.source != source.whole() or not _home(source.name, site) or is_live_after(source.name, node):
+    if copy.source != source.whole() or not _declaring_body(source.name, site) or is_live_after(source.name, node):
         return Refusal(f"{source.name} is not a whole temporary that ends with the copy.")
     if (source.dtype, source.storage, source.facts) != (target.dtype, target.storage, target.facts):
         return Refusal(f"{source.name} and {target.name} differ in type or storage.")

@@ -29,10 +29,10 @@ class ReuseTemporaries(Transformation[Nest]):
     def check(self, graph: Graph, site: Nest) -> Refusal | None:
         if refusal := is_structured(site):
             return refusal
-        return None if _heirs(site) else Refusal("no two temporaries are alike and in use at different times.")
+        return None if _reused_buffers(site) else Refusal("no two temporaries are alike and in use at different times.")
 
     def rewrite(self, graph: Graph, site: Nest) -> None:
-        names = _heirs(site)
+        names = _reused_buffers(site)
         site.undeclare(*names)
         statements = site.body.statements()
         site.body.set_statements([s if uses_of(s).tensors.isdisjoint(names) else rename(s, names) for s in statements])
@@ -42,7 +42,7 @@ def _is_array(tensor: Tensor) -> bool:
     return bool(tensor.shape) and tensor.storage in (Storage.HOST, Storage.GPU_GLOBAL)
 
 
-def _heirs(nest: Nest) -> dict[str, str]:
+def _reused_buffers(nest: Nest) -> dict[str, str]:
     """For each temporary that can take over another's memory, that other."""
     swapped = {name for swap in nest.all(Swap) for name in swap.uses.tensors}
     picked = {name for pick in nest.all(Pick) for name in call_of(pick).uses.writes}  # without memory of their own
@@ -52,13 +52,13 @@ def _heirs(nest: Nest) -> dict[str, str]:
     used = [sorted(uses_of(statement).tensors & arrays) for statement in nest.body.statements()]
     last_use = {name: position for position, names in enumerate(used) for name in names}
     free: defaultdict[Tensor, list[str]] = defaultdict(list)
-    homes: dict[str, str] = {}
+    buffers: dict[str, str] = {}
     for position, names in enumerate(used):
         pools = {name: free[replace(nest.tensors[name], name="")] for name in names}
         for name in names:
-            if name not in homes:
-                homes[name] = pools[name].pop() if pools[name] else name
+            if name not in buffers:
+                buffers[name] = pools[name].pop() if pools[name] else name
         for name in names:
             if last_use[name] == position:
-                pools[name].append(homes[name])
-    return {name: home for name, home in homes.items() if name != home}
+                pools[name].append(buffers[name])
+    return {name: buffer for name, buffer in buffers.items() if name != buffer}

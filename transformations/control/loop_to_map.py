@@ -124,14 +124,14 @@ def in_register(tensor: Tensor) -> Tensor:
 @cached_on_graph
 def reductions(loop: Loop) -> frozenset[str]:
     """The tensors that several trips may update at one element, and that the loop uses for nothing but such updates."""
-    touches = Counter(touch.tensor for touch in accesses(loop))
+    accessed = Counter(access.tensor for access in accesses(loop))
     updates: dict[str, list[Assign]] = {}
     for step in assigns_in(loop):
         if update := _as_update(step):
             updates.setdefault(step.target.name, []).append(update)
-            touches[step.target.name] -= 1 if step.target.wcr else 2
+            accessed[step.target.name] -= 1 if step.target.wcr else 2
     uniform = [name for name, steps in updates.items() if len({step.target.wcr for step in steps}) == 1]
-    candidates = loop.uses.changes.intersection(name for name in uniform if not touches[name])
+    candidates = loop.uses.changes.intersection(name for name in uniform if not accessed[name])
     return frozenset(name for name in candidates if not _has_own_element(loop, updates[name]))
 
 

@@ -46,7 +46,7 @@ class RaiseControlFlow(Transformation[StateGraph]):
     def check(self, graph: Graph, site: StateGraph) -> Refusal | None:
         if site.structured:
             return Refusal("the body is structured already.")
-        shape = _Shape(site)
+        shape = _LoopForest(site)
         if not nx.is_directed_acyclic_graph(shape.forward):
             return Refusal("a cycle of states can be entered at more than one of them, so it is no loop.")
         jumps = (jump for jump in site.walk() if isinstance(jump, Break | Continue))
@@ -55,11 +55,11 @@ class RaiseControlFlow(Transformation[StateGraph]):
         return None
 
     def rewrite(self, graph: Graph, site: StateGraph) -> None:
-        writer = _Writer(_Shape(site), Namer(region.name for region in graph.all(Region)))
+        writer = _Writer(_LoopForest(site), Namer(region.name for region in graph.all(Region)))
         site.set_statements(writer.whole())
 
 
-class _Shape:
+class _LoopForest:
     """The loops of a body, and where each block's code goes."""
 
     def __init__(self, body: StateGraph) -> None:
@@ -118,7 +118,7 @@ class _Context:
 
 
 class _Writer:
-    def __init__(self, shape: _Shape, namer: Namer) -> None:
+    def __init__(self, shape: _LoopForest, namer: Namer) -> None:
         self.shape, self.namer = shape, namer
         self.sequels = shape.sequels()
         self.placed = {block for blocks in self.sequels.values() for block in blocks}

@@ -96,9 +96,9 @@ class SkewLoops(Transformation[Loop]):
 
     def _keeps_order(self, site: Loop, rows: Axis, row: Sequence[_Stretch], private: frozenset[str]) -> Refusal | None:
         contested = site.uses.changes - private - reductions(site)
-        touches = [_touches(stretch, site, contested) for stretch in row]
+        accessed = [_touches(stretch, site, contested) for stretch in row]
         place = rows.index * rows.range.step
-        for (ours, earlier), (theirs, later) in product(zip(row, touches, strict=True), repeat=2):
+        for (ours, earlier), (theirs, later) in product(zip(row, accessed, strict=True), repeat=2):
             overtakes = at_least(self.lag * place + ours.column, primed(self.lag * place + theirs.column))
             if found := conflict(earlier, later, [[less(place, primed(place)), overtakes]]):
                 reason = f"With a lag of {self.lag}, a row would overtake an earlier one on {found.tensor}."
@@ -162,7 +162,9 @@ def _private_names(loop: Loop, row: Sequence[_Stretch]) -> frozenset[str]:
 
 
 def _touches(stretch: _Stretch, loop: Loop, names: frozenset[str]) -> list[MemoryAccess]:
-    return [touch for statement in stretch.statements for touch in accesses(statement, loop) if touch.tensor in names]
+    return [
+        access for statement in stretch.statements for access in accesses(statement, loop) if access.tensor in names
+    ]
 
 
 def _diagonal(loop: Loop, stretch: _Stretch, column: Expr, facts: Facts) -> Loop | Branch:

@@ -30,8 +30,8 @@ _POSTPONED: ContextVar[_Postponed | None] = ContextVar("postponed", default=None
 
 
 def _postponed(graph: Graph) -> _Postponed | None:
-    owed = _POSTPONED.get()
-    return owed if owed and owed.graph is graph else None
+    postponed = _POSTPONED.get()
+    return postponed if postponed and postponed.graph is graph else None
 
 
 @contextmanager
@@ -44,14 +44,14 @@ def together(graph: Graph) -> Iterator[None]:
     if _postponed(graph):
         yield
         return
-    owed = _Postponed(graph)
-    token = _POSTPONED.set(owed)
+    postponed = _Postponed(graph)
+    token = _POSTPONED.set(postponed)
     try:
         with graph.journal.transaction("Schedule") as transaction:
             start = len(transaction.changes)
             yield
             maps = (element for element in transaction.elements(start) if isinstance(element, Map))
-            if refusal := next(iter(problems(graph)), None) if owed.beyond_maps else schedule_problem(maps):
+            if refusal := next(iter(problems(graph)), None) if postponed.beyond_maps else schedule_problem(maps):
                 raise Refused(refusal)
     finally:
         _POSTPONED.reset(token)
@@ -106,8 +106,8 @@ def stays_valid(
     step: Transformation[Any], graph: Graph, site: object, faults: Callable[[Graph], list[Refusal]] = problems
 ) -> Refusal | None:
     """For a step whose effects may be anywhere: the graph has no more faults afterwards."""
-    if owed := _postponed(graph):
-        owed.beyond_maps = True
+    if postponed := _postponed(graph):
+        postponed.beyond_maps = True
         return None
     with step.tried(graph, site):
         found = faults(graph)

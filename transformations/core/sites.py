@@ -70,8 +70,8 @@ def is_current(graph: Graph, site: object) -> Refusal | None:
             return Refusal(f"{title(element)} is not part of {graph.name}.", remedy="Take the site from this graph.")
         if not element.attached:
             step = next((r for r in reversed(graph.history) if _mentions(r.site, element.id)), None)
-            heirs = [title(heir) for heir in map(graph.find, step.created if step else ()) if heir]
-            fate = f"replaced by {'; '.join(heirs)}" if heirs else "removed"
+            successors = [title(successor) for successor in map(graph.find, step.created if step else ()) if successor]
+            fate = f"replaced by {'; '.join(successors)}" if successors else "removed"
             by = f" in {step.transformation}" if step else ""
             return Refusal(f"{title(element)} was {fate}{by}.", element.location, remedy="Select the site again.")
     return None

@@ -100,8 +100,8 @@ class Box(Window):
     # ---- Finding the box ----
 
     def _around(self, uses: Sequence[Use]) -> tuple[Span, ...]:
-        touches = [replace(use.touch, root=self._root) for use in uses]
-        box = box_around(touches, self._root, self._tensor.name)
+        accessed = [replace(use.access, root=self._root) for use in uses]
+        box = box_around(accessed, self._root, self._tensor.name)
         firsts, lasts = box.at([0] * len(box.shape)), box.at([extent - 1 for extent in box.shape])
         return tuple(map(Span, firsts, lasts))
 

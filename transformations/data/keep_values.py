@@ -30,7 +30,7 @@ class KeepValues(Transformation[Map]):
     before: map i: (map j: s (add)= exp(x[i, j])); (map j: y[i, j] = exp(x[i, j]) / s)
     after:  map i: (kept[N]) (map j: kept[j] = exp(x[i, j]); s (add)= kept[j]); (map j: y[i, j] = kept[j] / s)
 
-    least_cost  in additions, what the value must cost. The dearest value is kept
+    least_cost  in additions, what the value must cost. The costliest value is kept
 
     Returns the name of the new tensor.
     """
@@ -41,12 +41,12 @@ class KeepValues(Transformation[Map]):
         return maps_with_several_sweeps(graph)
 
     def check(self, graph: Graph, site: Map) -> Refusal | None:
-        if self._dearest(site):
+        if self._costliest(site):
             return None
         return Refusal(f"no two plain sweeps of {title(site)} compute the same value of that cost.")
 
     def rewrite(self, graph: Graph, site: Map) -> str:
-        repeat = self._dearest(site)
+        repeat = self._costliest(site)
         assert repeat is not None
         first, second, value = repeat
         shape = tuple(not_negative(axis.length, site) for axis in first.params)
@@ -59,7 +59,7 @@ class KeepValues(Transformation[Map]):
         second.body.set_statements(_with(second, value.substitute(names), element.substitute(names)))
         return kept.name
 
-    def _dearest(self, node: Map) -> _Repeat | None:
+    def _costliest(self, node: Map) -> _Repeat | None:
         repeats = (repeat for repeat in _repeats(node) if arithmetic(repeat.value) >= max(self.least_cost, 1))
         return max(repeats, key=lambda repeat: arithmetic(repeat.value), default=None)
 

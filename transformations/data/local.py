@@ -12,7 +12,7 @@ from sdflow.ir import Graph, Loop, Map, Split, Storage, Uses, title
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.checks import is_structured, schedules_stay_legal, stays_valid
 from sdflow.transformations.data.box import Box
-from sdflow.transformations.data.sweep import Sweep
+from sdflow.transformations.data.sweep import SweepWindow
 from sdflow.transformations.data.uses import Use
 from sdflow.transformations.data.window import Window
 
@@ -52,7 +52,7 @@ class Localizing(Transformation[Map | Loop]):
     def window(self, site: Map | Loop, uses: Sequence[Use]) -> Window:
         tensor = site.tensor(self.target(site))
         if self.indexed_by == "sweep" or (self.indexed_by is None and self.storage == Storage.REGISTER):
-            sweep = Sweep(site, tensor, uses)
+            sweep = SweepWindow(site, tensor, uses)
             if self.indexed_by or not (sweep.reads_indices or sweep.problem()):
                 return sweep
         return Box(site, tensor, uses)
@@ -64,4 +64,4 @@ class Localizing(Transformation[Map | Loop]):
         return schedules_stay_legal(self, graph, site) if is_affine else stays_valid(self, graph, site)
 
     def has_window(self, site: Map | Loop, uses: Sequence[Use]) -> Refusal | None:
-        return Sweep(site, site.tensor(self.target(site)), uses).problem() if self.indexed_by == "sweep" else None
+        return SweepWindow(site, site.tensor(self.target(site)), uses).problem() if self.indexed_by == "sweep" else None

@@ -74,19 +74,21 @@ def _redirected(holders: Mapping[tuple[str, Subset], Tensor], memlet: Memlet) ->
 
 @cached_on_graph
 def _elements(site: Loop | Map) -> list[tuple[str, Subset]]:
-    touches, fixed = accesses(site), site.uses.symbols - site.uses.assigned
-    changed = {(touch.tensor, touch.subset): touch for touch in touches if touch.mode != "read"}
+    accessed, fixed = accesses(site), site.uses.symbols - site.uses.assigned
+    changed = {(access.tensor, access.subset): access for access in accessed if access.mode != "read"}
     single = (t for t in changed.values() if t.subset.indices and not t.subset.shape and t.subset.symbols <= fixed)
-    return [(touch.tensor, touch.subset) for touch in single if _exists(touch, site) and _stands_apart(touch, touches)]
+    return [
+        (access.tensor, access.subset) for access in single if _exists(access, site) and _stands_apart(access, accessed)
+    ]
 
 
-def _exists(touch: MemoryAccess, site: Loop | Map) -> bool:
+def _exists(access: MemoryAccess, site: Loop | Map) -> bool:
     """There may be no iteration, and then the load and the store are new ones."""
-    return all(map(facts_at(site).proves, in_bounds(touch.subset.indices, site.tensor(touch.tensor).shape)))
+    return all(map(facts_at(site).proves, in_bounds(access.subset.indices, site.tensor(access.tensor).shape)))
 
 
-def _stands_apart(touch: MemoryAccess, touches: list[MemoryAccess]) -> bool:
+def _stands_apart(access: MemoryAccess, accessed: list[MemoryAccess]) -> bool:
     # Seen from the header, since a test around the access says nothing of the load and the store.
-    always = replace(touch, element=touch.root, stage=BEFORE_TESTS)
-    others = (other for other in touches if other.tensor == touch.tensor and other.subset != touch.subset)
+    always = replace(access, element=access.root, stage=BEFORE_TESTS)
+    others = (other for other in accessed if other.tensor == access.tensor and other.subset != access.subset)
     return not any(overlap(always, other) for other in others)

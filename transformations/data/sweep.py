@@ -48,7 +48,7 @@ class Level:
         return self.params, self.derived, self.bindings
 
 
-class Sweep(Window):
+class SweepWindow(Window):
     """For accesses that are alike but for their names: `row[t, k, v]` stands for the element that (t, k, v) touches."""
 
     def __init__(self, scope: Nest, tensor: Tensor, uses: Sequence[Use]) -> None:

@@ -35,24 +35,24 @@ from sdflow.symbolic import Subset
 class Use:
     """`path` has the scopes and branches between the scope and the element, outermost first."""
 
-    touch: MemoryAccess
+    access: MemoryAccess
     path: tuple[Nest | Branch, ...]
 
     @property
     def element(self) -> Element:
-        return self.touch.element
+        return self.access.element
 
     @property
     def subset(self) -> Subset:
-        return self.touch.subset
+        return self.access.subset
 
     @property
     def mode(self) -> Mode:
-        return self.touch.mode
+        return self.access.mode
 
     @property
     def wcr(self) -> Combiner | None:
-        return self.touch.wcr
+        return self.access.wcr
 
     @property
     def is_movable(self) -> bool:

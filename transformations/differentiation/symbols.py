@@ -12,7 +12,7 @@ from functools import partial
 
 import networkx as nx
 
-from sdflow.analysis.validation.bounds import doubts, guards_for
+from sdflow.analysis.validation.bounds import guards_for, open_obligations
 from sdflow.ir import (
     Allocate,
     Binding,
@@ -220,9 +220,9 @@ def check_unproved_accesses(site: Graph | Region) -> None:
     """A symbol that is bound anew has lost what was known of it, so some subscripts are tested as they are used."""
     assert site.graph is not None
     unproved: dict[Tasklet, list[Condition]] = {}
-    for doubt in (doubt for state in site.all(State) for doubt in doubts(state)):
-        if isinstance(doubt.element, Tasklet) and guards_for(doubt, site.graph) is None:
-            unproved.setdefault(doubt.element, []).append(doubt.needed)
+    for obligation in (obligation for state in site.all(State) for obligation in open_obligations(state)):
+        if isinstance(obligation.element, Tasklet) and guards_for(obligation, site.graph) is None:
+            unproved.setdefault(obligation.element, []).append(obligation.needed)
     for tasklet, conditions in unproved.items():
         build = Builder(location=tasklet.location)
         for condition in dict.fromkeys(conditions):

@@ -25,7 +25,7 @@ from sdflow.ir import (
 from sdflow.symbolic import at_most, maximum
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.distribution.inference import settled_layout
-from sdflow.transformations.distribution.layout import Layout, outer_scopes
+from sdflow.transformations.distribution.layout import Decomposition, outer_scopes
 from sdflow.transformations.distribution.rewriting import Rewriting
 
 _FAILS = {">=": "less", "==": "not_equal", "!=": "equal"}
@@ -82,8 +82,8 @@ class Distribute(Transformation[Graph]):
     def cuts_inner_map(self, graph: Graph, outer: Map) -> bool:
         """Whether the maps in a map go along a distributed axis."""
         axes, inner = self.axes_in(graph), {name for node in outer.inner_maps() for name in node.indices}
-        touches = (touch for touch in accesses(outer) if touch.tensor in axes and not self._names_axes(graph))
-        return any(touch.subset.indices[axes[touch.tensor]].symbols & inner for touch in touches)
+        accessed = (access for access in accesses(outer) if access.tensor in axes and not self._names_axes(graph))
+        return any(access.subset.indices[axes[access.tensor]].symbols & inner for access in accessed)
 
     def _names_axes(self, graph: Graph) -> Refusal | None:
         arrays = [name for name in graph.arguments if name in graph.tensors and graph.tensors[name].ndim]
@@ -96,7 +96,7 @@ class Distribute(Transformation[Graph]):
                 return Refusal(f"`{graph.tensors[name]}` has no axis {axis}.")
         return None
 
-    def _declare(self, layout: Layout) -> None:
+    def _declare(self, layout: Decomposition) -> None:
         """The hints are those of a rank in the middle."""
         graph, hints = layout.graph, layout.graph.hints
         blocked = (tensor.blocked for scope in outer_scopes(graph) for tensor in scope.tensors.values())
@@ -135,10 +135,10 @@ def _is_unplanned(graph: Graph) -> Refusal | None:
 def _scheduled_axes(graph: Graph) -> dict[str, int]:
     axes: dict[str, int] = {}
     for node in graph.all(Map):
-        for touch in accesses(node) if node.schedule == Schedule.MPI_RANK and node.params else ():
-            for axis, index in enumerate(touch.subset.indices if touch.tensor in graph.arguments else ()):
+        for access in accesses(node) if node.schedule == Schedule.MPI_RANK and node.params else ():
+            for axis, index in enumerate(access.subset.indices if access.tensor in graph.arguments else ()):
                 if node.params[0].name in index.symbols:
-                    axes.setdefault(touch.tensor, axis)
+                    axes.setdefault(access.tensor, axis)
     return axes
 
 

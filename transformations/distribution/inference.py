@@ -26,19 +26,19 @@ from sdflow.ir import (
 )
 from sdflow.transformations.control import LoopToMap
 from sdflow.transformations.core.statements import replace_statement
-from sdflow.transformations.distribution.layout import Layout, outer_scopes
+from sdflow.transformations.distribution.layout import Decomposition, outer_scopes
 from sdflow.transformations.distribution.planning import Plan, best_plan
 from sdflow.transformations.distribution.work import Work, steps_in
 from sdflow.transformations.distribution.wrapping import unwrap
 from sdflow.transformations.maps import FissionMap, MapToLoop
 
 
-def settled_layout(graph: Graph, axes: dict[str, int]) -> Layout:
+def settled_layout(graph: Graph, axes: dict[str, int]) -> Decomposition:
     """Raises Refused if a loop has to go through the rows one by one, or if swapped tensors differ in layout."""
     reshaper = _Reshaper(graph)
     while True:
         _give_own_names(graph)
-        layout = Layout(graph, axes)
+        layout = Decomposition(graph, axes)
         plans = _grow(layout)
         if not reshaper.run(layout, plans):
             break
@@ -64,7 +64,7 @@ def _give_own_names(graph: Graph) -> None:
 Plans = dict[Work, Plan | Refusal]
 
 
-def _grow(layout: Layout) -> Plans:
+def _grow(layout: Decomposition) -> Plans:
     """Block what is computed from blocked tensors, and what is only used beside them, until nothing changes."""
     works = [Work.of(step) for step in steps_in(layout.graph.body)]
     for name, blocked in list(layout.blocked.items()):
@@ -84,29 +84,29 @@ def _grow(layout: Layout) -> Plans:
             return plans
 
 
-def _follow(name: str, layout: Layout, works: list[Work], plans: Plans) -> bool:
+def _follow(name: str, layout: Decomposition, works: list[Work], plans: Plans) -> bool:
     """Block a temporary such as `np.arange(n)`, if maps make it row by row and each rank reads just its own rows."""
     if name in layout.blocked or name in layout.graph.arguments or not layout.tensor(name).ndim:
         return False
-    users = [(work, touch) for work in works for touch in work.touches if touch.tensor == name]
+    users = [(work, access) for work in works for access in work.accessed if access.tensor == name]
     for axis, extent in enumerate(layout.tensor(name).shape):
         if not users or not layout.is_long(extent) or not all(_goes_by_rows(*user, axis, plans) for user in users):
             continue
         place = layout.partitions[next(iter(layout.partitions))], None
-        for work, touch in users:
-            if touch.mode == "read" and isinstance(plan := plans[work], Plan) and plan.cut:
-                offset = plan.cut.position - touch.subset.indices[axis]
+        for work, access in users:
+            if access.mode == "read" and isinstance(plan := plans[work], Plan) and plan.cut:
+                offset = plan.cut.position - access.subset.indices[axis]
                 place = plan.cut.partition, offset if work.is_fixed(offset) else None  # type: ignore[assignment]
-        is_read = any(touch.mode == "read" for _, touch in users)
+        is_read = any(access.mode == "read" for _, access in users)
         if (is_read or not layout.is_small(layout.tensor(name).shape)) and (found := layout.placed(name, axis, *place)):
             layout.block(name, found)
             return True
     return False
 
 
-def _goes_by_rows(work: Work, touch: MemoryAccess, axis: int, plans: Plans) -> bool:
-    index, plan = touch.subset.indices[axis], plans.get(work)
-    if touch.mode == "read":
+def _goes_by_rows(work: Work, access: MemoryAccess, axis: int, plans: Plans) -> bool:
+    index, plan = access.subset.indices[axis], plans.get(work)
+    if access.mode == "read":
         return isinstance(plan, Plan) and plan.cut is not None and work.line(index, plan.cut.axis) is not None
     if plan is not None or len(work.step.uses.changes) > 1:
         return False
@@ -120,7 +120,7 @@ class _Reshaper:
         self.graph = graph
         self._made: set[Loop] = set()
 
-    def run(self, layout: Layout, plans: Plans) -> bool:
+    def run(self, layout: Decomposition, plans: Plans) -> bool:
         """Whether anything changed."""
         loops = [scope for scope in outer_scopes(self.graph) if isinstance(scope, Loop)]
         if [loop for loop in loops if loop.attached and not loop.enclosing(Map) and self._to_map(loop, layout)]:
@@ -130,7 +130,7 @@ class _Reshaper:
         maps = [(work.step, plan) for work, plan in plans.items() if isinstance(work.step, Map)]
         return bool([node for node, plan in maps if self._open(node, isinstance(plan, Plan), layout)])
 
-    def _to_map(self, loop: Loop, layout: Layout) -> bool:
+    def _to_map(self, loop: Loop, layout: Decomposition) -> bool:
         if loop.axis is None or loop in self._made or loop.uses.tensors.isdisjoint(layout.blocked):
             return False
         is_nest = [type(statement) for statement in loop.body.statements()] == [Map] and not loop.tensors
@@ -140,7 +140,7 @@ class _Reshaper:
         LoopToMap().rewrite(self.graph, loop)
         return True
 
-    def _open(self, node: Map, has_plan: bool, layout: Layout) -> bool:
+    def _open(self, node: Map, has_plan: bool, layout: Decomposition) -> bool:
         if node.derived or not all(body.structured for body in node.all(StateGraph)):
             return False
         if not node.params:
@@ -175,7 +175,7 @@ class _Reshaper:
         replace_statement(node, [Region(namer.fresh("scope"), tensors=node.tensors, body=body, location=node.location)])
 
 
-def _picks_few_rows(node: Map, layout: Layout) -> bool:
+def _picks_few_rows(node: Map, layout: Decomposition) -> bool:
     """Whether a short first axis chooses rows through data, as in `x[some]`."""
     first, *others = node.params
     names, uses = {binding.name for binding in node.bindings}, Uses.union(map(uses_of, node.bindings))
@@ -184,10 +184,10 @@ def _picks_few_rows(node: Map, layout: Layout) -> bool:
 
 
 def _holds_sweeps(node: Map) -> bool:
-    return bool(maps_below(node) or node.all(Loop)) or any(touch.subset.shape for touch in accesses(node))
+    return bool(maps_below(node) or node.all(Loop)) or any(access.subset.shape for access in accesses(node))
 
 
-def _counts_rows(scope: Nest, layout: Layout) -> bool:
+def _counts_rows(scope: Nest, layout: Decomposition) -> bool:
     """Whether a scope's own indices choose rows of a blocked tensor, directly or through bindings."""
     names = set(scope.indices)
     if isinstance(scope, Loop):
@@ -196,12 +196,12 @@ def _counts_rows(scope: Nest, layout: Layout) -> bool:
     return _choose_rows(names, scope, layout)
 
 
-def _choose_rows(names: set[str], scope: Nest, layout: Layout) -> bool:
-    touches = (touch for touch in accesses(scope) if touch.tensor in layout.blocked)
-    return any(touch.subset.indices[layout.blocked[touch.tensor].axis].symbols & names for touch in touches)
+def _choose_rows(names: set[str], scope: Nest, layout: Decomposition) -> bool:
+    accessed = (access for access in accesses(scope) if access.tensor in layout.blocked)
+    return any(access.subset.indices[layout.blocked[access.tensor].axis].symbols & names for access in accessed)
 
 
-def _refuse_serial_loops(layout: Layout, plans: Plans) -> None:
+def _refuse_serial_loops(layout: Decomposition, plans: Plans) -> None:
     """A loop over the rows that shares out no work would send a message for each row, and keep one rank busy."""
     for loop in outer_scopes(layout.graph):
         if not (isinstance(loop, Loop) and loop.axis and layout.is_long(loop.axis.length)):

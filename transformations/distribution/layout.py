@@ -17,7 +17,7 @@ Size = tuple[int, int]
 """How an array grows: its number of axes as long as a distributed one, and of axes in all."""
 
 
-class Layout:
+class Decomposition:
     """Tensors go by name, so those outside maps must have different names."""
 
     def __init__(self, graph: Graph, axes: dict[str, int]) -> None:

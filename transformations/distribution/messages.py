@@ -10,15 +10,15 @@ from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import AllGather, AllReduce, AllToAll, HaloExchange
 from sdflow.ir.library.effect import NEXT_TURN, TURN
 from sdflow.symbolic import expr
-from sdflow.transformations.distribution.layout import Layout, with_axis
-from sdflow.transformations.distribution.planning import Window
+from sdflow.transformations.distribution.layout import Decomposition, with_axis
+from sdflow.transformations.distribution.planning import Box
 from sdflow.transformations.distribution.work import Move
 
 
 class Messenger:
     """Makes builders that share one source of names and one turn."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Decomposition) -> None:
         self.layout = layout
         own = (name for run in layout.partitions.values() for name in (run.start, run.length))
         self.namer = Namer(layout.graph.namer().taken.union(own, (layout.first, layout.last)))
@@ -49,7 +49,7 @@ class Messenger:
             Move(upper.name, self.layout.corner(name, run.high + high.start)),
         )
 
-    def fetch(self, build: Builder, window: Window) -> Move:
+    def fetch(self, build: Builder, window: Box) -> Move:
         """A copy of a box of a blocked tensor."""
         name, corner = window.tensor, window.corner
         block, blocked = self.layout.local(name), self.layout.blocked[name]

@@ -39,7 +39,7 @@ from sdflow.ir import (
 from sdflow.ir.library import Broadcast
 from sdflow.symbolic import Range, Subset, sym
 from sdflow.transformations.core.statements import replace_statement, set_if_changed
-from sdflow.transformations.distribution.layout import NEAR, Layout, outer_scopes, with_axis
+from sdflow.transformations.distribution.layout import NEAR, Decomposition, outer_scopes, with_axis
 from sdflow.transformations.distribution.messages import Messenger
 from sdflow.transformations.distribution.planning import best_plan
 from sdflow.transformations.distribution.sharing import Share
@@ -50,7 +50,7 @@ from sdflow.transformations.distribution.work import Work, steps_in
 class Rewriting:
     """Blocked tensors keep their whole shapes until all statements are done, since plans are made from those."""
 
-    def __init__(self, layout: Layout, ranks: int, trips: int) -> None:
+    def __init__(self, layout: Decomposition, ranks: int, trips: int) -> None:
         self.layout, self.graph, self.ranks, self.trips = layout, layout.graph, ranks, trips
         self.messenger = Messenger(layout)
 
@@ -124,7 +124,7 @@ class Rewriting:
         if isinstance(step, Call) or step.uses.changes.isdisjoint(self.layout.blocked):
             return step
         work, blocked = Work.of(step), self.layout.blocked
-        written = next(touch for touch in work.touches if touch.mode != "read" and touch.tensor in blocked)
+        written = next(access for access in work.accessed if access.mode != "read" and access.tensor in blocked)
         anchor = blocked[written.tensor]
         position = written.subset.indices[anchor.axis] + anchor.offset
         if not work.is_fixed(position):

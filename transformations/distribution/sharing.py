@@ -11,7 +11,7 @@ from sdflow.ir.dtypes import INT64, widened
 from sdflow.ir.library import ExclusiveScan, Scan
 from sdflow.symbolic import ZERO, Expr, Range, Subset, maximum, minimum
 from sdflow.transformations.distribution.messages import Messenger
-from sdflow.transformations.distribution.planning import Cut, Plan, Window
+from sdflow.transformations.distribution.planning import Box, Cut, Plan
 from sdflow.transformations.distribution.work import Move, Moves
 
 
@@ -25,12 +25,12 @@ class Share:
         self.plan, self.work, self.messenger = plan, plan.work, messenger
         self.build = messenger.builder(plan.work.node.nearest_location)
         self.afterwards = messenger.builder(plan.work.node.nearest_location)
-        self.moves: dict[MemoryAccess, Move] = {touch: messenger.in_place(touch.tensor) for touch in plan.local}
+        self.moves: dict[MemoryAccess, Move] = {access: messenger.in_place(access.tensor) for access in plan.local}
 
     def write(self) -> list[Statement]:
         cut, step = self.plan.cut, self.work.step
         for window in self.plan.fetched:
-            self.moves |= dict.fromkeys(window.touches, self.messenger.fetch(self.build, window))
+            self.moves |= dict.fromkeys(window.accessed, self.messenger.fetch(self.build, window))
         if cut is None:
             self.build.add(self.work.rebuilt(self.moves))
         elif cut.axis.name in self.work.folded:
@@ -52,8 +52,8 @@ class Share:
         """The interior reads the blocks themselves. Only the iterations at the two edges read small copies."""
         (low, high), (below, above), run = self._frame(cut), self.plan.reach, cut.partition
         lower, upper = dict(self.moves), dict(self.moves)
-        for name in dict.fromkeys(touch.tensor for touch in self.plan.near):
-            near = {touch: ends for touch, ends in self.plan.near.items() if touch.tensor == name}
+        for name in dict.fromkeys(access.tensor for access in self.plan.near):
+            near = {access: ends for access, ends in self.plan.near.items() if access.tensor == name}
             least, most = min(ends[0] for ends in near.values()), max(ends[1] for ends in near.values())
             at_start = range(least - cut.before, below + most) if below else range(0)
             at_end = range(least - above, cut.after + most) if above else range(0)
@@ -72,15 +72,15 @@ class Share:
 
     # ---- Updates ----
 
-    def _start_total(self, window: Window) -> Tensor:
+    def _start_total(self, window: Box) -> Tensor:
         combiner = _combiner(window)
         partial = self.build.tensor(f"{window.tensor}_partial", combiner.dtype, *window.box.shape)
         with self.build.over(partial.shape) as index:
             self.build.assign(partial[index], combiner.identity or 0)
-        self.moves |= dict.fromkeys(window.touches, Move(partial.name, window.corner))
+        self.moves |= dict.fromkeys(window.accessed, Move(partial.name, window.corner))
         return partial
 
-    def _finish_total(self, window: Window, partial: Tensor) -> None:
+    def _finish_total(self, window: Box, partial: Tensor) -> None:
         combiner = _combiner(window)
         total = self.messenger.combined(self.build, partial, combiner)
         target = Operand(self.messenger.layout.tensor(window.tensor), window.box)
@@ -159,8 +159,8 @@ def _is_position(combiner: Combiner) -> bool:
     return combiner.builtin in ("argmax", "argmin") and combiner in (argmax(dtype), argmin(dtype))
 
 
-def _combiner(window: Window) -> Combiner:
-    combiner = window.touches[0].wcr
+def _combiner(window: Box) -> Combiner:
+    combiner = window.accessed[0].wcr
     assert combiner is not None
     return combiner
 

@@ -14,7 +14,7 @@ from sdflow.errors import Refusal
 from sdflow.ir import Builder, Loop, Map, StateGraph, Statement, Swap, op
 from sdflow.symbolic import ZERO, Expr, Range, at_least, ceil_div, expr, less, maximum, minimum, product
 from sdflow.transformations.core.statements import may_stop
-from sdflow.transformations.distribution.layout import Layout, with_axis
+from sdflow.transformations.distribution.layout import Decomposition, with_axis
 from sdflow.transformations.distribution.messages import Messenger
 from sdflow.transformations.distribution.planning import Plan, best_plan
 from sdflow.transformations.distribution.sharing import piece
@@ -26,7 +26,7 @@ _ROWS_PER_HALO_ROW = 48
 
 
 class TimeLoop:
-    def __init__(self, loop: Loop, sweeps: list[Plan | Swap], layout: Layout) -> None:
+    def __init__(self, loop: Loop, sweeps: list[Plan | Swap], layout: Decomposition) -> None:
         self.loop, self.sweeps, self.layout = loop, sweeps, layout
         plans = [sweep for sweep in sweeps if isinstance(sweep, Plan)]
         self.below, self.above = (sum(plan.reach[side] for plan in plans) for side in (0, 1))
@@ -34,7 +34,7 @@ class TimeLoop:
         self.run = layout.partitions[layout.blocked[self.fields[0]].partition]
 
     @classmethod
-    def of(cls, loop: Loop, layout: Layout) -> TimeLoop | None:
+    def of(cls, loop: Loop, layout: Decomposition) -> TimeLoop | None:
         """If the loop is nothing but sweeps over one partition that read at constant distances."""
         statements, used = loop.body.statements(), loop.body.uses
         places = {(b.partition, b.before, b.after) for name, b in layout.blocked.items() if name in used.tensors}
@@ -104,7 +104,7 @@ class TimeLoop:
             if isinstance(sweep, Swap):
                 body.append(Swap(moves[sweep.first].tensor, moves[sweep.second].tensor, location=sweep.location))
             else:
-                moved = {touch: moves[touch.tensor] for touch in (*sweep.local, *sweep.near)}
+                moved = {access: moves[access.tensor] for access in (*sweep.local, *sweep.near)}
                 body.append(piece(sweep, moved, low + sweep.reach[0], low + rows - sweep.reach[1], low))
         build.add(Loop(replace(self.loop.axis, range=steps), tensors=own, body=StateGraph.of(body)))
 

@@ -51,7 +51,7 @@ class Work:
     """
 
     step: Step
-    touches: tuple[MemoryAccess, ...]
+    accessed: tuple[MemoryAccess, ...]
     axes: tuple[Axis, ...]
     facts: Facts
     folded: frozenset[str] = frozenset()
@@ -98,7 +98,7 @@ class Work:
             move = by_place.get((memlet.name, memlet.indices, memlet.wcr))
             return move(memlet) if move else memlet
 
-        step = Rewriter(moves={touch.tensor: moved for touch in moves}).apply(clone(self.step))
+        step = Rewriter(moves={access.tensor: moved for access in moves}).apply(clone(self.step))
         if part is None:
             return step
         assert isinstance(step, Map)
@@ -112,8 +112,8 @@ class Work:
             call.axis_labels().ports,
             {},
         )
-        for (port, memlet), touch in zip(call.memlets.items(), self.touches, strict=True):
-            memlet = moves[touch](memlet) if touch in moves else memlet
+        for (port, memlet), access in zip(call.memlets.items(), self.accessed, strict=True):
+            memlet = moves[access](memlet) if access in moves else memlet
             if part is not None and memlet.subset is not None:
                 sides = zip(labels[port], memlet.shape, strict=True)
                 ranges = (part.range if f"_{label}" == part.name else Range.of(extent) for label, extent in sides)
@@ -147,14 +147,14 @@ def _call(call: Call) -> Work:
         for label, extent in zip(own, call.memlets[port].shape, strict=True)
     }
     shape = tuple(extents[label] for label in range(len(extents)))
-    touches = []
+    accessed = []
     for port, operand in call.operands().items():
         subset = Subset(operand.subset.at([view_axis(label) for label in labels[port]]), shape)
         is_output = port in call.node.OUTPUTS
-        touches.append(
+        accessed.append(
             MemoryAccess(operand.tensor.name, subset, "write" if is_output else "read", None, call.node, call.node)
         )
     axes = [Axis(f"_{label}", Range.of(extent)) for label, extent in enumerate(shape)]
     facts = facts_at(call.node).assuming(*(condition for axis in axes for condition in axis_conditions(axis)))
     names = frozenset(axes[label].name for label in folded)
-    return Work(call, tuple(touches), tuple(axes[label] for label in (*free, *folded)), facts, names)
+    return Work(call, tuple(accessed), tuple(axes[label] for label in (*free, *folded)), facts, names)

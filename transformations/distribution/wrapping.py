@@ -10,11 +10,11 @@ from sdflow.ir import Axis, Index, Map, Memlet, Rewriter, clone, substitute
 from sdflow.symbolic import Expr, Range, Subset, at_least, at_most, less, maximum, minimum
 from sdflow.symbolic.expr import Func
 from sdflow.transformations.core.statements import replace_statement
-from sdflow.transformations.distribution.layout import NEAR, Layout
+from sdflow.transformations.distribution.layout import NEAR, Decomposition
 from sdflow.transformations.distribution.work import Work, perfect_nest
 
 
-def unwrap(work: Work, layout: Layout) -> bool:
+def unwrap(work: Work, layout: Decomposition) -> bool:
     """Whether the map was changed."""
     return _write_out_negative_index(work) or _split_at_wrap(work, layout)
 
@@ -35,11 +35,11 @@ def _write_out_negative_index(work: Work) -> bool:
     return False
 
 
-def _split_at_wrap(work: Work, layout: Layout) -> bool:
+def _split_at_wrap(work: Work, layout: Decomposition) -> bool:
     """Whether the map had a row index `(i + shift) % extent`, with `i` below that extent."""
-    if any(touch.wcr and not touch.wcr.reorderable for touch in work.touches):
+    if any(access.wcr and not access.wcr.reorderable for access in work.accessed):
         return False
-    rows = (t.subset.indices[layout.blocked[t.tensor].axis] for t in work.touches if t.tensor in layout.blocked)
+    rows = (t.subset.indices[layout.blocked[t.tensor].axis] for t in work.accessed if t.tensor in layout.blocked)
     atoms = (atom for row in rows for atoms, _ in row.terms for atom in atoms if len(atoms) == 1)
     for wrap in (atom for atom in atoms if isinstance(atom, Func) and atom.kind == "mod"):
         value, extent = wrap.args
@@ -51,7 +51,7 @@ def _split_at_wrap(work: Work, layout: Layout) -> bool:
     return False
 
 
-def _within_one_turn(shift: Expr, extent: Expr, layout: Layout) -> Expr:
+def _within_one_turn(shift: Expr, extent: Expr, layout: Decomposition) -> Expr:
     """The shift as one in `0:extent + 1`. A short one is simpler if the array is known to be no shorter."""
     steps, graph = shift.constant, layout.graph
     if steps is not None and abs(steps) <= NEAR and layout.is_known_at_call(extent):

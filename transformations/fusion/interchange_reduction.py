@@ -61,15 +61,18 @@ class InterchangeReduction(Transformation[Map]):
         reduction, place = as_reduction(site), Place(site)
         assert reduction is not None
         start, sweep, finish = reduction
-        homes = _destinations(site, reduction)
-        finish = tuple(step for step in finish if (step.value, step.element) not in homes.items())
+        places = _destinations(site, reduction)
+        finish = tuple(step for step in finish if (step.value, step.element) not in places.items())
         later = sweep.uses.tensors.union(*(step.uses.tensors for step in finish))
         carried = {step.target.name for step in start} & later | sweep.uses.tensors
-        scalars = [tensor for tensor in site.tensors.values() if tensor.name in carried and tensor[()] not in homes]
+        scalars = [tensor for tensor in site.tensors.values() if tensor.name in carried and tensor[()] not in places]
         arrays = [_one_for_each_iteration(tensor, site) for tensor in scalars]
         position = tuple(axis.index - axis.range.start for axis in site.params)
-        homes |= {scalar[()]: array[position] for scalar, array in zip(scalars, arrays, strict=True)}
-        moves = {scalar.tensor: lambda memlet, home=home: Memlet.of(home, memlet.wcr) for scalar, home in homes.items()}
+        places |= {scalar[()]: array[position] for scalar, array in zip(scalars, arrays, strict=True)}
+        moves = {
+            scalar.tensor: lambda memlet, element=element: Memlet.of(element, memlet.wcr)
+            for scalar, element in places.items()
+        }
         start, sweep, finish = Rewriter(moves=moves).apply((start, sweep, finish))
 
         def over_kept(steps: tuple[Assign, ...]) -> list[Map]:
@@ -86,15 +89,15 @@ class InterchangeReduction(Transformation[Map]):
 def _destinations(site: Map, reduction: Reduction) -> dict[Load, Load]:
     """The accumulators that are simply stored in the end, and so can accumulate in that place."""
     changes = [assign.target.name for assign in assigns_in(site)]
-    homes: dict[Load, Load] = {}
+    places: dict[Load, Load] = {}
     for step in reduction.finish:
         name, value = step.target.name, step.value
         is_stored = isinstance(value, Load) and value.tensor in site.tensors and step.target.wcr is None
         is_final = all(value != other.element for other in reduction.finish)
         if is_stored and is_final and changes.count(name) == 1 and name not in (*site.uses.reads, *site.tensors):
             assert isinstance(value, Load)
-            homes.setdefault(value, step.element)
-    return homes
+            places.setdefault(value, step.element)
+    return places
 
 
 def _one_for_each_iteration(scalar: Tensor, site: Map) -> Tensor:

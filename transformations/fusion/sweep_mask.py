@@ -36,7 +36,7 @@ class SweepMask(Transformation[Nonzero]):
             return Refusal(f"{name} is not a temporary of one body of structured control flow.")
         statements, at = body.statements(), positions(body)[site]
         users = [place for place, statement in enumerate(statements) if name in uses_of(statement).tensors]
-        if users[0] != at or len(readers(site)) != sum(touch.tensor == name for touch in accesses(body)) - 1:
+        if users[0] != at or len(readers(site)) != sum(access.tensor == name for access in accesses(body)) - 1:
             return Refusal(f"the order of the positions in {name} matters, or not all of them are visited.")
         if any(needed(call.uses) & altered(uses_of(statement)) for statement in statements[at : users[-1] + 1]):
             return Refusal("the mask is changed before its positions are used.")

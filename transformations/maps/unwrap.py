@@ -64,7 +64,7 @@ def remainders(node: Map) -> list[Func]:
     """Those in subscripts whose dividend goes up by one with the map's last parameter."""
     if not node.params or node.params[-1].range.step != 1:
         return []
-    indices = (index for touch in accesses(node) for index in touch.subset.indices)
+    indices = (index for access in accesses(node) for index in access.subset.indices)
     found = dict.fromkeys(func for index in indices for func in _functions(index) if func.kind == "mod")
     return [func for func in found if func.args[0].coefficient(node.params[-1].name) == 1]
 

@@ -90,7 +90,7 @@ def _outermost_place(kernel: Map, tensor: Tensor) -> Map | Loop:
             break
         if isinstance(loop, Loop):
             others = (t for t in accesses(loop) if t.tensor == tensor.name and kernel not in t.scopes)
-            if loop.all(Exit) or any(is_changed or touch.mode != "read" for touch in others):
+            if loop.all(Exit) or any(is_changed or access.mode != "read" for access in others):
                 break
             place = loop
     return place

@@ -116,36 +116,36 @@ def _scopes(element: Element, root: Element) -> list[Element]:
     return around[around.index(root) : 0 : -1]
 
 
-def _traffic(node: Node, touches: Iterable[MemoryAccess]) -> Cost:
+def _traffic(node: Node, accessed: Iterable[MemoryAccess]) -> Cost:
     groups: dict[tuple[bool, str], list[MemoryAccess]] = defaultdict(list)
-    for touch in touches:
-        if node.tensor(touch.tensor).storage in _IN_MEMORY:
-            for written in {"read": (False,), "write": (True,), "update": (False, True)}[touch.mode]:
-                groups[written, touch.tensor].append(touch)
+    for access in accessed:
+        if node.tensor(access.tensor).storage in _IN_MEMORY:
+            for written in {"read": (False,), "write": (True,), "update": (False, True)}[access.mode]:
+                groups[written, access.tensor].append(access)
     sizes = [(written, _bytes(node, group)) for (written, _), group in groups.items()]
     return Cost(
         total(size for written, size in sizes if not written), total(size for written, size in sizes if written)
     )
 
 
-def _bytes(node: Node, touches: Sequence[MemoryAccess]) -> Expr:
+def _bytes(node: Node, accessed: Sequence[MemoryAccess]) -> Expr:
     """The box around the accesses, or their number where they leave gaps in it."""
-    if not touches:
+    if not accessed:
         return ZERO
-    name = touches[0].tensor
-    box = box_around(touches, node, name).size
-    count = total(_repeated(touch.subset.size, touch.scopes) for touch in touches)
-    dense = all(map(_leaves_no_gaps, touches)) or not count.symbols.isdisjoint(varying_symbols(node))
+    name = accessed[0].tensor
+    box = box_around(accessed, node, name).size
+    count = total(_repeated(access.subset.size, access.scopes) for access in accessed)
+    dense = all(map(_leaves_no_gaps, accessed)) or not count.symbols.isdisjoint(varying_symbols(node))
     return (box if dense else minimum(box, count)) * node.tensor(name).dtype.itemsize
 
 
-def _leaves_no_gaps(touch: MemoryAccess) -> bool:
+def _leaves_no_gaps(access: MemoryAccess) -> bool:
     """Whether each subscript is an index of its own that counts in ones, plus an offset."""
-    axes = [axis for scope in touch.scopes for axis in axes_of(scope)]
+    axes = [axis for scope in access.scopes for axis in axes_of(scope)]
     counting = {axis.name for axis in axes if axis.range.step in (1, -1)}
-    counting.update(f"_{at}" for at in range(len(touch.subset.shape)))
-    inner = varying_symbols(touch.root) | counting
-    used = [(index, name) for index in touch.subset.indices for name in sorted(index.symbols & inner)]
+    counting.update(f"_{at}" for at in range(len(access.subset.shape)))
+    inner = varying_symbols(access.root) | counting
+    used = [(index, name) for index in access.subset.indices for name in sorted(index.symbols & inner)]
     distinct = len({name for _, name in used}) == len(used)
     return distinct and all(name in counting and index.coefficient(name) in (1, -1) for index, name in used)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from sdflow.analysis.cost.arithmetic import arithmetic
-from sdflow.analysis.cost.shape import Shape, Stream
+from sdflow.analysis.cost.shape import AccessPattern, Shape
 from sdflow.analysis.cost.sizes import Estimates
 from sdflow.analysis.widths import MOST_COLUMNS, fits_in_lane, lane_bytes
 from sdflow.ir import (
@@ -120,7 +120,7 @@ def run_along(shape: Shape, name: str) -> tuple[str, ...]:
     run: tuple[str, ...] = (name,)
     if any(inner.bindings or inner.body.uses.assigned for inner in shape.map.all(Map)):
         return run
-    offsets = [stream.offset for stream in shape.streams] + index_values(shape.map)
+    offsets = [access.offset for access in shape.accesses] + index_values(shape.map)
     while outer := next((o for o in shape.axes if o not in run and continues(shape, o, run[0], offsets)), None):
         if not lanes_keep_step(shape.map, outer):
             break
@@ -140,10 +140,10 @@ def reads_flat(shape: Shape, part: Shape, name: str, lanes: int) -> bool:
     if len(run_along(shape, name)) > 1 or (part is shape and not lanes_keep_step(shape.map, rows[-1])):
         return False
     row = rows[-1]
-    moving = [s for s in part.streams if s.depends_on([row]) and (s.written or s.depends_on([name]))]
-    stored = [s for s in part.streams if s.written and not s.updated]
-    contiguous = all(stream.strides.get(name) == 1 for stream in moving) and all(s in moving for s in stored)
-    return bool(moving) and contiguous and continues(shape, row, name, [stream.offset for stream in moving])
+    moving = [s for s in part.accesses if s.depends_on([row]) and (s.written or s.depends_on([name]))]
+    stored = [s for s in part.accesses if s.written and not s.updated]
+    contiguous = all(access.strides.get(name) == 1 for access in moving) and all(s in moving for s in stored)
+    return bool(moving) and contiguous and continues(shape, row, name, [access.offset for access in moving])
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class MapTimes:
 
     def loading(self) -> float:
         """The time to move the map's data from the caches, which threads share out as they do arithmetic."""
-        sizes = {stream.tensor: stream.bytes for stream in self.shape.streams}
+        sizes = {access.tensor: access.bytes for access in self.shape.accesses}
         return sum(sizes.values()) / self.device.cpu_l2_bandwidth
 
     @property
@@ -181,10 +181,10 @@ class MapTimes:
     def _inside(self) -> float:
         """With no lanes on the map itself, and the best for each map inside it."""
         shape = self.shape
-        own = operations(shape.map) + 1.0 + len(shape.own_streams)
+        own = operations(shape.map) + 1.0 + len(shape.own_accesses)
         if not shape.sweeps and shape.axes:
             fastest = shape.memory_order()[-1]
-            own += sum(self._wasted_lines(s, abs(s.strides.get(fastest) or 1), 1) for s in shape.own_streams)
+            own += sum(self._wasted_lines(s, abs(s.strides.get(fastest) or 1), 1) for s in shape.own_accesses)
             if shape.trips > SHORT_SWEEP and shape.map.uses.updates:
                 own = max(own, self._latency)
         return _LOOP_ENTRY + shape.trips * (own + sum(MapTimes(sweep, self.device)._least() for sweep in shape.sweeps))
@@ -203,7 +203,7 @@ class MapTimes:
             )
             folds += shape.trips // length * sum(spread) * _LANE_UPDATE
         elif not shape.sweeps and shape.map.uses.updates:  # The last chunk of a strided sum is loaded lane by lane.
-            strided = sum(abs(stream.strides.get(name) or 0) > 1 for stream in shape.own_streams)
+            strided = sum(abs(access.strides.get(name) or 0) > 1 for access in shape.own_accesses)
             folds += shape.trips // length * strided * (length % (2 * lanes)) * _LANE_UPDATE
         return _LOOP_ENTRY + folds + vectors * self._per_vector(shape, name, lanes, 1)
 
@@ -212,33 +212,33 @@ class MapTimes:
         cost = operations(part.map) + 1.0
         if part is not self.shape and not is_short(part) and part.map.uses.updates and part.trips <= MOST_COLUMNS:
             cost = max(cost, self._latency)
-        for stream in part.own_streams:
-            access = self._access(stream, name, lanes)
-            if readers := self._sharing_a_row(stream, name):
-                access = min(access, 1 + _TRANSPOSING * (1 if part.trips <= SHORT_SWEEP else 2) / readers)
-            outer = [axis for axis in stream.strides if axis not in part.axes and axis not in self.shape.axes]
-            hoisted = (is_short(part) or readers) and not stream.written and not stream.depends_on(outer)
-            cost += access / repeats if hoisted else access
+        for access in part.own_accesses:
+            price = self._access(access, name, lanes)
+            if readers := self._sharing_a_row(access, name):
+                price = min(price, 1 + _TRANSPOSING * (1 if part.trips <= SHORT_SWEEP else 2) / readers)
+            outer = [axis for axis in access.strides if axis not in part.axes and axis not in self.shape.axes]
+            hoisted = (is_short(part) or readers) and not access.written and not access.depends_on(outer)
+            cost += price / repeats if hoisted else price
         for sweep in part.sweeps:
             around = repeats * (1 if part is self.shape else max(part.trips, 1))
             cost += sweep.trips * self._per_vector(sweep, name, lanes, around)
         return cost
 
-    def _sharing_a_row(self, stream: Stream, name: str) -> int:
+    def _sharing_a_row(self, access: AccessPattern, name: str) -> int:
         """If each lane has a short row that is transposed whole, how many accesses each element serves. Else 0."""
         if (
-            stream.updated
-            or not stream.strides.get(name)
-            or stream.tensor in self.shape.map.uses.reads & self.shape.map.uses.writes
+            access.updated
+            or not access.strides.get(name)
+            or access.tensor in self.shape.map.uses.reads & self.shape.map.uses.writes
         ):
             return 0
         sizes = {
             axis: size for sweep in self.shape.sweeps for part in sweep.walk() for axis, size in part.sizes.items()
         }
         columns: list[int] = []
-        for other in self.shape.streams:
-            if other.tensor == stream.tensor and all(
-                other.strides.get(a) == stream.strides.get(a) for a in self.shape.axes
+        for other in self.shape.accesses:
+            if other.tensor == access.tensor and all(
+                other.strides.get(a) == access.strides.get(a) for a in self.shape.axes
             ):
                 steps = [(sizes[axis], step) for axis, step in other.strides.items() if axis in sizes and step != 0]
                 if math.prod(size for size, _ in steps) > MOST_COLUMNS:
@@ -249,22 +249,22 @@ class MapTimes:
         is_row = len(reached) > 1 and max(reached) - min(reached) < min(MOST_COLUMNS, 2 * len(reached) - 1)
         return len(columns) // len(reached) if is_row else 0
 
-    def _access(self, stream: Stream, name: str, lanes: int) -> float:
-        stride = stream.strides.get(name, 0)
+    def _access(self, access: AccessPattern, name: str, lanes: int) -> float:
+        stride = access.strides.get(name, 0)
         if stride is None:
-            return (_SCATTERED_LANE if stream.written else _GATHERED_LANE) * lanes
+            return (_SCATTERED_LANE if access.written else _GATHERED_LANE) * lanes
         if abs(stride) <= 1:
-            return 1 + (stride < 0) * (lanes if stream.written else 1)
-        arranging = _STRIDED_STORE * lanes if stream.written else _STRIDED_LOAD * min(abs(stride), lanes)
-        return arranging + self._wasted_lines(stream, abs(stride), lanes)
+            return 1 + (stride < 0) * (lanes if access.written else 1)
+        arranging = _STRIDED_STORE * lanes if access.written else _STRIDED_LOAD * min(abs(stride), lanes)
+        return arranging + self._wasted_lines(access, abs(stride), lanes)
 
-    def _wasted_lines(self, stream: Stream, stride: int, lanes: int) -> float:
+    def _wasted_lines(self, access: AccessPattern, stride: int, lanes: int) -> float:
         """A strided walk fetches whole lines. Their other elements are wanted by an outer map, perhaps much later."""
         inner = [axis for part in self.shape.walk() for axis in part.axes]
-        if stride == 1 or any(abs(stream.strides.get(axis) or stride) < stride for axis in inner):
+        if stride == 1 or any(abs(access.strides.get(axis) or stride) < stride for axis in inner):
             return 0
-        per_element = min(stride * stream.itemsize, LINE_BYTES)
-        sizes = [size for part in self.shape.walk() for axis, size in part.sizes.items() if stream.depends_on([axis])]
+        per_element = min(stride * access.itemsize, LINE_BYTES)
+        sizes = [size for part in self.shape.walk() for axis, size in part.sizes.items() if access.depends_on([axis])]
         span = math.prod(sizes) * per_element
         if span <= self.device.cpu_l1_bytes:
             return 0

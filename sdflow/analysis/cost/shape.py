@@ -17,7 +17,7 @@ HEAVY_RATIO = 4
 
 
 @dataclass(frozen=True)
-class Stream:
+class AccessPattern:
     """One access to memory. `strides` says how many elements it moves for a step of each index; None is a gather."""
 
     tensor: str
@@ -39,7 +39,7 @@ class Shape:
 
     map: Map
     sizes: Mapping[str, int]
-    own_streams: tuple[Stream, ...]
+    own_accesses: tuple[AccessPattern, ...]
     sweeps: tuple[Shape, ...]
     leader: str | None = None
     """A tensor that counts as the main one, whatever else moves more."""
@@ -58,22 +58,22 @@ class Shape:
         return self.trips * max(sum(sweep.work for sweep in self.sweeps), 1)
 
     @cached_property
-    def streams(self) -> tuple[Stream, ...]:
-        return self.own_streams + tuple(stream for sweep in self.sweeps for stream in sweep.streams)
+    def accesses(self) -> tuple[AccessPattern, ...]:
+        return self.own_accesses + tuple(access for sweep in self.sweeps for access in sweep.accesses)
 
     @property
-    def main_stream(self) -> Stream | None:
+    def main_access(self) -> AccessPattern | None:
         """The access that moves most; of equals, a read."""
-        return max(self.streams, key=self._weight, default=None)
+        return max(self.accesses, key=self._weight, default=None)
 
-    def _weight(self, stream: Stream) -> tuple[bool, int, bool]:
-        return stream.tensor == self.leader, stream.bytes, not stream.written
+    def _weight(self, access: AccessPattern) -> tuple[bool, int, bool]:
+        return access.tensor == self.leader, access.bytes, not access.written
 
     @property
-    def heavy_streams(self) -> list[Stream]:
+    def heavy_accesses(self) -> list[AccessPattern]:
         """The accesses that move about as much as the main one, unlike a broadcast operand."""
-        most = max((stream.bytes for stream in self.streams), default=0)
-        return [stream for stream in self.streams if HEAVY_RATIO * stream.bytes >= most]
+        most = max((access.bytes for access in self.accesses), default=0)
+        return [access for access in self.accesses if HEAVY_RATIO * access.bytes >= most]
 
     def walk(self) -> Iterator[Shape]:
         yield self
@@ -83,19 +83,19 @@ class Shape:
     def line_cost(self, axis: str, line_bytes: int) -> float:
         """The bytes moved if neighbouring lanes take neighbouring values of `axis`, and memory comes in lines."""
 
-        def waste(stream: Stream) -> float:
-            stride = stream.strides.get(axis, 0)
-            worst = line_bytes / stream.itemsize
+        def waste(access: AccessPattern) -> float:
+            stride = access.strides.get(axis, 0)
+            worst = line_bytes / access.itemsize
             return worst if stride is None else min(max(abs(stride), 1), worst)
 
-        return sum(stream.bytes * waste(stream) for stream in self.streams)
+        return sum(access.bytes * waste(access) for access in self.accesses)
 
     def memory_order(self) -> tuple[str, ...]:
         """The parameters from slowest to fastest, as the heaviest accesses lie in memory."""
-        streams = sorted(self.streams, key=self._weight, reverse=True)
+        accesses = sorted(self.accesses, key=self._weight, reverse=True)
 
         def rank(axis: str) -> tuple[bool, float]:
-            strides = (stream.strides.get(axis, 0) for stream in streams)
+            strides = (access.strides.get(axis, 0) for access in accesses)
             stride = next((stride for stride in strides if stride != 0), None)
             return self.sizes[axis] > 1, -abs(stride) if stride else -math.inf
 
@@ -103,7 +103,7 @@ class Shape:
 
     def mergeable(self, outer: str, inner: str) -> bool:
         """Whether two parameters walk every access as one longer axis would."""
-        pairs = ((stream.strides.get(outer, 0), stream.strides.get(inner, 0)) for stream in self.streams)
+        pairs = ((access.strides.get(outer, 0), access.strides.get(inner, 0)) for access in self.accesses)
         return all(a is not None and b is not None and a == b * self.sizes[inner] for a, b in pairs)
 
 
@@ -115,16 +115,16 @@ def _shape(node: Map, top: Map, outer_sizes: Mapping[str, int]) -> Shape:
     estimates = Estimates(node)
     sizes = {axis.name: estimates.size(axis) for axis in node.params}
     in_scope = {**outer_sizes, **sizes}
-    streams = tuple(dict(_streams(node.body, top, in_scope)).values())
-    return Shape(node, sizes, streams, tuple(_shape(inner, top, in_scope) for inner in maps_below(node)))
+    accesses = tuple(dict(_accesses(node.body, top, in_scope)).values())
+    return Shape(node, sizes, accesses, tuple(_shape(inner, top, in_scope) for inner in maps_below(node)))
 
 
-def _streams(element: Element, top: Map, sizes: Mapping[str, int]) -> Iterator[tuple[object, Stream]]:
+def _accesses(element: Element, top: Map, sizes: Mapping[str, int]) -> Iterator[tuple[object, AccessPattern]]:
     if isinstance(element, Loop) and element.axis:
         sizes = {**sizes, element.axis.name: Estimates(element).size(element.axis)}
     if not isinstance(element, State):
         for child in element.children():
-            yield from _streams(child, top, sizes)
+            yield from _accesses(child, top, sizes)
         return
     for step in element.steps():
         if isinstance(step, Assign):
@@ -135,8 +135,8 @@ def _streams(element: Element, top: Map, sizes: Mapping[str, int]) -> Iterator[t
                     strides = _strides(offset, element, top, sizes)
                     count = math.prod(size for name, size in sizes.items() if strides[name] != 0)
                     itemsize, updated = tensor.dtype.itemsize, written and step.target.wcr is not None
-                    stream = Stream(tensor.name, itemsize, written, updated, offset, strides, count * itemsize)
-                    yield (load, written), stream
+                    access = AccessPattern(tensor.name, itemsize, written, updated, offset, strides, count * itemsize)
+                    yield (load, written), access
 
 
 def _strides(offset: Expr, state: State, top: Map, sizes: Mapping[str, int]) -> dict[str, int | None]:

@@ -27,15 +27,15 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class Doubt:
-    """`needed` has to hold wherever `facts` do, and was not proved. `fault` says what it means if it does not."""
+class Obligation:
+    """`needed` has to hold wherever `facts` do, and is not yet proved. `fault` says what it means if it does not."""
 
     needed: Condition
     facts: Facts
     element: Element
     fault: str
     error: Literal["IndexError", "ValueError"] = "ValueError"
-    touch: MemoryAccess | None = None
+    access: MemoryAccess | None = None
 
 
 _REMEDIES = {
@@ -57,23 +57,25 @@ def bounds_problems(graph: Graph) -> list[Refusal]:
 def _settle(graph: Graph) -> tuple[list[Guard], list[Refusal]]:
     guards: dict[Condition, Guard] = {}
     problems: dict[tuple[Element, str], Refusal] = {}
-    for doubt in (doubt for element in graph.walk() for doubt in doubts(element)):
-        conditions = guards_for(doubt, graph)
-        location = doubt.touch.location if doubt.touch else doubt.element.nearest_location
-        if conditions is None and (doubt.element, doubt.fault) not in problems:
-            refusal = Refusal(_explained(doubt), location, None, _REMEDIES[doubt.error], (doubt.element.id,))
-            problems[doubt.element, doubt.fault] = refusal
+    for obligation in (obligation for element in graph.walk() for obligation in open_obligations(element)):
+        conditions = guards_for(obligation, graph)
+        location = obligation.access.location if obligation.access else obligation.element.nearest_location
+        if conditions is None and (obligation.element, obligation.fault) not in problems:
+            refusal = Refusal(
+                _explained(obligation), location, None, _REMEDIES[obligation.error], (obligation.element.id,)
+            )
+            problems[obligation.element, obligation.fault] = refusal
         for condition in conditions or ():
-            guards.setdefault(condition, Guard(condition, doubt.error, f"{doubt.fault}.", location))
+            guards.setdefault(condition, Guard(condition, obligation.error, f"{obligation.fault}.", location))
     return list(guards.values()), list(problems.values())
 
 
-def guards_for(doubt: Doubt, graph: Graph) -> tuple[Condition, ...] | None:
-    """The conditions on a call that would settle a doubt, if any would."""
-    facts = doubt.facts.about(doubt.needed.symbols)
-    names = facts.symbols | doubt.needed.symbols
+def guards_for(obligation: Obligation, graph: Graph) -> tuple[Condition, ...] | None:
+    """The conditions on a call that would meet an obligation, if any would."""
+    facts = obligation.facts.about(obligation.needed.symbols)
+    names = facts.symbols | obligation.needed.symbols
     given = facts_at(graph).about(names)
-    return _sufficient(doubt.needed, facts, frozenset(graph.symbols.keys() & (names | given.symbols)), given)
+    return _sufficient(obligation.needed, facts, frozenset(graph.symbols.keys() & (names | given.symbols)), given)
 
 
 @lru_cache(maxsize=1024)
@@ -92,38 +94,38 @@ def _not_all(conditions: tuple[Condition, ...]) -> Condition:
     return at_least(maximum(*(margin(condition.negated()) for condition in conditions)), 0)
 
 
-def _explained(doubt: Doubt) -> str:
-    names = doubt.needed.symbols
-    conditions = (*related(doubt.facts.about(names).conditions, names), doubt.needed.negated())
+def _explained(obligation: Obligation) -> str:
+    names = obligation.needed.symbols
+    conditions = (*related(obligation.facts.about(names).conditions, names), obligation.needed.negated())
     values = isl.example(conditions)
     if values is None:
-        return f"{doubt.fault}, or at least `{doubt.needed}` cannot be proved."
+        return f"{obligation.fault}, or at least `{obligation.needed}` cannot be proved."
     shown = [f"{name} = {value}" for name, value in values.items() if "#" not in name and not is_view_axis(name)]
-    return f"{doubt.fault}{' when ' * bool(shown)}{', '.join(shown)}."
+    return f"{obligation.fault}{' when ' * bool(shown)}{', '.join(shown)}."
 
 
-def doubts(element: Element) -> Iterator[Doubt]:
+def open_obligations(element: Element) -> Iterator[Obligation]:
     """What is not proved about an element's own subscripts, steps and shapes; for a state, about its steps'."""
     if isinstance(element, State):
         for step in element.steps():
-            for touch in () if isinstance(step, Map) else accesses(step):
-                yield from _outside(touch)
+            for access in () if isinstance(step, Map) else accesses(step):
+                yield from _outside(access)
             yield from _operand_shapes(step) if isinstance(step, Call) else ()
     elif isinstance(element, Swap):
         yield from _swapped_shapes(element)
     elif isinstance(element, Map) or not isinstance(element, Node | Allocate):
-        for touch in own_accesses(element, element):
-            yield from _outside(touch)
+        for access in own_accesses(element, element):
+            yield from _outside(access)
         yield from _steps(element) if isinstance(element, Map | Loop) else ()
 
 
-def _outside(touch: MemoryAccess) -> Iterator[Doubt]:
-    if not touch.subset.indices:
+def _outside(access: MemoryAccess) -> Iterator[Obligation]:
+    if not access.subset.indices:
         return
-    shape = touch.element.tensor(touch.tensor).shape
-    for needed, facts in _unproved(touch.subset, shape, touch.facts):
-        fault = f"{touch} is out of bounds for the shape ({', '.join(map(str, shape))})"
-        yield Doubt(needed, facts, touch.element, fault, "IndexError", touch)
+    shape = access.element.tensor(access.tensor).shape
+    for needed, facts in _unproved(access.subset, shape, access.facts):
+        fault = f"{access} is out of bounds for the shape ({', '.join(map(str, shape))})"
+        yield Obligation(needed, facts, access.element, fault, "IndexError", access)
 
 
 @lru_cache(maxsize=8192)
@@ -133,12 +135,12 @@ def _unproved(subset: Subset, shape: tuple[Expr, ...], facts: Facts) -> tuple[tu
     return tuple((condition, facts) for condition in needed if not facts.proves(condition))
 
 
-def _require(needed: Condition, facts: Facts, element: Element, fault: str) -> Iterator[Doubt]:
+def _require(needed: Condition, facts: Facts, element: Element, fault: str) -> Iterator[Obligation]:
     if not facts.proves(needed):
-        yield Doubt(needed, facts, element, fault)
+        yield Obligation(needed, facts, element, fault)
 
 
-def _steps(scope: Map | Loop) -> Iterator[Doubt]:
+def _steps(scope: Map | Loop) -> Iterator[Obligation]:
     for axis in axes_of(scope):
         if not axis.range.step.is_constant:
             derived = isinstance(scope, Map) and axis not in scope.params
@@ -146,7 +148,7 @@ def _steps(scope: Map | Loop) -> Iterator[Doubt]:
             yield from _require(at_least(axis.range.step, 1), facts, scope, f"The step of {axis} is not positive")
 
 
-def _operand_shapes(call: Call) -> Iterator[Doubt]:
+def _operand_shapes(call: Call) -> Iterator[Obligation]:
     """An extent that is negative is empty, like one that is zero."""
     node, operands, facts = call.node, call.operands(), facts_at(call.node)
     for port, shape in node.shapes(operands).items():
@@ -161,7 +163,7 @@ def _operand_shapes(call: Call) -> Iterator[Doubt]:
             yield from _require(less(0, operands["x"].shape[axis]), facts, node, fault)
 
 
-def _swapped_shapes(swap: Swap) -> Iterator[Doubt]:
+def _swapped_shapes(swap: Swap) -> Iterator[Obligation]:
     first, second = swap.tensor(swap.first), swap.tensor(swap.second)
     if not first.resizable:
         fault = f"{first.name} and {second.name} are swapped, but differ in shape or layout"

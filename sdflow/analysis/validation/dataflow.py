@@ -58,11 +58,11 @@ def _members(bits: int, steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def library_outputs_stand_apart(node: LibraryNode) -> Iterator[Refusal]:
-    touches = accesses(node)
-    for at, output in enumerate(touches):
+    accessed = accesses(node)
+    for at, output in enumerate(accessed):
         if output.mode == "read":
             continue
-        for other in touches[:at]:
+        for other in accessed[:at]:
             is_in_place = node.HAS_EFFECTS and other.mode == "read" and other.subset == output.subset
             if not is_in_place and other.tensor == output.tensor and (found := overlap(other, output)):
                 reason = f"The output {output} of {title(node)} overlaps its operand {other}."
@@ -80,9 +80,9 @@ def temporaries_are_written(scope: Nest) -> Iterator[Refusal]:
     given = uses.writes.union(scope.arguments if isinstance(scope, Graph) else ())
     for name in sorted((uses.reads | uses.updates).intersection(scope.tensors) - given):
         readers = (t for t in accesses(scope.body) if t.tensor == name and not isinstance(t.element, Copy))
-        if scope.tensors[name].size != 0 and (touch := next(readers, None)):
+        if scope.tensors[name].size != 0 and (access := next(readers, None)):
             remedy = "Give it a value first, or make it an argument."
-            yield problem(touch.element, f"{touch} is used, but nothing ever sets {name}.", remedy)
+            yield problem(access.element, f"{access} is used, but nothing ever sets {name}.", remedy)
 
 
 def layouts_do_not_overlap(scope: Nest) -> Iterator[Refusal]:

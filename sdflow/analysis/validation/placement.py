@@ -83,13 +83,13 @@ def _parts(element: Element) -> list[Element]:
 def _host_code(element: Element) -> Iterator[Refusal]:
     if isinstance(element, Map) and schedule_of(element).on_gpu:
         yield from gpu_problems(element)
-    elif not isinstance(element, Map) or _is_exotic(element):
+    elif not isinstance(element, Map) or _involves_gpu(element):
         yield from _host_element(element)
         for part in _parts(element):
             yield from _host_code(part)
 
 
-def _is_exotic(scope: Map) -> bool:
+def _involves_gpu(scope: Map) -> bool:
     """Whether a map on the host has anything to do with a GPU. Most do not, and need no closer look."""
     if any(scope.tensor(name).storage in _ON_DEVICE for name in scope.uses.tensors):
         return True
@@ -111,17 +111,17 @@ def _host_element(element: Element) -> Iterator[Refusal]:
     yield from declaration_problems(element) if isinstance(element, Nest) else ()
     if isinstance(element, Copy | Effect | Allocate | Swap):
         return
-    touches = accesses(element) if isinstance(element, LibraryNode) else list(own_accesses(element, element))
-    remote = [touch for touch in touches if element.tensor(touch.tensor).storage in _ON_DEVICE]
+    accessed = accesses(element) if isinstance(element, LibraryNode) else list(own_accesses(element, element))
+    remote = [access for access in accessed if element.tensor(access.tensor).storage in _ON_DEVICE]
     if not remote:
         return
     if not isinstance(element, LibraryNode):
         reason = f"Code on the host cannot reach {remote[0]}, which is {element.tensor(remote[0].tensor).storage}."
         yield problem(element, reason, "Give it a GPU schedule, as GpuOffload does, or copy the data to the host.")
-    elif local := [touch for touch in touches if touch not in remote and not _is_passed_by_value(touch)]:
+    elif local := [access for access in accessed if access not in remote and not _is_passed_by_value(access)]:
         reason = f"{title(element)} has {remote[0]} on the GPU, but {local[0]} on the host."
         yield problem(element, reason, "Keep all its operands in one place, as GpuOffload does.")
 
 
-def _is_passed_by_value(touch: MemoryAccess) -> bool:
-    return touch.mode == "read" and not touch.subset.indices
+def _is_passed_by_value(access: MemoryAccess) -> bool:
+    return access.mode == "read" and not access.subset.indices

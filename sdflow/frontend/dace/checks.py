@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from sdflow.analysis.integers import axes_of
-from sdflow.analysis.validation.bounds import Doubt, doubts, guards_for
+from sdflow.analysis.validation.bounds import Obligation, guards_for, open_obligations
 from sdflow.ir import (
     Assign,
     Axis,
@@ -47,23 +47,25 @@ _COMPARISONS = {">=": "greater_equal", "==": "equal", "!=": "not_equal"}
 def check_accesses(graph: Graph) -> None:
     """A check is first tried outside the loops around its access, and stays inside if that proves too little."""
     for attempt in range(_ROUNDS):
-        open_doubts = [doubt for e in graph.walk() for doubt in doubts(e) if not _is_guarded(doubt, graph)]
-        if not open_doubts:
+        unproved = [
+            obligation for e in graph.walk() for obligation in open_obligations(e) if not _is_guarded(obligation, graph)
+        ]
+        if not unproved:
             return
         plan = _Plan(graph, hoists=attempt < 2)
-        for doubt in open_doubts:
-            plan.settle(doubt)
+        for obligation in unproved:
+            plan.settle(obligation)
         plan.carry_out()
 
 
-def _is_guarded(doubt: Doubt, graph: Graph) -> bool:
+def _is_guarded(obligation: Obligation, graph: Graph) -> bool:
     """A guard would also reject a call in which a test on data keeps the access from running."""
-    around = [element for element in (doubt.element, *doubt.element.ancestors()) if element is not graph]
+    around = [element for element in (obligation.element, *obligation.element.ancestors()) if element is not graph]
     if any(isinstance(e, Branch | Loop) and e.condition is not None for e in around[1:]):
         return False
-    if len(doubt.facts.conditions) > _MOST_FACTS:
+    if len(obligation.facts.conditions) > _MOST_FACTS:
         return False
-    return not any(_has_jumps(e) for e in around if isinstance(e, Nest)) and guards_for(doubt, graph) is not None
+    return not any(_has_jumps(e) for e in around if isinstance(e, Nest)) and guards_for(obligation, graph) is not None
 
 
 @cached_on_contents
@@ -113,18 +115,18 @@ class _Plan:
         self.limits: dict[tuple[Element, int], Expr] = {}
         self.opened: dict[Element, int] = {}
 
-    def settle(self, doubt: Doubt) -> None:
-        element, touch = doubt.element, doubt.touch
-        if touch and self._limit(doubt):
+    def settle(self, obligation: Obligation) -> None:
+        element, access = obligation.element, obligation.access
+        if access and self._limit(obligation):
             return
-        shape = touch.subset.shape if touch else ()
+        shape = access.subset.shape if access else ()
         axes = tuple(Axis(f"_{at}", Range.of(extent)) for at, extent in enumerate(shape))
-        failure = _Failure(doubt.needed).outside(axes) if self.hoists or not axes else None
-        stage = touch.stage if touch else 0
-        if failure is None or (touch and isinstance(element, Loop)):
+        failure = _Failure(obligation.needed).outside(axes) if self.hoists or not axes else None
+        stage = access.stage if access else 0
+        if failure is None or (access and isinstance(element, Loop)):
             self.opened[element] = 0
             return
-        is_header = bool(touch) and isinstance(element, Map)
+        is_header = bool(access) and isinstance(element, Map)
         if is_header:
             outside = self._past(failure, element)
             if outside is None:
@@ -133,7 +135,9 @@ class _Plan:
             failure, stage = outside, 0
         while isinstance(nest := body_around(element).parent, Nest) and (outside := self._past(failure, nest)):
             failure, element, stage = outside, nest, 0
-        self.checks.setdefault((element, stage), {}).setdefault(failure.test(), Raise(doubt.error, f"{doubt.fault}."))
+        self.checks.setdefault((element, stage), {}).setdefault(
+            failure.test(), Raise(obligation.error, f"{obligation.fault}.")
+        )
 
     def _past(self, failure: _Failure, nest: Element) -> _Failure | None:
         if not self.hoists or not isinstance(nest, Map | Loop) or not axes_of(nest) or _has_jumps(nest):
@@ -141,14 +145,14 @@ class _Plan:
         bound = nest.body.uses.assigned.union(binding.name for binding in getattr(nest, "bindings", ()))
         return failure.outside(axes_of(nest)) if nest.body.structured and bound.isdisjoint(failure.symbols) else None
 
-    def _limit(self, doubt: Doubt) -> bool:
+    def _limit(self, obligation: Obligation) -> bool:
         """A subscript that was just read from data is checked by its binding, which keeps a gather one statement."""
-        assert doubt.touch is not None
-        extents = doubt.element.tensor(doubt.touch.tensor).shape
-        for index, extent in zip(doubt.touch.subset.indices, extents, strict=True):
-            if doubt.touch.subset.shape or index.name not in doubt.needed.symbols:
+        assert obligation.access is not None
+        extents = obligation.element.tensor(obligation.access.tensor).shape
+        for index, extent in zip(obligation.access.subset.indices, extents, strict=True):
+            if obligation.access.subset.shape or index.name not in obligation.needed.symbols:
                 continue
-            for owner, stage, binding in _just_bound(doubt.element, doubt.touch.stage):
+            for owner, stage, binding in _just_bound(obligation.element, obligation.access.stage):
                 if binding.name in extent.symbols:
                     break
                 if binding.name == index.name:

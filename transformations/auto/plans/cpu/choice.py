@@ -23,7 +23,7 @@ from sdflow.analysis.segments import is_segment
 from sdflow.analysis.widths import MOST_COLUMNS, copies_pay
 from sdflow.ir import Branch, Device, Loop, Map, Raise, assignments_in
 from sdflow.symbolic import less
-from sdflow.transformations.auto.plans.cpu.layout import is_balanced
+from sdflow.transformations.auto.plans.cpu.nests import is_balanced
 from sdflow.transformations.auto.plans.sparse import sweeps_a_segment
 from sdflow.transformations.control.raise_loop import same_trips
 
@@ -91,7 +91,7 @@ class CpuPlan:
     columns    with lanes outside a sweep: how many of their values go through the sweep together, row by row.
                With 0, each vector goes through the whole body by itself
     rows       how many rows are combined in registers before a column's total in memory is updated
-    sweeps     what to do about sweeps over the same row: keep a dear value from one for the next, or merge those
+    sweeps     what to do about sweeps over the same row: keep a costly value from one for the next, or merge those
                of a variance or a softmax at the price of more arithmetic
     streams    how many distant parts of the map take turns, since a core reads fastest from several places
     block      how many neighbouring values of a parameter without lanes go through the sweeps together: they share
@@ -170,7 +170,7 @@ def _plan_for_loops(shape: Shape, device: Device, lanes: str) -> CpuPlan:
 
 def _has_column_loops(shape: Shape, lanes: str) -> bool:
     """Whether the map is made of long, plain loops that go down the columns that its lanes lie across."""
-    node, main, loops = shape.map, shape.main_stream, shape.map.all(Loop)
+    node, main, loops = shape.map, shape.main_access, shape.map.all(Loop)
     if not loops or shape.sweeps or node.bindings or node.all(Raise) or main is None or main.strides.get(lanes) != 1:
         return False
     if any(not loop.axis or loop not in node.body.statements() or same_trips(loop, node) for loop in loops):
@@ -181,7 +181,7 @@ def _has_column_loops(shape: Shape, lanes: str) -> bool:
 
 def _neighbours(shape: Shape, device: Device) -> int:
     """Where each iteration sweeps short runs that lie far apart, how many neighbours make those runs long."""
-    name, main = shape.memory_order()[-1] if shape.axes else "", shape.main_stream
+    name, main = shape.memory_order()[-1] if shape.axes else "", shape.main_access
     if main is None or not lies_inside_sweeps(shape, name) or not can_go_in_step(shape):
         return 1
     run_bytes = abs(main.strides.get(name) or 1) * main.itemsize
@@ -195,21 +195,21 @@ def _neighbours(shape: Shape, device: Device) -> int:
 
 def lies_inside_sweeps(shape: Shape, name: str, measure: Callable[[list[int]], int] = max) -> bool:
     """Whether a parameter takes shorter steps through the main access than the sweeps' longest or shortest."""
-    strides = shape.main_stream.strides if shape.main_stream else {}
+    strides = shape.main_access.strides if shape.main_access else {}
     steps = [abs(step) for sweep in shape.sweeps for axis in sweep.axes if (step := strides.get(axis))]
     return 0 < abs(strides.get(name) or 0) < measure(steps or [0])
 
 
 def _streams(shape: Shape, device: Device, plan: CpuPlan) -> int:
     """Light work on data beyond the core's own caches waits for memory. Stores gain nothing by taking turns."""
-    main, threads = shape.main_stream, 1 if plan.threads == "none" else device.cpu_threads
+    main, threads = shape.main_access, 1 if plan.threads == "none" else device.cpu_threads
     shares_loads = not plan.lanes and shape.work > _MUCH_WORK and any(_is_shared(shape, a) for a in shape.axes)
     if main is None or (main.bytes < _BEYOND_THE_CACHE * device.cpu_l2_bytes * threads and not shares_loads):
         return 1
     if any(operations(part.map) > _HEAVY_BODY or part.map.bindings for part in shape.walk()):
         return 1
-    streams = max(_STREAMS // max(len({s.tensor for s in shape.heavy_streams if not s.written}), 1), 1)
-    stores, row_bytes = any(stream.written for stream in shape.heavy_streams), main.bytes // max(shape.trips, 1)
+    streams = max(_STREAMS // max(len({s.tensor for s in shape.heavy_accesses if not s.written}), 1), 1)
+    stores, row_bytes = any(access.written for access in shape.heavy_accesses), main.bytes // max(shape.trips, 1)
     if plan.lanes and (plan.columns or not shape.sweeps):
         return 1 if _finds_positions(shape) or (stores and not plan.columns) else streams
     if plan.lanes:
@@ -228,7 +228,7 @@ def sharing_axis(shape: Shape, lanes: str) -> str | None:
         return None
     (sweep,), run = shape.sweeps, run_along(shape, lanes)
     is_light = sweep.map.uses.updates and not sweep.map.uses.writes and operations(sweep.map) <= _HEAVY_BODY
-    if not is_light or is_short(sweep) or any(stream.strides.get(lanes, 0) not in (0, 1) for stream in sweep.streams):
+    if not is_light or is_short(sweep) or any(access.strides.get(lanes, 0) not in (0, 1) for access in sweep.accesses):
         return None
     others = [name for name in shape.memory_order()[::-1] if name not in run and shape.sizes[name] >= _BLOCK]
     return next((name for name in others if _is_shared(shape, name, lanes)), None)
@@ -236,7 +236,7 @@ def sharing_axis(shape: Shape, lanes: str) -> str | None:
 
 def _is_shared(shape: Shape, name: str, lanes: str | None = None) -> bool:
     """Whether a sweep loads the same vectors for all values of a parameter."""
-    loads = [s for sweep in shape.sweeps for s in sweep.streams if s.depends_on(sweep.axes) and not s.written]
+    loads = [s for sweep in shape.sweeps for s in sweep.accesses if s.depends_on(sweep.axes) and not s.written]
     return any(not load.depends_on([name]) and (lanes is None or load.depends_on([lanes])) for load in loads)
 
 
@@ -261,7 +261,7 @@ def can_go_in_step(shape: Shape) -> bool:
 
 def _between_sweeps(shape: Shape, device: Device, lanes: str | None, columns: int) -> Sweeps:
     """Keep values while a row fits in the cache, and merge sweeps once it has left. Doubles gain nothing by merging."""
-    main, facts = shape.main_stream, facts_inside(shape.map)
+    main, facts = shape.main_access, facts_inside(shape.map)
     if len(shape.sweeps) < 2 or main is None:
         return "recompute"
     row_bytes = main.bytes // max(shape.trips, 1) * (min(shape.sizes[lanes], columns) if lanes else 1)
@@ -277,7 +277,7 @@ def _between_sweeps(shape: Shape, device: Device, lanes: str | None, columns: in
 
 def _columns(shape: Shape, device: Device, lanes: str) -> int:
     """Long sweeps across the lanes have to go row by row, or else each vector would stride through memory."""
-    main, sweeps = shape.main_stream, shape.sweeps
+    main, sweeps = shape.main_access, shape.sweeps
     plain = shape.map.body.structured and not any(sweep.sweeps for sweep in sweeps)
     if not sweeps or not plain or main is None or shape.map.bindings:
         return 0
@@ -316,7 +316,7 @@ def _threads(shape: Shape, device: Device, lanes: str | None, columns: int) -> T
 def _scatters_widely(shape: Shape) -> bool:
     """Whether threads would need atomics for light work, which cost more than a few threads gain."""
     node = shape.map
-    scattered = {stream.tensor for stream in shape.streams if stream.updated and None in stream.strides.values()}
+    scattered = {access.tensor for access in shape.accesses if access.updated and None in access.strides.values()}
     updates = (step for step in assignments_in(node) if step.target.name in scattered & node.uses.updates)
     sizes = [node.tensor(step.target.name).size for step in updates if collides(step, node)]
     return any(not copies_pay(size, node) or estimate([size], node) > shape.work // _UPDATES_PER_BIN for size in sizes)

@@ -27,7 +27,7 @@ from sdflow.transformations.auto.plans.cpu.choice import (
     lies_inside_sweeps,
     sharing_axis,
 )
-from sdflow.transformations.auto.plans.cpu.layout import MOST_REGISTERS, Layout
+from sdflow.transformations.auto.plans.cpu.nests import MOST_REGISTERS, LoopNest
 from sdflow.transformations.auto.plans.pieces import pieces
 from sdflow.transformations.auto.plans.sparse import lanes_inside_segment, sweeps_a_segment
 from sdflow.transformations.control import BranchToSelect, RaiseLoop
@@ -40,7 +40,7 @@ from sdflow.transformations.maps import CollapseMaps, InterchangeMaps, SeparateM
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
 from sdflow.transformations.reductions.block_positions import BlockArgReduction, search_in
 
-_DEAREST_SELECTION = 400
+_COSTLIEST_SELECTION = 400
 """Both arms of a branch are computed, so that it can run in lanes, if the body has no more instructions."""
 _LONG_SEARCH, _LONG_NARROW_SEARCH = 1 << 16, 1 << 11
 _SHORTEST_BLOCK, _LONGEST_BLOCK, _BLOCKS_A_SEARCH = 512, 8192, 16
@@ -79,7 +79,7 @@ def _straighten(graph: Graph, node: Map) -> None:
     """Turn the branches of innermost maps into selections, where that leaves nothing in the way of lanes."""
     for inner in node.all(Map):
         branches = [branch for branch in inner.all(Branch) if not branch.is_check]
-        if branches and not inner.inner_maps() and not inner.all(Loop) and operations(inner) <= _DEAREST_SELECTION:
+        if branches and not inner.inner_maps() and not inner.all(Loop) and operations(inner) <= _COSTLIEST_SELECTION:
             with suppress(Refused), graph.journal.transaction("BranchToSelect"):
                 for branch in reversed(branches):
                     BranchToSelect().apply(graph, branch)
@@ -88,7 +88,7 @@ def _straighten(graph: Graph, node: Map) -> None:
 def _block_searches(graph: Graph, node: Map) -> None:
     """Along a long row, a maximum takes a third of an argmax's instructions, and in narrow types far fewer vectors."""
     for sweep in shape_of(node).sweeps:
-        update, main = search_in(sweep.map), sweep.main_stream
+        update, main = search_in(sweep.map), sweep.main_access
         if update is None or main is None or main.strides.get(sweep.axes[-1]) != 1:
             continue
         value = update.value.field(0).dtype
@@ -123,12 +123,12 @@ def _apply(graph: Graph, node: Map, plan: CpuPlan) -> None:
 
 def _by_rows(graph: Graph, shape: Shape, plan: CpuPlan) -> None:
     """Leave the lanes to the sweeps. A band of the map's iterations may go through those together."""
-    layout, order = Layout(graph, shape.map, shape.sizes), shape.memory_order()
-    layout.order(order)
+    nest, order = LoopNest(graph, shape.map, shape.sizes), shape.memory_order()
+    nest.order(order)
     band, rows = None, plan.block if plan.block > 1 else plan.streams
     if rows > 1 and order and can_go_in_step(shape):
-        band = layout.neighbours(rows) if plan.block > 1 else layout.interleave(rows)
-    layout.share(plan.threads == "outer", heavy=bool(shape.sweeps))
+        band = nest.neighbours(rows) if plan.block > 1 else nest.interleave(rows)
+    nest.share(plan.threads == "outer", heavy=bool(shape.sweeps))
     is_unrolled = band is not None and rows <= MOST_REGISTERS
     registers = max(2 * plan.registers // rows, 1) if is_unrolled else plan.registers
     for sweep in shape.sweeps:
@@ -143,8 +143,8 @@ def _by_rows(graph: Graph, shape: Shape, plan: CpuPlan) -> None:
 
 def _within_a_run(graph: Graph, sweep: Shape, name: str) -> Map:
     """Separate the parameters of a sweep that take shorter steps than `name`, and return their map."""
-    strides, order = sweep.main_stream.strides if sweep.main_stream else {}, sweep.memory_order()
-    Layout(graph, sweep.map, sweep.sizes).order(order)
+    strides, order = sweep.main_access.strides if sweep.main_access else {}, sweep.memory_order()
+    LoopNest(graph, sweep.map, sweep.sizes).order(order)
     far = sum(abs(strides.get(axis) or 0) > abs(strides.get(name) or 0) for axis in order)
     nest: NestedMaps = SeparateMap(far).apply(graph, sweep.map)
     SetSchedule(Schedule.SEQUENTIAL).apply(graph, nest.outer)
@@ -163,74 +163,74 @@ def _sink(graph: Graph, band: Map, *, to_lanes: bool) -> None:
 def _by_vectors(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
     """Take each vector through the whole body by itself."""
     node, order, threads = shape.map, shape.memory_order(), plan.threads == "outer"
-    layout = Layout(graph, node, shape.sizes)
+    nest = LoopNest(graph, node, shape.sizes)
     run, lanes = run_along(shape, name), lane_count(node, graph.device)
     flat = not shape.sweeps and reads_flat(shape, shape, name, lanes)
     partner = _transposed_partner(shape, run)
-    layout.order([*(axis for axis in order if axis not in run), *run])
-    layout.merge(run)
+    nest.order([*(axis for axis in order if axis not in run), *run])
+    nest.merge(run)
     if sweeps_a_segment(node):
-        size = layout.sizes[layout.names[-1]]
-        tile = layout.tile(lanes * min(plan.registers, math.ceil(max(size, 1) / lanes)), threads)
+        size = nest.sizes[nest.names[-1]]
+        tile = nest.tile(lanes * min(plan.registers, math.ceil(max(size, 1) / lanes)), threads)
         SetSchedule(Schedule.SEQUENTIAL).apply(graph, lanes_inside_segment(graph, tile.node))
         return
     if flat:
-        layout.vectorize_flat(lanes, threads, plan.streams)
+        nest.vectorize_flat(lanes, threads, plan.streams)
     elif partner and not shape.sweeps:
-        layout.vectorize_in_tiles(*partner, lanes, threads)
+        nest.vectorize_in_tiles(*partner, lanes, threads)
     elif partner:
-        layout.vectorize_beside(*partner, lanes, threads)
+        nest.vectorize_beside(*partner, lanes, threads)
     elif row := _reduced_row(shape, run):
-        layout.vectorize_in_rows(row, lanes, plan.registers, plan.rows, threads, plan.streams)
+        nest.vectorize_in_rows(row, lanes, plan.registers, plan.rows, threads, plan.streams)
     else:
-        main, heavy, align = shape.main_stream, bool(shape.sweeps), _large_output(shape, run)
+        main, heavy, align = shape.main_access, bool(shape.sweeps), _large_output(shape, run)
         faster = [axis for axis in order[order.index(name) + 1 :] if axis not in run]
         nearer = [axis for axis in faster if main and main.depends_on(run) and main.depends_on([axis])]
-        layout.vectorize(lanes, plan.registers, threads, plan.streams, heavy=heavy, align=align, nearer=nearer)
+        nest.vectorize(lanes, plan.registers, threads, plan.streams, heavy=heavy, align=align, nearer=nearer)
     for part in list(shape.walk())[1:]:
         SetSchedule(Schedule.UNROLLED if is_short(part) else Schedule.SEQUENTIAL).apply(graph, part.map)
 
 
 def _transposed_partner(shape: Shape, run: tuple[str, ...]) -> tuple[str, int] | None:
     """If the lanes cut across an access, the parameter along which it is contiguous, and its elements' size."""
-    for stream in shape.own_streams:
-        if abs(stream.strides.get(run[-1]) or 0) > 1 and not stream.updated:
+    for access in shape.own_accesses:
+        if abs(access.strides.get(run[-1]) or 0) > 1 and not access.updated:
             for name in shape.axes:
-                if name not in run and stream.strides.get(name) in (1, -1) and shape.sizes[name] > 1:
-                    return name, stream.itemsize
+                if name not in run and access.strides.get(name) in (1, -1) and shape.sizes[name] > 1:
+                    return name, access.itemsize
     return None
 
 
 def _large_output(shape: Shape, run: tuple[str, ...]) -> str | None:
     """A tensor of our own that long rows of vectors fill. Its stores are fastest when each fills a line."""
     graph, length = shape.map.graph, math.prod(shape.sizes[name] for name in run)
-    for stream in shape.own_streams:
-        fills = stream.written and not stream.updated and stream.strides.get(run[-1]) == 1
-        if graph and fills and stream.tensor not in graph.arguments and length * stream.itemsize >= _LONG_ROW_BYTES:
-            return stream.tensor if shape.map.owner_of(stream.tensor) is graph else None
+    for access in shape.own_accesses:
+        fills = access.written and not access.updated and access.strides.get(run[-1]) == 1
+        if graph and fills and access.tensor not in graph.arguments and length * access.itemsize >= _LONG_ROW_BYTES:
+            return access.tensor if shape.map.owner_of(access.tensor) is graph else None
     return None
 
 
 def _reduced_row(shape: Shape, run: tuple[str, ...]) -> str | None:
     """A parameter along which the lanes keep updating the same places."""
-    totals = [stream for stream in shape.own_streams if stream.updated and stream.depends_on(run)]
+    totals = [access for access in shape.own_accesses if access.updated and access.depends_on(run)]
     rows = [name for name in shape.memory_order() if name not in run and not any(t.depends_on([name]) for t in totals)]
     return rows[-1] if totals and rows and not shape.sweeps else None
 
 
 def _in_blocks(graph: Graph, shape: Shape, plan: CpuPlan, name: str, sharing: str) -> None:
     """Take a few rows of a few vectors through the sweep, with all their totals in registers."""
-    node, run, layout = shape.map, run_along(shape, name), Layout(graph, shape.map, shape.sizes)
-    layout.order([*(axis for axis in shape.memory_order() if axis not in (*run, sharing)), sharing, *run])
-    layout.merge(run)
-    shared_bytes = sum(stream.bytes for stream in shape.sweeps[0].streams if not stream.depends_on([sharing]))
+    node, run, nest = shape.map, run_along(shape, name), LoopNest(graph, shape.map, shape.sizes)
+    nest.order([*(axis for axis in shape.memory_order() if axis not in (*run, sharing)), sharing, *run])
+    nest.merge(run)
+    shared_bytes = sum(access.bytes for access in shape.sweeps[0].accesses if not access.depends_on([sharing]))
     width, by_columns = plan.registers * lane_count(node, graph.device), shared_bytes > graph.device.cpu_l2_bytes // 2
-    block = layout.block(plan.block, width, plan.threads == "outer", by_columns=by_columns)
+    block = nest.block(plan.block, width, plan.threads == "outer", by_columns=by_columns)
     names = [axis.name for axis in block.params]
     for piece in pieces(graph, block, (Map, Loop)):
         if sweep := only_inner_map(piece):
             order = shape.sweeps[0].memory_order()
-            Layout(graph, CollapseMaps().apply(graph, NestedMaps(piece, sweep)), {}).order([*order, *names])
+            LoopNest(graph, CollapseMaps().apply(graph, NestedMaps(piece, sweep)), {}).order([*order, *names])
             SetSchedule(Schedule.SEQUENTIAL).apply(graph, piece)
         rows = SeparateMap(len(piece.params) - 2).apply(graph, piece).inner if sweep else piece
         SetSchedule(Schedule.VECTOR).apply(graph, SeparateMap().apply(graph, rows).inner)
@@ -242,20 +242,20 @@ def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
     node, lanes, run = shape.map, lane_count(shape.map, graph.device), run_along(shape, name)
     sweeps, threads = {sweep.map: sweep for sweep in shape.sweeps}, plan.threads == "inner"
     flat = {sweep.map: reads_flat(shape, sweep, name, lanes) for sweep in shape.sweeps}
-    order, layout = [axis for axis in shape.memory_order() if axis not in run], Layout(graph, node, shape.sizes)
-    layout.order([*order, *run])
-    layout.merge(run)
+    order, nest = [axis for axis in shape.memory_order() if axis not in run], LoopNest(graph, node, shape.sizes)
+    nest.order([*order, *run])
+    nest.merge(run)
     is_tall = bool(order) and not any(flat.values()) and lies_inside_sweeps(shape, order[-1], min)
-    tile = layout.tile(plan.columns, plan.threads == "outer", tall=is_tall)
+    tile = nest.tile(plan.columns, plan.threads == "outer", tall=is_tall)
     for piece in pieces(graph, tile.node, (Map, Loop)):
         sweep = only_inner_map(piece)
         if sweep is None:
             is_raised = only_inner_loop(piece) and attempt(RaiseLoop(), graph, piece)
-            Layout(graph, piece, tile.sizes).vectorize(lanes, plan.registers if is_raised else 1, threads=False)
+            LoopNest(graph, piece, tile.sizes).vectorize(lanes, plan.registers if is_raised else 1, threads=False)
             continue
         names, order = [axis.name for axis in piece.params], list(sweeps[sweep].memory_order())
         CollapseMaps().apply(graph, NestedMaps(piece, sweep))
-        rows, reduces = Layout(graph, piece, {**tile.sizes, **sweeps[sweep].sizes}), bool(piece.uses.updates)
+        rows, reduces = LoopNest(graph, piece, {**tile.sizes, **sweeps[sweep].sizes}), bool(piece.uses.updates)
         rows.order([*order, *names])
         if flat[sweep]:
             rows.vectorize_flat(lanes, threads, plan.streams if reduces else 1)
@@ -268,7 +268,7 @@ def _by_columns(graph: Graph, shape: Shape, plan: CpuPlan, name: str) -> None:
 
 def _gains_by_streams(sweep: Shape, device: Device) -> bool:
     """Rows that lie a page apart are streams already. A short run of rows that fit in the registers is not cut."""
-    main, row = sweep.main_stream, sweep.memory_order()[-1]
+    main, row = sweep.main_access, sweep.memory_order()[-1]
     pitch = abs(main.strides.get(row) or 0) * main.itemsize if main else 0
     is_short_run = pitch <= MOST_REGISTERS * device.vector_bytes and pitch * sweep.sizes[row] < _LONG_RUN_BYTES
     return pitch < _LONG_ROW_BYTES and not is_short_run

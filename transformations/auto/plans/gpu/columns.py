@@ -165,7 +165,7 @@ class _Span(NamedTuple):
 
 
 def _span(shape: Shape, sweep: Shape, run: Run) -> _Span:
-    main, sizes = shape.main_stream, {**shape.sizes, **sweep.sizes}
+    main, sizes = shape.main_access, {**shape.sizes, **sweep.sizes}
     strides = {axis: abs(main.strides.get(axis) or 0) for axis in sizes} if main else {}
     columns = rows = whole_rows = 1
     for axis in sorted(filter(strides.get, sizes), key=strides.__getitem__):

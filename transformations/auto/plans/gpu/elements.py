@@ -46,10 +46,10 @@ class ElementPlan:
     @classmethod
     def choose(cls, shape: Shape, device: Device) -> ElementPlan:
         run = run_of(shape) if _is_light(shape) else run_of(shape, 1)
-        read = {stream.tensor: stream.itemsize for stream in shape.heavy_streams if not stream.written}
+        read = {access.tensor: access.itemsize for access in shape.heavy_accesses if not access.written}
         unroll = repeat_for(chunk_count(shape, run), run.width * max(sum(read.values()), run.itemsize), device)
-        main, unroll = shape.main_stream, unroll if _is_light(shape) else 1
-        if any(stream.updated and _is_small(shape, stream.tensor) for stream in shape.streams):
+        main, unroll = shape.main_access, unroll if _is_light(shape) else 1
+        if any(access.updated and _is_small(shape, access.tensor) for access in shape.accesses):
             wave = resident_threads(device) // BLOCK_THREADS
             workers = min(wave, ceiling(chunk_count(shape, run), _BATCHES_PER_WORKER * unroll * BLOCK_THREADS))
             return cls(vector=run.width, unroll=unroll, workers=max(workers, 1))

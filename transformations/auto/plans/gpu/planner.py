@@ -117,7 +117,7 @@ def _save_passes(graph: Graph, node: Map, device: Device) -> None:
 def _scatters(sweep: Shape) -> bool:
     """Whether a long sweep reads along its axis and writes across it, which takes a kernel with tiles."""
     axis = sweep.memory_order()[-1] if sweep.trips >= SECTOR_BYTES else ""
-    steps = {(s.written, abs(s.strides.get(axis) or 0) * s.itemsize >= SECTOR_BYTES) for s in sweep.heavy_streams}
+    steps = {(s.written, abs(s.strides.get(axis) or 0) * s.itemsize >= SECTOR_BYTES) for s in sweep.heavy_accesses}
     return steps == {(False, False), (True, True)}
 
 
@@ -153,6 +153,6 @@ def _suits_columns(shape: Shape) -> bool:
 
 
 def _cost(shape: Shape, axis: str) -> tuple[float, int]:
-    main = shape.main_stream
+    main = shape.main_access
     stride = main.strides.get(axis) if main else 0
     return shape.line_cost(axis, SECTOR_BYTES), abs(stride or 0)

@@ -131,7 +131,7 @@ def _keeping(shape: Shape, sweep: Shape, device: Device) -> RowPlan | None:
         return plan
     # A row that does not divide evenly needs extra code, and so registers. Eight halves widened at once leave too few.
     is_uneven = run.peel or chunk_count(sweep, run) % plan.threads
-    has_weights = any(not s.written and s.tensor not in tensors for part in shape.sweeps for s in part.streams)
+    has_weights = any(not s.written and s.tensor not in tensors for part in shape.sweeps for s in part.accesses)
     narrows = is_uneven and (has_weights or (run.peel and not narrow.peel))
     return _kept_in_chunks(shape, sweep, narrow, device) if narrows else plan
 

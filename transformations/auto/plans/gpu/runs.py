@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from sdflow.analysis import facts_inside
-from sdflow.analysis.cost.shape import Shape, Stream
+from sdflow.analysis.cost.shape import AccessPattern, Shape
 from sdflow.ir import Aligned, Graph, Map, Schedule
 from sdflow.symbolic import equal
 from sdflow.transformations.auto.plans.gpu.sizing import (
@@ -34,7 +34,7 @@ _MOST_UNROLLED, _MOST_UNROLLED_NARROW = 8, 16
 
 @dataclass(frozen=True)
 class Run:
-    """The last parameters of a map in memory order, which walk its main stream as one axis would.
+    """The last parameters of a map in memory order, which walk its main access as one axis would.
 
     `width` is the number of elements that a thread can take at once; with `peel`, after a shorter first chunk.
     """
@@ -47,7 +47,7 @@ class Run:
 
 
 def run_of(shape: Shape, widest: int = VECTOR_BYTES) -> Run:
-    order, main = shape.memory_order(), shape.main_stream
+    order, main = shape.memory_order(), shape.main_access
     if not order or main is None:
         return Run(order[-1:], shape.sizes[order[-1]] if order else 1, WORD_BYTES)
     axes = order[-1:]
@@ -75,20 +75,20 @@ def unpeeled_run(shape: Shape) -> Run:
 
 def _continues(shape: Shape, outer: str, axes: tuple[str, ...]) -> bool:
     """A broadcast operand ends a run, unless the run would then be too short or odd for whole vectors."""
-    main, length = shape.main_stream, math.prod(shape.sizes[axis] for axis in axes)
+    main, length = shape.main_access, math.prod(shape.sizes[axis] for axis in axes)
     assert main is not None
     if main.tensor == shape.leader:
-        return replace(shape, own_streams=(main,), sweeps=()).mergeable(outer, axes[0])
+        return replace(shape, own_accesses=(main,), sweeps=()).mergeable(outer, axes[0])
     if shape.mergeable(outer, axes[0]):
         return True
-    heavy = shape.heavy_streams
-    is_flat = all(stream.strides.get(outer) == (stream.strides.get(axes[-1]) or 0) * length != 0 for stream in heavy)
+    heavy = shape.heavy_accesses
+    is_flat = all(access.strides.get(outer) == (access.strides.get(axes[-1]) or 0) * length != 0 for access in heavy)
     return is_flat and length * main.itemsize % VECTOR_BYTES != 0
 
 
-def is_stencil(shape: Shape, main: Stream) -> bool:
+def is_stencil(shape: Shape, main: AccessPattern) -> bool:
     """Neighbours cannot all be aligned, and single elements from neighbouring threads coalesce better."""
-    gaps = [(stream.offset - main.offset).constant for stream in shape.streams if stream.tensor == main.tensor]
+    gaps = [(access.offset - main.offset).constant for access in shape.accesses if access.tensor == main.tensor]
     return any(gap is not None and gap * main.itemsize % VECTOR_BYTES for gap in gaps)
 
 
@@ -100,7 +100,7 @@ def _alignment(node: Map, tensor: str) -> int:
     return max(stated, default=VECTOR_BYTES)
 
 
-def _starts_aligned(shape: Shape, main: Stream, axes: tuple[str, ...], width: int) -> bool:
+def _starts_aligned(shape: Shape, main: AccessPattern, axes: tuple[str, ...], width: int) -> bool:
     starts = {axis.name: axis.range.start for axis in shape.map.params if axis.name in axes}
     first, facts = main.offset.substitute(starts), facts_inside(shape.map)
     if first % width == 0:
@@ -135,7 +135,7 @@ def to_chunks(graph: Graph, shape: Shape, width: int, *, flatten: bool = True) -
 
 def unroll_for(shape: Shape, run: Run) -> int:
     """How many chunks of a thread make `BYTES_IN_FLIGHT`."""
-    heavy = {stream.tensor for stream in shape.heavy_streams if not stream.written}
+    heavy = {access.tensor for access in shape.heavy_accesses if not access.written}
     if not shape.map.body.structured:
         return 1
     if shape.sweeps:

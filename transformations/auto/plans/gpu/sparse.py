@@ -106,7 +106,7 @@ def _chunk_size(segment: Map) -> int:
 def _suits_teams(node: Map, device: Device) -> bool:
     """Whether a team for each segment would do. Not where neighbouring segments add to the same elements."""
     segment, *deeper = segments_in(node)
-    updated = (touch.subset.symbols for touch in accesses(node) if touch.mode == "update")
+    updated = (access.subset.symbols for access in accesses(node) if access.mode == "update")
     if deeper or (searches(node) and any(node.params[0].name not in symbols for symbols in updated)):
         return False
     most, mean, rows = longest(segment), mean_length(segment), node.trips.evaluate(Estimates(node))
@@ -141,7 +141,7 @@ class SegmentPlan:
             across, width = _shared_across(dense)
             lanes = 1 if segments_in(dense.map) else power_of_two(mean / 2, most=WARP_SIZE // across)
             return cls(lanes=lanes, unroll=2 if width > 1 else _UNROLLED, across=across, width=width)
-        itemsize = max(stream.itemsize for stream in shape.streams) if shape.streams else VECTOR_BYTES
+        itemsize = max(access.itemsize for access in shape.accesses) if shape.accesses else VECTOR_BYTES
         most_lanes = (
             BLOCK_THREADS if shape.trips * WARP_SIZE < _WAVES_OF_WARPS * resident_threads(device) else WARP_SIZE
         )
@@ -332,8 +332,8 @@ def _share(graph: Graph, dense: Map, lanes: int, width: int) -> None:
 
 def _aligned(graph: Graph, entries: Map, size: int, names: str) -> Map:
     """Split off `size` positions that start at a multiple of it, and return their map."""
-    streams = (s for s in shape_of(entries).streams if s.strides.get(entries.params[0].name) == 1 and not s.written)
-    split = SplitMap(size=size, align=next((stream.tensor for stream in streams), None), names=fresh(entries, names))
+    accesses = (s for s in shape_of(entries).accesses if s.strides.get(entries.params[0].name) == 1 and not s.written)
+    split = SplitMap(size=size, align=next((access.tensor for access in accesses), None), names=fresh(entries, names))
     added: Map = split.apply(graph, entries).inner
     return added
 
@@ -345,7 +345,7 @@ def _flatten(graph: Graph, node: Map) -> None:
 
 def _is_kept(dense: Map) -> bool:
     """Whether the map runs through an index of the result, and not one that is summed."""
-    updated = (touch.subset.symbols for touch in accesses(dense) if touch.mode != "read")
+    updated = (access.subset.symbols for access in accesses(dense) if access.mode != "read")
     return any(axis.name in symbols for symbols in updated for axis in dense.params)
 
 
@@ -353,4 +353,4 @@ def _scatters_in_runs(node: Map) -> bool:
     """Whether it updates elements by coordinates that are expected to repeat."""
     bindings = [binding for map_ in node.all(Map) for binding in map_.bindings]
     repeating = {b.name for b in bindings if any(node.tensor(load.tensor).longest for load in b.value.loads)}
-    return any(touch.mode == "update" and touch.subset.symbols & repeating for touch in accesses(node))
+    return any(access.mode == "update" and access.subset.symbols & repeating for access in accesses(node))

@@ -42,7 +42,7 @@ def team_sweeps(shape: Shape) -> list[Shape]:
 
 
 def _is_contiguous(shape: Shape) -> bool:
-    main = shape.main_stream
+    main = shape.main_access
     return main is not None and any(main.strides.get(axis) in (1, -1) for axis in shape.axes)
 
 
@@ -53,7 +53,7 @@ def is_short(shape: Shape) -> bool:
 def is_cached(shape: Shape) -> bool:
     """Whether each element is used many times."""
     return all(
-        _MANY_USES * stream.bytes <= shape.work * stream.itemsize for stream in shape.streams if not stream.written
+        _MANY_USES * access.bytes <= shape.work * access.itemsize for access in shape.accesses if not access.written
     )
 
 
@@ -69,7 +69,7 @@ def reread(shape: Shape) -> list[str]:
         tensor
         for sweep in shape.sweeps
         for tensor in dict.fromkeys(
-            s.tensor for s in sweep.streams if s.depends_on(shape.axes) and s.depends_on(sweep.axes)
+            s.tensor for s in sweep.accesses if s.depends_on(shape.axes) and s.depends_on(sweep.axes)
         )
     )
     return [tensor for tensor, count in reads.items() if count > 1 and tensor not in shape.map.uses.changes]
@@ -77,9 +77,9 @@ def reread(shape: Shape) -> list[str]:
 
 def shared_updates(shape: Shape) -> list[str]:
     """The arrays to which every row adds a row."""
-    streams = ((sweep, stream) for sweep in shape.sweeps for stream in sweep.own_streams if stream.updated)
-    rows = (s for sweep, s in streams if s.depends_on(sweep.axes) and not s.depends_on(shape.axes))
-    return list(dict.fromkeys(stream.tensor for stream in rows if None not in stream.strides.values()))
+    accesses = ((sweep, access) for sweep in shape.sweeps for access in sweep.own_accesses if access.updated)
+    rows = (s for sweep, s in accesses if s.depends_on(sweep.axes) and not s.depends_on(shape.axes))
+    return list(dict.fromkeys(access.tensor for access in rows if None not in access.strides.values()))
 
 
 def proved_chunks(shape: Shape, sweep: Shape, run: Run) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sdflow.analysis.cost.shape import HEAVY_RATIO, Shape, Stream, shape_of
+from sdflow.analysis.cost.shape import HEAVY_RATIO, AccessPattern, Shape, shape_of
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
 from sdflow.transformations.auto.plans.gpu.sizing import (
     BLOCK_THREADS,
@@ -45,35 +45,35 @@ class TransposePlan:
         shape = shape_of(node)
         crossing = _crossing(shape)
         assert crossing is not None
-        read_axis, write_axis, streams = crossing
+        read_axis, write_axis, accesses = crossing
         others = [axis for axis in shape.memory_order() if axis not in (read_axis, write_axis)]
         PermuteMap((*others, read_axis, write_axis)).apply(graph, node)
         sizes = tuple(min(self.tile, shape.sizes[axis]) for axis in (read_axis, write_axis))
         work = [TileMap(sizes).apply(graph, node).inner]
         scheduled(graph, node, Schedule.GPU_BLOCK)
-        for tensor in dict.fromkeys(stream.tensor for stream in streams):
+        for tensor in dict.fromkeys(access.tensor for access in accesses):
             work.append(CacheLocally(tensor, Storage.GPU_SHARED, pad=1).apply(graph, node).fill)
         for part in work:
             FlattenMap().apply(graph, part)
             scheduled(graph, outer(graph, part, self.threads, "thread u", Schedule.GPU_THREAD), Schedule.UNROLLED)
 
 
-def _crossing(shape: Shape) -> tuple[str, str, list[Stream]] | None:
+def _crossing(shape: Shape) -> tuple[str, str, list[AccessPattern]] | None:
     """The axis of the crossing reads, that of the write, and those reads."""
-    written = max((stream for stream in shape.streams if stream.written), key=lambda s: s.bytes, default=None)
+    written = max((access for access in shape.accesses if access.written), key=lambda s: s.bytes, default=None)
     write_axis = written and _contiguous_axis(shape, written)
     if written is None or not write_axis or shape.sweeps:
         return None
     reads = [
-        s for s in shape.streams if s.tensor not in shape.map.uses.changes and HEAVY_RATIO * s.bytes >= written.bytes
+        s for s in shape.accesses if s.tensor not in shape.map.uses.changes and HEAVY_RATIO * s.bytes >= written.bytes
     ]
     crossing = [s for s in reads if _contiguous_axis(shape, s) not in (None, write_axis) and s.strides[write_axis]]
     read_axis = crossing and _contiguous_axis(shape, crossing[0])
     return (read_axis, write_axis, crossing) if read_axis else None
 
 
-def _contiguous_axis(shape: Shape, stream: Stream) -> str | None:
+def _contiguous_axis(shape: Shape, access: AccessPattern) -> str | None:
     long_enough = (
-        axis for axis, size in shape.sizes.items() if size * stream.itemsize >= SECTOR_BYTES or size >= _SHORTEST_SIDE
+        axis for axis, size in shape.sizes.items() if size * access.itemsize >= SECTOR_BYTES or size >= _SHORTEST_SIDE
     )
-    return next((axis for axis in long_enough if stream.strides.get(axis) in (1, -1)), None)
+    return next((axis for axis in long_enough if access.strides.get(axis) in (1, -1)), None)

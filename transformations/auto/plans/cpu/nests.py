@@ -36,7 +36,7 @@ def is_balanced(shares: int, device: Device) -> bool:
     return shares >= _BUSY * math.ceil(shares / device.cpu_threads) * device.cpu_threads > 0
 
 
-class Layout:
+class LoopNest:
     """Rearranges one map. `sizes` holds the likely extent of each parameter, and follows the steps."""
 
     def __init__(self, graph: Graph, node: Map, sizes: Mapping[str, int]) -> None:
@@ -56,20 +56,22 @@ class Layout:
             FlattenMap(tuple(names)).apply(self.graph, self.node)
             self.sizes[self.names[-1]] = math.prod(self.sizes[name] for name in names)
 
-    def tile(self, size: int, threads: bool, *, tall: bool = False) -> Layout:
+    def tile(self, size: int, threads: bool, *, tall: bool = False) -> LoopNest:
         """Move up to `size` values of the last parameter into an inner map, and return that.
 
         A `tall` tile fills the room that is left with values of the parameter before.
         """
         extent, length = self.node.params[-1].length.constant, self.sizes[self.names[-1]]
         if extent is not None and extent <= size:
-            inner = Layout(self.graph, SeparateMap(len(self.names) - 1).apply(self.graph, self.node).inner, self.sizes)
+            inner = LoopNest(
+                self.graph, SeparateMap(len(self.names) - 1).apply(self.graph, self.node).inner, self.sizes
+            )
             shares = self.graph.device.cpu_threads * _SHARES_PER_THREAD if threads else 1
             rows = min(size // max(extent, 1), math.prod(self.sizes[name] for name in self.names) // shares)
             if tall and (rows := min(rows, self.sizes[self.names[-1]])) > 1:
                 band = self._split(self.names[-1], rows)
                 CollapseMaps().apply(self.graph, NestedMaps(band.node, inner.node))
-                inner = Layout(self.graph, band.node, inner.sizes | band.sizes)
+                inner = LoopNest(self.graph, band.node, inner.sizes | band.sizes)
         else:
             even = (
                 math.ceil(length / math.ceil(max(length, 1) / size) / _TILE_MULTIPLE) * _TILE_MULTIPLE
@@ -217,11 +219,11 @@ class Layout:
             align = None
         self._schedule(self._split(self.names[-1], count, align).node, Schedule.VECTOR)
 
-    def _split(self, name: str, size: int, align: str | None = None) -> Layout:
+    def _split(self, name: str, size: int, align: str | None = None) -> LoopNest:
         at = self.names.index(name)
         inner = SplitMap(name, size, align=align).apply(self.graph, self.node).inner
         self.sizes[self.names[at]] = math.ceil(self.sizes[name] / size)
-        return Layout(self.graph, inner, {inner.params[0].name: min(size, self.sizes[name])})
+        return LoopNest(self.graph, inner, {inner.params[0].name: min(size, self.sizes[name])})
 
     def _schedule(self, node: Map, schedule: Schedule) -> None:
         SetSchedule(schedule).apply(self.graph, node)
