@@ -133,13 +133,15 @@ def test_programs_follow_their_arguments_to_the_device(library, case):
     assert [variant.target for variant in program.variants] == ["cuda"]
 
 
-def test_numbers_that_cross_the_bus_need_no_call_in_full(library, monkeypatch):
-    program = sdflow.program(lambda x, n: (float(x.max()), np.int64(n) + 1))
+def test_what_crosses_the_bus_needs_no_call_in_full(library, monkeypatch):
+    offsets = np.zeros(4, np.float32)
+    program = sdflow.program(lambda x, n: (float((x + offsets).max()), np.int64(n) + 1))
     for n in REPEATS:
+        offsets[:] = n
         if n == 3:
             monkeypatch.delattr(Call, "run")
         top, count = program(library.to_device(X + n), n)
-        assert (top, library.to_host(count)) == (11 + n, n + 1)
+        assert (top, library.to_host(count)) == (11 + 2 * n, n + 1)
 
 
 def test_a_number_on_the_device_stays_there(gpu):

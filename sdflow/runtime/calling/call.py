@@ -16,13 +16,14 @@ from sdflow.runtime.calling.arrays import (
     address_of,
     has_strides,
     host_view,
+    is_row_major,
     is_writable,
     overlap,
     overlaps_itself,
     row_major_strides,
 )
 from sdflow.runtime.calling.caller import Caller
-from sdflow.runtime.calling.facts import check_facts
+from sdflow.runtime.calling.facts import check_facts, has_facts
 from sdflow.runtime.calling.libraries import ALIGNMENT, Maker, library_of_array
 from sdflow.runtime.calling.signature import ArgumentError, Binding, layout_of
 from sdflow.runtime.calling.staging import Staging
@@ -33,8 +34,9 @@ from sdflow.runtime.table import exception_of
 class Call:
     """`binding` holds arrays that `caller` has viewed. A result's home is the object that is returned for it.
 
-    After `run`, `moved` are the numbers that were computed on the other side of the bus from their homes, and
-    `is_direct` says whether all else was used in place.
+    uploaded   the global arrays that a call on device arrays only reads there
+    moved      the numbers that `run` computed on the other side of the bus from their homes
+    is_direct  whether it used all other arrays in place
     """
 
     def __init__(self, executable: Executable, caller: Caller, binding: Binding, out: Any = None) -> None:
@@ -48,6 +50,7 @@ class Call:
             raise ArgumentError("stream= was given, but nothing runs on a GPU.", remedy="Pass device arrays.")
         self.makers: dict[str, Maker] = {}
         self.homes: dict[str, Any] = {}
+        self.uploaded = [name for name in caller.captured(binding.arrays) if self._is_uploaded(name)]
         self.moved: list[str] = []
         self.is_direct = False
         self._downloaded: dict[str, Array] = {}
@@ -75,8 +78,16 @@ class Call:
         for name, array in self.binding.arrays.items():
             check_facts(self.signature.tensors[name], array, self.binding.symbols, self.stream)
             on_device, written = self.executable.wants_on_device(name), name in self.signature.written
-            placed[name] = staging.argument(array, on_device, written, self.signature.alignment(name))
+            own = Staging(self.stream, staging.stack) if name in self.uploaded else staging
+            placed[name] = own.argument(array, on_device, written, self.signature.alignment(name))
         return placed
+
+    def _is_uploaded(self, name: str) -> bool:
+        array, tensor = self.binding.arrays[name], self.signature.tensors[name]
+        is_read_there = self.executable.wants_on_device(name) and name not in self.signature.written
+        is_plain = isinstance(array, np.ndarray) and is_row_major(array) and not has_facts(tensor)
+        is_returned = any(result.tensor == name for result in self.results)
+        return bool(self.caller.on_device) and is_read_there and is_plain and not is_returned
 
     def _execute(self, staging: Staging) -> None:
         symbols, placed, views = self.binding.symbols, self.placed_arguments(staging), dict(self.binding.arrays)

@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
-from sdflow.runtime.calling.arrays import DeviceArray, host_view, row_major_strides
+import numpy as np
+
+from sdflow.runtime.calling.arrays import DeviceArray, address_of, host_view, row_major_strides
 from sdflow.runtime.calling.call import Call, writable_view
 from sdflow.runtime.calling.facts import check_facts, has_facts
-from sdflow.runtime.calling.libraries import NUMPY, library_of_array
+from sdflow.runtime.calling.libraries import NUMPY, Maker, library_of_array
 from sdflow.runtime.calling.staging import Staging
+from sdflow.runtime.gpu.queue import Direction
 from sdflow.runtime.gpu.transfers import assign
 from sdflow.runtime.table import release_block
 
@@ -66,6 +69,22 @@ def address_in_any_library(array: Any) -> int:
     return library_of_array(array).address(array)
 
 
+def uploader(call: Call, name: str) -> Maker:
+    """Makes a copy of a global array on the device, since it may have changed."""
+    array, stream = call.binding.arrays[name], call.stream
+    assert stream is not None
+    make, size = call.caller.maker(np.dtype(np.uint8), stream), array.size * array.dtype.itemsize
+
+    def copy(shape: object, strides: object) -> Any:
+        made = make((size,), (1,))
+        if size:
+            with stream.active():
+                stream.copy(address_in_any_library(made), address_of(array), size, Direction.TO_DEVICE)
+        return made
+
+    return copy
+
+
 def resized_maker(call: Call, name: str) -> Callable[[int, tuple[int, ...]], Any]:
     """Makes a result of the caller's library from the block that the entry left, and frees the block."""
     make, dtype, stream = call.makers[name], call.signature.tensors[name].dtype, call.stream
@@ -78,9 +97,8 @@ def resized_maker(call: Call, name: str) -> Callable[[int, tuple[int, ...]], Any
             if address:
                 stack.callback(stream.release if stream and on_device else release_block, address)
             home = make(shape, row_major_strides(shape, dtype.itemsize // unit))
-            block = (DeviceArray if on_device else host_view)(
-                address, dtype, shape, row_major_strides(shape, dtype.itemsize)
-            )
+            view = DeviceArray if on_device else host_view
+            block = view(address, dtype, shape, row_major_strides(shape, dtype.itemsize))
             Staging(stream, stack).assign(writable_view(home), block)
         return home
 

@@ -148,7 +148,9 @@ class Learner:
     def _slot(self, tensor: Tensor) -> Slot:
         leaf, size = self._sources.get(tensor.name, -1), tensor.dtype.itemsize
         library = library_of(self._call.homes[tensor.name] if leaf < 0 else self._objects[leaf])
-        if leaf < 0:
+        if tensor.name in self._call.uploaded:
+            kind = SlotKind.NEW
+        elif leaf < 0:
             kind = SlotKind.RESIZED if tensor.resizable else SlotKind.NEW
         else:
             kind = SlotKind.GIVEN if library else SlotKind.SCALAR
@@ -157,10 +159,8 @@ class Learner:
 
     def _fits(self) -> bool:
         """A number is passed in a temporary, and a default is shared. New arrays have no gaps."""
-        returned, captured = (
-            {r.tensor for r in self._call.results},
-            self._call.caller.captured(self._call.binding.arrays),
-        )
+        returned = {result.tensor for result in self._call.results}
+        captured = self._call.caller.captured(self._call.binding.arrays)
         for name, slot in self._slots.items():
             tensor = self._signature.tensors[name]
             is_default, is_exposed = name in self._extras and name not in captured, slot.written or name in returned
@@ -179,6 +179,8 @@ class Learner:
         if slot.kind == SlotKind.RESIZED:
             is_plain = type(home) is np.ndarray and not self._executable.wants_on_device(name)
             return dtype if is_plain else hooks.resized_maker(self._call, name)
+        if name in self._call.uploaded:
+            return hooks.uploader(self._call, name), hooks.address_in_any_library
         if name in self._call.moved:
             caller, on_device = self._call.caller, self._executable.wants_on_device(name)
             return (caller.maker(dtype, self._call.stream), hooks.address_in_any_library) if on_device else dtype
