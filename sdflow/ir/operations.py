@@ -78,6 +78,12 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return np.asarray(_c_fma(a.dtype.itemsize == 8)(a, b, c), np.float64)[()]
 
 
+ELEMENTARY = (
+    *("exp", "exp2", "rough_exp2", "expm1", "log", "log2", "log10", "log1p", "power", "hypot", "erf"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh"),
+)
+"""The functions that generated code approximates by routines of its own, for scalars and vectors alike."""
+
 _NUMBERS, _REALS, _INTEGERS, _ALL = "iufc", "iuf", "iu", "biufc"
 _SYMBOLS = {
     "add": "+",

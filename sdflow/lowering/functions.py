@@ -7,12 +7,7 @@ from collections.abc import Iterator
 from sdflow.analysis import on_gpu
 from sdflow.ir import Branch, Const, Edge, Element, Graph, Loop, Op, Scalar, Tasklet, Transition, own_bindings
 from sdflow.ir.dtypes import FLOAT32, FLOAT64, kind_of
-
-ELEMENTARY = (
-    *("exp", "exp2", "rough_exp2", "expm1", "log", "log2", "log10", "log1p", "power", "hypot", "erf"),
-    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh"),
-)
-"""The functions that elementary.h has for scalars and vectors alike."""
+from sdflow.ir.operations import ELEMENTARY
 
 _SCALAR_ONLY = ("cbrt", "arcsinh", "arccosh", "arctanh", "erfc", "gamma", "lgamma", "logaddexp", "logaddexp2")
 _LARGEST_SMALL_POWER = 4

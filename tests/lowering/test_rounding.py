@@ -63,6 +63,26 @@ def test_a_function_has_one_value_in_lanes_scalars_kernels_and_the_host(target):
     assert [program(a, first) for first in a[:30]] == [(0, True)] * 30
 
 
+POINTS = tuple(np.random.default_rng(0).uniform(0.1, 3, 12).tolist())
+
+
+def at_known_points(x):
+    alike = 0
+    for at, point in enumerate(POINTS):
+        alike += (
+            (np.tanh(x[at]) == np.tanh(point)) & (np.cos(x[at]) - math.cos(point) == 0) & (x[at] ** 1.3 == point**1.3)
+        )
+    return alike, np.log(x) / np.log(POINTS[0]), x[: int(math.log2(5))] / np.exp(0.3)
+
+
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
+def test_a_function_of_a_constant_has_the_same_value_as_of_data(target):
+    x = np.array(POINTS)
+    alike, logarithms, scaled = sdflow.program(at_known_points, target=target)(x)
+    assert (alike, logarithms[0]) == (len(POINTS), 1)
+    np.testing.assert_array_equal(scaled, x[:2] / np.exp(0.3))
+
+
 def products(x, rows, z):
     p = 1.0
     for v in x:

@@ -11,8 +11,8 @@ from sdflow.codegen.printing import Printer, small_power
 from sdflow.codegen.spelling import ARITHMETIC, COMPARISONS, Code, Tightness, call, ctype, infix, packed, prefix
 from sdflow.ir import Cast, Const, DType, Field, Index, Load, Map, Nest, Op, Pack, Scalar, Schedule
 from sdflow.ir.dtypes import BOOL, FLOAT32, INT32, INT64, fields_of, is_half, real_part
+from sdflow.ir.operations import ELEMENTARY
 from sdflow.lowering.cpu.vectors import SimdLanes
-from sdflow.lowering.functions import ELEMENTARY
 from sdflow.lowering.indices import resolved
 from sdflow.symbolic import ZERO, Expr
 

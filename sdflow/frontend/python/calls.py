@@ -38,7 +38,7 @@ from sdflow.frontend.numpy.table import (
     name_of,
     on_host,
 )
-from sdflow.frontend.python import objects, records
+from sdflow.frontend.python import folded_functions, objects, records
 from sdflow.frontend.python.breakdowns import guard_against_breakdown
 from sdflow.frontend.python.cases import as_operands, by_cases, mixed_in, single
 from sdflow.frontend.python.containers import CHANGING_METHODS, READING_METHODS, change_container, list_of
@@ -113,7 +113,7 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
     entry = entry_of(function)
     if entry is not None:
         if entry.folds and can_fold(arguments, keywords):
-            return on_host(function, *arguments, **keywords)
+            return folded_functions.fold(t, function, *arguments, **keywords)
         return _apply(t, entry, arguments, keywords)
     match function:
         case Mixed():
@@ -128,7 +128,7 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
             return _call_closure(t, function, arguments, keywords)
         case np.ufunc() if is_supported(function):
             if can_fold(arguments, keywords):
-                return on_host(function, *arguments, **keywords)
+                return folded_functions.fold(t, function, *arguments, **keywords)
             return _apply(t, UFUNC_METHODS["__call__"], [function, *arguments], keywords)
         case functools.partial():
             given = t.outside.adopt((function.args, function.keywords), "partial")

@@ -31,6 +31,7 @@ from sdflow.frontend.arrays.values import (
 )
 from sdflow.frontend.numpy import sparse
 from sdflow.frontend.numpy.table import call_builtin, on_host
+from sdflow.frontend.python import folded_functions
 from sdflow.frontend.python.arithmetic import OVERFLOW, as_expression, python_operation
 from sdflow.frontend.python.cases import by_cases, promoted_alike
 from sdflow.frontend.python.flags import Flag, both, decided, either, flag_for, negated
@@ -100,7 +101,7 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
         return _on_objects(t, kind, operands)
     if is_static(operands):
         t.outside.ask(operands, name, f"r{name}", *(_COMPARING if name in _COMPARING else ()))
-        return on_host(chosen.python, *operands)
+        return folded_functions.fold(t, chosen.python, *operands)
     if kind is ast.MatMult:
         return call_builtin(t, np.matmul, operands, {})
     if all(map(is_number, operands)):

@@ -17,7 +17,7 @@ from sdflow.frontend.python.foreign import Foreign
 from sdflow.frontend.python.heap import Heap, Origin, store_of
 from sdflow.frontend.python.outside import Outside
 from sdflow.frontend.python.strategy import Site, Strategy
-from sdflow.ir import Graph, Index, Load, Loop, Map, Scalar, const
+from sdflow.ir import Graph, Index, Load, Loop, Map, Op, Scalar, const
 from sdflow.ir.combiner import plain
 from sdflow.ir.dtypes import BOOL
 from sdflow.symbolic import Expr
@@ -61,6 +61,7 @@ class Tracer(ArrayTracer):
     refilled        the tensors that hold a variable where paths meet
     target          the variable that the current statement assigns, after which new arrays are named
     parallel_loops  the user's own `sdflow.map` loops
+    folded          the constants that approximate functions gave while tracing, each with its formula
     passes          what is done to the graph once it is whole, such as differentiating a region
     callers         the places of the calls that are being inlined
     containers      the lists and dicts that the function has made, by their ids
@@ -82,6 +83,7 @@ class Tracer(ArrayTracer):
         self.refilled: set[str] = set()
         self.target: str | None = None
         self.parallel_loops: list[Map] = []
+        self.folded: dict[Scalar, Op] = {}
         self.passes: list[Callable[[Graph], None]] = []
         self.callers: list[Location | None] = []
         self.containers: dict[int, Made] = {}
