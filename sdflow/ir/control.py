@@ -62,6 +62,10 @@ class Nest(Scope):
         shapes = Uses(symbols=frozenset().union(*[tensor.symbols for tensor in self.tensors.values()]))
         return Uses.union((self.header_uses, shapes, self.body.uses)).without({*self.indices, *self.tensors})
 
+    def declarations(self) -> list[object]:
+        """What the text form lists before the body."""
+        return list(self.tensors.values())
+
 
 class Loop(Nest, Block):
     """Runs in order over `axis`, whose range is evaluated once, or else for as long as `condition` holds."""
@@ -77,11 +81,17 @@ class Loop(Nest, Block):
     def header_uses(self) -> Uses:
         return Uses(symbols=self.axis.range.symbols) if self.axis else Uses.of(self.condition)
 
+    def heading(self) -> str:
+        return f"for {self.axis}" if self.axis else f"while {self.condition}"
+
 
 class Region(Nest, Block):
     """A body that `Exit` can leave: an inlined function."""
 
     name: str = "region"
+
+    def heading(self) -> str:
+        return f"region {self.name}"
 
 
 class Branch(Block):
@@ -103,6 +113,9 @@ class Branch(Block):
             return False
         return [*map(type, self.then.statements())] == [Raise]
 
+    def heading(self) -> str:
+        return f"if {self.condition}"
+
 
 class Break(Block):
     """Leaves the nearest loop. No jump crosses a map."""
@@ -117,12 +130,18 @@ class Exit(Block):
 
     region: str = "region"
 
+    def heading(self) -> str:
+        return f"exit {self.region}"
+
 
 class Raise(Block):
     """Ends the run with an error. Other iterations of enclosing maps may still run."""
 
     error: ErrorName = "ValueError"
     message: str = ""
+
+    def heading(self) -> str:
+        return f"raise {self.error}({self.message!r})"
 
 
 class Allocate(Block):
@@ -135,6 +154,9 @@ class Allocate(Block):
     def uses(self) -> Uses:
         symbols = frozenset().union(*(extent.symbols for extent in self.shape))
         return Uses(writes=frozenset((self.name,)), symbols=symbols, assigned=_shape_symbols(self, self.name))
+
+    def heading(self) -> str:
+        return f"allocate {self.name}[{', '.join(map(str, self.shape))}]"
 
 
 class Swap(Block):
@@ -151,6 +173,9 @@ class Swap(Block):
         both = frozenset((self.first, self.second))
         sizes = _shape_symbols(self, self.first) | _shape_symbols(self, self.second)
         return Uses(reads=both, writes=both, symbols=sizes, assigned=sizes)
+
+    def heading(self) -> str:
+        return f"swap {self.first}, {self.second}"
 
 
 def _shape_symbols(block: Block, name: str) -> frozenset[str]:

@@ -243,14 +243,16 @@ class Element(_Declared):
     def properties(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._FIELDS}
 
+    def heading(self) -> str:
+        """One line that says what the element is, without its contents."""
+        return type(self).__name__.lower()
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_cache": {}}
 
     def __repr__(self) -> str:
-        from sdflow.ir.text import title
-
         place = f" ({self.location})" if self.location else ""
-        return f"<{type(self).__name__} #{self.id}{' ' * bool(self.label)}{self.label}: {title(self)}{place}>"
+        return f"<{type(self).__name__} #{self.id}{' ' * bool(self.label)}{self.label}: {self.heading()}{place}>"
 
 
 class Scope(Element):

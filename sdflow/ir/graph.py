@@ -17,6 +17,7 @@ from sdflow.ir.journal import Journal
 from sdflow.ir.names import Namer
 from sdflow.ir.rewriting import duplicate
 from sdflow.ir.tensor import Tensor
+from sdflow.ir.text import text
 from sdflow.symbolic import Condition
 
 
@@ -231,9 +232,16 @@ class Graph(Nest):
             "_by_id": {e.id: e for e in self.walk()},
         }
 
-    def __str__(self) -> str:
-        from sdflow.ir.text import text
+    def heading(self) -> str:
+        returned = "" if self.results is None else f" -> {_results_text(self.results)}"
+        return f"graph {self.name}({', '.join(self.arguments)}){returned}"
 
+    def declarations(self) -> list[object]:
+        symbols = f"symbols {', '.join(self.symbols)}" if self.symbols else None
+        assumed = (f"assume {assumption}" for assumption in self.assumptions)
+        return [*filter(None, (symbols, self.distribution)), *assumed, *super().declarations()]
+
+    def __str__(self) -> str:
         return text(self)
 
     def _repr_svg_(self) -> str | None:
@@ -287,6 +295,12 @@ def require_graph(value: object, taker: str) -> None:
     if not isinstance(value, Graph):
         remedy = "A program gives one with to_graph(*arguments), a file with sdflow.load, and compiled code as .graph."
         raise SdflowError(f"{taker} takes a graph, not {type(value).__name__}.", remedy=remedy)
+
+
+def _results_text(results: Results) -> str:
+    if isinstance(results, Result):
+        return results.tensor
+    return "None" if results is None else f"({', '.join(map(_results_text, results))})"
 
 
 def flatten_results(results: Results) -> Iterator[Result]:

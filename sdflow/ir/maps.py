@@ -61,6 +61,13 @@ class Map(Nest, Node):
         inside = super().uses
         return inside._replace(symbols=inside.symbols - inside.assigned, assigned=frozenset())
 
+    def heading(self) -> str:
+        settings = [f"[{setting}]" for setting in (self.schedule, self.directives) if setting]
+        return " ".join(filter(None, ["map", ", ".join(map(str, self.params)), *settings]))
+
+    def declarations(self) -> list[object]:
+        return [*self.derived, *self.bindings, *super().declarations()]
+
     def outside(self) -> tuple[Ports, Ports]:
         """The memlets that belong on the map's incoming and outgoing edges."""
         uses = self.uses

@@ -37,6 +37,9 @@ class Access(Node):
 
     name: str
 
+    def heading(self) -> str:
+        return self.name
+
 
 class Tasklet(Node):
     """Computes one value from its ports and from symbols."""
@@ -50,6 +53,9 @@ class Tasklet(Node):
     @property
     def uses(self) -> Uses:
         return Uses.of(self.expression)
+
+    def heading(self) -> str:
+        return str(self.expression)
 
 
 class Edge(Element):
@@ -65,6 +71,9 @@ class Edge(Element):
         if self.memlet.tensor is None or self.memlet.subset is None:
             return Uses()
         return memlet_uses(self.memlet, written=not isinstance(self.source, Access))
+
+    def heading(self) -> str:
+        return f"{self.memlet} ({self.memlet.wcr})" if self.memlet.wcr else str(self.memlet)
 
 
 @dataclass(frozen=True)
@@ -158,6 +167,11 @@ class LibraryNode(Node):
     def updates_outputs(self) -> bool:
         """If so, it adds to what its outputs hold, and their edges say that with a WCR."""
         return False
+
+    def heading(self) -> str:
+        given = ((name, value) for name, value in self.properties().items() if name not in Element._FIELDS)
+        own = [f"{name}={value}" for name, value in given if value is not None]
+        return type(self).__name__ + (f"<{', '.join(own)}>" if own else "")
 
     @property
     def data_ports(self) -> tuple[str, ...]:
@@ -290,6 +304,13 @@ class Call:
     def uses(self) -> Uses:
         ports = (memlet_uses(memlet, written=port in self.node.OUTPUTS) for port, memlet in self.memlets.items())
         return Uses.union((self.node.uses, *ports))
+
+    def __str__(self) -> str:
+        outputs, inputs = (
+            ", ".join(str(self.memlets.get(port, "?")) for port in ports)
+            for ports in (self.node.OUTPUTS, self.node.INPUTS)
+        )
+        return f"{outputs} = {self.node.heading()}({inputs})"
 
     def operands(self) -> dict[str, Operand]:
         """The operands of a node that has its place in a graph."""

@@ -43,6 +43,9 @@ class Transition(Element):
     def declared_names(self) -> frozenset[str]:
         return frozenset(binding.name for binding in self.assignments)
 
+    def heading(self) -> str:
+        return "; ".join([*([f"if {self.condition}"] if self.condition else []), *map(str, self.assignments)])
+
 
 class StateGraph(Network[Block, Transition]):
     """The body of a graph, map, loop or branch. It starts at its first block."""

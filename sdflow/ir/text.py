@@ -6,14 +6,11 @@ from collections.abc import Iterable, Iterator
 
 import networkx as nx
 
-from sdflow.ir.control import Allocate, Branch, Exit, Loop, Nest, Raise, Region, Swap
+from sdflow.ir.control import Branch, Nest
 from sdflow.ir.element import Element
-from sdflow.ir.graph import Graph, Result, Results
-from sdflow.ir.indices import Binding
-from sdflow.ir.maps import Map
-from sdflow.ir.nodes import Access, Assign, Call, Edge, LibraryNode, Node, Tasklet
+from sdflow.ir.nodes import Access, Assign, Call
 from sdflow.ir.state import State
-from sdflow.ir.stategraph import StateGraph, Statement, Transition
+from sdflow.ir.stategraph import StateGraph, Statement
 
 
 def text(part: Element | Statement) -> str:
@@ -23,63 +20,7 @@ def text(part: Element | Statement) -> str:
 
 def title(part: Element | Statement) -> str:
     """One line that says what a part is, without its contents."""
-    match part:
-        case Assign() | Binding():
-            return str(part)
-        case Call(node, memlets):
-            outputs = ", ".join(str(memlets.get(port, "?")) for port in node.OUTPUTS)
-            return f"{outputs} = {title(node)}({', '.join(str(memlets.get(port, '?')) for port in node.INPUTS)})"
-        case Graph():
-            returned = "" if part.results is None else f" -> {_results(part.results)}"
-            return f"graph {part.name}({', '.join(part.arguments)}){returned}"
-        case Node() | Edge():
-            return _dataflow_title(part)
-    return _control_title(part)
-
-
-def _dataflow_title(part: Node | Edge) -> str:
-    match part:
-        case Map():
-            words = ["map", ", ".join(map(str, part.params))]
-            words += [f"[{setting}]" for setting in (part.schedule, part.directives) if setting]
-            return " ".join(filter(None, words))
-        case Access():
-            return part.name
-        case Tasklet():
-            return str(part.expression)
-        case LibraryNode():
-            own = {k: v for k, v in part.properties().items() if k not in ("id", "label", "location") and v is not None}
-            return type(part).__name__ + (f"<{', '.join(f'{k}={v}' for k, v in own.items())}>" if own else "")
-        case Edge(memlet=memlet):
-            return f"{memlet} ({memlet.wcr})" if memlet.wcr else str(memlet)
-    return type(part).__name__
-
-
-def _control_title(part: Element) -> str:
-    match part:
-        case Loop():
-            return f"for {part.axis}" if part.axis else f"while {part.condition}"
-        case Branch():
-            return f"if {part.condition}"
-        case Region():
-            return f"region {part.name}"
-        case Exit():
-            return f"exit {part.region}"
-        case Raise():
-            return f"raise {part.error}({part.message!r})"
-        case Allocate():
-            return f"allocate {part.name}[{', '.join(map(str, part.shape))}]"
-        case Swap():
-            return f"swap {part.first}, {part.second}"
-        case Transition():
-            return "; ".join([*([f"if {part.condition}"] if part.condition else []), *map(str, part.assignments)])
-    return type(part).__name__.lower()
-
-
-def _results(results: Results) -> str:
-    if isinstance(results, Result):
-        return results.tensor
-    return "None" if results is None else f"({', '.join(map(_results, results))})"
+    return part.heading() if isinstance(part, Element) else str(part)
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:
@@ -100,7 +41,7 @@ def _lines(part: Element | Statement) -> Iterator[str]:
         yield from _state(part)
     elif isinstance(part, Nest):
         yield title(part) + ":" + (f"  # {part.label}" if part.label else "")
-        yield from _indented([*_declarations(part), *_body(part.body)])
+        yield from _indented([*map(str, part.declarations()), *_body(part.body)])
     elif isinstance(part, Branch):
         yield title(part) + ":"
         yield from _indented(_body(part.then))
@@ -109,18 +50,6 @@ def _lines(part: Element | Statement) -> Iterator[str]:
             yield from _indented(otherwise)
     else:
         yield title(part)
-
-
-def _declarations(nest: Nest) -> Iterator[str]:
-    if isinstance(nest, Graph):
-        if nest.symbols:
-            yield f"symbols {', '.join(nest.symbols)}"
-        if nest.distribution:
-            yield str(nest.distribution)
-        yield from (f"assume {assumption}" for assumption in nest.assumptions)
-    if isinstance(nest, Map):
-        yield from map(str, (*nest.derived, *nest.bindings))
-    yield from map(str, nest.tensors.values())
 
 
 def _body(body: StateGraph) -> Iterator[str]:

@@ -351,6 +351,6 @@ def _is_kept(dense: Map) -> bool:
 
 def _scatters_in_runs(node: Map) -> bool:
     """Whether it updates elements by coordinates that are expected to repeat."""
-    bindings = [binding for map_ in node.all(Map) for binding in map_.bindings]
-    repeating = {b.name for b in bindings if any(node.tensor(load.tensor).longest for load in b.value.loads)}
+    bindings = [(map_, binding) for map_ in node.all(Map) for binding in map_.bindings]
+    repeating = {b.name for map_, b in bindings if any(map_.tensor(load.tensor).longest for load in b.value.loads)}
     return any(access.mode == "update" and access.subset.symbols & repeating for access in accesses(node))
