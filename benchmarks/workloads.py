@@ -65,7 +65,7 @@ def batchnorm(x):
 
 
 def standardize(x):
-    return (x - x.mean(axis=0)) / x.std(axis=0)
+    return (x - x.mean(axis=0)) / x.std(axis=0, ddof=0)
 
 
 def nearest(p, c):

@@ -74,7 +74,7 @@ REFUSED_USES = {
         "Test first, or catch the error round the call."
     ),
     "A method that means something else in an argument's own library: torch's `std`, `var`, `transpose`, `repeat`,"
-    " `flatten`, `view`, `size`, `nonzero`, `put`, `sort` and the pair that `max(axis)` gives, and JAX's `sort`": (
+    " `flatten`, `view`, `size`, `nonzero`, `put`, `sort`, the pair that `max(1)` gives, and JAX's `sort`": (
         "Use NumPy's function."
     ),
 }

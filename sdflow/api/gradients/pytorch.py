@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -35,8 +36,16 @@ class OnLeaves(Wrapper):
     __signature__ = inspect.signature(lambda *leaves: None)
 
     def __sdflow_trace__(self, t: Tracer, arguments: Sequence[Value], keywords: Keywords) -> Value:
-        given = {load.tensor for leaf in Tree.of(t, tuple(arguments)).leaves for load in leaf.tree.loads}
-        result = call(t, self.function, *pytree.tree_unflatten(arguments, self.structure))
+        data = tuple(value for value in arguments if not isinstance(value, torch.nn.Module))
+        given = {load.tensor for leaf in Tree.of(t, data).leaves for load in leaf.tree.loads}
+        own, parameters = arguments[: self.structure.num_leaves], arguments[self.structure.num_leaves :]
+        for parameter, value in zip(_parameters(own), parameters, strict=True):
+            t.outside.substitute(parameter, value)
+        result = call(t, self.function, *pytree.tree_unflatten(own, self.structure))
+        for name, found in t.outside.captured.items():
+            if t.outside.read(found, "requires_grad", functools.partial(getattr, found, "requires_grad", False)):
+                cause = f"{name} requires gradients, but is neither an argument nor a parameter of one."
+                raise Unsupported(cause, t.location, "Pass it or its module, or call under torch.no_grad().")
         for write in (write for name in sorted(given) for write in t.aliases.writes.get(name, ())):
             cause = "This writes to an argument, which torch cannot follow while it records."
             raise Unsupported(cause, write.location, "Write to a copy and return that, or call under torch.no_grad().")
@@ -52,7 +61,13 @@ class OnLeaves(Wrapper):
 def call_recorded(program: Program, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     leaves, structure = pytree.tree_flatten((args, dict(kwargs)))
     site = _Site(program_for(OnLeaves(program.__sdflow_function__, structure), program.target))
-    return pytree.tree_unflatten(_Node.apply(site, *leaves), site.results)
+    return pytree.tree_unflatten(_Node.apply(site, *leaves, *_parameters(leaves)), site.results)
+
+
+def _parameters(leaves: Sequence[Any]) -> list[torch.Tensor]:
+    """Those of the modules among a call's values, such as `self`. They are passed too, so that they get gradients."""
+    found = (x for leaf in leaves if isinstance(leaf, torch.nn.Module) for x in leaf.parameters() if x.requires_grad)
+    return list({id(x): x for x in found}.values())
 
 
 @dataclasses.dataclass

@@ -17,9 +17,11 @@ _DYNAMO = "torch._dynamo"
 
 
 def is_recorded(values: Iterable[Any]) -> bool:
-    """Whether autograd or a tracer follows any of these values, or of their members."""
+    """Whether autograd or a tracer follows any of these values, or of their members or parameters."""
     for value in values if "torch" in sys.modules else ():
         members, library = members_in(value), library_of(value)
+        if isinstance(value, sys.modules["torch"].nn.Module):
+            members = value.parameters()
         if is_recorded(members) if members is not None else library is not None and library.is_recorded(value):
             return True
     return False

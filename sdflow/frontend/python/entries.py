@@ -38,6 +38,7 @@ def apply_entry(
     if out is not None and "dtype" not in given and _totals_in(entry, out, arguments):
         keywords["dtype"] = out.dtype
     is_numpy = owner in ("np", "x", "ufunc", "scipy")  # Python's own functions pass their arguments on as they are
+    t.foreign.has_used_numpy |= is_numpy and owner != "x" and not t.foreign.depth
     t.foreign.depth += is_numpy
     try:
         if entry.is_composite:
@@ -47,7 +48,7 @@ def apply_entry(
     finally:
         t.foreign.depth -= is_numpy
     if owner == "x":
-        t.foreign.note_result(name, arguments[0], given.get("axis") is not None, result)
+        t.foreign.note_result(name, arguments[0], arguments[1:], keywords, result)
     if out is None:
         return result
     t.settle_held()

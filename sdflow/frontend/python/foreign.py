@@ -68,6 +68,9 @@ _TORCH = {
     "size": Clash("is a method that gives the shape", "Write x.shape, or np.size(x) for the number of elements."),
     "sort": _SORT,
 }
+_NOT_IN_TORCH = ("astype", "copy", "fill")
+"""A function that calls one of these on a tensor cannot run in torch, so the rest of it is NumPy's."""
+
 CLASHES = {"torch": _TORCH, "JAX": {"sort": _SORT}}
 """By library. CuPy's, PyCUDA's and Numba's methods are NumPy's."""
 
@@ -81,8 +84,9 @@ class Foreign:
 
     def __init__(self, t: ArrayTracer, libraries: dict[str, str]) -> None:
         self._t, self.libraries = t, libraries
-        self.depth = 0
-        self._pairs: dict[str, Unsupported] = {}
+        self.depth, self.has_used_numpy = 0, False
+        self._dropped: set[str] = set()
+        self._pairs: dict[str, tuple[Unsupported, bool]] = {}
 
     def _libraries_of(self, x: Value) -> list[str]:
         """Those whose array `x` may be in the plain function. A computed array may be of any argument's."""
@@ -90,27 +94,41 @@ class Foreign:
             return []
         names = [load.tensor for load in x.tree.loads] if type(x) in (Array, Number) else []
         are_arguments = names and all(self._t.aliases.born[name] == 0 for name in names)
-        return sorted({library for name, library in self.libraries.items() if name in names or not are_arguments})
+        found = {library for name, library in self.libraries.items() if name in names or not are_arguments}
+        return sorted(found - self._dropped)
+
+    def _is_surely_foreign(self, x: Value) -> bool:
+        """Whether there has been no way yet to come by one of NumPy's arrays."""
+        given = [name for name, tensor in self._t.tensors.items() if tensor.shape and not self._t.aliases.born[name]]
+        return isinstance(x, Array) and not self.has_used_numpy and self.libraries.keys() >= set(given)
 
     def check(self, name: str, x: Value, arguments: Sequence[Value], keywords: Keywords) -> None:
+        if name in _NOT_IN_TORCH and "torch" in self._libraries_of(x) and self._is_surely_foreign(x):
+            self._dropped.add("torch")
         for library in self._libraries_of(x):
             clash = CLASHES[library].get(name)
             if clash and clash.applies(x, arguments, keywords):
                 cause = f"x.{name} is ambiguous, since an argument comes from {library}, where it {clash.meaning}."
                 raise Unsupported(cause, self._t.location, clash.remedy)
 
-    def note_result(self, name: str, x: Value, has_axis: bool, result: Value) -> None:
-        """In torch, `x.max(axis)` is a pair of values and indices. Arithmetic on a pair fails, so that use is clear."""
+    def note_result(self, name: str, x: Value, arguments: Sequence[Value], keywords: Keywords, result: Value) -> None:
+        """In torch, `x.max(1)` is a pair of values and indices, so taking it apart is ambiguous. Arithmetic is not.
+
+        Nor is returning it if the axis has NumPy's keyword, since the caller then gets an array and sees that.
+        """
+        has_axis = (arguments[0] if arguments else keywords.get("axis")) is not None
         if name in ("max", "min") and has_axis and "torch" in self._libraries_of(x):
             refusal = Unsupported(
                 f"x.{name}(axis) is ambiguous, since an argument comes from torch, where it gives values and indices.",
                 self._t.location,
                 f"Write np.{name}(x, axis), and np.arg{name}(x, axis) for the indices.",
             )
-            self._pairs |= dict.fromkeys((load.tensor for load in result.tree.loads), refusal)
+            self._pairs |= dict.fromkeys((load.tensor for load in result.tree.loads), (refusal, not arguments))
 
-    def refuse_pair(self, value: Value) -> None:
+    def refuse_pair(self, value: Value, *, is_returned: bool = False) -> None:
         """Call this before a value is used in a way that a tuple allows too."""
         tree = value.tree if self._pairs and type(value) in (Array, Number) else None
         if isinstance(tree, Load) and tree.tensor in self._pairs:
-            raise self._pairs[tree.tensor]
+            refusal, may_be_returned = self._pairs[tree.tensor]
+            if not (is_returned and may_be_returned):
+                raise refusal

@@ -87,6 +87,8 @@ def _detail(value: Any) -> Any:
         return members.keys, [getattr(member, "__array_interface__", None) for member in members[1:]]
     if isinstance(value, np.ndarray):
         return value.shape, value.strides, value.dtype
+    if _is_of(value, ("torch", "Tensor")):  # `module.to` changes its parameters in place
+        return value.dtype, value.device, value.requires_grad and sys.modules["torch"].is_grad_enabled()
     if isinstance(value, list):
         return len(value)
     return list(value) if isinstance(value, dict | set | MutableSequence) else None
@@ -240,6 +242,10 @@ class Outside:
             adopted = self._captured(value, hint) if _is_array(value) else self._container(value, hint)
             self._adopted[id(value)] = value, adopted
         return self._adopted[id(value)][1]
+
+    def substitute(self, array: object, value: Value) -> None:
+        """Wherever the function finds this array, it gets the value."""
+        self._adopted[id(array)] = array, value
 
     def symbol(self, name: str, example: int | None = None) -> Expr:
         """The graph's symbol for one that the user declared."""

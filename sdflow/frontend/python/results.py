@@ -71,7 +71,7 @@ class _Returning:
                 return self.value(unified(t, value))
             cases = self.value(tuple(value.cases))
             return Returned(cases.results, lambda results: next(case for is_it, case in cases.of(results) if is_it))
-        t.foreign.refuse_pair(value)
+        t.foreign.refuse_pair(value, is_returned=True)
         if is_number(value):
             number = as_number(value)
             array = Array(number.tree, (), stored=isinstance(number.tree, Load))

@@ -22,7 +22,9 @@ AMBIGUOUS = {
     (lambda x: x.size(0)): "x.shape",
     (lambda x: x.sum(())): "axis",
     (lambda x: x.max(x)): "np.maximum",
-    (lambda x: x.max(axis=1)): "np.max",
+    (lambda x: x.max(1)): "np.max",
+    (lambda x: x.max(axis=1)[0]): "np.max",
+    (lambda x: np.cov(x).astype(int) + x.std()): "np.std",
     (lambda x: x.min(1)[0]): "np.min",
     (lambda x: x[0].max(0)): "np.max",
 }
@@ -45,6 +47,11 @@ def test_is_refused_with_the_clear_spelling(function, remedy):
 
 def test_arithmetic_shows_that_a_maximum_is_no_pair():
     assert traced(lambda x: x - x.max(axis=1, keepdims=True) + x.min(1)[:, None], "torch").graph.results
+    assert traced(lambda x: x.max(axis=1), "torch").graph.results
+
+
+def test_a_method_that_torch_lacks_shows_that_the_code_is_numpys():
+    assert traced(lambda x: (x @ x.T).astype(np.float32).std(), "torch").graph.results
 
 
 def test_jax_differs_only_in_sorting():

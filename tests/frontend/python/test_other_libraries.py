@@ -63,5 +63,10 @@ def test_the_parameters_of_a_module_are_arrays():
             assert_matches(layer(x), torch.tanh(layer.linear(x)), 4)
             layer.linear.weight.mul_(2)
             layer.linear.bias.data = torch.rand(3)
-    with pytest.raises(SdflowError, match="gradients"):
-        layer(x)
+    for _ in range(3):
+        ours, theirs = (
+            torch.autograd.grad(y.sum(), [*layer.parameters()]) for y in (layer(x), torch.tanh(layer.linear(x)))
+        )
+        assert_matches(ours, theirs, 20)
+    with pytest.raises(SdflowError, match="requires gradients"):
+        sdflow.program(lambda x: x @ layer.linear.weight.T)(x)
