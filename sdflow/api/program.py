@@ -7,7 +7,8 @@ import inspect
 import linecache
 import sys
 import types
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
@@ -17,10 +18,11 @@ from sdflow.api.call_traces import CallTracer
 from sdflow.api.compile import Compiled
 from sdflow.api.dispatch import Dispatcher, Resolved, compiling, kept
 from sdflow.api.gradients.recording import allow_in_graph, is_recorded
+from sdflow.api.objects import Opener, require_separate
 from sdflow.api.parameters import note_parameters
 from sdflow.api.schedules import Schedule, as_recipe, needs_gpu, steps_of
 from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
-from sdflow.api.specs import Path, described, kind, leaves, mapped, refuse_shared_containers, with_buffers
+from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
 from sdflow.errors import SdflowError, Unsupported
 from sdflow.frontend.arrays.arguments import Converted, Spec, condensed
@@ -116,6 +118,7 @@ class Program(Dispatcher):
             linecache.getlines(function.__code__.co_filename, function.__globals__)
         self._traces: dict[Hashable, list[Trace]] = {}
         self._call_tracers = {views: CallTracer(function, views) for views in (False, True)}
+        self._opener = Opener()
         self._by_ranks: dict[object, OverRanks] = {}
         self.is_scheduled, self.steps = schedule is not None, steps_of(schedule)
         super().__init__(target or ("cuda" if needs_gpu(self.steps) else None))
@@ -174,7 +177,11 @@ class Program(Dispatcher):
         return {name: Default.of(value) for name, value in values.items()}
 
     def resolve_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Resolved:
-        return self.resolve(args, kwargs, for_call=True)
+        try:
+            return self.resolve(args, kwargs, for_call=True)
+        except _NotOpened:
+            self._opener.is_on = False
+            return self.resolve(args, kwargs, for_call=True)
 
     def resolve(
         self,
@@ -188,14 +195,17 @@ class Program(Dispatcher):
         named, out, stream = self._split_options(kwargs)
         caller, symbols = Caller(stream), self._symbols_among(named)
         sparse, bound = SparseArguments(caller, self.target), self._bound(args, named, defaults=True)
-        values = {name: mapped(functools.partial(sparse.view, name), condensed(value)) for name, value in bound.items()}
+        opened = self._opener.opened(bound) if for_call else bound
+        values = {name: mapped(functools.partial(sparse.view, name), condensed(x)) for name, x in opened.items()}
         caller.refuse_mixing()
         specs = {name: mapped(lambda x: described(x, caller.methods_of(x)), value) for name, value in values.items()}
         given = leaves(values)
         if for_call:
             apart = self._call_tracers[out is None and caller.library.has_views]
-        with compiling():
+        with compiling(), _as_attempt(opened is not bound):
             found, binding = self._trace(specs, given, symbols, caller, reuse, apart)
+            if found.traced.needs_arguments or opened is not bound:
+                require_separate(bound, found.traced, are_opened=opened is not bound)
             compared = [path for name, path in found.traced.inputs.items() if name in found.traced.compared]
             if apart_from_others := self._written(found, given) + compared:
                 arrays = {path: x for path, x in given.items() if isinstance(x, np.ndarray | DeviceArray)}
@@ -211,7 +221,6 @@ class Program(Dispatcher):
         numbers |= {name: (read, read()) for name, read in traced.rebound.items()}
         finish = traced.repack
         if finish and traced.needs_arguments:
-            refuse_shared_containers(bound)
             finish = functools.partial(finish, arguments=bound)
         terms = Terms(conditions, binding.symbols, self._head.watching(traced), numbers, finish)
         defaults = (bound[name] for name in bound.keys() - self._bound(args, named, defaults=False))
@@ -325,6 +334,20 @@ class Program(Dispatcher):
             if not is_writable(given[path]):
                 raise ArgumentError(f"{self._name} writes to {path[0]}, which is read-only.", remedy="Pass a copy.")
         return arrays
+
+
+class _NotOpened(Exception):
+    """The function needs its objects as they are: as constants, say, or to run their properties on the host."""
+
+
+@contextmanager
+def _as_attempt(is_one: bool) -> Iterator[None]:
+    try:
+        yield
+    except SdflowError:
+        if is_one:
+            raise _NotOpened from None
+        raise
 
 
 def _bound_number(binding: Binding, name: str) -> Any:

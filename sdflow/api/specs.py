@@ -66,18 +66,6 @@ def leaves(values: Mapping[str, Any]) -> dict[Path, Any]:
     return dict(leaf for name, value in values.items() for leaf in below((name,), value))
 
 
-def refuse_shared_containers(values: Mapping[str, Any]) -> None:
-    """A trace takes each list and dict of a call for a separate one, which would show if it changes them."""
-    seen: dict[int, str] = {}
-    pending = list(values.items())
-    for name, value in pending:
-        if isinstance(value, list | dict) and id(value) in seen:
-            cause = f"{seen[id(value)]} and {name} hold the same {type(value).__name__}, and the program changes one."
-            raise Unsupported(cause, remedy="Pass it once.")
-        seen[id(value)] = name
-        pending += [(name, member) for member in members_in(value) or ()]
-
-
 def described(value: Any, library: str | None = None) -> Spec:
     if not isinstance(value, np.ndarray | DeviceArray):
         if type(value).__name__ == "DistributedArray":

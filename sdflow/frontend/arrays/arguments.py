@@ -107,6 +107,10 @@ class LongList(Converted):
     """A list of Python's numbers of one type, whose only member is an array of them."""
 
 
+class Opened(Converted):
+    """The attributes of one of the user's objects. `keys` are its class and then their names."""
+
+
 class Structured(Converted):
     """A structured array: its dtype, and then a view of each field."""
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.values import Array, Listed, Number, Sparse, Stream, Value, kind_name
-from sdflow.frontend.python.heap import UNBOUND, Appended, Instance, Origin, class_of, members_by_key
+from sdflow.frontend.python.heap import UNBOUND, Appended, Instance, Origin, class_of, members_by_key, store_of
 from sdflow.frontend.python.mixed import Mixed, is_numeric
 from sdflow.frontend.python.records import Records, packed
 from sdflow.frontend.python.results import ViewMaker, returned
@@ -88,7 +88,7 @@ class _Export:
     _objects: dict[int, Builder] = field(default_factory=dict)
 
     def value(self, value: Value) -> Builder:
-        key = id(value)
+        key = id(store_of(value))
         if key in self.t.heap.origins:
             self.origins[key] = self.t.heap.origins[key]
             return lambda call: call.made[key]
@@ -126,7 +126,7 @@ class _Export:
     def _object(self, model: Value) -> Builder:
         members = {key: self.value(member) for key, member in (members_by_key(model) or {}).items()}
         cls: Any = class_of(model)
-        identity, has_attributes = id(model), isinstance(model, Instance)
+        identity, has_attributes = id(store_of(model)), isinstance(model, Instance)
 
         def build(call: _Call) -> Any:
             if identity not in call.made:

@@ -20,6 +20,7 @@ from sdflow.frontend.arrays.arguments import (
     ArraySpec,
     Constant,
     LongList,
+    Opened,
     Packed,
     ScalarSpec,
     SparseSpec,
@@ -41,6 +42,7 @@ from sdflow.frontend.arrays.values import (
 )
 from sdflow.frontend.python import records, sparse_inputs
 from sdflow.frontend.python.frames import Frame
+from sdflow.frontend.python.heap import Instance, Origin
 from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.language import Symbol, Type, symbol
 from sdflow.frontend.python.operators import OPERATORS
@@ -95,6 +97,10 @@ class Inputs:
             members = tuple_like(spec, (self._value(member, (*path, at)) for at, member in enumerate(spec)))
             if isinstance(spec, Unlabelled):
                 return Labelled.of(self.t, spec.keys, members)
+            if isinstance(spec, Opened) and spec.keys:
+                instance = Instance(spec.keys[0], dict(zip(spec.keys[1:], members, strict=True)))
+                self.t.adopted(Origin(instance.attributes, path, partial(_at, path), has_attributes=True))
+                return instance
             if not isinstance(members, Packed):
                 return members
             return self.t.outside.standing_for(members.unpacked(), path, partial(_at, path))
@@ -196,7 +202,7 @@ class Inputs:
 def _at(path: Path, arguments: Mapping[str, Any]) -> Any:
     value = arguments[str(path[0])]
     for position in path[1:]:
-        value = [*(members_in(value) or ())][int(position)]
+        value = [*(members_in(value) or vars(value).values())][int(position)]
     return value
 
 

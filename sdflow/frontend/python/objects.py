@@ -136,6 +136,9 @@ def _found(t: Tracer, owner: Value, name: str) -> Value:
             return owner.attributes[name]
         return cls if name == "__class__" else _of_class(t, owner, cls.__mro__, name)
     is_inherited = name not in getattr(owner, "__dict__", ()) and not t.outside.is_assigned(owner, name)
+    if is_inherited and isinstance(inspect.getattr_static(cls, name, None), FunctionType) and is_users(cls):
+        t.outside.read(owner, name, partial(getattr(owner, "__dict__", {}).get, name, MISSING))
+        return _of_class(t, owner, cls.__mro__, name)  # a bound method would be another object at each call
     may_differ = is_computed or any(t.outside.is_assigned(base, name) for base in cls.__mro__)
     if t.strategy.changed and is_users(cls) and is_inherited and may_differ:  # the host sees no assignment yet
         return _of_class(t, owner, cls.__mro__, name)

@@ -103,6 +103,7 @@ class Tracer(ArrayTracer):
     def adopted(self, origin: Origin) -> None:
         """Note that a store stands for one of the caller's."""
         self.heap.origins[id(origin.store)] = origin
+        self.heap.namespaces |= {id(origin.store)} if origin.has_attributes else set()
         if isinstance(origin.store, list | dict):
             self.containers[id(origin.store)] = Made(origin.store, self.root, None, origin.store.copy())
 

@@ -244,6 +244,15 @@ def test_a_changing_object_is_compiled_once(target):
     assert len(assert_same_course(runs_for, *case[runs_for], target).variants) == 1
 
 
+def test_new_objects_share_one_trace(monkeypatch):
+    program = sdflow.program(runs_for, target="interpreter")
+    for size in range(2, 7):
+        ours, theirs = (Oscillator(np.full(size, 0.5), np.ones(size), t=size / 7) for _ in range(2))
+        assert_alike((program(ours, 0.03), ours), (runs_for(theirs, 0.03), theirs))
+        if size == 3:
+            monkeypatch.delattr("sdflow.api.call_traces.trace")
+
+
 STEPS, FIELD = 0, X
 
 
