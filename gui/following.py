@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject
@@ -11,6 +12,7 @@ from sdflow.gui.model.source import files_digest, source_files, source_of
 from sdflow.gui.model.storage import FileWatch
 from sdflow.gui.panels.widgets import Notice
 from sdflow.gui.work import opening
+from sdflow.gui.work.pool import Job
 
 
 class Following(QObject):
@@ -19,6 +21,8 @@ class Following(QObject):
     def __init__(self, document: Document, watch: FileWatch, notice: Notice) -> None:
         super().__init__(document)
         self._document, self._watch, self._notice = document, watch, notice
+        document.leaving.connect(lambda: document.workers.cancel("follow"))
+        document.changed.connect(self._restart)
 
     @property
     def module(self) -> Path | None:
@@ -44,6 +48,16 @@ class Following(QObject):
 
     def trace_again(self) -> None:
         if module := self.module:
-            self._document.sheet.module = module
-            self._document.workers.cancel("run", at_once=True)
-            self._document.transform(f"Follow {module.name}", opening.retraced, module, lane="run")
+            document, label = self._document, f"Follow {module.name}"
+            document.sheet.module = module
+            job = Job(
+                opening.retraced, (document.current_text(), module), partial(document.replace, label), title=label
+            )
+            document.workers.cancel("run", at_once=True)
+            document.workers.submit("run", "follow", job)
+
+    def _restart(self) -> None:
+        """An edit that comes while the source is being traced must not be lost, and nor must the new source."""
+        if "follow" in self._document.workers.pending:
+            self._document.workers.cancel("follow")
+            self.catch_up()

@@ -14,7 +14,7 @@ from sdflow.files import dumps, loads, write_text
 from sdflow.gui.model.notes import read_note, write_note
 from sdflow.gui.model.revision import Revision
 from sdflow.gui.model.times import TIMES, Measurement, Times
-from sdflow.gui.work.pool import Job, LaneName, Workers
+from sdflow.gui.work.pool import Job, Workers
 from sdflow.ir import Element, Graph
 
 T = TypeVar("T")
@@ -176,13 +176,11 @@ class Document(QObject):
         if made is not None:
             self.select(element.id for element in made)
 
-    def transform(
-        self, label: str, function: Callable[..., str | Revision], *arguments: object, lane: LaneName = "transform"
-    ) -> None:
+    def transform(self, label: str, function: Callable[..., str | Revision], *arguments: object) -> None:
         """Have a worker make the next graph from the text of this one. An edit meanwhile calls it off."""
         job = Job(function, (self.current_text(), *arguments), lambda made: self.replace(label, made), title=label)
         self.workers.cancel("survey", "compare")
-        self.workers.submit(lane, "apply", job)
+        self.workers.submit("transform", "apply", job)
 
     def replace(self, label: str, made: str | Revision) -> None:
         """Take the graph that a worker has made, as one undoable change."""

@@ -132,8 +132,10 @@ def test_the_schedule_follows_the_source(editor, tiled, tmp_path):
     editor.answer(editor.window.notice, "Follow the source")
     assert extents(editor) == [[3, 5], [4, 2], [2]]
 
-    editor.document.edit("Rename", lambda: setattr(editor.graph, "name", "mine"))
-    edit_source(editor, tiled, "float32(0)", "float32(1)")
+    tiled.write_text(PRODUCT.replace("float32(0)", "float32(1.5)"))
+    editor.window.filing.watch.look()
+    editor.document.edit("Rename while it is traced", lambda: setattr(editor.graph, "name", "mine"))
+    editor.settle()
     assert editor.graph.name == "mine" and "edits by hand" in editor.window.complaint.message.text()
 
 
