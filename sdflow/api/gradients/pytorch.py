@@ -29,17 +29,21 @@ from sdflow.runtime.calling.libraries import library_of
 
 @dataclasses.dataclass(frozen=True)
 class OnLeaves(Wrapper):
-    """As torch wants it: a function of a flat list of values, which it leaves alone, that returns new arrays."""
+    """As torch wants it: a function of a flat list of values, which it leaves alone, that returns new arrays.
+
+    `modules` has an entry for each value of the call: the module that it is, such as `self`, or None. Their parameters
+    follow the values, so that they get gradients.
+    """
 
     structure: Any
+    modules: tuple[torch.nn.Module | None, ...]
 
     __signature__ = inspect.signature(lambda *leaves: None)
 
     def __sdflow_trace__(self, t: Tracer, arguments: Sequence[Value], keywords: Keywords) -> Value:
-        data = tuple(value for value in arguments if not isinstance(value, torch.nn.Module))
-        given = {load.tensor for leaf in Tree.of(t, data).leaves for load in leaf.tree.loads}
-        own, parameters = arguments[: self.structure.num_leaves], arguments[self.structure.num_leaves :]
-        for parameter, value in zip(_parameters(own), parameters, strict=True):
+        given = {load.tensor for leaf in Tree.of(t, tuple(arguments)).leaves for load in leaf.tree.loads}
+        own = [value if module is None else module for module, value in zip(self.modules, arguments, strict=False)]
+        for parameter, value in zip(_parameters(self.modules), arguments[len(own) :], strict=True):
             t.outside.substitute(parameter, value)
         result = call(t, self.function, *pytree.tree_unflatten(own, self.structure))
         for name, found in t.outside.captured.items():
@@ -60,13 +64,14 @@ class OnLeaves(Wrapper):
 
 def call_recorded(program: Program, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     leaves, structure = pytree.tree_flatten((args, dict(kwargs)))
-    site = _Site(program_for(OnLeaves(program.__sdflow_function__, structure), program.target))
-    return pytree.tree_unflatten(_Node.apply(site, *leaves, *_parameters(leaves)), site.results)
+    modules = tuple(leaf if isinstance(leaf, torch.nn.Module) else None for leaf in leaves)
+    site = _Site(program_for(OnLeaves(program.__sdflow_function__, structure, modules), program.target))
+    leaves = [leaf if module is None else None for leaf, module in zip(leaves, modules, strict=True)]
+    return pytree.tree_unflatten(_Node.apply(site, *leaves, *_parameters(modules)), site.results)
 
 
-def _parameters(leaves: Sequence[Any]) -> list[torch.Tensor]:
-    """Those of the modules among a call's values, such as `self`. They are passed too, so that they get gradients."""
-    found = (x for leaf in leaves if isinstance(leaf, torch.nn.Module) for x in leaf.parameters() if x.requires_grad)
+def _parameters(modules: Sequence[torch.nn.Module | None]) -> list[torch.Tensor]:
+    found = (x for module in modules if module is not None for x in module.parameters() if x.requires_grad)
     return list({id(x): x for x in found}.values())
 
 
