@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sdflow.errors import Unsupported
 from sdflow.ir import Cast, Const, DType, Load, Op, Scalar, op, scalar, where
 from sdflow.ir.derivatives import CHOICES, PARTIALS, STEPS, converted
-from sdflow.ir.dtypes import BOOL, fields_of, kind_of
+from sdflow.ir.dtypes import BOOL, fields_of, kind_of, widened
 
 
 class Term(NamedTuple):
@@ -52,17 +52,17 @@ def tangent(value: Scalar, tangent_of: Callable[[Load], Scalar | None]) -> Scala
 
 
 def adjoints(value: Scalar, seed: Term, active: Collection[str]) -> dict[Load, Term]:
-    """What each load of an active tensor gets of the adjoint of a value."""
+    """What each load of an active tensor gets of the adjoint of a value. Those of halves are in single precision."""
     value = value.map(_smooth)
     varied: set[Scalar] = {load for load in sources(value) if load.tensor in active}
     for node in value.bottom_up():
         if is_differentiable(node.dtype) and not _is_step(node) and not varied.isdisjoint(node.operands):
             varied.add(node)
-    terms: dict[Scalar, list[Term]] = {value: [Term(converted(seed.value, value.dtype), seed.is_dense)]}
+    terms: dict[Scalar, list[Term]] = {value: [Term(converted(seed.value, widened(value.dtype)), seed.is_dense)]}
     for node in value.walk():
         for operand, partial in _partials(node, varied) if node in terms else ():
             term = _scaled(node, summed(terms[node]), _conjugate(partial))
-            terms.setdefault(operand, []).append(Term(converted(term.value, operand.dtype), term.is_dense))
+            terms.setdefault(operand, []).append(Term(converted(term.value, widened(operand.dtype)), term.is_dense))
     return {load: summed(terms[load]) for load in value.loads if load in terms and load in varied}
 
 

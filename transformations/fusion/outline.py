@@ -132,6 +132,16 @@ class Match(NamedTuple):
     """Whether the order of the group and the member matters."""
 
 
+def _agreeing(reads: list[list[Tie]]) -> list[Tie]:
+    """The ties of the read that has most, and those of the others that tie no axis a second time."""
+    found: list[Tie] = []
+    for ties in sorted(reads, key=len, reverse=True):
+        new = [tie for tie in ties if tie not in found]
+        if all(old != ours and own != theirs for old, own in new for ours, theirs in found):
+            found += new
+    return found
+
+
 class Group:
     """Members to be fused along `axes`, which are named as in the first."""
 
@@ -148,13 +158,13 @@ class Group:
             self._references[reference.tensor][reference] = None
 
     def match(self, member: Member) -> Match:
-        """Line up by the accesses that conflict; if none do, by the shared read that ties most."""
+        """Line up by the accesses that conflict; if none do, by the shared reads."""
         pairs = [(old, new) for new in references(member) for old in self._references.get(new.tensor, ())]
         conflicts = [old.ties(new) for old, new in pairs if old.conflicts_with(new)]
         if conflicts:
             ties = [tie for tie in conflicts[0] if all(tie in others for others in conflicts)]
         else:
-            ties = max((old.ties(new) for old, new in pairs if old.distance(new) < NEARBY), key=len, default=[])
+            ties = _agreeing([old.ties(new) for old, new in pairs if old.distance(new) < NEARBY])
         ties = [(old, new) for old, new in ties if same_value(old.length, new.length, member)]
         shared: dict[Axis, Axis] = {}
         for old, new in ties:

@@ -54,7 +54,7 @@ class Custom(Wrapper):
         result = Tree.of(t, call(t, self.function, primals))
         tangents = tuple(tree.derivative(iter(tree.floats)) for tree in (Tree.of(t, x) for x in bound.args))
         rule = call(t, self.rule, [primals, tangents, result.value])
-        models = iter(result.matched(t, rule, "tangent that the rule returns"))
+        models = iter(result.matched(rule, "tangent that the rule returns"))
         return result.with_leaves(lambda x: _marked(t, WithDerivative(), x, like=next(models)) if is_float(x) else x)
 
 

@@ -117,9 +117,7 @@ def _trace_jvp(t: Tracer, function: Value, primals: Value, tangents: Value) -> V
         raise SdflowError("jvp takes two tuples of one length: the arguments, and their tangents.", t.location)
     positions = [at for at, tangent in enumerate(tangents) if tangent is not None]
     trees = [Tree.of(t, primals[at]) for at in positions]
-    given = [
-        leaf for at, tree in zip(positions, trees, strict=True) for leaf in tree.matched(t, tangents[at], "tangent")
-    ]
+    given = [leaf for at, tree in zip(positions, trees, strict=True) for leaf in tree.matched(tangents[at], "tangent")]
     seeds = seeds_for(t, [leaf for tree in trees for leaf in tree.floats], t.settle(given))
     traced = TracedCall(t, function, primals, {}, positions)
     return traced.result.value, traced.push_forward(seeds)
@@ -162,7 +160,7 @@ class Pullback(Derived):
         primals, cotangent = t.settle(arguments)
         traced = TracedCall(t, self.function, primals, {}, self.positions or range(len(primals)))
         outputs = traced.result.floats
-        seeds = seeds_for(t, outputs, traced.result.matched(t, cotangent, "cotangent"))
+        seeds = seeds_for(t, outputs, traced.result.matched(cotangent, "cotangent"))
         return tuple(traced.pull_back(outputs, seeds, None, has_run=True))
 
 

@@ -35,6 +35,7 @@ class TracedCall:
         self.t, self._region = t, Region(t.namer.fresh("derivative"), location=t.location)
         self.inputs = [Tree.of(t, arguments[at]) for at in positions]
         self._variables: list[Array] = []
+        self._made: set[str] = set()
         given = {at: tree.with_leaves(self._variable) for at, tree in zip(positions, self.inputs, strict=True)}
         arguments = t.settle([given.get(at, argument) for at, argument in enumerate(arguments)])
         stored = (leaf for leaf in Tree.of(t, (*arguments, *t.settle(keywords).values())).leaves)
@@ -53,6 +54,8 @@ class TracedCall:
         """The gradient for each input."""
         from sdflow.transformations.differentiation.modes import pull_back
 
+        if has_run:
+            self.t.passes.append(self._refuse_other_changes)
         gradients = [self._outside(f"d_{variable.load.tensor}", variable) for variable in self._variables]
         step = partial(
             pull_back,
@@ -71,6 +74,14 @@ class TracedCall:
         names = _by_name(self.result.floats, [tangent.load.tensor for tangent in tangents])
         step = partial(push_forward, seeds=_by_name(self._variables, seeds), tangents=names)
         return self._finished(step, [self.result], tangents)[0]
+
+    def _refuse_other_changes(self, graph: Graph) -> None:
+        """A second run would start from what the first has left."""
+        own = {*self._preserved, *self._made}
+        for region in (region for region in graph.all(Region) if region.name == self._region.name):
+            if changed := sorted(region.uses.changes - own):
+                cause = f"A pullback runs the function again, but that changes {changed[0]}, which is no argument."
+                raise Unsupported(cause, region.location, "Pass it as an argument, return it, or use sdflow.grad.")
 
     def _finished(self, step: Callable[..., None], trees: Sequence[Tree], arrays: Sequence[Array]) -> list[Value]:
         names = {array.load.tensor for array in arrays}
@@ -94,6 +105,7 @@ class TracedCall:
             cause = "The size of a result that is differentiated depends on data."
             raise Unsupported(cause, t.location, "Reduce it to a fixed size, or choose elements with np.where.")
         array = t.allocate("result", data.dtype, data.shape)
+        self._made.add(array.load.tensor)
         with t.inside(self._body), t.over(array.shape) as position:
             t.assign(array.element(position), data.at(position))
         return like(data, t, array)
@@ -102,6 +114,7 @@ class TracedCall:
         """A new array that is declared before the region. Until its true writer is there, the region clears it."""
         t = self.t
         array = t.allocate(hint, model.dtype, model.shape)
+        self._made.add(array.load.tensor)
         items = t.draft.items
         items.insert(
             next(k for k, item in enumerate(items) if getattr(item, "nest", None) is self._region), items.pop()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 from sdflow.errors import SdflowError
@@ -12,6 +12,7 @@ from sdflow.frontend.arrays.arguments import members_in
 from sdflow.frontend.arrays.conversion import data_of
 from sdflow.frontend.arrays.values import Array, Data, Listed, Number, Sparse, Value, as_number, is_number, kind_name
 from sdflow.frontend.python.expressions import attribute_of
+from sdflow.frontend.python.heap import Instance
 from sdflow.frontend.python.mixed import Mixed, is_numeric, unified
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir.dtypes import kind_of
@@ -23,6 +24,7 @@ _DEEPEST_OBJECT = 8
 class Tree:
     """A value and its parts. A leaf has `data` instead; anything else, such as a string, has neither."""
 
+    t: Tracer
     value: Value
     parts: dict[Any, Tree] = dataclasses.field(default_factory=dict)
     data: Data | None = None
@@ -33,13 +35,13 @@ class Tree:
             value = unified(t, value)
         if isinstance(value, Array | Listed | Sparse) or is_number(value):
             data = value.values if isinstance(value, Sparse) else as_number(value) if is_number(value) else value
-            return cls(value, data=data_of(t, data))
+            return cls(t, value, data=data_of(t, data))
         if (members := members_in(value)) is not None:
             keys = value if isinstance(value, dict) else range(len(value))
-            return cls(value, {key: cls.of(t, member, depth) for key, member in zip(keys, members, strict=True)})
+            return cls(t, value, {key: cls.of(t, member, depth) for key, member in zip(keys, members, strict=True)})
         names = _attributes(value) if depth < _DEEPEST_OBJECT else ()
         parts = {name: cls.of(t, attribute_of(t, value, name), depth + 1) for name in names}
-        return cls(value, {name: part for name, part in parts.items() if any(map(is_float, part.leaves))})
+        return cls(t, value, parts if any(part.leaves for part in parts.values()) else {})
 
     @property
     def leaves(self) -> list[Data]:
@@ -58,25 +60,23 @@ class Tree:
         parts = {key: part.with_leaves(change) for key, part in self.parts.items()}
         if members_in(self.value) is not None or not parts:
             return self._container(parts)
-        made = copy.copy(self.value)
-        for name, part in parts.items():
-            object.__setattr__(made, name, part)
-        return made
+        return self.t.created(Instance(self.value.cls if isinstance(self.value, Instance) else type(self.value), parts))
 
     def derivative(self, floats: Iterator[Value]) -> Value:
         """With one of `floats` for each float leaf. An object becomes a dict, and what holds no floats None."""
         if not self.parts:
             return next(floats) if self.floats else None
-        parts = {key: part.derivative(floats) for key, part in self.parts.items()}
+        parts = {key: part.derivative(floats) for key, part in self._derived_parts.items()}
         return parts if members_in(self.value) is None else self._container(parts)
 
-    def matched(self, t: Tracer, given: Value, role: str) -> list[Data]:
+    def matched(self, given: Value, role: str) -> list[Data]:
         """The float leaves of a value that has the structure of `derivative`."""
-        other = Tree.of(t, given)
+        t, other = self.t, Tree.of(self.t, given)
         if not self.floats:
             return []
-        if self.data is None and self.parts.keys() == other.parts.keys():
-            return [leaf for key, part in self.parts.items() for leaf in part.matched(t, other.parts[key].value, role)]
+        if self.data is None and self._derived_parts.keys() == other._derived_parts.keys():
+            parts = self._derived_parts.items()
+            return [leaf for key, part in parts for leaf in part.matched(other.parts[key].value, role)]
         if self.data is None or other.data is None:
             raise SdflowError(f"The {role} of {kind_name(self.value)} must have its structure.", t.location)
         shapes = self.data.shape, other.data.shape
@@ -85,12 +85,18 @@ class Tree:
             raise SdflowError(cause, t.location)
         return [other.data]
 
+    @property
+    def _derived_parts(self) -> dict[Any, Tree]:
+        is_object = members_in(self.value) is None
+        return {key: part for key, part in self.parts.items() if part.floats or not is_object}
+
     def _container(self, parts: dict[Any, Value]) -> Value:
         if isinstance(self.value, dict):
-            return parts
+            return self.t.created(parts)
         if not isinstance(self.value, tuple | list):
             return self.value
-        return getattr(self.value, "_make", type(self.value))(parts.values())
+        made = getattr(self.value, "_make", type(self.value))(parts.values())
+        return self.t.created(made) if isinstance(made, list) else made
 
 
 def is_float(data: Data) -> bool:
@@ -103,10 +109,14 @@ def like(model: Data, t: Tracer, array: Array) -> Data:
 
 
 def _attributes(value: Value) -> Iterable[str]:
-    if isinstance(value, type) or type(value).__module__.partition(".")[0] in ("builtins", "numpy", "sdflow"):
+    if isinstance(value, Instance):
+        return list(value.attributes)
+    if isinstance(value, type | ModuleType) or type(value).__module__.partition(".")[0] in (
+        "builtins",
+        "numpy",
+        "sdflow",
+    ):
         return ()
-    return [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else _own(value)
-
-
-def _own(value: Value) -> Iterable[str]:
+    if dataclasses.is_dataclass(value):
+        return [field.name for field in dataclasses.fields(value)]
     return list(getattr(value, "__dict__", ()))

@@ -35,5 +35,5 @@ class Wrapper:
 
 def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function behind all programs, methods, partials and wrappers."""
-    function = unbound(function).func
+    function = unbound(function).func if callable(function) else function  # a closure that is being traced is not
     return innermost(function.function) if isinstance(function, Wrapper) else function

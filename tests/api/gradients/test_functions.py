@@ -12,6 +12,7 @@ import sdflow
 from sdflow.cli import main
 
 X = np.array([0.5, -1.0, 2.0, 2.0])
+TOTAL = np.ones(4)
 Pair = namedtuple("Pair", "w b")
 
 
@@ -21,6 +22,11 @@ def interpreted(function):
 
 def cubes(x, scale=1.0):
     return (x * x * x).sum() * scale
+
+
+def accumulated(x):
+    TOTAL[:] *= x
+    return TOTAL.sum()
 
 
 def test_argnums_keywords_and_values():
@@ -132,6 +138,7 @@ def test_custom_derivatives():
         (lambda: sdflow.grad(cubes, "x"), "argnums must be"),
         (lambda: sdflow.grad(cubes, memory="1 GB"), "memory must be"),
         (lambda: sdflow.jvp(cubes, (X,), (X[1:],)), r"tangent has the shape \(3,\)"),
+        (lambda: sdflow.vjp(interpreted(accumulated), X)[1](1.0), "changes TOTAL, which is no argument"),
         (lambda: sdflow.jvp(cubes, X, X), "two tuples"),
         (lambda: sdflow.vjp(lambda x: x[x > 0], X), "depends on data"),
     ],
