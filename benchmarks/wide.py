@@ -94,7 +94,17 @@ def prepare(name, size, options):
     return calls, right
 
 
+def until_quiet():
+    """A library's threads go on spinning for a while after a call, and would take the cores from the next one."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.003)
+        if time.process_time() - before < 0.001:
+            return
+
+
 def least_seconds(call):
+    until_quiet()
     least, end = np.inf, time.perf_counter() + SECONDS_A_ROUND
     while (start := time.perf_counter()) < end or least == np.inf:
         call()

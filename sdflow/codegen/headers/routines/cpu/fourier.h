@@ -87,6 +87,7 @@ enum Kind { COMPLEX, FROM_REAL, TO_REAL };
 // The transform along one axis.
 template <class T> struct Axis {
     static constexpr int width = lanes<T>, longest_unfolded = 4096, longest_plan = 1 << 15;
+    sdflow_runtime* rt;
     Kind kind;
     T sign;
     int64_t length, points, rows, columns;
@@ -131,7 +132,7 @@ template <class T> struct Axis {
     __attribute__((noinline)) void folded(const Scratch<Point<T>>& scratch, int first, int threads, const Point<T>* twiddles,
                                           T* matrix, Lines<T> x, T x_sign, Lines<T> out) const {
         const int64_t pitch = 2 * padded_columns();
-        share((columns + width - 1) / width, threads, [&](int64_t group, int thread) {
+        share(rt, (columns + width - 1) / width, threads, [&](int64_t group, int thread) {
             const int64_t column = group * width;
             Point<T>* work = scratch.of(first + thread);
             load(work, plan->slots, Lines<T>{x.data, columns * x.step, x.step, x.to_imag}.from(column), rows, min(width, columns - column), x_sign);
@@ -139,7 +140,7 @@ template <class T> struct Axis {
             for (int64_t k = 1; k < rows; ++k) work[k] = work[k] * (twiddles[k] * of_points->at<T>(k * column));
             store(work, Lines<T>{matrix, pitch, 2, 1}.from(column), rows, width, T(1));
         });
-        share((rows + width - 1) / width, threads, [&](int64_t group, int thread) {
+        share(rt, (rows + width - 1) / width, threads, [&](int64_t group, int thread) {
             const int64_t row = group * width, used = min(width, rows - row);
             Point<T>* work = scratch.of(first + thread);
             load(work, across->slots, Lines<T>{matrix, 2, pitch, 1}.from(row), columns, used, T(1));
@@ -156,7 +157,7 @@ template <class T> struct Axis {
         const Lines<T> spare{memory + 2 * rows * padded_columns(), 2, 0, 1};
         constexpr int chunk = 1024;
         auto each_pair = [&](Lines<T> from, Lines<T> to) {
-            share(points / 2 / chunk + 1, threads, [&](int64_t part, int) {
+            share(rt, points / 2 / chunk + 1, threads, [&](int64_t part, int) {
                 for (int64_t k = part * chunk; k < min((part + 1) * chunk, points / 2 + 1); ++k) {
                     Complex<T> low = from.get(k), high = is_paired ? from.get(k || kind == TO_REAL ? points - k : 0) : low.conjugate();
                     if (kind == TO_REAL) low.im = k ? -low.im : 0, high.im = k ? -high.im : 0;
@@ -203,7 +204,7 @@ template <class T> __attribute__((noinline)) int along(sdflow_runtime* rt, const
     }
     for (int at = 1; at < count; ++at)
         if (others[0].extent < width && others[at].extent > others[0].extent) swap(others[0], others[at]);
-    Axis<T> transform{!x.is_complex ? FROM_REAL : out.is_complex ? COMPLEX : TO_REAL, sign, (out.is_complex ? x : out).shape[axis]};
+    Axis<T> transform{rt, !x.is_complex ? FROM_REAL : out.is_complex ? COMPLEX : TO_REAL, sign, (out.is_complex ? x : out).shape[axis]};
     if (!lines || !transform.length) return SDFLOW_OK;
     SDFLOW_TRY(transform.prepare(others[0].extent));
     const int threads = threads_for(lines * transform.points * sizeof(T) / 4), abreast = transform.columns ? 1 : width;
@@ -219,7 +220,7 @@ template <class T> __attribute__((noinline)) int along(sdflow_runtime* rt, const
             const Complex<T> root = transform.of_points->template at<T>(k * lane);
             twiddles.of(0)[k].re[lane] = root.re, twiddles.of(0)[k].im[lane] = root.im;
         }
-    share(items, sharers, [&](int64_t item, int thread) {
+    share(rt, items, sharers, [&](int64_t item, int thread) {
         const int64_t first = item % groups * abreast;
         Lines<T> from = Lines<T>{x.data, x.strides[axis], others[0].x, x.is_complex}.from(first);
         Lines<T> to = Lines<T>{out.data, out.strides[axis], others[0].out, out.is_complex}.from(first);

@@ -19,6 +19,7 @@ inline int64_t panel_width(int64_t size, int threads) {
 
 // Threads take panels in order. Each one is updated by all those before it, as they are finished, and then factorised.
 struct Pipeline {
+    sdflow_runtime* rt;
     int64_t dealt = 0, finished = 0;
 
     int64_t take() { return __atomic_fetch_add(&dealt, 1, __ATOMIC_RELAXED); }
@@ -29,7 +30,7 @@ struct Pipeline {
     }
 
     template <class Work> void run(int64_t panels, int threads, Work work) {
-        share(min(threads, panels), threads, [&](int64_t, int) {
+        share(rt, min(threads, panels), threads, [&](int64_t, int) {
             for (int64_t panel; (panel = take()) < panels;) work(panel);
         });
     }
@@ -47,11 +48,11 @@ template <class T> void copy(Matrix<T> from, Matrix<T> to) {
 }
 
 // In place in `out`, whose lower triangle is the upper one to Fortran. A panel is a band of its columns.
-template <class T> bool cholesky(const Lapack* library, Matrix<T> a, Matrix<T> out, int threads) {
+template <class T> bool cholesky(sdflow_runtime* rt, const Lapack* library, Matrix<T> a, Matrix<T> out, int threads) {
     const int64_t size = a.rows, width = panel_width(size, threads), pitch = out.down;
     const T one = cast<T>(1), minus_one = cast<T>(-1);
     int failed = 0;
-    Pipeline pipeline;
+    Pipeline pipeline{rt};
     pipeline.run((size + width - 1) / width, threads, [&](int64_t panel) {
         const int64_t first = panel * width, count = min(width, size - first), end = first + count;
         for (int64_t row = first; row < size; ++row) {
@@ -77,12 +78,13 @@ template <class T> bool cholesky(const Lapack* library, Matrix<T> a, Matrix<T> o
 
 // LU with row pivoting of `a`, in the column-major `work`. The columns of `b`, or of the identity if it has no data,
 // follow as further panels, and their solutions go to `out`. Later exchanges are not applied to L, which none needs.
-template <class T> bool eliminate(const Lapack* library, Matrix<T> a, Matrix<T> b, Matrix<T> out, Matrix<T> work, int* chosen, int threads) {
+template <class T>
+bool eliminate(sdflow_runtime* rt, const Lapack* library, Matrix<T> a, Matrix<T> b, Matrix<T> out, Matrix<T> work, int* chosen, int threads) {
     const int64_t size = a.rows, sides = out.columns, width = panel_width(size, threads), pitch = work.across;
     const int64_t panels = (size + width - 1) / width, abreast = min(max((sides + threads - 1) / threads, 8), 256);
     const T one = cast<T>(1), minus_one = cast<T>(-1);
     int failed = 0;
-    Pipeline pipeline;
+    Pipeline pipeline{rt};
     pipeline.run(panels + (sides + abreast - 1) / abreast, threads, [&](int64_t panel) {
         const bool is_side = panel >= panels;
         const int64_t first = is_side ? (panel - panels) * abreast : panel * width;
@@ -139,12 +141,12 @@ template <class T> int by_elimination(sdflow_runtime* rt, const sdflow_view* ope
     Scratch<T> scratch(rt, pitch * (size + sides) + size, team.for_members);
     if (!scratch) return SDFLOW_NO_MEMORY;
     int failed = 0;
-    share(members, team.for_members, [&](int64_t at, int thread) {
+    share(rt, members, team.for_members, [&](int64_t at, int thread) {
         const Matrix<T> work{scratch.of(thread), size, size + sides, 1, pitch}, none{};
         int* chosen = reinterpret_cast<int*>(&work(0, size + sides));
         const Matrix<T> from = wanted != SOLUTION ? none : is_vector ? column<T>(b, 0) : member<T>(b, at);
         const Matrix<T> to = wanted == PIVOTS ? none : is_vector ? column<T>(out, at) : member<T>(out, at);
-        const bool is_regular = eliminate(library, member<T>(a, at), from, to, work, chosen, team.for_each);
+        const bool is_regular = eliminate(rt, library, member<T>(a, at), from, to, work, chosen, team.for_each);
         if (wanted != PIVOTS) return is_regular ? void() : __atomic_store_n(&failed, 1, __ATOMIC_RELAXED);
         const Matrix<T> pivots = column<T>(out, at);
         const int64_t width = panel_width(size, team.for_each);
@@ -179,8 +181,8 @@ template <class T> int cholesky(sdflow_runtime* rt, const sdflow_view* operands,
     if (const Matrix<T> first = member<T>(out, 0); !first.by_rows() || !first.suits_blas()) return SDFLOW_DECLINED;
     const Team team(library, members, size, 0);
     int failed = 0;
-    share(members, team.for_members, [&](int64_t at, int) {
-        if (!blas::cholesky(library, member<T>(a, at), member<T>(out, at), team.for_each)) __atomic_store_n(&failed, 1, __ATOMIC_RELAXED);
+    share(rt, members, team.for_members, [&](int64_t at, int) {
+        if (!blas::cholesky(rt, library, member<T>(a, at), member<T>(out, at), team.for_each)) __atomic_store_n(&failed, 1, __ATOMIC_RELAXED);
     });
     return failed ? SDFLOW_DECLINED : SDFLOW_OK;
 }

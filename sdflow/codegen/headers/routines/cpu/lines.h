@@ -31,14 +31,14 @@ template <class T> Line<T> line(const sdflow_view& array, int axis, int64_t at) 
 inline int threads_for(int64_t nanoseconds) { return min(max(nanoseconds / 10000, 1), omp_get_max_threads()); }
 
 // Calls work(item, thread) for each item, on at most `threads` threads, which are numbered from zero.
-template <class Work> void share(int64_t items, int threads, Work work) {
+template <class Work> void share(sdflow_runtime* rt, int64_t items, int threads, Work work) {
     int64_t dealt = 0;
     const int64_t chunk = threads > 1 ? max(items / (8 * threads), 1) : max(items, 1);
     auto take = [&](int thread) __attribute__((noinline)) {
         for (int64_t first; (first = __atomic_fetch_add(&dealt, chunk, __ATOMIC_RELAXED)) < items;)
             for (int64_t item = first; item < min(first + chunk, items); ++item) work(item, thread);
     };
-    if (threads < 2 || items < 2) return take(0);
+    if (threads < 2 || items < 2 || !has_room(rt)) return take(0);
     #pragma omp parallel
     if (omp_get_thread_num() < threads) take(omp_get_thread_num());
 }
@@ -69,7 +69,7 @@ int each_line(sdflow_runtime* rt, const sdflow_view& x, const sdflow_view& out, 
     const Scratch<In> inputs(rt, is_across * abreast * (length | 16), threads);
     const Scratch<Out> outputs(rt, is_across * abreast * (results | 16), threads);
     if (!inputs || !outputs) return SDFLOW_NO_MEMORY;
-    share(lines / side * bundles, threads, [&](int64_t item, int thread) {
+    share(rt, lines / side * bundles, threads, [&](int64_t item, int thread) {
         const int64_t first = is_across ? item % bundles * abreast : 0, count = min(abreast, side - first);
         const int64_t at = is_across ? item / bundles * side + first : item;
         const Line<const In> from = line<const In>(x, axis, at);

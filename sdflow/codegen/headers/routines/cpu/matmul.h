@@ -48,10 +48,10 @@ int by_depth(sdflow_runtime* rt, const Products* library, Matrix<T> a, Matrix<T>
     const Scratch<T> memory(rt, out.rows * out.columns, threads - 1);
     if (!memory) return SDFLOW_NO_MEMORY;
     auto partial = [&](int part) { return part ? Matrix<T>{memory.of(part - 1), out.rows, out.columns, out.columns, 1} : out; };
-    share(threads, threads, [&](int64_t part, int) {
+    share(rt, threads, threads, [&](int64_t part, int) {
         if (a.strip(part, threads).columns) tile(library, a.strip(part, threads), b.band(part, threads), partial(part), symmetric, 0, 1, 1);
     });
-    share(out.rows, threads_for(threads * out.rows * out.columns / 4), [&](int64_t row, int) {
+    share(rt, out.rows, threads_for(threads * out.rows * out.columns / 4), [&](int64_t row, int) {
         for (int part = 1; part < threads && a.strip(part, threads).columns; ++part) {
             T *total = &out(row, 0), *more = &partial(part)(row, 0);
             #pragma omp simd
@@ -87,7 +87,7 @@ template <class T> int matmul(sdflow_runtime* rt, const sdflow_view* operands, c
         if (pieces % count == 0 && count * columns + pieces / count * rows < bands * columns + pieces / bands * rows) bands = count;
     if (symmetric) bands = min(pieces, max(rows / least_side, min(pieces, 2)));
     const int64_t strips = symmetric ? bands : pieces / bands, tiles = bands * strips;
-    share(members * tiles, shared ? loan.threads : 1, [&](int64_t at, int) {
+    share(rt, members * tiles, shared ? loan.threads : 1, [&](int64_t at, int) {
         Matrix<T> x = member<T>(a, at / tiles), y = member<T>(b, at / tiles), z = member<T>(out, at / tiles);
         tile(library, flip ? y.flipped() : x, flip ? x.flipped() : y, flip ? z.flipped() : z, symmetric, at % tiles, bands, strips);
     });

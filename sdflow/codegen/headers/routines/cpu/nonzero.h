@@ -52,10 +52,10 @@ inline int nonzero(sdflow_runtime* rt, const sdflow_view* operands, const void*)
     if (!memory) return SDFLOW_NO_MEMORY;
     int64_t* before = memory.of(0);
     before[0] = 0;
-    share(parts - 1, parts, [&](int64_t part, int) { before[part + 1] = count_true(mask, start(part), start(part + 1)); });
+    share(rt, parts - 1, parts, [&](int64_t part, int) { before[part + 1] = count_true(mask, start(part), start(part + 1)); });
     for (int part = 1; part < parts; ++part) before[part] = min(before[part] + before[part - 1], room);
     before[parts] = room;
-    share(parts, parts, [&](int64_t part, int) {
+    share(rt, parts, parts, [&](int64_t part, int) {
         list_true(mask, start(part), start(part + 1), positions + before[part], positions + before[part + 1]);
     });
     return SDFLOW_OK;

@@ -4,7 +4,7 @@
 
 namespace sd {
 
-template <class T, bool Right> int search_sorted(sdflow_runtime*, const sdflow_view* operands, const void*) {
+template <class T, bool Right> int search_sorted(sdflow_runtime* rt, const sdflow_view* operands, const void*) {
     using Wide = choose<is_narrow<T>, float, T>;
     constexpr int abreast = 16, chunk = 32 * abreast;
     const sdflow_view &x = operands[1], &out = operands[2];
@@ -19,7 +19,7 @@ template <class T, bool Right> int search_sorted(sdflow_runtime*, const sdflow_v
             const int64_t middle = (low + place_of_nan) / 2;
             isnan(sorted[middle]) ? place_of_nan = middle : low = middle + 1;
         }
-    share(lines * chunks, threads_for(lines * length * (64 - __builtin_clzll(size)) / 2), [&](int64_t item, int) {
+    share(rt, lines * chunks, threads_for(lines * length * (64 - __builtin_clzll(size)) / 2), [&](int64_t item, int) {
         const auto values = line<const T>(x, axis, item / chunks);
         const auto to = line<int64_t>(out, axis, item / chunks);
         const int64_t end = min((item % chunks + 1) * chunk, length);

@@ -11,13 +11,10 @@ struct Context {
     int64_t axis;
 };
 
-template <class Key> using Unsigned = choose<sizeof(Key) == 4, uint32_t, uint64_t>;
-template <class Key> constexpr Key lowest = Key(Unsigned<Key>(1) << (8 * sizeof(Key) - 1));
+template <class Key> constexpr Key lowest = Key(uint64_t(1) << (8 * sizeof(Key) - 1));
 
-// Moves the keys from `low` to `high` to the front, in place, and the others to `rest` unless that is null.
-// Returns how many stay. `rest` needs room for a vector more than it gets.
-template <class Key> int64_t split(Key* keys, int64_t count, Key low, Key high, Key* rest) {
-    const Unsigned<Key> span = Unsigned<Key>(high) - low;
+// Moves the keys up to `high` to the front, in place, and the others to `rest`. Returns how many stay.
+template <class Key> int64_t split(Key* keys, int64_t count, Key high, Key* rest) {
     int64_t at = 0, kept = 0;
 #ifdef __AVX512F__
     using Lane = choose<sizeof(Key) == 4, int, long long>;
@@ -28,20 +25,20 @@ template <class Key> int64_t split(Key* keys, int64_t count, Key low, Key high, 
         else return __builtin_ia32_compressdi512_mask(keys, keys, mask);
     };
     for (; at + lanes <= count; at += lanes) {
-        const Vector some = *reinterpret_cast<Vector*>(keys + at), limit = Vector{} + Lane(span);
+        const Vector some = *reinterpret_cast<Vector*>(keys + at), limit = Vector{} + Lane(high);
         unsigned inside;
-        if constexpr (lanes == 16) inside = __builtin_ia32_ucmpd512_mask(some - Lane(low), limit, at_most, -1);
-        else inside = __builtin_ia32_ucmpq512_mask(some - Lane(low), limit, at_most, -1);
-        if (rest) *reinterpret_cast<Vector*>(rest + at - kept) = packed(some, ~inside);
+        if constexpr (lanes == 16) inside = __builtin_ia32_cmpd512_mask(some, limit, at_most, -1);
+        else inside = __builtin_ia32_cmpq512_mask(some, limit, at_most, -1);
+        *reinterpret_cast<Vector*>(rest + at - kept) = packed(some, ~inside);
         *reinterpret_cast<Vector*>(keys + kept) = packed(some, inside);
         kept += __builtin_popcount(inside);
     }
 #endif
     for (; at < count; ++at) {
         const Key key = keys[at];
-        if (rest) rest[at - kept] = key;
+        rest[at - kept] = key;
         keys[kept] = key;
-        kept += Unsigned<Key>(key) - low <= span;
+        kept += key <= high;
     }
     return kept;
 }
@@ -135,36 +132,42 @@ template <class Key, class Fetch> void take_sample(const Context* context, Key* 
     context->sorts[sizeof(Key) == 8](sample, size, nullptr);
 }
 
-// Each thread reads the whole line, and sorts just the keys of its own range. So none waits for another.
-template <class Keys> void sort_together(const Keys line, int64_t length, typename Keys::Key* keys, Line<typename Keys::Out> out, int threads) {
+// Orders the keys from `edges[first]` to `edges[end]` by the part that they belong to, and sets the edges between.
+template <class Key> void deal(Key* keys, int64_t* edges, int first, int end, const Key* highest, Key* spare) {
+    if (end - first < 2) return;
+    const int middle = (first + end) / 2;
+    edges[middle] = edges[first] + split(keys + edges[first], edges[end] - edges[first], highest[middle - 1], spare);
+    __builtin_memcpy(keys + edges[middle], spare, (edges[end] - edges[middle]) * sizeof(Key));
+    deal(keys, edges, first, middle, highest, spare), deal(keys, edges, middle, end, highest, spare);
+}
+
+// A sample divides the keys into a range for each thread. Blocks of the line are dealt into those ranges while they
+// are in the cache, and then each thread gathers and sorts its own.
+template <class Keys>
+bool sort_together(sdflow_runtime* rt, const Keys line, int64_t length, typename Keys::Key* keys, Line<typename Keys::Out> out, int parts) {
     using Key = typename Keys::Key;
-    constexpr int samples = 2048, block = 1024;
-    Key sample[samples];
-    take_sample(line.context, sample, samples, length, [&](Key* to, int64_t at) { line.fill(to, at, 1); });
-    share(threads, threads, [&](int64_t part, int) {
-        const Key before = sample[part * samples / threads] | line.unsure;
-        const Key high = part + 1 < threads ? sample[(part + 1) * samples / threads] | line.unsure : ~lowest<Key>;
-        if (part && before == high) return;
-        const Key low = part ? before + 1 : lowest<Key>;
-        alignas(64) Key some[block];
+    constexpr int samples = 2048;
+    const int64_t block = min(1024 * parts, 16384), blocks = (length + block - 1) / block;
+    const Scratch<Key> dealt(rt, length), spare(rt, block, parts), highest(rt, samples);
+    const Scratch<int64_t> table(rt, blocks * (parts + 1));
+    if (!dealt || !spare || !highest || !table) return false;
+    take_sample(line.context, highest.of(0), samples, length, [&](Key* to, int64_t at) { line.fill(to, at, 1); });
+    for (int part = 0; part + 1 < parts; ++part) highest.of(0)[part] = highest.of(0)[(part + 1) * samples / parts] | line.unsure;
+    auto edges = [&](int64_t at) { return table.of(0) + at * (parts + 1); };
+    share(rt, blocks, parts, [&](int64_t at, int thread) {
+        edges(at)[0] = at * block, edges(at)[parts] = min((at + 1) * block, length);
+        line.fill(dealt.of(0) + at * block, at * block, edges(at)[parts] - at * block);
+        deal(dealt.of(0), edges(at), 0, parts, highest.of(0), spare.of(thread));
+    });
+    share(rt, parts, parts, [&](int64_t part, int) {
         int64_t first = 0, count = 0;
-        for (int64_t start = 0; part && start < length; start += block) {
-            const int size = min(length - start, block);
-            int below = 0;
-            line.fill(some, start, size);
-            #pragma omp simd reduction(+ : below)
-            for (int at = 0; at < size; ++at) below += some[at] < low;
-            first += below;
-        }
-        for (int64_t start = 0; start < length; start += block) {
-            line.fill(some, start, min(length - start, block));
-            const int64_t kept = split<Key>(some, min(length - start, block), low, high, nullptr);
-            __builtin_memcpy(keys + first + count, some, kept * sizeof(Key));
-            count += kept;
-        }
+        for (int64_t at = 0; at < blocks; ++at) first += edges(at)[part] - edges(at)[0];
+        for (int64_t at = 0; at < blocks; count += edges(at)[part + 1] - edges(at)[part], ++at)
+            __builtin_memcpy(keys + first + count, dealt.of(0) + edges(at)[part], (edges(at)[part + 1] - edges(at)[part]) * sizeof(Key));
         line.sort(keys + first, count);
         write(line, keys + first, first, count, out);
     });
+    return true;
 }
 
 // Partitions the keys from `first` to `end` at each of some ascending ranks, which lie in that range.
@@ -181,10 +184,10 @@ void partition(const Keys& line, Key* keys, int64_t first, int64_t end, const in
         const float share = float(ranks[(last - ranks) / 2] - first) / count, place = share * (samples - 1);
         const float margin = 1 + 1.5f * __builtin_sqrtf(share * (1 - share) * samples);
         Key pivot = sample[share < 0.5f ? min(int(place + margin), samples / 2) : max(int(place - margin), samples / 2)] | line.unsure;
-        int64_t low = split(keys + first, count, lowest<Key>, pivot, spare);
+        int64_t low = split(keys + first, count, pivot, spare);
         const bool is_greatest = low == count;
         if (is_greatest && (pivot &= ~line.unsure) == lowest<Key>) return;
-        if (is_greatest) low = split(keys + first, count, lowest<Key>, Key(pivot - 1), spare);
+        if (is_greatest) low = split(keys + first, count, Key(pivot - 1), spare);
         __builtin_memcpy(keys + first + low, spare, (count - low) * sizeof(Key));
         const int64_t* later = ranks;
         while (later < last && *later < first + low) ++later;
@@ -217,7 +220,7 @@ template <class Keys> int sort(sdflow_runtime* rt, const sdflow_view* operands, 
     return each_line<typename Keys::Bits, typename Keys::Out>(rt, x, out, axis, sharers, [&](auto from, auto to, int thread) {
         const Keys own(context, from, length);
         Key* keys = in_place ? reinterpret_cast<Key*>(to.data) : scratch.of(thread);
-        if (together) return sort_together(own, length, keys, to, threads);
+        if (together && sort_together(rt, own, length, keys, to, min(threads, 256))) return;
         own.fill(keys, 0, length), own.sort(keys, length), write(own, keys, 0, length, to);
     });
 }
@@ -234,13 +237,13 @@ template <class Keys, bool Selects> int by_rank(sdflow_runtime* rt, const sdflow
     const int threads = min(threads_for(lines * (length * sizeof(Key) / 8 + 30)), lines);
     const bool in_place = !Selects && fits_keys<Keys>(out, axis);
     Scratch<int64_t> ranks(rt, count);
-    Scratch<Key> scratch(rt, (2 - in_place) * length + 16, threads);
+    Scratch<Key> scratch(rt, (2 - in_place) * length, threads);
     if (!ranks || !scratch) return SDFLOW_NO_MEMORY;
     for (int64_t at = 0; at < count; ++at) ranks.of(0)[at] = rank(at);
     context->sorts[1](ranks.of(0), count, nullptr);
     return each_line<typename Keys::Bits, typename Keys::Out>(rt, x, out, axis, threads, [&](auto from, auto to, int thread) {
         const Keys own(context, from, length);
-        Key *spare = scratch.of(thread), *keys = in_place ? reinterpret_cast<Key*>(to.data) : spare + length + 16;
+        Key *spare = scratch.of(thread), *keys = in_place ? reinterpret_cast<Key*>(to.data) : spare + length;
         own.fill(keys, 0, length);
         Key greatest = lowest<Key>;
         if (Selects && Keys::order.infinity) {

@@ -106,7 +106,7 @@ template <class T> int in_lanes(sdflow_runtime* rt, const sdflow_view& a, const 
     const Scratch<Vector<T>> scratch(rt, size * (size + sides + 1), threads);
     if (!scratch) return SDFLOW_NO_MEMORY;
     int failed = 0;
-    share(groups, threads, [&](int64_t group, int thread) {
+    share(rt, groups, threads, [&](int64_t group, int thread) {
         Vector<T>*work = scratch.of(thread), *right = work + size * size, *pivots = right + size * sides;
         Matrix<T> matrices[width];
         auto of = [&](const sdflow_view& stack, bool has_columns) {
