@@ -6,19 +6,25 @@ from collections.abc import Callable
 
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.analysis.tiles.kernel import is_tile_kernel
-from sdflow.ir import Call, Graph, LibraryNode, Map, Operand, State, Storage
+from sdflow.ir import Call, Graph, LibraryNode, Map, Operand, Schedule, State, Storage
 from sdflow.symbolic import Expr
 from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.reductions.expand import ExpandLibrary, has_expansion
 
 
 def has_routine(call: Call, on_gpu: bool = False) -> bool:
-    """Routines take strided views, and are called from outside all maps. `on_gpu` says where the node will be."""
+    """Routines take strided views. `on_gpu` says where the node will be, if its operands are not there yet."""
     operands = call.operands()
-    if call.node.enclosing(Map) or not all(map(_is_strided, operands.values())):
-        return False
-    is_there = any(operand.tensor.storage == Storage.GPU_GLOBAL for operand in operands.values())
-    return call.node.has_routine(operands, on_gpu or is_there)
+    on_gpu = on_gpu or any(operand.tensor.storage == Storage.GPU_GLOBAL for operand in operands.values())
+    can_call = all(map(_is_strided, operands.values())) and _can_call_from_its_place(call.node, on_gpu)
+    return can_call and call.node.has_routine(operands, on_gpu)
+
+
+def _can_call_from_its_place(node: LibraryNode, on_gpu: bool) -> bool:
+    """The iterations of a map can call only C, and only from a CPU's threads."""
+    schedules = {scope.schedule for scope in node.ancestors() if isinstance(scope, Map)}
+    is_in_c = type(node).c_routine is not LibraryNode.c_routine
+    return not schedules or (is_in_c and not on_gpu and schedules <= {None, Schedule.SEQUENTIAL, Schedule.CPU_THREAD})
 
 
 def routine_is_faster(call: Call, on_gpu: bool) -> bool:

@@ -17,10 +17,12 @@ from sdflow.transformations.auto.tidying import open_scopes
 from sdflow.transformations.cleanup import FoldUpdates, OpenScope
 from sdflow.transformations.control.loop_to_map import LoopToMap, private_tensors, reductions
 from sdflow.transformations.control.sink_loop import SinkLoop, map_inside
+from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.data import AccumulateLocally, PromoteElements
 from sdflow.transformations.maps import CollapseMaps, PermuteMap, SeparateMap
 from sdflow.transformations.maps.nesting import NestedMaps, only_inner_map
+from sdflow.transformations.reductions.expand import has_expansion
 
 FEWEST_TRIPS = 4
 """A shorter loop is left to the compiler."""
@@ -42,6 +44,9 @@ MANY_TRIPS = 1024
 
 MOST_SCRATCH = 1 << 25
 """The most elements that those arrays may have together on a GPU."""
+
+SMALL_CALL = 1 << 14
+"""A routine whose operands have no more elements gains little from threads. One GPU thread can take a sixteenth."""
 
 MOST_BINS = 1 << 16
 """Each CPU thread gets its own copy of a histogram."""
@@ -95,7 +100,7 @@ def _make_map(graph: Graph, loop: Loop, on_gpu: bool, fewest_trips: int = FEWEST
 
 
 def _has_room_for_a_map(loop: Loop, on_gpu: bool, fewest_trips: int) -> bool:
-    if loop.axis is None or not loop.body.structured or loop.all(LibraryNode):
+    if loop.axis is None or not loop.body.structured or not _can_hold_its_calls(loop, on_gpu):
         return False
     trips, inside = Estimates(loop).size(loop.axis), maps_below(loop)
     if any(node.schedule for node in inside):
@@ -112,6 +117,23 @@ def _has_room_for_a_map(loop: Loop, on_gpu: bool, fewest_trips: int) -> bool:
     scratch = _breadth(loop) * sum(estimate(tensor.shape, loop.body) for tensor in large)
     is_bounded = all(tensor.symbols.isdisjoint(loop.uses.assigned) for tensor in large)
     return is_bounded and _breadth(loop) >= max(MANY_TRIPS, widest // SMALL_ARRAY) and scratch <= MOST_SCRATCH
+
+
+def _can_hold_its_calls(loop: Loop, on_gpu: bool) -> bool:
+    """Many small calls are better run side by side: as they are on a CPU, and expanded, a thread each, on a GPU."""
+    calls = [call_of(node) for node in loop.all(LibraryNode)]
+    if not calls:
+        return True
+    largest = max(estimate(memlet.shape, call.node) for call in calls for memlet in call.memlets.values())
+    if largest > SMALL_CALL or any(call.node.HAS_EFFECTS or not has_expansion(call) for call in calls):
+        return False
+    if not on_gpu:
+        return _breadth(loop) >= ENOUGH_TRIPS
+    return (
+        _breadth(loop) >= MANY_TRIPS
+        and largest <= SMALL_CALL // 16
+        and (largest <= SMALL_ARRAY or _breadth(loop) * largest <= MOST_SCRATCH)
+    )
 
 
 def _breadth(loop: Loop) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sdflow.ir import Graph, Map, Reduce, Schedule
+from sdflow.ir.library import Nonzero
 from sdflow.transformations.algebra import FuseSumsOfProducts, OnePassMoments
 from sdflow.transformations.auto import axes, fusion, gpu_loops, loops, products, tidying
 from sdflow.transformations.auto.expanding import expand, has_routine, routine_is_faster
@@ -86,7 +87,7 @@ def scan_in_blocks(job: Job) -> None:
 
 @_stage("Expand", "Library nodes become maps, which can be fused, unless a routine such as BLAS is faster.")
 def expand_for_fusion(job: Job) -> None:
-    expand(job.graph, lambda call: routine_is_faster(call, job.on_gpu))
+    expand(job.graph, lambda call: isinstance(call.node, Nonzero) or routine_is_faster(call, job.on_gpu))
     tidying.open_scopes(job.graph)
 
 
@@ -116,6 +117,8 @@ def find_maps(job: Job) -> None:
     if expand(job.graph, lambda call: routine_is_faster(call, job.on_gpu)) + axes.undo_reshapes(job.graph):
         tidying.open_scopes(job.graph)
     loops.find_maps(job.graph, job.on_gpu)
+    if expand(job.graph, lambda call: routine_is_faster(call, job.on_gpu)):  # those that are now inside a map
+        tidying.open_scopes(job.graph)
     axes.unroll_short_axes(job.graph)
 
 
