@@ -1,6 +1,12 @@
 """Rewrites of a graph that prove their own legality."""
 
-from sdflow.transformations.algebra import FuseMultiplyAdds, FuseSumsOfProducts, OnePassMoments, OnlineSoftmax
+from sdflow.transformations.algebra import (
+    FuseMultiplyAdds,
+    FuseSumsOfProducts,
+    OnePassMoments,
+    OnlineSoftmax,
+    TransformToReal,
+)
 from sdflow.transformations.auto.pipeline import optimize
 from sdflow.transformations.cleanup import (
     CopyToSwap,
@@ -172,6 +178,7 @@ __all__ = [
     "StreamAxis",
     "SweepMask",
     "TileMap",
+    "TransformToReal",
     "Transformation",
     "UnbindSymbols",
     "Unroll",

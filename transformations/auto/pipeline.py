@@ -35,6 +35,7 @@ _FUSION = (
 _HOST = (
     stages.distribute,
     stages.simplify,
+    stages.halve_transforms,
     stages.expand_for_fusion,
     *_FUSION,
     stages.tidy,
@@ -48,6 +49,7 @@ _HOST = (
 _GPU = (
     stages.distribute,
     stages.simplify,
+    stages.halve_transforms,
     stages.scan_in_blocks,
     stages.expand_for_fusion,
     stages.balance,

@@ -8,7 +8,7 @@ from typing import Any
 
 from sdflow.ir import Graph, Map, Reduce, Schedule
 from sdflow.ir.library import Nonzero
-from sdflow.transformations.algebra import FuseSumsOfProducts, OnePassMoments
+from sdflow.transformations.algebra import FuseSumsOfProducts, OnePassMoments, TransformToReal
 from sdflow.transformations.auto import axes, fusion, gpu_loops, loops, products, tidying
 from sdflow.transformations.auto.expanding import expand, has_routine, routine_is_faster
 from sdflow.transformations.auto.plans import cpu, gpu, stencil
@@ -78,6 +78,11 @@ def simplify(job: Job) -> None:
     tidying.open_scopes(job.graph)
     for step in (PropagateScalars(), RemoveDeadCode(), RemoveCommonSubexpressions(), RemoveRedundantCopy()):
         step.apply_everywhere(job.graph)
+
+
+@_stage("Halve transforms", "The real part of a Fourier transform alone takes half the work.")
+def halve_transforms(job: Job) -> None:
+    TransformToReal().apply_everywhere(job.graph)
 
 
 @_stage("Scan in blocks", "A running total along a long line would keep only one GPU thread busy.")

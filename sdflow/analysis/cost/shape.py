@@ -150,8 +150,9 @@ def _strides(offset: Expr, state: State, top: Map, sizes: Mapping[str, int]) -> 
             if any(axis.name in gathered.get(name, ()) for name in offset.symbols):
                 strides[axis.name] = None
                 continue
-            first, second = (offset.substitute({axis.name: axis.range.at(at)}) for at in (0, 1))
-            strides[axis.name] = (second - first).evaluate(estimates)
+            first, second, third = (offset.substitute({axis.name: axis.range.at(at)}) for at in range(3))
+            step, later = (second - first).evaluate(estimates), (third - second).evaluate(estimates)
+            strides[axis.name] = min(step, later or step, key=abs)  # a periodic index may wrap round at once
     return strides
 
 

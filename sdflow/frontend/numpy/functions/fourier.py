@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.frontend.arrays.conversion import array_of
+from sdflow.frontend.arrays.conversion import array_of, data_of
+from sdflow.frontend.arrays.elementwise import combine
 from sdflow.frontend.arrays.integers import constant_of, index_of
 from sdflow.frontend.arrays.values import Array, Failure, Value
 from sdflow.frontend.numpy.functions.common import on_axis, surely
 from sdflow.frontend.numpy.functions.products import operand
 from sdflow.frontend.numpy.table import composite, implements
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.ir import op, where
+from sdflow.ir import Scalar, op, where
 from sdflow.ir.dtypes import real_part
 from sdflow.ir.library import Fourier
 from sdflow.symbolic import minimum, view_axis
@@ -53,13 +54,26 @@ def _fitted(x: Any, n: int | None, axis: int) -> Any:
     return fitted
 
 
+def _times(y: Any, factor: float) -> Any:
+    """Part by part, so that the real part does not depend on the imaginary one."""
+    raise NotImplementedError
+
+
+@implements(_times)
+def _part_by_part(t: Tracer, y: Array, factor: Value) -> Value:
+    def scaled(z: Scalar, by: Scalar) -> Scalar:
+        return op("complex", op("real", z) * by, op("imag", z) * by) if z.dtype.kind == "c" else z * by
+
+    return combine(t, scaled, [y, data_of(t, factor)], [y.dtype, real_part(y.dtype)])
+
+
 def _scaled(y: Any, signal: Any, axes: Any, norm: str | None, inverse: bool) -> Any:
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError('Invalid norm value; should be "backward", "ortho" or "forward".')
     if norm != "ortho" and (norm == "forward") == inverse:
         return y
     points = math.prod([signal.shape[axis] for axis in axes])
-    return y * (1 / (math.sqrt(points) if norm == "ortho" else points))
+    return _times(y, 1 / (math.sqrt(points) if norm == "ortho" else points))
 
 
 def _axes(x: Any, lines: Any) -> tuple[int, ...]:
