@@ -70,6 +70,12 @@ def _opened(value: Any, seen: set[int]) -> Any:
     return result
 
 
+def objects_in(arguments: Mapping[str, Any]) -> list[Any]:
+    """Those that `Opener.opened` takes apart."""
+    inside = (_containers(value, are_opened=True) for value in arguments.values() if _is_plain_object(value))
+    return [one for containers in inside for one in containers if _is_plain_object(one)]
+
+
 def require_separate(arguments: Mapping[str, Any], traced: Traced, *, are_opened: bool) -> None:
     """A trace takes each container of a call for one that nothing else leads to, which would show if it changes any."""
     seen = {id(watch.value): "a global or an attribute" for watch in traced.watches}

@@ -9,8 +9,8 @@ import sys
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
@@ -18,14 +18,14 @@ from sdflow.api.call_traces import CallTracer
 from sdflow.api.compile import Compiled
 from sdflow.api.dispatch import Dispatcher, Resolved, compiling, kept
 from sdflow.api.gradients.recording import allow_in_graph, is_recorded
-from sdflow.api.objects import Opener, require_separate
+from sdflow.api.objects import Opener, objects_in, require_separate
 from sdflow.api.parameters import note_parameters
 from sdflow.api.schedules import Schedule, as_recipe, needs_gpu, steps_of
 from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
 from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
 from sdflow.errors import SdflowError, Unsupported
-from sdflow.frontend.arrays.arguments import Converted, Spec, condensed
+from sdflow.frontend.arrays.arguments import Converted, Opened, Spec, condensed
 from sdflow.frontend.arrays.errstate import STATE, raising
 from sdflow.frontend.python.calls import plain_function, signature_of, unbound
 from sdflow.frontend.python.interface import sees_symbol
@@ -37,7 +37,7 @@ from sdflow.runtime.calling.arrays import DeviceArray, is_writable
 from sdflow.runtime.calling.call import split_options
 from sdflow.runtime.calling.caller import Caller
 from sdflow.runtime.calling.libraries import ALIGNMENT
-from sdflow.runtime.calling.shortcuts import Terms, Watched
+from sdflow.runtime.calling.shortcuts import Finish, Terms, Watched
 from sdflow.runtime.calling.signature import ArgumentError, Binding, Signature
 from sdflow.runtime.memory import planning_for
 from sdflow.symbolic import Condition
@@ -202,10 +202,11 @@ class Program(Dispatcher):
         given = leaves(values)
         if for_call:
             apart = self._call_tracers[out is None and caller.library.has_views]
-        with compiling(), _as_attempt(opened is not bound):
+        are_opened = opened is not bound
+        with compiling(), _as_attempt(are_opened):
             found, binding = self._trace(specs, given, symbols, caller, reuse, apart)
-            if found.traced.needs_arguments or opened is not bound:
-                require_separate(bound, found.traced, are_opened=opened is not bound)
+            if found.traced.needs_arguments or are_opened:
+                require_separate(bound, found.traced, are_opened=are_opened)
             compared = [path for name, path in found.traced.inputs.items() if name in found.traced.compared]
             if apart_from_others := self._written(found, given) + compared:
                 arrays = {path: x for path, x in given.items() if isinstance(x, np.ndarray | DeviceArray)}
@@ -219,18 +220,27 @@ class Program(Dispatcher):
         conditions = tuple(assumption for assumption in traced.graph.assumptions if isinstance(assumption, Condition))
         numbers = {name: (live.read, live.kind(_bound_number(binding, name))) for name, live in traced.live.items()}
         numbers |= {name: (read, read()) for name, read in traced.rebound.items()}
-        finish = traced.repack
-        if finish and traced.needs_arguments:
-            finish = functools.partial(finish, arguments=bound)
-        terms = Terms(conditions, binding.symbols, self._head.watching(traced), numbers, finish)
+        terms = Terms(conditions, binding.symbols, self._head.watching(traced), numbers, _finish(traced, bound))
+        if traced.needs_arguments or are_opened:
+            admit = functools.partial(self._admit, traced, are_opened)
+            terms = replace(terms, admit=admit, opened=objects_in(bound) if are_opened else ())
         defaults = (bound[name] for name in bound.keys() - self._bound(args, named, defaults=False))
-        is_converted = not sparse.are_as_given or any(isinstance(value, Converted) for value in values.values())
-        repeatable = not (
-            is_converted or compared or symbols or traced.needs_arguments or any(map(_can_change, defaults))
+        is_converted = any(isinstance(x, Converted) and not isinstance(x, Opened) for x in values.values())
+        repeatable = sparse.are_as_given and not (
+            is_converted or compared or symbols or any(map(_can_change, defaults))
         )
         return Resolved(
             traced.graph, binding, caller, out, traced.inputs, terms, sparsity_of(traced, given), repeatable
         )
+
+    def _admit(self, traced: Traced, are_opened: bool, /, *args: Any, **kwargs: Any) -> Finish | Literal[False]:
+        """What a shortcut's key cannot tell: which containers a call has, and whether they are separate."""
+        bound = self._bound(args, self._split_options(kwargs)[0], defaults=True)
+        try:
+            require_separate(bound, traced, are_opened=are_opened)
+        except Unsupported:
+            return False
+        return _finish(traced, bound)
 
     @property
     def _parameters(self) -> inspect.Signature:
@@ -334,6 +344,12 @@ class Program(Dispatcher):
             if not is_writable(given[path]):
                 raise ArgumentError(f"{self._name} writes to {path[0]}, which is read-only.", remedy="Pass a copy.")
         return arrays
+
+
+def _finish(traced: Traced, arguments: Mapping[str, Any]) -> Finish:
+    if traced.repack and traced.needs_arguments:
+        return functools.partial(traced.repack, arguments=arguments)
+    return traced.repack
 
 
 class _NotOpened(Exception):

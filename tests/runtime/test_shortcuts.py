@@ -1,6 +1,7 @@
 """Repeated calls give what calls in full give, and are not bound again."""
 
 from collections import namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -40,6 +41,63 @@ def test_containers_in_and_out(full_calls):
     assert len(full_calls) == 2
     swapped = (*arguments[:2], dict(reversed(arguments[2].items())))
     assert_matches(program(*swapped)["range"], expected["range"])
+
+
+def test_a_call_changes_its_own_containers(full_calls):
+    def record(x, totals, others):
+        totals["sum"] += x.sum() + others["sum"]
+
+    program, earlier = sdflow.program(record), []
+    for count in range(2, 8):
+        earlier.append({"sum": 0.5})
+        program(np.ones(count), earlier[-1], others={"sum": 1.0})
+    assert [totals["sum"] for totals in earlier] == [count + 1.5 for count in range(2, 8)]
+    assert len(full_calls) <= 3
+    with pytest.raises(sdflow.SdflowError, match="hold the same dict"):
+        program(np.ones(7), shared := {"sum": 1.0}, others=shared)
+
+
+@dataclass
+class Spring:
+    stiffness: float
+
+
+@dataclass
+class Body:
+    x: np.ndarray
+    spring: Spring
+    steps: int = 0
+
+
+def moved(a, b):
+    b.spring.stiffness += 1
+    return Body(a.x * a.spring.stiffness + b.x, Spring(a.spring.stiffness / 2), a.steps + 1)
+
+
+def test_new_objects_are_read_as_their_attributes(full_calls):
+    def assert_same_for(make):
+        ours, theirs = make(), make()
+        assert repr((program(*ours), ours)) == repr((moved(*theirs), theirs))
+
+    def body(seed):
+        return Body(np.arange(4.0) + seed, Spring(seed / 4), seed)
+
+    def reordered():
+        first = body(3)
+        first.x = vars(first).pop("x")
+        return first, body(2)
+
+    def with_one_spring():
+        first, second = body(3), body(2)
+        first.spring = second.spring
+        return first, second
+
+    program = sdflow.program(moved)
+    for seed in range(2, 9):
+        assert_same_for(lambda seed=seed: (body(seed), body(2 * seed)))
+    assert len(full_calls) <= 3
+    for make in (with_one_spring, reordered, lambda: [body(5)] * 2):
+        assert_same_for(make)
 
 
 @pytest.mark.parametrize("name", ["numpy", "torch", "jax.numpy"])

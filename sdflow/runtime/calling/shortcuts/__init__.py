@@ -12,10 +12,10 @@ from typing import Any
 
 from sdflow.runtime.calling.call import Call
 from sdflow.runtime.calling.shortcuts import native
-from sdflow.runtime.calling.shortcuts.shortcut import Learner, Shortcut, Terms, Watched, is_repeatable
+from sdflow.runtime.calling.shortcuts.shortcut import Finish, Learner, Shortcut, Terms, Watched, is_repeatable
 from sdflow.runtime.calling.shortcuts.values import Leaves
 
-__all__ = ["Leaves", "Terms", "Watched", "WithShortcuts", "native"]
+__all__ = ["Finish", "Leaves", "Terms", "Watched", "WithShortcuts", "native"]
 
 _MOST_KEYS, _MOST_CURRENT, _MOST_STALE = 256, 128, 8
 
@@ -29,6 +29,7 @@ class WithShortcuts(ABC):
 
     def __init__(self) -> None:
         self._shortcuts: dict[Hashable, tuple[Shortcut, ...]] = {}
+        self._opened_classes: set[type] = set()
         self._has_run = False
         self.__call__ = self._call_slowly
 
@@ -55,13 +56,18 @@ class WithShortcuts(ABC):
         is_first, self._has_run = not self._has_run, True  # a first call never waits for the extension
         if is_first or not is_repeatable(call) or not (extension := native.module()):
             return
-        leaves = Leaves(args, kwargs)
-        if found := Learner(call, leaves, sources(leaves), terms).learn(extension, args, kwargs):
+        self._opened_classes.update(map(type, terms.opened))
+        classes = self._opened_classes if terms.opened else set()
+        leaves = Leaves(args, kwargs, terms.opened)
+        is_each_met_once = sorted(map(id, leaves.opened)) == sorted(map(id, terms.opened))
+        if not is_each_met_once or any(type(leaf) in classes for leaf in leaves.objects):
+            return  # the extension opens objects by their class
+        if found := Learner(call, leaves, sources(leaves), terms).learn(extension, args, kwargs, classes):
             key, shortcut = found
             if len(self._shortcuts) >= _MOST_KEYS:
                 self._shortcuts.clear()
             self._shortcuts[key] = _joined(self._shortcuts.get(key, ()), shortcut)
-            self.__call__ = extension.caller((self._shortcuts, self._call_slowly))
+            self.__call__ = extension.caller((self._shortcuts, self._call_slowly, self._opened_classes))
 
 
 def _joined(earlier: tuple[Shortcut, ...], new: Shortcut) -> tuple[Shortcut, ...]:

@@ -12,7 +12,8 @@ namespace {
 constexpr int most_leaves = 1024, most_words = 4096, most_depth = 16;
 
 // The fields of `Shortcut` and of `Slot`, and the members of the enums of formulas.py and shortcut.py.
-enum { PROGRAM, CODE, SYMBOL_COUNT, SLOTS, MAKERS, EXTRAS, EXTRAS_KEY, WATCHED, IS_CURRENT, BEFORE, AFTER, RETURNS, FINISH, EXPLAIN };
+enum { PROGRAM, CODE, SYMBOL_COUNT, SLOTS, MAKERS, EXTRAS, EXTRAS_KEY, WATCHED, IS_CURRENT, BEFORE, AFTER, RETURNS,
+       FINISH, ADMIT, EXPLAIN };
 struct Slot {
     enum : int64_t { GIVEN, SCALAR, NEW, RESIZED } kind;
     int64_t leaf, rank, itemsize, stride_bytes, written;
@@ -111,6 +112,7 @@ struct Values {
     int64_t key[most_words], numbers[most_words];
     PyObject* compared[most_leaves];  // the parts of the key that are compared by value
     int leaf_count = 0, key_count = 0, number_count = 0, compared_count = 0;
+    PyObject* opened = nullptr;  // the set of classes whose objects are read as their attributes
 
     ~Values() { truncate(0, 0, 0, 0); }
 
@@ -120,7 +122,10 @@ struct Values {
         key_count = to_key, number_count = to_numbers;
     }
 
-    bool read(PyObject* args, PyObject* kwargs) { return add_all(args, 0) && (!kwargs || add_items(kwargs, 0)); }
+    bool read(PyObject* args, PyObject* kwargs, PyObject* classes) {
+        opened = classes;
+        return add_all(args, 0) && (!kwargs || add_items(kwargs, 0));
+    }
 
     PyObject* make_key() const {
         PyObject* bytes = PyBytes_FromStringAndSize(reinterpret_cast<const char*>(key), 8 * key_count);
@@ -140,6 +145,10 @@ struct Values {
         if (PyLong_CheckExact(value)) return add_leaf(value) && add_integer(value);
         if (PyTuple_Check(value) || PyList_Check(value)) return add_all(value, depth + 1);
         if (PyDict_CheckExact(value)) return add_items(value, depth + 1);
+        if (opened && PySet_Contains(opened, reinterpret_cast<PyObject*>(Py_TYPE(value))) > 0) {
+            Owned attributes{PyObject_GenericGetDict(value, nullptr)};
+            return attributes && add_items(attributes, depth + 1);
+        }
         if (PyObject* reader = PyDict_GetItem(readers, reinterpret_cast<PyObject*>(Py_TYPE(value))))
             return add_foreign(value, reader, depth);
         add_leaf(value);
@@ -378,9 +387,9 @@ PyObject* run(PyObject* shortcut, const Values& values, int64_t* symbols) {
 }
 
 // Returns null, and sets no exception, if no shortcut applies. It is apart so that a call in full has the stack free.
-__attribute__((noinline)) PyObject* repeat(PyObject* table, PyObject* args, PyObject* kwargs) {
+__attribute__((noinline)) PyObject* repeat(PyObject* table, PyObject* args, PyObject* kwargs, PyObject* opened) {
     Values values;
-    Owned key{values.read(args, kwargs) ? values.make_key() : nullptr};
+    Owned key{values.read(args, kwargs, opened) ? values.make_key() : nullptr};
     Owned candidates{key ? Py_XNewRef(PyDict_GetItemWithError(table, key)) : nullptr};
     const int own[] = {values.leaf_count, values.key_count, values.number_count, values.compared_count};
     int64_t stack[most_words];
@@ -388,9 +397,12 @@ __attribute__((noinline)) PyObject* repeat(PyObject* table, PyObject* args, PyOb
         PyObject* shortcut = item(candidates, at);
         if (add_extras(shortcut, values) && evaluate(item(shortcut, CODE), values.numbers, stack) &&
             !may_overlap(Packed<Slot>(item(shortcut, SLOTS)), values) && is_current(shortcut)) {
+            PyObject* admit = item(shortcut, ADMIT);
+            Owned finish{admit == Py_None ? Py_NewRef(item(shortcut, FINISH)) : PyObject_Call(admit, args, kwargs)};
+            if (!finish || finish == Py_False) return nullptr;
             PyObject* result = run(shortcut, values, stack);
             if (!result) return explain(item(shortcut, EXPLAIN), args, kwargs);
-            return item(shortcut, FINISH) == Py_None ? result : PyObject_CallOneArg(item(shortcut, FINISH), Owned{result});
+            return finish == Py_None ? result : PyObject_CallOneArg(finish, Owned{result});
         }
         if (PyErr_Occurred()) break;
         values.truncate(own[0], own[1], own[2], own[3]);
@@ -400,9 +412,10 @@ __attribute__((noinline)) PyObject* repeat(PyObject* table, PyObject* args, PyOb
 
 // ---- The module ----
 
-// `state` holds the shortcuts by key, and the function that makes a call in full.
+// `state` holds the shortcuts by key, the function that makes a call in full, and the classes that calls have opened.
 PyObject* call(PyObject* state, PyObject* args, PyObject* kwargs) {
-    PyObject* result = repeat(item(state, 0), args, kwargs);
+    PyObject* result = repeat(item(state, 0), args, kwargs, nullptr);
+    if (!result && !PyErr_Occurred() && PySet_GET_SIZE(item(state, 2))) result = repeat(item(state, 0), args, kwargs, item(state, 2));
     return result || PyErr_Occurred() ? result : PyObject_Call(item(state, 1), args, kwargs);
 }
 
@@ -410,13 +423,13 @@ PyMethodDef call_method = {"call", reinterpret_cast<PyCFunction>(call), METH_VAR
 
 PyObject* caller(PyObject*, PyObject* state) { return PyCFunction_New(&call_method, state); }
 
-// For (args, kwargs, extras): the key, the extras' key, the numbers, and where each leaf's numbers begin; or None.
+// For (args, kwargs, opened, extras): the key, the extras' key, the numbers, and where each leaf's numbers begin; or None.
 PyObject* read_call(PyObject*, PyObject* call) {
     Values values;
-    Owned key{values.read(item(call, 0), item(call, 1)) ? values.make_key() : nullptr};
+    Owned key{values.read(item(call, 0), item(call, 1), item(call, 2)) ? values.make_key() : nullptr};
     const int first = values.key_count;
     bool fits = key;
-    for (Py_ssize_t at = 0; fits && at < PyTuple_GET_SIZE(item(call, 2)); at++) fits = values.add(item(item(call, 2), at), 0);
+    for (Py_ssize_t at = 0; fits && at < PyTuple_GET_SIZE(item(call, 3)); at++) fits = values.add(item(item(call, 3), at), 0);
     if (!fits) return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
     int64_t starts[most_leaves + 1];
     for (int at = 0; at < values.leaf_count; at++) starts[at] = values.leaves[at].first_number;

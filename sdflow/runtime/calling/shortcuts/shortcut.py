@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from sdflow.runtime.calling.shortcuts.sizes import Numbers, Sizes, Slot, SlotKin
 from sdflow.runtime.calling.shortcuts.values import Leaves, is_told_by_key, note_stream
 from sdflow.runtime.executables import Generated
 from sdflow.symbolic import Condition
+
+Finish: TypeAlias = Callable[[Any], Any] | None
 
 
 class Watched(NamedTuple):
@@ -36,6 +38,8 @@ class Terms:
     conditions  on `symbols`. If it is None, every size and integer has to stay as it is
     numbers     the arguments that the function finds by itself and that change: a reader of each, and what it gave
     finish      makes what the call returns from what the graph does
+    admit       takes a later call's arguments before it runs. It gives that call's `finish`, or False to decline it
+    opened      the objects of the call that stand for their attributes, and not for themselves
     explain     takes the call's arguments after an IndexError or ValueError, and may raise a better one
     """
 
@@ -43,7 +47,9 @@ class Terms:
     symbols: Mapping[str, int] = field(default_factory=dict)
     watched: Watched = field(default_factory=Watched)
     numbers: Mapping[str, tuple[Callable[[], Any], Any]] = field(default_factory=dict)
-    finish: Callable[[Any], Any] | None = None
+    finish: Finish = None
+    admit: Callable[..., Finish | Literal[False]] | None = None
+    opened: Sequence[object] = ()
     explain: Callable[..., object] | None = None
 
 
@@ -62,7 +68,8 @@ class Shortcut(NamedTuple):
     before: hooks.Hook | None
     after: hooks.Hook | None
     returns: object
-    finish: Callable[[Any], Any] | None
+    finish: Finish
+    admit: Callable[..., Finish | Literal[False]] | None
     explain: Callable[..., object] | None
     kept_alive: object
 
@@ -106,7 +113,7 @@ class Learner:
         self._slots = {name: self._slot(self._signature.tensors[name]) for name in self._executable.module.tensors}
 
     def learn(self, extension: ModuleType, *given: Any) -> tuple[Hashable, Shortcut] | None:
-        """The key and the shortcut, for the call's args and kwargs; None if the extension cannot run it."""
+        """The key and the shortcut, for the call's args, kwargs and opened classes; None if the extension cannot run it."""
         call, terms, module = self._call, self._terms, self._executable.module
         others = set(range(len(self._objects))) - {slot.leaf for slot in self._slots.values()}
         if call.caller.stream is not None and note_stream(self._objects[self._leaves.kwargs["stream"]]):
@@ -135,7 +142,8 @@ class Learner:
             hooks.before(call, module.tensors, given_slots),
             hooks.after(call, module.tensors, given_slots),
             self._returns(self._signature.results, iter(call.outs)),
-            terms.finish,
+            None if terms.admit else terms.finish,
+            terms.admit,
             terms.explain,
             (server, constants, self._leaves.types),
         )

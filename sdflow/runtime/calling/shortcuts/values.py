@@ -1,13 +1,14 @@
 """A call's values as the extension reads them.
 
-Tuples, lists, dicts and sparse matrices are taken apart, and what is left are the *leaves*. Their types, and all else
-but their *numbers*, make the call's key. The numbers are the values of integers, and the shapes and strides of arrays.
+Tuples, lists, dicts, sparse matrices and *opened* objects are taken apart, and what is left are the *leaves*. Their
+types, and all else but their *numbers*, make the call's key. The numbers are the values of integers, and the shapes and
+strides of arrays.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any
 
@@ -23,7 +24,9 @@ READERS: dict[type, Callable[[Any], Probe | list[Any]]] = {}
 class Leaves:
     """`args` and `kwargs` are the call again, with tuples for containers and each leaf's position for the leaf."""
 
-    def __init__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    def __init__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], to_open: Iterable[object] = ()) -> None:
+        self._to_open = {*map(id, to_open)}
+        self.opened: list[Any] = []
         self.objects: list[Any] = []
         self.of_sparse: set[int] = set()
         self.types: set[type] = set()  # a key holds their addresses
@@ -34,6 +37,9 @@ class Leaves:
         self.types.add(type(value))
         if isinstance(value, tuple | list) or type(value) is dict:
             return tuple(map(self._numbered, value.values() if type(value) is dict else value))
+        if id(value) in self._to_open:
+            self.opened.append(value)
+            return self._numbered(vars(value))
         _note_type(value)
         if (read := reader(type(value))) and (parts := read(value)):
             self.of_sparse.update(positions := self._numbered(parts))
