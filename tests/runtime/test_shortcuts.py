@@ -100,6 +100,14 @@ def test_new_objects_are_read_as_their_attributes(full_calls):
         assert_same_for(make)
 
 
+def test_a_dataclass_is_known_by_its_identity(full_calls):
+    program, spring, x = sdflow.program(lambda spring, x: spring.stiffness * x), Spring(2.0), np.arange(3.0)
+    for stiffness in (2.0, 2.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0):
+        spring.stiffness = stiffness
+        assert_matches(program(spring, x), stiffness * x)
+    assert len(full_calls) <= 4
+
+
 @pytest.mark.parametrize("name", ["numpy", "torch", "jax.numpy"])
 def test_sizes_from_data(full_calls, name):
     convert = pytest.importorskip(name).asarray

@@ -113,7 +113,7 @@ class Learner:
         self._slots = {name: self._slot(self._signature.tensors[name]) for name in self._executable.module.tensors}
 
     def learn(self, extension: ModuleType, *given: Any) -> tuple[Hashable, Shortcut] | None:
-        """The key and the shortcut, for the call's args, kwargs and opened classes; None if the extension cannot run it."""
+        """The key and the shortcut, for (args, kwargs, opened classes); None if the extension cannot run the call."""
         call, terms, module = self._call, self._terms, self._executable.module
         others = set(range(len(self._objects))) - {slot.leaf for slot in self._slots.values()}
         if call.caller.stream is not None and note_stream(self._objects[self._leaves.kwargs["stream"]]):

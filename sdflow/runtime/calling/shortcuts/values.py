@@ -8,8 +8,10 @@ strides of arrays.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum
+from numbers import Number
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -73,4 +75,5 @@ def is_told_by_key(value: object) -> bool:
     """For a leaf that the graph does not take. Of an object that is known by its identity, a trace watches the rest."""
     if value is None or type(value) in (int, str) or isinstance(value, bool | np.bool_ | np.integer | np.dtype | Enum):
         return True
-    return type(value).__hash__ is object.__hash__ and not library_of(value)
+    is_value = isinstance(value, Collection | Number | MethodType | slice | np.generic)
+    return (type(value).__hash__ is object.__hash__ or not is_value) and not library_of(value)
