@@ -98,6 +98,7 @@ from sdflow.transformations.tiles import (
     InferLayouts,
     PipelineCopies,
     SkipMaskedTiles,
+    StoreFactors,
     StreamAxis,
     UseTileProducts,
 )
@@ -175,6 +176,7 @@ __all__ = [
     "Specialize",
     "SplitMap",
     "SplitReduction",
+    "StoreFactors",
     "StreamAxis",
     "SweepMask",
     "TileMap",

@@ -39,6 +39,7 @@ _HOST = (
     stages.expand_for_fusion,
     *_FUSION,
     stages.tidy,
+    stages.tile_products,
     stages.reuse_temporaries,
     stages.tile_time_loops,
     stages.unwrap_rows,

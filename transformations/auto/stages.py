@@ -178,6 +178,11 @@ def use_tensor_cores(job: Job) -> None:
     gpu.fuse_products(job.graph)
 
 
+@_stage("Tile products", "A tile of a product that is used at once stays in the cache, and the whole is never stored.")
+def tile_products(job: Job) -> None:
+    cpu.fuse_products(job.graph)
+
+
 @_stage("Reuse temporaries", "An array that is no longer needed can hold a later one.")
 def reuse_temporaries(job: Job) -> None:
     MoveTemporary().apply_everywhere(job.graph)

@@ -5,7 +5,7 @@ from sdflow.transformations.tiles.fuse_tiles import FuseTiles
 from sdflow.transformations.tiles.layouts import InferLayouts
 from sdflow.transformations.tiles.masks import SkipMaskedTiles
 from sdflow.transformations.tiles.pipelining import PipelineCopies
-from sdflow.transformations.tiles.products import UseTileProducts
+from sdflow.transformations.tiles.products import StoreFactors, UseTileProducts
 from sdflow.transformations.tiles.streaming import StreamAxis
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "InferLayouts",
     "PipelineCopies",
     "SkipMaskedTiles",
+    "StoreFactors",
     "StreamAxis",
     "UseTileProducts",
 ]

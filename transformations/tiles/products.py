@@ -1,11 +1,11 @@
-"""UseTileProducts."""
+"""StoreFactors and UseTileProducts."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from sdflow.analysis.tiles.formulas import Formula, Product
+from sdflow.analysis.tiles.formulas import Formula
 from sdflow.errors import Refusal
 from sdflow.ir import Axis, Call, Const, Graph, Load, Loop, Map, Memlet, Namer, Scalar, Statement, Tensor, uses_of
 from sdflow.ir.dtypes import is_half
@@ -18,11 +18,32 @@ from sdflow.transformations.tiles.tiling import loops_and, refusal_of, side_for,
 
 
 @dataclass(frozen=True)
+class StoreFactors(Transformation[Map]):
+    """Give a tile to each left factor of a product that has to be computed, so that it is computed once.
+
+    before: map i, j, k: s[i, j] (add)= maximum(h[i, k], 0) * w[k, j]
+    after:  (map i, k: left[i, k] = maximum(h[i, k], 0)); (map i, j, k: s[i, j] (add)= left[i, k] * w[k, j])
+
+    Returns the map.
+    """
+
+    def sites(self, graph: Graph) -> Iterator[Map]:
+        return (scope for scope in tile_scopes(graph) if isinstance(scope, Map))
+
+    def check(self, graph: Graph, site: Map) -> Refusal | None:
+        return refusal_of(self, graph, site)
+
+    def rewrite(self, graph: Graph, site: Map) -> Map:
+        if not _store_factors(site, graph.namer()):
+            raise refused("no product of the map has a left factor to compute.", "Leave the map as it is.")
+        return site
+
+
+@dataclass(frozen=True)
 class UseTileProducts(Transformation[Map]):
     """Put a TileProduct in the place of each formula of a map that is a matrix product.
 
-    A left factor that has to be computed gets a tile of its own. A product that follows the clearing of its result
-    takes that over.
+    It stores factors as StoreFactors does. A product that follows the clearing of its result takes that over.
 
     before: (map i, j: s[i, j] = 0); (map i, j, k: s[i, j] (add)= float32(a[i, k]) * float32(b[k, j]))
     after:  s = TileProduct(a, b)
@@ -42,18 +63,12 @@ class UseTileProducts(Transformation[Map]):
 
     def rewrite(self, graph: Graph, site: Map) -> Map:
         instruction = self.instruction or ("wgmma" if graph.device.compute_capability[0] == 9 else "mma")
-        namer = graph.namer()
+        _store_factors(site, graph.namer())
         for scope in loops_and(site):
             statements: list[Statement] = []
             for step in scope.body.statements() if scope.body.structured else ():
-                formula = Formula.of(step)
-                if (
-                    formula
-                    and formula.product
-                    and formula.name not in site.uses.tensors
-                    and formula.name not in formula.reads
-                ):
-                    _add_product(statements, scope, formula, formula.product, instruction, namer)
+                if formula := _product_in(site, step):
+                    _add_product(statements, formula, instruction)
                 else:
                     statements.append(step)
             if any(isinstance(step, Call) for step in statements):
@@ -64,27 +79,40 @@ class UseTileProducts(Transformation[Map]):
         return site
 
 
-def _add_product(
-    statements: list[Statement],
-    scope: Map | Loop,
-    formula: Formula,
-    product: Product,
-    instruction: Instruction,
-    namer: Namer,
-) -> None:
-    left, right, row, column, depth = product
-    if not isinstance(right, Load):
+def _product_in(site: Map, step: Statement) -> Formula | None:
+    """The step's formula, if it sums a matrix product into one of the map's tiles."""
+    formula = Formula.of(step)
+    return formula if formula and formula.product and formula.name not in site.uses.tensors | formula.reads else None
+
+
+def _store_factors(site: Map, namer: Namer) -> int:
+    count = 0
+    for scope in loops_and(site):
+        steps = scope.body.statements() if scope.body.structured else ()
+        statements = [new for step in steps for new in _with_stored_factor(site, scope, step, namer)]
+        if len(statements) > len(steps):
+            scope.body.set_statements(statements)
+            count += len(statements) - len(steps)
+    return count
+
+
+def _with_stored_factor(site: Map, scope: Map | Loop, step: Statement, namer: Namer) -> list[Statement]:
+    formula = _product_in(site, step)
+    if not formula or not formula.product or isinstance(formula.product.left, Load):
+        return [step]
+    (left, _, row, _, depth), result = formula.product, scope.tensor(formula.name)
+    tile = Tensor(namer.fresh("left"), left.dtype, (result.shape[0], side_for(depth.length)), storage=result.storage)
+    scope.declare(tile)
+    stored = Formula((row, depth), tile[row.index, depth.index], left, None, formula.location)
+    value = formula.value.map(lambda node: stored.target if node == left else node)
+    return [stored.statement(), replace(formula, value=value).statement()]
+
+
+def _add_product(statements: list[Statement], formula: Formula, instruction: Instruction) -> None:
+    assert formula.product
+    left, right, row, column, depth = formula.product
+    if not isinstance(left, Load) or not isinstance(right, Load):
         raise refused(f"the right factor of {formula.name} has to be computed.", "Store it in an array first.")
-    if not isinstance(left, Load):
-        result = scope.tensor(formula.name)
-        shape = result.shape[0], side_for(depth.length)
-        tile = Tensor(namer.fresh("left"), left.dtype, shape, storage=result.storage)
-        scope.declare(tile)
-        statements.append(
-            Formula(
-                (row, depth), left := tile[row.index, depth.index], product.left, None, formula.location
-            ).statement()
-        )
     clearing = next((step for step in reversed(statements) if formula.name in uses_of(step).tensors), None)
     cleared = clearing and Formula.of(clearing)
     accumulates = not (

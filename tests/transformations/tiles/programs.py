@@ -95,7 +95,7 @@ def assert_as_precise_as_numpy(actual, function, arguments):
         ours, theirs, truth = (np.asarray(x, np.float64) for x in (ours, theirs, truth))
         finite = np.isfinite(theirs)
         np.testing.assert_array_equal(ours[~finite], theirs[~finite])
-        errors = [np.linalg.norm((x - truth)[finite]) for x in (ours, theirs)]
+        errors = [np.linalg.norm(x[finite] - truth[finite]) for x in (ours, theirs)]
         assert errors[0] <= 2 * errors[1] + 8 * np.finfo(
             np.result_type(f32, *(x.dtype for x in arguments if x.itemsize > 2))
         ).eps * np.linalg.norm(truth[finite])

@@ -138,13 +138,17 @@ def candidates(node: Map, device: Device) -> list[CpuPlan]:
     return list(dict.fromkeys(plans))
 
 
+def product_plan(threads: Threads, lanes: str, vectors: int, device: Device) -> CpuPlan:
+    """For a matrix product with so many vectors along `lanes`: a block of its sums takes half of the registers."""
+    registers = min(vectors, 2 * _VECTORS if device.vector_bytes == _WIDE_VECTOR_BYTES else _VECTORS)
+    return CpuPlan(threads, lanes, registers, block=_BLOCK if registers > 1 else 2 * _BLOCK)
+
+
 def _plan_with(shape: Shape, device: Device, lanes: str | None) -> CpuPlan:
     # Each block makes the whole sweep again, so the lines that it reads have to stay in the cache.
     if lanes and sharing_axis(shape, lanes) and 2 * LINE_BYTES * shape.sweeps[0].trips <= device.cpu_l2_bytes:
         vectors = math.ceil(shape.sizes[lanes] / lane_count(shape.map, device))
-        registers = min(vectors, 2 * _VECTORS if device.vector_bytes == _WIDE_VECTOR_BYTES else _VECTORS)
-        block = _BLOCK if registers > 1 else 2 * _BLOCK
-        return CpuPlan(_threads(shape, device, lanes, 0), lanes, registers, block=block)
+        return product_plan(_threads(shape, device, lanes, 0), lanes, vectors, device)
     if lanes and _has_column_loops(shape, lanes):
         return _plan_for_loops(shape, device, lanes)
     columns = _columns(shape, device, lanes) if lanes else 0

@@ -4,32 +4,26 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.analysis.cost.tiles import overflows_instruction_cache, seconds_apart, seconds_fused
-from sdflow.analysis.tiles.formulas import Formula
-from sdflow.analysis.tiles.kernel import LONGEST_SIDE, PANEL_BYTES, SLAB_ROWS, tile_kernel
+from sdflow.analysis.tiles.kernel import LONGEST_SIDE, SLAB_ROWS, tile_kernel
 from sdflow.errors import Refusal, Refused
-from sdflow.ir import Axis, Call, Graph, Loop, Map, Node, node_of
+from sdflow.ir import Call, Graph, Loop, Map, Node, node_of
 from sdflow.ir.dtypes import is_half
 from sdflow.ir.library import TileProduct
-from sdflow.transformations.cleanup import RemoveDeadCode
-from sdflow.transformations.core.checks import together
+from sdflow.transformations.auto.plans.tiles import fuse_longest_rows, stream_long_axes
 from sdflow.transformations.core.editing import call_of
-from sdflow.transformations.core.statements import attempt, statement_of
+from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.tiles import (
-    FuseDependentReductions,
     FuseTiles,
     InferLayouts,
     PipelineCopies,
-    SkipMaskedTiles,
-    StreamAxis,
     UseTileProducts,
 )
-from sdflow.transformations.tiles.tiling import loops_and, side_for
+from sdflow.transformations.tiles.tiling import loops_and
 
 _log = logging.getLogger(__name__)
 
@@ -55,9 +49,7 @@ class TilePlan:
 
     def apply(self, graph: Graph, site: tuple[Node, ...]) -> Map:
         node: Map = FuseTiles(self.warpgroups * self.slabs * SLAB_ROWS, self.columns).apply(graph, site)
-        self._stream(graph, node, self.parts)
-        for loop in node.all(Loop):
-            attempt(SkipMaskedTiles(), graph, loop)
+        stream_long_axes(graph, node, self.columns, self.parts)
         UseTileProducts().apply(graph, node)
         InferLayouts(self.warpgroups).apply(graph, node)
         kernel = tile_kernel(node)
@@ -65,35 +57,6 @@ class TilePlan:
             raise Refused(Refusal(f"Its tiles take {kernel.live_registers} registers of a thread."))
         _pipeline(graph, node)
         return node
-
-    def _stream(self, graph: Graph, scope: Map | Loop, parts: int = 1) -> None:
-        """Axes along which a tile lies come first, so that the depth of its product is the inner loop."""
-        formulas = [formula for formula in map(Formula.of, scope.body.statements()) if formula]
-        itemsize = min((f.factors[0].dtype.itemsize for f in formulas if f.factors), default=4)
-        columns = dict.fromkeys(axis for formula in formulas for axis in formula.kept[1:])
-        depths = dict.fromkeys(axis for formula in formulas for axis in formula.reduced if axis not in columns)
-        for axis in sorted(columns, key=lambda axis: -estimate([axis.length], scope)) + list(depths):
-            side = side_for(axis.length).constant
-            is_short = side is not None and side <= LONGEST_SIDE
-            size = self.columns if axis in columns else PANEL_BYTES // itemsize
-            size = side if side and is_short and side <= 2 * self.columns else size
-            if not any(formula and axis in formula.axes for formula in map(Formula.of, scope.body.statements())):
-                continue
-            if _has_dependent_reductions(formulas, axis):
-                step: StreamAxis = FuseDependentReductions(axis.name, size, parts, rough=True)
-                if is_short and step.check(graph, scope):
-                    continue
-            elif is_short:
-                continue
-            else:
-                step = StreamAxis(axis.name, size, parts)
-            self._stream(graph, step.apply(graph, scope))
-            parts = 1
-
-
-def _has_dependent_reductions(formulas: Sequence[Formula], axis: Axis) -> bool:
-    totals = {formula.name for formula in formulas if axis in formula.reduced}
-    return any(axis in formula.axes and formula.reads & totals for formula in formulas)
 
 
 def _pipeline(graph: Graph, node: Map) -> None:
@@ -129,26 +92,8 @@ _FOR_WIDE_FLOATS = (TilePlan(2, 2, 128), TilePlan(2, 2, 64), TilePlan(2, 2, 32),
 
 
 def fuse_products(graph: Graph) -> None:
-    """For each product in turn, fuse the longest row of statements for which some plan is legal and pays."""
-    sites = list(FuseTiles().sites(graph)) if graph.device.compute_capability >= (8, 0) else []
-    order = {first: at for at, first in enumerate(dict.fromkeys(site[0] for site in sites))}
-    chosen: dict[object, TilePlan | None] = {}
-    for site in sorted(sites, key=lambda site: (order[site[0]], -len(site))):
-        if all(node.attached for node in site):
-            steps = [step for step in map(statement_of, site) if isinstance(step, Call | Map)]
-            if (alike := tuple(map(_outline, steps))) not in chosen:
-                chosen[alike] = _best_plan(graph, site, steps)
-            if plan := chosen[alike]:
-                with suppress(Refused), together(graph):
-                    plan.apply(graph, site)
-    if any(chosen.values()):
-        RemoveDeadCode().apply_everywhere(graph)
-
-
-def _outline(step: Call | Map) -> object:
-    """The same for the like statements of equal layers, which then share one search."""
-    tensors = map(node_of(step).tensor, step.uses.tensors)
-    return type(step), len(node_of(step).all(Map)), frozenset((tensor.dtype, tensor.shape) for tensor in tensors)
+    if graph.device.compute_capability >= (8, 0):
+        fuse_longest_rows(graph, _best_plan)
 
 
 def _best_plan(graph: Graph, site: tuple[Node, ...], steps: Sequence[Call | Map]) -> TilePlan | None:
