@@ -45,7 +45,7 @@ from sdflow.symbolic import Condition
 if TYPE_CHECKING:
     from sdflow.api.distributed import OverRanks
 
-_MOST_KINDS, _MOST_TRACES_OF_A_KIND = 256, 32
+_MOST_KINDS, _MOST_TRACES_OF_A_KIND, _MOST_DERIVED = 256, 32, 256
 
 
 @overload
@@ -256,7 +256,9 @@ class Program(Dispatcher):
         if is_recorded((*args, *kwargs.values())):
             from sdflow.api.gradients.pytorch import call_recorded
 
-            return call_recorded(self, args, kwargs)
+            return call_recorded(
+                self.__sdflow_function__, functools.partial(program_for, target=self.target), args, kwargs
+            )
         over_ranks = self._over_ranks(args, kwargs)
         try:
             return over_ranks.call(args, kwargs) if over_ranks else super()._call_in_full(args, kwargs)
@@ -364,6 +366,17 @@ def _as_attempt(is_one: bool) -> Iterator[None]:
         if is_one:
             raise _NotOpened from None
         raise
+
+
+def program_for(wrapper: Callable[..., Any], target: str | None) -> Program:
+    """`grad(f)(x)` is often written in a loop, and should not trace at each turn."""
+    try:
+        return _cached_program(wrapper, target)
+    except TypeError:  # a callable object that cannot be hashed
+        return Program(wrapper, target)
+
+
+_cached_program = functools.lru_cache(_MOST_DERIVED)(Program)
 
 
 def _bound_number(binding: Binding, name: str) -> Any:

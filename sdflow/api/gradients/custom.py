@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sdflow.api.gradients.functions import Function, Keywords, traced_as
+from sdflow.api.gradients.functions import Function, traced_as
 from sdflow.api.gradients.trees import Tree, is_float, like
 from sdflow.errors import SdflowError
 from sdflow.frontend.arrays.values import Data, Value, as_array
-from sdflow.frontend.python.calls import call, plain_function
+from sdflow.frontend.python.calls import Keywords, call, plain_function
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.frontend.python.wrappers import Wrapper
 from sdflow.ir import LibraryNode

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sdflow.api.gradients.tracing import TracedCall, require_floats, seeds_for
+from sdflow.api.gradients.linear_maps import Pullback, Tangent, Unchanging, trace_jvp
+from sdflow.api.gradients.tracing import TracedCall, require_floats
 from sdflow.api.gradients.trees import Tree
-from sdflow.api.program import Program
+from sdflow.api.program import Program, program_for
 from sdflow.errors import SdflowError
 from sdflow.frontend.arrays.values import Array, Value, kind_name
-from sdflow.frontend.python.calls import plain_function
+from sdflow.frontend.python.calls import Keywords, plain_function
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.frontend.python.wrappers import Wrapper
 from sdflow.ir import const
@@ -22,9 +22,6 @@ from sdflow.ir.dtypes import kind_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., Any]
-Keywords = Mapping[str, Value]
-
-_MOST_PROGRAMS = 256
 
 
 def traced_as(trace: Callable[..., Value]) -> Callable[[F], F]:
@@ -37,18 +34,16 @@ def traced_as(trace: Callable[..., Value]) -> Callable[[F], F]:
     return mark
 
 
-class Derived(Wrapper):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """There is no plain function, so the reference is the interpreter."""
-        return program_for(self, "interpreter")(*args, **kwargs)
-
-
 @dataclass(frozen=True)
-class Gradient(Derived):
+class Gradient(Wrapper):
     argnums: int | tuple[int, ...]
     has_aux: bool
     memory: int | None
     with_value: bool
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """There is no plain function, so the reference is the interpreter."""
+        return program_for(self, "interpreter")(*args, **kwargs)
 
     def __sdflow_trace__(self, t: Tracer, arguments: Sequence[Value], keywords: Keywords) -> Value:
         numbers = (self.argnums,) if isinstance(self.argnums, int) else self.argnums
@@ -112,56 +107,11 @@ def value_and_grad(
     return program_for(_gradient(True, function, argnums, has_aux=has_aux, memory=memory), _target(function))
 
 
-def _trace_jvp(t: Tracer, function: Value, primals: Value, tangents: Value) -> Value:
-    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list) and len(primals) == len(tangents)):
-        raise SdflowError("jvp takes two tuples of one length: the arguments, and their tangents.", t.location)
-    positions = [at for at, tangent in enumerate(tangents) if tangent is not None]
-    trees = [Tree.of(t, primals[at]) for at in positions]
-    given = [leaf for at, tree in zip(positions, trees, strict=True) for leaf in tree.matched(tangents[at], "tangent")]
-    seeds = seeds_for(t, [leaf for tree in trees for leaf in tree.floats], t.settle(given))
-    traced = TracedCall(t, function, primals, {}, positions)
-    return traced.result.value, traced.push_forward(seeds)
-
-
-@dataclass(frozen=True)
-class Tangent(Derived):
-    __signature__ = inspect.signature(lambda primals, tangents: None)
-
-    def __sdflow_trace__(self, t: Tracer, arguments: Sequence[Value], keywords: Keywords) -> Value:
-        return _trace_jvp(t, self.function, *arguments)
-
-
-@traced_as(_trace_jvp)
+@traced_as(trace_jvp)
 def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """The function's result, and its derivative along the tangents. A tangent of None holds an argument constant."""
     result: tuple[Any, Any] = program_for(Tangent(plain_function(function)), _target(function))(primals, tangents)
     return result
-
-
-@dataclass(frozen=True)
-class Unchanging(Derived):
-    """The function, which now leaves its arguments as they are and returns new arrays."""
-
-    def __sdflow_trace__(self, t: Tracer, arguments: Sequence[Value], keywords: Keywords) -> Value:
-        traced = TracedCall(t, self.function, arguments, keywords, ())
-        traced.push_forward(())
-        return traced.result.value
-
-
-@dataclass(frozen=True)
-class Pullback(Derived):
-    """It runs again what it needs of the function. `positions` are those of the arguments to differentiate by."""
-
-    positions: tuple[int, ...] | None = None
-
-    __signature__ = inspect.signature(lambda primals, cotangent: None)
-
-    def __sdflow_trace__(self, t: Tracer, arguments: Sequence[Value], keywords: Keywords) -> Value:
-        primals, cotangent = t.settle(arguments)
-        traced = TracedCall(t, self.function, primals, {}, self.positions or range(len(primals)))
-        outputs = traced.result.floats
-        seeds = seeds_for(t, outputs, traced.result.matched(cotangent, "cotangent"))
-        return tuple(traced.pull_back(outputs, seeds, None, has_run=True))
 
 
 def _trace_vjp(t: Tracer, function: Value, *arguments: Value) -> Value:
@@ -198,14 +148,3 @@ def _target(function: Function) -> str | None:
     if not callable(function):
         raise SdflowError(f"Only a function has a derivative, not {type(function).__name__}.")
     return function.target if isinstance(function, Program) else None
-
-
-def program_for(wrapper: Wrapper, target: str | None) -> Program:
-    """`grad(f)(x)` is often written in a loop, and should not trace at each turn."""
-    try:
-        return _cached_program(wrapper, target)
-    except TypeError:  # a callable object that cannot be hashed
-        return Program(wrapper, target)
-
-
-_cached_program = functools.lru_cache(_MOST_PROGRAMS)(Program)

@@ -6,19 +6,18 @@ import dataclasses
 import functools
 import inspect
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from sdflow.api.gradients.functions import Keywords, Pullback, Tangent, program_for
+from sdflow.api.gradients.linear_maps import Pullback, Tangent
 from sdflow.api.gradients.trees import Tree, is_float
-from sdflow.api.program import Program
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.arguments import ArraySpec, spec_of
 from sdflow.frontend.arrays.values import Data, Number, Value, as_array
-from sdflow.frontend.python.calls import call
+from sdflow.frontend.python.calls import Keywords, call
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.frontend.python.tracing import trace
 from sdflow.frontend.python.wrappers import Wrapper
@@ -62,10 +61,14 @@ class OnLeaves(Wrapper):
         return Tree.of(t, result).with_leaves(new)
 
 
-def call_recorded(program: Program, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+Compiler = Callable[[Wrapper], Callable[..., Any]]
+"""Gives the program of a function."""
+
+
+def call_recorded(function: Callable[..., Any], compiler: Compiler, args: Sequence[Any], kwargs: Keywords) -> Any:
     leaves, structure = pytree.tree_flatten((args, dict(kwargs)))
     modules = tuple(leaf if isinstance(leaf, torch.nn.Module) else None for leaf in leaves)
-    site = _Site(program_for(OnLeaves(program.__sdflow_function__, structure, modules), program.target))
+    site = _Site(OnLeaves(function, structure, modules), compiler)
     leaves = [leaf if module is None else None for leaf, module in zip(leaves, modules, strict=True)]
     return pytree.tree_unflatten(_Node.apply(site, *leaves, *_parameters(modules)), site.results)
 
@@ -79,11 +82,15 @@ def _parameters(modules: Sequence[torch.nn.Module | None]) -> list[torch.Tensor]
 class _Site:
     """One call. `results` becomes the structure of what it returns."""
 
-    program: Program
+    function: OnLeaves
+    compiler: Compiler
     results: Any = None
 
-    def derived(self, wrapper: Callable[..., Wrapper], *more: Any) -> Program:
-        return program_for(wrapper(self.program.__sdflow_function__, *more), self.program.target)
+    def __call__(self, *leaves: Any) -> Any:
+        return self.compiler(self.function)(*leaves)
+
+    def derived(self, wrapper: Callable[..., Wrapper], *more: Any) -> Callable[..., Any]:
+        return self.compiler(wrapper(self.function, *more))
 
 
 class _Node(torch.autograd.Function):  # type: ignore[misc]
@@ -96,7 +103,7 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
         is_traced = any(map(library_of(tensors[0]).is_traced, tensors))  # type: ignore[union-attr]
-        result = _call_operator(site.program, ctx.others, tensors) if is_traced else site.program(*leaves)
+        result = _call_operator(site, ctx.others, tensors) if is_traced else site(*leaves)
         outputs, site.results = pytree.tree_flatten(result)
         return tuple(outputs)
 
@@ -126,7 +133,7 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.resolve_conj().resolve_neg() if tensor.is_complex() else tensor
 
 
-_RECORDED: dict[str, tuple[Program, Others]] = {}
+_RECORDED: dict[str, tuple[_Site, Others]] = {}
 """What the calls of the operator stand for. Compiled graphs may make them at any later time."""
 
 
@@ -134,8 +141,8 @@ _RECORDED: dict[str, tuple[Program, Others]] = {}
 def _operator(tensors: Sequence[torch.Tensor], key: str) -> list[torch.Tensor]:
     if key not in _RECORDED:
         raise Unsupported("This graph calls a program of another process.", remedy="Export it again here.")
-    program, others = _RECORDED[key]
-    return [leaf for leaf in pytree.tree_leaves(program(*_leaves(others, tensors))) if leaf is not None]
+    site, others = _RECORDED[key]
+    return [leaf for leaf in pytree.tree_leaves(site(*_leaves(others, tensors))) if leaf is not None]
 
 
 @_operator.register_fake  # type: ignore[untyped-decorator]
@@ -143,15 +150,13 @@ def _(tensors: Sequence[torch.Tensor], key: str) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(_empty_result(*_RECORDED[key], tensors)) if leaf is not None]
 
 
-def _call_operator(program: Program, others: Others, tensors: Sequence[torch.Tensor]) -> Any:
+def _call_operator(site: _Site, others: Others, tensors: Sequence[torch.Tensor]) -> Any:
     """An exported graph may outlive the process, and must not find another program under its key."""
     others = [other and (_concrete(other[0]),) for other in others]
-    key = f"{program.__name__}.{uuid.uuid4() if torch.compiler.is_exporting() else len(_RECORDED)}"  # type: ignore[attr-defined]
-    _RECORDED[key] = program, others
+    key = f"{site.function.__name__}.{uuid.uuid4() if torch.compiler.is_exporting() else len(_RECORDED)}"
+    _RECORDED[key] = site, others
     results = iter(_operator(list(tensors), key))
-    return pytree.tree_map(
-        lambda leaf: leaf if leaf is None else next(results), _empty_result(program, others, tensors)
-    )
+    return pytree.tree_map(lambda leaf: leaf if leaf is None else next(results), _empty_result(site, others, tensors))
 
 
 def _concrete(value: Any) -> Any:
@@ -159,9 +164,9 @@ def _concrete(value: Any) -> Any:
     return kinds[type(value)](value) if type(value) in kinds else value
 
 
-def _empty_result(program: Program, others: Others, tensors: Sequence[torch.Tensor]) -> Any:
+def _empty_result(site: _Site, others: Others, tensors: Sequence[torch.Tensor]) -> Any:
     specs = [ArraySpec(dtype_named(str(x.dtype).removeprefix("torch.")), tuple(map(int, x.shape))) for x in tensors]
-    traced = trace(program.__sdflow_function__, {"leaves": _leaves([x and (spec_of(*x),) for x in others], specs)})
+    traced = trace(site.function, {"leaves": _leaves([x and (spec_of(*x),) for x in others], specs)})
     graph, device = traced.graph, max(tensors, key=lambda x: x.is_cuda).device
 
     def empty(results: Results) -> Any:

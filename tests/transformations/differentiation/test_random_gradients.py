@@ -122,6 +122,7 @@ if __name__ == "__main__":
         for number in range(int(sys.argv[1]), int(sys.argv[2])):
             try:
                 checked += check_seed(number, scratch, sys.argv[3])
+                print(f"Seed {number}: {checked} agree so far.", end="\r", flush=True)
             except Exception as failure:
                 failed += 1
                 print(number, type(failure).__name__, " ".join(str(failure).split())[:300], flush=True)
