@@ -25,7 +25,7 @@ from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
 from sdflow.api.specs import Path, described, kind, leaves, mapped, with_buffers
 from sdflow.api.variants import alignments
 from sdflow.errors import SdflowError, Unsupported
-from sdflow.frontend.arrays.arguments import Converted, Opened, Spec, condensed
+from sdflow.frontend.arrays.arguments import Converted, Opened, Spec, Structured, condensed
 from sdflow.frontend.arrays.errstate import STATE, raising
 from sdflow.frontend.python.calls import plain_function, signature_of, unbound
 from sdflow.frontend.python.interface import sees_symbol
@@ -225,7 +225,7 @@ class Program(Dispatcher):
             admit = functools.partial(self._admit, traced, are_opened)
             terms = replace(terms, admit=admit, opened=objects_in(bound) if are_opened else ())
         defaults = (bound[name] for name in bound.keys() - self._bound(args, named, defaults=False))
-        is_converted = any(isinstance(x, Converted) and not isinstance(x, Opened) for x in values.values())
+        is_converted = any(isinstance(x, Converted) and not isinstance(x, Opened | Structured) for x in values.values())
         repeatable = sparse.are_as_given and not (
             is_converted or compared or symbols or any(map(_can_change, defaults))
         )

@@ -100,6 +100,27 @@ def test_new_objects_are_read_as_their_attributes(full_calls):
         assert_same_for(make)
 
 
+def test_fields_and_columns_do_not_overlap(full_calls):
+    def drift(p, dt):
+        p["x"] += dt * p["v"]
+
+    def add(a, b):
+        a += b[::-1]
+
+    def assert_same_writes(program, array, parts):
+        expected = array.copy()
+        program(*parts(array)), program.__wrapped__(*parts(expected))
+        np.testing.assert_array_equal(array, expected)
+
+    drifts, adds = sdflow.program(drift), sdflow.program(add)
+    for fields in ["xv"] * 4 + ["vx"] * 3:
+        assert_same_writes(drifts, np.arange(12.0).view([(name, "f8") for name in fields]), lambda p: (p, 0.5))
+    assert len(full_calls) == 3
+    for shift in (2, 2, 2, 2, 1, 2):  # with 1 they do
+        assert_same_writes(adds, RNG.random((5, 4)), lambda m, shift=shift: (m[:, :2], m[:, shift : shift + 2]))
+    assert len(full_calls) == 6
+
+
 def test_a_dataclass_is_known_by_its_identity(full_calls):
     program, spring, x = sdflow.program(lambda spring, x: spring.stiffness * x), Spring(2.0), np.arange(3.0)
     for stiffness in (2.0, 2.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0):

@@ -140,7 +140,8 @@ struct Values {
         if (depth > most_depth || leaf_count == most_leaves || key_count + 4 > most_words) return false;
         if (number_count + 2 * NPY_MAXDIMS > most_words) return false;
         key[key_count++] = reinterpret_cast<int64_t>(Py_TYPE(value));
-        if (PyArray_Check(value)) return add_array(as_array(value));
+        if (PyArray_Check(value))
+            return PyDataType_HASFIELDS(PyArray_DESCR(as_array(value))) ? add_fields(value, depth + 1) : add_array(as_array(value));
         if (PyFloat_CheckExact(value)) return add_leaf(value);
         if (PyLong_CheckExact(value)) return add_leaf(value) && add_integer(value);
         if (PyTuple_Check(value) || PyList_Check(value)) return add_all(value, depth + 1);
@@ -182,6 +183,17 @@ struct Values {
         for (int axis = 0; axis < rank; axis++) numbers[number_count++] = PyArray_DIM(array, axis);
         for (int axis = 0; axis < rank; axis++) numbers[number_count++] = PyArray_STRIDE(array, axis);
         return true;
+    }
+
+    bool add_fields(PyObject* array, int depth) {
+        PyArray_Descr* dtype = PyArray_DESCR(as_array(array));
+        PyObject* names = PyDataType_NAMES(dtype);
+        bool fits = add(reinterpret_cast<PyObject*>(dtype), depth);
+        for (Py_ssize_t at = 0; fits && at < PyTuple_GET_SIZE(names); at++) {
+            Owned field{PyObject_GetItem(array, item(names, at))};
+            fits = field && add(field, depth);
+        }
+        return fits;
     }
 
     // A reader gives a list of the value's parts, or else (address, the rest of its key, shape, strides).
@@ -249,30 +261,42 @@ bool evaluate(PyObject* code, const int64_t* numbers, int64_t* top) {
     return true;
 }
 
+// The bytes that an array reaches. If there is a `period`, steps that are multiples of it are left out.
 struct Span {
-    char *low, *high;
+    int64_t low, high;
 
-    Span(const Slot& slot, const Values& values) : low(values.leaves[slot.leaf].address), high(low + slot.itemsize) {
+    Span(const Slot& slot, const Values& values, int64_t period = 0)
+        : low(int64_t(values.leaves[slot.leaf].address)), high(low + slot.itemsize) {
         const int64_t* shape = values.numbers + values.leaves[slot.leaf].first_number;
         for (int axis = 0; axis < slot.rank; axis++) {
             if (!shape[axis]) {
-                low = high = nullptr;
+                low = high = 0;
                 return;
             }
-            const int64_t reach = (shape[axis] - 1) * shape[slot.rank + axis] * slot.stride_bytes;
-            (reach < 0 ? low : high) += reach;
+            const int64_t step = shape[slot.rank + axis] * slot.stride_bytes;
+            if (!period || step % period) (step < 0 ? low : high) += (shape[axis] - 1) * step;
         }
     }
 };
 
+// Columns of one matrix, or fields of one record, keep to their own part of each row.
+bool are_apart(const Slot& first, const Slot& second, const Values& values) {
+    if (const Span a(first, values), b(second, values); a.high <= b.low || b.high <= a.low) return true;
+    const int64_t* strides = values.numbers + values.leaves[first.leaf].first_number + first.rank;
+    for (int axis = 0; axis < first.rank; axis++)
+        if (const int64_t period = llabs(strides[axis]) * first.stride_bytes) {
+            const Span a(first, values, period), b(second, values, period);
+            const int64_t distance = ((b.low - a.low) % period + period) % period;
+            if (distance >= a.high - a.low && distance + b.high - b.low <= period) return true;
+        }
+    return false;
+}
+
 bool may_overlap(const Packed<Slot>& slots, const Values& values) {
-    for (const Slot& written : slots) {
-        if (written.kind != Slot::GIVEN || !written.written) continue;
-        const Span a(written, values);
-        for (const Slot& other : slots)
-            if (other.kind == Slot::GIVEN && &other != &written)
-                if (const Span b(other, values); a.low < b.high && b.low < a.high) return true;
-    }
+    for (const Slot& written : slots)
+        if (written.kind == Slot::GIVEN && written.written)
+            for (const Slot& other : slots)
+                if (other.kind == Slot::GIVEN && &other != &written && !are_apart(written, other, values)) return true;
     return false;
 }
 

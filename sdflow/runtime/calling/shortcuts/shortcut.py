@@ -85,6 +85,7 @@ def is_repeatable(call: Call) -> bool:
         and call.is_direct
         and all((x.library is NUMPY or x.library.probe) and x.array is x.view for x in origins)
         and all(ALIGNMENT % signature.alignment(name) == 0 for name in signature.tensors)
+        and not any(tensor.dtype.names for tensor in signature.tensors.values())
         and not any(tensor.resizable and tensor.strides for tensor in signature.outputs)
     )
 
@@ -172,7 +173,7 @@ class Learner:
         for name, slot in self._slots.items():
             tensor = self._signature.tensors[name]
             is_default, is_exposed = name in self._extras and name not in captured, slot.written or name in returned
-            if slot.kind == SlotKind.SCALAR and (name in returned or tensor.dtype.names):
+            if slot.kind == SlotKind.SCALAR and name in returned:
                 return False
             if slot.kind == SlotKind.GIVEN and (tensor.resizable or (is_default and is_exposed)):
                 return False

@@ -1,8 +1,8 @@
 """A call's values as the extension reads them.
 
-Tuples, lists, dicts, sparse matrices and *opened* objects are taken apart, and what is left are the *leaves*. Their
-types, and all else but their *numbers*, make the call's key. The numbers are the values of integers, and the shapes and
-strides of arrays.
+Tuples, lists, dicts, structured arrays, sparse matrices and *opened* objects are taken apart, and what is left are the
+*leaves*. Their types, and all else but their *numbers*, make the call's key. The numbers are the values of integers,
+and the shapes and strides of arrays.
 """
 
 from __future__ import annotations
@@ -39,6 +39,8 @@ class Leaves:
         self.types.add(type(value))
         if isinstance(value, tuple | list) or type(value) is dict:
             return tuple(map(self._numbered, value.values() if type(value) is dict else value))
+        if isinstance(value, np.ndarray) and (names := value.dtype.names) is not None:
+            return self._numbered((value.dtype, *(value[name] for name in names)))
         if id(value) in self._to_open:
             self.opened.append(value)
             return self._numbered(vars(value))
