@@ -117,8 +117,9 @@ def stays_valid(
 
 def makes_no_race(step: Transformation[Any], graph: Graph, site: Nest) -> Refusal | None:
     """For a step that adds accesses: the maps around the site may still run in any order afterwards."""
+    around = maps_from(site)
     with step.tried(graph, site):
-        return next(filter(None, map(race, maps_from(site))), None)
+        return next(filter(None, map(race, around)), None)
 
 
 def is_positive(what: str, value: int | Expr, place: Element) -> Refusal | None:

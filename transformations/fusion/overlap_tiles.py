@@ -12,6 +12,7 @@ from sdflow.errors import Refusal
 from sdflow.ir import Assign, Builder, Graph, Index, Load, Loop, Map, Memlet, Rewriter, Scalar, Tensor, maps_below, op
 from sdflow.symbolic import ZERO, Expr, ExprLike, Range, at_most, ceil_div, maximum, minimum
 from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import makes_no_race, schedules_survive
 from sdflow.transformations.core.editing import Place
 from sdflow.transformations.core.statements import is_confined
 from sdflow.transformations.fusion.stencils import Reach, Stencil, Sweep, as_stencil
@@ -49,7 +50,12 @@ class OverlapTiles(Transformation[Loop]):
         stencil = as_stencil(site)
         if isinstance(stencil, Refusal):
             return stencil
-        return Refusal(f"the grid has only {stencil.ndim} dimensions.") if len(self.sizes) > stencil.ndim else None
+        if len(self.sizes) > stencil.ndim:
+            return Refusal(f"the grid has only {stencil.ndim} dimensions.")
+        if site.enclosing(Map) is None:
+            return None
+        # Tiles also load elements that the loop does not use, which another iteration of the map may write.
+        return makes_no_race(self, graph, site) or schedules_survive(self, graph, site)
 
     def rewrite(self, graph: Graph, site: Loop) -> tuple[Map, ...]:
         stencil, place, build = as_stencil(site), Place(site), Builder(graph.namer(), site.location)

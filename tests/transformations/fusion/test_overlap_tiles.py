@@ -109,6 +109,14 @@ def test_a_mirrored_neighbour_is_refused():
     assert_refused(OverlapTiles(trips=0), graph, graph.all(Loop)[0], "at least 1")
 
 
+def test_tiles_that_would_read_what_other_iterations_write_are_refused():
+    build, m, n, trips, a = begin("a")
+    with build.map(i=m) as i, build.loop(t=trips), build.map(j=n) as j:
+        build.assign(a[i, j], a[i, j] / 2)
+    graph = build.finish()
+    assert_refused(OverlapTiles(), graph, graph.all(Loop)[0], "race")
+
+
 def test_a_reduction_in_the_loop_is_refused():
     build, m, n, trips, a = begin("a")
     total = build.argument("total", "float64")

@@ -9,6 +9,7 @@ from itertools import product
 
 from sdflow.analysis.cost.arithmetic import arithmetic
 from sdflow.analysis.cost.sizes import estimate
+from sdflow.analysis.cost.stencils import StencilTimes, SweepWork
 from sdflow.ir import Device, Graph, Loop, Map, Schedule, Storage, Swap
 from sdflow.symbolic import maximum
 from sdflow.transformations.auto.plans import cpu
@@ -18,7 +19,7 @@ from sdflow.transformations.core.checks import together
 from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.data import SetStorage
 from sdflow.transformations.fusion.overlap_tiles import OverlapTiles
-from sdflow.transformations.fusion.stencils import Reach, Stencil, as_stencil
+from sdflow.transformations.fusion.stencils import Stencil, Sweep, as_stencil
 from sdflow.transformations.maps import BoundMap, SetSchedule, SplitMap
 
 _MOST_TRIPS = 32
@@ -29,35 +30,15 @@ _THREADS_PER_BLOCK = 512
 _FEWEST_SWAPPED = 1 << 15
 """Copying fewer elements costs little, and a loop without swaps can run in one block of a GPU."""
 
+_GPU_SIDES = (16, 32, 64)
+_CPU_WIDTHS, _CPU_HEIGHTS = (64, 128, 256, 512), (12, 16, 24, 32, 48, 64, 96)
+"""The sides of the windows that are tried."""
 
-@dataclass(frozen=True)
-class _Machine:
-    """Times are in bytes: what memory could have moved meanwhile."""
+_RESERVED_SHARED_BYTES = 1024
+"""The driver takes this much of a multiprocessor's shared memory for each block."""
 
-    tile_bytes: int
-    cached_bytes: int
-    """Grids that are no larger never leave the cache."""
-    units: int
-    """How many tiles it takes to occupy the machine."""
-    per_chip_byte: float
-    per_operation: float
-    per_pass: int
-    per_row: int
-    """The overhead of one row of a sweep, in elements."""
-    widths: tuple[int, ...]
-    heights: tuple[int, ...]
-
-    @classmethod
-    def of(cls, device: Device, on_gpu: bool) -> _Machine:
-        if on_gpu:
-            # With two blocks on a multiprocessor, one computes while the other waits for memory.
-            room = min(device.shared_bytes_per_multiprocessor // 2 - 1024, device.shared_bytes_per_block)
-            sides = (16, 32, 64)
-            return cls(room, device.gpu_cache_bytes // 2, device.multiprocessors, 0.12, 0.15, 6 << 20, 0, sides, sides)
-        room, cached = device.cpu_l2_bytes * 3 // 4, device.cpu_l2_bytes * device.cpu_threads
-        return cls(
-            room, cached, device.cpu_threads, 0.08, 0.1, 1 << 15, 32, (64, 128, 256, 512), (12, 16, 24, 32, 48, 64, 96)
-        )
+_CACHE_SHARE = 3 / 4
+"""How much of a core's second cache a tile may fill."""
 
 
 @dataclass(frozen=True)
@@ -106,69 +87,69 @@ def _without_swaps(graph: Graph, loop: Loop) -> Loop:
 
 def choose(stencil: Stencil, device: Device, on_gpu: bool) -> StencilPlan | None:
     """The plan that should be fastest; None if that is to leave the sweeps as they are."""
-    model = _Model(stencil, _Machine.of(device, on_gpu))
+    model = _Model(stencil, device, on_gpu)
     best = min(model.plans(), key=model.time, default=None)
     return best if best and model.time(best) * _LEAST_GAIN < model.time_untiled() else None
 
 
 class _Model:
-    def __init__(self, stencil: Stencil, machine: _Machine) -> None:
+    """Measures a stencil and its tiles for `StencilTimes`."""
+
+    def __init__(self, stencil: Stencil, device: Device, on_gpu: bool) -> None:
         loop, fields = stencil.loop, stencil.fields
         assert loop.axis is not None
-        self.stencil, self.machine, self.trips = stencil, machine, estimate([loop.axis.length], loop)
+        self.stencil, self.trips = stencil, estimate([loop.axis.length], loop)
         shapes = zip(*(field.shape for field in fields.values()), strict=True)
         self.grid = [estimate([maximum(*extents)], loop) for extents in shapes]
         self.points = math.prod(self.grid)
-        self.shares = [estimate((part.length for part in s.domain), loop) / self.points for s in stencil.sweeps]
-        self.work = [self._work_per_point(at) for at in range(len(stencil.sweeps))]
-        self.point_bytes = self._bytes_per_point(fields)
-        self.inputs = sorted(loop.uses.reads - fields.keys())
-        is_cached = self.points * (self.point_bytes + self._bytes_per_point(self.inputs)) <= machine.cached_bytes
-        self.per_byte = 0.3 if is_cached else 1.0
+        self.work = list(map(self._work, stencil.sweeps))
+        self.input_bytes = self._bytes_per_point(sorted(loop.uses.reads - fields.keys()))
+        self.times = StencilTimes(device, on_gpu, self.points, self._bytes_per_point(fields) + self.input_bytes)
 
     def _bytes_per_point(self, names: Iterable[str]) -> float:
         tensors = [self.stencil.loop.tensor(name) for name in names]
         return sum(t.dtype.itemsize * min(estimate(t.shape, self.stencil.loop) / self.points, 1) for t in tensors)
 
-    def _work_per_point(self, at: int) -> float:
-        sweep, machine = self.stencil.sweeps[at], self.machine
-        moved = sum(self.stencil.fields[name].dtype.itemsize for name, _ in (*sweep.reads, *sweep.writes))
-        return moved * machine.per_chip_byte + sum(arithmetic(s.value) for s in sweep.steps) * machine.per_operation
+    def _work(self, sweep: Sweep) -> SweepWork:
+        return SweepWork(
+            estimate((part.length for part in sweep.domain), self.stencil.loop) / self.points,
+            sum(arithmetic(step.value) for step in sweep.steps),
+            sum(self.stencil.fields[name].dtype.itemsize for name, _ in (*sweep.reads, *sweep.writes)),
+            self._bytes_per_point([*sorted(sweep.node.uses.reads), *sorted(sweep.node.uses.writes)]),
+        )
 
     def plans(self) -> Iterator[StencilPlan]:
-        machine, ndim = self.machine, self.stencil.ndim
+        ndim, room = self.stencil.ndim, _room_for_a_tile(self.times.device, self.times.on_gpu)
         itemsizes = sum(field.dtype.itemsize for field in self.stencil.fields.values())
-        sides = product(machine.widths, machine.heights)
+        sides = product(_GPU_SIDES, _GPU_SIDES) if self.times.on_gpu else product(_CPU_WIDTHS, _CPU_HEIGHTS)
         windows = [(*[height] * (ndim - 1), width if ndim > 1 else width * height) for width, height in sides]
-        fitting = [window for window in dict.fromkeys(windows) if math.prod(window) * itemsizes <= machine.tile_bytes]
+        fitting = [window for window in dict.fromkeys(windows) if math.prod(window) * itemsizes <= room]
         for trips in range(1, min(math.ceil(self.trips / 2), _MOST_TRIPS) + 1):
             margins = self.stencil.window(trips).margins
             roomy = (window for window in fitting if all(2 * m <= w for m, w in zip(margins, window, strict=True)))
             yield from (StencilPlan(window, trips) for window in roomy)
 
     def time_untiled(self) -> float:
-        total = 0.0
-        for sweep, share, work in zip(self.stencil.sweeps, self.shares, self.work, strict=True):
-            uses = sweep.node.uses
-            moved = self._bytes_per_point([*sorted(uses.reads), *sorted(uses.writes)]) * self.per_byte
-            total += self.machine.per_pass + self.points * share * max(moved, work)
-        return total * self.trips
+        return self.trips * self.times.untiled_trip(self.work)
 
     def time(self, plan: StencilPlan) -> float:
-        stencil, machine, sizes = self.stencil, self.machine, plan.sizes(self.stencil)
+        """A sweep's region shrinks from trip to trip, so that of the middle trip stands for all."""
+        stencil, sizes = self.stencil, plan.sizes(self.stencil)
         tiles = math.prod(math.ceil(extent / size) for extent, size in zip(self.grid, sizes, strict=True))
-        tiles = math.ceil(tiles / machine.units) * machine.units
-
-        def points(reach: Reach) -> int:
-            *rows, columns = (size + margin for size, margin in zip(sizes, reach.margins, strict=True))
-            return math.prod(rows) * (columns + machine.per_row)
-
         regions = (region.grown(stencil.growth, plan.trips // 2) for region in stencil.regions)
-        trip = sum(points(r) * share * work for r, share, work in zip(regions, self.shares, self.work, strict=True))
-        window, carried = math.prod(plan.window), self._bytes_per_point(stencil.carried)
-        moved = window * (carried + self._bytes_per_point(self.inputs)) + math.prod(sizes) * carried
+        shapes = ([size + margin for size, margin in zip(sizes, region.margins, strict=True)] for region in regions)
+        carried = self._bytes_per_point(stencil.carried)
+        moved = math.prod(plan.window) * (carried + self.input_bytes) + math.prod(sizes) * carried
         passes = 2 * math.ceil(self.trips / (2 * plan.trips))
-        return passes * (machine.per_pass + tiles * moved * self.per_byte) + self.trips * tiles * trip
+        computing = self.times.trip_in_tiles(tiles, zip(self.work, shapes, strict=True))
+        return passes * self.times.moving_tiles(tiles, moved) + self.trips * computing
+
+
+def _room_for_a_tile(device: Device, on_gpu: bool) -> int:
+    """On a GPU two blocks share a multiprocessor, so that one computes while the other waits for memory."""
+    if on_gpu:
+        return min(device.shared_bytes_per_multiprocessor // 2 - _RESERVED_SHARED_BYTES, device.shared_bytes_per_block)
+    return int(device.cpu_l2_bytes * _CACHE_SHARE)
 
 
 def schedule_tiles(graph: Graph, tiles: Map, on_gpu: bool) -> None:
