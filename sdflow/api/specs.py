@@ -33,6 +33,7 @@ from sdflow.runtime.calling.arrays import (
     overlaps_itself,
     span_of,
 )
+from sdflow.runtime.calling.shortcuts.values import has_plain_bounds
 
 Path: TypeAlias = tuple[Any, ...]
 """A parameter's name, then positions in nested tuples."""
@@ -88,6 +89,8 @@ def kind(spec: Spec) -> object:
             return spec.dtype, order, special, spec.library
         case ScalarSpec():
             return spec.dtype, spec.weak
+        case Constant(slice() | range() as value) if has_plain_bounds(value):
+            return repr(value)
         case Constant(value):
             return type(value), value if isinstance(value, _COMPARED_BY_VALUE) else _Itself(id(value), value)
     return spec

@@ -121,6 +121,16 @@ def test_fields_and_columns_do_not_overlap(full_calls):
     assert len(full_calls) == 6
 
 
+def test_slices_and_ranges_are_known_by_their_bounds(full_calls):
+    def picked(x, part, counted):
+        return x[part] * counted.step
+
+    program, x = sdflow.program(picked), np.arange(6.0)
+    for stop, step in [(4, 2)] * 4 + [(4, 3), (None, 3)] * 2:
+        assert_matches(program(x, slice(1, stop), range(0, 1, step)), x[1:stop] * step)
+    assert len(full_calls) == 4
+
+
 def test_a_dataclass_is_known_by_its_identity(full_calls):
     program, spring, x = sdflow.program(lambda spring, x: spring.stiffness * x), Spring(2.0), np.arange(3.0)
     for stiffness in (2.0, 2.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0):

@@ -156,6 +156,7 @@ struct Values {
         if (PyArray_IsScalar(value, Integer)) return add_integer(value);
         if (PyComplex_CheckExact(value) || PyArray_IsScalar(value, Inexact)) return true;
         if (PyUnicode_CheckExact(value) || PyArray_DescrCheck(value)) return compare(value);
+        if (PySlice_Check(value) || PyRange_Check(value)) return compare(Owned{PyObject_Repr(value)});
         key[key_count++] = reinterpret_cast<int64_t>(value);
         return true;
     }
@@ -166,7 +167,7 @@ struct Values {
         return true;
     }
 
-    bool compare(PyObject* value) { return compared_count < most_leaves && (compared[compared_count++] = Py_NewRef(value)); }
+    bool compare(PyObject* value) { return value && compared_count < most_leaves && (compared[compared_count++] = Py_NewRef(value)); }
 
     bool add_integer(PyObject* value) {
         int overflow;

@@ -77,5 +77,12 @@ def is_told_by_key(value: object) -> bool:
     """For a leaf that the graph does not take. Of an object that is known by its identity, a trace watches the rest."""
     if value is None or type(value) in (int, str) or isinstance(value, bool | np.bool_ | np.integer | np.dtype | Enum):
         return True
-    is_value = isinstance(value, Collection | Number | MethodType | slice | np.generic)
+    if isinstance(value, slice | range):
+        return has_plain_bounds(value)
+    is_value = isinstance(value, Collection | Number | MethodType | np.generic)
     return (type(value).__hash__ is object.__hash__ or not is_value) and not library_of(value)
+
+
+def has_plain_bounds(value: slice | range) -> bool:
+    """Whether its `repr` says all about it."""
+    return all(bound is None or type(bound) is int for bound in (value.start, value.stop, value.step))
