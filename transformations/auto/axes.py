@@ -15,6 +15,7 @@ from sdflow.transformations.control import UnrollLoop
 from sdflow.transformations.core.statements import assigns_in, attempt
 from sdflow.transformations.fusion.factor_axis import FactorAxis
 from sdflow.transformations.maps import MapToLoop, PermuteMap, SeparateMap
+from sdflow.transformations.maps.peel_edges import PeelEdges, interior
 from sdflow.transformations.maps.unwrap import UnwrapMap, remainders
 
 SHORTEST_ROW = 8
@@ -58,10 +59,19 @@ def _divisions(index: Expr) -> Iterator[tuple[Expr, ...]]:
 
 
 def unwrap_rows(graph: Graph) -> None:
-    """Part the edges of a periodic stencil from its inside, whose rows can then be loaded as vectors."""
+    """Part the edges of a clamped or periodic stencil from its inside, whose rows can then be loaded as vectors."""
+    for node in graph.all(Map):
+        if not node.schedule and not node.inner_maps() and _is_mostly_inside(node):
+            attempt(PeelEdges(), graph, node)
     for node in graph.all(Map):
         if not node.schedule and not node.inner_maps() and 0 < len(remainders(node)) <= MOST_WRAPS:
             _unwrap(graph, node)
+
+
+def _is_mostly_inside(node: Map) -> bool:
+    inside = interior(node)
+    whole = estimate([node.params[-1].length], node) if inside else 0
+    return inside is not None and estimate([inside.length], node) >= max(whole // 2, SHORTEST_ROW)
 
 
 def _unwrap(graph: Graph, node: Map) -> None:

@@ -10,6 +10,7 @@ from sdflow.analysis.cost.arithmetic import arithmetic
 from sdflow.ir import Assign, Axis, Call, Load, Operand, Rewriter, Scalar, Statement, Tensor, uses_of
 from sdflow.ir.derivatives import converted
 from sdflow.symbolic import Range, view_axis
+from sdflow.transformations.data.update_to_wcr import as_update
 from sdflow.transformations.differentiation import expressions
 from sdflow.transformations.differentiation.activity import is_active
 from sdflow.transformations.differentiation.adjoints import Adjoints
@@ -28,6 +29,8 @@ def pull_back_elementwise(
     elementwise = as_elementwise(statement)
     assert elementwise is not None
     (space, step), old = elementwise, snapshots.reading(statement, position)
+    if (update := as_update(step)) and update.target.wcr and update.target.wcr.operator == "add":
+        step = update  # the adjoint of a total then stays as it is, and ties no trip of a loop to the next
     name = step.target.name
     lasts = not (step.target.wcr or snapshots.is_overwritten(name, position + 1) or name in step.uses.reads)
     is_reused = lasts and arithmetic(step.value) >= _COSTLY and not (adjoints.work.in_map and step.target.indices)

@@ -7,6 +7,7 @@ from sdflow.transformations.maps.fission import FissionMap
 from sdflow.transformations.maps.flatten import FlattenMap
 from sdflow.transformations.maps.interchange import InterchangeMaps
 from sdflow.transformations.maps.invert_scatter import InvertScatter
+from sdflow.transformations.maps.peel_edges import PeelEdges
 from sdflow.transformations.maps.permute import PermuteMap
 from sdflow.transformations.maps.reorder import ReorderMaps
 from sdflow.transformations.maps.separate import SeparateMap
@@ -27,6 +28,7 @@ __all__ = [
     "InterchangeMaps",
     "InvertScatter",
     "MapToLoop",
+    "PeelEdges",
     "PermuteMap",
     "ReorderMaps",
     "SeparateMap",

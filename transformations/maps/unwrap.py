@@ -52,7 +52,7 @@ class UnwrapMap(Transformation[Map]):
         parts = []
         for low, high, back in (start, minimum(stop, cut), 0), (maximum(start, cut), stop, wrap.period):
             if not facts.proves(at_most(high, low)):
-                straighten = partial(_with_value, wrap.remainder, axis.index + wrap.shift - back)
+                straighten = partial(with_value, wrap.remainder, axis.index + wrap.shift - back)
                 part = Rewriter(moves=dict.fromkeys(site.uses.tensors, straighten)).apply(clone(site))
                 part.params = (*site.params[:-1], Axis(axis.name, Range.of(facts.simplify(low), facts.simplify(high))))
                 parts.append(part)
@@ -65,15 +65,15 @@ def remainders(node: Map) -> list[Func]:
     if not node.params or node.params[-1].range.step != 1:
         return []
     indices = (index for access in accesses(node) for index in access.subset.indices)
-    found = dict.fromkeys(func for index in indices for func in _functions(index) if func.kind == "mod")
+    found = dict.fromkeys(func for index in indices for func in functions_in(index) if func.kind == "mod")
     return [func for func in found if func.args[0].coefficient(node.params[-1].name) == 1]
 
 
-def _functions(value: Expr) -> Iterator[Func]:
+def functions_in(value: Expr) -> Iterator[Func]:
     for atoms, _ in value.terms:
         for atom in atoms:
             if isinstance(atom, Func):
-                yield from (inner for argument in atom.args for inner in _functions(argument))
+                yield from (inner for argument in atom.args for inner in functions_in(argument))
                 yield atom
 
 
@@ -91,7 +91,7 @@ def _first_wrap(node: Map) -> _Wrap | None:
     return None
 
 
-def _with_value(old: Func, new: Expr, memlet: Memlet) -> Memlet:
+def with_value(old: Func, new: Expr, memlet: Memlet) -> Memlet:
     def of_expr(value: Expr) -> Expr:
         return total(product(map(of_atom, atoms)) * factor for atoms, factor in value.terms)
 
