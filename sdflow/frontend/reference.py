@@ -54,10 +54,6 @@ DIFFERENCES = {
         " contents of written arrays are unspecified, and an error inside an array operation or a parallel loop leaves"
         " attributes as they were before the call. A computed message is given as it is written in the source."
     ),
-    "Overlapping assignment": (
-        "The right side is always read in full first. NumPy itself does not do so for two vectors of different strides,"
-        " as in `a[1] = a[:, 4]`."
-    ),
     "Sorting": "`argsort` is stable, whatever `kind` is. A partition may order each side in another way.",
 }
 

@@ -29,7 +29,7 @@ from sdflow.frontend.arrays.values import (
 )
 from sdflow.frontend.arrays.views import selected
 from sdflow.ir import Const, DType, Index, Scalar, const, op
-from sdflow.ir.dtypes import FLOAT64, INT64, as_dtype, kind_of
+from sdflow.ir.dtypes import FLOAT64, INT64, as_dtype, kind_of, widened
 from sdflow.symbolic import ZERO, at_least, at_most, equal, expr, view_axis
 
 
@@ -50,6 +50,8 @@ def common_dtype(operands: Sequence[Data]) -> DType:
     try:
         return as_dtype(np.result_type(*strong, *weak))
     except TypeError as error:
+        if any(dtype.kind == "V" for dtype in strong):  # bfloat16 meets other types as a float32
+            return as_dtype(np.result_type(*(widened(dtype) for dtype in strong), *weak))
         raise Failure(TypeError, str(error)) from None
 
 

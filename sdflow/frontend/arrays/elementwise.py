@@ -126,14 +126,17 @@ def apply_ufunc(
         operands = [Number(data.tree) for data in operands]
     types = _loop(ufunc, tuple(map(_type_key, operands)), dtype, casting)
     if name == "power" and types[1].kind == operands[1].dtype.kind == "i":
-        _check_exponents(t, operands[1], mask)
+        _check_exponents(t, operands, mask)
     if name in SPECIAL and types[0].kind == "c":
         raise Unsupported(f"{name} of complex numbers cannot be compiled.", t.location, "Call it outside the function.")
     signals = "" if is_python or name in _NEVER_SIGNALLING else name
     return combine(t, lambda *trees: operation(name, *trees), operands, types, signals, mask)
 
 
-def _check_exponents(t: ArrayTracer, exponents: Data, mask: Data | None) -> None:
+def _check_exponents(t: ArrayTracer, operands: Sequence[Data], mask: Data | None) -> None:
+    base, exponents = operands
+    if type(base) is Array and any(t.guards.example(t.guards.normal(n)) == 0 and t.same(n, 0) for n in base.shape):
+        return
     if mask is not None:
         exponents = combine(t, lambda m, x: where(m, x, 0), [mask, exponents], [BOOL, exponents.dtype])
     if isinstance(exponents.tree, Const) and exponents.tree.value >= 0:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
 from sdflow.frontend.arrays.conversion import can_cast, converted
-from sdflow.frontend.arrays.tracer import ArrayTracer
+from sdflow.frontend.arrays.tracer import ArrayTracer, truth_of
 from sdflow.frontend.arrays.values import Array, Data, Failure, Number, axes, complex_whole
-from sdflow.frontend.arrays.views import broadcast
+from sdflow.frontend.arrays.views import broadcast, strides_of
 from sdflow.ir import Load, Scalar, op
-from sdflow.symbolic import ZERO, Expr, Func, Range, is_view_axis, less, unequal, view_axis
+from sdflow.symbolic import ZERO, Expr, Func, Range, at_least, is_view_axis, less, unequal, view_axis
 
 
 def begin_write(t: ArrayTracer, target: Array) -> None:
@@ -28,7 +33,41 @@ def store(t: ArrayTracer, target: Array, value: Data) -> None:
     begin_write(t, target)
     if isinstance(value, Number) and target.shape and len(value.tree.operands) > 0:
         t.settle(value)
-    write(t, target, broadcast(t, Array(converted(t, value, target.dtype), value.shape), target.shape))
+    source = broadcast(t, Array(converted(t, value, target.dtype), value.shape), target.shape)
+    is_view = isinstance(value, Array) and value.stored and isinstance(source.tree, Load)
+    if not (is_view and _copies_vector_in_place(t, target, replace(source, stored=True))):
+        write(t, target, source)
+
+
+@cache
+def _numpy_copies_vectors_in_place() -> bool:
+    probe = np.arange(5)
+    probe[::2] = probe[:3]
+    return bool(probe[4] != 2)
+
+
+def _copies_vector_in_place(t: ArrayTracer, target: Array, source: Array) -> bool:
+    """NumPy copies one vector to another element by element, even if unequal strides make it read what it has written.
+
+    Where that may show, as in `a[1] = a[:, 4]`, this writes the same loop and says so.
+    """
+    if target.ndim != 1 or not _numpy_copies_vectors_in_place() or not _may_be_overwritten(t, source.load, target):
+        return False
+    (step,), (source_step,) = (strides_of(t, array) or [ZERO] for array in (target, source))
+    if t.holds(less(step, 0)):
+        last = target.shape[0] - 1 - view_axis(0)
+        return _copies_vector_in_place(t, *(array.view([last], target.shape) for array in (target, source)))
+    if t.same(step, source_step) or not (t.holds(less(0, step)) and t.holds(less(0, source_step))):
+        return False
+    start, source_start = (t.tensors[x.load.tensor].offset(x.element([ZERO]).indices) for x in (target, source))
+    if t.holds(at_least(source_start, start)) and t.holds(at_least(source_step, step)):
+        return False  # each element is read before it is written
+    is_backward = truth_of(less(source_start, start)) & truth_of(less(start, source_start + target.size * source_step))
+    for condition in is_backward, ~is_backward:
+        with t.when(condition), t.over(target.shape, in_order=True) as (k,):
+            position = [target.size - 1 - k if condition is is_backward else k]
+            t.assign(target.element(position), source.at(position))
+    return True
 
 
 def store_result(t: ArrayTracer, target: Array, result: Data, name: str) -> None:

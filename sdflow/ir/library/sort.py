@@ -126,7 +126,7 @@ def precedes(a: Scalar, b: Scalar) -> Scalar:
     return (rank < other) | (op("equal", rank, other) & by_parts)
 
 
-def _comparators(length: int) -> Iterator[tuple[int, int]]:
+def comparators(length: int) -> Iterator[tuple[int, int]]:
     """Batcher's odd-even merge sort, without the pairs that reach past the end."""
     for run in (1 << level for level in range((length - 1).bit_length())):
         for gap in (run >> level for level in range(run.bit_length())):
@@ -139,7 +139,7 @@ def _by_network(build: Builder, x: Operand, out: Operand, axis: int, length: int
     """Straight lines, which fuse and run in vectors across the lines."""
     with build.over(x.shape[:axis] + x.shape[axis + 1 :]) as line:
         values: list[Scalar] = [x[at_axis(line, axis, expr(k))] for k in range(length)]
-        for low, high in _comparators(length):
+        for low, high in comparators(length):
             a, b = values[low], values[high]
             values[low] = build.register("lesser", x.dtype, where(precedes(b, a), b, a))
             values[high] = build.register("greater", x.dtype, where(precedes(b, a), a, b))

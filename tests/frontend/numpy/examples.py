@@ -290,7 +290,7 @@ BY_ENTRY = {
         "mode": one_of("reflect", "constant", "nearest", "mirror", "wrap", wrong=["other"]),
         "cval": one_of(0, 1.5, -2.0),
         "origin": one_of(0, -1, wrong=[9]),
-        "size": one_of(2, 3, 5),
+        "size": lambda d: d.pick(2, 3, 30 if d.ndim == 1 else 3),
         "sigma": one_of(1, 0.7, 2),
         "order": one_of(0, 1, 2, 3, wrong=[-1]),
         "truncate": one_of(2.0, 3),

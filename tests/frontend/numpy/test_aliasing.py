@@ -361,3 +361,21 @@ def list_returned_early(x):
 @on_targets(case)
 def test_shares_memory_as_numpy_does(function, target):
     assert_same_as_numpy(function, target)
+
+
+def _row_from_column(a, n):
+    for i in range(4):
+        a[i, :4] = a[:, (i + n) % 4]
+        a[:, i] = a[n - i, 1:]
+
+
+def _spread_and_packed(x, y):
+    x[::2] = x[:4]
+    x[1:5] = x[::2]
+    y[6::-2] = y[3::-1]
+    y[:4] = y[::2]
+
+
+@on_targets([_row_from_column, _spread_and_packed], native_share=2)
+def test_a_vector_is_copied_onto_itself_in_numpys_order(function, target):
+    assert_same_as_numpy(function, target)

@@ -57,11 +57,12 @@ def test_the_parameters_of_a_module_are_arrays():
         def forward(self, x):
             return np.tanh(x @ self.linear.weight.T + self.linear.bias)
 
+    torch.manual_seed(0)
     layer, x = Layer(), torch.rand(5, 4)
     with torch.no_grad():
         for _ in range(4):
             assert_matches(layer(x), torch.tanh(layer.linear(x)), 4)
-            layer.linear.weight.mul_(2)
+            layer.linear.weight.mul_(0.9)
             layer.linear.bias.data = torch.rand(3)
     for _ in range(3):
         ours, theirs = (

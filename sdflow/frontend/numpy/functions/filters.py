@@ -24,8 +24,11 @@ from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, DType, Scalar, const, op, where
 from sdflow.ir.dtypes import FLOAT64
+from sdflow.ir.library.sort import comparators
 
 _MOST_TERMS = 128
+_LARGEST_NETWORK = 27
+_LONGEST_SUMMED_ANEW = 24
 _NEGLIGIBLE = float(np.finfo(np.float64).eps)
 _PADDINGS: dict[str, Any] = {
     **dict.fromkeys(("reflect", "grid-mirror"), "symmetric"),
@@ -296,7 +299,8 @@ def _separable(name: str, reduction: Any) -> None:
         x = _image(input)
         if size < 1:
             raise RuntimeError("incorrect filter size")
-        return _delivered(reduction(_windows(x, [_axis(axis, x)], [_size(size)], [origin], mode, cval)), x, output)
+        along = _axis(axis, x)
+        return _delivered(reduction(_windows(x, [along], [_size(size)], [origin], mode, cval), along), x, output)
 
     def along_all(x: Any, size: Any, output: Any, mode: Any, cval: Any, origin: Any, axes: Any) -> Any:
         result, along = x, _axes(axes, x)
@@ -333,15 +337,23 @@ def _separable(name: str, reduction: Any) -> None:
     _filter(name)(uniform if name == "uniform_filter" else extreme)
 
 
-def _mean(windows: Any) -> Any:
-    return np.sum(windows, -1, float) / windows.shape[-1]
+def _mean(windows: Any, axis: int) -> Any:
+    """Long windows share a running total."""
+    size = windows.shape[-1]
+    if surely(size <= _LONGEST_SUMMED_ANEW):
+        return np.sum(windows, -1, float) / size
+    changes = np.empty(windows.shape[:-1])
+    lines, steps = np.moveaxis(windows, axis, 0), np.moveaxis(changes, axis, 0)
+    steps[:1] = np.sum(lines[:1], -1, float)
+    steps[1:] = np.subtract(lines[1:, ..., -1], lines[:-1, ..., 0], dtype=float)
+    return np.cumsum(changes, axis) / size
 
 
-def _least(windows: Any) -> Any:
+def _least(windows: Any, axis: int) -> Any:
     return np.min(windows, -1).astype(float)
 
 
-def _greatest(windows: Any) -> Any:
+def _greatest(windows: Any, axis: int) -> Any:
     return np.max(windows, -1).astype(float)
 
 
@@ -359,8 +371,30 @@ def median_filter(
     if min(sizes) < 1:
         raise RuntimeError("incorrect filter size")
     windows = _windows(x, list(range(x.ndim)), sizes, _each(origin, x.ndim), mode, _rounded(np.float64(cval), x.dtype))
+    return _delivered(_middle(windows, sizes), x, output)
+
+
+def _middle(windows: Any, sizes: Any) -> Any:
+    """The median of each window, or the greater of two."""
+    return _by_partition(windows, sizes)
+
+
+def _by_partition(windows: Any, sizes: Any) -> Any:
     count = math.prod(sizes)
-    return _delivered(np.partition(windows.reshape(*x.shape, count), count // 2)[..., count // 2], x, output)
+    return np.partition(windows.reshape(*windows.shape[: -len(sizes)], count), count // 2)[..., count // 2]
+
+
+@implements(_middle)
+def _by_network(t: Tracer, windows: Array, sizes: list[int]) -> Value:
+    """A sorting network as one formula, of which only what leads to the middle remains."""
+    if math.prod(sizes) > _LARGEST_NETWORK:
+        return call(t, _by_partition, [windows, sizes])
+    kept = windows.ndim - len(sizes)
+    values = [windows.at((*axes(kept), *place)) for place in itertools.product(*map(range, sizes))]
+    for low, high in comparators(len(values)):
+        a, b = values[low], values[high]
+        values[low], values[high] = where(b < a, b, a), where(b < a, a, b)
+    return t.computed(Array(values[len(values) // 2], windows.shape[:kept], by_rows=True), "median")
 
 
 def _edge_detector(middle: float) -> Any:
