@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
+import sys
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,6 +47,17 @@ def fingerprint(graph: Graph) -> str:
 
     def fields(value: Any) -> object:
         names = [field.name for field in dataclasses.fields(value) if field.name not in _IGNORED]
-        return type(value).__name__, [plain(getattr(value, name)) for name in names]
+        return _definition(value.__class__), [plain(getattr(value, name)) for name in names]
 
     return cache.digest([fields(element) for element in graph.walk()], records)
+
+
+@functools.cache
+def _definition(kind: type) -> object:
+    """A user's library node may have been edited since code was cached. One without a source file is never trusted."""
+    if kind.__module__.startswith("sdflow."):
+        return kind.__name__
+    try:
+        return kind.__name__, inspect.getsource(sys.modules[kind.__module__])
+    except (KeyError, OSError, TypeError):
+        return uuid.uuid4().hex

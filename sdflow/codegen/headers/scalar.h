@@ -154,7 +154,9 @@ SD_INLINE float widen(float16 a) {
     return wide;
 #elif defined(__F16C__) && !defined(__CUDACC__)
     typedef short halves __attribute__((vector_size(16)));
-    return __builtin_ia32_vcvtph2ps(halves{short(a.bits)})[0];
+    float wide __attribute__((vector_size(16)));
+    asm("vcvtph2ps %1, %0" : "=x"(wide) : "x"(halves{short(a.bits)}));  // recent clang has no builtin for it
+    return wide[0];
 #elif defined(__aarch64__) && !defined(__CUDACC__)
     return bit_cast<__fp16>(a);
 #else

@@ -50,7 +50,7 @@ class Fourier(LibraryNode):
 
     def axis_labels(self, ranks: Mapping[str, int]) -> AxisLabels:
         every = tuple(range(ranks["x"]))
-        out = tuple(axis + len(every) * (axis in self.axes) for axis in every)
+        out = tuple(len(every) + self.axes.index(axis) if axis in self.axes else axis for axis in every)
         return AxisLabels({"x": every, "out": out}, tuple(axis for axis in every if axis not in self.axes))
 
     def operations(self, operands: Mapping[str, Operand]) -> Expr:

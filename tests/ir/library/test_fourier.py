@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+import sdflow
 from sdflow.ir.library import Fourier
+from sdflow.transformations import Distribute
 from tests.ir.library.running import chosen, random, run
-from tests.support import TARGETS, assert_matches, widen
+from tests.support import NATIVE_TARGETS, TARGETS, assert_matches, widen
 
 CASES = [
     ((3, 12), (1,), "d"),
@@ -33,3 +35,19 @@ def test_transforms(target):
         check(Fourier(axes), x, half := np.fft.rfftn(widen(x), lengths, axes), z.dtype)
         half = random(*half.shape, dtype=z.dtype)
         check(Fourier(axes, inverse=True), half, np.fft.irfftn(widen(half), lengths, axes, "forward"), real)
+
+
+def test_rows_can_be_distributed():
+    x = random(4, 6)
+    graph = sdflow.program(lambda x: np.fft.rfft(x, axis=1)).to_graph(x)
+    Distribute().apply(graph)
+    assert_matches(sdflow.compile(graph, target="interpreter")(x), np.fft.rfft(x, axis=1), 6)
+
+
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
+def test_operands_of_other_layouts(target):
+    def transforms(x):
+        return np.fft.rfft(x.swapaxes(1, 2)), np.fft.rfft(x, axis=0), np.fft.rfft(x[::-1, 1:, ::2], axis=1)
+
+    x = random(5, 6, 8)
+    assert_matches(sdflow.program(transforms, target=target)(x), transforms(x), 8)

@@ -1,14 +1,17 @@
 """Library nodes that are defined outside the package."""
 
 import ctypes
+import importlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import sdflow
 from samples import own_library_node
+from sdflow.api.fingerprint import fingerprint
 from sdflow.errors import Unsupported
-from sdflow.ir import CRoutine, Effect, GraphBuilder, LibraryNode
+from sdflow.ir import LIBRARY, CRoutine, Effect, GraphBuilder, LibraryNode
 from sdflow.transformations import optimize
 from tests.support import TARGETS
 
@@ -86,3 +89,14 @@ def test_python_runs_when_a_c_function_declines():
 def test_export_refuses_a_node_without_an_expansion(tmp_path):
     with pytest.raises(Unsupported, match="Reverse has no expansion"):
         sdflow.export(reversal(), tmp_path / "reversal.cpp")
+
+
+def test_code_is_not_reused_after_a_node_was_edited(tmp_path, monkeypatch):
+    source = Path(own_library_node.__file__).read_text()
+    monkeypatch.setitem(LIBRARY, "Smooth", own_library_node.Smooth)
+    digests = set()
+    for at, text in enumerate([source, source, source.replace("level + x[i, k]", "level - x[i, k]")]):
+        (tmp_path / f"edited_{at}.py").write_text(text)
+        monkeypatch.syspath_prepend(tmp_path)
+        digests.add(fingerprint(importlib.import_module(f"edited_{at}").smoothing(0.5)))
+    assert len(digests) == 2

@@ -134,7 +134,8 @@ def _from_real(a: Any, lines: Any, norm: str | None) -> Any:
         raise TypeError("rfft takes real input")
     axes = _axes(np.asarray(a), lines)
     if _repeats(axes):
-        return _complex(_from_real(a, lines[-1:], norm), lines[:-1], norm, False)
+        others = [(axis, np.shape(a)[axis] if n is None else n) for axis, n in lines[:-1]]
+        return _complex(_from_real(a, lines[-1:], norm), others, norm, False)
     x = _all_fitted(a, lines)
     return _scaled(_unscaled(x, axes, False), x, axes, norm, False)
 

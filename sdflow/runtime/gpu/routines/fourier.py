@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import functools
 import math
 import weakref
@@ -16,7 +15,7 @@ from sdflow.ir.library import Fourier
 from sdflow.runtime.calling.arrays import DeviceArray, host_view
 from sdflow.runtime.cpu import fourier as on_host
 from sdflow.runtime.gpu.queue import CallList, VendorCall
-from sdflow.runtime.gpu.routines.kernels import THREADS, blocks_for, round_axis, source, transposed
+from sdflow.runtime.gpu.routines.kernels import THREADS, blocks_for, packed, permuted, round_axis, source, transposed
 from sdflow.runtime.gpu.routines.launcher import Launcher
 from sdflow.runtime.gpu.routines.vendor import Handle, call_library
 
@@ -36,8 +35,8 @@ def transform(node: Fourier, gpu: Launcher, x: DeviceArray, out: DeviceArray) ->
     axes = set(node.axes)
     if x.dtype != out.dtype:  # cuFFT halves the last axis
         order = [*(axis for axis in range(x.ndim) if axis != node.axes[-1]), node.axes[-1]]
-        x, out, axes = _permuted(x, order), _permuted(out, order), set(map(order.index, axes))
-    x, out = _aligned(gpu, gpu.row_major(x), is_read=True), _aligned(gpu, gpu.row_major_output(out), is_read=False)
+        x, out, axes = permuted(x, order), permuted(out, order), set(map(order.index, axes))
+    x, out = _aligned(gpu, packed(gpu, x), is_read=True), _aligned(gpu, gpu.row_major_output(out), is_read=False)
     joint = next(count for count in range(_MOST_AXES + 1) if count == _MOST_AXES or x.ndim - 1 - count not in axes)
     others = sorted(axis for axis in axes if axis < x.ndim - joint)
     if out.dtype.kind == "f":
@@ -50,11 +49,6 @@ def transform(node: Fourier, gpu: Launcher, x: DeviceArray, out: DeviceArray) ->
         x = _along_last(gpu, x, out, joint, node.inverse)
     for axis in others:
         x = _along(gpu, x, out, axis, node.inverse)
-
-
-def _permuted(array: DeviceArray, order: list[int]) -> DeviceArray:
-    shape, strides = (tuple(values[axis] for axis in order) for values in (array.shape, array.strides))
-    return dataclasses.replace(array, shape=shape, strides=strides)
 
 
 def _aligned(gpu: Launcher, array: DeviceArray, is_read: bool) -> DeviceArray:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from sdflow.codegen.spelling import ctype
 from sdflow.ir.dtypes import DType
-from sdflow.runtime.calling.arrays import DeviceArray, row_major_strides
+from sdflow.runtime.calling.arrays import DeviceArray, is_row_major, row_major_strides
 from sdflow.runtime.gpu.routines.launcher import Launcher
 
 THREADS = 256
+_NARROWEST_TILE = 4
 
 
 @functools.cache
@@ -56,3 +59,20 @@ def transposed(gpu: Launcher, stack: DeviceArray, out: DeviceArray | None = None
     code, room = source("transpose.h", T=bits_of(stack.dtype)), 32 * 33 * stack.dtype.itemsize
     gpu.launch(code, "transpose", blocks, THREADS, stack, out, rows, columns, triangle, shared_bytes=room)
     return out
+
+
+def permuted(array: DeviceArray, order: Sequence[int]) -> DeviceArray:
+    shape, strides = (tuple(values[axis] for axis in order) for values in (array.shape, array.strides))
+    return dataclasses.replace(array, shape=shape, strides=strides)
+
+
+def packed(gpu: Launcher, array: DeviceArray) -> DeviceArray:
+    """As `Launcher.row_major`, but through tiles where that is a transposition, which is several times as fast."""
+    for first, middle in () if is_row_major(array) else itertools.combinations(range(array.ndim), 2):
+        if is_row_major(permuted(array, [*range(first), *range(middle, array.ndim), *range(first, middle)])):
+            batch, rows, columns = map(
+                math.prod, (array.shape[:first], array.shape[middle:], array.shape[first:middle])
+            )
+            if min(rows, columns) >= _NARROWEST_TILE:
+                return reshaped(transposed(gpu, reshaped(array, batch, rows, columns)), *array.shape)
+    return gpu.row_major(array)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sdflow.ir import LibraryNode
 from sdflow.runtime.calling.arrays import DeviceArray
-from sdflow.runtime.gpu.routines.kernels import THREADS, blocks_for, reshaped, source, transposed
+from sdflow.runtime.gpu.routines.kernels import THREADS, blocks_for, packed, reshaped, source, transposed
 from sdflow.runtime.gpu.routines.lapack import Getrf, Getrs, Potrf, Stack
 from sdflow.runtime.gpu.routines.launcher import Launcher
 
@@ -22,7 +22,7 @@ _ROWS_A_MEMBER, _LARGEST_BATCHED = 64, 1024
 
 
 def cholesky(node: LibraryNode, gpu: Launcher, a: DeviceArray, out: DeviceArray) -> None:
-    a, out = _stack(gpu.row_major(a)), _stack(gpu.row_major_output(out))
+    a, out = _stack(packed(gpu, a)), _stack(gpu.row_major_output(out))
     if _in_blocks(gpu, "cholesky", a, 0, a, out, a.shape[-1], *gpu.failure()):
         return
     # Without the two transposes this would be cuSOLVER's upper triangle, which takes it twice as long.
@@ -34,10 +34,10 @@ def cholesky(node: LibraryNode, gpu: Launcher, a: DeviceArray, out: DeviceArray)
 
 
 def solve(node: LibraryNode, gpu: Launcher, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
-    a, out = _stack(gpu.row_major(a)), gpu.row_major_output(out)
+    a, out = _stack(packed(gpu, a)), gpu.row_major_output(out)
     members, size, _ = a.shape
     sides, b_stride = (1, 0) if b.ndim == 1 else (b.shape[-1], size * b.shape[-1])
-    b, out = gpu.row_major(b), reshaped(out, members, size, sides)
+    b, out = packed(gpu, b), reshaped(out, members, size, sides)
     if _in_blocks(gpu, "eliminate", a, sides, a, b, out, size, sides, b_stride, *gpu.failure()):
         return
     if sides == 1:
@@ -51,7 +51,7 @@ def solve(node: LibraryNode, gpu: Launcher, a: DeviceArray, b: DeviceArray, out:
 
 
 def inverse(node: LibraryNode, gpu: Launcher, a: DeviceArray, out: DeviceArray) -> None:
-    a, out, size = _stack(gpu.row_major(a)), gpu.row_major_output(out), a.shape[-1]
+    a, out, size = _stack(packed(gpu, a)), gpu.row_major_output(out), a.shape[-1]
     if not _in_blocks(gpu, "eliminate", a, size, a, 0, out, size, size, 0, *gpu.failure()):
         _each(gpu, "identities", a, a.size, columns := gpu.empty(a.dtype, *a.shape), a.size, size)
         _solve_columns(gpu, a, columns)
@@ -59,7 +59,7 @@ def inverse(node: LibraryNode, gpu: Launcher, a: DeviceArray, out: DeviceArray) 
 
 
 def pivots(node: LibraryNode, gpu: Launcher, a: DeviceArray, out: DeviceArray) -> None:
-    a, out = _stack(gpu.row_major(a)), gpu.row_major_output(out)
+    a, out = _stack(packed(gpu, a)), gpu.row_major_output(out)
     if not _in_blocks(gpu, "eliminate", a, 0, a, 0, out, a.shape[-1], 0, 0, 0, 0):
         factors, chosen, _ = _factorised(gpu, a)
         _each(gpu, "signed_pivots", a, out.size, factors, chosen, out, out.size, a.shape[-1])

@@ -6,7 +6,7 @@ import numpy as np
 
 from sdflow.ir import Const, LibraryNode, Scan
 from sdflow.runtime.calling.arrays import DeviceArray
-from sdflow.runtime.gpu.routines.kernels import THREADS, blocks_for, source
+from sdflow.runtime.gpu.routines.kernels import THREADS, blocks_for, packed, source
 from sdflow.runtime.gpu.routines.launcher import Launcher
 
 _SCAN_BYTES_A_THREAD, _MOST_SCAN_ITEMS = 168, 23
@@ -26,7 +26,7 @@ def scan(node: Scan, gpu: Launcher, x: DeviceArray, out: DeviceArray) -> None:
     types = {"In": x.dtype, "State": state, "Out": out.dtype}
     code = source("scan.h", **types, OPERATION=node.combiner.operator, THREADS=THREADS, ITEMS=items)
     identity_bits = int.from_bytes(state.type(identity.value).tobytes(), "little", signed=True)
-    arguments = gpu.row_major(x), gpu.row_major_output(out), zeros, length, identity_bits
+    arguments = packed(gpu, x), gpu.row_major_output(out), zeros, length, identity_bits
     room = THREADS * items * state.itemsize + _BOOKKEEPING_BYTES
     gpu.launch(code, "scan", blocks, THREADS, *arguments, shared_bytes=room)
 
@@ -35,5 +35,5 @@ def nonzero(node: LibraryNode, gpu: Launcher, x: DeviceArray, out: DeviceArray) 
     tiles = blocks_for(1 << x.size.bit_length(), THREADS * _MASK_ITEMS)
     zeros = gpu.zeros(np.uint64, 1 + 2 * tiles) if tiles > 1 else 0
     code, room = source("nonzero.h", THREADS=THREADS, ITEMS=_MASK_ITEMS), 2 * THREADS * _MASK_ITEMS + _BOOKKEEPING_BYTES
-    arguments = gpu.row_major(x), gpu.row_major_output(out), zeros, gpu.size_of(x), gpu.size_of(out)
+    arguments = packed(gpu, x), gpu.row_major_output(out), zeros, gpu.size_of(x), gpu.size_of(out)
     gpu.launch(code, "nonzero", tiles, THREADS, *arguments, shared_bytes=room)

@@ -10,7 +10,15 @@ import numpy as np
 from sdflow.ir.library import SearchSorted
 from sdflow.ir.library.sort import Ordering, order_bits
 from sdflow.runtime.calling.arrays import DeviceArray
-from sdflow.runtime.gpu.routines.kernels import THREADS, bits_of, blocks_for, round_axis, source, transposed
+from sdflow.runtime.gpu.routines.kernels import (
+    THREADS,
+    bits_of,
+    blocks_for,
+    packed,
+    round_axis,
+    source,
+    transposed,
+)
 from sdflow.runtime.gpu.routines.launcher import Launcher
 
 _NETWORK_ITEMS = 16
@@ -26,13 +34,13 @@ _COUNTING_BLOCKS = 1024
 
 
 def sort(node: Ordering, gpu: Launcher, x: DeviceArray, out: DeviceArray) -> None:
-    x, out = round_axis(gpu.row_major(x), node.axis), round_axis(gpu.row_major_output(out), node.axis)
+    x, out = round_axis(packed(gpu, x), node.axis), round_axis(gpu.row_major_output(out), node.axis)
     if not _by_network(gpu, x, out, node.GIVES_POSITIONS):
         _by_rows(gpu, x, out, lambda rows, to: _by_radix(gpu, rows, to, node.GIVES_POSITIONS))
 
 
 def select(node: Ordering, gpu: Launcher, x: DeviceArray, ranks: DeviceArray, out: DeviceArray) -> None:
-    x, out = round_axis(gpu.row_major(x), node.axis), round_axis(gpu.row_major_output(out), node.axis)
+    x, out = round_axis(packed(gpu, x), node.axis), round_axis(gpu.row_major_output(out), node.axis)
     ranks = gpu.row_major(ranks)
     if x.size and not _by_network(gpu, x, out, False, ranks):
         _by_rows(gpu, x, out, lambda rows, to: _select_in_rows(gpu, rows, ranks, to))
@@ -42,7 +50,7 @@ def search(node: SearchSorted, gpu: Launcher, a: DeviceArray, x: DeviceArray, ou
     code = source("search.h", T=x.dtype, RIGHT=node.right, THREADS=_SEARCH_THREADS)
     step = a.size // (_SAMPLE_BYTES // x.dtype.itemsize) + 1
     blocks = min(blocks_for(x.size, 8 * _SEARCH_THREADS), _COUNTING_BLOCKS // 4)
-    arguments = gpu.row_major(a), gpu.row_major(x), gpu.row_major_output(out), a.size, x.size, step, blocks
+    arguments = packed(gpu, a), packed(gpu, x), gpu.row_major_output(out), a.size, x.size, step, blocks
     gpu.launch(code, "search", blocks, _SEARCH_THREADS, *arguments, shared_bytes=_SAMPLE_BYTES)
 
 
