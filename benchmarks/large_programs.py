@@ -84,6 +84,41 @@ def transformer_inputs(rng, layers=12, width=192):
     return rng.integers(0, 500, 64), weights(500, width), weights(128, width), [layer() for _ in range(layers)]
 
 
+def limited_slope(f, axis):
+    ahead, behind = np.roll(f, -1, axis) - f, f - np.roll(f, 1, axis)
+    return np.where(ahead * behind > 0, np.sign(ahead) * np.minimum(np.abs(ahead), np.abs(behind)), 0)
+
+
+def conserved_and_flux(density, along, across, pressure):
+    energy = pressure / 0.4 + density * (along**2 + across**2) / 2
+    conserved = density, density * along, density * across, energy
+    flux = density * along, density * along**2 + pressure, density * along * across, (energy + pressure) * along
+    return conserved, flux, np.sqrt(1.4 * pressure / density) + np.abs(along)
+
+
+def outflow(fields, axis):
+    slopes = [limited_slope(f, axis) for f in fields]
+    left = conserved_and_flux(*[f + s / 2 for f, s in zip(fields, slopes, strict=True)])
+    right = conserved_and_flux(*[np.roll(f - s / 2, -1, axis) for f, s in zip(fields, slopes, strict=True)])
+    speed = np.maximum(left[2], right[2])
+    fluxes = [(left[1][k] + right[1][k] - speed * (right[0][k] - left[0][k])) / 2 for k in range(4)]
+    return [flux - np.roll(flux, 1, axis) for flux in fluxes]
+
+
+def finite_volumes(mass, px, py, energy, steps):
+    """Euler's equations on a periodic grid."""
+    for _ in range(steps):
+        u, v = px / mass, py / mass
+        pressure = 0.4 * (energy - mass * (u * u + v * v) / 2)
+        dt = 0.3 / (np.sqrt(1.4 * pressure / mass) + np.hypot(u, v)).max()
+        down, across = outflow((mass, u, v, pressure), 0), outflow((mass, v, u, pressure), 1)
+        mass -= dt * (down[0] + across[0])
+        px -= dt * (down[1] + across[2])
+        py -= dt * (down[2] + across[1])
+        energy -= dt * (down[3] + across[3])
+    return mass
+
+
 FIRST_RESULTS = {
     "many_layers": (
         many_layers,
@@ -92,13 +127,16 @@ FIRST_RESULTS = {
     "many_heads": (many_heads, lambda rng: (rng.random((16, 96)), [rng.random((96, 96)) / 96 for _ in range(6)])),
     "edit_distance_lists": (edit_distance_lists, lambda rng: (rng.integers(0, 4, 30), rng.integers(0, 4, 30))),
     "transformer": (transformer, transformer_inputs),
+    "finite_volumes": (finite_volumes, lambda rng: (*(level + rng.random((64, 64)) / 9 for level in (1, 0, 0, 2)), 3)),
 }
 
 
 def written(folder, parameters, lines):
     """A function in a file of its own, since tracing reads the source."""
     path = Path(tempfile.mkdtemp(dir=folder)) / "generated.py"
-    path.write_text(f"import numpy as np\n\ndef generated({parameters}):\n" + "".join(f"    {x}\n" for x in lines))
+    path.write_text(
+        f"import math\nimport numpy as np\n\ndef generated({parameters}):\n" + "".join(f"    {x}\n" for x in lines)
+    )
     spec = importlib.util.spec_from_file_location("generated", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -128,6 +166,25 @@ def separate_loops(folder, count):
     return written(folder, "x, y", lines), tuple(np.ones((2, 1000)))
 
 
+def scalar_lines(folder, count):
+    lines = [
+        line for _ in range(count) for line in ("s = math.sqrt(s * s + x[1]) / x[2]", "if s > 3:", "    x[0] += s")
+    ]
+    return written(folder, "x, s", [*lines, "return s"]), (np.ones(3), 1.0)
+
+
+def helper_calls(folder, count):
+    helper = ["def scaled(v, by):", "    if v.sum() > 3:", "        return v / by", "    return v * by"]
+    return written(folder, "x", [*helper, *(f"x = scaled(x, {at + 2})" for at in range(count)), "return x"]), (
+        np.ones(99),
+    )
+
+
+def masked_lines(folder, count):
+    lines = [f"x[x > {at}] -= x[x < {at + 1}].sum() / 1e9" for at in range(count)]
+    return written(folder, "x", lines), (np.arange(1000.0),)
+
+
 def separate_arrays(folder, count):
     names = [f"a{at}" for at in range(count)]
     lines = [f"{name} *= {name}.sum()" for name in names]
@@ -148,6 +205,9 @@ FAMILIES = {
     "mixed lines": (straight_lines(*MIXED), (30, 300)),
     "lines in a loop": (straight_lines(*MIXED, in_loop=True), (30, 300)),
     "loops": (separate_loops, (15, 150)),
+    "scalar lines": (scalar_lines, (20, 200)),
+    "calls": (helper_calls, (15, 150)),
+    "masks": (masked_lines, (10, 100)),
     "arrays": (separate_arrays, (20, 200)),
     "nested loops": (nested_loops, (9, 18)),
 }
