@@ -36,8 +36,7 @@ def _element_behind(value: Expr, place: Element) -> Load | None:
 
 def bindings_of(scope: Nest) -> list[Binding]:
     """Those of the header, and those between the states of the body."""
-    in_body = [binding for transition in scope.body.transitions for binding in transition.assignments]
-    return [*scope.bindings, *in_body] if isinstance(scope, Map) else in_body
+    return [*(scope.bindings if isinstance(scope, Map) else ()), *scope.body.bindings()]
 
 
 def has_sound_offsets(segment: Segment) -> Refusal | None:

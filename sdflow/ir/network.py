@@ -42,7 +42,8 @@ class Network(Element, Generic[N, E]):
     Members keep an order, by their ranks. An edge may name a node that is no member, as in a graph being drawn.
     """
 
-    CHILDREN: ClassVar[tuple[str, ...]]
+    EDGE: ClassVar[type[Element]]
+    """The class of the edges."""
 
     if TYPE_CHECKING:
         _store: ClassVar[nx.MultiDiGraph[Any]]
@@ -91,7 +92,7 @@ class Network(Element, Generic[N, E]):
         """Add nodes and edges, after those that are there."""
         with self.editing():
             for attribute, are_edges in zip(self.CHILDREN, (False, True), strict=True):
-                new = [part for part in parts if hasattr(part, "source") == are_edges and not self.holds(part)]
+                new = [part for part in parts if isinstance(part, self.EDGE) == are_edges and not self.holds(part)]
                 self.splice(attribute, len(self._order[attribute]), new)
 
     def remove(self, *parts: N | E) -> None:
@@ -115,7 +116,10 @@ class Network(Element, Generic[N, E]):
     def splice(
         self, attribute: str, at: int, new: Sequence[Any], old: Collection[Any] = (), *, is_wiring: bool = False
     ) -> None:
-        """Take the `old` members out, and put the `new` ones before the position `at`. A member may be in both."""
+        """Take the `old` members out, and put the `new` ones before the position `at`. A member may be in both.
+
+        For `is_wiring`, see `Membership`.
+        """
         if not new and not old:
             return
         removed = {member: self._ranks[member] for member in old}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, cast
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Step: TypeAlias = "Assign | Call | Map"
 
 _FEW_STEPS = 8
+"""So few are wired afresh sooner than the ones that differ are found."""
 
 
 class Block(Element):
@@ -38,6 +39,7 @@ class State(Block, Network[Node, Edge]):
 
     CHILDREN = ("nodes", "edges")
     HOLDS_DATAFLOW = True
+    EDGE = Edge
 
     nodes: tuple[Node, ...] = members()
     edges: tuple[Edge, ...] = members()
@@ -154,11 +156,10 @@ class State(Block, Network[Node, Edge]):
         nodes = self.step_nodes()
         for node in unsound:
             if isinstance(node, Node) and not isinstance(node, Access):
-                known[nodes.index(node) if reading.wiring is None else self._step_position(node)] = None
+                known[bisect_left(nodes, self.rank(node), key=self.rank) if reading.wiring else nodes.index(node)] = (
+                    None
+                )
         return known
-
-    def _step_position(self, node: Node) -> int:
-        return bisect_left(self.step_nodes(), self.rank(node), key=self.rank)
 
     def stale_maps(self) -> list[Map]:
         """The maps whose edges no longer agree with their bodies."""
@@ -186,12 +187,7 @@ class State(Block, Network[Node, Edge]):
             reading.is_splicing = False
         self._steps_changed(list(placed))
         reading.update(placed)
-        for node in placed:
-            reading.changed_maps.pop(node, None)  # type: ignore[call-overload]
-
-    def rewire(self, attribute: str, at: int, new: Sequence[Any], old: Collection[Any], was_wired: bool) -> None:
-        """This is for `Splice` to call."""
-        self.splice(attribute, at, new, old, is_wiring=was_wired)
+        reading.changed_maps = {node: None for node in reading.changed_maps if node not in placed}
 
     def reclaim(self, nodes: Iterable[Node]) -> None:
         """Own again those of these members that another owner has adopted."""
@@ -241,7 +237,7 @@ class State(Block, Network[Node, Edge]):
         reading.steps = None
         for node in nodes:
             reading.pop(node, None)
-            if getattr(node, "CHILDREN", None):
+            if getattr(node, "CHILDREN", None):  # While a file is read, an edge's end may still be a number.
                 reading.changed_maps[cast("Map", node)] = None
         self._tell_body(nodes, steps_changed=True)
 

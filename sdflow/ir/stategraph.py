@@ -51,13 +51,14 @@ class StateGraph(Network[Block, Transition]):
     """The body of a graph, map, loop or branch. It starts at its first block."""
 
     CHILDREN = ("blocks", "transitions")
+    EDGE = Transition
 
     blocks: tuple[Block, ...] = members()
     transitions: tuple[Transition, ...] = members()
 
     if TYPE_CHECKING:
         _derived: ClassVar[dict[str, Any]]
-        """What outlives a change further inside: the chain, the statements, their positions and the census."""
+        """What outlives a change further inside: the census, and the results of some methods, by name."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> StateGraph:
         self: StateGraph = super().__new__(cls)
@@ -98,6 +99,13 @@ class StateGraph(Network[Block, Transition]):
 
     def transitions_from(self, block: Block) -> Sequence[Transition]:
         return self.edges_from(block)
+
+    def bindings(self) -> tuple[Binding, ...]:
+        """Those on the transitions."""
+        if "bindings" not in self._derived:
+            self._derived["bindings"] = tuple(binding for t in self.transitions for binding in t.assignments)
+        bindings: tuple[Binding, ...] = self._derived["bindings"]
+        return bindings
 
     def chain(self) -> Line | None:
         """The blocks and bindings in order, if they form one line without conditions."""
@@ -215,13 +223,13 @@ class StateGraph(Network[Block, Transition]):
 
     def exchange(self, attribute: str, removed: Ranked, added: Ranked, is_wiring: bool) -> None:
         super().exchange(attribute, removed, added, is_wiring)
-        self._forget("chain", "statements", "positions")
+        self._forget("chain", "bindings", "statements", "positions")
         self._count_again(removed.keys() ^ added.keys())
 
     def _notice(self, child: Element, attribute: str | None) -> None:
         super()._notice(child, attribute)
         if isinstance(child, Transition):
-            self._forget("chain", "statements", "positions")
+            self._forget("chain", "bindings", "statements", "positions")
         if not isinstance(child, State):
             self._count_again((child,))
 

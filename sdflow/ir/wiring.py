@@ -201,9 +201,9 @@ class Splice:
         new_edges = [edge for edge in self._edges if edge not in self._old_edges]
         old, new = list(self._old_nodes), list(self._nodes)
         if len(old) != len(self._extent) or old != new:
-            state.rewire("nodes", self._extent.start, new, old, self._was_wired)
+            state.splice("nodes", self._extent.start, new, old, is_wiring=self._was_wired)
         state.reclaim(new)
-        state.rewire("edges", state.edge_count, new_edges, old_edges, self._was_wired)
+        state.splice("edges", state.edge_count, new_edges, old_edges, is_wiring=self._was_wired)
 
     def _drop_unread_input(self, name: str) -> None:
         """The node of a tensor's first contents may stand before the splice, though all its readers were in it."""
@@ -211,8 +211,8 @@ class Splice:
         if access is None or self._wiring.writer(access) or len(list(islice(state.successors(access), 2))) > 1:
             return
         if all(edge.memlet.tensor is None for edge in state.edges_from(access)):
-            state.rewire("edges", 0, (), state.edges_from(access), self._was_wired)
-            state.rewire("nodes", 0, (), [access], self._was_wired)
+            state.splice("edges", 0, (), state.edges_from(access), is_wiring=self._was_wired)
+            state.splice("nodes", 0, (), [access], is_wiring=self._was_wired)
 
     def _next_writer(self, name: str) -> Node | None:
         assert self._following is not None
@@ -228,7 +228,7 @@ class Splice:
                 if edge.memlet.tensor is None and not wanted.pop(edge.source, False):
                     old.append(edge)
             new += [Edge(source, node) for source in wanted]
-        state.rewire("edges", state.edge_count, new, old, self._was_wired)
+        state.splice("edges", state.edge_count, new, old, is_wiring=self._was_wired)
 
     def _earlier_users(self, node: Node) -> dict[Node, bool]:
         state, users = self._state, list[Node]()
