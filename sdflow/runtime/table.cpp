@@ -45,8 +45,8 @@ int keep_error(Run* run) {
 
 int64_t call_server(Run* run, const char* method, const int64_t* words, int count) {
     Gil held;
-    _object* result = PyObject_CallMethod(run->program->server, method, &"LLLLLL"[6 - count], words[0], words[1], words[2],
-                                          words[3], words[4], words[5]);
+    _object* result = PyObject_CallMethod(run->program->server, method, &"LLLLLL"[6 - count], words[0], words[1],
+                                          words[2], words[3], words[4], words[5]);
     if (!result) return keep_error(run);
     const int64_t number = PyObject_IsTrue(result) ? PyLong_AsLongLong(result) : 0;
     Py_DecRef(result);
@@ -130,7 +130,8 @@ void end_region(int64_t begun) {
     const int64_t own = nanoseconds(CLOCK_THREAD_CPUTIME_ID) - threads.own_time;
     const int64_t others = nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - threads.process_time - own;
     const bool paid = others + (own < wall ? own : wall) > wall + wall / 4;
-    threads.pause = paid ? 0 : !threads.pause ? shortest_pause : threads.pause < longest_pause ? 2 * threads.pause : longest_pause;
+    const int64_t doubled = threads.pause < longest_pause ? 2 * threads.pause : longest_pause;
+    threads.pause = paid ? 0 : threads.pause ? doubled : shortest_pause;
     threads.pause_ends = now + threads.pause, threads.in_regions = 0;
 }
 
@@ -147,8 +148,8 @@ SDFLOW_EXPORT int sdflow_run(const Program* program, void** tensors, int64_t* sy
     if (adapts_threads) run.begin_region = begin_region, run.end_region = end_region;
     if (in_main_thread()) run.poll_is_due = &poll_is_due, run.poll_until = poll_until;
     void* thread = PyEval_SaveThread();
-    const int status =
-        program->run_on_device ? program->run_on_device(&run, tensors, symbols) : program->entry(tensors, symbols, &run);
+    const int status = program->run_on_device ? program->run_on_device(&run, tensors, symbols)
+                                              : program->entry(tensors, symbols, &run);
     PyEval_RestoreThread(thread);
     if (status && !run.error[0]) run.serve("fail", status, run.fault.values[0], run.fault.values[1]);
     if (!run.error[0]) return 0;

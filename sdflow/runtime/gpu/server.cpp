@@ -13,7 +13,8 @@ namespace {
 
 // The functions of the CUDA driver, in the order of commands.py's DRIVER_FUNCTIONS.
 struct Driver {
-    int (*launch)(int64_t function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**);
+    int (*launch)(int64_t function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                  void* stream, void** parameters, void** extra);
     int (*copy_on_device)(int64_t to, int64_t from, size_t, void* stream);
     int (*copy_to_host)(void* to, const void* from, size_t, void* stream);
     int (*fill)(int64_t to, unsigned char, size_t, void* stream);
@@ -51,14 +52,16 @@ int issue(const Driver& driver, void* stream, const Command& command) {
         // A function takes as many of these as it has parameters, and the low half of those that are narrower.
         int64_t w[24] = {};
         memcpy(w, words, command.bytes);
-        return reinterpret_cast<int (*)(...)>(command.function)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9],
-            w[10], w[11], w[12], w[13], w[14], w[15], w[16], w[17], w[18], w[19], w[20], w[21], w[22], w[23]);
+        return reinterpret_cast<int (*)(...)>(command.function)(
+            w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11],
+            w[12], w[13], w[14], w[15], w[16], w[17], w[18], w[19], w[20], w[21], w[22], w[23]);
     }
     size_t size = command.bytes;
-    // CU_LAUNCH_PARAM_BUFFER_POINTER, _BUFFER_SIZE and _END.
-    void* extra[] = {reinterpret_cast<void*>(1), const_cast<int64_t*>(words), reinterpret_cast<void*>(2), &size, nullptr};
-    return driver.launch(command.function, command.blocks, 1, 1, command.threads, 1, 1, command.shared_bytes, stream, nullptr,
-                         size ? extra : nullptr);
+    void* extra[] = {reinterpret_cast<void*>(1), const_cast<int64_t*>(words),  // CU_LAUNCH_PARAM_BUFFER_POINTER
+                     reinterpret_cast<void*>(2), &size,                        // CU_LAUNCH_PARAM_BUFFER_SIZE
+                     nullptr};
+    return driver.launch(command.function, command.blocks, 1, 1, command.threads, 1, 1, command.shared_bytes, stream,
+                         nullptr, size ? extra : nullptr);
 }
 
 struct Locked {
@@ -190,11 +193,14 @@ class Queue {
         run->copy = [](sdflow_runtime* rt, void* to, const void* from, int64_t bytes, int direction) {
             return bytes ? of(rt).copy(to, from, bytes, direction) : 0;
         };
-        run->launch = [](sdflow_runtime* rt, int kernel, int64_t blocks, int64_t shared, const void* arguments, int64_t bytes) {
+        run->launch = [](sdflow_runtime* rt, int kernel, int64_t blocks, int64_t shared, const void* arguments,
+                         int64_t bytes) {
             const int64_t* known = of(rt).device.kernels[kernel];
             return of(rt).add({Command::LAUNCH, bytes, known[0], blocks, known[1], shared}, arguments);
         };
-        run->call = [](sdflow_runtime* rt, int external, const sdflow_view* views) { return of(rt).call(external, views); };
+        run->call = [](sdflow_runtime* rt, int external, const sdflow_view* views) {
+            return of(rt).call(external, views);
+        };
         return finish(run->program->entry(tensors, symbols, run));
     }
 
@@ -353,8 +359,9 @@ class Queue {
     // The driver's own wait cannot be interrupted.
     int wait() {
         batches_ahead = 0;
-        int status = 0;
-        for (int64_t queries = 0; driver && !is_capturing && (status = driver->query(stream.handle)) == not_ready; ++queries) {
+        if (!driver || is_capturing) return SDFLOW_OK;
+        int status;
+        for (int64_t queries = 0; (status = driver->query(stream.handle)) == not_ready; ++queries) {
             SDFLOW_TRY(poll(run));
             if (queries > queries_before_sleeping) usleep(microseconds_of_sleep);
         }
@@ -379,7 +386,8 @@ class Queue {
             if (!work.pinned) SDFLOW_TRY(checked(driver->allocate_pinned(&work.pinned, pinned_bytes + sizeof report)));
             char* const reported = work.pinned + pinned_bytes;
             if (bytes) SDFLOW_TRY(checked(driver->copy_to_host(work.pinned, from, bytes, stream.handle)));
-            if (may_have_failed) SDFLOW_TRY(checked(driver->copy_to_host(reported, work.fault, sizeof report, stream.handle)));
+            if (may_have_failed)
+                SDFLOW_TRY(checked(driver->copy_to_host(reported, work.fault, sizeof report, stream.handle)));
             SDFLOW_TRY(wait());
             if (bytes) memcpy(to, work.pinned, bytes);
             if (may_have_failed) memcpy(&report, reported, sizeof report);
@@ -436,9 +444,11 @@ class Queue {
         if ((plan.may_fail && !fault()) || !words.grow(plan.word_count + 1)) return SDFLOW_NO_MEMORY;
         memcpy(words.items, plan.words(), 8 * plan.word_count);
         const void* const own[] = {scratch.data, work.fault};
-        for (const Plan::Pointer* pointer = plan.pointers(); pointer < plan.pointers() + plan.pointer_count; ++pointer)
-            if (pointer->region < 0) words.items[pointer->word] += size_of(views[-pointer->region - 2]);
-            else words.items[pointer->word] += int64_t(pointer->region < 2 ? own[pointer->region] : views[pointer->region - 2].data);
+        for (int64_t at = 0; at < plan.pointer_count; ++at) {
+            const auto [word, region] = plan.pointers()[at];
+            if (region < 0) words.items[word] += size_of(views[-region - 2]);
+            else words.items[word] += int64_t(region < 2 ? own[region] : views[region - 2].data);
+        }
         auto* end = reinterpret_cast<const Command*>(words.items + plan.word_count);
         for (auto* command = reinterpret_cast<const Command*>(words.items); command < end;) {
             if (command->kind != Command::CALL) {
@@ -448,7 +458,8 @@ class Queue {
             }
             SDFLOW_TRY(flush());
             Locked calling(driver ? &library_mutex : nullptr);
-            for (; command < end && command->kind == Command::CALL; command = command->next()) SDFLOW_TRY(carry_out(*command));
+            for (; command < end && command->kind == Command::CALL; command = command->next())
+                SDFLOW_TRY(carry_out(*command));
         }
         return SDFLOW_OK;
     }

@@ -72,8 +72,6 @@ def has_sparse(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
 
 def operand_of(value: Any) -> Operand | None:
     """None for what is not sparse."""
-    if isinstance(value, Operand):
-        return value
     read = reader(type(value))
     return Operand.of(parts) if read and (parts := read(value)) else None
 

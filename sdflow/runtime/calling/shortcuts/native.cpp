@@ -18,7 +18,8 @@ struct Slot {
     enum : int64_t { GIVEN, SCALAR, NEW, RESIZED } kind;
     int64_t leaf, rank, itemsize, stride_bytes, written;
 };
-enum { CONSTANT, NUMBER, ADD, MULTIPLY, DIVIDE, REMAINDER, MINIMUM, MAXIMUM, IS_NUMBER, IS_ZERO, IS_NOT_ZERO, IS_NOT_NEGATIVE };
+enum { CONSTANT, NUMBER, ADD, MULTIPLY, DIVIDE, REMAINDER, MINIMUM, MAXIMUM,
+       IS_NUMBER, IS_ZERO, IS_NOT_ZERO, IS_NOT_NEGATIVE };
 enum { AS_IT_IS, AS_SCALAR, AS_PYTHON, FORMS };
 
 PyObject* item(PyObject* tuple, Py_ssize_t position) { return PyTuple_GET_ITEM(tuple, position); }
@@ -90,8 +91,9 @@ PyObject* new_array(PyObject* dtype, const Slot& slot, const int64_t* shape, con
     Owned usual{bytes >= sdflow::heap::pooled_from ? PyDataMem_SetHandler(pooled_handler) : nullptr};
     const bool adopts = contents && usual && sdflow::heap::header(contents).bytes <= 2 * bytes;
     if (adopts) filled_block = contents;
-    PyObject* array = PyArray_NewFromDescr(&PyArray_Type, reinterpret_cast<PyArray_Descr*>(Py_NewRef(dtype)), slot.rank,
-                                           (const npy_intp*)shape, slot.rank ? (const npy_intp*)strides : nullptr, nullptr, 0, nullptr);
+    auto* descriptor = reinterpret_cast<PyArray_Descr*>(Py_NewRef(dtype));
+    PyObject* array = PyArray_NewFromDescr(&PyArray_Type, descriptor, slot.rank, (const npy_intp*)shape,
+                                           slot.rank ? (const npy_intp*)strides : nullptr, nullptr, 0, nullptr);
     if (usual) Py_XDECREF(PyDataMem_SetHandler(usual));
     if (array && contents && !adopts) memcpy(PyArray_DATA(as_array(array)), contents, bytes);
     if (contents) sdflow::heap::release(pool, adopts ? filled_block : contents), filled_block = nullptr;
@@ -132,7 +134,8 @@ struct Values {
         if (!bytes || !compared_count) return bytes;
         Owned first{bytes};
         PyObject* tuple = PyTuple_New(compared_count + 1);
-        for (int at = 0; tuple && at <= compared_count; at++) PyTuple_SET_ITEM(tuple, at, Py_NewRef(at ? compared[at - 1] : bytes));
+        for (int at = 0; tuple && at <= compared_count; at++)
+            PyTuple_SET_ITEM(tuple, at, Py_NewRef(at ? compared[at - 1] : bytes));
         return tuple;
     }
 
@@ -141,7 +144,7 @@ struct Values {
         if (number_count + 2 * NPY_MAXDIMS > most_words) return false;
         key[key_count++] = reinterpret_cast<int64_t>(Py_TYPE(value));
         if (PyArray_Check(value))
-            return PyDataType_HASFIELDS(PyArray_DESCR(as_array(value))) ? add_fields(value, depth + 1) : add_array(as_array(value));
+            return PyArray_HASFIELDS(as_array(value)) ? add_fields(value, depth + 1) : add_array(as_array(value));
         if (PyFloat_CheckExact(value)) return add_leaf(value);
         if (PyLong_CheckExact(value)) return add_leaf(value) && add_integer(value);
         if (PyTuple_Check(value) || PyList_Check(value)) return add_all(value, depth + 1);
@@ -167,7 +170,9 @@ struct Values {
         return true;
     }
 
-    bool compare(PyObject* value) { return value && compared_count < most_leaves && (compared[compared_count++] = Py_NewRef(value)); }
+    bool compare(PyObject* value) {
+        return value && compared_count < most_leaves && (compared[compared_count++] = Py_NewRef(value));
+    }
 
     bool add_integer(PyObject* value) {
         int overflow;
@@ -179,7 +184,8 @@ struct Values {
         if (PyArray_TYPE(array) == NPY_VOID || !PyArray_ISNOTSWAPPED(array)) return false;
         const int rank = PyArray_NDIM(array);
         const int64_t misalignment = reinterpret_cast<int64_t>(PyArray_DATA(array)) & 15;
-        key[key_count++] = int64_t(PyArray_TYPE(array)) << 16 | rank << 8 | misalignment << 1 | PyArray_ISWRITEABLE(array);
+        const int64_t type = PyArray_TYPE(array);
+        key[key_count++] = type << 16 | rank << 8 | misalignment << 1 | PyArray_ISWRITEABLE(array);
         add_leaf(reinterpret_cast<PyObject*>(array), PyArray_DATA(array));
         for (int axis = 0; axis < rank; axis++) numbers[number_count++] = PyArray_DIM(array, axis);
         for (int axis = 0; axis < rank; axis++) numbers[number_count++] = PyArray_STRIDE(array, axis);
@@ -246,13 +252,16 @@ bool evaluate(PyObject* code, const int64_t* numbers, int64_t* top) {
         }
         const int64_t b = *--top;
         if (operation >= IS_NUMBER) {
-            if (operation == IS_NUMBER ? b != numbers[*next++] : operation == IS_ZERO ? b : operation == IS_NOT_ZERO ? !b : b < 0)
-                return false;
+            const bool holds = operation == IS_NUMBER     ? b == numbers[*next++]
+                               : operation == IS_ZERO     ? b == 0
+                               : operation == IS_NOT_ZERO ? b != 0
+                                                          : b >= 0;
+            if (!holds) return false;
             continue;
         }
         int64_t& a = top[-1];
-        if (operation == ADD ? __builtin_add_overflow(a, b, &a) : operation == MULTIPLY && __builtin_mul_overflow(a, b, &a))
-            return false;
+        if (operation == ADD && __builtin_add_overflow(a, b, &a)) return false;
+        if (operation == MULTIPLY && __builtin_mul_overflow(a, b, &a)) return false;
         if (operation == MINIMUM || operation == MAXIMUM) a = (a < b) == (operation == MINIMUM) ? a : b;
         if (operation != DIVIDE && operation != REMAINDER) continue;
         if (a == INT64_MIN) return false;
@@ -304,7 +313,8 @@ bool may_overlap(const Packed<Slot>& slots, const Values& values) {
 // A reader of what the function finds by itself fails if that has been deleted, which the call in full explains.
 PyObject* read_outside(PyObject* reader) {
     PyObject* value = PyObject_CallNoArgs(reader);
-    if (!value && (raised(PyExc_LookupError) || raised(PyExc_AttributeError) || raised(PyExc_ValueError))) PyErr_Clear();
+    if (!value && (raised(PyExc_LookupError) || raised(PyExc_AttributeError) || raised(PyExc_ValueError)))
+        PyErr_Clear();
     return value;
 }
 
@@ -329,7 +339,9 @@ bool is_current(PyObject* shortcut) {
 
 // ---- Running a shortcut ----
 
-bool call_hook(PyObject* hook, PyObject* objects) { return hook == Py_None || Owned{PyObject_CallOneArg(hook, objects)}; }
+bool call_hook(PyObject* hook, PyObject* objects) {
+    return hook == Py_None || Owned{PyObject_CallOneArg(hook, objects)};
+}
 
 PyObject* returned(PyObject* form, PyObject* objects) {
     if (form == Py_None) return Py_NewRef(form);
@@ -354,7 +366,8 @@ PyObject* make_result(PyObject* maker, const Slot& slot, const int64_t* layout, 
         return array;
     }
     Owned shape{tuple_of(layout, slot.rank)}, strides{tuple_of(layout + slot.rank, slot.rank)};
-    Owned array{shape && strides ? PyObject_CallFunctionObjArgs(item(maker, 0), shape.object, strides.object, nullptr) : nullptr};
+    if (!shape || !strides) return nullptr;
+    Owned array{PyObject_CallFunctionObjArgs(item(maker, 0), shape.object, strides.object, nullptr)};
     Owned number{array ? PyObject_CallOneArg(item(maker, 1), array) : nullptr};
     if (!number) return nullptr;
     address = PyLong_AsVoidPtr(number);
@@ -402,10 +415,12 @@ PyObject* run(PyObject* shortcut, const Values& values, int64_t* symbols) {
             return nullptr;
     }
     if (!objects || !call_hook(item(shortcut, BEFORE), objects)) return nullptr;
-    if (run_program(static_cast<sdflow::Program*>(PyLong_AsVoidPtr(item(shortcut, PROGRAM))), tensors, symbols)) return nullptr;
+    const auto* program = static_cast<sdflow::Program*>(PyLong_AsVoidPtr(item(shortcut, PROGRAM)));
+    if (run_program(program, tensors, symbols)) return nullptr;
     for (Py_ssize_t at = 0; at < count; at++)
         if (slots.first[at].kind == Slot::RESIZED) {
-            PyObject* array = take_result(item(item(shortcut, MAKERS), at), slots.first[at], layouts[at], symbols, tensors[at]);
+            PyObject* maker = item(item(shortcut, MAKERS), at);
+            PyObject* array = take_result(maker, slots.first[at], layouts[at], symbols, tensors[at]);
             if (!array || PyList_SetItem(objects, at, array)) return nullptr;
         }
     return call_hook(item(shortcut, AFTER), objects) ? returned(item(shortcut, RETURNS), objects) : nullptr;
@@ -440,7 +455,8 @@ __attribute__((noinline)) PyObject* repeat(PyObject* table, PyObject* args, PyOb
 // `state` holds the shortcuts by key, the function that makes a call in full, and the classes that calls have opened.
 PyObject* call(PyObject* state, PyObject* args, PyObject* kwargs) {
     PyObject* result = repeat(item(state, 0), args, kwargs, nullptr);
-    if (!result && !PyErr_Occurred() && PySet_GET_SIZE(item(state, 2))) result = repeat(item(state, 0), args, kwargs, item(state, 2));
+    if (!result && !PyErr_Occurred() && PySet_GET_SIZE(item(state, 2)))
+        result = repeat(item(state, 0), args, kwargs, item(state, 2));
     return result || PyErr_Occurred() ? result : PyObject_Call(item(state, 1), args, kwargs);
 }
 
@@ -448,13 +464,14 @@ PyMethodDef call_method = {"call", reinterpret_cast<PyCFunction>(call), METH_VAR
 
 PyObject* caller(PyObject*, PyObject* state) { return PyCFunction_New(&call_method, state); }
 
-// For (args, kwargs, opened, extras): the key, the extras' key, the numbers, and where each leaf's numbers begin; or None.
+// For (args, kwargs, opened, extras): the key, the extras' key, the numbers, and where each leaf's begin; or None.
 PyObject* read_call(PyObject*, PyObject* call) {
     Values values;
     Owned key{values.read(item(call, 0), item(call, 1), item(call, 2)) ? values.make_key() : nullptr};
     const int first = values.key_count;
     bool fits = key;
-    for (Py_ssize_t at = 0; fits && at < PyTuple_GET_SIZE(item(call, 3)); at++) fits = values.add(item(item(call, 3), at), 0);
+    for (Py_ssize_t at = 0; fits && at < PyTuple_GET_SIZE(item(call, 3)); at++)
+        fits = values.add(item(item(call, 3), at), 0);
     if (!fits) return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
     int64_t starts[most_leaves + 1];
     for (int at = 0; at < values.leaf_count; at++) starts[at] = values.leaves[at].first_number;
