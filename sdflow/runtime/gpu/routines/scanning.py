@@ -9,8 +9,8 @@ from sdflow.runtime.calling.arrays import DeviceArray
 from sdflow.runtime.gpu.routines.kernels import THREADS, blocks_for, packed, source
 from sdflow.runtime.gpu.routines.launcher import Launcher
 
-_SCAN_BYTES_A_THREAD, _MOST_SCAN_ITEMS = 168, 23
-_MASK_ITEMS = 64
+_SCAN_BYTES_A_THREAD, _MOST_SCAN_ITEMS, _MASK_ITEMS = 168, 23, 64
+"""The largest tiles that fit in 48 KiB: with fewer tiles, less time goes to looking back."""
 _BOOKKEEPING_BYTES = 2400
 """The shared memory that a kernel needs besides its tile."""
 

@@ -27,7 +27,9 @@ _LONGEST_NETWORK = {4: 8192, 8: 4096, 16: 2048}
 _RADIX_SHAPES = {(4, False): (256, 24, 3), (4, True): (384, 16, 2), (8, False): (384, 12, 2), (8, True): (384, 10, 2)}
 """Threads, keys a thread and blocks a multiprocessor, by the bytes of a key and whether positions go with it."""
 _DIGITS, _PLAN_WORDS, _LOOK_BACK_MARGIN = 256, 9, 16
+"""As in radix.h. Looking back reads a few tiles at once, and so may start before the first."""
 _MOST_RANKS, _SEARCH_WORDS, _SELECT_TILE = 8, 8 * 256 + 18, 4096
+"""As in select.h."""
 _SEARCH_THREADS, _SAMPLE_BYTES = 1024, 48 << 10
 _COUNTING_BLOCKS = 1024
 """Enough to fill a large GPU. More would only add to the atomics with which each one ends."""

@@ -26,10 +26,13 @@ struct Loan {
         if (library) threads = min(omp_get_max_threads(), count(1));
     }
 
-    ~Loan() { if (library) count(-1); }
+    ~Loan() {
+        if (library) count(-1);
+    }
 
     int count(int change) {
-        while (__atomic_test_and_set(&library->locked, __ATOMIC_ACQUIRE)) {}
+        while (__atomic_test_and_set(&library->locked, __ATOMIC_ACQUIRE)) {
+        }
         if (!library->loans) library->own = library->get(), library->set(1);
         int own = library->own;
         if (!(library->loans += change)) library->set(own);

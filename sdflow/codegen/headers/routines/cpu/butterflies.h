@@ -15,7 +15,9 @@ template <class V> struct Complex {
 
     SD_INLINE Complex operator+(Complex b) const { return {re + b.re, im + b.im}; }
     SD_INLINE Complex operator-(Complex b) const { return {re - b.re, im - b.im}; }
-    template <class U> SD_INLINE Complex operator*(Complex<U> b) const { return {re * b.re - im * b.im, re * b.im + im * b.re}; }
+    template <class U> SD_INLINE Complex operator*(Complex<U> b) const {
+        return {re * b.re - im * b.im, re * b.im + im * b.re};
+    }
     template <class U> SD_INLINE Complex times(U factor) const { return {re * factor, im * factor}; }
     SD_INLINE Complex conjugate() const { return {re, -im}; }
     SD_INLINE Complex over_i() const { return {im, -re}; }
@@ -46,7 +48,8 @@ template <class Tables> __attribute__((noinline)) const Tables* tables_for(int64
     if (!entry) return nullptr;
     entry->tables.length = length;
     if (!entry->tables.make(entry + 1)) return __builtin_free(entry), nullptr;
-    while (!__atomic_compare_exchange_n(&head, &entry->next, entry, true, __ATOMIC_RELEASE, __ATOMIC_ACQUIRE)) {}
+    while (!__atomic_compare_exchange_n(&head, &entry->next, entry, true, __ATOMIC_RELEASE, __ATOMIC_ACQUIRE)) {
+    }
     return &entry->tables;
 }
 
@@ -77,8 +80,8 @@ template <class P> SD_INLINE void four_points(P& a, P& b, P& c, P& d) {
 }
 
 // Joins each `radix` transforms of length `span`, in place. A Radix of 0 stands for any odd one.
-template <int Radix, class T>
-__attribute__((noinline)) void join(Point<T>* work, int count, int given_radix, int span, const Complex<T>* roots, int length) {
+template <int Radix, class T> __attribute__((noinline)) void join(Point<T>* work, int count, int given_radix, int span,
+                                                                  const Complex<T>* roots, int length) {
     using P = Point<T>;
     const int radix = Radix ? Radix : given_radix, step = length / (radix * span), half = radix / 2;
     Complex<T> turns[Radix ? Radix : largest_radix];
@@ -98,7 +101,8 @@ __attribute__((noinline)) void join(Point<T>* work, int count, int given_radix, 
                 x[3] = (x[3] + x[3].over_i()).times(turns[1].re), x[5] = x[5].over_i();
                 x[7] = (x[7].over_i() - x[7]).times(turns[1].re);
                 SD_UNROLL
-                for (int q = 0; q < 4; ++q) at[q * span] = x[2 * q] + x[2 * q + 1], at[(q + 4) * span] = x[2 * q] - x[2 * q + 1];
+                for (int q = 0; q < 4; ++q)
+                    at[q * span] = x[2 * q] + x[2 * q + 1], at[(q + 4) * span] = x[2 * q] - x[2 * q + 1];
             } else {
                 P total = x[0];
                 #pragma GCC unroll 8
@@ -143,7 +147,8 @@ template <class T> struct Plan {
     }
 
     __attribute__((cold)) bool make(void* memory) {
-        roots = static_cast<Complex<T>*>(memory), filter = roots + length, slots = reinterpret_cast<int*>(roots + 5 * length);
+        roots = static_cast<Complex<T>*>(memory), filter = roots + length,
+        slots = reinterpret_cast<int*>(roots + 5 * length);
         room = length + 1;
         for (int at = 0; at <= length; ++at) slots[at] = at;
         if (!factorise()) return make_convolution();
@@ -168,7 +173,8 @@ template <class T> struct Plan {
         __builtin_memset(work.data, 0, size * sizeof(Point<T>));
         for (int64_t k = 0; k < length; ++k) {
             roots[k] = root_of_unity<T>(k * k % (2 * length), 2 * length);
-            work.data[padded->slots[k]] = work.data[padded->slots[(size - k) % size]] = {Vector<T>{} + roots[k].re, Vector<T>{} - roots[k].im};
+            work.data[padded->slots[k]] =
+                work.data[padded->slots[(size - k) % size]] = {Vector<T>{} + roots[k].re, Vector<T>{} - roots[k].im};
         }
         padded->run(work.data);
         for (int64_t k = 0; k < size; ++k) filter[k] = {work.data[k].re[0] / size, work.data[k].im[0] / size};
@@ -192,8 +198,12 @@ template <class T> struct Plan {
         for (int part = 0; !is_small && part < count; part += span) from_level(work + part, span, level + 1);
         for (int at = is_small ? levels - 1 : level; at >= level; span *= radices[at--]) {
             const int radix = radices[at];
-            auto* joiner = radix == 8 ? join<8, T> : radix == 4 ? join<4, T> : radix == 2 ? join<2, T>
-                         : radix == 3 ? join<3, T> : radix == 5 ? join<5, T> : join<0, T>;
+            auto* joiner = radix == 8   ? join<8, T>
+                           : radix == 4 ? join<4, T>
+                           : radix == 2 ? join<2, T>
+                           : radix == 3 ? join<3, T>
+                           : radix == 5 ? join<5, T>
+                                        : join<0, T>;
             joiner(work, count, radix, span, roots, length);
         }
     }

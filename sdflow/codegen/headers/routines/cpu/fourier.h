@@ -23,14 +23,16 @@ template <class T> struct Lines {
 };
 
 // The first `count` elements of `used` lines, with their imaginary parts times `sign`.
-template <class T> __attribute__((noinline)) void load(Point<T>* work, const int* slots, const Lines<T> x, int count, int used, T sign) {
+template <class T>
+__attribute__((noinline)) void load(Point<T>* work, const int* slots, const Lines<T> x, int count, int used, T sign) {
     constexpr int width = lanes<T>, tile = width / 2;
     if (x.step == 2 && x.to_imag == 1 && count >= tile) {
         for (int next = 0; next < count; next += tile) {
             const int k = min(next, count - tile);
             Vector<T> rows[width];
             SD_UNROLL
-            for (int lane = 0; lane < width; ++lane) rows[lane] = vector_at(x.data + (lane < used ? lane : 0) * x.apart + 2 * k);
+            for (int lane = 0; lane < width; ++lane)
+                rows[lane] = vector_at(x.data + (lane < used ? lane : 0) * x.apart + 2 * k);
             transpose<T>(rows);
             SD_UNROLL
             for (int at = 0; at < tile; ++at) work[slots[k + at]] = {rows[2 * at], rows[2 * at + 1] * sign};
@@ -43,14 +45,17 @@ template <class T> __attribute__((noinline)) void load(Point<T>* work, const int
         if (used == width && x.apart == 2 && x.to_imag == 1) {
             const Halves<T> parts = mixed<false, T>(vector_at(at), vector_at(at + width));
             point = {parts.first, parts.second};
-        } else if (used == width && x.apart == 1) point = {vector_at(at), x.to_imag ? vector_at(at + x.to_imag) : Vector<T>{}};
+        } else if (used == width && x.apart == 1)
+            point = {vector_at(at), x.to_imag ? vector_at(at + x.to_imag) : Vector<T>{}};
         else
-            for (int lane = 0; lane < used; ++lane) point.re[lane] = x.from(lane).get(k).re, point.im[lane] = x.from(lane).get(k).im;
+            for (int lane = 0; lane < used; ++lane)
+                point.re[lane] = x.from(lane).get(k).re, point.im[lane] = x.from(lane).get(k).im;
         point.im *= sign;
     }
 }
 
-template <class T> __attribute__((noinline)) void store(const Point<T>* work, const Lines<T> out, int count, int used, T sign) {
+template <class T>
+__attribute__((noinline)) void store(const Point<T>* work, const Lines<T> out, int count, int used, T sign) {
     constexpr int width = lanes<T>, tile = width / 2;
     if (out.step == 2 && out.to_imag == 1 && count >= tile) {
         for (int next = 0; next < count; next += tile) {
@@ -84,7 +89,8 @@ template <class V, class T> SD_INLINE void untangle(Complex<V>& low, Complex<V>&
 
 enum Kind { COMPLEX, FROM_REAL, TO_REAL };
 
-// The transform along one axis.
+// The transform along one axis. A real signal of even `length` is paired: it is taken as half as many complex `points`.
+// `plan` is for all the points, or for the `rows` that they are folded into, and `across` for the `columns`.
 template <class T> struct Axis {
     static constexpr int width = lanes<T>, longest_unfolded = 4096, longest_plan = 1 << 15;
     sdflow_runtime* rt;
@@ -92,7 +98,7 @@ template <class T> struct Axis {
     T sign;
     int64_t length, points, rows, columns;
     bool is_paired;
-    const Plan<T>*plan, *across;
+    const Plan<T> *plan, *across;
     const Roots *of_length, *of_points;
 
     // With `columns`, the points are folded into rows of that length.
@@ -129,13 +135,15 @@ template <class T> struct Axis {
     }
 
     // The four-step method: down the columns, a twiddle for each element, and along the rows.
-    __attribute__((noinline)) void folded(const Scratch<Point<T>>& scratch, int first, int threads, const Point<T>* twiddles,
-                                          T* matrix, Lines<T> x, T x_sign, Lines<T> out) const {
+    __attribute__((noinline)) void folded(const Scratch<Point<T>>& scratch, int first, int threads,
+                                          const Point<T>* twiddles, T* matrix, Lines<T> x, T x_sign,
+                                          Lines<T> out) const {
         const int64_t pitch = 2 * padded_columns();
         share(rt, (columns + width - 1) / width, threads, [&](int64_t group, int thread) {
             const int64_t column = group * width;
             Point<T>* work = scratch.of(first + thread);
-            load(work, plan->slots, Lines<T>{x.data, columns * x.step, x.step, x.to_imag}.from(column), rows, min(width, columns - column), x_sign);
+            load(work, plan->slots, Lines<T>{x.data, columns * x.step, x.step, x.to_imag}.from(column), rows,
+                 min(width, columns - column), x_sign);
             plan->run(work);
             for (int64_t k = 1; k < rows; ++k) work[k] = work[k] * (twiddles[k] * of_points->at<T>(k * column));
             store(work, Lines<T>{matrix, pitch, 2, 1}.from(column), rows, width, T(1));
@@ -153,13 +161,15 @@ template <class T> struct Axis {
     int64_t padded_columns() const { return ((columns + width - 1) / width | 1) * width; }
 
     // `memory` has room for the matrix and for a line.
-    void alone(const Scratch<Point<T>>& scratch, int first, int threads, const Point<T>* twiddles, T* memory, Lines<T> x, Lines<T> out) const {
+    void alone(const Scratch<Point<T>>& scratch, int first, int threads, const Point<T>* twiddles, T* memory,
+               Lines<T> x, Lines<T> out) const {
         const Lines<T> spare{memory + 2 * rows * padded_columns(), 2, 0, 1};
         constexpr int chunk = 1024;
         auto each_pair = [&](Lines<T> from, Lines<T> to) {
             share(rt, points / 2 / chunk + 1, threads, [&](int64_t part, int) {
                 for (int64_t k = part * chunk; k < min((part + 1) * chunk, points / 2 + 1); ++k) {
-                    Complex<T> low = from.get(k), high = is_paired ? from.get(k || kind == TO_REAL ? points - k : 0) : low.conjugate();
+                    Complex<T> low = from.get(k),
+                               high = is_paired ? from.get(k || kind == TO_REAL ? points - k : 0) : low.conjugate();
                     if (kind == TO_REAL) low.im = k ? -low.im : 0, high.im = k ? -high.im : 0;
                     if (is_paired) untangle(low, high, of_length->at<T>(k), T(kind == TO_REAL ? 1 : 0.5));
                     if (is_paired || kind == TO_REAL) to.set(points - k, high);
@@ -169,7 +179,9 @@ template <class T> struct Axis {
         };
         if (kind == TO_REAL) each_pair(x, spare);
         const Lines<T> source = kind == TO_REAL ? spare : is_paired ? x.paired() : x;
-        const Lines<T> target = kind == TO_REAL && is_paired ? out.paired() : kind == FROM_REAL && !is_paired ? spare : out;
+        const Lines<T> target = kind == TO_REAL && is_paired      ? out.paired()
+                                : kind == FROM_REAL && !is_paired ? spare
+                                                                  : out;
         folded(scratch, first, threads, twiddles, memory, source, kind == TO_REAL ? 1 : sign, target);
         if (kind == FROM_REAL) each_pair(target, out);
     }
@@ -183,15 +195,20 @@ template <class T> struct Array {
     bool is_complex;
     int64_t rank, shape[most_axes], strides[most_axes];
 
-    Array(const sdflow_view& view, bool is_complex) : data(static_cast<T*>(const_cast<void*>(view.data))), is_complex(is_complex), rank(view.rank) {
-        for (int axis = 0; axis < rank; ++axis) shape[axis] = view.shape[axis], strides[axis] = view.strides[axis] << is_complex;
+    Array(const sdflow_view& view, bool is_complex)
+        : data(static_cast<T*>(const_cast<void*>(view.data))), is_complex(is_complex), rank(view.rank) {
+        for (int axis = 0; axis < rank; ++axis)
+            shape[axis] = view.shape[axis], strides[axis] = view.strides[axis] << is_complex;
     }
 };
 
-template <class T> __attribute__((noinline)) int along(sdflow_runtime* rt, const Array<T>& x, const Array<T>& out, int axis, T sign) {
+template <class T>
+__attribute__((noinline)) int along(sdflow_runtime* rt, const Array<T>& x, const Array<T>& out, int axis, T sign) {
     constexpr int width = lanes<T>;
     // The other axes, innermost first, and merged where both arrays allow it. Lanes run along the first.
-    struct Other { int64_t extent, x, out; } others[most_axes] = {{1, 0, 0}};
+    struct Other {
+        int64_t extent, x, out;
+    } others[most_axes] = {{1, 0, 0}};
     int count = 0;
     int64_t lines = 1;
     for (int other = x.rank - 1; other >= 0; --other) {
@@ -204,16 +221,22 @@ template <class T> __attribute__((noinline)) int along(sdflow_runtime* rt, const
     }
     for (int at = 1; at < count; ++at)
         if (others[0].extent < width && others[at].extent > others[0].extent) swap(others[0], others[at]);
-    Axis<T> transform{rt, !x.is_complex ? FROM_REAL : out.is_complex ? COMPLEX : TO_REAL, sign, (out.is_complex ? x : out).shape[axis]};
+    Axis<T> transform{rt,
+                      !x.is_complex    ? FROM_REAL
+                      : out.is_complex ? COMPLEX
+                                       : TO_REAL,
+                      sign, (out.is_complex ? x : out).shape[axis]};
     if (!lines || !transform.length) return SDFLOW_OK;
     SDFLOW_TRY(transform.prepare(others[0].extent));
     const int threads = threads_for(lines * transform.points * sizeof(T) / 4), abreast = transform.columns ? 1 : width;
     const int64_t groups = (others[0].extent + abreast - 1) / abreast, items = lines / others[0].extent * groups;
     const bool is_split = transform.columns && lines < 2 * threads && lines % threads;
     const int sharers = is_split ? 1 : min(threads, items);
-    const Scratch<Point<T>> scratch(rt, transform.room(), is_split ? threads : sharers), twiddles(rt, transform.columns ? transform.rows : 0);
+    const Scratch<Point<T>> scratch(rt, transform.room(), is_split ? threads : sharers),
+        twiddles(rt, transform.columns ? transform.rows : 0);
     const int64_t spare = transform.kind == COMPLEX ? 0 : transform.points + 1;
-    const Scratch<T> matrices(rt, transform.columns ? 2 * (transform.rows * transform.padded_columns() + spare) : 0, sharers);
+    const Scratch<T> matrices(rt, transform.columns ? 2 * (transform.rows * transform.padded_columns() + spare) : 0,
+                              sharers);
     if (!scratch || !twiddles || !matrices) return SDFLOW_NO_MEMORY;
     for (int64_t k = 0; transform.columns && k < transform.rows; ++k)
         for (int lane = 0; lane < min(width, transform.columns); ++lane) {
@@ -226,7 +249,8 @@ template <class T> __attribute__((noinline)) int along(sdflow_runtime* rt, const
         Lines<T> to = Lines<T>{out.data, out.strides[axis], others[0].out, out.is_complex}.from(first);
         for (int64_t at = 1, rest = item / groups; at < count; rest /= others[at++].extent)
             from.data += rest % others[at].extent * others[at].x, to.data += rest % others[at].extent * others[at].out;
-        if (transform.columns) transform.alone(scratch, thread, is_split ? threads : 1, twiddles.of(0), matrices.of(thread), from, to);
+        if (transform.columns)
+            transform.alone(scratch, thread, is_split ? threads : 1, twiddles.of(0), matrices.of(thread), from, to);
         else transform.side_by_side(scratch.of(thread), from, to, min(width, others[0].extent - first));
     });
     return SDFLOW_OK;
@@ -238,7 +262,7 @@ struct Context {
 
 template <class T> int transform(sdflow_runtime* rt, const sdflow_view* operands, const void* given) {
     const auto* context = static_cast<const Context*>(given);
-    const int64_t* axes = context->axes, last = context->count - 1;
+    const int64_t *axes = context->axes, last = context->count - 1;
     const Array<T> x(operands[0], context->kind != FROM_REAL), out(operands[1], context->kind != TO_REAL);
     const T sign = context->inverse ? -1 : 1;
     if (!x.is_complex && !x.strides[axes[last]]) return SDFLOW_DECLINED;  // its pairs would seem to be real

@@ -64,22 +64,26 @@ template <class T> bool cholesky(sdflow_runtime* rt, const Lapack* library, Matr
         for (int64_t earlier = 0; earlier < panel; ++earlier) {
             pipeline.await(earlier);
             T* done = &out(first, earlier * width);
-            library->gemm('C', 'N', count, size - first, width, minus_one, done, pitch, done, pitch, one, &out(first, first), pitch);
+            library->gemm('C', 'N', count, size - first, width, minus_one, done, pitch, done, pitch, one,
+                          &out(first, first), pitch);
         }
         int status;
         library->potrf('U', count, &out(first, first), pitch, &status);
         if (status) __atomic_store_n(&failed, 1, __ATOMIC_RELAXED);
-        if (end < size) library->trsm('L', 'U', 'C', 'N', count, size - end, one, &out(first, first), pitch, &out(end, first), pitch);
+        if (end < size)
+            library->trsm('L', 'U', 'C', 'N', count, size - end, one, &out(first, first), pitch, &out(end, first),
+                          pitch);
         pipeline.finish(panel);
-        for (int64_t row = first; row < end; ++row) __builtin_memset(&out(row, row + 1), 0, (size - row - 1) * sizeof(T));
+        for (int64_t row = first; row < end; ++row)
+            __builtin_memset(&out(row, row + 1), 0, (size - row - 1) * sizeof(T));
     });
     return !failed;
 }
 
 // LU with row pivoting of `a`, in the column-major `work`. The columns of `b`, or of the identity if it has no data,
 // follow as further panels, and their solutions go to `out`. Later exchanges are not applied to L, which none needs.
-template <class T>
-bool eliminate(sdflow_runtime* rt, const Lapack* library, Matrix<T> a, Matrix<T> b, Matrix<T> out, Matrix<T> work, int* chosen, int threads) {
+template <class T> bool eliminate(sdflow_runtime* rt, const Lapack* library, Matrix<T> a, Matrix<T> b, Matrix<T> out,
+                                  Matrix<T> work, int* chosen, int threads) {
     const int64_t size = a.rows, sides = out.columns, width = panel_width(size, threads), pitch = work.across;
     const int64_t panels = (size + width - 1) / width, abreast = min(max((sides + threads - 1) / threads, 8), 256);
     const T one = cast<T>(1), minus_one = cast<T>(-1);
@@ -101,7 +105,8 @@ bool eliminate(sdflow_runtime* rt, const Lapack* library, Matrix<T> a, Matrix<T>
                 for (int64_t row = top; row < end; ++row) swap(own(row, column), own(top + chosen[row] - 1, column));
             library->trsm('L', 'L', 'N', 'U', height, count, one, &work(top, top), pitch, &own(top, 0), pitch);
             if (end < size)
-                library->gemm('N', 'N', size - end, count, height, minus_one, &work(end, top), pitch, &own(top, 0), pitch, one, &own(end, 0), pitch);
+                library->gemm('N', 'N', size - end, count, height, minus_one, &work(end, top), pitch, &own(top, 0),
+                              pitch, one, &own(end, 0), pitch);
         }
         if (is_side) {
             library->trsm('L', 'U', 'N', 'N', size, count, one, work.data, pitch, own.data, pitch);
@@ -115,7 +120,7 @@ bool eliminate(sdflow_runtime* rt, const Lapack* library, Matrix<T> a, Matrix<T>
     return !failed;
 }
 
-// Threads share out the members of a stack, unless there are too few of them.
+// Threads share out the members of a stack, or the panels of each one if the members are too few.
 struct Team {
     Loan loan;
     int for_members, for_each;
@@ -128,15 +133,20 @@ struct Team {
     }
 };
 
-template <class T> int by_elimination(sdflow_runtime* rt, const sdflow_view* operands, const void* context, Wanted wanted) {
+template <class T>
+int by_elimination(sdflow_runtime* rt, const sdflow_view* operands, const void* context, Wanted wanted) {
     const auto* library = static_cast<const Lapack*>(context);
     const sdflow_view &a = operands[0], &b = operands[1], &out = operands[wanted == SOLUTION ? 2 : 1];
     const bool is_vector = wanted == SOLUTION && b.rank == 1;
-    const int64_t members = members_of(a), size = a.shape[a.rank - 1], sides = wanted == PIVOTS ? 0 : is_vector ? 1 : out.shape[out.rank - 1];
+    const int64_t members = members_of(a), size = a.shape[a.rank - 1],
+                  sides = wanted == PIVOTS ? 0
+                          : is_vector      ? 1
+                                           : out.shape[out.rank - 1];
     if (!members || !size) return SDFLOW_OK;
     if constexpr (is_float<T>)
         if (suit_lanes<T>(a, sides)) return in_lanes<T>(rt, a, b, out, wanted, sides);
-    const int64_t pitch = size < 64 ? size : (size + 15) / 16 * 16 + 8;  // columns that start in different sets of the cache
+    const int64_t pitch =
+        size < 64 ? size : (size + 15) / 16 * 16 + 8;  // columns that start in different sets of the cache
     const Team team(library, members, size, sides);
     Scratch<T> scratch(rt, pitch * (size + sides) + size, team.for_members);
     if (!scratch) return SDFLOW_NO_MEMORY;
@@ -182,7 +192,8 @@ template <class T> int cholesky(sdflow_runtime* rt, const sdflow_view* operands,
     const Team team(library, members, size, 0);
     int failed = 0;
     share(rt, members, team.for_members, [&](int64_t at, int) {
-        if (!blas::cholesky(rt, library, member<T>(a, at), member<T>(out, at), team.for_each)) __atomic_store_n(&failed, 1, __ATOMIC_RELAXED);
+        if (!blas::cholesky(rt, library, member<T>(a, at), member<T>(out, at), team.for_each))
+            __atomic_store_n(&failed, 1, __ATOMIC_RELAXED);
     });
     return failed ? SDFLOW_DECLINED : SDFLOW_OK;
 }

@@ -51,7 +51,8 @@ template <class T> struct Scratch {
     char* data = small;
     int64_t pitch;
 
-    Scratch(sdflow_runtime* rt, int64_t count, int threads = 1) : memory(rt), pitch((count * sizeof(T) + 127) / 128 * 128) {
+    Scratch(sdflow_runtime* rt, int64_t count, int threads = 1)
+        : memory(rt), pitch((count * sizeof(T) + 127) / 128 * 128) {
         if (pitch * threads > on_stack) memory.allocate(pitch * threads), data = memory.data;
     }
 
@@ -64,8 +65,10 @@ template <class T> struct Scratch {
 template <class In, class Out, class Work>
 int each_line(sdflow_runtime* rt, const sdflow_view& x, const sdflow_view& out, int axis, int threads, Work work) {
     const int64_t lines = lines_of(x, axis), last = x.rank - 1, length = x.shape[axis], results = out.shape[axis];
-    const bool is_across = axis != last && x.strides[last] == 1 && out.strides[last] == 1 && x.shape[last] >= 8 && lines >= 16 * threads;
-    const int64_t abreast = is_across ? 16 : 1, side = is_across ? x.shape[last] : 1, bundles = (side + abreast - 1) / abreast;
+    const bool is_across =
+        axis != last && x.strides[last] == 1 && out.strides[last] == 1 && x.shape[last] >= 8 && lines >= 16 * threads;
+    const int64_t abreast = is_across ? 16 : 1, side = is_across ? x.shape[last] : 1,
+                  bundles = (side + abreast - 1) / abreast;
     const Scratch<In> inputs(rt, is_across * abreast * (length | 16), threads);
     const Scratch<Out> outputs(rt, is_across * abreast * (results | 16), threads);
     if (!inputs || !outputs) return SDFLOW_NO_MEMORY;
@@ -81,7 +84,8 @@ int each_line(sdflow_runtime* rt, const sdflow_view& x, const sdflow_view& out, 
             for (int own = 0; own < count; ++own) rows[own * (length | 16) + k] = (&from[k])[own];
         }
         for (int own = 0; own < count; ++own)
-            work(is_across ? Line<const In>{rows + own * (length | 16), 1} : from, is_across ? Line<Out>{found + own * (results | 16), 1} : to, thread);
+            work(is_across ? Line<const In>{rows + own * (length | 16), 1} : from,
+                 is_across ? Line<Out>{found + own * (results | 16), 1} : to, thread);
         for (int64_t k = 0; is_across && k < results; ++k) {
             __builtin_prefetch(&to[k] + 2 * abreast, 1);
             for (int own = 0; own < count; ++own) (&to[k])[own] = found[own * (results | 16) + k];

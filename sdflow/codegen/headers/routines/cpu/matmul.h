@@ -14,13 +14,14 @@ struct Products {
 
 // To Fortran a row-major matrix is its transpose, so the factors change places.
 template <class T> void general(const Products* library, Matrix<T> a, Matrix<T> b, Matrix<T> out) {
-    library->gemm(b.by_rows() ? 'N' : 'T', a.by_rows() ? 'N' : 'T', out.columns, out.rows, a.columns, cast<T>(1), b.data,
-                  b.pitch(), a.data, a.pitch(), cast<T>(0), out.data, out.down);
+    library->gemm(b.by_rows() ? 'N' : 'T', a.by_rows() ? 'N' : 'T', out.columns, out.rows, a.columns, cast<T>(1),
+                  b.data, b.pitch(), a.data, a.pitch(), cast<T>(0), out.data, out.down);
 }
 
 // The upper triangle of a times its transpose.
 template <class T> void triangle(const Products* library, Matrix<T> a, Matrix<T> out) {
-    library->syrk('L', a.by_rows() ? 'T' : 'N', a.rows, a.columns, cast<T>(1), a.data, a.pitch(), cast<T>(0), out.data, out.down);
+    library->syrk('L', a.by_rows() ? 'T' : 'N', a.rows, a.columns, cast<T>(1), a.data, a.pitch(), cast<T>(0), out.data,
+                  out.down);
 }
 
 // Copies a tile to its mirror image. One on the diagonal is its own.
@@ -32,8 +33,8 @@ template <class T> void mirror(Matrix<T> from, Matrix<T> to) {
 }
 
 // One tile of a product that is cut into `bands` by `strips`. A symmetric one takes half the work, as in NumPy.
-template <class T>
-void tile(const Products* library, Matrix<T> a, Matrix<T> b, Matrix<T> out, bool symmetric, int64_t at, int64_t bands, int64_t strips) {
+template <class T> void tile(const Products* library, Matrix<T> a, Matrix<T> b, Matrix<T> out, bool symmetric,
+                             int64_t at, int64_t bands, int64_t strips) {
     int64_t strip = strips - 1 - at % strips, band = at / strips;
     Matrix<T> part = out.band(band, bands).strip(strip, strips);
     if (!part.rows || !part.columns || (symmetric && strip < band)) return;
@@ -43,13 +44,16 @@ void tile(const Products* library, Matrix<T> a, Matrix<T> b, Matrix<T> out, bool
 }
 
 // Each thread takes a part of a long sum. Tiles of so small a result would all read most of both factors.
-template <class T>
-int by_depth(sdflow_runtime* rt, const Products* library, Matrix<T> a, Matrix<T> b, Matrix<T> out, bool symmetric, int threads) {
+template <class T> int by_depth(sdflow_runtime* rt, const Products* library, Matrix<T> a, Matrix<T> b, Matrix<T> out,
+                                bool symmetric, int threads) {
     const Scratch<T> memory(rt, out.rows * out.columns, threads - 1);
     if (!memory) return SDFLOW_NO_MEMORY;
-    auto partial = [&](int part) { return part ? Matrix<T>{memory.of(part - 1), out.rows, out.columns, out.columns, 1} : out; };
+    auto partial = [&](int part) {
+        return part ? Matrix<T>{memory.of(part - 1), out.rows, out.columns, out.columns, 1} : out;
+    };
     share(rt, threads, threads, [&](int64_t part, int) {
-        if (a.strip(part, threads).columns) tile(library, a.strip(part, threads), b.band(part, threads), partial(part), symmetric, 0, 1, 1);
+        if (a.strip(part, threads).columns)
+            tile(library, a.strip(part, threads), b.band(part, threads), partial(part), symmetric, 0, 1, 1);
     });
     share(rt, out.rows, threads_for(threads * out.rows * out.columns / 4), [&](int64_t row, int) {
         for (int part = 1; part < threads && a.strip(part, threads).columns; ++part) {
@@ -80,16 +84,19 @@ template <class T> int matmul(sdflow_runtime* rt, const sdflow_view* operands, c
     Loan loan(library->threads);
     const bool shared = members * rows * columns * left.columns >= 2 * worth_a_thread && loan.threads > 1;
     if (shared && members == 1 && left.columns >= 4 * loan.threads * max(rows, columns))
-        return by_depth(rt, library, flip ? right.flipped() : left, flip ? left.flipped() : right, flip ? whole.flipped() : whole, symmetric, loan.threads);
+        return by_depth(rt, library, flip ? right.flipped() : left, flip ? left.flipped() : right,
+                        flip ? whole.flipped() : whole, symmetric, loan.threads);
     // The squarest tiles pack the least. A stack that divides evenly needs none.
     int64_t pieces = shared && members % loan.threads && members < 8 * loan.threads ? loan.threads : 1, bands = pieces;
     for (int64_t count = pieces - 1; count > 0; --count)
-        if (pieces % count == 0 && count * columns + pieces / count * rows < bands * columns + pieces / bands * rows) bands = count;
+        if (pieces % count == 0 && count * columns + pieces / count * rows < bands * columns + pieces / bands * rows)
+            bands = count;
     if (symmetric) bands = min(pieces, max(rows / least_side, min(pieces, 2)));
     const int64_t strips = symmetric ? bands : pieces / bands, tiles = bands * strips;
     share(rt, members * tiles, shared ? loan.threads : 1, [&](int64_t at, int) {
         Matrix<T> x = member<T>(a, at / tiles), y = member<T>(b, at / tiles), z = member<T>(out, at / tiles);
-        tile(library, flip ? y.flipped() : x, flip ? x.flipped() : y, flip ? z.flipped() : z, symmetric, at % tiles, bands, strips);
+        tile(library, flip ? y.flipped() : x, flip ? x.flipped() : y, flip ? z.flipped() : z, symmetric, at % tiles,
+             bands, strips);
     });
     return SDFLOW_OK;
 }

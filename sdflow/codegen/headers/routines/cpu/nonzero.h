@@ -22,7 +22,8 @@ inline void list_true(const uint8_t* mask, int64_t at, int64_t end, int64_t* out
     typedef char Bytes __attribute__((vector_size(64), aligned(1), may_alias));
     typedef long long Positions __attribute__((vector_size(64), aligned(1), may_alias));
     for (; at + 64 <= end; at += 64) {
-        uint64_t bits = __builtin_ia32_cmpb512_mask(*reinterpret_cast<const Bytes*>(mask + at), Bytes{}, 4 /* unequal */, -1);
+        uint64_t bits =
+            __builtin_ia32_cmpb512_mask(*reinterpret_cast<const Bytes*>(mask + at), Bytes{}, 4 /* unequal */, -1);
         if (__builtin_popcountll(bits) < 2 || out + 72 > full) {
             for (; bits && out < full; bits &= bits - 1) *out++ = at + __builtin_ctzll(bits);
             continue;
@@ -52,7 +53,8 @@ inline int nonzero(sdflow_runtime* rt, const sdflow_view* operands, const void*)
     if (!memory) return SDFLOW_NO_MEMORY;
     int64_t* before = memory.of(0);
     before[0] = 0;
-    share(rt, parts - 1, parts, [&](int64_t part, int) { before[part + 1] = count_true(mask, start(part), start(part + 1)); });
+    share(rt, parts - 1, parts,
+          [&](int64_t part, int) { before[part + 1] = count_true(mask, start(part), start(part + 1)); });
     for (int part = 1; part < parts; ++part) before[part] = min(before[part] + before[part - 1], room);
     before[parts] = room;
     share(rt, parts, parts, [&](int64_t part, int) {

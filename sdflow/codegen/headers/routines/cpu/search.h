@@ -12,7 +12,9 @@ template <class T, bool Right> int search_sorted(sdflow_runtime* rt, const sdflo
     if (!size || !x.rank || operands[0].strides[0] != 1) return SDFLOW_DECLINED;
     const T* sorted = static_cast<const T*>(operands[0].data);
     const int64_t length = x.shape[axis], chunks = (length + chunk - 1) / chunk, lines = lines_of(x, axis);
-    auto comes_before = [](T element, Wide value) { return Right ? cast<Wide>(element) <= value : cast<Wide>(element) < value; };
+    auto comes_before = [](T element, Wide value) {
+        return Right ? cast<Wide>(element) <= value : cast<Wide>(element) < value;
+    };
     int64_t place_of_nan = size;
     if (!Right && isnan(sorted[size - 1]))
         for (int64_t low = 0; low < place_of_nan;) {
@@ -27,14 +29,17 @@ template <class T, bool Right> int search_sorted(sdflow_runtime* rt, const sdflo
             Wide wanted[abreast];
             const T* lows[abreast];
             SD_UNROLL
-            for (int at = 0; at < abreast; ++at) wanted[at] = cast<Wide>(values[min(first + at, end - 1)]), lows[at] = sorted;
+            for (int at = 0; at < abreast; ++at)
+                wanted[at] = cast<Wide>(values[min(first + at, end - 1)]), lows[at] = sorted;
             for (int64_t left = size, half; left > 1; left -= half) {
                 half = left / 2;
                 SD_UNROLL
-                for (int at = 0; at < abreast; ++at) lows[at] += half & -int64_t(comes_before(lows[at][half - 1], wanted[at]));
+                for (int at = 0; at < abreast; ++at)
+                    lows[at] += half & -int64_t(comes_before(lows[at][half - 1], wanted[at]));
             }
             for (int at = 0; at < min(abreast, end - first); ++at)
-                to[first + at] = isnan(wanted[at]) ? place_of_nan : lows[at] - sorted + comes_before(*lows[at], wanted[at]);
+                to[first + at] =
+                    isnan(wanted[at]) ? place_of_nan : lows[at] - sorted + comes_before(*lows[at], wanted[at]);
         }
     });
     return SDFLOW_OK;

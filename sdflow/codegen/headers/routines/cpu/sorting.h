@@ -100,7 +100,8 @@ template <class B, B Sign, B Infinity> struct Positions {
 
     void fill(Key* keys, int64_t first, int64_t count) const {
         each(x, first, count, [keys, first, own = *this](int64_t at, Bits bits) {
-            keys[at] = uint64_t(order.tied_key(bits) - own.least) >> own.dropped_bits << own.position_bits | (first + at);
+            keys[at] =
+                uint64_t(order.tied_key(bits) - own.least) >> own.dropped_bits << own.position_bits | (first + at);
         });
     }
 
@@ -111,7 +112,8 @@ template <class B, B Sign, B Infinity> struct Positions {
             for (end = first + 1; end < count && (keys[end] ^ keys[first]) <= unsure;) ++end;
             if (end == first + 1) continue;
             for (int64_t at = first; at < end; ++at) {
-                const uint64_t dropped = (order.tied_key(x[result(keys[at])]) - least) & ((uint64_t(1) << dropped_bits) - 1);
+                const uint64_t dropped =
+                    (order.tied_key(x[result(keys[at])]) - least) & ((uint64_t(1) << dropped_bits) - 1);
                 keys[at] = dropped << position_bits | result(keys[at]);
             }
             context->sorts[1](keys + first, end - first, nullptr);
@@ -121,14 +123,17 @@ template <class B, B Sign, B Infinity> struct Positions {
     Out result(Key key) const { return key & ((Key(1) << position_bits) - 1); }
 };
 
-template <class Keys> void write(const Keys line, const typename Keys::Key* keys, int64_t first, int64_t count, Line<typename Keys::Out> out) {
+template <class Keys> void write(const Keys line, const typename Keys::Key* keys, int64_t first, int64_t count,
+                                 Line<typename Keys::Out> out) {
     each(out, first, count, [=](int64_t at, typename Keys::Out& to) { to = line.result(keys[at]); });
 }
 
 // Sorted keys from all over a line. The steps are uneven, so that a period in the data does not meet them.
-template <class Key, class Fetch> void take_sample(const Context* context, Key* sample, int size, int64_t length, Fetch fetch) {
+template <class Key, class Fetch>
+void take_sample(const Context* context, Key* sample, int size, int64_t length, Fetch fetch) {
     const int64_t step = length / size;
-    for (int at = 0; at < size; ++at) fetch(sample + at, at * step + (uint64_t(uint32_t(at * 0x9e3779b9u)) * step >> 32));
+    for (int at = 0; at < size; ++at)
+        fetch(sample + at, at * step + (uint64_t(uint32_t(at * 0x9e3779b9u)) * step >> 32));
     context->sorts[sizeof(Key) == 8](sample, size, nullptr);
 }
 
@@ -143,8 +148,8 @@ template <class Key> void deal(Key* keys, int64_t* edges, int first, int end, co
 
 // A sample divides the keys into a range for each thread. Blocks of the line are dealt into those ranges while they
 // are in the cache, and then each thread gathers and sorts its own.
-template <class Keys>
-bool sort_together(sdflow_runtime* rt, const Keys line, int64_t length, typename Keys::Key* keys, Line<typename Keys::Out> out, int parts) {
+template <class Keys> bool sort_together(sdflow_runtime* rt, const Keys line, int64_t length, typename Keys::Key* keys,
+                                         Line<typename Keys::Out> out, int parts) {
     using Key = typename Keys::Key;
     constexpr int samples = 2048;
     const int64_t block = min(1024 * parts, 16384), blocks = (length + block - 1) / block;
@@ -152,7 +157,8 @@ bool sort_together(sdflow_runtime* rt, const Keys line, int64_t length, typename
     const Scratch<int64_t> table(rt, blocks * (parts + 1));
     if (!dealt || !spare || !highest || !table) return false;
     take_sample(line.context, highest.of(0), samples, length, [&](Key* to, int64_t at) { line.fill(to, at, 1); });
-    for (int part = 0; part + 1 < parts; ++part) highest.of(0)[part] = highest.of(0)[(part + 1) * samples / parts] | line.unsure;
+    for (int part = 0; part + 1 < parts; ++part)
+        highest.of(0)[part] = highest.of(0)[(part + 1) * samples / parts] | line.unsure;
     auto edges = [&](int64_t at) { return table.of(0) + at * (parts + 1); };
     share(rt, blocks, parts, [&](int64_t at, int thread) {
         edges(at)[0] = at * block, edges(at)[parts] = min((at + 1) * block, length);
@@ -163,7 +169,8 @@ bool sort_together(sdflow_runtime* rt, const Keys line, int64_t length, typename
         int64_t first = 0, count = 0;
         for (int64_t at = 0; at < blocks; ++at) first += edges(at)[part] - edges(at)[0];
         for (int64_t at = 0; at < blocks; count += edges(at)[part + 1] - edges(at)[part], ++at)
-            __builtin_memcpy(keys + first + count, dealt.of(0) + edges(at)[part], (edges(at)[part + 1] - edges(at)[part]) * sizeof(Key));
+            __builtin_memcpy(keys + first + count, dealt.of(0) + edges(at)[part],
+                             (edges(at)[part + 1] - edges(at)[part]) * sizeof(Key));
         line.sort(keys + first, count);
         write(line, keys + first, first, count, out);
     });
@@ -171,8 +178,8 @@ bool sort_together(sdflow_runtime* rt, const Keys line, int64_t length, typename
 }
 
 // Partitions the keys from `first` to `end` at each of some ascending ranks, which lie in that range.
-template <class Keys, class Key>
-void partition(const Keys& line, Key* keys, int64_t first, int64_t end, const int64_t* ranks, const int64_t* last, Key* spare, int depth) {
+template <class Keys, class Key> void partition(const Keys& line, Key* keys, int64_t first, int64_t end,
+                                                const int64_t* ranks, const int64_t* last, Key* spare, int depth) {
     constexpr int shortest = 512 / sizeof(Key);
     while (ranks < last) {
         const int64_t count = end - first;
@@ -183,7 +190,9 @@ void partition(const Keys& line, Key* keys, int64_t first, int64_t end, const in
         take_sample(line.context, sample, samples, count, [&](Key* to, int64_t at) { *to = keys[first + at]; });
         const float share = float(ranks[(last - ranks) / 2] - first) / count, place = share * (samples - 1);
         const float margin = 1 + 1.5f * __builtin_sqrtf(share * (1 - share) * samples);
-        Key pivot = sample[share < 0.5f ? min(int(place + margin), samples / 2) : max(int(place - margin), samples / 2)] | line.unsure;
+        Key pivot =
+            sample[share < 0.5f ? min(int(place + margin), samples / 2) : max(int(place - margin), samples / 2)] |
+            line.unsure;
         int64_t low = split(keys + first, count, pivot, spare);
         const bool is_greatest = low == count;
         if (is_greatest && (pivot &= ~line.unsure) == lowest<Key>) return;
@@ -198,7 +207,9 @@ void partition(const Keys& line, Key* keys, int64_t first, int64_t end, const in
 }
 
 // A position takes half a key at most.
-template <class Keys> bool is_too_long(int64_t length) { return !same<typename Keys::Out, typename Keys::Bits> && length >> 31; }
+template <class Keys> bool is_too_long(int64_t length) {
+    return !same<typename Keys::Out, typename Keys::Bits> && length >> 31;
+}
 
 // The keys can lie in the output if that has their size and layout.
 template <class Keys> bool fits_keys(const sdflow_view& out, int axis) {
@@ -213,16 +224,18 @@ template <class Keys> int sort(sdflow_runtime* rt, const sdflow_view* operands, 
     if (!length || !lines) return SDFLOW_OK;
     if (is_too_long<Keys>(length)) return SDFLOW_DECLINED;
     const int threads = threads_for(lines * (length * sizeof(Key) / 4 + 20));
-    const bool in_place = fits_keys<Keys>(out, axis), together = threads > 1 && length >= 16384 && lines < 4 * threads && lines % threads;
+    const bool in_place = fits_keys<Keys>(out, axis),
+               together = threads > 1 && length >= 16384 && lines < 4 * threads && lines % threads;
     const int sharers = together ? 1 : min(threads, lines);
     Scratch<Key> scratch(rt, in_place ? 0 : length, sharers);
     if (!scratch) return SDFLOW_NO_MEMORY;
-    return each_line<typename Keys::Bits, typename Keys::Out>(rt, x, out, axis, sharers, [&](auto from, auto to, int thread) {
-        const Keys own(context, from, length);
-        Key* keys = in_place ? reinterpret_cast<Key*>(to.data) : scratch.of(thread);
-        if (together && sort_together(rt, own, length, keys, to, min(threads, 256))) return;
-        own.fill(keys, 0, length), own.sort(keys, length), write(own, keys, 0, length, to);
-    });
+    return each_line<typename Keys::Bits, typename Keys::Out>(
+        rt, x, out, axis, sharers, [&](auto from, auto to, int thread) {
+            const Keys own(context, from, length);
+            Key* keys = in_place ? reinterpret_cast<Key*>(to.data) : scratch.of(thread);
+            if (together && sort_together(rt, own, length, keys, to, min(threads, 256))) return;
+            own.fill(keys, 0, length), own.sort(keys, length), write(own, keys, 0, length, to);
+        });
 }
 
 // Partition and ArgPartition, or with `Selects` Select.
@@ -233,7 +246,9 @@ template <class Keys, bool Selects> int by_rank(sdflow_runtime* rt, const sdflow
     const int64_t axis = context->axis, length = x.shape[axis], lines = lines_of(x, axis), count = operands[1].shape[0];
     if (!length || !lines) return SDFLOW_OK;
     if (is_too_long<Keys>(length)) return SDFLOW_DECLINED;
-    auto rank = [&, wanted = line<const int64_t>(operands[1], 0, 0)](int64_t at) { return min(max(wanted[at], 0), length - 1); };
+    auto rank = [&, wanted = line<const int64_t>(operands[1], 0, 0)](int64_t at) {
+        return min(max(wanted[at], 0), length - 1);
+    };
     const int threads = min(threads_for(lines * (length * sizeof(Key) / 8 + 30)), lines);
     const bool in_place = !Selects && fits_keys<Keys>(out, axis);
     Scratch<int64_t> ranks(rt, count);
@@ -241,20 +256,21 @@ template <class Keys, bool Selects> int by_rank(sdflow_runtime* rt, const sdflow
     if (!ranks || !scratch) return SDFLOW_NO_MEMORY;
     for (int64_t at = 0; at < count; ++at) ranks.of(0)[at] = rank(at);
     context->sorts[1](ranks.of(0), count, nullptr);
-    return each_line<typename Keys::Bits, typename Keys::Out>(rt, x, out, axis, threads, [&](auto from, auto to, int thread) {
-        const Keys own(context, from, length);
-        Key *spare = scratch.of(thread), *keys = in_place ? reinterpret_cast<Key*>(to.data) : spare + length;
-        own.fill(keys, 0, length);
-        Key greatest = lowest<Key>;
-        if (Selects && Keys::order.infinity) {
+    return each_line<typename Keys::Bits, typename Keys::Out>(
+        rt, x, out, axis, threads, [&](auto from, auto to, int thread) {
+            const Keys own(context, from, length);
+            Key *spare = scratch.of(thread), *keys = in_place ? reinterpret_cast<Key*>(to.data) : spare + length;
+            own.fill(keys, 0, length);
+            Key greatest = lowest<Key>;
+            if (Selects && Keys::order.infinity) {
             #pragma omp simd reduction(max : greatest)
-            for (int64_t k = 0; k < length; ++k) greatest = keys[k] > greatest ? keys[k] : greatest;
-        }
-        const bool has_nan = Selects && Keys::order.is_nan(own.result(greatest)) && greatest != lowest<Key>;
-        if (!has_nan) partition(own, keys, 0, length, ranks.of(0), ranks.of(0) + count, spare, 64);
-        if (!Selects) return write(own, keys, 0, length, to);
-        for (int64_t k = 0; k < count; ++k) to[k] = own.result(has_nan ? greatest : keys[rank(k)]);
-    });
+                for (int64_t k = 0; k < length; ++k) greatest = keys[k] > greatest ? keys[k] : greatest;
+            }
+            const bool has_nan = Selects && Keys::order.is_nan(own.result(greatest)) && greatest != lowest<Key>;
+            if (!has_nan) partition(own, keys, 0, length, ranks.of(0), ranks.of(0) + count, spare, 64);
+            if (!Selects) return write(own, keys, 0, length, to);
+            for (int64_t k = 0; k < count; ++k) to[k] = own.result(has_nan ? greatest : keys[rank(k)]);
+        });
 }
 
 }  // namespace sorting

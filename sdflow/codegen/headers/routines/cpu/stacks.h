@@ -18,25 +18,30 @@ template <bool Loads, class T> __attribute__((noinline)) void move(Vector<T>* wo
     constexpr int width = lanes<T>;
     const Matrix<T> first = matrices[0];
     const int count = first.rows * first.columns;
-    if (count >= width && (first.columns == 1 || first.across == 1) && (first.rows == 1 || first.down == first.columns)) {
+    if (count >= width && (first.columns == 1 || first.across == 1) &&
+        (first.rows == 1 || first.down == first.columns)) {
         for (int next = 0; next < count; next += width) {
             const int start = min(next, count - width);
             Vector<T> rows[width];
             SD_UNROLL
-            for (int at = 0; at < width; ++at) rows[at] = Loads ? vector_at(matrices[at].data + start) : work[start + at];
+            for (int at = 0; at < width; ++at)
+                rows[at] = Loads ? vector_at(matrices[at].data + start) : work[start + at];
             transpose<T>(rows);
             SD_UNROLL
-            for (int at = 0; at < width; ++at) Loads ? void(work[start + at] = rows[at]) : put(matrices[at].data + start, rows[at]);
+            for (int at = 0; at < width; ++at)
+                Loads ? void(work[start + at] = rows[at]) : put(matrices[at].data + start, rows[at]);
         }
         return;
     }
     for (int row = 0; row < first.rows; ++row)
         for (int column = 0; column < first.columns; ++column, ++work)
             for (int lane = 0; lane < width; ++lane)
-                Loads ? void((*work)[lane] = matrices[lane](row, column)) : void(matrices[lane](row, column) = (*work)[lane]);
+                Loads ? void((*work)[lane] = matrices[lane](row, column))
+                      : void(matrices[lane](row, column) = (*work)[lane]);
 }
 
-template <class T> SD_INLINE void subtract_multiple(Vector<T>* row, Vector<T> factor, const Vector<T>* other, int count) {
+template <class T>
+SD_INLINE void subtract_multiple(Vector<T>* row, Vector<T> factor, const Vector<T>* other, int count) {
     #pragma GCC unroll 2
     for (int at = 0; at < count; ++at) row[at] -= factor * other[at];
 }
@@ -76,10 +81,12 @@ template <class T> bool eliminate_in_lanes(Vector<T>* a, Vector<T>* b, Vector<T>
         }
         for (int lane = 0; lane < lanes<T>; ++lane) {
             auto exchange = [lane](Vector<T>* one, Vector<T>* other, int count) {
-                for (int at = 0; at < count; ++at) swap(reinterpret_cast<T*>(one + at)[lane], reinterpret_cast<T*>(other + at)[lane]);
+                for (int at = 0; at < count; ++at)
+                    swap(reinterpret_cast<T*>(one + at)[lane], reinterpret_cast<T*>(other + at)[lane]);
             };
             if (const int row = chosen[lane]; row != step)
-                exchange(top + step, a + row * size + step, size - step), exchange(b + step * sides, b + row * sides, sides);
+                exchange(top + step, a + row * size + step, size - step),
+                    exchange(b + step * sides, b + row * sides, sides);
         }
         const Vector<T> pivot = top[step], divisor = pivot == 0 ? Vector<T>{} + 1 : pivot;
         failed |= pivot == 0, pivots[step] = chosen == step ? pivot : -pivot;
@@ -92,13 +99,15 @@ template <class T> bool eliminate_in_lanes(Vector<T>* a, Vector<T>* b, Vector<T>
     for (int step = size - 1; step >= 0 && sides; --step) {
         const Vector<T> inverse = 1 / a[step * size + step];
         for (int side = 0; side < sides; ++side) b[step * sides + side] *= inverse;
-        for (int row = 0; row < step; ++row) subtract_multiple<T>(b + row * sides, a[row * size + step], b + step * sides, sides);
+        for (int row = 0; row < step; ++row)
+            subtract_multiple<T>(b + row * sides, a[row * size + step], b + step * sides, sides);
     }
     return !sides || !any_lane(failed);
 }
 
 // Spare lanes repeat the last member.
-template <class T> int in_lanes(sdflow_runtime* rt, const sdflow_view& a, const sdflow_view& b, const sdflow_view& out, Wanted wanted, int sides) {
+template <class T> int in_lanes(sdflow_runtime* rt, const sdflow_view& a, const sdflow_view& b, const sdflow_view& out,
+                                Wanted wanted, int sides) {
     constexpr int width = lanes<T>;
     const int64_t members = members_of(a), size = a.shape[a.rank - 1], groups = (members + width - 1) / width;
     const int threads = min(threads_for(groups * size * size * (size / 3 + sides + 8) / 2), groups);
@@ -120,9 +129,13 @@ template <class T> int in_lanes(sdflow_runtime* rt, const sdflow_view& a, const 
         if (wanted == SOLUTION) move<true>(right, of(b, is_vector));
         for (int at = 0; wanted == INVERSE && at < size * size; ++at) right[at] = Vector<T>{};
         for (int at = 0; wanted == INVERSE && at < size; ++at) right[at * size + at] += 1;
-        if (!(wanted == FACTOR ? cholesky_in_lanes<T>(work, pivots, size) : eliminate_in_lanes<T>(work, right, pivots, size, sides)))
+        if (!(wanted == FACTOR ? cholesky_in_lanes<T>(work, pivots, size)
+                               : eliminate_in_lanes<T>(work, right, pivots, size, sides)))
             __atomic_store_n(&failed, 1, __ATOMIC_RELAXED);
-        move<false>(wanted == FACTOR ? work : wanted == PIVOTS ? pivots : right, of(out, is_vector || wanted == PIVOTS));
+        move<false>(wanted == FACTOR   ? work
+                    : wanted == PIVOTS ? pivots
+                                       : right,
+                    of(out, is_vector || wanted == PIVOTS));
     });
     return failed ? SDFLOW_DECLINED : SDFLOW_OK;
 }

@@ -12,7 +12,9 @@ constexpr int vector_bytes = 32;
 constexpr int vector_bytes = 16;
 #endif
 
-template <class T> struct vector_of { typedef T type __attribute__((vector_size(vector_bytes))); };
+template <class T> struct vector_of {
+    typedef T type __attribute__((vector_size(vector_bytes)));
+};
 template <class T> using Vector = typename vector_of<T>::type;
 template <class T> constexpr int lanes = vector_bytes / sizeof(T);
 
@@ -26,11 +28,14 @@ template <bool Zips, int Half, class V, int... Lane> SD_INLINE V mixed(V a, V b,
 #ifdef __clang__
     return __builtin_shufflevector(a, b, (Zips ? (Half * count + Lane) / 2 + Lane % 2 * count : 2 * Lane + Half)...);
 #else
-    return __builtin_shuffle(a, b, decltype(a < b){(Zips ? (Half * count + Lane) / 2 + Lane % 2 * count : 2 * Lane + Half)...});
+    return __builtin_shuffle(
+        a, b, decltype(a < b){(Zips ? (Half * count + Lane) / 2 + Lane % 2 * count : 2 * Lane + Half)...});
 #endif
 }
 
-template <class T> struct Halves { Vector<T> first, second; };
+template <class T> struct Halves {
+    Vector<T> first, second;
+};
 
 template <bool Zips, class T> SD_INLINE Halves<T> mixed(Vector<T> a, Vector<T> b) {
     return {mixed<Zips, 0>(a, b, counted_to<lanes<T>>()), mixed<Zips, 1>(a, b, counted_to<lanes<T>>())};
@@ -52,6 +57,8 @@ template <class T> SD_INLINE Vector<T> vector_at(const T* address) {
     return __builtin_memcpy(&values, address, vector_bytes), values;
 }
 
-template <class T> SD_INLINE void put(T* address, Vector<T> values) { __builtin_memcpy(address, &values, vector_bytes); }
+template <class T> SD_INLINE void put(T* address, Vector<T> values) {
+    __builtin_memcpy(address, &values, vector_bytes);
+}
 
 }  // namespace sd

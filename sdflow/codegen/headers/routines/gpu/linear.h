@@ -21,23 +21,26 @@ SD_DEVICE int pivot_row(const T* work, int pitch, int size, int step) {
     for (int row = step + threadIdx.x % sd::WARP; row < size; row += sd::WARP) {
         const T entry = work[row * pitch + step];
         const double magnitude = sd::absolute(sd::real(entry)) + sd::absolute(sd::imag(entry));
-        best = Greatest::combine(best, (sd::bit_cast<uint64_t>(magnitude) + 255 & ~uint64_t(255)) | (255 - row));
+        best = Greatest::combine(best, ((sd::bit_cast<uint64_t>(magnitude) + 255) & ~uint64_t(255)) | (255 - row));
     }
     return 255 - sd::shuffle<sd::WARP>(~0u, sd::total_of_lanes<Greatest, sd::WARP>(~0u, best), 0) % 256;
 }
 
 // Solves for `sides` right sides, which are the identity if `b` is null. With none, it writes the signed pivots.
 extern "C" __global__ void __launch_bounds__(THREADS)
-eliminate(const T* a, const T* b, T* out, int64_t wide_size, int64_t wide_sides, int64_t b_stride, sd::Fault* fault, int64_t failure) {
+    eliminate(const T* a, const T* b, T* out, int64_t wide_size, int64_t wide_sides, int64_t b_stride, sd::Fault* fault,
+              int64_t failure) {
     using namespace sd;
     const int size = wide_size, sides = wide_sides, width = size + sides, pitch = width | 1;
     const int down = threadIdx.x / ACROSS, across = threadIdx.x % ACROSS;
     const int64_t member = blockIdx.x;
     const T zero = cast<T>(0);
     T *work = shared_at<T>(0), *factors = work + size * pitch, *pivots = factors + size;
-    for (int at = threadIdx.x; at < size * size; at += THREADS) work[at / size * pitch + at % size] = a[member * size * size + at];
+    for (int at = threadIdx.x; at < size * size; at += THREADS)
+        work[at / size * pitch + at % size] = a[member * size * size + at];
     for (int at = threadIdx.x; at < size * sides; at += THREADS)
-        work[at / sides * pitch + size + at % sides] = b ? b[member * b_stride + at] : cast<T>(at / sides == at % sides);
+        work[at / sides * pitch + size + at % sides] =
+            b ? b[member * b_stride + at] : cast<T>(at / sides == at % sides);
     Block<THREADS>().sync();
     for (int step = 0; step < size; ++step) {
         // The column itself is not exchanged, so other warps may still be searching it.
@@ -66,7 +69,8 @@ eliminate(const T* a, const T* b, T* out, int64_t wide_size, int64_t wide_sides,
             const T solved = divide(work[step * pitch + size + side], pivots[step]);
             if (threadIdx.x < abreast) out[(member * size + step) * sides + side] = solved;
             for (int row = threadIdx.x / abreast; row < step; row += THREADS / abreast)
-                work[row * pitch + size + side] = less_product(work[row * pitch + size + side], work[row * pitch + step], solved);
+                work[row * pitch + size + side] =
+                    less_product(work[row * pitch + size + side], work[row * pitch + step], solved);
         }
         Block<THREADS>().sync();
     }
@@ -74,7 +78,7 @@ eliminate(const T* a, const T* b, T* out, int64_t wide_size, int64_t wide_sides,
 
 // The columns are scaled only at the end, so each step needs just one barrier.
 extern "C" __global__ void __launch_bounds__(THREADS)
-cholesky(const T* a, T* out, int64_t wide_size, sd::Fault* fault, int64_t failure) {
+    cholesky(const T* a, T* out, int64_t wide_size, sd::Fault* fault, int64_t failure) {
     using namespace sd;
     const int size = wide_size, pitch = size | 1;
     const int64_t start = int64_t(blockIdx.x) * size * size;
@@ -83,11 +87,12 @@ cholesky(const T* a, T* out, int64_t wide_size, sd::Fault* fault, int64_t failur
     for (int at = threadIdx.x; at < size * size; at += THREADS) work[at / size * pitch + at % size] = a[start + at];
     Block<THREADS>().sync();
     for (int step = 0; step < size; ++step) {
-        const T inverse = cast<T>(1 / real(work[step * pitch + step]));
+        const T inverse_root = cast<T>(1 / sd::sqrt(real(work[step * pitch + step])));
         for (int row = step + 1 + threadIdx.x / ACROSS; row < size; row += DOWN) {
-            const T factor = multiply(work[row * pitch + step], inverse);
+            const T factor = multiply(multiply(work[row * pitch + step], inverse_root), inverse_root);
             for (int column = step + 1 + threadIdx.x % ACROSS; column <= row; column += ACROSS)
-                work[row * pitch + column] = less_product(work[row * pitch + column], factor, conjugate(work[column * pitch + step]));
+                work[row * pitch + column] =
+                    less_product(work[row * pitch + column], factor, conjugate(work[column * pitch + step]));
         }
         Block<THREADS>().sync();
     }
@@ -103,8 +108,7 @@ cholesky(const T* a, T* out, int64_t wide_size, sd::Fault* fault, int64_t failur
     }
 }
 
-#define SD_EACH(at, count) \
-    if (const int64_t at = int64_t(blockIdx.x) * THREADS + threadIdx.x; at < (count))
+#define SD_EACH(at, count) if (const int64_t at = int64_t(blockIdx.x) * THREADS + threadIdx.x; at < (count))
 
 extern "C" __global__ void identities(T* out, int64_t count, int64_t size) {
     SD_EACH(at, count) out[at] = sd::cast<T>(at / size % size == at % size);

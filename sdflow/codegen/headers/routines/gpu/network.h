@@ -9,10 +9,13 @@ using Out = sd::choose<WITH_ORDER, int64_t, Bits>;
 struct Pair {
     uint64_t key;
     unsigned position;
-    SD_DEVICE bool operator<(Pair other) const { return key < other.key || (key == other.key && position < other.position); }
+    SD_DEVICE bool operator<(Pair other) const {
+        return key < other.key || (key == other.key && position < other.position);
+    }
 };
 
-using Item = sd::choose<sizeof(Bits) == 8, sd::choose<WITH_ORDER, Pair, uint64_t>, sd::choose<WITH_ORDER, uint64_t, unsigned>>;
+using Item =
+    sd::choose<sizeof(Bits) == 8, sd::choose<WITH_ORDER, Pair, uint64_t>, sd::choose<WITH_ORDER, uint64_t, unsigned>>;
 
 template <class I = Item> SD_DEVICE I item_of(Bits key, unsigned position) {
     if constexpr (sd::same<I, Pair>) return {key, position};
@@ -42,7 +45,8 @@ template <int Distance> SD_DEVICE void merge_within_thread(Item* items) {
 }
 
 template <int Size> SD_DEVICE void sort_within_thread(Item* items) {
-    if constexpr (Size > 1) sort_within_thread<Size / 2>(items), within_thread<Size - 1>(items), merge_within_thread<Size / 4>(items);
+    if constexpr (Size > 1)
+        sort_within_thread<Size / 2>(items), within_thread<Size - 1>(items), merge_within_thread<Size / 4>(items);
 }
 
 // The same with the thread whose index differs in the bits of `mask`, of which `top` is the highest.
@@ -50,7 +54,8 @@ template <bool Mirrored> SD_DEVICE void between_threads(Item* items, int mask, i
     Item theirs[ITEMS];
     if (TEAM <= sd::WARP || top < sd::WARP) {
 #pragma unroll
-        for (int at = 0; at < ITEMS; ++at) theirs[at] = sd::shuffle<sd::WARP>(~0u, items[at], (threadIdx.x ^ mask) % sd::WARP);
+        for (int at = 0; at < ITEMS; ++at)
+            theirs[at] = sd::shuffle<sd::WARP>(~0u, items[at], (threadIdx.x ^ mask) % sd::WARP);
     } else {
 #pragma unroll
         for (int at = 0; at < ITEMS; ++at) shared[at * THREADS + threadIdx.x] = items[at];
@@ -63,7 +68,8 @@ template <bool Mirrored> SD_DEVICE void between_threads(Item* items, int mask, i
 #pragma unroll
     for (int at = 0; at < ITEMS; ++at) {
         const Item other = theirs[Mirrored ? ITEMS - 1 - at : at];
-        if constexpr (sizeof(Item) == 4) items[at] = keeps_greater ? greater(items[at], other) : lesser(items[at], other);
+        if constexpr (sizeof(Item) == 4)
+            items[at] = keeps_greater ? greater(items[at], other) : lesser(items[at], other);
         else if ((other < items[at]) != keeps_greater) items[at] = other;
     }
 }
@@ -71,8 +77,8 @@ template <bool Mirrored> SD_DEVICE void between_threads(Item* items, int mask, i
 // The arrays are row-major, and a line's elements are `inner` apart. A line of `out` has `count` of them: all, or else
 // those of the given `ranks`, which are NaN if the line holds one.
 extern "C" __global__ void __launch_bounds__(THREADS)
-sort_short(const Bits* x, Out* out, const int64_t* ranks, int64_t lines, int64_t length, int64_t inner, int64_t count,
-           uint64_t sign, uint64_t infinity) {
+    sort_short(const Bits* x, Out* out, const int64_t* ranks, int64_t lines, int64_t length, int64_t inner,
+               int64_t count, uint64_t sign, uint64_t infinity) {
     const sd::Order<Bits> order{Bits(sign), Bits(infinity)};
     const int64_t line = int64_t(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM;
     const int64_t outer = inner == 1 ? line : line / inner, offset = line - outer * inner;
@@ -89,7 +95,8 @@ sort_short(const Bits* x, Out* out, const int64_t* ranks, int64_t lines, int64_t
     for (int half = 1; half < TEAM; half *= 2) {
         between_threads<true>(items, 2 * half - 1, half, shared);
 #pragma unroll 1
-        for (int distance = half / 2; distance; distance /= 2) between_threads<false>(items, distance, distance, shared);
+        for (int distance = half / 2; distance; distance /= 2)
+            between_threads<false>(items, distance, distance, shared);
         merge_within_thread<ITEMS / 2>(items);
     }
     // A spare place after each thread's run keeps the runs in different banks.

@@ -25,7 +25,7 @@ SD_DEVICE uint64_t bits_of(const bool* mask, int64_t count) {
 
 // `zeros` holds a counter and then a notice for each tile. A lone tile needs neither. Spare blocks do nothing.
 extern "C" __global__ void __launch_bounds__(THREADS)
-nonzero(const bool* mask, int64_t* out, uint64_t* zeros, int64_t length, int64_t room) {
+    nonzero(const bool* mask, int64_t* out, uint64_t* zeros, int64_t length, int64_t room) {
     using namespace sd;
     Shared& shared = *shared_at<Shared>(0);
     if (int64_t(blockIdx.x) * THREADS * ITEMS >= length) return;
@@ -33,12 +33,14 @@ nonzero(const bool* mask, int64_t* out, uint64_t* zeros, int64_t length, int64_t
     const int64_t number = is_alone ? 0 : next_tile<THREADS>(zeros, &shared.number), start = number * THREADS * ITEMS;
     const int first = threadIdx.x * ITEMS;
     uint64_t bits = bits_of(mask + start + first, length - start - first);
-    unsigned total, at = earlier_threads<Sum<unsigned>, THREADS>(unsigned(bitwise_count(bits)), 0u, shared.of_warps, total);
+    unsigned total,
+        at = earlier_threads<Sum<unsigned>, THREADS>(unsigned(bitwise_count(bits)), 0u, shared.of_warps, total);
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item)
         if (bits >> item & 1) shared.places[at++] = first + item;
     Notice<int64_t>* notice = reinterpret_cast<Notice<int64_t>*>(zeros + 1) + number;
-    const int64_t before = is_alone ? 0 : earlier_tiles<Sum<int64_t>, THREADS, int64_t>(notice, number, total, 0, shared.window);
+    const int64_t before =
+        is_alone ? 0 : earlier_tiles<Sum<int64_t>, THREADS, int64_t>(notice, number, total, 0, shared.window);
     Block<THREADS>().sync();
     const int count = sd::min(int64_t(total), room - before);
     for (int at = threadIdx.x; at < count; at += THREADS) out[before + at] = start + shared.places[at];

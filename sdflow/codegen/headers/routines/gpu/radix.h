@@ -12,7 +12,9 @@ constexpr int PROGRESS_SHIFT = 8 * sizeof(Count) - 2;
 struct Plan {
     uint64_t differing_bits, next_tile[8];
 
-    SD_DEVICE Count* counts(int64_t row, int pass) { return reinterpret_cast<Count*>(this + 1) + (row * PASSES + pass) * DIGITS; }
+    SD_DEVICE Count* counts(int64_t row, int pass) {
+        return reinterpret_cast<Count*>(this + 1) + (row * PASSES + pass) * DIGITS;
+    }
     SD_DEVICE bool needs(int pass) const { return pass == 0 || (differing_bits >> 8 * pass & 255); }
 
     SD_DEVICE int passes_before(int end) const {
@@ -27,7 +29,8 @@ SD_DEVICE Bits key_of(Bits bits, sd::Order<Bits> order) { return WITH_ORDER ? or
 
 // Each row has `shares` blocks. They also clear the first pass's notices.
 extern "C" __global__ void __launch_bounds__(THREADS)
-count_digits(const Bits* x, Plan* plan, Count* notices, int64_t length, int64_t shares, uint64_t sign, uint64_t infinity) {
+    count_digits(const Bits* x, Plan* plan, Count* notices, int64_t length, int64_t shares, uint64_t sign,
+                 uint64_t infinity) {
     const sd::Order<Bits> order{Bits(sign), Bits(infinity)};
     const int64_t row = blockIdx.x / unsigned(shares), tiles = (length + TILE - 1) / TILE;
     unsigned* counts = sd::shared_at<unsigned>(0);
@@ -40,18 +43,21 @@ count_digits(const Bits* x, Plan* plan, Count* notices, int64_t length, int64_t 
         const int size = sd::min(length - tile * TILE, TILE);
         Bits loaded[ITEMS];
 #pragma unroll
-        for (int item = 0, at = threadIdx.x; item < ITEMS; ++item, at += THREADS) loaded[item] = at < size ? source[at] : 0;
+        for (int item = 0, at = threadIdx.x; item < ITEMS; ++item, at += THREADS)
+            loaded[item] = at < size ? source[at] : 0;
 #pragma unroll
         for (int item = 0, at = threadIdx.x; item < ITEMS; ++item, at += THREADS) {
             if (at >= size) continue;
             const Bits key = key_of(loaded[item], order);
             differing |= key ^ any;
 #pragma unroll
-            for (int pass = 0; pass < PASSES; ++pass) sd::atomic_add(counts + pass * DIGITS + (key >> 8 * pass & 255), 1u);
+            for (int pass = 0; pass < PASSES; ++pass)
+                sd::atomic_add(counts + pass * DIGITS + (key >> 8 * pass & 255), 1u);
         }
         if (threadIdx.x < DIGITS) notices[(row * tiles + tile) * DIGITS + threadIdx.x] = 0;
     }
-    if (differing & ~sd::load_fresh(&plan->differing_bits)) sd::atomic_bitwise_or(&plan->differing_bits, uint64_t(differing));
+    if (differing & ~sd::load_fresh(&plan->differing_bits))
+        sd::atomic_bitwise_or(&plan->differing_bits, uint64_t(differing));
     sd::Block<THREADS>().sync();
     for (int at = threadIdx.x; at < PASSES * DIGITS; at += THREADS)
         if (counts[at]) sd::atomic_add(plan->counts(row, 0) + at, Count(counts[at]));
@@ -87,8 +93,8 @@ SD_DEVICE Count look_back(const Count* notice) {
 // The keys go back and forth between `even` and `odd`, and end in `even`; their positions likewise, and end in `order`.
 // `notices` has two sets, one for this pass and one to clear for the next. It is preceded by a margin.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
-sort_pass(const Bits* x, Bits* even, Bits* odd, Count* positions, int64_t* order_out, Plan* plan, Count* notices,
-          int64_t rows, int64_t length, int64_t pass, uint64_t sign, uint64_t infinity) {
+    sort_pass(const Bits* x, Bits* even, Bits* odd, Count* positions, int64_t* order_out, Plan* plan, Count* notices,
+              int64_t rows, int64_t length, int64_t pass, uint64_t sign, uint64_t infinity) {
     using namespace sd;
     if (!plan->needs(pass)) return;
     const Order<Bits> order{Bits(sign), Bits(infinity)};
@@ -99,7 +105,8 @@ sort_pass(const Bits* x, Bits* even, Bits* odd, Count* positions, int64_t* order
     unsigned* counts = shared.counts[warp];
 #pragma unroll
     for (int digit = 0; digit < DIGITS; digit += WARP) counts[digit + lane] = 0;
-    const unsigned number = next_tile<THREADS>(plan->next_tile + pass, &shared.number), tiles = (length + TILE - 1) / TILE;
+    const unsigned number = next_tile<THREADS>(plan->next_tile + pass, &shared.number),
+                   tiles = (length + TILE - 1) / TILE;
     const int64_t row = number / tiles, start = int64_t(number % tiles) * TILE;
     const int size = sd::min(length - start, TILE), first = warp * WARP * ITEMS + lane;
 
@@ -160,7 +167,8 @@ sort_pass(const Bits* x, Bits* even, Bits* odd, Count* positions, int64_t* order
             moved[item] = done && first + item * WARP < size ? from[item * WARP] : start + first + item * WARP;
     }
     if (has_digit) {
-        if (start) before = look_back(notice), store_fresh(notice, Count(RUNNING_TOTAL) << PROGRESS_SHIFT | (before + count));
+        if (start)
+            before = look_back(notice), store_fresh(notice, Count(RUNNING_TOTAL) << PROGRESS_SHIFT | (before + count));
         shared.shifts[threadIdx.x] = before - in_tile;
     }
     Block<THREADS>().sync();

@@ -20,7 +20,7 @@ struct Shared {
 
 // `zeros` holds a counter and then a notice for each tile. Rows of one tile need neither.
 extern "C" __global__ void __launch_bounds__(THREADS)
-scan(const In* x, Out* out, uint64_t* zeros, int64_t length, int64_t identity_bits) {
+    scan(const In* x, Out* out, uint64_t* zeros, int64_t length, int64_t identity_bits) {
     using namespace sd;
     constexpr int size = THREADS * ITEMS;
     Shared& shared = *shared_at<Shared>(0);

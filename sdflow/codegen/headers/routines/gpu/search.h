@@ -17,7 +17,7 @@ SD_DEVICE int place_of(T value, const T* sorted, int count, int most) {
 
 // The sample has the last of each `step` elements.
 extern "C" __global__ void __launch_bounds__(THREADS)
-search(const T* sorted, const T* x, int64_t* out, int64_t length, int64_t count, int64_t step, int64_t blocks) {
+    search(const T* sorted, const T* x, int64_t* out, int64_t length, int64_t count, int64_t step, int64_t blocks) {
     T* sample = sd::shared_at<T>(0);
     const int samples = length / step;
     for (int at = threadIdx.x; at < samples; at += THREADS) sample[at] = sorted[(at + 1) * step - 1];

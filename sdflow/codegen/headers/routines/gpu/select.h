@@ -21,8 +21,8 @@ struct Shared {
 // Each row has `shares` blocks, which count the next byte of the keys that agree with what is known of a wanted one.
 // The last of them to finish chooses that byte. A row with a NaN gives that for every rank.
 extern "C" __global__ void __launch_bounds__(THREADS)
-select_pass(const Bits* x, Bits* out, const int64_t* ranks, Search* searches, int64_t length, int64_t count, int64_t shares,
-            int64_t pass, uint64_t sign, uint64_t infinity) {
+    select_pass(const Bits* x, Bits* out, const int64_t* ranks, Search* searches, int64_t length, int64_t count,
+                int64_t shares, int64_t pass, uint64_t sign, uint64_t infinity) {
     using namespace sd;
     const Order<Bits> order{Bits(sign), Bits(infinity)};
     const int64_t row = blockIdx.x / unsigned(shares);
@@ -42,11 +42,13 @@ select_pass(const Bits* x, Bits* out, const int64_t* ranks, Search* searches, in
     };
     unsigned counted = 0;
     for (int rank = 0; rank < count; ++rank) counted |= 1 << first_like(rank);
-    for (int64_t start = blockIdx.x % unsigned(shares) * int64_t(THREADS * ITEMS); start < length; start += shares * THREADS * ITEMS) {
+    for (int64_t start = blockIdx.x % unsigned(shares) * int64_t(THREADS * ITEMS); start < length;
+         start += shares * THREADS * ITEMS) {
         const int size = sd::min(length - start, THREADS * ITEMS);
         Bits keys[ITEMS];
 #pragma unroll
-        for (int item = 0, at = threadIdx.x; item < ITEMS; ++item, at += THREADS) keys[item] = at < size ? x[row * length + start + at] : 0;
+        for (int item = 0, at = threadIdx.x; item < ITEMS; ++item, at += THREADS)
+            keys[item] = at < size ? x[row * length + start + at] : 0;
 #pragma unroll
         for (Bits& key : keys) {
             if (order.is_nan(key)) search.nan = key;
@@ -57,12 +59,14 @@ select_pass(const Bits* x, Bits* out, const int64_t* ranks, Search* searches, in
             const Bits wanted = shared.known_bytes[rank];
 #pragma unroll
             for (int item = 0, at = threadIdx.x; item < ITEMS; ++item, at += THREADS)
-                if (at < size && (keys[item] & known) == wanted) atomic_add(&shared.counts[rank][keys[item] >> shift & 255], 1u);
+                if (at < size && (keys[item] & known) == wanted)
+                    atomic_add(&shared.counts[rank][keys[item] >> shift & 255], 1u);
         }
     }
     Block<THREADS>().sync();
     for (int rank = 0; rank < count; ++rank)
-        if (const uint64_t own = shared.counts[first_like(rank)][threadIdx.x]) atomic_add(&search.counts[rank][threadIdx.x], own);
+        if (const uint64_t own = shared.counts[first_like(rank)][threadIdx.x])
+            atomic_add(&search.counts[rank][threadIdx.x], own);
     if (!finishes_last(Block<THREADS>(), &search.finished, shares, &shared.is_last)) return;
 
     for (int rank = 0; rank < count; ++rank) {
@@ -81,8 +85,8 @@ select_pass(const Bits* x, Bits* out, const int64_t* ranks, Search* searches, in
 }
 
 // The same results from rows that are sorted.
-extern "C" __global__ void pick(const Bits* x, Bits* out, const int64_t* ranks, int64_t rows, int64_t length, int64_t count,
-                                uint64_t sign, uint64_t infinity) {
+extern "C" __global__ void pick(const Bits* x, Bits* out, const int64_t* ranks, int64_t rows, int64_t length,
+                                int64_t count, uint64_t sign, uint64_t infinity) {
     const int64_t at = int64_t(blockIdx.x) * THREADS + threadIdx.x;
     if (at >= rows * count) return;
     const Bits* row = x + at / count * length;
