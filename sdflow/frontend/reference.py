@@ -40,7 +40,7 @@ DIFFERENCES = {
         'There are none. An error that `np.errstate` or the caller has set to "raise" does raise, unless it depends on'
         " the order of a sum, as an underflow of one term does."
     ),
-    "Returned arrays": "An array that is an argument on only some paths comes back as a copy, like a part of `z.real`.",
+    "Returned arrays": "An argument that a loop or a helper may have replaced is a copy, like a part of `z.real`.",
     "Memory order": (
         "Elementwise results, copies and `*_like` have their operands' order of axes, as in NumPy. Other results, and"
         " arrays that a loop rebinds, are row-major."
@@ -59,7 +59,7 @@ DIFFERENCES = {
 
 REFUSED_USES = {
     "A Python int of more than 64 bits, unless `%` or `&` reduces it at once (`OverflowError`)": "Use a float.",
-    "A negative Python number to a fractional power (`ValueError`)": "Write `complex(x) ** y`.",
+    "A negative Python float to a fractional power, beside loops or arrays (`ValueError`)": "Write `complex(x) ** y`.",
     "An int to a power whose sign comes from data (`ValueError`)": "Make the base a float.",
     "A negative step of a slice that comes from data (`ValueError`)": "Write `x[::-1][::step]`.",
     "A write through a name that data makes one of two arrays or objects, where the paths cannot be kept apart;"

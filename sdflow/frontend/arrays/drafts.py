@@ -27,6 +27,8 @@ from sdflow.ir import (
 from sdflow.symbolic import Expr, sym
 
 T = TypeVar("T")
+_DEEPEST_REGION = 10
+"""Each size from data opens a scope for the rest of its block. Past this depth, arrays are allocated instead."""
 
 
 @dataclass(eq=False)
@@ -110,9 +112,13 @@ class GraphWriter:
             if isinstance(item, Tensor):
                 tensor = self._rewritten(item)
                 if tensor.name in self.results:
-                    self._declare_result(tensor)
+                    self.build.tensors[tensor.name] = (
+                        tensor if all(map(self.is_global, tensor.shape)) else self._allocated(tensor)
+                    )
                 elif tensor.resizable or tensor.symbols.isdisjoint(late):
                     self._declare(tensor)
+                elif len(self.build.frames) > _DEEPEST_REGION and not self._maps and tensor.strides is None:
+                    self._declare(self._allocated(tensor))
                 else:
                     with self.build.inside(Region(self.build.namer.fresh("sized"), location=tensor.location)):
                         self._write(items[position:], set())
@@ -135,13 +141,13 @@ class GraphWriter:
             tensor = replace(tensor, storage=Storage.REGISTER)
         next(frame for frame in reversed(self.build.frames) if frame.nest).tensors[tensor.name] = tensor
 
-    def _declare_result(self, tensor: Tensor) -> None:
-        """A result belongs to the graph. If data decides its shape, it is allocated here."""
-        if not tensor.resizable and not all(map(self.is_global, tensor.shape)):
-            self.build.add(Allocate(tensor.name, tensor.shape, location=tensor.location))
-            own = tuple(sym(self.build.namer.fresh(f"{tensor.name}_size")) for _ in tensor.shape)
-            tensor = replace(tensor, shape=own, resizable=True)
-        self.build.tensors[tensor.name] = tensor
+    def _allocated(self, tensor: Tensor) -> Tensor:
+        """A tensor whose shape comes from data, in a form that any scope can declare. It is allocated here."""
+        if tensor.resizable:
+            return tensor
+        self.build.add(Allocate(tensor.name, tensor.shape, location=tensor.location))
+        own = tuple(sym(self.build.namer.fresh(f"{tensor.name}_size")) for _ in tensor.shape)
+        return replace(tensor, shape=own, resizable=True)
 
     def _write_nest(self, nested: Nested) -> None:
         is_map = isinstance(nested.nest, Map)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,12 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from sdflow.frontend.arrays.conversion import converted
+from sdflow.frontend.arrays.drafts import Draft, Nested
 from sdflow.frontend.arrays.elementwise import apply_ufunc
 from sdflow.frontend.arrays.integers import index_of
 from sdflow.frontend.arrays.values import Limitation, Number, Value, integer
 from sdflow.frontend.python.checks import check
+from sdflow.frontend.python.flags import negated
+from sdflow.frontend.python.mixed import mixed
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.ir import Const, Op, Scalar, op
+from sdflow.frontend.python.walking import bodies_from
+from sdflow.ir import Call, Const, Op, Raise, Region, Scalar, op
 from sdflow.ir.dtypes import BOOL, FLOAT64, INT64, kind_of
 from sdflow.symbolic import Expr, at_least, less, product, unequal
 
@@ -70,16 +75,32 @@ def _is_negative_exponent(t: Tracer, exponent: Number) -> bool:
     return False
 
 
-def _power(t: Tracer, base: Number, exponent: Number) -> Number:
+def _power(t: Tracer, base: Number, exponent: Number) -> Value:
     x, y = (converted(t, n, n.dtype if n.dtype.kind == "c" else FLOAT64) for n in (base, exponent))
     result = apply_ufunc(t, np.power, [Number(x), Number(y)]).tree
     is_negative = y < 0 if y.dtype == FLOAT64 else (op("real", y) < 0) | op("not_equal", op("imag", y), 0)
     check(t, op("equal", x, 0) & is_negative & op("isfinite", y), ZeroDivisionError, "zero to a negative power")
-    if result.dtype == FLOAT64 and exponent.dtype == FLOAT64:
-        check(t, is_fractional_power_of_negative(x, y), ValueError, _COMPLEX_POWER)
     if not isinstance(y, Const) or y.dtype != FLOAT64 or not -0.9 < y.value <= 1:
         check(t, overflowed(result, x, y), OverflowError, "the power is too large for a float")
-    return Number(result, True)
+    is_whole = exponent.dtype != FLOAT64 or (isinstance(y, Const) and y.value % 1 == 0)
+    if result.dtype != FLOAT64 or is_whole:
+        return Number(result, True)
+    turns = Number(is_fractional_power_of_negative(x, y), True)
+    if not t.strategy.is_complex:
+        check(t, turns.tree, ValueError, _COMPLEX_POWER)
+        return Number(result, True)
+    size, angle = op("power", -x, y), y * math.pi
+    turned = Number(op("complex", size * op("cos", angle), size * op("sin", angle)), True)
+    return mixed([(turns, turned), (negated(turns), Number(result, True))])
+
+
+def may_turn_complex(root: Draft) -> bool:
+    """Whether a program has such a power and works on numbers alone. In any other, two types would cost too much."""
+    items = [item for body in bodies_from(root) for item in body.flat()]
+    has_arrays = any(
+        isinstance(item, Call) or (isinstance(item, Nested) and not isinstance(item.nest, Region)) for item in items
+    )
+    return not has_arrays and any(isinstance(item, Raise) and item.message == _COMPLEX_POWER for item in items)
 
 
 def is_fractional_power_of_negative(x: Scalar, y: Scalar) -> Scalar:

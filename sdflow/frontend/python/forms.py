@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from sdflow.frontend.arrays.integers import content_of
-from sdflow.frontend.arrays.values import Array, Listed, NotStatic, Number, Value, is_number, kind_name
+from sdflow.frontend.arrays.values import Array, Listed, NotStatic, Number, Shape, Value, is_number, kind_name
 from sdflow.frontend.python.box_views import BoxView
 from sdflow.frontend.python.flags import Flag, either, negated
 from sdflow.frontend.python.heap import UNBOUND, Instance, class_of, store_of
@@ -21,7 +21,7 @@ from sdflow.frontend.python.outside import MISSING
 from sdflow.frontend.python.special_methods import is_users
 from sdflow.frontend.python.strategy import ARGUMENT
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.ir import DType, Index, Tensor
+from sdflow.ir import DType, Index, Scalar, Tensor
 from sdflow.symbolic import Expr
 
 
@@ -71,12 +71,37 @@ class ListForm:
     model: Listed = field(compare=False)
 
 
+@dataclass(frozen=True)
+class Pinned:
+    """One of the caller's arrays that the program returns. It is an alternative of its own, and so is not copied."""
+
+    tree: Scalar
+    shape: Shape
+    writable: bool
+
+
+def pinned(t: Tracer, value: Value) -> Value:
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([pinned(t, member) for member in value])
+    is_callers = isinstance(value, Array) and value.stored and t.is_older(value, 1)
+    return Pinned(value.tree, value.shape, value.writable) if is_callers else value
+
+
+def unpinned(value: Value) -> Value:
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([unpinned(member) for member in value])
+    if isinstance(value, Mixed):
+        return replace(value, alternatives=unpinned(value.alternatives))
+    return Array(value.tree, value.shape, True, value.writable) if isinstance(value, Pinned) else value
+
+
 class Tag(NamedTuple):
     """What tells the alternatives of a union apart."""
 
     family: str
     dtype: DType | None = None
     weak: bool = False
+    array: Pinned | None = None
 
 
 @dataclass(frozen=True)
@@ -145,6 +170,8 @@ def is_same_value(a: Value, b: Value) -> bool:
         return (a.tree, a.shape) == (b.tree, b.shape)
     if isinstance(a, Number):
         return (a.tree, NumberForm.of(a)) == (b.tree, NumberForm.of(b))
+    if isinstance(a, Pinned):
+        return bool(a == b)
     if isinstance(a, Mixed):
         return is_same_value(a.parts(), b.parts())
     if isinstance(a, tuple):
@@ -156,6 +183,8 @@ def tag_of(x: Form | Value) -> Tag:
     x = x.value if isinstance(x, Fixed) else x.box.tensor if isinstance(x, ViewForm) else x
     if isinstance(x, NumberForm) or is_number(x):
         return Tag("number", *(x if isinstance(x, NumberForm) else NumberForm.of(x)).type)
+    if isinstance(x, Pinned):
+        return Tag("pinned", array=x)
     if isinstance(x, Array | ArrayForm | Tensor):
         return Tag("array", x.dtype)
     return Tag("unbound" if x is UNBOUND else "none" if x is None else "other")
@@ -292,7 +321,11 @@ def _with_alternatives(t: Tracer, form: Form, value: Value, since: int, name: st
     for _, case in cases_of(value):
         for other in known.values() if tag_of(case) not in known else ():
             families = {tag_of(other).family, tag_of(case).family}
-            if len(families) > 1 and "unbound" not in families and not ("none" in families and t.strategy.optional):
+            if (
+                len(families) > 1
+                and families.isdisjoint(("unbound", "pinned"))
+                and not ("none" in families and t.strategy.optional)
+            ):
                 _refuse(t, name, other.value if isinstance(other, Fixed) else other, case)
         known[tag_of(case)] = joined(t, known.get(tag_of(case)), case, since, name)
     if len(numbers := [tag for tag in known if tag.family == "number"]) > 1:
@@ -302,11 +335,11 @@ def _with_alternatives(t: Tracer, form: Form, value: Value, since: int, name: st
 
 def _union(forms: Sequence[Form]) -> Form:
     """What a variable starts as comes first, so that a loop only ever sets its flags."""
-    order = ("unbound", "none", "number", "array", "other")
+    order = ("unbound", "none", "number", "array", "pinned", "other")
 
     def rank(form: Form) -> tuple[int, bool, str]:
-        family, dtype, weak = tag_of(form)
-        return order.index(family), not weak, str(dtype)
+        tag = tag_of(form)
+        return order.index(tag.family), not tag.weak, str(tag.dtype)
 
     return forms[0] if len(forms) == 1 else UnionForm(tuple(sorted(forms, key=rank)))
 

@@ -63,6 +63,7 @@ class Frame:
     enclosing: Frame | None = None
     body: Draft | None = None
     first_argument: Value = None
+    returns_views: bool = False
     variables: dict[str, Value] = field(default_factory=dict)
     slots: dict[str, Slot] = field(default_factory=dict)
     jumps: dict[type[ast.stmt], Target] = field(default_factory=dict)

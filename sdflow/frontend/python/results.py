@@ -20,8 +20,9 @@ from sdflow.frontend.arrays.values import (
     is_number,
     kind_name,
     leaves,
+    python_type,
 )
-from sdflow.frontend.python.mixed import Mixed, is_numeric, unified
+from sdflow.frontend.python.mixed import Mixed, is_numeric, number_forms, unified
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Load, Op, Result, Results
 from sdflow.symbolic import Expr
@@ -67,7 +68,8 @@ class _Returning:
         if (members := members_in(value)) is not None:
             return _container(value, [self.value(member) for member in members])
         if isinstance(value, Mixed):
-            if is_numeric(value) and value.shared is not None:
+            kinds = {python_type(form.dtype) for form in number_forms(value) if not form.constants}
+            if is_numeric(value) and value.shared is not None and len(kinds) <= 1:
                 return self.value(unified(t, value))
             cases = self.value(tuple(value.cases))
             return Returned(cases.results, lambda results: next(case for is_it, case in cases.of(results) if is_it))

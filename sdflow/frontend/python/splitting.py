@@ -7,6 +7,7 @@ Giving each path its own copy of the following statements keeps every name on th
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -54,10 +55,10 @@ def _by_test(node: ast.stmt, rest: Sequence[ast.stmt], frame: Frame, test: ast.e
 
 
 @statement_and_rest.register
-def _choice(node: ast.Assign, rest: Sequence[ast.stmt], frame: Frame) -> bool:
+def _choice(node: ast.Assign | ast.Return, rest: Sequence[ast.stmt], frame: Frame) -> bool:
     assert isinstance(node.value, ast.IfExp)
-    sides = node.value.body, node.value.orelse
-    then, otherwise = (ast.copy_location(ast.Assign(node.targets, side), node) for side in sides)
+    then, otherwise = copy.copy(node), copy.copy(node)
+    then.value, otherwise.value = node.value.body, node.value.orelse
     return _by_test(node, rest, frame, node.value.test, [then], [otherwise])
 
 

@@ -35,7 +35,7 @@ from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.cases import as_operands, by_cases, by_owner, mixed_in, promoted_alike, single
 from sdflow.frontend.python.containers import change_container, member_of
 from sdflow.frontend.python.expressions import attribute_of, closure_of, operated, outcome_of, subscripted, term_of
-from sdflow.frontend.python.forms import hint_for
+from sdflow.frontend.python.forms import hint_for, pinned
 from sdflow.frontend.python.frames import Frame, evaluate, evaluate_all, execute, statement
 from sdflow.frontend.python.heap import UNBOUND, Appended
 from sdflow.frontend.python.joining import branch, gather
@@ -329,7 +329,7 @@ def _jump(node: ast.Break | ast.Continue | ast.Return, frame: Frame) -> bool:
             if len(frame.t.callers) == 1:  # the program's results are computed here, so that they have this line
                 frame.t.settle([x for x in leaves(value) if isinstance(x, Array) and not complex_whole(x)], "result")
         else:
-            frame.assign("return", value)
+            frame.assign("return", pinned(frame.t, value) if frame.returns_views else value)
     frame.jumps[type(node)].jump(frame.t, frame.variables)
     return False
 

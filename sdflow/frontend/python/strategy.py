@@ -46,6 +46,7 @@ class Strategy:
     changed     the caller's objects that the program changes, each with a key of it
     appended    the caller's lists that it adds to, and whether that is all that it does with them
     raises_late an error ends the graph normally, and is raised by the call. `can_raise_late` says that there is a call
+    is_complex  a negative Python number to a fractional power is complex, and no error
     skipped     the files and lines of refused statements, which `sdflow.check` traces past
     rolls       a loop over a list of alike items may stay a loop, and `has_rolled` says that one was tried
     """
@@ -60,6 +61,7 @@ class Strategy:
     appended: dict[object, bool] = field(default_factory=dict)
     raises_late: bool = False
     can_raise_late: bool = False
+    is_complex: bool = False
     skipped: set[tuple[str, int]] = field(default_factory=set)
     rolls: bool = True
     has_rolled: bool = False
@@ -122,7 +124,7 @@ class Strategy:
 
 
 def _can_split(node: ast.stmt) -> bool:
-    is_choice = isinstance(node, ast.Assign) and isinstance(node.value, ast.IfExp)
+    is_choice = isinstance(node, ast.Assign | ast.Return) and isinstance(node.value, ast.IfExp)
     return is_choice or isinstance(node, ast.If | ast.For | ast.While)
 
 

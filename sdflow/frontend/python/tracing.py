@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import inspect
 import keyword
@@ -16,11 +17,12 @@ import numpy as np
 from sdflow.errors import Location, Unsupported
 from sdflow.frontend.arrays.arguments import Constant, Spec
 from sdflow.frontend.arrays.drafts import GraphWriter
-from sdflow.frontend.arrays.values import Failure, Value
+from sdflow.frontend.arrays.values import Array, Failure, Value, leaves
+from sdflow.frontend.python.arithmetic import may_turn_complex
 from sdflow.frontend.python.calls import call, frame_for, not_a_function, run, signature_of, unbound
 from sdflow.frontend.python.changes import Outcome, is_more_than_data, outcome
 from sdflow.frontend.python.exceptions import with_errors_returned
-from sdflow.frontend.python.forms import NoneMismatch
+from sdflow.frontend.python.forms import NoneMismatch, unpinned
 from sdflow.frontend.python.frames import Frame, Skipped, as_error
 from sdflow.frontend.python.hoisting import hoist_checks
 from sdflow.frontend.python.interface import Inputs, Path, annotated_specs, annotations_of
@@ -132,6 +134,7 @@ def _trace(
     annotations = annotations_of(frame, definition)
     specs: dict[str, Spec | Type] = dict(zip(function.__code__.co_varnames, map(Constant, leading), strict=False))
     specs |= annotated_specs(signature_of(callee), annotations, t) if arguments is None else arguments
+    frame.returns_views = make_view is not None
     inputs, known_changes = Inputs(t, list(specs), has_examples=arguments is not None), len(t.strategy.changed)
     bound = inspect.BoundArguments(signature_of(callee), values := inputs.values(specs, annotations))
     body = partial(call, t, callee, bound.args, bound.kwargs) if is_wrapped else partial(run, frame, values)
@@ -164,10 +167,28 @@ def _outcome(frame: Frame, body: Callable[[], Value], make_view: ViewMaker | Non
         value, position, raised = with_errors_returned(frame, body) if raises_late else (body(), -1, [])
     except (Unreachable, Skipped):
         return Outcome(None, None)
+    value = unpinned(value)
+    if make_view is not None:
+        _keep_arguments_apart(t, value)
+    if strategy.can_raise_late and not strategy.is_complex and may_turn_complex(t.root):
+        strategy.is_complex = True
+        raise Retrace
     if not raised and not is_more_than_data(t, value):
         return Outcome(*returned(t, value, make_view))
     errors = [partial(as_error, Failure(error, message), location) for error, message, location in raised]
     return outcome(t, value, position, errors, make_view)
+
+
+def _keep_arguments_apart(t: Tracer, value: Value) -> None:
+    """A result that a branch has copied from an argument would not share its memory."""
+    copies = {leaf.load.tensor for leaf in leaves(value) if isinstance(leaf, Array) and leaf.stored}
+    for twins in t.aliases.twins:
+        if (
+            twins.copy in copies
+            and not t.aliases.born[twins.original]
+            and not isinstance(twins.statement, ast.For | ast.While)
+        ):
+            t.strategy.split(twins.statement)
 
 
 def _check_copies(t: Tracer, visible: set[str]) -> None:

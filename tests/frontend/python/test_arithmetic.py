@@ -142,6 +142,17 @@ def test_is_as_exact_in_native_code(function):
     assert_as_python(function, *case[function][1:3], target="cpu")
 
 
+def test_a_fractional_power_turns_complex_or_says_that_it_cannot():
+    def root(a, b):
+        return (a**b + 1) / 2
+
+    program = sdflow.program(root, target="interpreter")
+    for a, b in ((4.0, 0.5), (-8.0, 1 / 3), (-2.0, 3.0)):
+        assert type(program(a, b)) is type(root(a, b)) and program(a, b) == pytest.approx(root(a, b), rel=1e-15)
+    with pytest.raises(ValueError, match=r"write complex\(x\)"):
+        sdflow.program(lambda x, a: x * a**0.5, target="interpreter")(np.ones(2), -1.0)
+
+
 MATH = "sqrt log log2 log10 log1p exp exp2 expm1 sin tan asin acos acosh atanh sinh cosh gamma lgamma"
 
 

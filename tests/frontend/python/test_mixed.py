@@ -222,6 +222,34 @@ def test_runs_as_python_does(function, calls):
     assert_as_python(function, *calls)
 
 
+def _chosen(a, b):
+    return a if a[0] > 0 else b[1:]
+
+
+def _early(a, b):
+    if a[0] > 0:
+        return a, 1
+    return a + b, 2
+
+
+def _assigned(a, b):
+    if a[0] > 0:
+        b = a
+    return b
+
+
+@pytest.mark.parametrize("function", [_chosen, _early, _assigned])
+def test_an_argument_that_some_paths_return_is_not_copied(function):
+    def sharing(call, a, b):
+        result = call(a, b)
+        result = result[0] if isinstance(result, tuple) else result
+        return result.tolist(), result is a, np.shares_memory(result, a), np.shares_memory(result, b)
+
+    program = sdflow.program(function, target="interpreter")
+    for a in (np.ones(3), -np.ones(3)):
+        assert sharing(program, a, np.arange(3.0)) == sharing(function, a, np.arange(3.0))
+
+
 def nested_total(a):
     s = 0
     for i in range(a.shape[0]):

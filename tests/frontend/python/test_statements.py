@@ -15,6 +15,11 @@ def test_a_hundred_elifs():
     assert_as_python(function, (np.arange(-2.0, 104, 0.75),))
 
 
+def test_fifty_sizes_from_data_in_a_row():
+    function = defined("def f(x):", *(f"    x = x[x > {k}] * 2 - {k}" for k in range(50)), "    return x")
+    assert_as_python(function, (np.arange(-3.0, 9),))
+
+
 def test_loops_nested_eighteen_deep():
     loops = [f"{'    ' * k}for i{k} in range(n if {k} % 6 == 0 else 1):" for k in range(1, 19)]
     function = defined("def f(x, n):", "    s = 0", *loops, f"{'    ' * 19}s += x[i6] * x[i12 + i18]", "    return s")
