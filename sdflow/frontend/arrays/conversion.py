@@ -14,6 +14,7 @@ from sdflow.frontend.arrays.integers import content_of, members_of
 from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import (
     Array,
+    Compound,
     Data,
     Failure,
     Listed,
@@ -109,6 +110,8 @@ def data_of(t: ArrayTracer, value: Value) -> Data:
         return replace(content_of(t, value), stored=False)
     if isinstance(value, tuple | list | range | Stream):
         return assembled(t, value)
+    if isinstance(value, Compound):
+        value.before_use()
     if value is None:
         raise Failure(TypeError, "None is not a number or an array")
     remedy = "Take the numbers of a pandas or xarray object with np.asarray. Convert any other before the call."

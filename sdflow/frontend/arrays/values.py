@@ -182,6 +182,9 @@ class Compound:
     def parts(self) -> Sequence[Value]:
         raise NotImplementedError
 
+    def before_use(self) -> None:
+        """An array operation is about to refuse it."""
+
     def rows(self, t: Any) -> Stream | None:
         """What a loop over it runs through, if it says so itself."""
         return None

@@ -42,7 +42,7 @@ from sdflow.frontend.arrays.values import (
 from sdflow.frontend.numpy.table import on_host
 from sdflow.frontend.python import lists
 from sdflow.frontend.python.cases import single
-from sdflow.frontend.python.heap import UNBOUND, Appended, Cell, Store
+from sdflow.frontend.python.heap import UNBOUND, Appended, Store
 from sdflow.frontend.python.mixed import own_copy
 from sdflow.frontend.python.outside import MISSING
 from sdflow.frontend.python.rolling import by_position
@@ -215,7 +215,7 @@ def assign_member(t: Tracer, store: Store, key: Any, value: Value) -> None:
     t.settle_held()
     if origin := t.heap.origins.get(id(store)):
         t.strategy.changed.add((origin.key, key))
-    cell = t.heap.cell(store, key) if origin or _is_conditional(t, store) else Cell(store, key, 0)
+    cell = t.heap.cell(store, key)
     cell.put(t.settle(value, str(cell)))
 
 

@@ -153,7 +153,7 @@ class Mismatch(NotStatic):
 
 
 class NoneMismatch(Mismatch):
-    """One of the values is None."""
+    """One of the values is None, or they are a function's results. A union may yet hold them."""
 
 
 def hint_for(name: str) -> str:
@@ -316,7 +316,7 @@ def _with_list(t: Tracer, form: Form, value: Value, since: int, name: str) -> Fo
 
 
 def _with_alternatives(t: Tracer, form: Form, value: Value, since: int, name: str) -> Form:
-    """Numbers may differ in type, and so may arrays. Anything may be unassigned and, as a last resort, None."""
+    """Numbers and arrays may differ in type, and anything may be unassigned. None and other results come last."""
     known = {tag_of(one): one for one in (form.alternatives if isinstance(form, UnionForm) else (form,))}
     for _, case in cases_of(value):
         for other in known.values() if tag_of(case) not in known else ():
@@ -324,7 +324,7 @@ def _with_alternatives(t: Tracer, form: Form, value: Value, since: int, name: st
             if (
                 len(families) > 1
                 and families.isdisjoint(("unbound", "pinned"))
-                and not ("none" in families and t.strategy.optional)
+                and not (("none" in families or name == "return") and t.strategy.optional)
             ):
                 _refuse(t, name, other.value if isinstance(other, Fixed) else other, case)
         known[tag_of(case)] = joined(t, known.get(tag_of(case)), case, since, name)
@@ -366,7 +366,7 @@ def _refuse(t: Tracer, name: str, one: Value, other: Value) -> NoReturn:
     first = f"a {len(one.shape)}-d array" if isinstance(one, ArrayForm) else words.get(type(one)) or kind_name(one)
     second = kind_name(other).replace("a ", "another ", 1) if first == kind_name(other) else kind_name(other)
     what = repr(name) if str(name) == hint_for(name) else "The result"
-    raise (NoneMismatch if one is None or other is None else Mismatch)(
+    raise (NoneMismatch if one is None or other is None or name == "return" else Mismatch)(
         f"{what} is {first} on one path and {second} on another, and the path is decided at run time.",
         t.location,
         "Give it numbers, or arrays with equally many dimensions, on all paths.",

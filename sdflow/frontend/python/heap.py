@@ -1,7 +1,6 @@
 """Attributes, dict entries, list members and globals that a program assigns.
 
-Each is changed where it is kept. One that a loop or a branch changes has a `Cell`, which is saved, restored and merged
-along with the variables.
+Each is changed where it is kept, and has a `Cell`, which is saved, restored and merged along with the variables.
 """
 
 from __future__ import annotations
@@ -87,23 +86,26 @@ def store_of(value: Value) -> Value:
 
 
 @dataclass(eq=False)
-class Appended:
+class Appended(Compound):
     """What is added to a list of the caller's whose content the program does not read, and so does not depend on."""
 
     on_read: Callable[[], Any]
     items: Value = None
 
+    def parts(self) -> Sequence[Value]:
+        return ()
+
     def __len__(self, *_: object) -> Any:
         return self.on_read()
 
-    __iter__ = __getitem__ = __contains__ = __add__ = __radd__ = __eq__ = __len__
+    before_use = __iter__ = __getitem__ = __contains__ = __add__ = __radd__ = __eq__ = __len__
     __hash__ = object.__hash__
 
 
 class Origin(NamedTuple):
     """The caller's object that a store stands for. `find` gets it from the arguments of a call, and `key` names it."""
 
-    store: Store | Appended | Compound
+    store: Store | Compound
     key: object
     find: Callable[[Mapping[str, Any]], Any]
     has_attributes: bool = False

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 
-from sdflow.frontend.arrays.drafts import Draft, Nested
+from sdflow.frontend.arrays.drafts import Draft, Item, Nested
 from sdflow.frontend.arrays.values import Number, Value
 from sdflow.frontend.python.frames import Frame
 from sdflow.frontend.python.merging import merge
 from sdflow.frontend.python.paths import Arrival, Target
 from sdflow.frontend.python.slots import Slot
+from sdflow.frontend.python.walking import bodies_from, bodies_in
 from sdflow.ir import Exit, Region
 
 
@@ -77,10 +78,19 @@ def gather(
     for arrival in jumps:
         if not _is_at_end(arrival, draft):
             arrival.draft.items.append(Exit(region.name, location=location))
+    start = next((at for at, item in enumerate(draft.items) if _exits(item, region.name)), 0)
+    t.draft.items += draft.items[:start]  # a list may keep what was made before the first jump
     t.emit(Nested(region, draft))
+    del draft.items[:start]
     t.draft.conditional |= draft.conditional
     resume(frame, before, assigned, slots, since)
     return True
+
+
+def _exits(item: Item, region: str) -> bool:
+    bodies = [item] if isinstance(item, Draft) else bodies_in(item)
+    inside = [item, *(inner for body in bodies for draft in bodies_from(body) for inner in draft.flat())]
+    return any(isinstance(one, Exit) and one.region == region for one in inside)
 
 
 def _is_at_end(arrival: Arrival, draft: Draft) -> bool:

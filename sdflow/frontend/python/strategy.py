@@ -86,15 +86,6 @@ class Strategy:
         self.appended[key] = is_all
         raise Retrace
 
-    def give_up_a_shortcut(self) -> bool:
-        """After a refusal, go back to a plainer way of tracing, if there is one."""
-        if self.rolls and self.has_rolled:
-            self.rolls = False
-            return True
-        only_appended = [key for key, is_all in self.appended.items() if is_all]
-        self.appended |= dict.fromkeys(only_appended, False)
-        return bool(only_appended)
-
     def unroll_lists(self) -> None:
         if self.rolls and self.has_rolled:
             self.rolls = False

@@ -118,7 +118,9 @@ def trace(
         except NeedsArray as need:
             strategy.stored[need.site] = need.form
         except Unsupported as refusal:
-            if len(strategy.changed) == known_changes and not strategy.give_up_a_shortcut():
+            if strategy.rolls and strategy.has_rolled:
+                strategy.rolls = False
+            elif len(strategy.changed) == known_changes:
                 raise refusal.with_traceback(None) from None  # without the frames of the walk
 
 

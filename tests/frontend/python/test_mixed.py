@@ -194,6 +194,19 @@ def read_on_a_later_trip(x):
     return total
 
 
+def _notes(notes, x):
+    notes.append(x[0] * 2)
+    if x[0] > 0:
+        return 1
+    return 2
+
+
+@case(*SINGLES[:3])
+def kept_before_an_early_return(x):
+    notes = []
+    return _notes(notes, x) + notes[0]
+
+
 class Energy(typing.NamedTuple):
     potential: float
     virial: float

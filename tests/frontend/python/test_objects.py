@@ -85,6 +85,12 @@ def runs_for(state, span):
     return dataclasses.replace(state, dt=0.0, energies=[])
 
 
+@case(Oscillator(X, X, energies=[1.0]))
+def reads_what_it_appends(state):
+    state.energies.append(state.x[0])
+    return np.mean(state.energies)
+
+
 @case(X)
 def makes_its_own(x):
     state = Oscillator(x.copy(), np.zeros_like(x))
