@@ -10,15 +10,7 @@ import numpy as np
 from sdflow.ir.library import SearchSorted
 from sdflow.ir.library.sort import Ordering, order_bits
 from sdflow.runtime.calling.arrays import DeviceArray
-from sdflow.runtime.gpu.routines.kernels import (
-    THREADS,
-    bits_of,
-    blocks_for,
-    packed,
-    round_axis,
-    source,
-    transposed,
-)
+from sdflow.runtime.gpu.routines.kernels import THREADS, bits_of, blocks_for, packed, round_axis, source, transposed
 from sdflow.runtime.gpu.routines.launcher import Launcher
 
 _NETWORK_ITEMS = 16
@@ -79,18 +71,9 @@ def _by_network(
     team = padded // items
     threads = max(team, THREADS // 2)
     code = source("network.h", Bits=bits_of(x.dtype), WITH_ORDER=with_order, THREADS=threads, TEAM=team, ITEMS=items)
-    arguments: tuple[DeviceArray | int, ...] = (
-        x,
-        out,
-        ranks,
-        outer * inner,
-        length,
-        inner,
-        out.shape[1],
-        *order_bits(x.dtype),
-    )
+    sizes = outer * inner, length, inner, out.shape[1]
     blocks, room = blocks_for(outer * inner, threads // team), threads * (items + 1) * item_bytes
-    gpu.launch(code, "sort_short", blocks, threads, *arguments, shared_bytes=room)
+    gpu.launch(code, "sort_short", blocks, threads, x, out, ranks, *sizes, *order_bits(x.dtype), shared_bytes=room)
     return True
 
 
@@ -104,49 +87,24 @@ def _by_radix(gpu: Launcher, x: DeviceArray, out: DeviceArray, with_order: bool)
     plan = gpu.zeros(np.uint64, _PLAN_WORDS + rows * passes * _DIGITS * count.itemsize // 8)
     notices = gpu.empty(count, _LOOK_BACK_MARGIN + 2 * rows * tiles, _DIGITS)
     notices = dataclasses.replace(notices, address=notices.address + _LOOK_BACK_MARGIN * notices.strides[0])
-    shares = min(tiles, blocks_for(_COUNTING_BLOCKS, rows))
-    counting = x, plan, notices, length, shares, *order_bits(x.dtype)
+    shares, order = min(tiles, blocks_for(_COUNTING_BLOCKS, rows)), order_bits(x.dtype)
+    counting = x, plan, notices, length, shares, *order
     gpu.launch(code, "count_digits", rows * shares, threads, *counting, shared_bytes=4 * passes * _DIGITS)
     even, odd = gpu.empty(x.dtype, x.size) if with_order else out, gpu.empty(x.dtype, x.size)
     arrays = x, even, odd, gpu.empty(count, 2, x.size) if with_order else 0, out, plan, notices
     room = threads * items * max(passes, count.itemsize * with_order) + (_DIGITS + 64) * 8 + threads * _DIGITS // 8 + 8
     for byte in range(passes):
-        gpu.launch(
-            code,
-            "sort_pass",
-            rows * tiles,
-            threads,
-            *arrays,
-            rows,
-            length,
-            byte,
-            *order_bits(x.dtype),
-            shared_bytes=room,
-        )
+        gpu.launch(code, "sort_pass", rows * tiles, threads, *arrays, rows, length, byte, *order, shared_bytes=room)
 
 
 def _select_in_rows(gpu: Launcher, x: DeviceArray, ranks: DeviceArray, out: DeviceArray) -> None:
-    (rows, length, _), code = x.shape, source("select.h", Bits=bits_of(x.dtype))
+    (rows, length, _), code, order = x.shape, source("select.h", Bits=bits_of(x.dtype)), order_bits(x.dtype)
     if ranks.size > _MOST_RANKS:
         _by_radix(gpu, x, ordered := gpu.empty(x.dtype, *x.shape), with_order=False)
-        gpu.launch(
-            code,
-            "pick",
-            blocks_for(out.size),
-            THREADS,
-            ordered,
-            out,
-            ranks,
-            rows,
-            length,
-            ranks.size,
-            *order_bits(x.dtype),
-        )
+        gpu.launch(code, "pick", blocks_for(out.size), THREADS, ordered, out, ranks, rows, length, ranks.size, *order)
         return
     shares = min(blocks_for(length, _SELECT_TILE), blocks_for(_COUNTING_BLOCKS, rows))
     arguments = x, out, ranks, gpu.zeros(np.uint64, rows * _SEARCH_WORDS), length, ranks.size, shares
+    room = 4 * _MOST_RANKS * _DIGITS + 256
     for byte in range(x.dtype.itemsize):
-        room = 4 * _MOST_RANKS * _DIGITS + 256
-        gpu.launch(
-            code, "select_pass", rows * shares, THREADS, *arguments, byte, *order_bits(x.dtype), shared_bytes=room
-        )
+        gpu.launch(code, "select_pass", rows * shares, THREADS, *arguments, byte, *order, shared_bytes=room)
