@@ -1,15 +1,18 @@
 """Layers inside a torch model on a GPU, forward and backward, beside torch.compile: python -m benchmarks.training
 
-It ends with the gradient of 10,000 steps of a wave equation within 1 GB.
+It ends with attention's backward pass, and the gradient of 10,000 steps of a wave equation within 1 GB.
 """
 
 import sys
+from functools import partial
 
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import sdflow
+from benchmarks.models import attention
 
 f32 = np.float32
 
@@ -76,6 +79,17 @@ def compare_layers(dtype):
         print(f"| {function.__name__}, {dtype} | {figures} |", flush=True)
 
 
+def compare_attention():
+    inputs = [torch.randn(4, 16, 4096, 128, device="cuda", dtype=torch.bfloat16, requires_grad=True) for _ in range(3)]
+    seed = torch.randn_like(inputs[0])
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        results = sdflow.program(attention)(*inputs), functional.scaled_dot_product_attention(*inputs)
+    ours, theirs = (partial(torch.autograd.grad, result, inputs, seed, retain_graph=True) for result in results)
+    error = max((a.float() - b).norm() / b.float().norm() for a, b in zip(ours(), theirs(), strict=True))
+    times = microseconds(ours, 5), microseconds(theirs, 5)
+    print(f"\nAttention's backward pass: {times[0]:,.0f} µs, cuDNN's {times[1]:,.0f} µs; they differ by {error:.0e}.")
+
+
 def long_wave():
     inputs = *torch.rand(2, 1024, 1024, device="cuda"), 10_000
     value, gradient = sdflow.program(wave_misfit), sdflow.grad(wave_misfit, memory=10**9)
@@ -88,5 +102,7 @@ def long_wave():
 
 if __name__ == "__main__":
     print("| Layer | sdflow, µs | torch.compile, µs | ratio | relative difference |\n|---|--:|--:|--:|--:|")
-    for part in sys.argv[1:] or ("bfloat16", "float32", "wave"):
-        long_wave() if part == "wave" else compare_layers(getattr(torch, part))
+    parts = {name: partial(compare_layers, getattr(torch, name)) for name in ("bfloat16", "float32")}
+    parts |= {"attention": compare_attention, "wave": long_wave}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -59,6 +59,7 @@ from sdflow.transformations.fusion import (
     InlineProducers,
     InterchangeReduction,
     OverlapTiles,
+    RecomputeProducts,
     SweepMask,
 )
 from sdflow.transformations.maps import (
@@ -162,6 +163,7 @@ __all__ = [
     "RaiseControlFlow",
     "RaiseLoop",
     "Recipe",
+    "RecomputeProducts",
     "RemoveCommonSubexpressions",
     "RemoveDeadCode",
     "RemoveRedundantCopy",

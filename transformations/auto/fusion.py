@@ -134,7 +134,7 @@ def _group_from(first: Map, later: Iterable[Statement], pays: Pays, largest: int
         if isinstance(member, Map | Tasklet) and not gathering.is_blocked(statement):
             group = group or Group(first)
             match = group.match(member)
-            if pays(group, member, match):
+            if pays(group, member, match) and not profit.read_different_copies(first, member):
                 group.add(member, match.shared)
                 gathering.join(statement)
                 passed = 0

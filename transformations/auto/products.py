@@ -1,11 +1,15 @@
-"""Choose which sums of products become calls of a matrix product."""
+"""Choose which sums of products become calls of a matrix product, and which products are computed again."""
 
 from __future__ import annotations
 
 from sdflow.analysis.cost.sizes import estimate
-from sdflow.ir import Graph, Map
+from sdflow.analysis.tiles.kernel import LONGEST_SIDE
+from sdflow.ir import Call, Graph, Map, MatMul
+from sdflow.ir.dtypes import is_half
 from sdflow.ir.library.matmul import SMALL_PRODUCT
+from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.core.statements import attempt
+from sdflow.transformations.fusion.recompute_products import RecomputeProducts, Web
 from sdflow.transformations.reductions.contraction import Contraction, Side, as_contraction
 from sdflow.transformations.reductions.lift_matmul import LiftMatMul, as_blas_view
 
@@ -17,6 +21,10 @@ USES_OF_A_COPY = 48
 """A factor that grows when it is written out, as the windows of a convolution do, must then be read this often."""
 
 MOST_BYTES = 1 << 29
+
+_LARGE, _WIDE = 1 << 24, 8
+"""A product is worth computing again if it has so many elements, and its sides are so many times its depth."""
+_ROW_ALIGNMENT = 16
 
 
 def lift_products(graph: Graph) -> int:
@@ -45,3 +53,21 @@ def _pays(sweep: Map, top: Map, left: Side, right: Side) -> bool:
             if size > sources and uses < USES_OF_A_COPY:
                 return False
     return elements * left.value.dtype.itemsize <= MOST_BYTES
+
+
+def recompute_products(graph: Graph) -> None:
+    """Where tensor cores can take each copy, and no one kernel could serve all the readers."""
+    for node in RecomputeProducts().sites(graph) if graph.device.compute_capability >= (8, 0) else ():
+        if node.attached and node.enclosing(Map) is None and _is_shallow_and_large(node):
+            web = Web(node)
+            readers = (web.statements[position] for position in web.readers)
+            if sum(isinstance(reader, Call) and isinstance(reader.node, MatMul) for reader in readers) > 2:
+                attempt(RecomputeProducts(), graph, node)
+
+
+def _is_shallow_and_large(node: MatMul) -> bool:
+    a, _, out = (call_of(node).operands()[port] for port in ("a", "b", "out"))
+    depth, sides = a.shape[-1].constant or 0, [extent.constant or 0 for extent in out.shape[-2:]]
+    is_aligned = all(n and n * a.dtype.itemsize % _ROW_ALIGNMENT == 0 for n in (depth, *sides))
+    is_shallow = out.ndim > 1 and depth <= LONGEST_SIDE and min(sides) >= _WIDE * depth
+    return is_half(a.dtype) and is_aligned and is_shallow and estimate(out.shape, node) >= _LARGE

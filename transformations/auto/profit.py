@@ -8,7 +8,7 @@ from sdflow.analysis.cost.arithmetic import arithmetic
 from sdflow.analysis.cost.recomputing import Temporary
 from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.analysis.cost.sizes import estimate
-from sdflow.ir import Axis, Loop, Map, Tasklet, body_around, cached_on_contents, uses_of
+from sdflow.ir import Axis, Call, Loop, Map, StateGraph, Tasklet, body_around, cached_on_contents, uses_of
 from sdflow.transformations.core.statements import is_confined, positions, statement_of, user_count
 from sdflow.transformations.fusion.outline import Group, Match, Member, axes_of, is_flat
 from sdflow.transformations.fusion.producers import Inlining, Producer, producer_of
@@ -124,6 +124,18 @@ def pays_along_all_axes(group: Group, member: Member, match: Match) -> bool:
     ours, theirs = _contiguous_axis(heavy), _contiguous_axis(member)
     ours = next((axis for axis, own in group.members[heavy].items() if own == ours), None)
     return (match.shared[ours] if ours else None) == theirs
+
+
+def read_different_copies(first: Map, second: Member) -> bool:
+    """Whether RecomputeProducts has given each its own products, so that it can fuse with those instead."""
+    copies = _labels_of_calls(body_around(first))
+    ours, theirs = (copies.intersection(node.uses.reads) for node in (first, second))
+    return bool(ours and theirs and ours.isdisjoint(theirs))
+
+
+@cached_on_contents
+def _labels_of_calls(body: StateGraph) -> frozenset[str]:
+    return frozenset(step.node.label for step in body.statements() if isinstance(step, Call) and step.node.label)
 
 
 def is_worth_a_proof(group: Group, member: Member, match: Match) -> bool:

@@ -80,6 +80,11 @@ def simplify(job: Job) -> None:
         step.apply_everywhere(job.graph)
 
 
+@_stage("Recompute products", "A large product that is read by rows and by columns need not be stored for either.")
+def recompute_products(job: Job) -> None:
+    products.recompute_products(job.graph)
+
+
 @_stage("Halve transforms", "The real part of a Fourier transform alone takes half the work.")
 def halve_transforms(job: Job) -> None:
     TransformToReal().apply_everywhere(job.graph)

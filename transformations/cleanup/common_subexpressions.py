@@ -16,6 +16,8 @@ from sdflow.transformations.core.statements import altered, needed, structured_b
 class RemoveCommonSubexpressions(Cleanup):
     """Compute once what one body computes twice: a scalar expression, a reduction in a sweep, or a library node.
 
+    Nodes with different labels are kept apart.
+
     before: y = exp(x) + 1; z = exp(x) * 2
     after:  t = exp(x); y = t + 1; z = t * 2
     """
@@ -47,7 +49,7 @@ def _without_repeated_calls(statements: Sequence[Statement]) -> Iterator[Stateme
 
 
 def _signature(call: Call) -> object:
-    own = tuple(value for name, value in call.node.properties().items() if name not in ("id", "label", "location"))
+    own = tuple(value for name, value in call.node.properties().items() if name not in ("id", "location"))
     out = call.operands()["out"]
     return type(call.node), own, tuple(call.memlets[port] for port in call.node.INPUTS), out.dtype, out.tensor.storage
 

@@ -58,7 +58,7 @@ def without_summed_products(
         out, sizes = call.memlets["out"], (n.symbols for memlet in call.memlets.values() for n in memlet.shape)
         is_regular = len(out.shape) == 2 and not call.uses.symbols & bound and all(axis.name not in s for s in sizes)
         are_lasting = all(writers[name] <= (name in own) for name in call.uses.reads)
-        return is_regular and are_lasting and out == work.known[out.name].whole() and users[out.name] == 2
+        return is_regular and are_lasting and users[out.name] == 2
 
     calls = (step for step in backward if isinstance(step, Call) and isinstance(step.node, MatMul))
     products = {call.memlets["out"].name: call for call in calls if call.memlets["out"].name in own and can_wait(call)}

@@ -73,15 +73,17 @@ def _pull_back_node(adjoints: Adjoints, active: Collection[str], call: Call, val
     if not is_active(call, active):
         return
     inputs = [port for port in node.differentiable_inputs if call.memlets[port].name in active]
-    changes = {port: _fresh(adjoints, f"d_{operands[port].tensor.name}", operands[port]) for port in inputs}
     adjoints.shifts += 1
     if node.is_linear_in(inputs):
-        given = {port: _stored(adjoints, term, operands[port]) for port, term in seeds.items()}
-        node.adjoint(work, values, {port: Operand.of(tensor) for port, tensor in (changes | given).items()})
+        given = {port: Operand.of(_stored(adjoints, term, operands[port])) for port, term in seeds.items()}
+        changes = {port: _laid_out_like(adjoints, operands[port]) for port in inputs}
+        node.adjoint(work, values, changes | given)
         is_dense = all(term.is_dense for term in seeds.values())
-        terms = {port: Term(tensor[view_axes(tensor.ndim)], is_dense) for port, tensor in changes.items()}
+        terms = {port: Term(change[view_axes(change.ndim)], is_dense) for port, change in changes.items()}
     else:
-        terms = _transposed(adjoints, call, values, changes, seeds)
+        terms = _transposed(
+            adjoints, call, values, {port: _fresh(adjoints, "change", operands[port]) for port in inputs}, seeds
+        )
     for port, term in terms.items():
         space, element = _swept(adjoints, operands[port])
         adjoints.give(space, element, term._replace(value=_at(term.value, space)))
@@ -140,6 +142,14 @@ def _stored(adjoints: Adjoints, term: Term, like: Operand) -> Tensor:
     if known and (elements(known), known.shape, known.dtype) == (term.value, like.shape, like.dtype):
         return known
     return adjoints.work.fill(_fresh(adjoints, f"d_{like.tensor.name}", like), converted(term.value, like.dtype))
+
+
+def _laid_out_like(adjoints: Adjoints, like: Operand) -> Operand:
+    """For a transposed matrix, a new one that is transposed too, so that nothing has to turn it back."""
+    name, last = f"d_{like.tensor.name}", like.subset.indices[-1:]
+    if like.ndim > 1 and last == (view_axis(like.ndim - 2),):
+        return Operand.of(_fresh(adjoints, name, like.transposed)).transposed
+    return Operand.of(_fresh(adjoints, name, like))
 
 
 def _fresh(adjoints: Adjoints, name: str, like: Operand) -> Tensor:

@@ -89,6 +89,8 @@ class MatMul(LibraryNode):
         a, b, seed = operands["a"], operands["b"], adjoints["out"]
         *batch, row, column = map(view_axis, range(max(a.ndim, b.ndim, 2)))
         shape = (*seed.shape[: len(batch)], a.shape[-2] if a.ndim > 1 else ONE, b.shape[-1] if b.ndim > 1 else ONE)
+        if is_half(a.dtype) and a.dtype == b.dtype != seed.dtype:  # routines take factors of one type
+            seed = build.set(Operand.of(build.tensor("rounded", a.dtype, *seed.shape)), seed.__getitem__)
         seed = seed.view((*batch, *[row] * (a.ndim > 1), *[column] * (b.ndim > 1)), shape)
         # Both become stacks of matrices. A vector is shared by the stack, so its adjoint is a sum over that.
         left = a if a.ndim > 1 else a.view((column,), (*shape[:-1], *a.shape))

@@ -10,7 +10,7 @@ from sdflow.analysis.cost.sizes import estimate
 from sdflow.analysis.tiles.formulas import Formula
 from sdflow.analysis.tiles.kernel import LONGEST_SIDE, PANEL_BYTES
 from sdflow.errors import Refused
-from sdflow.ir import Axis, Call, Graph, Loop, Map, Node, node_of
+from sdflow.ir import Axis, Call, Graph, Loop, Map, Node, body_around, node_of
 from sdflow.transformations.cleanup import RemoveDeadCode
 from sdflow.transformations.core.checks import together
 from sdflow.transformations.core.statements import attempt, statement_of
@@ -33,6 +33,8 @@ def fuse_longest_rows(graph: Graph, choose: Choice) -> None:
     for site in sorted(sites, key=lambda site: (order[site[0]], -len(site))):
         if all(node.attached for node in site):
             steps = [step for step in map(statement_of, site) if isinstance(step, Call | Map)]
+            if _stores_a_copy(steps):
+                continue
             if (alike := tuple(map(_outline, steps))) not in chosen:
                 chosen[alike] = choose(graph, site, steps)
             if plan := chosen[alike]:
@@ -40,6 +42,17 @@ def fuse_longest_rows(graph: Graph, choose: Choice) -> None:
                     plan.apply(graph, site)
     if any(chosen.values()):
         RemoveDeadCode().apply_everywhere(graph)
+
+
+def _stores_a_copy(steps: Sequence[Call | Map]) -> bool:
+    """Whether the row ends with an array as large as a product that RecomputeProducts copied so as not to store it."""
+    body, copies = (
+        body_around(node_of(steps[0])),
+        (step for step in steps if isinstance(step, Call) and step.node.label),
+    )
+    shapes = {body.tensor(call.memlets["out"].name).shape for call in copies}
+    unread = frozenset().union(*(step.uses.changes for step in steps)).difference(*(step.uses.reads for step in steps))
+    return any(body.tensor(name).shape in shapes for name in unread)
 
 
 def _outline(step: Call | Map) -> object:
