@@ -24,7 +24,7 @@ _SUBJECTS = {
     "Elementwise and numerical": ("ufuncs", "numerical"),
     "Reductions and statistics": ("reductions", "folding", "statistics"),
     "Sorting and counting": ("sorting", "searching", "counting"),
-    "Products and linear algebra": ("products", "linear"),
+    "Products and linear algebra": ("products", "linear", "decompositions"),
     "Fourier transforms": ("fourier",),
     "SciPy": ("scientific", "filters", "signals"),
     "Python and iterators": ("python", "iterating"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -174,13 +174,16 @@ class ArrayTracer:
         self.aliases.last_change[target.tensor] = self.aliases.now
 
     def call(self, node: LibraryNode, out: Array, **inputs: Array) -> None:
-        node.location = self.location
-        memlets = {port: self.settle(array).memlet for port, array in inputs.items()}
+        self.call_with(node, inputs, {"out": out})
         if "x" in inputs:
             self.layouts.note(out, inputs["x"])
-        self.emit(Call(node, memlets | {"out": out.memlet}))
+
+    def call_with(self, node: LibraryNode, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        node.location = self.location
+        memlets = {port: self.settle(array).memlet for port, array in inputs.items()}
+        self.emit(Call(node, memlets | {port: out.memlet for port, out in outputs.items()}))
         self.aliases.note_reads(memlet.name for memlet in memlets.values())
-        self.aliases.last_change[out.load.tensor] = self.aliases.now
+        self.aliases.last_change |= dict.fromkeys((out.load.tensor for out in outputs.values()), self.aliases.now)
 
     def note_reads(self, tree: Scalar) -> None:
         self.aliases.note_reads(load.tensor for load in tree.loads)

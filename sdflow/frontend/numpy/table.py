@@ -22,7 +22,15 @@ from sdflow.frontend.arrays.tracer import ArrayTracer
 from sdflow.frontend.arrays.values import Failure, Value, is_host_number, is_static
 
 F = TypeVar("F", bound=Callable[..., Any])
-_WITHOUT_EFFECT = ("subok", "overwrite_input", "check_finite", "assume_unique")
+_WITHOUT_EFFECT = (
+    "subok",
+    "overwrite_input",
+    "overwrite_a",
+    "overwrite_b",
+    "overwrite_ab",
+    "check_finite",
+    "assume_unique",
+)
 
 
 @dataclass(frozen=True)
@@ -122,11 +130,11 @@ def composite(*originals: Any, method: str = "", folds: bool = False) -> Callabl
     return implements(*originals, method=method, folds=folds, is_composite=True)
 
 
-def optional(module: str, name: str) -> Callable[[F], F]:
-    """Enter a composite for a function of SciPy's, which is not imported for that."""
+def optional(module: str, name: str, *, is_composite: bool = True) -> Callable[[F], F]:
+    """Enter a function of SciPy's, which is not imported for that."""
 
     def enter(function: F) -> F:
-        OPTIONAL[module, name] = Entry(f"{module}.{name}", function, is_composite=True)
+        OPTIONAL[module, name] = Entry(f"{module}.{name}", function, is_composite)
         return function
 
     return enter

@@ -62,7 +62,6 @@ _OUR_FUNCTIONS = ("sdflow.frontend.numpy.functions.", guard_against_breakdown.__
 _OF_NUMPY = ("np.", "x.", "ufunc.", "scipy.", "sdflow.")
 _REMEDIES = {
     "random": "Draw the numbers before the call, and pass them in an array.",
-    "linalg": "Call it outside the function. cholesky, solve, inv and det are compiled.",
     "time": "Measure around the call, or use sdflow.profile.",
     "print": "Return the values, or record them in an array, and print them after the call.",
 }

@@ -13,6 +13,7 @@ from sdflow.ir.library.copy import Copy
 from sdflow.ir.library.derivative_marks import StopGradient, WithDerivative
 from sdflow.ir.library.effect import Effect
 from sdflow.ir.library.fourier import Fourier
+from sdflow.ir.library.lapack import Lapack
 from sdflow.ir.library.linear import Cholesky, Inverse, Pivots, Solve
 from sdflow.ir.library.matmul import MatMul
 from sdflow.ir.library.nonzero import Nonzero
@@ -39,6 +40,7 @@ __all__ = [
     "Fourier",
     "HaloExchange",
     "Inverse",
+    "Lapack",
     "MatMul",
     "Nonzero",
     "Partition",

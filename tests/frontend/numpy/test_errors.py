@@ -192,7 +192,7 @@ REFUSED = {
     seeded: ("default_rng", "np.random.default_rng", "before the call"),
     recursive: ("_gcd(q, p % q)", "nest more than", "as a loop"),
     axis_from_data: ("axis=bins[1]", "An axis must be known", "a constant"),
-    (lambda a: np.linalg.svd(a)): ("svd", "np.linalg.svd", "outside"),
+    (lambda a: np.linalg.tensorinv(a)): ("tensorinv", "np.linalg.tensorinv", "outside"),
     (lambda x: np.interp(x, x, x, period=1)): ("period", "'period'", "The supported form is np.interp(x, xp"),
     (lambda x: x.view(np.int64)): ("view", "another type", "before the call"),
     (lambda x: {1: x.sum()}): ("sum", "cannot return a dict", "tuples"),

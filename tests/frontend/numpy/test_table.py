@@ -34,6 +34,7 @@ ZEROS_OF_ANY_SIGN = (
     "fft",
     "linalg",
     "cumsum",
+    "dot",
 )
 """In these, the sign of a zero depends on NumPy's order of work, which changes with the processor."""
 

@@ -92,7 +92,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if len(axes) != 2:
         raise ValueError("Improper number of dimensions to norm.")
     if ord == "nuc" or abs(ord) == 2:
-        raise NotImplementedError("This matrix norm needs singular values.")
+        values = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
+        size = values.sum(-1) if ord == "nuc" else values.max(-1, initial=0) if ord > 0 else values.min(-1)
+        return np.expand_dims(size, axes) if keepdims else size
     if abs(ord) not in (1, np.inf):
         raise ValueError("Invalid norm order for matrices.")
     sums = np.sum(np.abs(x), axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
