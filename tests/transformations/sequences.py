@@ -12,7 +12,16 @@ import sdflow
 from sdflow.api.compile import uses_gpu
 from sdflow.errors import Refused, SdflowError
 from sdflow.ir import Map, Schedule, Storage, Symbol
-from sdflow.transformations import Distribute, GpuOffload, Recipe, SetSchedule, catalog, optimize, together
+from sdflow.transformations import (
+    Differentiate,
+    Distribute,
+    GpuOffload,
+    Recipe,
+    SetSchedule,
+    catalog,
+    optimize,
+    together,
+)
 from tests.support import assert_matches
 from tests.transformations import kernels
 from tests.transformations.programs import PROGRAMS
@@ -65,7 +74,7 @@ PARAMETERS = {
 def random_step(rng, graph):
     ours = [kind for kind in catalog().values() if kind.__module__.startswith("sdflow.")]
     kind = rng.choice(ours)
-    if kind is Distribute:  # The graph would then take one rank's block of each argument.
+    if kind in (Differentiate, Distribute):  # The graph would then take and return other things.
         return
     drawn = [name for name in kind.__dataclass_fields__ if name in PARAMETERS and rng.random() < 0.7]
     try:

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sdflow.errors import Refusal, Unsupported
-from sdflow.ir import Graph, Result, Results, Tensor, const
+from sdflow.ir import Graph, LibraryNode, Map, Result, Results, Tensor, const, title
 from sdflow.ir.dtypes import kind_of
 from sdflow.transformations.core.base import Transformation
+from sdflow.transformations.core.checks import is_structured
+from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.differentiation.modes import pull_back, push_forward
 from sdflow.transformations.differentiation.workspace import elements
 
@@ -50,6 +52,18 @@ class Differentiate(Transformation[Graph]):
                 return Refusal(f"{graph.name} has no {role} that holds floats.")
         if sized := [name for name in self.outputs or _outputs(graph) if graph.tensors[name].resizable]:
             return Refusal(f"the size of {sized[0]} depends on data.", remedy="Reduce it to a result of fixed size.")
+        if refusal := is_structured(graph):
+            return refusal
+        for node in (node for node in graph.all(Map) if node.derived or node.schedule):
+            remedy = "Differentiate first, and then schedule or optimise."
+            return Refusal(f"`{title(node)}` is scheduled.", node.nearest_location, remedy=remedy)
+        is_plain = all(
+            not node.HAS_EFFECTS and node.has_expansion(call_of(node).operands()) for node in graph.all(LibraryNode)
+        )
+        return None if is_plain and self.memory is None else self._tried(graph)
+
+    def _tried(self, graph: Graph) -> Refusal | None:
+        """Only the sweeps can tell whether a node lies on the path, and what a loop has to keep."""
         try:
             self.rewrite(copy := graph.copy(), copy)
         except Unsupported as error:

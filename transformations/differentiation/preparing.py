@@ -27,7 +27,6 @@ from sdflow.ir import (
     Tensor,
     bodies_of,
     pack,
-    title,
     where,
 )
 from sdflow.ir.dtypes import fields_of
@@ -81,9 +80,6 @@ def transformed(work: Workspace, statements: Iterable[Statement], rule: Rule) ->
 
 def _give_own_names(work: Workspace, taken: set[str], statement: Statement) -> None:
     """Sibling scopes may repeat the names of tensors."""
-    if isinstance(statement, Map) and (statement.derived or statement.schedule):
-        remedy = "Differentiate first, and then schedule or optimise."
-        raise Unsupported(f"`{title(statement)}` is scheduled.", statement.location, remedy)
     if isinstance(statement, Nest):
         clashes = sorted(taken.intersection(statement.tensors))
         taken.update(statement.tensors)

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import networkx as nx
 
 from sdflow.errors import Refusal
-from sdflow.ir import Call, Graph, Map, MatMul, Statement, body_around, clone, nest_around, rename, uses_of
+from sdflow.ir import (
+    Call,
+    Graph,
+    Map,
+    MatMul,
+    StateGraph,
+    Statement,
+    body_around,
+    cached_on_graph,
+    clone,
+    nest_around,
+    rename,
+    uses_of,
+)
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.core.statements import altered, is_confined, needed, undeclare
 from sdflow.transformations.fusion.producers import producer_of
+
+_MOST_COPIES = 512
 
 
 class Web:
@@ -25,32 +40,46 @@ class Web:
 
     def __init__(self, product: MatMul) -> None:
         self.body, result = body_around(product), call_of(product).memlets["out"].name
-        self.statements = self.body.statements()
-        writers = Counter(name for statement in self.statements for name in uses_of(statement).changes)
-        shape, alike = self.body.tensor(result).shape, {}
-        for position, name in enumerate(map(self._made_by, self.statements)):
-            if name and writers[name] == 1 and self.body.tensor(name).shape == shape and is_confined(name, self.body):
-                alike[name] = position
-        self.sources: nx.DiGraph[str] = nx.DiGraph()
-        self.sources.add_nodes_from(alike)
-        for name, position in alike.items():
-            self.sources.add_edges_from((name, n) for n in uses_of(self.statements[position]).reads if n in alike)
-        joined = next((part for part in nx.weakly_connected_components(self.sources) if result in part), set())
-        self.makers = {name: alike[name] for name in joined}
-        users = (position for position, step in enumerate(self.statements) if joined & uses_of(step).reads)
-        self.readers = [position for position in users if position not in self.makers.values()]
-
-    def _made_by(self, statement: Statement) -> str | None:
-        if isinstance(statement, Call) and isinstance(statement.node, MatMul):
-            out = statement.memlets["out"]
-            return out.name if out == self.body.tensor(out.name).whole() else None
-        producer = producer_of(statement) if isinstance(statement, Map) else None
-        return producer.tensor.name if producer else None
+        self.statements, (self.sources, readers) = self.body.statements(), _temporaries(self.body)
+        joined = (
+            nx.node_connected_component(self.sources.to_undirected(as_view=True), result)
+            if result in self.sources
+            else ()
+        )
+        self.makers: dict[str, int] = {name: self.sources.nodes[name]["maker"] for name in joined}
+        self.readers = sorted(
+            {position for name in joined for position in readers[name]}.difference(self.makers.values())
+        )
 
     def needed_by(self, position: int) -> list[str]:
         """In the order in which they are made."""
         read = self.makers.keys() & uses_of(self.statements[position]).reads
         return sorted(read.union(*(nx.descendants(self.sources, name) for name in read)), key=self.makers.__getitem__)
+
+
+@cached_on_graph
+def _temporaries(body: StateGraph) -> tuple[nx.DiGraph[str], Mapping[str, list[int]]]:
+    """Those that one product or elementwise map makes, joined to their sources of one shape; and all readers."""
+    statements, readers = body.statements(), defaultdict(list)
+    writers = Counter(name for statement in statements for name in uses_of(statement).changes)
+    sources: nx.DiGraph[str] = nx.DiGraph()
+    for position, statement in enumerate(statements):
+        name, reads = _made_by(statement, body), uses_of(statement).reads
+        for read in reads:
+            readers[read].append(position)
+        if name and writers[name] == 1 and is_confined(name, body):
+            sources.add_node(name, maker=position)
+            alike = (read for read in reads if read in sources and body.tensor(read).shape == body.tensor(name).shape)
+            sources.add_edges_from([(name, read) for read in alike])
+    return sources, readers
+
+
+def _made_by(statement: Statement, body: StateGraph) -> str | None:
+    if isinstance(statement, Call) and isinstance(statement.node, MatMul):
+        out = statement.memlets["out"]
+        return out.name if out == body.tensor(out.name).whole() else None
+    producer = producer_of(statement) if isinstance(statement, Map) else None
+    return producer.tensor.name if producer else None
 
 
 @dataclass(frozen=True)
@@ -71,6 +100,8 @@ class RecomputeProducts(Transformation[MatMul]):
         web = Web(site)
         if len(web.readers) < 2:
             return Refusal("the result is no temporary with several readers.")
+        if len(web.makers) * len(web.readers) > _MOST_COPIES:
+            return Refusal(f"it could take more than {_MOST_COPIES} copies of statements.")
         for reader in web.readers:
             for name in web.needed_by(reader):
                 maker = web.makers[name]

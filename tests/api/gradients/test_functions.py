@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 
 import sdflow
+from benchmarks.gradient_programs import pair_energy
 from sdflow.cli import main
 
 X = np.array([0.5, -1.0, 2.0, 2.0])
@@ -156,3 +157,11 @@ def test_the_command_line_takes_gradients(tmp_path):
     for place in (str(tmp_path / "loss.py"), graph):
         assert not main(["run", place, *values, "--grad", "x", "-t", "interpreter", "-o", output])
         np.testing.assert_allclose(np.load(output), 6 * X)
+
+
+def test_a_hessian_vector_product_agrees_with_jax():
+    jax = pytest.importorskip("jax")
+    position, along = np.random.default_rng(0).random((2, 20, 3))
+    with jax.enable_x64():
+        expected = jax.jvp(jax.grad(pair_energy), (position,), (along,))[1]
+    np.testing.assert_allclose(sdflow.jvp(sdflow.grad(pair_energy), (position,), (along,))[1], expected, rtol=1e-10)

@@ -62,7 +62,7 @@ def check_entry(name, count):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", list(SUBJECTS)[:: 1 if os.environ.get("SDFLOW_TEST_ALL") else 6])
+@pytest.mark.parametrize("name", list(SUBJECTS)[:: 1 if os.environ.get("SDFLOW_TEST_ALL") else 16])
 def test_an_entry_has_its_derivative(name):
     check_entry(name, 1)
 
