@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 
-from sdflow.symbolic import Expr, Func, at_least, less, unequal
+from sdflow.symbolic import Expr, Func, at_least, expr, less, unequal
 from sdflow.symbolic.estimates import atoms_of, linear_in, of_atom
 from sdflow.symbolic.expr import Atom
 from sdflow.symbolic.facts import Facts
@@ -47,9 +47,12 @@ class _Agreement:
         """Whether `weight * x + rest` decides x, as a number decides its leading digit."""
         if rest == 0:
             return all(facts.suggests(unequal(weight, 0)) for facts in self.sides)
+        bases = [expr(abs(weight.offset))] if weight.is_constant else [weight, -weight]
+        if bases == [1] and len(rest.terms) > 1:
+            return False  # The rest would have to be zero, and failing to prove so takes long.
         return any(
-            all(facts.suggests(at_least(lower, 0)) and facts.suggests(less(lower, base)) for facts in self.sides)
-            for base in (weight, -weight)
+            all(facts.suggests(less(lower, base)) and facts.suggests(at_least(lower, 0)) for facts in self.sides)
+            for base in bases
             for lower in (rest, -rest)
         )
 

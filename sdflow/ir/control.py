@@ -33,7 +33,7 @@ class Nest(Scope):
 
     CHILDREN = ("body",)
 
-    body: StateGraph = field(default_factory=lambda: StateGraph.of(()), kw_only=True)
+    body: StateGraph = field(default_factory=StateGraph.empty, kw_only=True)
 
     @property
     def indices(self) -> tuple[str, ...]:
@@ -98,8 +98,8 @@ class Branch(Block):
     CHILDREN = ("then", "otherwise")
 
     condition: Scalar
-    then: StateGraph = field(default_factory=lambda: StateGraph.of(()))
-    otherwise: StateGraph = field(default_factory=lambda: StateGraph.of(()))
+    then: StateGraph = field(default_factory=StateGraph.empty)
+    otherwise: StateGraph = field(default_factory=StateGraph.empty)
 
     @property
     @cached_on_contents

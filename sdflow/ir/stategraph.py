@@ -69,6 +69,10 @@ class StateGraph(Network[Block, Transition]):
         return {**super().__getstate__(), "_derived": {}}
 
     @classmethod
+    def empty(cls) -> StateGraph:
+        return cls((State(),))
+
+    @classmethod
     def of(cls, statements: Iterable[Statement]) -> StateGraph:
         body = cls()
         body.set_statements(statements)

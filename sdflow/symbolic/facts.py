@@ -49,6 +49,7 @@ class Facts:
         if background:
             self.conditions = self._with(background.about(_symbols_in(self.conditions)))
         self._proved: dict[Condition, bool] = dict.fromkeys(self.conditions, True)
+        self._suggested: dict[Condition, bool] = {}
         self._bounds: dict[Expr, tuple[int | None, int | None]] = {}
 
     @staticmethod
@@ -111,6 +112,11 @@ class Facts:
 
     def suggests(self, condition: Condition) -> bool:
         """A proof by estimates alone: as sound as `proves`, weaker, and quick to fail."""
+        if condition not in self._suggested:
+            self._suggested[condition] = self._estimated(condition)
+        return self._suggested[condition]
+
+    def _estimated(self, condition: Condition) -> bool:
         if (value := condition.value).is_constant:
             return condition.holds({})
         nonnegative = self.about(value.symbols).estimates.nonnegative
