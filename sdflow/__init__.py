@@ -10,6 +10,7 @@ from sdflow.runtime.mpi import launcher as _launcher
 
 if TYPE_CHECKING:
     from sdflow.analysis import validate
+    from sdflow.api.callbacks import bind_callbacks
     from sdflow.api.check import check
     from sdflow.api.compile import Compiled, compile
     from sdflow.api.explain import explain
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from sdflow.api.verify import verify
     from sdflow.errors import InvalidGraph, Mismatch, MissingDependency, Refusal, Refused, SdflowError, Unsupported
     from sdflow.files.pictures import draw
+    from sdflow.frontend.python.effects.routing import callback
     from sdflow.frontend.python.public import (
         Combiner,
         bfloat16,
@@ -55,6 +57,8 @@ if TYPE_CHECKING:
     from sdflow.runtime.sparse.tensor import SparseTensor, read_tensor, write_tensor
 
 _HOMES = {
+    "sdflow.api.callbacks": ("bind_callbacks",),
+    "sdflow.frontend.python.effects.routing": ("callback",),
     "sdflow.api.check": ("check",),
     "sdflow.api.compile": ("Compiled", "compile"),
     "sdflow.analysis": ("validate",),
@@ -111,7 +115,9 @@ __all__ = [
     "SparseTensor",
     "Unsupported",
     "bfloat16",
+    "bind_callbacks",
     "bool_",
+    "callback",
     "check",
     "compile",
     "complex64",

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from sdflow.api.call_traces import CallTracer
+from sdflow.api.callbacks import keep_callbacks
 from sdflow.api.compile import Compiled
 from sdflow.api.dispatch import Dispatcher, Resolved, compiling, kept
 from sdflow.api.gradients.recording import allow_in_graph, is_recorded
@@ -160,6 +161,7 @@ class Program(Dispatcher):
         graph = resolved.graph
         graph.assume(*(aligned for aligned in alignments(resolved.binding) if aligned.bytes < ALIGNMENT))
         graph.defaults = self._defaults(graph, resolved.paths, resolved.caller.captured(resolved.binding.arrays))
+        keep_callbacks(graph, resolved.binding.arrays)
         note_parameters(graph, self._bound(args, self._split_options(kwargs)[0], defaults=True), resolved.paths)
         return graph.copy()
 

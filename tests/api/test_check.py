@@ -21,7 +21,7 @@ def troubled(x, n):
     for step in range(n):
         if x[0] > step:
             x = x.view(np.int64)
-    with open("log") as file:
+    with np.printoptions(precision=2) as file:
         x[0] = np.outer(x, x).sum(axis=x.argmax())[0]
     return file
 
@@ -44,7 +44,7 @@ def test_the_command_lists_them_too(capsys):
 
 def test_a_refusal_inside_a_package_shows_the_users_line_under_few_frames():
     graph = nx.path_graph(3)
-    with pytest.raises(Unsupported, match="of networkx cannot be compiled") as refusal:
+    with pytest.raises(Unsupported, match="descendants_at_distance cannot be compiled") as refusal:
         sdflow.program(lambda x: x * len(nx.descendants_at_distance(graph, 0, 1)))(np.ones(3))
     assert refusal.value.location.file == "test_check.py"
     assert len(traceback.extract_tb(refusal.tb)) <= 4

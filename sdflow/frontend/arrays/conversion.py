@@ -114,6 +114,8 @@ def data_of(t: ArrayTracer, value: Value) -> Data:
         value.before_use()
     if value is None:
         raise Failure(TypeError, "None is not a number or an array")
+    if isinstance(value, Compound) and (refusal := value.refusal()):
+        raise refusal
     remedy = "Take the numbers of a pandas or xarray object with np.asarray. Convert any other before the call."
     raise Unsupported(f"Expected a number or an array, not {kind_name(value)}.", t.location, remedy)
 

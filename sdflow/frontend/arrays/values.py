@@ -189,6 +189,10 @@ class Compound:
         """What a loop over it runs through, if it says so itself."""
         return None
 
+    def refusal(self) -> Exception | None:
+        """Why it is no number or array, if it can say that better."""
+        return None
+
 
 class Failure(Exception):
     """The traced program raises `error` at this point, as it would in NumPy."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.errors import Location, Unsupported
+from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import dtype_of
 from sdflow.frontend.arrays.elementwise import is_supported
 from sdflow.frontend.arrays.integers import shape_of, stream_of
@@ -42,6 +42,7 @@ from sdflow.frontend.python import folded_functions, objects, records
 from sdflow.frontend.python.breakdowns import guard_against_breakdown
 from sdflow.frontend.python.cases import as_operands, by_cases, mixed_in, single
 from sdflow.frontend.python.containers import CHANGING_METHODS, READING_METHODS, change_container, list_of
+from sdflow.frontend.python.effects import routing
 from sdflow.frontend.python.entries import apply_entry
 from sdflow.frontend.python.expressions import Method, attribute_of
 from sdflow.frontend.python.frames import Closure, Frame, Skipped, evaluate, evaluate_all, execute, expression
@@ -54,17 +55,13 @@ from sdflow.frontend.python.paths import Target, Unreachable
 from sdflow.frontend.python.records import Records
 from sdflow.frontend.python.source import Definition, definition_of
 from sdflow.frontend.python.special_methods import is_of_library, traced_call
+from sdflow.frontend.python.strategy import Retrace
 from sdflow.frontend.python.tracer import Tracer
 
 Keywords = Mapping[str, Value]
 _DEEPEST_CALL = 24
 _OUR_FUNCTIONS = ("sdflow.frontend.numpy.functions.", guard_against_breakdown.__module__)
 _OF_NUMPY = ("np.", "x.", "ufunc.", "scipy.", "sdflow.")
-_REMEDIES = {
-    "random": "Draw the numbers before the call, and pass them in an array.",
-    "time": "Measure around the call, or use sdflow.profile.",
-    "print": "Return the values, or record them in an array, and print them after the call.",
-}
 
 FOLDS: dict[object, Callable[..., Value]] = {}
 """The functions that take a generator expression's items one by one. They get its syntax and the frame."""
@@ -104,6 +101,8 @@ def _listed(t: Tracer, function: Value, arguments: Sequence[Value]) -> Value:
 
 def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords | None = None) -> Value:
     keywords = keywords or {}
+    if routing.is_left_to_python(t, function):
+        return _in_python(t, function, arguments, keywords)
     if (result := objects.call_on_object(t, function, arguments, keywords)) is not NotImplemented:
         return result
     if (result := _on_records(t, function, arguments, keywords)) is not NotImplemented:
@@ -132,7 +131,7 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
         case functools.partial():
             given = t.outside.adopt((function.args, function.keywords), "partial")
             return call(t, function.func, [*given[0], *arguments], {**given[1], **keywords})
-        case MethodType():
+        case MethodType() if isinstance(function.__func__, FunctionType) and not is_of_library(function.__func__):
             return call(t, function.__func__, [function.__self__, *arguments], keywords)
         case _ if isinstance(function, Type) or (isinstance(function, type) and issubclass(function, np.generic)):
             if can_fold(arguments, keywords):
@@ -185,10 +184,9 @@ def _call_method(t: Tracer, method: Method, arguments: Sequence[Value], keywords
     raise _not_supported(t, f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
 
 
-def _not_supported(t: Tracer, name: str, location: Location | None = None) -> Unsupported:
-    usual = "Call it outside the function, or write it with what docs/numpy.md lists."
-    remedy = next((remedy for part, remedy in _REMEDIES.items() if part in name), usual)
-    return Unsupported(f"{name} cannot be compiled.", location or t.location, remedy)
+def _not_supported(t: Tracer, name: str) -> Unsupported:
+    remedy = "Write it with what docs/numpy.md lists, or call it through sdflow.callback(function, *args, like=...)."
+    return Unsupported(f"{name} cannot be compiled.", t.location, remedy)
 
 
 def plain_function(function: Any) -> Any:
@@ -242,7 +240,7 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
     if isinstance(function, FunctionType):
         is_ours = (function.__module__ or "").startswith(_OUR_FUNCTIONS)
         if is_ours or not is_of_library(function):
-            with _blaming_caller(t, function):
+            with _or_in_python(t, function):
                 return inline(t, function, arguments, keywords, is_ours=is_ours)
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
         return call(t, function.__wrapped__, arguments, keywords)
@@ -255,13 +253,18 @@ def _call_python(t: Tracer, function: Value, arguments: Sequence[Value], keyword
     method = inspect.getattr_static(type(function), "__call__", None)
     if isinstance(method, FunctionType) and not is_of_library(method):
         return call(t, method, [function, *arguments], keywords)
-    raise _not_supported(t, name_of(function))
+    return _in_python(t, function, arguments, keywords)
+
+
+def _in_python(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    if (result := routing.in_python(t, function, arguments, keywords)) is NotImplemented:
+        raise _not_supported(t, name_of(function))
+    return result
 
 
 @contextmanager
-def _blaming_caller(t: Tracer, function: FunctionType) -> Iterator[None]:
-    """A refusal inside an installed package is shown at the line that called into it."""
-    location = t.location
+def _or_in_python(t: Tracer, function: FunctionType) -> Iterator[None]:
+    """A function of an installed package that cannot be compiled is left to Python."""
     try:
         yield
     except Unsupported as error:
@@ -269,8 +272,8 @@ def _blaming_caller(t: Tracer, function: FunctionType) -> Iterator[None]:
             raise
         if isinstance(error, NotStatic):  # which a loop around may yet mend
             raise
-        package = function.__module__.partition(".")[0]
-        raise _not_supported(t, f"{function.__qualname__} of {package}", location) from None
+        t.strategy.in_python.add(function)
+        raise Retrace from None
 
 
 def frame_for(t: Tracer, function: FunctionType, *, is_ours: bool = False) -> tuple[Frame, Definition]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.values import Array, Listed, Number, Sparse, Stream, Value, kind_name
 from sdflow.frontend.python.heap import UNBOUND, Appended, Instance, Origin, class_of, members_by_key, store_of
+from sdflow.frontend.python.held import known_of, object_of
 from sdflow.frontend.python.mixed import Mixed, is_numeric
 from sdflow.frontend.python.records import Records, packed
 from sdflow.frontend.python.results import ViewMaker, returned
@@ -24,14 +25,14 @@ Arguments = Mapping[str, Any]
 
 
 @dataclass
-class _Call:
+class OneCall:
     """One call's data, and the objects that have been made of them, by the ids of their models."""
 
     data: Sequence[Any]
     made: dict[int, Any]
 
 
-Builder = Callable[[_Call], Any]
+Builder = Callable[[OneCall], Any]
 
 
 class Outcome(NamedTuple):
@@ -62,13 +63,13 @@ def outcome(
     t: Tracer, value: Value, error: Value, errors: Sequence[Callable[[], Exception]], make_view: ViewMaker | None
 ) -> Outcome:
     """`error` is the position among `errors` of the one to raise at the end, or -1."""
-    export = _Export(t)
+    export = Export(t)
     result, status = export.value(value), export.value(error)
     updates = [export.update(origin) for origin in _changed(t)]
     data, origins = returned(t, tuple(export.data), make_view), export.origins
 
     def finish(results: Any, arguments: Arguments = MappingProxyType({})) -> Any:
-        call = _Call(data.of(results), {key: origin.find(arguments) for key, origin in origins.items()})
+        call = OneCall(data.of(results), {key: origin.find(arguments) for key, origin in origins.items()})
         for update in updates:
             update(call)
         if (position := status(call)) >= 0:
@@ -79,7 +80,7 @@ def outcome(
 
 
 @dataclass
-class _Export:
+class Export:
     """`data` are the values that the graph has to return, and `origins` the caller's objects that are needed."""
 
     t: Tracer
@@ -92,6 +93,15 @@ class _Export:
         if key in self.t.heap.origins:
             self.origins[key] = self.t.heap.origins[key]
             return lambda call: call.made[key]
+        if known_of(value):
+            self.t.effects.shelves.clear()  # so that the objects are not dropped at the program's end
+        return self.copy(value)
+
+    def copy(self, value: Value) -> Builder:
+        key = id(store_of(value))
+        if known := known_of(value):
+            handle = self.value(value.attributes["handle"])
+            return lambda call: object_of(handle(call), known)
         if isinstance(value, Mixed) and not is_numeric(value):
             cases = [(self.value(flag), self.value(case)) for flag, case in value.cases]
             return lambda call: next(case(call) for flag, case in cases if flag(call))
@@ -128,7 +138,7 @@ class _Export:
         cls: Any = class_of(model)
         identity, has_attributes = id(store_of(model)), isinstance(model, Instance)
 
-        def build(call: _Call) -> Any:
+        def build(call: OneCall) -> Any:
             if identity not in call.made:
                 call.made[identity] = made = [None] * len(members) if cls is list else cls.__new__(cls)
                 for key, member in members.items():
@@ -137,7 +147,7 @@ class _Export:
 
         return build
 
-    def update(self, origin: Origin) -> Callable[[_Call], None]:
+    def update(self, origin: Origin) -> Callable[[OneCall], None]:
         """What brings one of the caller's objects up to date."""
         store, target = origin.store, self.value(origin.store)
         if isinstance(store, Appended):
@@ -152,7 +162,7 @@ class _Export:
         cells = [cell for cell in self.t.heap.cells.values() if cell.store is store and cell.value is not cell.initial]
         members = {cell.key: self.value(cell.value) for cell in cells}
 
-        def update(call: _Call) -> None:
+        def update(call: OneCall) -> None:
             for key, member in members.items():
                 _put(target(call), key, member(call), origin.has_attributes)
 

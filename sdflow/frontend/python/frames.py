@@ -34,7 +34,6 @@ REFUSED_SYNTAX: dict[type[ast.AST], tuple[str, str]] = {
     ast.TryStar: ("except*", "Use except."),
     ast.ClassDef: ("A class definition", "Define the class outside the function."),
     ast.Match: ("match", "Use if and elif."),
-    ast.JoinedStr: ("An f-string", "Format the results after the call."),
     ast.Yield: ("yield", "Fill an array, or return a tuple."),
     ast.YieldFrom: ("yield", "Fill an array, or return a tuple."),
     ast.Set: ("A set", "Use a tuple, or an array of flags."),

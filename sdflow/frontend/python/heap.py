@@ -50,12 +50,22 @@ def value_in(variables: Mapping[str, Value], name: str) -> Value:
     return variables.get(name, name.initial if isinstance(name, Cell) else UNBOUND)
 
 
+class Held:
+    """The class of an object that only Python has, as the program runs. See `held`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Instance(Compound):
     """An object that the program makes."""
 
     cls: type
     attributes: dict[str, Value] = field(default_factory=dict)
+
+    def rows(self, t: Any) -> Any:
+        return self.attributes["known"].rows(t, self) if self.cls is Held else None
+
+    def refusal(self) -> Exception | None:
+        return self.attributes["known"].refusal() if self.cls is Held else None
 
     def parts(self) -> Sequence[Value]:
         found: list[Value] = []

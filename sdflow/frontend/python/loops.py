@@ -39,7 +39,13 @@ def _scope(node: ast.For | ast.While) -> list[str]:
 
 @statement.register
 def _for(node: ast.For, frame: Frame) -> bool:
-    return for_loop(node, frame, iterable_of(node, frame))
+    pending = frame.t.effects.after_loop
+    count = len(pending)
+    goes_on = for_loop(node, frame, iterable_of(node, frame))
+    for finish in pending[count:] if goes_on else ():
+        finish()
+    del pending[count:]
+    return goes_on
 
 
 def iterable_of(node: ast.For, frame: Frame) -> Value:

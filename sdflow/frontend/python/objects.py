@@ -17,7 +17,7 @@ from sdflow.frontend.arrays.values import Failure, Value
 from sdflow.frontend.numpy.table import on_host
 from sdflow.frontend.python.cases import single, without
 from sdflow.frontend.python.containers import assign_member, assign_outside, list_of
-from sdflow.frontend.python.heap import UNBOUND, Instance, class_of
+from sdflow.frontend.python.heap import UNBOUND, Held, Instance, class_of
 from sdflow.frontend.python.mixed import own_copy
 from sdflow.frontend.python.outside import MISSING
 from sdflow.frontend.python.special_methods import by_method, is_users, special_method, traced_call
@@ -132,7 +132,7 @@ def _found(t: Tracer, owner: Value, name: str) -> Value:
     cls = class_of(owner)
     is_computed = isinstance(inspect.getattr_static(cls, name, None), property)
     if isinstance(owner, Instance):
-        if name in owner.attributes and not is_computed:
+        if name in owner.attributes and not is_computed and cls is not Held:
             return owner.attributes[name]
         return cls if name == "__class__" else _of_class(t, owner, cls.__mro__, name)
     is_inherited = name not in getattr(owner, "__dict__", ()) and not t.outside.is_assigned(owner, name)

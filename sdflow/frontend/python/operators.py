@@ -36,10 +36,10 @@ from sdflow.frontend.python.arithmetic import OVERFLOW, as_expression, python_op
 from sdflow.frontend.python.cases import by_cases, promoted_alike
 from sdflow.frontend.python.flags import Flag, both, decided, either, flag_for, negated
 from sdflow.frontend.python.forms import record_of
-from sdflow.frontend.python.heap import Instance, class_of
+from sdflow.frontend.python.heap import Held, Instance, class_of
 from sdflow.frontend.python.mixed import Mixed, cases_of, is_numeric, mixed, number_as, number_forms, unified
 from sdflow.frontend.python.number_forms import FLAG, NumberForm, holder_of, promoted_form
-from sdflow.frontend.python.special_methods import by_method, is_users, needs_tracing, overloaded
+from sdflow.frontend.python.special_methods import by_method, is_users, needs_tracing, overloaded, traced_call
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir import Const, op
 from sdflow.ir.dtypes import BOOL, INT64, kind_of
@@ -91,9 +91,13 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
     chosen = OPERATORS[kind]
     if any(isinstance(operand, Mixed) for operand in operands):
         return _on_mixed(t, kind, operands)
+    name = chosen.python.__name__.strip("_")
+    if kind is ast.Mod and isinstance(operands[0], str) and not is_static(operands):
+        return traced_call(operands[0].__mod__, t, operands[1])
+    if any(class_of(operand) is Held for operand in operands):
+        return overloaded(t, name, operands)
     if any(isinstance(operand, Sparse) for operand in operands):
         return sparse.operate(t, kind, operands)
-    name = chosen.python.__name__.strip("_")
     is_users_own = any(is_users(class_of(operand)) for operand in operands)
     if is_users_own and needs_tracing(t, operands) and (result := overloaded(t, name, operands)) is not NotImplemented:
         return result

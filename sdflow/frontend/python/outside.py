@@ -163,7 +163,7 @@ class Outside:
         if (id(owner), key) not in self.watches:
             if isinstance(spec := _number_spec(value := read()), ScalarSpec):
                 if role in self.varying:
-                    self._live_values[id(owner), key] = self._live(name, Live(read, type(value)), spec)
+                    self._live_values[id(owner), key] = self.live_number(name, Live(read, type(value)), spec)
                     return self.read(owner, key, read, name)
                 self.numbers.setdefault(role, []).append(repr(value))
             is_unread = self._strategy.appended.get(id(value), False)
@@ -172,6 +172,9 @@ class Outside:
 
     def is_assigned(self, owner: object, key: object) -> bool:
         return key in self._assigned.get(id(owner), ())
+
+    def assigned_to(self, owner: object) -> Mapping[Any, Value]:
+        return self._assigned.get(id(owner), {})
 
     def store_for(self, owner: Any) -> dict[Any, Value]:
         """Where the program's assignments to an object's attributes, or to a module's names, are kept meanwhile."""
@@ -184,7 +187,7 @@ class Outside:
         """A value that is another one at each call. The trace holds while its types, shapes and sharing stay."""
         value = read()
         if isinstance(spec := _number_spec(value), ScalarSpec):
-            return self._live(hint, Live(read, type(value)), replace(spec, example=None))
+            return self.live_number(hint, Live(read, type(value)), replace(spec, example=None))
         is_array = isinstance(value, np.ndarray) and not value.dtype.names
         if not (is_array or isinstance(value, tuple) or type(value) in (list, dict)):
             self.watches[read] = Watch(read, value, _detail(value))
@@ -256,7 +259,7 @@ class Outside:
             self._tracer.guards.declare(unique, parameter)
         return self.declared[name]
 
-    def _live(self, hint: str, live: Live, spec: ScalarSpec) -> Value:
+    def live_number(self, hint: str, live: Live, spec: ScalarSpec) -> Value:
         t = self._tracer
         if spec.example is None:
             tensor = t.register(hint, spec.dtype)

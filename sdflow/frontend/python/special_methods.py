@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import sys
 import sysconfig
 from collections.abc import Sequence
 from functools import singledispatch
 from types import FunctionType
+from typing import NamedTuple
 
 from sdflow.frontend.arrays.values import Array, Value, is_static
-from sdflow.frontend.python.heap import Instance, class_of
+from sdflow.frontend.python.heap import Held, Instance, class_of
 from sdflow.frontend.python.tracer import Tracer
 
 _LIBRARIES = ("numpy", "scipy", "sdflow")
@@ -42,8 +44,17 @@ def is_of_library(function: FunctionType) -> bool:
     return is_standard or (function.__module__ or "").partition(".")[0] in _LIBRARIES
 
 
-def special_method(value: Value, name: str) -> FunctionType | None:
+class HeldMethod(NamedTuple):
+    """A special method of an object that only Python has."""
+
+    name: str
+
+
+def special_method(value: Value, name: str) -> FunctionType | HeldMethod | None:
     """The method `__name__` of a value's class, if the user wrote it."""
+    if class_of(value) is Held:
+        is_operator = any(hasattr(operator, f"__{part}__") for part in (name, name.removeprefix("r")))
+        return HeldMethod(name) if is_operator or name in ("getattr", "bool", "len", "int", "float") else None
     if not is_users(class_of(value)):
         return None
     method = inspect.getattr_static(class_of(value), f"__{name}__", None)
@@ -76,4 +87,5 @@ def overloaded(t: Tracer, name: str, operands: Sequence[Value]) -> Value:
 
 def _is_deferred_to(value: Value) -> bool:
     """Whether NumPy leaves an operator to this operand."""
-    return getattr(class_of(value), "__array_ufunc__", True) is None or hasattr(class_of(value), "__array_priority__")
+    cls = class_of(value)
+    return cls is Held or getattr(cls, "__array_ufunc__", True) is None or hasattr(cls, "__array_priority__")

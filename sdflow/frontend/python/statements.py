@@ -38,6 +38,7 @@ from sdflow.frontend.python.expressions import attribute_of, closure_of, operate
 from sdflow.frontend.python.forms import hint_for, pinned
 from sdflow.frontend.python.frames import Frame, evaluate, evaluate_all, execute, statement
 from sdflow.frontend.python.heap import UNBOUND, Appended
+from sdflow.frontend.python.held import known_of
 from sdflow.frontend.python.joining import branch, gather
 from sdflow.frontend.python.liveness import assigned_in
 from sdflow.frontend.python.mixed import Mixed, is_numeric, number_as, number_forms
@@ -262,6 +263,7 @@ def _expression(node: ast.Expr, frame: Frame) -> bool:
     if node in frame.collectors and isinstance(node.value, ast.Call):
         frame.collectors[node].add(frame.t, evaluate(node.value.args[0], frame))
     else:
+        frame.t.effects.dropped |= {frame.location(node.value)} if frame.file else set()
         evaluate(node.value, frame)
     return True
 
@@ -344,19 +346,35 @@ def _define(node: ast.FunctionDef, frame: Frame) -> bool:
 
 @statement.register
 def _with(node: ast.With, frame: Frame) -> bool:
+    held: list[Value] = []
     with ExitStack() as states:
         for item in node.items:
             manager = item.context_expr
             if not isinstance(manager, ast.Call) or evaluate(manager.func, frame) is not np.errstate:
-                raise Unsupported(
-                    "Only np.errstate can be used in with.", frame.t.location, "Put this around the call."
-                )
+                held.append(_entered(item, node, frame))
+                continue
             actions: dict[str, Value] = {}
             for keyword in manager.keywords:
                 value = evaluate(keyword.value, frame)
                 actions |= {keyword.arg: value} if keyword.arg else value
             on_host(states.enter_context, on_host(np.errstate, **actions))  # array operations read it from there
-        return execute(node.body, frame)
+        goes_on = execute(node.body, frame)
+    for manager in reversed(held) if goes_on else ():
+        call(frame.t, attribute_of(frame.t, manager, "__exit__"), [None] * 3)
+    return goes_on
+
+
+def _entered(item: ast.withitem, node: ast.With, frame: Frame) -> Value:
+    """A file or a progress bar, which closes itself if an error ends the program."""
+    t, manager = frame.t, evaluate(item.context_expr, frame)
+    jumps = any(isinstance(part, ast.Return | ast.Break | ast.Continue) for part in ast.walk(node))
+    if jumps or not (known := known_of(manager)) or known.name.partition(".")[0] not in ("open", "io", "tqdm"):
+        cause = "Only np.errstate can be used in with, and open and tqdm round a block without return or break."
+        raise Unsupported(cause, t.location, "Put this around the call.")
+    call(t, attribute_of(t, manager, "__enter__"), [])
+    if item.optional_vars:
+        assign_to(item.optional_vars, manager, frame)
+    return manager
 
 
 @statement.register

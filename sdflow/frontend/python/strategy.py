@@ -48,6 +48,7 @@ class Strategy:
     raises_late an error ends the graph normally, and is raised by the call. `can_raise_late` says that there is a call
     is_complex  a negative Python number to a fractional power is complex, and no error
     skipped     the files and lines of refused statements, which `sdflow.check` traces past
+    in_python   the installed functions that cannot be compiled, and so are called as they are
     rolls       a loop over a list of alike items may stay a loop, and `has_rolled` says that one was tried
     """
 
@@ -63,6 +64,7 @@ class Strategy:
     can_raise_late: bool = False
     is_complex: bool = False
     skipped: set[tuple[str, int]] = field(default_factory=set)
+    in_python: set[object] = field(default_factory=set)
     rolls: bool = True
     has_rolled: bool = False
 

@@ -15,11 +15,13 @@ from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS, ArrayTracer
 from sdflow.frontend.arrays.values import Array, Failure, Limitation, Value
 from sdflow.frontend.python.foreign import Foreign
 from sdflow.frontend.python.heap import Heap, Origin, store_of
+from sdflow.frontend.python.held import Shelf
 from sdflow.frontend.python.outside import Outside
 from sdflow.frontend.python.strategy import Site, Strategy
-from sdflow.ir import Graph, Index, Load, Loop, Map, Op, Scalar, const
+from sdflow.ir import Graph, Index, Load, Loop, Map, Memlet, Op, Scalar, const
 from sdflow.ir.combiner import plain
 from sdflow.ir.dtypes import BOOL
+from sdflow.ir.library.callback import Functions
 from sdflow.symbolic import Expr
 
 
@@ -36,6 +38,27 @@ class Raised(NamedTuple):
     error: type[Exception]
     message: str
     location: Location | None
+
+
+@dataclass
+class Effects:
+    """What the calls of Python share.
+
+    prelude     the statements that run before the program's own
+    ports       the key of `functions` and the turn, once there is a call
+    dropped     the places of the calls whose results nothing uses
+    shelves     keep the objects that Python holds for the program
+    generators  where the caller's random generators are, by their ids
+    after_loop  what is to be traced once the current loop has ended
+    """
+
+    prelude: Draft
+    functions: Functions = field(default_factory=Functions)
+    ports: tuple[Memlet, Memlet] | None = None
+    dropped: set[Location | None] = field(default_factory=set)
+    shelves: list[Shelf] = field(default_factory=list)
+    generators: dict[int, Value] = field(default_factory=dict)
+    after_loop: list[Callable[[], object]] = field(default_factory=list)
 
 
 @dataclass
@@ -87,6 +110,8 @@ class Tracer(ArrayTracer):
         self.passes: list[Callable[[Graph], None]] = []
         self.callers: list[Location | None] = []
         self.containers: dict[int, Made] = {}
+        self.splice(prelude := self.new_draft())
+        self.effects = Effects(prelude)
 
     def note_sequence(self, value: Value) -> None:
         self.foreign.refuse_pair(value)

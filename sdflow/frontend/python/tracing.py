@@ -21,6 +21,7 @@ from sdflow.frontend.arrays.values import Array, Failure, Value, leaves
 from sdflow.frontend.python.arithmetic import may_turn_complex
 from sdflow.frontend.python.calls import call, frame_for, not_a_function, run, signature_of, unbound
 from sdflow.frontend.python.changes import Outcome, is_more_than_data, outcome
+from sdflow.frontend.python.effects.emitting import release_objects
 from sdflow.frontend.python.exceptions import with_errors_returned
 from sdflow.frontend.python.forms import NoneMismatch, unpinned
 from sdflow.frontend.python.frames import Frame, Skipped, as_error
@@ -42,7 +43,7 @@ from sdflow.ir.graph import flatten_results
 from sdflow.ir.names import Namer
 from sdflow.ir.unset import clear_unset
 
-for _registering in ("python.comprehensions", "numpy.functions", "python.splitting"):
+for _registering in ("python.comprehensions", "python.effects.f_strings", "numpy.functions", "python.splitting"):
     importlib.import_module(f"sdflow.frontend.{_registering}")
 
 
@@ -143,6 +144,7 @@ def _trace(
     results, repack, needs_arguments = _outcome(replace(frame, variables={}), body, make_view)
     if len(t.strategy.changed) > known_changes:  # what was read before it was assigned is no constant
         raise Retrace
+    release_objects(t)
     names = (*inputs.names, *t.outside.captured, *t.outside.live)
     _check_copies(t, {name for name in names if name in t.tensors})
     prune_checks(t)

@@ -1,5 +1,6 @@
 """The library nodes. Importing one registers it in `LIBRARY`."""
 
+from sdflow.ir.library.callback import Callback
 from sdflow.ir.library.communication import (
     AllGather,
     AllReduce,
@@ -11,6 +12,7 @@ from sdflow.ir.library.communication import (
 )
 from sdflow.ir.library.copy import Copy
 from sdflow.ir.library.derivative_marks import StopGradient, WithDerivative
+from sdflow.ir.library.draw import Draw
 from sdflow.ir.library.effect import Effect
 from sdflow.ir.library.fourier import Fourier
 from sdflow.ir.library.lapack import Lapack
@@ -32,9 +34,11 @@ __all__ = [
     "ArgPartition",
     "ArgSort",
     "Broadcast",
+    "Callback",
     "Cholesky",
     "Communication",
     "Copy",
+    "Draw",
     "Effect",
     "ExclusiveScan",
     "Fourier",

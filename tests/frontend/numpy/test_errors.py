@@ -159,16 +159,6 @@ def lengthens_its_loop(bins):
     return np.array(q)
 
 
-def prints(x):
-    print("hi", x[0])
-    return x
-
-
-def seeded(x):
-    rng = np.random.default_rng(0)
-    return x + rng.random(7)
-
-
 def _gcd(p, q):
     return p if q == 0 else _gcd(q, p % q)
 
@@ -188,11 +178,9 @@ REFUSED = {
     catches: ("try:", "finally cannot", "round the call"),
     zip_twice: ("for p, q in z", "used twice", "anew"),
     lengthens_its_loop: ("for k in q", "changes the list", "while"),
-    prints: ("print(", "print cannot", "after the call"),
-    seeded: ("default_rng", "np.random.default_rng", "before the call"),
     recursive: ("_gcd(q, p % q)", "nest more than", "as a loop"),
     axis_from_data: ("axis=bins[1]", "An axis must be known", "a constant"),
-    (lambda a: np.linalg.tensorinv(a)): ("tensorinv", "np.linalg.tensorinv", "outside"),
+    (lambda x: np.i0(x)): ("np.i0", "np.i0", "sdflow.callback"),
     (lambda x: np.interp(x, x, x, period=1)): ("period", "'period'", "The supported form is np.interp(x, xp"),
     (lambda x: x.view(np.int64)): ("view", "another type", "before the call"),
     (lambda x: {1: x.sum()}): ("sum", "cannot return a dict", "tuples"),
