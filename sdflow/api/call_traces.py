@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sdflow.api.specs import Path
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.arguments import Spec
 from sdflow.frontend.python.strategy import Strategy
@@ -16,23 +17,23 @@ from sdflow.runtime.calling.views import view_of
 
 @dataclass(eq=False)
 class CallTracer:
-    """A global or an attribute is built into the graph until it changes. From then on it is an argument."""
+    """A global or an attribute is built into the graph until it changes. From then on it is an argument.
+
+    `unread` are the places, among the arguments, of the lists that the function has only added to.
+    """
 
     function: Callable[..., Any]
     returns_views: bool
+    unread: frozenset[Path] = frozenset()
     _seen: dict[Hashable, Sequence[object]] = field(default_factory=dict)
     _varying: set[Hashable] = field(default_factory=set)
 
     def trace(self, specs: Mapping[str, Spec], sizes: Mapping[str, int]) -> Traced:
         def attempt(varying: set[Hashable]) -> Traced:
-            return trace(
-                self.function,
-                specs,
-                sizes,
-                view_of if self.returns_views else None,
-                varying,
-                Strategy(can_raise_late=True),
-            )
+            strategy = Strategy(can_raise_late=True)
+            traced = trace(self.function, specs, sizes, view_of if self.returns_views else None, varying, strategy)
+            self.unread |= {key for key, is_all in strategy.appended.items() if is_all and isinstance(key, tuple)}
+            return traced
 
         try:
             traced = attempt(self._varying)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from typing import Any
 
+from sdflow.api.specs import Path
 from sdflow.errors import Unsupported
-from sdflow.frontend.arrays.arguments import Opened, members_in, tuple_like
+from sdflow.frontend.arrays.arguments import Opened, Unread, members_in, tuple_like
 from sdflow.frontend.python.special_methods import is_users
 from sdflow.frontend.python.tracing import Traced
 
@@ -70,26 +71,41 @@ def _opened(value: Any, seen: set[int]) -> Any:
     return result
 
 
+def without_items(arguments: Mapping[str, Any], places: Collection[Path]) -> tuple[dict[str, Any], dict[Path, Any]]:
+    """The arguments with `Unread` for each list at one of the places; and those lists."""
+    lists: dict[Path, Any] = {}
+
+    def emptied(path: Path, value: Any) -> Any:
+        if path in places and type(value) is list:
+            lists[path] = value
+            return Unread()
+        if (members := members_in(value)) is None or not any(path == place[: len(path)] for place in places):
+            return value
+        return tuple_like(value, [emptied((*path, at), member) for at, member in enumerate(members)])
+
+    return {name: emptied((name,), value) for name, value in arguments.items()}, lists
+
+
 def objects_in(arguments: Mapping[str, Any]) -> list[Any]:
     """Those that `Opener.opened` takes apart."""
-    inside = (_containers(value, are_opened=True) for value in arguments.values() if _is_plain_object(value))
+    inside = (_containers((name,), x, are_opened=True) for name, x in arguments.items() if _is_plain_object(x))
     return [one for containers in inside for one in containers if _is_plain_object(one)]
 
 
-def require_separate(arguments: Mapping[str, Any], traced: Traced, *, are_opened: bool) -> None:
+def require_separate(arguments: Mapping[str, Any], traced: Traced, are_opened: bool, unread: Collection[Path]) -> None:
     """A trace takes each container of a call for one that nothing else leads to, which would show if it changes any."""
     seen = {id(watch.value): "a global or an attribute" for watch in traced.watches}
     for name, value in arguments.items():
-        for container in _containers(value, are_opened):
+        for container in _containers((name,), value, are_opened, unread):
             if id(container) in seen:
                 cause = f"{name} and {seen[id(container)]} hold the same {type(container).__name__}, which may change."
                 raise Unsupported(cause, remedy="Reach it in one way only.")
             seen[id(container)] = name
 
 
-def _containers(value: Any, are_opened: bool) -> Iterator[Any]:
+def _containers(path: Path, value: Any, are_opened: bool, unread: Collection[Path] = ()) -> Iterator[Any]:
     members = vars(value).values() if are_opened and _is_plain_object(value) else members_in(value)
     if members is not None and not isinstance(value, tuple):
         yield value
-    for member in members or ():
-        yield from _containers(member, are_opened)
+    for at, member in enumerate(() if members is None or path in unread else members):
+        yield from _containers((*path, at), member, are_opened, unread)

@@ -19,7 +19,7 @@ from sdflow.api.callbacks import keep_callbacks
 from sdflow.api.compile import Compiled
 from sdflow.api.dispatch import Dispatcher, Resolved, compiling, kept
 from sdflow.api.gradients.recording import allow_in_graph, is_recorded
-from sdflow.api.objects import Opener, objects_in, require_separate
+from sdflow.api.objects import Opener, objects_in, require_separate, without_items
 from sdflow.api.parameters import note_parameters
 from sdflow.api.schedules import Schedule, as_recipe, needs_gpu, steps_of
 from sdflow.api.sparse_arguments import SparseArguments, sparsity_of
@@ -198,17 +198,18 @@ class Program(Dispatcher):
         caller, symbols = Caller(stream), self._symbols_among(named)
         sparse, bound = SparseArguments(caller, self.target), self._bound(args, named, defaults=True)
         opened = self._opener.opened(bound) if for_call else bound
+        are_opened = opened is not bound
+        opened, unread = without_items(opened, self._unread if for_call and self._opener.is_on else ())
         values = {name: mapped(functools.partial(sparse.view, name), condensed(x)) for name, x in opened.items()}
         caller.refuse_mixing()
         specs = {name: mapped(lambda x: described(x, caller.methods_of(x)), value) for name, value in values.items()}
         given = leaves(values)
         if for_call:
             apart = self._call_tracers[out is None and caller.library.has_views]
-        are_opened = opened is not bound
-        with compiling(), _as_attempt(are_opened):
+        with compiling(), _as_attempt(are_opened or bool(unread)):
             found, binding = self._trace(specs, given, symbols, caller, reuse, apart)
             if found.traced.needs_arguments or are_opened:
-                require_separate(bound, found.traced, are_opened=are_opened)
+                require_separate(bound, found.traced, are_opened, unread)
             compared = [path for name, path in found.traced.inputs.items() if name in found.traced.compared]
             if apart_from_others := self._written(found, given) + compared:
                 arrays = {path: x for path, x in given.items() if isinstance(x, np.ndarray | DeviceArray)}
@@ -224,8 +225,8 @@ class Program(Dispatcher):
         numbers |= {name: (read, read()) for name, read in traced.rebound.items()}
         terms = Terms(conditions, binding.symbols, self._head.watching(traced), numbers, _finish(traced, bound))
         if traced.needs_arguments or are_opened:
-            admit = functools.partial(self._admit, traced, are_opened)
-            terms = replace(terms, admit=admit, opened=objects_in(bound) if are_opened else ())
+            admit = functools.partial(self._admit, traced, are_opened, frozenset(unread))
+            terms = replace(terms, admit=admit, opened=[*(objects_in(bound) if are_opened else ()), *unread.values()])
         defaults = (bound[name] for name in bound.keys() - self._bound(args, named, defaults=False))
         is_converted = any(isinstance(x, Converted) and not isinstance(x, Opened | Structured) for x in values.values())
         repeatable = sparse.are_as_given and not (
@@ -235,11 +236,17 @@ class Program(Dispatcher):
             traced.graph, binding, caller, out, traced.inputs, terms, sparsity_of(traced, given), repeatable
         )
 
-    def _admit(self, traced: Traced, are_opened: bool, /, *args: Any, **kwargs: Any) -> Finish | Literal[False]:
+    @property
+    def _unread(self) -> frozenset[Path]:
+        return self._call_tracers[False].unread | self._call_tracers[True].unread
+
+    def _admit(
+        self, traced: Traced, are_opened: bool, unread: frozenset[Path], /, *args: Any, **kwargs: Any
+    ) -> Finish | Literal[False]:
         """What a shortcut's key cannot tell: which containers a call has, and whether they are separate."""
         bound = self._bound(args, self._split_options(kwargs)[0], defaults=True)
         try:
-            require_separate(bound, traced, are_opened=are_opened)
+            require_separate(bound, traced, are_opened, unread)
         except Unsupported:
             return False
         return _finish(traced, bound)
@@ -357,7 +364,7 @@ def _finish(traced: Traced, arguments: Mapping[str, Any]) -> Finish:
 
 
 class _NotOpened(Exception):
-    """The function needs its objects as they are: as constants, say, or to run their properties on the host."""
+    """The function needs its objects and lists as they are: as constants, say, or to run properties on the host."""
 
 
 @contextmanager

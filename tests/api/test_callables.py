@@ -83,8 +83,6 @@ def test_a_list_is_not_a_tuple():
     program = interpreted(pick)
     for where in ([0, 2], (0, 2), [1, 1]):
         assert_matches(program(X, where), pick(X, where))
-    with pytest.raises(sdflow.Unsupported, match="comes from outside"):
-        interpreted(lambda x, log: log.append(x.sum()))(X, [])
 
 
 def test_a_long_list_is_one_argument():

@@ -57,6 +57,25 @@ def test_a_call_changes_its_own_containers(full_calls):
         program(np.ones(7), shared := {"sum": 1.0}, others=shared)
 
 
+def test_a_list_that_is_only_added_to_may_grow(full_calls):
+    def logged(x, history, sizes, mode="all"):
+        history["loss"].append(float(x.sum()))
+        if mode != "loss":
+            sizes.append(x[0])
+        return len(sizes * 2) if mode == "read" else -1
+
+    program, history, sizes = sdflow.program(logged), {"loss": []}, []
+    for step in range(200):
+        assert program(np.full(2, float(step)), history, sizes) == -1
+    assert (history, sizes) == ({"loss": [*range(0, 400, 2)]}, [*range(200)])
+    assert len(full_calls) == len(program.variants) + 1 == 2
+    program(np.ones(2), history, sizes, "loss")
+    assert (len(history["loss"]), len(sizes)) == (201, 200)
+    assert program(np.ones(2), {"loss": []}, [1.0, 2.0], "read") == 6
+    with pytest.raises(sdflow.SdflowError, match="hold the same list"):
+        program(np.ones(2), {"loss": (shared := [])}, shared)
+
+
 @dataclass
 class Spring:
     stiffness: float

@@ -111,6 +111,10 @@ class Opened(Converted):
     """The attributes of one of the user's objects. `keys` are its class and then their names."""
 
 
+class Unread(Packed):
+    """A list that the function only adds to. Its items are left out, so that one trace serves every length."""
+
+
 class Structured(Converted):
     """A structured array: its dtype, and then a view of each field."""
 

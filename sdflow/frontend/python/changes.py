@@ -154,7 +154,7 @@ class Export:
             if isinstance(store.items, Listed) and store.items.depth:
                 cause = "A loop or a branch can append only numbers and arrays to a list of the caller's."
                 raise Unsupported(cause, self.t.location, "Keep one list for each quantity.")
-            added = self.value(store.items)
+            added = self.value(() if store.items is None else store.items)
             return lambda call: target(call).extend(added(call))
         if id(store) in self.t.heap.rearranged:
             items = self.value(tuple((members_by_key(store) or {}).values()))

@@ -108,7 +108,8 @@ class Appended(Compound):
     def __len__(self, *_: object) -> Any:
         return self.on_read()
 
-    before_use = __iter__ = __getitem__ = __contains__ = __add__ = __radd__ = __eq__ = __len__
+    before_use = __iter__ = __getitem__ = __contains__ = __add__ = __radd__ = __mul__ = __rmul__ = __len__
+    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __len__
     __hash__ = object.__hash__
 
 

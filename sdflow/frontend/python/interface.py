@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from sdflow.errors import SdflowError
+from sdflow.errors import SdflowError, Unsupported
 from sdflow.frontend.arrays.arguments import (
     ArraySpec,
     Constant,
@@ -27,6 +27,7 @@ from sdflow.frontend.arrays.arguments import (
     Spec,
     Structured,
     Unlabelled,
+    Unread,
     members_in,
     spec_of,
     tuple_like,
@@ -91,6 +92,8 @@ class Inputs:
             dtype = spec[0].value
             fields = {name: self._value(spec[at], (*path, at)) for at, name in enumerate(dtype.names, 1)}
             return self.t.outside.standing_for(records.alike(self.t, dtype, fields), path, partial(_at, path))
+        if isinstance(spec, Unread) and not self.t.strategy.appended.setdefault(path, True):
+            raise Unsupported(f"The items of a list in {path[0]} are needed, and were left out.")
         if isinstance(spec, LongList):
             return Listed(ARGUMENT, self._value(spec[0], (*path, 0)), None, weak=True, depth=0)
         if isinstance(spec, tuple):

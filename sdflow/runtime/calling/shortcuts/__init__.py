@@ -60,7 +60,7 @@ class WithShortcuts(ABC):
         classes = self._opened_classes if terms.opened else set()
         leaves = Leaves(args, kwargs, terms.opened)
         is_each_met_once = sorted(map(id, leaves.opened)) == sorted(map(id, terms.opened))
-        if not is_each_met_once or any(type(leaf) in classes for leaf in leaves.objects):
+        if not is_each_met_once or classes & leaves.types_not_opened:
             return  # the extension opens objects by their class
         if found := Learner(call, leaves, sources(leaves), terms).learn(extension, args, kwargs, classes):
             key, shortcut = found

@@ -114,7 +114,7 @@ struct Values {
     int64_t key[most_words], numbers[most_words];
     PyObject* compared[most_leaves];  // the parts of the key that are compared by value
     int leaf_count = 0, key_count = 0, number_count = 0, compared_count = 0;
-    PyObject* opened = nullptr;  // the set of classes whose objects are read as their attributes
+    PyObject* opened = nullptr;  // the set of classes whose objects are opened, as `Terms.opened` are
 
     ~Values() { truncate(0, 0, 0, 0); }
 
@@ -147,12 +147,10 @@ struct Values {
             return PyArray_HASFIELDS(as_array(value)) ? add_fields(value, depth + 1) : add_array(as_array(value));
         if (PyFloat_CheckExact(value)) return add_leaf(value);
         if (PyLong_CheckExact(value)) return add_leaf(value) && add_integer(value);
+        if (opened && PySet_Contains(opened, reinterpret_cast<PyObject*>(Py_TYPE(value))) > 0)
+            return add_opened(value, depth + 1);
         if (PyTuple_Check(value) || PyList_Check(value)) return add_all(value, depth + 1);
         if (PyDict_CheckExact(value)) return add_items(value, depth + 1);
-        if (opened && PySet_Contains(opened, reinterpret_cast<PyObject*>(Py_TYPE(value))) > 0) {
-            Owned attributes{PyObject_GenericGetDict(value, nullptr)};
-            return attributes && add_items(attributes, depth + 1);
-        }
         if (PyObject* reader = PyDict_GetItem(readers, reinterpret_cast<PyObject*>(Py_TYPE(value))))
             return add_foreign(value, reader, depth);
         add_leaf(value);
@@ -190,6 +188,13 @@ struct Values {
         for (int axis = 0; axis < rank; axis++) numbers[number_count++] = PyArray_DIM(array, axis);
         for (int axis = 0; axis < rank; axis++) numbers[number_count++] = PyArray_STRIDE(array, axis);
         return true;
+    }
+
+    // A list is told from an empty one, which a function may read.
+    bool add_opened(PyObject* value, int depth) {
+        if (PyList_CheckExact(value)) return key[key_count++] = -1, true;
+        Owned attributes{PyObject_GenericGetDict(value, nullptr)};
+        return attributes && add_items(attributes, depth);
     }
 
     bool add_fields(PyObject* array, int depth) {

@@ -39,7 +39,7 @@ class Terms:
     numbers     the arguments that the function finds by itself and that change: a reader of each, and what it gave
     finish      makes what the call returns from what the graph does
     admit       takes a later call's arguments before it runs. It gives that call's `finish`, or False to decline it
-    opened      the objects of the call that stand for their attributes, and not for themselves
+    opened      the objects of the call that stand for their attributes, and the lists whose items do not matter
     explain     takes the call's arguments after an IndexError or ValueError, and may raise a better one
     """
 

@@ -29,6 +29,7 @@ class Leaves:
     def __init__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], to_open: Iterable[object] = ()) -> None:
         self._to_open = {*map(id, to_open)}
         self.opened: list[Any] = []
+        self.types_not_opened: set[type] = set()
         self.objects: list[Any] = []
         self.of_sparse: set[int] = set()
         self.types: set[type] = set()  # a key holds their addresses
@@ -37,13 +38,14 @@ class Leaves:
 
     def _numbered(self, value: Any) -> Any:
         self.types.add(type(value))
+        if id(value) in self._to_open:
+            self.opened.append(value)
+            return () if type(value) is list else self._numbered(vars(value))
+        self.types_not_opened.add(type(value))
         if isinstance(value, tuple | list) or type(value) is dict:
             return tuple(map(self._numbered, value.values() if type(value) is dict else value))
         if isinstance(value, np.ndarray) and (names := value.dtype.names) is not None:
             return self._numbered((value.dtype, *(value[name] for name in names)))
-        if id(value) in self._to_open:
-            self.opened.append(value)
-            return self._numbered(vars(value))
         _note_type(value)
         if (read := reader(type(value))) and (parts := read(value)):
             self.of_sparse.update(positions := self._numbered(parts))
