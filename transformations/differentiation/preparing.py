@@ -101,7 +101,7 @@ def _expand(work: Workspace, active: Collection[str], statement: Statement) -> N
     node, operands, region = statement.node, work.operands(statement), work.new_region("expansion")
     if node.HAS_EFFECTS or isinstance(node, Communication) or not node.has_expansion(operands):
         remedy = "Give the function round it a derivative with sdflow.custom_jvp, or use sdflow.stop_gradient."
-        raise Unsupported(f"{type(node).__name__} has no derivative.", statement.location, remedy)
+        raise Unsupported(f"`{node.heading()}` has no derivative as it is called here.", statement.location, remedy)
     with work.scope(region) as frame:
         node.expand(work, operands)
     work.add(with_body(region, frame.statements, frame.tensors.values()))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from sdflow.analysis.cost.arithmetic import arithmetic
-from sdflow.ir import Assign, Axis, Call, Load, Operand, Rewriter, Scalar, Statement, Tensor, uses_of
+from sdflow.ir import Assign, Axis, Call, Load, Operand, Rewriter, Scalar, Statement, Tensor, const, uses_of
 from sdflow.ir.derivatives import converted
 from sdflow.symbolic import Range, view_axis
 from sdflow.transformations.data.update_to_wcr import as_update
@@ -108,8 +108,11 @@ def _transposed(
             linear |= uses_of(statement).changes
             steps.append(statement)
     for port, tensor in results.items():
-        adjoints.add(tensor.name, seeds[port])
+        if seeds[port].value != const(0, seeds[port].value.dtype):
+            adjoints.add(tensor.name, seeds[port])
     for step in reversed(steps):
+        if all(map(adjoints.is_zero, uses_of(step).changes)):
+            continue
         if isinstance(step, Call):
             _pull_back_node(adjoints, linear, step, work.operands(step))
         elif elementwise := as_elementwise(step):

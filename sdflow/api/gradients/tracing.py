@@ -11,8 +11,9 @@ from sdflow.frontend.arrays.drafts import Nested
 from sdflow.frontend.arrays.values import Array, Data, Value, as_array, kind_name
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.ir import Const, Graph, Region, Scalar, const, uses_of
+from sdflow.ir import Const, Edge, Graph, Region, Scalar, const, uses_of
 from sdflow.ir.derivatives import converted
+from sdflow.ir.library.effect import NEXT_TURN
 from sdflow.runtime.memory import spare_bytes
 
 
@@ -79,7 +80,8 @@ class TracedCall:
         """A second run would start from what the first has left."""
         own = {*self._preserved, *self._made}
         for region in (region for region in graph.all(Region) if region.name == self._region.name):
-            if changed := sorted(region.uses.changes - own):
+            turns = {edge.memlet.tensor for edge in region.all(Edge) if edge.port == NEXT_TURN}
+            if changed := sorted(region.uses.changes - own - turns):
                 cause = f"A pullback runs the function again, but that changes {changed[0]}, which is no argument."
                 raise Unsupported(cause, region.location, "Pass it as an argument, return it, or use sdflow.grad.")
 

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdflow.ir.library.matrix_calculus import RULES, Problem, as_matrix, write
 from sdflow.ir.nodes import LibraryNode, Operand
 from sdflow.symbolic import ONE, Expr, total
+
+if TYPE_CHECKING:
+    from sdflow.ir.builder import Builder
 
 _NAMES = {
     "numpy.linalg": "cond eig eigh eigvals eigvalsh lstsq matrix_rank pinv qr svd svdvals",
@@ -88,3 +93,34 @@ class Lapack(LibraryNode):
             raise ValueError(f"{self.function} gives results of other shapes than the graph has room for.")
         for out, values in zip(arrays[self.inputs :], found, strict=True):
             out[...] = values
+
+    def has_derivative(self, operands: Mapping[str, Operand]) -> bool:
+        rule, parameters = RULES.get(self.function.rpartition(".")[2]), inspect.signature(self._callable()).parameters
+        inputs, outputs = ([operands[port] for port in ports] for ports in (self.INPUTS, self.OUTPUTS))
+        given = (name for name, value in self._options().items() if value != parameters[name].default)
+        unknown = (
+            name for name in given if name not in ("a", "x") and not name.startswith(("overwrite", "check_finite"))
+        )
+        is_regular = len({x.dtype for x in inputs}) == 1 and (len(inputs) == 1 or all(x.ndim <= 2 for x in inputs))
+        return rule is not None and is_regular and rule.fits(outputs) and set(unknown) <= set(rule.known)
+
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        def factorise(name: str, models: Sequence[Operand], **options: Any) -> list[Operand]:
+            node = Lapack(f"numpy.linalg.{name}", json.dumps([[{PORT: 0}], options]), 1, len(models))
+            results = [Operand.of(build.tensor(name, model.dtype, *model.shape)) for model in models]
+            build.call(node, x0=operands["x0"], **dict(zip(node.OUTPUTS, results, strict=True)))
+            return results
+
+        inputs = [as_matrix(build, operands[port]) for port in self.INPUTS]
+        changes = [as_matrix(build, tangents[port]) if port in tangents else None for port in self.INPUTS]
+        problem = Problem(inputs, changes, [operands[port] for port in self.OUTPUTS], self._options(), factorise)
+        found = RULES[self.function.rpartition(".")[2]].tangents(problem)
+        for port, tangent in zip((port for port in self.OUTPUTS if port in tangents), found, strict=True):
+            write(build, tangents[port], tangent)
+
+    def _options(self) -> Mapping[str, Any]:
+        """Every parameter's value, with the arrays as they stand in `call`."""
+        arguments, keywords = json.loads(self.call)
+        bound = inspect.signature(self._callable()).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return bound.arguments

@@ -30,6 +30,19 @@ def accumulated(x):
     return TOTAL.sum()
 
 
+def noisy(x, rng):
+    for _ in range(2):
+        x = x * rng.random(4)
+        print("drawn")
+    return x.sum()
+
+
+def test_draws_are_constants_and_effects_happen_once(capsys):
+    gradient = sdflow.grad(interpreted(noisy))(X, np.random.default_rng(0))
+    np.testing.assert_allclose(gradient, np.random.default_rng(0).random((2, 4)).prod(axis=0))
+    assert capsys.readouterr().out == "drawn\n" * 2
+
+
 def test_argnums_keywords_and_values():
     value, (by_scale, by_x) = sdflow.value_and_grad(interpreted(cubes), (1, 0))(X, 2.0)
     assert (value, by_scale, type(by_scale)) == (cubes(X, 2.0), cubes(X), float)
@@ -140,6 +153,8 @@ def test_custom_derivatives():
         (lambda: sdflow.grad(cubes, memory="1 GB"), "memory must be"),
         (lambda: sdflow.jvp(cubes, (X,), (X[1:],)), r"tangent has the shape \(3,\)"),
         (lambda: sdflow.vjp(interpreted(accumulated), X)[1](1.0), "changes TOTAL, which is no argument"),
+        (lambda: sdflow.grad(lambda x: sdflow.callback(np.sin, x, like=x).sum())(X), r"py:\d+: .* no derivative"),
+        (lambda: sdflow.vjp(interpreted(noisy), X, np.random.default_rng())[1](1.0), "a second time"),
         (lambda: sdflow.jvp(cubes, X, X), "two tuples"),
         (lambda: sdflow.vjp(lambda x: x[x > 0], X), "depends on data"),
     ],

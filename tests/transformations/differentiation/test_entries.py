@@ -32,9 +32,15 @@ def smooth_calls(name, count):
             and "out" not in call.keywords
             and all(np.size(x) > 1 for x in args if isinstance(x, np.ndarray))
         )
-        if found < count and is_usual and is_smooth(call.function, args):
+        if found < count and is_usual and is_smooth(call.function, args) and not mixes_types(call):
             found += 1
             yield call, args
+
+
+def mixes_types(call):
+    """A long list of floats and ints comes back as floats alone."""
+    result = call.function(*call.arguments())
+    return isinstance(result, list) and len(set(map(is_float, flat(result)))) > 1
 
 
 def with_fixed_size(function):

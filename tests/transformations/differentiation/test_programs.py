@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import sdflow
 from tests.transformations.differentiation.differences import check_derivatives
@@ -181,6 +182,20 @@ def complex_factorisations(stack, z):
         np.linalg.cholesky(stack @ stack.conj().swapaxes(1, 2)),
         np.linalg.det(stack),
     )
+
+
+@case(STACK, M[:, :3], X[:4])
+def decompositions(stack, tall, x):
+    spectra = np.linalg.eigh(stack)[:], np.linalg.eigvalsh(stack + 1j * tall[0, 0], "U"), np.linalg.svdvals(tall)
+    thin = np.linalg.svd(tall, full_matrices=False)[:], np.linalg.qr(tall)[:]
+    return spectra, thin, np.linalg.pinv(tall), np.linalg.lstsq(tall, x)[0]
+
+
+@case(M @ M.T + np.eye(4), X[:4])
+def solvers_of_scipy(a, x):
+    factor = scipy.linalg.cho_factor(a)
+    solutions = scipy.linalg.cho_solve(factor, x), scipy.linalg.solve(a, x), scipy.linalg.inv(a)
+    return factor[0], solutions, scipy.linalg.cholesky(a, lower=True), scipy.linalg.solve_triangular(a, x)
 
 
 @case(M, Z, X[:5])

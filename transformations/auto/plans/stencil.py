@@ -21,6 +21,7 @@ from sdflow.transformations.data import SetStorage
 from sdflow.transformations.fusion.overlap_tiles import OverlapTiles
 from sdflow.transformations.fusion.stencils import Stencil, Sweep, as_stencil
 from sdflow.transformations.maps import BoundMap, SetSchedule, SplitMap
+from sdflow.transformations.maps.unwrap import functions_in
 
 _MOST_TRIPS = 32
 _LEAST_GAIN = 1.2
@@ -87,9 +88,19 @@ def _without_swaps(graph: Graph, loop: Loop) -> Loop:
 
 def choose(stencil: Stencil, device: Device, on_gpu: bool) -> StencilPlan | None:
     """The plan that should be fastest; None if that is to leave the sweeps as they are."""
+    if not on_gpu and _gathers_inputs(stencil):
+        return None
     model = _Model(stencil, device, on_gpu)
     best = min(model.plans(), key=model.time, default=None)
     return best if best and model.time(best) * _LEAST_GAIN < model.time_untiled() else None
+
+
+def _gathers_inputs(stencil: Stencil) -> bool:
+    """Whether an array that stays in memory is read round the ends of its rows, which a tile cannot load as vectors."""
+    loads = (load for sweep in stencil.sweeps for step in sweep.steps for load in step.value.loads)
+    return any(
+        any(functions_in(load.indices[-1])) for load in loads if load.indices and load.tensor not in stencil.fields
+    )
 
 
 class _Model:
