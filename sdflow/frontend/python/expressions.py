@@ -173,6 +173,7 @@ def _comparison(node: ast.Compare, frame: Frame) -> Value:
 
 
 def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
+    t.foreign.check_comparison(left, right)
     if isinstance(kind, ast.Is | ast.IsNot):
         return (truth if isinstance(kind, ast.Is) else negation)(t, _is_identical(t, left, right))
     if not isinstance(kind, ast.In | ast.NotIn):

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.tracer import ArrayTracer
-from sdflow.frontend.arrays.values import Array, Data, Number, Value, is_number
+from sdflow.frontend.arrays.values import Array, Data, Number, Value, is_number, leaves
 from sdflow.ir import Load
 
 Keywords = Mapping[str, Value]
@@ -110,6 +112,15 @@ class Foreign:
             if clash and clash.applies(x, arguments, keywords):
                 cause = f"x.{name} is ambiguous, since an argument comes from {library}, where it {clash.meaning}."
                 raise Unsupported(cause, self._t.location, clash.remedy)
+
+    def check_comparison(self, left: Value, right: Value) -> None:
+        """A tensor's dtype is NumPy's here, and so would differ from all of torch's."""
+        if "torch" in self.libraries.values() and (isinstance(left, np.dtype) or isinstance(right, np.dtype)):
+            for theirs in (x for x in leaves((left, right)) if type(x).__module__ == "torch"):
+                remedy = f"Write np.asarray(x).dtype == {str(theirs).replace('torch.', 'np.')}."
+                raise Unsupported(
+                    f"A dtype is NumPy's in a program, so it is never {theirs}.", self._t.location, remedy
+                )
 
     def note_result(self, name: str, x: Value, arguments: Sequence[Value], keywords: Keywords, result: Value) -> None:
         """In torch, `x.max(1)` is a pair of values and indices, so taking it apart is ambiguous. Arithmetic is not.

@@ -323,7 +323,7 @@ BY_ENTRY = {
     },
     "scipy.signal.*": {
         "": [(6,), (5, 4), (4, 4), (2, 3, 4)],
-        "in1": Draw.plain,
+        "in1": lambda d: d.plain([n or 1 for n in d.shape]),  # an empty one crashes SciPy's convolve2d
         "in2": lambda d: d.plain(d.pick((3, 2, 2), (2, 3, 2), (7, 6, 5))[: d.ndim]),
         "mode": one_of("full", "same", "valid", wrong=["other"]),
         "method": one_of("direct", "fft", wrong=["other"]),
@@ -426,3 +426,15 @@ OBJECTS = {
     "np.r_[...] and np.c_[...]": [_subscript(np.r_), _subscript(np.c_)],
     "sdflow.map[...]": [_squares],
 }
+
+
+NOT_IN_NUMPY = {
+    "np.any np.all x.any x.all": ["initial"],
+    "np.astype": ["order", "casting"],
+    "np.bitwise_count": ["dtype"],
+    "np.reshape": ["newshape"],
+    "x.T": ["axes"],
+    "x.conj x.conjugate": ["out"],
+    "x.std x.var": ["correction"],
+}
+"""Keywords that an entry has for another spelling's sake, or for another version of NumPy."""

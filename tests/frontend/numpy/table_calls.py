@@ -22,6 +22,7 @@ from tests.frontend.numpy.examples import (
     BY_NAME,
     DTYPES,
     FLAVOURS,
+    NOT_IN_NUMPY,
     OBJECTS,
     SHAPES,
     UFUNC_OPERANDS,
@@ -60,6 +61,10 @@ class Subject:
     def options(self):
         named = [p.name for p in self.parameters if p.default is not p.empty and p.name != "out"]
         return named + ["out"] * self.takes_out
+
+    @property
+    def options_in_numpy(self):
+        return set(self.options).difference(*_rules_for(self.name, NOT_IN_NUMPY))
 
 
 @dataclass(frozen=True)
@@ -215,6 +220,8 @@ def _with_out(call, draw):
     """A masked ufunc always gets one: without, the elements that it skips are not defined."""
     plain, mask = (call.without("where"), call.keywords.get("where")) if call.target in UFUNCS else (call, None)
     result, _ = outcome(plain.function, plain.arguments())
+    if isinstance(result, tuple) and call.target in UFUNCS:
+        return replace(plain, keywords=plain.keywords | {"out": tuple(draw.plain(x.shape, x.dtype) for x in result)})
     if not isinstance(result, np.ndarray | np.generic):
         return plain
     shape = max(result.shape, np.shape(mask), key=len)

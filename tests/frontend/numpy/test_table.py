@@ -177,7 +177,7 @@ def test_in_native_code(name, target):
 @pytest.mark.parametrize("name", list(SUBJECTS)[:: 1 if EVERYTHING else 12])
 def test_each_parameter_is_really_compiled(name):
     """Errors and refusals agree too easily."""
-    missing = {None, *SUBJECTS[name].options}
+    missing = {None, *SUBJECTS[name].options_in_numpy}
     for call in itertools.islice(calls_of(SUBJECTS[name], flavours=["plain"], mistakes=False), 40 * len(missing)):
         if not call.is_arbitrary and missing & {None, *call.named} and fault(call) is None:
             missing -= {None, *call.named}

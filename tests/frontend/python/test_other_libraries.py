@@ -71,3 +71,11 @@ def test_the_parameters_of_a_module_are_arrays():
         assert_matches(ours, theirs, 20)
     with pytest.raises(SdflowError, match="requires gradients"):
         sdflow.program(lambda x: x @ layer.linear.weight.T)(x)
+
+
+def test_a_dtype_is_not_compared_with_torchs():
+    torch = pytest.importorskip("torch")
+    for is_single in (lambda x: x.dtype == torch.float32, lambda x: x.dtype in (torch.float32, torch.complex64)):
+        with pytest.raises(Unsupported, match=r"np\.float32"):
+            sdflow.program(is_single)(torch.ones(2))
+    assert sdflow.program(lambda x: np.asarray(x).dtype == np.float32)(torch.ones(2))
