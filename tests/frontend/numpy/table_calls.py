@@ -147,8 +147,9 @@ def _subject(name, targets, entry, skipped=0, makers=None):
         makers |= rule
     parameters = list(entry.signature.parameters.values())[skipped:]
     takes_out = "out" in entry.theirs or "out" in entry.signature.parameters
+    has_one_result = getattr(entry.original, "nout", 1) == 1
     is_several_transforms = fnmatchcase(name, "np.fft.*fft[2n]")  # NumPy passes `out` to each of them, or to none
-    return Subject(name, targets, parameters, makers, takes_out and not is_several_transforms)
+    return Subject(name, targets, parameters, makers, takes_out and has_one_result and not is_several_transforms)
 
 
 def _subjects():
@@ -220,8 +221,6 @@ def _with_out(call, draw):
     """A masked ufunc always gets one: without, the elements that it skips are not defined."""
     plain, mask = (call.without("where"), call.keywords.get("where")) if call.target in UFUNCS else (call, None)
     result, _ = outcome(plain.function, plain.arguments())
-    if isinstance(result, tuple) and call.target in UFUNCS:
-        return replace(plain, keywords=plain.keywords | {"out": tuple(draw.plain(x.shape, x.dtype) for x in result)})
     if not isinstance(result, np.ndarray | np.generic):
         return plain
     shape = max(result.shape, np.shape(mask), key=len)
