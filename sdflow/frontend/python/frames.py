@@ -13,10 +13,10 @@ from types import CellType, FunctionType
 from sdflow.errors import Location, Unsupported, describe
 from sdflow.frontend.arrays.drafts import Draft
 from sdflow.frontend.arrays.integers import members_of
-from sdflow.frontend.arrays.values import Failure, NotStatic, Number, Value
+from sdflow.frontend.arrays.values import Failure, Number, Value
 from sdflow.frontend.python.cases import assigned, single
 from sdflow.frontend.python.containers import assign_member, assign_outside
-from sdflow.frontend.python.forms import hint_for
+from sdflow.frontend.python.forms import Mismatch, hint_for
 from sdflow.frontend.python.heap import UNBOUND, Cell
 from sdflow.frontend.python.liveness import Liveness, assigned_in
 from sdflow.frontend.python.mixed import Mixed, own_copy
@@ -104,7 +104,7 @@ class Frame:
         is_in_doubt = isinstance(value, Mixed) and any(case is UNBOUND for _, case in value.alternatives)
         if is_in_doubt and self.t.callers and id(name.store) not in self.t.heap.namespaces:
             cause = f"Whether the dict has the key {name.key!r} is decided as the program runs."
-            raise NotStatic(cause, self.t.location, "Give it the key beforehand.")
+            raise Mismatch(cause, self.t.location, "Give it the key beforehand.")
         name.put(self.t.settle(value, str(name)))
 
     def lookup(self, name: str) -> Value:
