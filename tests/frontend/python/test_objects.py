@@ -334,6 +334,21 @@ def test_a_change_to_one_of_two_objects_is_right_or_refused():
         sdflow.program(changes, target="interpreter")(Layer(1.0), Layer(2.0), X.copy())
 
 
+def test_a_loop_whose_first_trip_fills_a_dict_stays_a_loop():
+    def remember(means, x):
+        if "x" not in means:
+            means["x"] = np.zeros_like(x)
+        means["x"] = 0.9 * means["x"] + x
+
+    def averages(x):
+        means = {}
+        for _ in range(3000):
+            remember(means, x)
+        return means["x"]
+
+    assert_matches(sdflow.program(averages, target="cpu")(X), averages(X))
+
+
 def test_numba_functions_are_read_as_python():
     numba = pytest.importorskip("numba")
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.arrays.values import Array, Failure, Number, Value, is_host_number, leaves
+from sdflow.frontend.arrays.values import Array, Failure, Limitation, Number, Value, is_host_number, leaves
 from sdflow.frontend.python.effects.emitting import Keywords, arrays_in, call_python, with_examples
 from sdflow.frontend.python.held import UNKNOWN, Known, known_of
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.symbolic import Expr
+from sdflow.symbolic import Expr, equal
 
 _PURE = (
     *("numpy.linalg", "numpy.polynomial", "numpy.lib._polynomial", "scipy.linalg", "scipy.fft", "scipy.signal"),
@@ -87,9 +87,14 @@ def _stand_in(t: Tracer, name: str, data: Array | Number) -> Any:
 
 
 def _size(t: Tracer, name: str, extent: Expr) -> int:
-    if (size := t.fixed(extent)) is None:
-        cause = f"{name} cannot be compiled, and gets an array whose size is decided as the program runs."
-        raise Unsupported(cause, t.location, "Call it through sdflow.callback(function, *args, like=...).")
+    """A size that data can only raise above a floor, as with `minlength`, is taken to stay there, and is checked."""
+    from_data = [symbol for symbol in extent.symbols if symbol not in t.guards.parameters]
+    size, other = (t.fixed(extent.substitute(dict.fromkeys(from_data, value))) for value in (1, 2))
+    cause = f"{name} cannot be compiled, and gets an array whose size is decided as the program runs."
+    remedy = "Call it through sdflow.callback(function, *args, like=...)."
+    if size is None or size != other or (from_data and size < 2):
+        raise Unsupported(cause, t.location, remedy)
+    t.require(equal(extent, size), ValueError, Limitation(f"{cause} {remedy}"))
     return size
 
 

@@ -163,6 +163,18 @@ def test_the_usual_calls_need_no_model(function, target):
         np.testing.assert_allclose(actual, expected, rtol=1e-9, strict=True)
 
 
+def test_a_size_with_a_floor_is_taken_to_stay_there():
+    def smoothed(keys):
+        return scipy.linalg.toeplitz(np.bincount(keys, minlength=4))
+
+    program, keys = sdflow.program(smoothed, target="interpreter"), np.array([0, 2, 2])
+    np.testing.assert_array_equal(program(keys), smoothed(keys))
+    with pytest.raises(ValueError, match="decided as the program runs"):
+        program(2 * keys)
+    with pytest.raises(sdflow.Unsupported, match="decided as the program runs"):
+        sdflow.program(lambda keys: scipy.linalg.toeplitz(keys[keys > 0]))(keys)
+
+
 QUEUE = collections.deque()
 
 
