@@ -14,7 +14,7 @@ struct Lapack {
 };
 
 inline int64_t panel_width(int64_t size, int threads) {
-    return threads < 2 ? max(size, 1) : min(max(size / (4 * threads) / 16 * 16, 32), size < 2048 ? 96 : 192);
+    return threads < 2 ? max(size, 1) : min(max(size / (3 * threads) / 16 * 16, 32), size < 2048 ? 96 : 192);
 }
 
 // Threads take panels in order. Each one is updated by all those before it, as they are finished, and then factorised.
