@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from sdflow.ir import Axis, Derivation, Element, Fuse, Map
 from sdflow.lowering.indices import derivations_in, resolved
-from sdflow.symbolic import Expr, sym
+from sdflow.symbolic import Expr, Range, product, sym
+from sdflow.symbolic.estimates import of_atom
+from sdflow.symbolic.expr import Atom, call, total
 
 
 @dataclass(frozen=True)
@@ -40,5 +42,25 @@ class Lanes:
                 value = value.substitute({last.name: last.index + last.range.step * sym(derivation.source)})
             else:
                 value = resolved(value, [derivation])
-        slope = None if value.symbols & self.irregular else value.coefficient(self.axis.name)
+        if value.symbols & self.irregular:
+            return None
+        slope = value.coefficient(self.axis.name)
+        slope = self._past_divisions(value).coefficient(self.axis.name) if slope is None else slope
         return slope if slope is None else slope * self.axis.range.step
+
+    def _past_divisions(self, value: Expr) -> Expr:
+        """The same, where lanes that start at a multiple of their number all have one quotient by another multiple."""
+        lane, count = self.axis.index, self.axis.length.constant or 0
+        if count < 1 or self.axis.range != Range.of(count):
+            return value
+
+        def moved(atom: Atom) -> Expr:
+            if isinstance(atom, str):
+                return of_atom(atom)
+            first, *others = args = [self._past_divisions(arg) for arg in atom.args]
+            start, divisor = first - lane, (others[0].constant or 0) if atom.kind in ("floordiv", "mod") else 0
+            if divisor > 0 and divisor % count == 0 and start % count == 0 and self.axis.name not in start.symbols:
+                return start // divisor if atom.kind == "floordiv" else lane + start % divisor
+            return call(atom.kind, args)
+
+        return total(product(map(moved, atoms)) * factor for atoms, factor in value.terms)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import builtins
 import ctypes
 import os
+import struct
 import threading
 from collections.abc import Sequence
-from ctypes import POINTER, c_int64, c_void_p
+from ctypes import c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -19,15 +20,18 @@ from sdflow.errors import describe
 from sdflow.runtime.build import toolchain
 from sdflow.runtime.build.processes import in_background
 from sdflow.runtime.build.support import Background, source_and_flags
-from sdflow.runtime.calling.arrays import Array, DeviceArray, host_view
+from sdflow.runtime.calling.arrays import Array, DeviceArray
 from sdflow.runtime.cpu import openmp, routines
 
 _POOL_SLOTS = 15
 _MOST_POOLED_BYTES = 1 << 30
 
 
-class _View(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("rank", c_int64), ("shape", POINTER(c_int64)), ("strides", POINTER(c_int64)))
+_VIEW = struct.Struct("PqPP")
+"""`sdflow_view`."""
+_ORIGIN = 4096
+_MEMORY = memoryview((ctypes.c_char * (1 << 57)).from_address(_ORIGIN))
+"""All addresses as one buffer, since NumPy makes a view of a buffer several times faster than of a pointer."""
 
 
 class _Pool(ctypes.Structure):
@@ -128,10 +132,18 @@ class Server:
 def operands_at(external: External, views: int) -> list[Array]:
     """The arrays of an external's `sdflow_view`s."""
     operands: list[Array] = []
-    for operand, view in zip(external.operands, (_View * len(external.operands)).from_address(views), strict=True):
-        strides = tuple(stride * operand.dtype.itemsize for stride in view.strides[: view.rank])
-        make = DeviceArray if operand.on_device else host_view
-        operands.append(make(view.data or 0, operand.dtype, tuple(view.shape[: view.rank]), strides))
+    for at, operand in enumerate(external.operands):
+        address, rank, extents, steps = _VIEW.unpack_from(_MEMORY, views + at * _VIEW.size - _ORIGIN)
+        dtype, shape, strides = operand.dtype, (), ()
+        if rank:
+            shape = struct.unpack_from(f"{rank}q", _MEMORY, extents - _ORIGIN)
+            strides = tuple([n * dtype.itemsize for n in struct.unpack_from(f"{rank}q", _MEMORY, steps - _ORIGIN)])
+        if operand.on_device:
+            operands.append(DeviceArray(address, dtype, shape, strides))
+        elif 0 in shape:
+            operands.append(np.empty(shape, dtype))
+        else:
+            operands.append(np.ndarray(shape, dtype, _MEMORY, address - _ORIGIN, strides))
     return operands
 
 

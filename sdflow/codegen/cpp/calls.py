@@ -11,6 +11,7 @@ from sdflow.errors import Unsupported
 from sdflow.ir import Call, Copy, Operand, Storage, clone
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import Pick
+from sdflow.ir.library.draw import DISTRIBUTIONS, Draw
 from sdflow.lowering.cpu.memory import Allocation
 from sdflow.symbolic import ONE, ZERO, Expr, at_least, maximum, minimum, product
 
@@ -42,7 +43,12 @@ def call_routine(at: HostCursor, call: Call) -> None:
         views.append(_integers(at, node.integers))
     failure = at.context.failure(*node.FAILURE, node.location) if node.FAILURE else 0
     at.context.externals.append(abi.External(clone(node), tuple(described), failure))
-    at.attempt(f"sdflow::call({', '.join(['rt', str(len(at.context.externals) - 1), *views])})")
+    arguments = ", ".join(["rt", str(len(at.context.externals) - 1), *views])
+    if isinstance(node, Draw) and node.distribution in DISTRIBUTIONS:
+        at.context.headers.add("routines/cpu/draws.h")
+        at.attempt(f"sd::draw<sd::draws::{node.distribution}>({arguments})")
+    else:
+        at.attempt(f"sdflow::call({arguments})")
 
 
 def _pick(at: HostCursor, node: Pick, sources: Sequence[Operand], out: Operand) -> None:

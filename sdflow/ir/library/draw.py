@@ -39,12 +39,12 @@ class Draw(Callback):
     distribution: str = ""
 
     def c_routine(self, *dtypes: Any) -> CRoutine | None:
+        """Only a context, since generated code has the function inline."""
         name, count, dtype = DISTRIBUTIONS.get(self.distribution, ("", -1, None))
         function = _address_in_numpy(name) if name else 1
         if not function or self.outputs != 1 or (*dtypes[1 : 2 + count], dtypes[-1]) != (INT64, *[dtype] * (count + 1)):
             return None
-        source = '#include "routines/cpu/draws.h"'
-        return CRoutine(f"sd::draw<sd::draws::{self.distribution}>", source, (_SEAL, function, len(dtypes) - 1))
+        return CRoutine(0, context=(_SEAL, function))
 
 
 @functools.cache

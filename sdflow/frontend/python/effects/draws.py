@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,22 +14,27 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.conversion import converted, data_of
 from sdflow.frontend.arrays.integers import index_of, shape_of
-from sdflow.frontend.arrays.values import Array, Value, as_array, as_number, is_number
+from sdflow.frontend.arrays.values import Array, Value, as_array, as_number, integer, is_number
 from sdflow.frontend.arrays.views import broadcast_shapes
 from sdflow.frontend.numpy.table import on_host
 from sdflow.frontend.python.cases import by_cases, mixed_in
 from sdflow.frontend.python.effects.emitting import Keywords, Shaped, at_the_start, call_python
 from sdflow.frontend.python.held import UNKNOWN, Known, known_of
+from sdflow.frontend.python.special_methods import traced_call
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir.dtypes import FLOAT64, INT64
 from sdflow.ir.library import Draw
 from sdflow.ir.library.draw import DISTRIBUTIONS, place_of
-from sdflow.symbolic import Expr
+from sdflow.symbolic import Expr, at_least, product
 
 _NEW, _OLD = np.random.Generator, np.random.RandomState
 _BITS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
 _MAKERS: dict[Any, type] = {np.random.default_rng: _NEW, _NEW: _NEW, _OLD: _OLD}
+_FEWEST_IN_PARALLEL = 1 << 15
 _PLACE = Shaped(INT64, (3,))
+
+FORMULAS: dict[str, Callable[..., Any]] = {}
+"""`Generator.random` as plain NumPy code, for a kind of bit generator. The function table fills this."""
 
 # For each method: its parameters before `size`, with their defaults.
 _PARAMETERS: dict[str, dict[str, Any]] = {
@@ -110,10 +115,19 @@ class _Method:
         *parameters, size, more, named = given.arguments.values()
         if size is None and not more and not named and (drawn := self._in_c(t, parameters)):
             return drawn
+        if name == "random" and size is not None and not more and not named and self._can_jump():
+            shape = shape_of(t, size)
+            if t.holds(at_least(product(shape), _FEWEST_IN_PARALLEL)):
+                return traced_call(FORMULAS["PCG64"], t, self.owner, tuple(map(integer, shape)))
         if "out" in named:
             self._in_python(t, arguments, keywords, written=[t.settle(named["out"])])
             return named["out"]
         return self._in_python(t, arguments, keywords, like=self._model(t, parameters, size, more, named))
+
+    def _can_jump(self) -> bool:
+        if known_of(self.owner):
+            return bool(self.owner.attributes["is_pcg"])
+        return self.kind is _NEW and type(self.owner.bit_generator) is np.random.PCG64
 
     def _in_python(self, t: Tracer, arguments: Sequence[Value], keywords: Keywords, **options: Any) -> Value:
         function = getattr(self.kind, self.name)
@@ -203,5 +217,7 @@ def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywo
     if not any(function is maker for maker in _MAKERS):
         return NotImplemented
     made = call_python(t, "random.generator", function, arguments, keywords, like=Known(UNKNOWN, "random", t.location))
+    has_a_seed = all(seed is None or is_number(seed) for seed in (*arguments, *keywords.values()))
+    made.attributes["is_pcg"] = function is np.random.default_rng and has_a_seed
     made.attributes.update(kind=_MAKERS[function], place=call_python(t, "random.state", place_of, [made], like=_PLACE))
     return made

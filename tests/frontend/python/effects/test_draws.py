@@ -5,7 +5,7 @@ import pytest
 
 import sdflow
 from sdflow.ir.library import Draw
-from tests.support import TARGETS
+from tests.support import CUDA, TARGETS
 
 
 def one_at_a_time(rng, n):
@@ -72,6 +72,17 @@ def test_the_stream_and_the_state_are_numpys(function, target):
     np.testing.assert_equal(*outcomes)
     plain, compiled = ([(type(x), np.result_type(x)) for x in outcome[0][0]] for outcome in outcomes)
     assert plain == compiled
+
+
+@pytest.mark.parametrize("target", ["cpu", CUDA])
+def test_a_large_array_is_a_formula_that_fuses_with_its_reader(target):
+    def hits(rng, n):
+        before = rng.integers(9, dtype=np.int32)  # leaves half of a draw for the next
+        return before, rng.random((n, 3)), (rng.random(n) < 0.5).sum(), rng.integers(9, dtype=np.int32)
+
+    program = sdflow.program(hits, target=target)
+    np.testing.assert_equal(*(version(np.random.default_rng(1), 400_001) for version in (hits, program)))
+    assert "float64[400001]" not in str(program.variant(np.random.default_rng(1), 400_001).graph)
 
 
 def test_single_draws_do_not_go_through_python(monkeypatch):

@@ -78,17 +78,29 @@ inline bool masked_integer(Source s, void* out) { return bounded(s, out, true); 
 
 }  // namespace draws
 
-// The context has the seal, the address of NumPy's function, and the position of the output.
-template <bool distribution(draws::Source, void*)>
-int draw(sdflow_runtime*, const sdflow_view* operands, const void* context) {
+// The context has the seal, and the address of NumPy's function.
+template <bool distribution(draws::Source, void*), int... ranks>
+__attribute__((always_inline)) inline bool drawn(const void* context, const sdflow::View<ranks>&... views) {
+    const sdflow_view operands[] = {{views.data, ranks, views.shape, views.strides}...};
     const int64_t* words = static_cast<const int64_t*>(context);
-    const sdflow_view &where = operands[1], &out = operands[words[2]];
+    const sdflow_view &where = operands[1], &out = operands[sizeof...(ranks) - 1];
     const int64_t* place = static_cast<const int64_t*>(where.data);
-    if (where.rank != 1 || where.shape[0] != 3 || out.rank || (place[0] ^ place[1] ^ place[2]) != words[0])
-        return SDFLOW_DECLINED;
+    if (!words || where.rank != 1 || where.shape[0] != 3 || out.rank) return false;
+    if ((place[0] ^ place[1] ^ place[2]) != words[0]) return false;
     const draws::Source source{
         reinterpret_cast<draws::Bits*>(place[0]), reinterpret_cast<draws::Spare*>(place[1]), words[1], operands + 2};
-    return distribution(source, const_cast<void*>(out.data)) ? SDFLOW_OK : SDFLOW_DECLINED;
+    return distribution(source, const_cast<void*>(out.data));
+}
+
+template <int... ranks>
+__attribute__((noinline, cold)) int draw_in_python(sdflow_runtime* rt, int external, sdflow::View<ranks>... views) {
+    return sdflow::call(rt, external, views...);
+}
+
+template <bool distribution(draws::Source, void*), int... ranks>
+__attribute__((always_inline)) inline int draw(sdflow_runtime* rt, int external, sdflow::View<ranks>... views) {
+    const bool is_drawn = drawn<distribution>(rt->routines[external].context, views...);
+    return __builtin_expect(is_drawn, 1) ? SDFLOW_OK : draw_in_python(rt, external, views...);
 }
 
 }  // namespace sd
