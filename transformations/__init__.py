@@ -84,6 +84,7 @@ from sdflow.transformations.maps import (
 )
 from sdflow.transformations.offload import GpuOffload, ReturnToHost
 from sdflow.transformations.reductions import (
+    BatchProducts,
     BlockArgReduction,
     ExpandLibrary,
     ExpandReduce,
@@ -108,6 +109,7 @@ from sdflow.transformations.tiles import (
 __all__ = [
     "AccumulateLocally",
     "Assume",
+    "BatchProducts",
     "BlockArgReduction",
     "BoundMap",
     "BranchToSelect",

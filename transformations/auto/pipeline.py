@@ -52,6 +52,7 @@ _GPU = (
     stages.simplify,
     stages.halve_transforms,
     stages.scan_in_blocks,
+    stages.batch_products,
     stages.recompute_products,
     stages.expand_for_fusion,
     stages.balance,

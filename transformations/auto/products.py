@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.analysis.tiles.kernel import LONGEST_SIDE
-from sdflow.ir import Call, Graph, Map, MatMul
+from sdflow.ir import Call, Graph, Loop, Map, MatMul
 from sdflow.ir.dtypes import is_half
 from sdflow.ir.library.matmul import SMALL_PRODUCT
 from sdflow.transformations.core.editing import call_of
 from sdflow.transformations.core.statements import attempt
 from sdflow.transformations.fusion.recompute_products import RecomputeProducts, Web
+from sdflow.transformations.reductions.batch_products import BatchProducts, stacked
 from sdflow.transformations.reductions.contraction import Contraction, Side, as_contraction
 from sdflow.transformations.reductions.lift_matmul import LiftMatMul, as_blas_view
 
@@ -25,6 +26,7 @@ MOST_BYTES = 1 << 29
 _LARGE, _WIDE = 1 << 24, 8
 """A product is worth computing again if it has so many elements, and its sides are so many times its depth."""
 _ROW_ALIGNMENT = 16
+_MOST_BATCHED_BYTES = 1 << 27
 
 
 def lift_products(graph: Graph) -> int:
@@ -53,6 +55,17 @@ def _pays(sweep: Map, top: Map, left: Side, right: Side) -> bool:
             if size > sources and uses < USES_OF_A_COPY:
                 return False
     return elements * left.value.dtype.itemsize <= MOST_BYTES
+
+
+def batch_products(graph: Graph) -> None:
+    """Where the tall product is one call of the routine, and its result fits a modest share of the memory."""
+    for node in BatchProducts().sites(graph):
+        loop, call = node.enclosing(Loop), call_of(node)
+        if loop and not node.enclosing(Map) and not BatchProducts().check(graph, node):
+            left, out = stacked(call, loop), call.operands()["out"]
+            size = estimate((left.shape[0], out.shape[1]), node) * out.dtype.itemsize
+            if left.subset and node.tensor(left.name).strides_in(left.subset) and size <= _MOST_BATCHED_BYTES:
+                BatchProducts().apply(graph, node)
 
 
 def recompute_products(graph: Graph) -> None:

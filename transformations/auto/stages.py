@@ -80,6 +80,11 @@ def simplify(job: Job) -> None:
         step.apply_everywhere(job.graph)
 
 
+@_stage("Batch products", "One tall product before a loop is faster than a small one in each trip.")
+def batch_products(job: Job) -> None:
+    products.batch_products(job.graph)
+
+
 @_stage("Recompute products", "A large product that is read by rows and by columns need not be stored for either.")
 def recompute_products(job: Job) -> None:
     products.recompute_products(job.graph)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sdflow.errors import Refusal
-from sdflow.ir import Graph, Loop, Map, Nest, Swap, body_around, uses_of
+from sdflow.ir import Graph, Loop, Map, Nest, Swap, body_around, rename, uses_of
 from sdflow.ir.library import Pick
 from sdflow.transformations.cleanup.redundant_copies import copying
 from sdflow.transformations.core.base import Transformation
@@ -51,4 +51,7 @@ class CopyToSwap(Transformation[Map]):
         assert isinstance(owner, Nest)
         replace_statement(site, [Swap(copy.target.name, source.name, location=site.location)])
         loop.undeclare(source.name)
+        if any(source.name in scope.tensors for scope in owner.all(Nest)):  # another loop has an array of this name
+            source = replace(source, name=graph.namer().fresh(source.name))
+            rename(loop.body, {copy.source.name: source.name})
         owner.declare(source)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sdflow.errors import Refusal, Unsupported
-from sdflow.ir import Graph, LibraryNode, Map, Result, Results, Tensor, const, title
+from sdflow.ir import Graph, LibraryNode, Map, Nest, Result, Results, Storage, Tensor, const, title
 from sdflow.ir.dtypes import kind_of
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.checks import is_structured
@@ -54,8 +54,10 @@ class Differentiate(Transformation[Graph]):
             return Refusal(f"the size of {sized[0]} depends on data.", remedy="Reduce it to a result of fixed size.")
         if refusal := is_structured(graph):
             return refusal
+        remedy = "Differentiate first, and then schedule or optimise."
+        if any(t.storage == Storage.GPU_GLOBAL for scope in graph.all(Nest) for t in scope.tensors.values()):
+            return Refusal("the graph is scheduled for a GPU.", remedy=remedy)
         for node in (node for node in graph.all(Map) if node.derived or node.schedule):
-            remedy = "Differentiate first, and then schedule or optimise."
             return Refusal(f"`{title(node)}` is scheduled.", node.nearest_location, remedy=remedy)
         is_plain = all(
             not node.HAS_EFFECTS and node.has_expansion(call_of(node).operands()) for node in graph.all(LibraryNode)

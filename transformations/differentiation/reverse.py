@@ -116,8 +116,7 @@ class Reverse:
 
     def _statement(self, statement: Statement, snapshots: Snapshots, position: int) -> Sequence[Statement]:
         work, adjoints, uses = self.work, self.adjoints, uses_of(statement)
-        is_empty = any(axis.length.is_constant and axis.length.offset < 1 for axis in _axes_of(statement))
-        if is_empty or all(map(adjoints.is_zero, uses.changes)):
+        if _never_runs(statement) or all(map(adjoints.is_zero, uses.changes)):
             return [statement]
         has_sizes_from_data = not _sizes(statement).isdisjoint(self._bound)
         elementwise = as_elementwise(statement)
@@ -268,8 +267,9 @@ def _reason(is_own: bool, is_whole_loop: bool) -> str:
     return "computing it again would take longer" if is_own else "the loop overwrites it"
 
 
-def _axes_of(statement: Statement) -> tuple[Axis, ...]:
-    return axes_of(statement) if isinstance(statement, Nest) else ()
+def _never_runs(statement: Statement) -> bool:
+    lengths = (axis.length for axis in axes_of(statement)) if isinstance(statement, Nest) else ()
+    return any(length.is_constant and length.offset < 1 for length in lengths)
 
 
 def _sizes(statement: Statement) -> frozenset[str]:

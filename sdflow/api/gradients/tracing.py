@@ -11,7 +11,7 @@ from sdflow.frontend.arrays.drafts import Nested
 from sdflow.frontend.arrays.values import Array, Data, Value, as_array, kind_name
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.ir import Const, Edge, Graph, Region, Scalar, const, uses_of
+from sdflow.ir import Const, Edge, Graph, Region, Rewriter, Scalar, const, uses_of
 from sdflow.ir.derivatives import converted
 from sdflow.ir.library.effect import NEXT_TURN
 from sdflow.runtime.memory import spare_bytes
@@ -60,12 +60,11 @@ class TracedCall:
         gradients = [self._outside(f"d_{variable.load.tensor}", variable) for variable in self._variables]
         step = partial(
             pull_back,
-            seeds=_by_name(outputs, seeds),
             gradients=_by_name(self._variables, [gradient.load.tensor for gradient in gradients]),
             memory=spare_bytes() if memory is None else memory,
             has_run=has_run,
         )
-        return self._finished(step, self.inputs, gradients)
+        return self._finished(step, _by_name(outputs, seeds), self.inputs, gradients)
 
     def push_forward(self, seeds: Sequence[Scalar]) -> Value:
         """The tangent of the result."""
@@ -73,21 +72,33 @@ class TracedCall:
 
         tangents = [self._outside("d_result", output) for output in self.result.floats]
         names = _by_name(self.result.floats, [tangent.load.tensor for tangent in tangents])
-        step = partial(push_forward, seeds=_by_name(self._variables, seeds), tangents=names)
-        return self._finished(step, [self.result], tangents)[0]
+        step = partial(push_forward, tangents=names)
+        return self._finished(step, _by_name(self._variables, seeds), [self.result], tangents)[0]
 
     def _refuse_other_changes(self, graph: Graph) -> None:
         """A second run would start from what the first has left."""
         own = {*self._preserved, *self._made}
-        for region in (region for region in graph.all(Region) if region.name == self._region.name):
+        for region in self._regions_in(graph):
             turns = {edge.memlet.tensor for edge in region.all(Edge) if edge.port == NEXT_TURN}
             if changed := sorted(region.uses.changes - own - turns):
                 cause = f"A pullback runs the function again, but that changes {changed[0]}, which is no argument."
                 raise Unsupported(cause, region.location, "Pass it as an argument, return it, or use sdflow.grad.")
 
-    def _finished(self, step: Callable[..., None], trees: Sequence[Tree], arrays: Sequence[Array]) -> list[Value]:
-        names = {array.load.tensor for array in arrays}
-        self.t.passes.append(partial(_differentiate, self._region.name, names, step, self._preserved))
+    def _regions_in(self, graph: Graph) -> list[Region]:
+        """A trace that was tried and thrown away leaves none."""
+        return [region for region in graph.all(Region) if region.name == self._region.name]
+
+    def _finished(
+        self, step: Callable[..., None], seeds: Mapping[str, Scalar], trees: Sequence[Tree], arrays: Sequence[Array]
+    ) -> list[Value]:
+        def differentiate(graph: Graph) -> None:
+            names, sizes = {array.load.tensor for array in arrays}, Rewriter(self.t.guards.replaced)
+            for region in self._regions_in(graph):
+                region.body.set_statements(s for s in region.body.statements() if names.isdisjoint(uses_of(s).changes))
+                final = {name: sizes.apply(seed) for name, seed in seeds.items()}
+                step(region, seeds=final, preserved=self._preserved, may_assume=True)
+
+        self.t.passes.append(differentiate)
         models = [leaf for tree in trees for leaf in tree.floats]
         values = iter([like(model, self.t, array) for model, array in zip(models, arrays, strict=True)])
         return [tree.derivative(values) for tree in trees]
@@ -141,12 +152,3 @@ def require_floats(t: Tracer, tree: Tree, role: str) -> None:
 
 def _by_name(stored: Sequence[Data], values: Sequence[Value]) -> dict[str, Value]:
     return {data.tree.loads[0].tensor: value for data, value in zip(stored, values, strict=True)}
-
-
-def _differentiate(
-    name: str, derivatives: Collection[str], step: Callable[..., None], preserved: Collection[str], graph: Graph
-) -> None:
-    """A trace that was tried and thrown away leaves no region."""
-    for region in [region for region in graph.all(Region) if region.name == name]:
-        region.body.set_statements(s for s in region.body.statements() if uses_of(s).changes.isdisjoint(derivatives))
-        step(region, preserved=preserved, may_assume=True)

@@ -105,6 +105,11 @@ def test_programs_call_derivatives():
     np.testing.assert_allclose(interpreted(descend)(X.copy()), np.sin(x) * np.cos(x) + x * np.exp(x))
 
 
+def test_a_tangent_may_be_a_view():
+    program = interpreted(lambda x, v: sdflow.jvp(np.sin, (x,), (v[::-1],))[1])
+    np.testing.assert_allclose(program(X, X + 1), np.cos(X) * (X + 1)[::-1])
+
+
 def test_second_derivatives_where_the_first_vanishes():
     def residual(x):
         y = x.copy()

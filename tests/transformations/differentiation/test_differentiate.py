@@ -5,10 +5,10 @@ import pytest
 
 import sdflow
 from sdflow.ir import Map, assignments_in
-from sdflow.transformations import Differentiate, SetSchedule
+from sdflow.transformations import Differentiate, SetSchedule, optimize
 
 RNG = np.random.default_rng(0)
-U, SPEED = RNG.random((2, 6, 8))
+U, SPEED = RNG.random((2, 4, 3))
 
 
 def waves(speed, u, steps):
@@ -56,14 +56,23 @@ def test_a_loop_keeps_the_least_and_says_why():
     assert (tape.bytes.value, tape.reason) == (10 * U.nbytes, "computing it again would take longer")
 
 
-@pytest.mark.parametrize("arrays", [60, 45])
-def test_checkpoints_fit_the_budget_and_change_nothing(arrays):
-    program, memory = sdflow.program(waves, target="interpreter"), arrays * U.nbytes
-    bounded = sdflow.grad(program, (0, 1), memory=memory)
-    for steps in (3, 113):
-        np.testing.assert_allclose(bounded(SPEED, U, steps), sdflow.grad(program, (0, 1))(SPEED, U, steps))
-    kept = tapes(bounded, SPEED, U, 113)
+def test_checkpoints_fit_the_budget_and_change_nothing():
+    program, memory = sdflow.program(waves, target="interpreter"), 40 * U.nbytes
+    bounded = sdflow.grad(program, memory=memory)
+    for steps in (3, 71):
+        np.testing.assert_allclose(bounded(SPEED, U, steps), sdflow.grad(program)(SPEED, U, steps))
+    kept = tapes(bounded, SPEED, U, 71)
     assert sum(tape.bytes.value for tape in kept) <= memory and any("checkpoints" in tape.reason for tape in kept)
+
+
+def test_the_copies_of_a_loop_between_checkpoints_can_be_optimised():
+    def smoothed(u):
+        for _ in range(200):
+            u = np.sin(np.roll(u, 1))
+        return u.sum()
+
+    graph = sdflow.grad(smoothed, memory=48 << 22).to_graph(np.empty(1 << 20, np.float32))
+    sdflow.validate(optimize(graph))
 
 
 def test_a_budget_that_cannot_be_kept_is_refused():

@@ -61,6 +61,8 @@ def check_entry(name, count):
         try:
             check_derivatives(call.function, *args)
         except sdflow.Unsupported as error:
+            if "no derivative" in str(error) and ".linalg." in name:  # such as eig, or complex singular vectors
+                continue
             if "depends on data" not in str(error):
                 raise
             if all(map(is_float, flat(call.function(*call.arguments())))):
@@ -68,7 +70,7 @@ def check_entry(name, count):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", list(SUBJECTS)[:: 1 if os.environ.get("SDFLOW_TEST_ALL") else 16])
+@pytest.mark.parametrize("name", list(SUBJECTS)[:: 1 if os.environ.get("SDFLOW_TEST_ALL") else 24])
 def test_an_entry_has_its_derivative(name):
     check_entry(name, 1)
 

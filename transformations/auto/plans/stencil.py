@@ -88,7 +88,7 @@ def _without_swaps(graph: Graph, loop: Loop) -> Loop:
 
 def choose(stencil: Stencil, device: Device, on_gpu: bool) -> StencilPlan | None:
     """The plan that should be fastest; None if that is to leave the sweeps as they are."""
-    if not on_gpu and _gathers_inputs(stencil):
+    if _gathers_inputs(stencil):
         return None
     model = _Model(stencil, device, on_gpu)
     best = min(model.plans(), key=model.time, default=None)
@@ -96,7 +96,7 @@ def choose(stencil: Stencil, device: Device, on_gpu: bool) -> StencilPlan | None
 
 
 def _gathers_inputs(stencil: Stencil) -> bool:
-    """Whether an array that stays in memory is read round the ends of its rows, which a tile cannot load as vectors."""
+    """Whether an array that stays in memory is read round the ends of its rows, which makes tiles slow."""
     loads = (load for sweep in stencil.sweeps for step in sweep.steps for load in step.value.loads)
     return any(
         any(functions_in(load.indices[-1])) for load in loads if load.indices and load.tensor not in stencil.fields

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sdflow.analysis import facts_inside
 from sdflow.analysis.cost.shape import AccessPattern, Shape
-from sdflow.ir import Aligned, Graph, Map, Schedule
+from sdflow.ir import Aligned, Graph, Loop, Map, Schedule
 from sdflow.symbolic import equal
 from sdflow.transformations.auto.plans.gpu.sizing import (
     BYTES_IN_FLIGHT,
@@ -55,7 +55,7 @@ def run_of(shape: Shape, widest: int = VECTOR_BYTES) -> Run:
         axes = order[-len(axes) - 1 :]
     length = math.prod(shape.sizes[axis] for axis in axes)
     widest = min(widest, VECTOR_BYTES // main.itemsize)
-    if main.strides.get(axes[-1]) != 1 or widest < 2 or is_stencil(shape, main):
+    if main.strides.get(axes[-1]) != 1 or widest < 2 or is_stencil(shape, main) or _has_loop(shape.map):
         return Run(axes, length, main.itemsize)
     alignment = _alignment(shape.map, main.tensor) // main.itemsize
     widths = [width for width in _WIDTHS if width <= min(widest, alignment)]
@@ -90,6 +90,11 @@ def is_stencil(shape: Shape, main: AccessPattern) -> bool:
     """Neighbours cannot all be aligned, and single elements from neighbouring threads coalesce better."""
     gaps = [(access.offset - main.offset).constant for access in shape.accesses if access.tensor == main.tensor]
     return any(gap is not None and gap * main.itemsize % VECTOR_BYTES for gap in gaps)
+
+
+def _has_loop(node: Map) -> bool:
+    """A thread would run the loop for one lane after another, so the loads inside it would not coalesce."""
+    return any(isinstance(block, Loop) for block in node.body.blocks)
 
 
 def _alignment(node: Map, tensor: str) -> int:
