@@ -7,6 +7,7 @@ Each is the growth in a small program's time between two sizes, so the cost of a
 
 import argparse
 import timeit
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,6 @@ import numpy as np
 import sdflow
 from sdflow.ir import GraphBuilder
 from sdflow.runtime.cpu.host import host_device
-from sdflow.transformations import optimize
 
 MEGA = 1 << 20
 ARITHMETIC, INSTRUCTIONS, OPERATIONS = 16, 18, 19
@@ -29,12 +29,16 @@ def seconds_for_each(call, small, large, wait=bool):
     return (least(large) - least(small)) / (large - small)
 
 
-def repeated(body, size, *, schedule=None):
+def repeated(body, size, schedule, storage="host", around=None):
     """A graph that does `body(build, x, i)` for each element of x, in each of `trips` trips."""
     build = GraphBuilder()
-    x, trips = build.argument("x", "float32", size), build.symbol("trips", 10_000)
-    with build.loop(trip=trips), build.map(schedule, i=size) as i:
-        body(build, x, i)
+    x, trips = build.argument("x", "float32", size, storage=storage), build.symbol("trips")
+    with build.map(around, block=1) if around else nullcontext(), build.loop(trip=trips):
+        with build.map(schedule, i=size) as i:
+            body(build, x, i)
+        if around:  # Each thread then needs another's result, so that it has to wait at a barrier.
+            with build.map(schedule, i=size) as i:
+                body(build, x, size - 1 - i)
     return build.finish()
 
 
@@ -65,7 +69,7 @@ def cpu_speeds():
         return np.ones(size, np.float32)
 
     def in_vectors(body, size):
-        return per_trip(repeated(body, size=size, schedule="vector"), "cpu", ones(size)) / size
+        return per_trip(repeated(body, size, "vector"), "cpu", ones(size)) / size
 
     device = host_device()
     threads = device.cpu_threads
@@ -77,7 +81,7 @@ def cpu_speeds():
         "cpu_instructions",
         INSTRUCTIONS / in_vectors(polynomial, device.cpu_l1_bytes // 8) / (device.vector_bytes // 4),
     )
-    yield "team_seconds", per_trip(repeated(add_one, size=threads, schedule="cpu_thread"), "cpu", ones(threads))
+    yield "team_seconds", per_trip(repeated(add_one, threads, "cpu_thread"), "cpu", ones(threads))
 
 
 @sdflow.program
@@ -96,17 +100,20 @@ def gpu_speeds():
         return cupy.ones(size, np.float32)
 
     def by_launches(body, size, trips):
-        return per_trip(repeated(body, size=size), "cuda", ones(size), wait, trips)
+        return per_trip(repeated(body, size, "gpu_thread", "gpu_global"), "cuda", ones(size), wait, trips)
 
     def in_one_block(body, size):
-        return per_trip(optimize(repeated(body, size=size), "cuda"), "cuda", ones(size), wait)
+        return per_trip(repeated(body, size, "gpu_thread", "gpu_global", "gpu_block"), "cuda", ones(size), wait) / 2
 
     launch = by_launches(add_one, 64, 2000)
     yield "launch_seconds", launch
     yield "gpu_bandwidth", 4 / seconds_for_each(lambda n: partial(total, ones(n)), 128 * MEGA, 256 * MEGA, wait)
-    yield "bus_bandwidth", 4 / seconds_for_each(lambda n: ones(n).get, 4 * MEGA, 8 * MEGA)
-    fetching = sdflow.compile(decided_on_the_host.to_graph(np.ones(64, np.float32), 10), "cuda")
-    yield "fetch_seconds", seconds_for_each(lambda n: partial(fetching, ones(64), n), 200, 400, wait) - launch
+    yield (
+        "bus_bandwidth",
+        4 / seconds_for_each(lambda n: partial(ones(n).get, out=np.ones(n, np.float32)), 4 * MEGA, 8 * MEGA),
+    )
+    fetching = sdflow.compile(decided_on_the_host.to_graph(np.ones(4096, np.float32), 10), "cuda")
+    yield "fetch_seconds", seconds_for_each(lambda n: partial(fetching, ones(4096), n), 200, 400, wait) - launch
     yield "gpu_operations", OPERATIONS * MEGA / (by_launches(polynomial, MEGA, 200) - launch)
     yield "barrier_seconds", in_one_block(add_one, 1024)
     yield "block_operations", OPERATIONS * 3072 / (in_one_block(polynomial, 4096) - in_one_block(polynomial, 1024))
