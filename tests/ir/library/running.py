@@ -8,11 +8,21 @@ import sdflow
 from sdflow.ir import GraphBuilder
 
 RNG = np.random.default_rng(0)
+_compiled = {}
 
 
 def run(node, target, like, **inputs):
     """`like` has the shape and dtype of the result. All sizes are symbols, so one compiled graph serves many."""
-    build, arrays = GraphBuilder(), {**inputs, "out": np.empty(np.shape(like), like.dtype)}
+    arrays = {**inputs, "out": np.empty(np.shape(like), like.dtype)}
+    key = type(node), *node.properties().values(), target, *((array.dtype, array.ndim) for array in arrays.values())
+    if key not in _compiled:
+        _compiled[key] = sdflow.compile(_graph(node, arrays), target=target)
+    _compiled[key](*map(np.ascontiguousarray, arrays.values()))
+    return arrays["out"]
+
+
+def _graph(node, arrays):
+    build = GraphBuilder()
     shapes = {port: [build.symbol("n") for _ in array.shape] for port, array in arrays.items()}
     tensors = {port: build.argument(port, array.dtype, *shapes[port]) for port, array in arrays.items()}
     operands = {port: sdflow.ir.Operand(tensor, tensor.whole().subset) for port, tensor in tensors.items()}
@@ -20,8 +30,7 @@ def run(node, target, like, **inputs):
         tensors[port] = build.tensors[port] = sdflow.ir.Tensor(port, arrays[port].dtype, shape)
     build.symbols = {name: build.symbols[name] for tensor in tensors.values() for name in sorted(tensor.symbols)}
     build.call(node, **tensors)
-    sdflow.compile(build.finish(), target=target)(*map(np.ascontiguousarray, arrays.values()))
-    return arrays["out"]
+    return build.finish()
 
 
 def random(*shape, dtype=np.float64):

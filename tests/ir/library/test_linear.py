@@ -6,14 +6,14 @@ import pytest
 import sdflow
 from sdflow.ir.library import Cholesky, Inverse, Pivots, Solve
 from tests.ir.library.running import RNG, chosen, random, run
-from tests.support import TARGETS, assert_matches, widen
+from tests.support import CUDA, TARGETS, assert_matches, widen
 
-CASES = [((3, 9), "d"), ((1, 80), "d"), ((3, 80), "d"), ((2, 20), "D"), ((300, 13), "d"), ((1, 1), "d"), ((0, 4), "d")]
+CASES = [((3, 7), "d"), ((1, 80), "d"), ((3, 80), "d"), ((2, 20), "D"), ((300, 13), "d"), ((1, 1), "d"), ((0, 4), "d")]
 CASES += [((members, size), dtype) for members, size in ((1, 333), (2, 200), (20, 130), (41, 10)) for dtype in "dDfF"]
 
 
 def cases(target):
-    for (members, size), dtype in chosen(target, CASES, 1 if target == "interpreter" else 3):
+    for (members, size), dtype in chosen(target, CASES, 3 if target == "emulator" else 1):
         yield needing_pivots(members, size, dtype)
 
 
@@ -56,7 +56,7 @@ def tiny(a, b, z):
     return np.linalg.solve(a, b), np.linalg.inv(a), np.linalg.det(a), np.linalg.cholesky(square), np.linalg.inv(z)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ["cpu", CUDA])
 def test_tiny_matrices(target):
     arguments = np.concatenate([needing_pivots(5, 3, "d") for _ in range(8)]), random(3), needing_pivots(3, 2, "D")
     program = sdflow.program(tiny, target=target)

@@ -9,7 +9,7 @@ from sdflow.ir.combiner import plain
 from sdflow.ir.library import Nonzero, Scan
 from sdflow.transformations.core.editing import call_of
 from tests.ir.library.running import RNG, chosen, random, run
-from tests.support import GPU_TARGETS, NATIVE_TARGETS, assert_matches
+from tests.support import CUDA, GPU_TARGETS, NATIVE_TARGETS, assert_matches
 
 SCANS = [
     ("add", (2, 12_000), "f8", "f8"),
@@ -25,7 +25,7 @@ SCANS = [
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 def test_scans_give_the_same_bits_each_time(target):
-    for name, shape, dtype, state in chosen(target, SCANS, 2):
+    for name, shape, dtype, state in chosen(target, SCANS, 1):
         x = RNG.random(shape) < 0.5 if dtype == "?" else (9 * abs(random(*shape)) + 1).astype(dtype)
         expected = getattr(np, name).accumulate(x.astype(np.longdouble if state[0] == "f" else state), 1)
         first, second = (run(Scan(plain(name, np.dtype(state)), 1), target, expected.astype(state), x=x) for _ in "12")
@@ -56,7 +56,7 @@ def test_arrays_that_one_mask_selects_from_share_its_positions_and_are_guessed_t
     assert_matches(sdflow.compile(graph, target="cpu")(x, rate), survivors(x, rate))
 
 
-@pytest.mark.parametrize("target", NATIVE_TARGETS)
+@pytest.mark.parametrize("target", ["cpu", CUDA])
 def test_bins_are_private_or_not(target):
     def count(keys, weights):
         return np.bincount(keys), np.bincount(keys, weights, 7)

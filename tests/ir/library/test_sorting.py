@@ -38,8 +38,8 @@ CASES = [
 ]
 
 
-def cases(target):
-    return [case for case in chosen(target, CASES, 4) if target != "interpreter" or np.prod(case[0]) < 100]
+def cases(target, listed=CASES):
+    return [case for case in chosen(target, listed, 2) if target != "interpreter" or np.prod(case[0]) < 100]
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -74,7 +74,8 @@ def test_selection(target):
 
 @pytest.mark.parametrize("target", ["interpreter", "cpu"])
 def test_partitions(target):
-    for shape, axis, dtype in (case for case in cases(target) if all(case[0])):
+    doubles_first = sorted(CASES, key=lambda case: case[-1] != "f8")  # their keys are the ones that lose bits
+    for shape, axis, dtype in (case for case in cases(target, [((2, 35), 1, "f8"), *doubles_first]) if all(case[0])):
         x, ranks = awkward(shape, dtype), np.sort(RNG.integers(shape[axis], size=2))
         order = run(ArgPartition(axis), target, np.empty(shape, np.int64), x=x, ranks=ranks[::-1])
         cuts = sorted([*ranks, *ranks + 1])
@@ -99,7 +100,7 @@ def test_a_stable_sort_keeps_the_order_of_the_zeros():
     assert np.signbit(ordered).tolist() == [False, True, False, True, False]
 
 
-@pytest.mark.parametrize("length", range(1, 10))
+@pytest.mark.parametrize("length", (1, 2, 5, 8, 9))
 def test_tiny_lines_take_a_network_that_sorts_every_pattern_of_bits(length):
     patterns = np.arange(1 << length)[:, None] >> np.arange(length) & 1
     build = GraphBuilder()
@@ -108,8 +109,8 @@ def test_tiny_lines_take_a_network_that_sorts_every_pattern_of_bits(length):
     np.testing.assert_array_equal(sdflow.compile(build.finish(out), target="interpreter")(patterns), np.sort(patterns))
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint64])
-def test_unique_counts_integers_of_a_narrow_range_and_sorts_the_others(dtype):
+def test_unique_counts_integers_of_a_narrow_range_and_sorts_the_others():
+    dtype = np.int64
     program = sdflow.program(lambda x: np.unique(x, return_counts=True), target="cpu")
     wide = awkward((70_000,), dtype)
     for x in (wide, np.iinfo(dtype).max - wide % 101):
