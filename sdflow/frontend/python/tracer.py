@@ -12,7 +12,7 @@ from sdflow.frontend.arrays.drafts import Draft
 from sdflow.frontend.arrays.errstate import raising
 from sdflow.frontend.arrays.guards import Interval
 from sdflow.frontend.arrays.tracer import RUN_TIME_ERRORS, ArrayTracer
-from sdflow.frontend.arrays.values import Array, Failure, Limitation, Value
+from sdflow.frontend.arrays.values import Array, Failure, Limitation, Value, complex_whole, leaves
 from sdflow.frontend.python.foreign import Foreign
 from sdflow.frontend.python.heap import Heap, Origin, store_of
 from sdflow.frontend.python.held import Shelf
@@ -123,7 +123,8 @@ class Tracer(ArrayTracer):
         self.containers[id(store)] = Made(store, self.draft, site, store.copy())
         self.heap.born[id(store)] = self.aliases.tick()
         self.heap.namespaces |= {id(store)} if store is not value else set()
-        return self.settle(value) if store else value
+        self.settle([leaf for leaf in leaves(value) if not (isinstance(leaf, Array) and complex_whole(leaf))])
+        return value
 
     def adopted(self, origin: Origin) -> None:
         """Note that a store stands for one of the caller's."""

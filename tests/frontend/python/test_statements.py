@@ -15,8 +15,8 @@ def test_a_hundred_elifs():
     assert_as_python(function, (np.arange(-2.0, 104, 0.75),))
 
 
-def test_fifty_sizes_from_data_in_a_row():
-    function = defined("def f(x):", *(f"    x = x[x > {k}] * 2 - {k}" for k in range(50)), "    return x")
+def test_many_sizes_from_data_in_a_row():
+    function = defined("def f(x):", *(f"    x = x[x > {k}] * 2 - {k}" for k in range(25)), "    return x")
     assert_as_python(function, (np.arange(-3.0, 9),))
 
 

@@ -10,7 +10,7 @@ from tests.transformations.preparing import prepared
 
 
 def table(a):
-    total = 0.0
+    total = np.float64(0)
     for i in range(1, a.shape[0]):
         for j in range(1, a.shape[1]):
             least = min(a[i - 1, j], a[i, j - 1])
