@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sdflow.api.progress import progress
 from sdflow.api.specs import Path
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.arguments import Spec
@@ -31,7 +32,8 @@ class CallTracer:
     def trace(self, specs: Mapping[str, Spec], sizes: Mapping[str, int]) -> Traced:
         def attempt(varying: set[Hashable]) -> Traced:
             strategy = Strategy(can_raise_late=True)
-            traced = trace(self.function, specs, sizes, view_of if self.returns_views else None, varying, strategy)
+            with progress("reading the function"):
+                traced = trace(self.function, specs, sizes, view_of if self.returns_views else None, varying, strategy)
             self.unread |= {key for key, is_all in strategy.appended.items() if is_all and isinstance(key, tuple)}
             return traced
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sdflow.api.parameters import as_arguments, is_data
+from sdflow.api.progress import progress
 from sdflow.codegen.abi import Failure, Module
 from sdflow.errors import MissingDependency, SdflowError
 from sdflow.ir import Device, Graph, Map, Schedule, Scope, Storage
@@ -156,7 +157,8 @@ class Compiled(WithShortcuts):
     def executable(self, caller: Caller) -> Executable:
         """Builds and loads the code, once."""
         if self._executable is None:
-            self._executable = self._load(caller)
+            with progress("building the code"):
+                self._executable = self._load(caller)
         return self._executable
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:

@@ -13,6 +13,7 @@ from typing import Any
 from sdflow.api.compile import Build, Compiled, checked_guards, uses_gpu
 from sdflow.api.fingerprint import fingerprint
 from sdflow.api.generality import Choice, Generality
+from sdflow.api.progress import progress
 from sdflow.api.schedules import as_recipe
 from sdflow.errors import Refused, SdflowError
 from sdflow.ir import Aligned, Device, Graph, Record, Storage
@@ -157,8 +158,9 @@ class Variants:
             return Compiled(pickle.loads(stored), lambda: self._final(recipe, recipe.specialized(self.graph))[0])
         graph = recipe.specialized(self.graph)
         guards = checked_guards(graph)
-        graph, unchecked = self._final(recipe, graph)
-        build = Build.of(graph, self.target, guards)
+        with progress(f"optimising {graph.name}"):
+            graph, unchecked = self._final(recipe, graph)
+            build = Build.of(graph, self.target, guards)
         build = dataclasses.replace(build, signature=build.signature.without_facts(unchecked))
         cache.write(name, pickle.dumps(build))
         return Compiled(build, graph.copy)

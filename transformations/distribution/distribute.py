@@ -22,6 +22,7 @@ from sdflow.ir import (
     op,
     title,
 )
+from sdflow.ir.library import Callback
 from sdflow.symbolic import at_most, maximum
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.distribution.inference import settled_layout
@@ -59,6 +60,9 @@ class Distribute(Transformation[Graph]):
     def check(self, graph: Graph, site: Graph) -> Refusal | None:
         if self.ranks < 1 or self.trips < 0:
             return Refusal("ranks must be at least 1, and trips cannot be negative.")
+        for node in graph.all(Callback):
+            reason = f"{node.name} runs in Python, where each rank would see other values."
+            return Refusal(reason, node.nearest_location, remedy="Call it between the distributed programs.")
         if refusal := next(iter(problems(graph)), None) or _is_unplanned(graph) or self._names_axes(graph):
             return refusal
         try:

@@ -101,7 +101,7 @@ def _listed(t: Tracer, function: Value, arguments: Sequence[Value]) -> Value:
 
 def call(t: Tracer, function: Value, arguments: Sequence[Value], keywords: Keywords | None = None) -> Value:
     keywords = keywords or {}
-    if routing.is_left_to_python(t, function):
+    if routing.is_left_to_python(t, function, arguments):
         return _in_python(t, function, arguments, keywords)
     if (result := objects.call_on_object(t, function, arguments, keywords)) is not NotImplemented:
         return result

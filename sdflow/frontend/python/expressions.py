@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ from sdflow.frontend.python.containers import concatenated, member_of, repeated
 from sdflow.frontend.python.flags import Flag, negated
 from sdflow.frontend.python.frames import Closure, Frame, evaluate, evaluate_all, expression
 from sdflow.frontend.python.heap import Appended
+from sdflow.frontend.python.held import known_of
 from sdflow.frontend.python.joining import branch
 from sdflow.frontend.python.labelled import Labelled
 from sdflow.frontend.python.mixed import Mixed, is_numeric, mixed, number_forms, own_copy, select
@@ -197,6 +199,8 @@ def _compare(t: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
 
 @casewise
 def _is_identical(t: Tracer, left: Value, right: Value) -> Value:
+    if known_of(left) or known_of(right):
+        return traced_call(operator.is_, t, left, right)
     if is_number(left) and is_number(right) and not is_static((left, right)):
         first, second = as_number(left), as_number(right)
         return (first.dtype, first.weak) == (second.dtype, second.weak) and operate(t, ast.Eq, first, second)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from sdflow.frontend.arrays.values import Compound, Value
+from sdflow.frontend.arrays.values import Compound, NotStatic, Value
 
 UNBOUND = object()
 """What a variable or an attribute holds before it is assigned."""
@@ -60,6 +60,12 @@ class Instance(Compound):
 
     cls: type
     attributes: dict[str, Value] = field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        if self.cls is Held:
+            known, remedy = self.attributes["known"], "Use keys that are known when compiling."
+            raise NotStatic(f"What {known.name} gives as the program runs cannot be a key.", known.location, remedy)
+        return object.__hash__(self)
 
     def rows(self, t: Any) -> Any:
         return self.attributes["known"].rows(t, self) if self.cls is Held else None

@@ -92,8 +92,8 @@ def operate(t: Tracer, kind: type[ast.AST], *operands: Value) -> Value:
     if any(isinstance(operand, Mixed) for operand in operands):
         return _on_mixed(t, kind, operands)
     name = chosen.python.__name__.strip("_")
-    if kind is ast.Mod and isinstance(operands[0], str) and not is_static(operands):
-        return traced_call(operands[0].__mod__, t, operands[1])
+    if kind in (ast.Mod, ast.Mult) and isinstance(operands[0], str) and not is_static(operands):
+        return traced_call(getattr(operands[0], f"__{name}__"), t, operands[1])
     if any(class_of(operand) is Held for operand in operands):
         return overloaded(t, name, operands)
     if any(isinstance(operand, Sparse) for operand in operands):

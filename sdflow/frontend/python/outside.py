@@ -231,7 +231,7 @@ class Outside:
     def adopt(self, value: Any, hint: str) -> Value:
         if isinstance(value, Symbol):
             return integer(value.expression.substitute({n: self.symbol(n) for n in sorted(value.expression.symbols)}))
-        if isinstance(value, Iterator):
+        if isinstance(value, Iterator) and not hasattr(value, "write"):
             cause = f"{hint} is an iterator from outside the function, which compiling would use up."
             raise Unsupported(cause, self._tracer.location, "Make a list or an array of it first.")
         if sparse_inputs.is_scipy(value):

@@ -34,6 +34,7 @@ from sdflow.frontend.python.arithmetic import python_int
 from sdflow.frontend.python.calls import call
 from sdflow.frontend.python.cases import as_operands, by_cases, by_owner, mixed_in, promoted_alike, single
 from sdflow.frontend.python.containers import change_container, member_of
+from sdflow.frontend.python.effects.routing import unpacked
 from sdflow.frontend.python.expressions import attribute_of, closure_of, operated, outcome_of, subscripted, term_of
 from sdflow.frontend.python.forms import hint_for, pinned
 from sdflow.frontend.python.frames import Frame, evaluate, evaluate_all, execute, statement
@@ -60,7 +61,8 @@ def assign_to(target: ast.expr, value: Value, frame: Frame) -> None:
     if isinstance(target, ast.Name):
         frame.assign(target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):
-        members = members_of(t, single(t, value))
+        is_held = known_of(value) and not any(isinstance(part, ast.Starred) for part in target.elts)
+        members = members_of(t, unpacked(t, value, len(target.elts)) if is_held else single(t, value))
         _unpack(target.elts, t.settle(members, (assigned_in([target]) or ["tmp"])[0]), frame)
     elif isinstance(target, ast.Subscript):
         with t.holding(value):

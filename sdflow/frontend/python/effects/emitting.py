@@ -17,6 +17,7 @@ from sdflow.frontend.arrays.conversion import data_of
 from sdflow.frontend.arrays.storing import store
 from sdflow.frontend.arrays.values import Array, Number, Sparse, Stream, Value, as_number, integer, is_number, leaves
 from sdflow.frontend.python.changes import Builder, Export, OneCall
+from sdflow.frontend.python.frames import Closure
 from sdflow.frontend.python.heap import Appended, Held, Instance
 from sdflow.frontend.python.held import Known, Shelf, known_of
 from sdflow.frontend.python.outside import Live
@@ -52,6 +53,9 @@ class _Arguments(Export):
         if isinstance(value, Sparse) and (kind := _SCIPY_FORMATS.get((value.format.levels, value.format.order))):
             parts = value.values, tuple(map(integer, value.shape)), *map(Array.of, value.indices)
             return self._made(partial(_scipy_matrix, kind, value.is_matrix), *parts)
+        if isinstance(value, Closure):
+            cause = "A function that is defined inside the program cannot be called from Python."
+            raise Unsupported(cause, self.t.location, "Define it outside, and pass it what it needs.")
         if isinstance(value, Appended):
             value.on_read()
         if assigned := self.t.outside.assigned_to(value):

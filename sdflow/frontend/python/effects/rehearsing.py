@@ -12,7 +12,7 @@ import numpy as np
 from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.values import Array, Failure, Limitation, Number, Value, is_host_number, leaves
 from sdflow.frontend.python.effects.emitting import Keywords, arrays_in, call_python, with_examples
-from sdflow.frontend.python.held import UNKNOWN, Known, known_of
+from sdflow.frontend.python.held import UNKNOWN, Known
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.symbolic import Expr, equal
 
@@ -36,8 +36,11 @@ def package_of(function: Value) -> str:
 
 def is_pure(function: Value) -> bool:
     """Whether a call does nothing but compute."""
-    is_file = any(word in getattr(function, "__name__", "") for word in ("save", "load"))
-    return (module_of(function).startswith(_PURE) or type(function).__name__ in _PURE_KINDS) and not is_file
+    name = getattr(function, "__name__", "")
+    if module_of(function).startswith("scipy.stats"):
+        return name.removeprefix("log") in ("pdf", "pmf", "cdf", "sf", "ppf")
+    has_effects = any(word in name for word in ("save", "load", "rand"))
+    return (module_of(function).startswith(_PURE) or type(function).__name__ in _PURE_KINDS) and not has_effects
 
 
 def rehearsed(
@@ -67,8 +70,9 @@ def _refuse_unknowns(t: Tracer, name: str, values: Value) -> None:
     for leaf in leaves(values):
         if isinstance(leaf, Known) and leaf.example is UNKNOWN:
             raise leaf.refusal()
-        if callable(leaf) and not isinstance(leaf, type) and not known_of(leaf) and package_of(leaf) != "numpy":
-            cause = f"{name} cannot be compiled, and would call a function of yours while compiling."
+        is_function = callable(leaf) and not isinstance(leaf, type) and package_of(leaf) != "numpy"
+        if is_function or isinstance(leaf, np.random.Generator | np.random.RandomState):
+            cause = f"{name} cannot be compiled, and trying it would use a function or a generator of yours."
             raise Unsupported(cause, t.location, "Call it through sdflow.callback(function, *args, like=...).")
 
 

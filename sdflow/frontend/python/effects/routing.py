@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
+import random
 import time
 import warnings
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
@@ -27,10 +29,17 @@ _OUTPUT_PACKAGES = frozenset(("matplotlib", "mpl_toolkits", "tqdm", "PIL", "imag
 _READING_PACKAGES = _OUTPUT_PACKAGES | {"builtins", "logging", "_warnings", "warnings", "pprint", "json", "_pickle"}
 _READING_NAMES = ("write", "save", "dump", "array2string", "tofile")
 _CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time)
+_QUESTIONS = (isinstance, callable, hasattr, operator.is_)
+_PYTHONS_DRAWS = {
+    **dict.fromkeys(("random", "uniform", "gauss", "normalvariate", "expovariate"), 0.0),
+    **dict.fromkeys(("randint", "randrange"), 0),
+}
 _TEXTS = (str, repr, format, ascii)
 
 
-def is_left_to_python(t: Tracer, function: Value) -> bool:
+def is_left_to_python(t: Tracer, function: Value, arguments: Sequence[Value]) -> bool:
+    if any(function is question for question in (*_QUESTIONS, type)):
+        return any(map(known_of, arguments))
     has_failed = type(function) is FunctionType and function in t.strategy.in_python
     return has_failed or package_of(function) in _OUTPUT_PACKAGES
 
@@ -48,6 +57,10 @@ def in_python(t: Tracer, function: Value, arguments: Sequence[Value], keywords: 
         return on_host(function, *arguments, **keywords)
     if any(function is clock for clock in _CLOCKS):
         return call_python(t, name, function, like=0.0)
+    if type(getattr(function, "__self__", None)) is random.Random and function.__name__ in _PYTHONS_DRAWS:
+        return call_python(t, name, function, arguments, keywords, like=_PYTHONS_DRAWS[function.__name__])
+    if any(function is question for question in _QUESTIONS) and any(map(known_of, arguments)):
+        return call_python(t, name, function, arguments, like=False)
     if is_pure(function):
         return rehearsed(t, name, function, arguments, keywords)
     is_text = isinstance(getattr(function, "__self__", None), str) or function in (*_TEXTS, print, open)
@@ -115,7 +128,9 @@ def _on_held(method: HeldMethod, t: Tracer, /, *arguments: Value, **keywords: Va
         function, arguments = getattr(operator, f"__{special.removeprefix('r')}__"), arguments[::-1]
     name = f"{known.name}.{others[0]}" if special == "getattr" else known.name
     if known.example is not UNKNOWN:
-        return rehearsed(t, name, function, arguments, keywords)
+        result = rehearsed(t, name, function, arguments, keywords)
+        is_part = special in ("getattr", "getitem") and isinstance(result, Array)
+        return replace(result, writable=False) if is_part else result  # a write would reach only the copy
     if special == "call":
         reads_only = known.name.partition(".")[0] in _READING_PACKAGES | {"f-string"}
         return effect(t, name, function, arguments, keywords, reads_only=reads_only)
@@ -124,6 +139,15 @@ def _on_held(method: HeldMethod, t: Tracer, /, *arguments: Value, **keywords: Va
     if special not in ("getitem", "setitem") and any(isinstance(other, Array) for other in others):
         raise known.refusal()
     return call_python(t, name, function, arguments, like=Known(UNKNOWN, name, known.location))
+
+
+def unpacked(t: Tracer, held: Value, count: int) -> Value:
+    """The members of a held object that is assigned to so many targets."""
+    known = known_of(held)
+    assert known is not None
+    if known.example is not UNKNOWN:
+        return rehearsed(t, known.name, tuple, [held], {})
+    return call_python(t, known.name, tuple, [held], like=(Known(UNKNOWN, known.name, known.location),) * count)
 
 
 _NUMBERS = {"bool": False, "len": 0, "int": 0, "float": 0.0, "contains": False}

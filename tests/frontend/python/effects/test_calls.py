@@ -4,6 +4,8 @@ import collections
 import dataclasses
 import heapq
 import logging
+import random
+import re
 import time
 import warnings
 
@@ -175,6 +177,30 @@ def test_a_size_with_a_floor_is_taken_to_stay_there():
         sdflow.program(lambda keys: scipy.linalg.toeplitz(keys[keys > 0]))(keys)
 
 
+def matches(x):
+    random.seed(1)
+    head, tail = f"{x[0]} {x[1]}".split()
+    return re.match("1", head) is None, isinstance(tail, str), "-" * int(x[1]), head == "0.0", x * random.random()
+
+
+def test_questions_about_pythons_objects_are_answered_as_the_program_runs():
+    np.testing.assert_equal(sdflow.program(matches)(np.arange(3.0)), matches(np.arange(3.0)))
+
+
+def test_a_figure_is_drawn_from_inside_a_loop():
+    figures = pytest.importorskip("matplotlib.figure")
+
+    def plot(x):
+        axes = figures.Figure().subplots()
+        for i in range(6):
+            x = x * 2
+            axes.plot(x, label=f"trip {i}")
+        return axes
+
+    last = sdflow.program(plot)(np.ones(3)).lines[-1]
+    assert (last.get_label(), last.get_ydata().tolist()) == ("trip 5", [64, 64, 64])
+
+
 QUEUE = collections.deque()
 
 
@@ -190,7 +216,12 @@ def queues(x):
 
 @pytest.mark.parametrize(
     ("function", "cause"),
-    [(pushes, "might change the list"), (queues, "might change"), (lambda x: x * time.gmtime(), "type is not known")],
+    [
+        (pushes, "might change the list"),
+        (queues, "might change"),
+        (lambda x: x * time.gmtime(), "type is not known"),
+        (lambda x: {"1.0": 1}.get(f"{x[0]}", 2), "cannot be a key"),
+    ],
 )
 def test_what_the_program_could_not_follow_is_refused(function, cause):
     with pytest.raises(sdflow.Unsupported, match=cause):
