@@ -6,6 +6,7 @@ import pytest
 
 import sdflow
 from benchmarks import reductions, workloads
+from sdflow.analysis.gpu import geometry, kernels
 from sdflow.errors import Refused
 from sdflow.ir import Device, Map, Schedule, Storage
 from sdflow.runtime.build import nvrtc
@@ -164,6 +165,18 @@ def test_a_plan_runs_on_rows_too_long_for_shared_memory(target):
     (partials,) = (tensor for tensor in graph.tensors.values() if tensor.ndim == 2 and tensor.name != "a")
     assert partials.size.evaluate({"a_n0": 3, "a_n1": 80_000}) == 3 * 80_000
     assert_like_numpy(sdflow.compile(graph, target), workloads.atax, inputs(f64, [(3, 80_000), (80_000,)]))
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(("function", "shape"), [(workloads.cols, (1 << 24, 7)), (workloads.rows, (7, 1 << 24))])
+def test_blocks_share_a_reduction_only_as_far_as_it_is_long(function, shape, target):
+    graph = optimize(traced(function, f32, [shape], exact=False), target)
+    turned = tuple(2 if extent > 7 else 70 for extent in shape)
+    assert geometry(kernels(graph)[0]).blocks.evaluate(dict(zip(("x_n0", "x_n1"), turned, strict=True))) <= 70
+    compiled = sdflow.compile(graph, target)
+    for other in (turned, tuple(50_001 if extent > 7 else 3 for extent in shape)):
+        assert_like_numpy(compiled, function, inputs(f32, [other]))
 
 
 def test_partial_results_are_in_shared_memory_only_if_they_are_proved_to_fit():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
+from sdflow.transformations.auto.plans.gpu.limits import sharer_count
 from sdflow.transformations.auto.plans.gpu.runs import Run, chunk_count, to_chunks, unpeeled_run, unroll_for
 from sdflow.transformations.auto.plans.gpu.sizing import (
     BLOCK_THREADS,
@@ -150,7 +151,7 @@ class ColumnPlan:
             [] if is_one_batch or self.unroll == 1 else [inner(graph, node, self.unroll, "batch u", Schedule.UNROLLED)]
         )
         if self.blocks > 1:
-            blocks, node = [node], outer(graph, node, self.blocks, "part step", Schedule.GPU_BLOCK)
+            blocks, node = [node], outer(graph, node, sharer_count(self.blocks, node), "part step", Schedule.GPU_BLOCK)
         scheduled(graph, node, Schedule.UNROLLED if is_one_batch else Schedule.SEQUENTIAL)
         levels = blocks, rows, [node, *batch]
         return tuple([(m.params[0].name, m.schedule or Schedule.SEQUENTIAL) for m in maps] for maps in levels)

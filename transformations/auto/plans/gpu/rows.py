@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from sdflow.analysis.cost.shape import Shape, shape_of
 from sdflow.errors import Refused
 from sdflow.ir import Device, Graph, Map, Schedule, Storage
-from sdflow.symbolic import Expr, maximum, minimum
-from sdflow.transformations.auto.plans.gpu.limits import require_shared_memory
+from sdflow.transformations.auto.plans.gpu.limits import require_shared_memory, sharer_count
 from sdflow.transformations.auto.plans.gpu.runs import chunk_count, run_of, to_chunks
 from sdflow.transformations.auto.plans.gpu.sizing import (
     BLOCK_THREADS,
@@ -120,7 +119,7 @@ class RowPlan:
         if len(node.params) > 1:
             FlattenMap().apply(graph, node)
         if self.workers:
-            row = outer(graph, node, self._worker_count(node), "worker turn", Schedule.GPU_BLOCK)
+            row = outer(graph, node, sharer_count(self.workers, node), "worker turn", Schedule.GPU_BLOCK)
             scheduled(graph, row, Schedule.SEQUENTIAL)
             for tensor in updated:
                 if self.keep:
@@ -135,10 +134,6 @@ class RowPlan:
         scheduled(graph, node, Schedule.GPU_CLUSTER if self.keep and self.blocks > 1 else Schedule.GPU_BLOCK)
         return row
 
-    def _worker_count(self, node: Map) -> int | Expr:
-        """No more than there are rows, since each worker's partial results take as much memory as a row."""
-        return self.workers if node.trips.is_constant else maximum(minimum(self.workers, node.trips), 1)
-
     def _apply_to_sweep(self, graph: Graph, sweep: Shape) -> None:
         node = sweep.map
         for nested in filter(is_short, sweep.sweeps):
@@ -151,7 +146,8 @@ class RowPlan:
             self._in_one_batch(graph, node, own)
         elif self.blocks > 1:
             inner(graph, own, self.unroll, "batch u", Schedule.UNROLLED)
-            scheduled(graph, outer(graph, own, self.blocks, "part step", Schedule.GPU_BLOCK), Schedule.SEQUENTIAL)
+            steps = outer(graph, own, sharer_count(self.blocks, own), "part step", Schedule.GPU_BLOCK)
+            scheduled(graph, steps, Schedule.SEQUENTIAL)
         else:
             in_batches(graph, own, trips, self.unroll)
         if self.blocks > 1 and own is not node:
