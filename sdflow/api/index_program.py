@@ -18,6 +18,7 @@ from sdflow.api.variants import GPU_TARGETS
 from sdflow.errors import SdflowError
 from sdflow.frontend.index import Assignment, Format, Lowered, TensorType, lower, parse
 from sdflow.frontend.index.lowering import result_dtype
+from sdflow.frontend.index.splitting import split
 from sdflow.ir import DType, Graph
 from sdflow.ir.dtypes import FLOAT64, as_dtype
 from sdflow.runtime.calling.call import split_options
@@ -157,10 +158,11 @@ class IndexProgram(Dispatcher):
         """The hints of the first call stay, since each variant brings its own."""
         plain = [(t.format, t.dtype, t.offset_dtype, t.coordinate_dtype) for t in types.values()]
         result = self._result_type(types, sizes)
-        key = *plain, result.offset_dtype, result.coordinate_dtype, target, distinction
+        steps = () if self.schedule else split(self.assignment, types, result)  # a schedule names the loops as written
+        key = *plain, steps, result.offset_dtype, result.coordinate_dtype, target, distinction
         with compiling():
             if key not in self._lowerings:
-                lowered = lower(self.assignment, types, result)
+                lowered = lower(self.assignment, types, result, steps)
                 annotate(lowered, self.assignment)
                 if self.schedule:
                     from sdflow.api.index_schedule import apply_schedule

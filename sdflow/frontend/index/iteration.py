@@ -15,7 +15,7 @@ from operator import or_
 from sdflow.frontend.index.cursors import Cursor, spelling
 from sdflow.frontend.index.notation import Access, Binary, Expression, Negation, Number, Sum, accesses, walk
 from sdflow.frontend.index.storage import Stored
-from sdflow.ir import Builder, DType, Nest, Scalar, const, op, scalar, where
+from sdflow.ir import Builder, DType, Nest, Scalar, Tensor, const, op, scalar, where
 from sdflow.ir.dtypes import BOOL, INT64
 from sdflow.symbolic import Expr, Range
 
@@ -49,7 +49,10 @@ class Findings:
 
 @dataclass(frozen=True)
 class Point:
-    """A place in the loops. `order` ranks the indices, and `leader` is iterated wherever it can be."""
+    """A place in the loops. `order` ranks the indices, and `leader` is iterated wherever it can be.
+
+    `masks` say where the temporaries that have one are present.
+    """
 
     build: Builder
     dtype: DType
@@ -62,6 +65,7 @@ class Point:
     cursors: Mapping[Access, Cursor] = field(default_factory=dict)
     positions: Mapping[tuple[Access, int], Expr] = field(default_factory=dict)
     tested: Scalar | None = None
+    masks: Mapping[str, Tensor] = field(default_factory=dict)
 
     def cursor(self, access: Access) -> Cursor:
         return self.cursors.get(access) or Cursor(access, self.operands[access.tensor])
@@ -179,6 +183,8 @@ class Point:
     def _present(self, expression: Expression) -> Scalar | None:
         """Whether the operands have entries enough for a value. None stands for true."""
         match expression:
+            case Access(tensor, indices) if tensor in self.masks and self.coordinates.keys() >= set(indices):
+                return self.masks[tensor][tuple(self.coordinates[index] for index in indices)]
             case Access():
                 return self.cursor(expression).present
             case Negation(operand) | Sum(_, operand):

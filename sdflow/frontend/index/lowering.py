@@ -10,10 +10,11 @@ from typing import NamedTuple
 import networkx as nx
 
 from sdflow.errors import SdflowError, Unsupported
-from sdflow.frontend.index.assembly import assemble, fill_with_zeros
+from sdflow.frontend.index.accumulation import Stage, Term, accumulate, with_temporaries
+from sdflow.frontend.index.assembly import assemble
 from sdflow.frontend.index.cursors import spelling
 from sdflow.frontend.index.formats import Format
-from sdflow.frontend.index.iteration import Findings, Point, Visit, addition
+from sdflow.frontend.index.iteration import Findings, Point, Visit
 from sdflow.frontend.index.notation import (
     Access,
     Assignment,
@@ -62,28 +63,31 @@ class Lowered:
     sizes: Mapping[str, Expr]
 
 
-class _Nest(NamedTuple):
-    """A part of the right side that gets loops of its own."""
-
-    expression: Expression
-    order: tuple[str, ...]
-
-
-def lower(assignment: Assignment, types: Mapping[str, TensorType], result: TensorType | None = None) -> Lowered:
-    """The result is dense by default, and has the dtype that NumPy would give it."""
-    target = assignment.result
+def lower(
+    assignment: Assignment,
+    types: Mapping[str, TensorType],
+    result: TensorType | None = None,
+    steps: Sequence[Assignment] = (),
+) -> Lowered:
+    """The result is dense by default, and has the dtype that NumPy would give it. `steps` come from `split`."""
+    target, (*earlier, last) = assignment.result, steps or [assignment]
     _check_types(assignment, types, result)
     dtype = result_dtype(assignment, {name: kind.dtype for name, kind in types.items()})
     kind = result or TensorType(Format.dense(len(target.indices)), dtype)
-    formats = _Formats({name: types[name].format for name in assignment.operands})
-    leader = _pattern_of_result(assignment, formats.given, kind.format)
+    temporaries = {step.result.tensor: Format.dense(len(step.result.indices)) for step in earlier}
+    formats = _Formats({name: types[name].format for name in assignment.operands} | temporaries)
+    leader = _pattern_of_result(last, formats.given, kind.format)
     is_assembled = not kind.format.is_dense and leader is None
-    nests = [_sorted_nest(assignment, formats, kind.format)] if is_assembled else _nests(assignment, formats)
+    stages = [_stage(step, formats) for step in earlier]
+    stages.append(Stage(target, [_sorted_nest(last, formats, kind.format)]) if is_assembled else _stage(last, formats))
 
     build = GraphBuilder(f"compute_{target.tensor}", assignment.location)
     sizes = _sizes(build, assignment, types, kind)
     operands: dict[str, Stored] = {}
-    for access in (access for nest in nests for access in accesses(nest.expression)):
+    read = [
+        a for stage in stages for term in stage.terms for a in accesses(term.expression) if a.tensor not in temporaries
+    ]
+    for access in sorted(read, key=lambda access: list(assignment.operands).index(formats.sources[access.tensor])):
         if access.tensor not in operands:
             given = types[formats.sources[access.tensor]]
             if given.format != formats.all[access.tensor]:
@@ -93,12 +97,13 @@ def lower(assignment: Assignment, types: Mapping[str, TensorType], result: Tenso
     name = f"{target.tensor}_new" if target.tensor in operands else target.tensor
     point = Point(build, _working_dtype(assignment, dtype, kind.dtype), operands, sizes, Findings(), leader=leader)
     if is_assembled:
-        point = replace(point, order=nests[0].order)
-        stored = assemble(point, nests[0].expression, by_level(target, kind.format), name, kind)
+        ((expression, order),) = stages[-1].terms
+        point = replace(with_temporaries(point, stages[:-1]), order=order)
+        stored = assemble(point, expression, by_level(target, kind.format), name, kind)
     else:
         shape = [sizes[index] for index in target.indices]
         stored = _like(point, leader, name, kind, shape) if leader else _dense(build, name, kind, shape)
-        _accumulate(point, nests, target, stored)
+        accumulate(point, stages, stored)
 
     results = tuple(Result(array.name) for array in stored.arrays)
     graph = build.finish(results[0] if kind.format.is_dense else results)
@@ -112,7 +117,7 @@ def emit(build: Builder, assignment: Assignment, operands: Mapping[str, Stored],
     Returns the operands whose coordinates must be sorted and without repeats.
     """
     formats = _Formats({name: operands[name].format for name in assignment.operands})
-    nests = _nests(assignment, formats)
+    stage = _stage(assignment, formats)
     if formats.notes:
         raise Unsupported(f"{assignment} reads its operands in orders that disagree.", build.location, "Convert one.")
     shapes = [(assignment.result, out.shape), *((a, operands[a.tensor].shape) for a in assignment.accesses)]
@@ -120,7 +125,7 @@ def emit(build: Builder, assignment: Assignment, operands: Mapping[str, Stored],
     sizes = {index: size for access, shape in shapes for index, size in zip(access.indices, shape, strict=True)}
     dtype = result_dtype(assignment, {name: stored.values.dtype for name, stored in operands.items()})
     point = Point(build, _working_dtype(assignment, dtype, out.dtype), operands, sizes, Findings())
-    _accumulate(point, nests, assignment.result, Stored(Format.dense(out.ndim), out.shape, out))
+    accumulate(point, [stage], Stored(Format.dense(out.ndim), out.shape, out))
     return point.findings.canonical
 
 
@@ -195,10 +200,10 @@ class _Formats:
         self.sources = {name: name for name in given}
         self.notes: list[str] = []
 
-    def nest(self, expression: Expression, result: Access, forced: Sequence[Before] = ()) -> _Nest:
+    def nest(self, expression: Expression, result: Access, forced: Sequence[Before] = ()) -> Term:
         order, converted = arrange(expression, result, self.given, forced)
         names = {access: self._copy(access.tensor, format_) for access, format_ in converted.items()}
-        return _Nest(rewritten(expression, lambda a: replace(a, tensor=names.get(a, a.tensor))), order)
+        return Term(rewritten(expression, lambda a: replace(a, tensor=names.get(a, a.tensor))), order)
 
     def _copy(self, tensor: str, format_: Format) -> str:
         for name, source in self.sources.items():
@@ -212,12 +217,13 @@ class _Formats:
         return name
 
 
-def _nests(assignment: Assignment, formats: _Formats) -> list[_Nest]:
+def _stage(assignment: Assignment, formats: _Formats) -> Stage:
     target = assignment.result
-    return [formats.nest(with_distinct_sums(term, set(target.indices)), target) for term in terms(assignment.value)]
+    distinct = (with_distinct_sums(term, set(target.indices)) for term in terms(assignment.value))
+    return Stage(target, [formats.nest(term, target) for term in distinct])
 
 
-def _sorted_nest(assignment: Assignment, formats: _Formats, format_: Format) -> _Nest:
+def _sorted_nest(assignment: Assignment, formats: _Formats, format_: Format) -> Term:
     """Loops in the order of the result's levels. Only the last may be inside a sum, which then needs a workspace."""
     target = assignment.result
     expression = with_distinct_sums(assignment.value, set(target.indices))
@@ -280,25 +286,3 @@ def _like(point: Point, leader: Access, name: str, kind: TensorType, shape: Sequ
     dense = (shape[mode] for mode in format_.order[format_.sparse_depth :])
     values = build.tensor(f"{name}_vals", kind.dtype, *coordinates[format_.sparse_depth - 1].shape, *dense)
     return Stored(format_, tuple(shape), values, offsets, coordinates)
-
-
-def _accumulate(point: Point, nests: Sequence[_Nest], target: Access, result: Stored) -> None:
-    """Start from zero and add each term, in perfect nests wherever the formats allow."""
-    build, out = point.build, result.values
-    totals = out if out.dtype == point.dtype else build.tensor("totals", point.dtype, *out.shape)
-    fill_with_zeros(build, totals)
-    for nest in nests:
-        term = as_sum(nest.expression)
-        with replace(point, order=nest.order).over(term.operand, (*target.indices, *term.indices)) as inside:
-            build.assign(totals[_subscripts(inside, target, result)], inside.value(term.operand), addition(point.dtype))
-    if totals is not out:
-        with build.over(out.shape, "z") as position:
-            build.assign(out[position], totals[position])
-
-
-def _subscripts(point: Point, target: Access, result: Stored) -> tuple[Expr, ...]:
-    if point.leader is None:
-        return tuple(point.coordinates[index] for index in target.indices)
-    depth = result.format.sparse_depth
-    dense = by_level(target, result.format)[depth:]
-    return point.positions[point.leader, depth - 1], *(point.coordinates[index] for index in dense)

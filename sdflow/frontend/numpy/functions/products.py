@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -29,6 +28,7 @@ from sdflow.frontend.arrays.views import (
     transposed,
     with_new_axes,
 )
+from sdflow.frontend.contraction import pairs_in_order
 from sdflow.frontend.numpy.functions.reductions import sum_
 from sdflow.frontend.numpy.table import implements
 from sdflow.frontend.python.tracer import Tracer
@@ -37,7 +37,6 @@ from sdflow.ir.dtypes import FLOAT32, widened
 from sdflow.symbolic import ONE, Expr, equal, less, product, view_axis
 
 Labelled = tuple[Array, Sequence[str]]
-_MOST_FACTORS_SEARCHED = 6
 _SIZE_FROM_DATA = 1000
 
 
@@ -174,16 +173,9 @@ def _likely_sizes(t: Tracer, extents: Sequence[Expr]) -> list[int]:
 def _pairs_in_order(
     t: Tracer, factors: Sequence[Sequence[str]], kept: Sequence[str], extents: dict[str, Expr]
 ) -> list[tuple[int, ...]]:
-    """The cheapest order, as NumPy's einsum_path gives it: each pair's product goes to the end of the list."""
     if len(factors) < 3:
         return []
-    sizes = dict(zip(extents, _likely_sizes(t, list(extents.values())), strict=True))
-    letters = dict(zip(extents, ascii_letters, strict=False))
-    *inputs, output = ("".join(letters[label] for label in labels) for labels in (*factors, kept))
-    shapes = [np.broadcast_to(np.int8(0), [sizes[label] for label in labels]) for labels in factors]
-    search = "optimal" if len(factors) <= _MOST_FACTORS_SEARCHED else "greedy"
-    path = np.einsum_path(f"{','.join(inputs)}->{output}", *shapes, optimize=(search, sys.maxsize))[0][1:]
-    return path if all(len(step) == 2 for step in path) else [(0, 1)] * (len(factors) - 1)
+    return pairs_in_order(factors, kept, dict(zip(extents, _likely_sizes(t, list(extents.values())), strict=True)))
 
 
 @implements(np.linalg.multi_dot)
