@@ -194,6 +194,8 @@ class MapTimes:
         shape, lanes = self.shape, lane_count(self.shape.map, self.device)
         length = max(math.prod(shape.sizes[axis] for axis in run_along(shape, name)), 1)
         flat = all(reads_flat(shape, part, name, lanes) for part in shape.sweeps or [shape])
+        if shape.sweeps and shape.main_access and shape.main_access.strides.get(name) != 1:
+            flat = False  # Such sweeps take each vector by itself, and not column by column.
         vectors = shape.trips / length * (length / lanes if flat else math.ceil(length / lanes))
         folded = [step.target.wcr for step in assignments_in(shape.map) if not _varies(step, name, shape.map)]
         folds = sum(arithmetic(wcr.combine) + 1 for wcr in folded if wcr) * (lanes.bit_length() + _FINAL_SHUFFLES)
