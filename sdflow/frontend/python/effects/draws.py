@@ -87,7 +87,7 @@ _IN_C = {
 """For a Generator, and for a RandomState."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Method:
     owner: Value
     kind: type
