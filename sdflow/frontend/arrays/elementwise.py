@@ -27,7 +27,6 @@ _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 SPECIAL = ("erf", "erfc", "expit", "gamma", "gammaln", "logit", "xlogy")
 """The ufuncs of scipy.special."""
 
-_NEVER_SIGNALLING = (*COMPARISONS, *SPECIAL)
 _CHEAP_OPERATIONS = ("add", "subtract", "multiply", "negative", *COMPARISONS)
 
 
@@ -129,7 +128,8 @@ def apply_ufunc(
         _check_exponents(t, operands, mask)
     if name in SPECIAL and types[0].kind == "c":
         raise Unsupported(f"{name} of complex numbers cannot be compiled.", t.location, "Call it outside the function.")
-    signals = "" if is_python or name in _NEVER_SIGNALLING else name
+    is_scipys = getattr(np, name, None) is not ufunc  # those do not heed np.errstate
+    signals = "" if is_python or is_scipys or name in COMPARISONS else name
     return combine(t, lambda *trees: operation(name, *trees), operands, types, signals, mask)
 
 

@@ -122,6 +122,9 @@ def item_of(t: ArrayTracer, listed: Listed, position: Expr) -> Value:
     item = selected(listed.items, 0, position)
     if not item.shape:
         return t.settle(Number(item.tree, listed.weak)) if listed.count else Number(item.tree, listed.weak)
+    if listed.fields and item.ndim == 1:
+        members = tuple(Number(item.at((k,)).astype(dtype), weak) for k, (dtype, weak) in enumerate(listed.fields))
+        return t.settle(members) if listed.count else members
     item = _unmoving(t, listed, item)
     return replace(listed, items=item, count=None, depth=listed.depth - 1, is_part=True) if listed.depth else item
 

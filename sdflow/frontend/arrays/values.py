@@ -146,6 +146,7 @@ class Listed:
     weak     its numbers are Python's
     depth    how many further axes are lists too
     is_part  it is an item of another such list
+    fields   if the last axis is a tuple of numbers, the dtype of each and whether it is Python's
     """
 
     site: tuple[Location | None, ...]
@@ -154,6 +155,7 @@ class Listed:
     weak: bool
     depth: int
     is_part: bool = False
+    fields: tuple[tuple[DType, bool], ...] = ()
 
 
 @dataclass(frozen=True)

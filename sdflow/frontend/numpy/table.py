@@ -74,7 +74,7 @@ class Entry:
     ) -> tuple[list[Value], dict[str, Value]]:
         """A call of the original as one of ours: late arguments are named, and those that change nothing go."""
         ours = self.signature.parameters
-        count = sum(p.kind == p.POSITIONAL_OR_KEYWORD for p in ours.values())
+        count = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in ours.values())
         places = [name for name, p in self.theirs.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         if len(arguments) > len(places) or any(p.kind == p.VAR_POSITIONAL for p in ours.values()):
             count = len(arguments)
@@ -102,7 +102,7 @@ def name_of(function: Any) -> str:
     if not owner and hasattr(function, "__self__"):
         owner = type(function.__self__).__module__
     if isinstance(function, np.ufunc) and not owner:
-        owner = "numpy" if hasattr(np, name) else "scipy.special"
+        owner = "numpy" if getattr(np, name, None) is function else "scipy.special"
     if owner.startswith("sdflow"):
         return f"sdflow.{name}"
     parts = owner.removeprefix("_").split(".")

@@ -25,6 +25,8 @@ def apply_entry(
         t.foreign.check(name, arguments[0], arguments[1:], keywords)
     arguments, keywords = entry.arranged(arguments, keywords)
     out = None if "out" in entry.signature.parameters else keywords.pop("out", None)
+    if isinstance(out, tuple) and len(out) != 1:
+        raise Unsupported(f"{entry.name} takes no tuple for `out`.", t.location, "Write a[...], b[...] = ....")
     (out,) = out if isinstance(out, tuple) else (out,)
     if out is not None and not isinstance(out, Array):
         raise Failure(TypeError, "output must be an array")

@@ -32,7 +32,8 @@ def form_of(t: Tracer, items: Sequence[Value], known: ItemForm | None = None) ->
             return None
         if not all(map(t.same, form.shape, known.shape)):
             return None
-        known = replace(known, number=covering(known.number, form.number))
+        fields = tuple(map(covering, known.fields, form.fields))
+        known = replace(known, number=covering(known.number, form.number), fields=fields)
     return known
 
 
@@ -43,8 +44,11 @@ def _form(t: Tracer, item: Value) -> ItemForm | None:
         return ItemForm(NumberForm(item.dtype, False), item.shape) if item.ndim else None
     if isinstance(item, Listed):
         number = NumberForm(item.items.dtype, item.weak)
-        return None if item.count else ItemForm(number, item.items.shape, item.depth + 1)
+        fields = tuple(NumberForm(*field) for field in item.fields)
+        return None if item.count else ItemForm(number, item.items.shape, item.depth + 1, fields)
     inner = form_of(t, item) if type(item) in (list, tuple) else None
+    if inner and not inner.shape and type(item) is tuple:
+        inner = replace(inner, fields=tuple(reduce(covering, number_forms(member)) for member in item))
     return inner and replace(inner, shape=(expr(len(item)), *inner.shape), depth=inner.depth + 1)
 
 
@@ -52,17 +56,18 @@ def reserved(t: Tracer, site: Site, length: Expr) -> Listed:
     """A list whose items are still to be assigned."""
     form = t.strategy.stored[site] or ItemForm(FLAG)
     dtype, weak = form.number.type
+    fields = tuple(field.type for field in form.fields)
     grows = site in t.strategy.growing
     if not all(t.knows(extent.symbols) for extent in form.shape) or (grows and t.draft.in_map):
         t.strategy.keep_as_list(site)
     if not grows:
-        return Listed(site, t.allocate("items", dtype, (length, *form.shape)), None, weak, form.depth)
+        return Listed(site, t.allocate("items", dtype, (length, *form.shape)), None, weak, form.depth, fields=fields)
     sizes = [sym(t.namer.fresh("items_size")) for _ in (length, *form.shape)]
     t.emit(tensor := t.register("items", dtype, sizes, resizable=True))
     t.emit(Allocate(tensor.name, (length + _FIRST_CAPACITY, *form.shape), location=t.location))
     t.assign(count := t.allocate("items_count", INT64).load, as_number(0).tree + length)
     items = replace(Array.of(tensor), shape=(sizes[0], *form.shape))
-    return Listed(site, items, count, weak, form.depth)
+    return Listed(site, items, count, weak, form.depth, fields=fields)
 
 
 def stored_list(t: Tracer, site: Site, members: Sequence[Value], times: Expr) -> Listed:

@@ -24,7 +24,7 @@ from sdflow.frontend.arrays.values import (
 )
 from sdflow.frontend.python.mixed import Mixed, is_numeric, number_forms, unified
 from sdflow.frontend.python.tracer import Tracer
-from sdflow.ir import Load, Op, Result, Results
+from sdflow.ir import DType, Load, Op, Result, Results
 from sdflow.symbolic import Expr
 from sdflow.symbolic.expr import without_remainders
 
@@ -80,8 +80,8 @@ class _Returning:
             is_own = array.stored and t.aliases.born[array.load.tensor] and self._is_whole(array)
             return Returned(Result(self._tensor(array, is_own), "python" if number.weak else "scalar"))
         if isinstance(value, Listed):
-            depth, weak = value.depth, value.weak
-            return Returned(self.value(data_of(t, value)).results, lambda items: _as_list(items, depth, weak))
+            depth, weak, fields = value.depth, value.weak, value.fields
+            return Returned(self.value(data_of(t, value)).results, lambda items: _as_list(items, depth, weak, fields))
         if not isinstance(value, Array):
             remedy = "Return arrays, numbers, None, or tuples of those, or dicts of them by name."
             raise Unsupported(f"A compiled function cannot return {kind_name(value)}.", t.location, remedy)
@@ -167,9 +167,15 @@ def _container(model: Any, members: Sequence[Returned]) -> Returned:
     return Returned(tuple(member.results for member in members), None if is_plain else repack)
 
 
-def _as_list(items: Any, depth: int, weak: bool) -> list[Any]:
-    """`depth` more axes are lists too. `weak` numbers are Python's."""
-    if weak and items.ndim == depth + 1:
+def _as_list(items: Any, depth: int, weak: bool, fields: Sequence[tuple[DType, bool]] = ()) -> list[Any]:
+    """The list that a `Listed` with these attributes stands for."""
+    if fields and items.ndim == 2:
+        kinds = [(python_type(dtype) if is_pythons else dtype.type, dtype.kind == "c") for dtype, is_pythons in fields]
+        return [
+            tuple(kind(x if is_complex else x.real) for x, (kind, is_complex) in zip(row, kinds, strict=True))
+            for row in _as_list(items, 1, weak=True)
+        ]
+    if weak and not fields and items.ndim == depth + 1:
         numbers: list[Any] = (items if hasattr(items, "tolist") else items.get()).tolist()  # PyCUDA has no tolist
         return numbers
-    return [_as_list(items[at], depth - 1, weak) if depth else items[at] for at in range(len(items))]
+    return [_as_list(items[at], depth - 1, weak, fields) if depth else items[at] for at in range(len(items))]

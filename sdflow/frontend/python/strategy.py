@@ -26,11 +26,15 @@ _LONGEST_PERIOD = 4
 
 @dataclass(frozen=True)
 class ItemForm:
-    """What the items of a list have in common. The first `depth` axes of `shape` are lists themselves."""
+    """What the items of a list have in common. The first `depth` axes of `shape` are lists themselves.
+
+    If the last axis is a tuple of numbers, `fields` has their own types, which `number` covers.
+    """
 
     number: NumberForm
     shape: Shape = ()
     depth: int = 0
+    fields: tuple[NumberForm, ...] = ()
 
 
 @dataclass

@@ -180,6 +180,7 @@ REFUSED = {
     lengthens_its_loop: ("for k in q", "changes the list", "while"),
     recursive: ("_gcd(q, p % q)", "nest more than", "as a loop"),
     axis_from_data: ("axis=bins[1]", "An axis must be known", "a constant"),
+    (lambda x: np.modf(x, out=(x, x.copy()))): ("np.modf", "no tuple for `out`", "a[...], b[...] ="),
     (lambda x: np.i0(x)): ("np.i0", "np.i0", "sdflow.callback"),
     (lambda x: np.interp(x, x, x, period=1)): ("period", "'period'", "The supported form is np.interp(x, xp"),
     (lambda x: x.view(np.int64)): ("view", "another type", "before the call"),

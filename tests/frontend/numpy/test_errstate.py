@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import sdflow
 from tests.support import TARGETS, assert_matches
@@ -53,6 +54,7 @@ def test_the_callers_state_counts_at_each_call():
         lambda x, n: n // (n - n),
         lambda x, n: float(x[2]) * 1e308,
         lambda x, n: np.sinc(x),
+        lambda x, n: scipy.special.log1p(x),
     ],
 )
 def test_raises_just_if_numpy_does(function):

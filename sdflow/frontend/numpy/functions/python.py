@@ -135,7 +135,7 @@ def reversed_(t: Tracer, sequence: Value) -> Value:
     return Stream(Range.of(values.length), lambda position: stream.at(values.length - 1 - position))
 
 
-def _list(t: Tracer, iterable: Value = ()) -> Value:
+def _list(t: Tracer, iterable: Value = (), /) -> Value:
     return lists.get(t, iterable, slice(None)) if isinstance(iterable, Listed) else t.created(members_of(t, iterable))
 
 
@@ -155,13 +155,13 @@ def sorted_(t: Tracer, iterable: Value, *, reverse: bool = False) -> Value:
     return t.created([Number(number.tree, weak) for number in ordered[:: -1 if reverse else 1]])
 
 
-implements(tuple)(lambda t, iterable=(): tuple(members_of(t, iterable)))
+implements(tuple)(lambda t, iterable=(), /: tuple(members_of(t, iterable)))
 implements(list)(_list)
 implements(dict)(
     lambda t, pairs=(), **more: t.created(dict(pairs if isinstance(pairs, dict) else members_of(t, pairs), **more))
 )
 implements(slice)(lambda t, *bounds: slice(*bounds))
-implements(bool)(lambda t, x=False: truth(t, x))
+implements(bool)(lambda t, x=False, /: truth(t, x))
 implements(divmod)(lambda t, a, b: (operate(t, ast.FloorDiv, a, b), operate(t, ast.Mod, a, b)))
 implements(callable)(lambda t, obj: callable(obj) or isinstance(obj, Closure | Method))
 

@@ -33,7 +33,7 @@ def cdist(XA: Any, XB: Any, metric: str = "euclidean", *, p: Any = None) -> Any:
     if p is not None and metric != "minkowski":
         raise TypeError("only the metric minkowski takes p")
     if np.iscomplexobj(XA) or np.iscomplexobj(XB):
-        raise ValueError("complex numbers are not supported")
+        raise NotImplementedError("cdist takes real numbers; pass the real parts.")
     a, b = np.asarray(XA, float)[:, None], np.ascontiguousarray(np.transpose(XB), float).T  # rows of b are the lanes
     with np.errstate(all="ignore"):
         if metric == "cosine":
