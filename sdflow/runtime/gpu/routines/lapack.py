@@ -118,7 +118,7 @@ class Getrf(_Call):
         chosen, statuses = stack.integers(addresses[1], stack.size), stack.integers(addresses[2], 1)
         for at, a in enumerate(stack.emulated(addresses[0], stack.size)):
             a[...], rows, statuses[at] = stack.on_host("getrf")(a)
-            chosen[at] = rows + 1
+            chosen[at], statuses[at] = rows + 1, statuses[at] | np.isnan(a).any()  # as on a GPU
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,8 @@ def _factorised(gpu: Launcher, a: DeviceArray) -> tuple[DeviceArray, DeviceArray
     gpu.invoke(
         call, _members(gpu, stack, factors), chosen, statuses, gpu.empty(a.dtype, call.workspace(gpu.queue.context))
     )
+    code = source("linear.h", T=a.dtype, THREADS=THREADS)
+    gpu.launch(code, "spread_nans", stack.members, THREADS, a, factors, chosen, statuses, stack.size, shared_bytes=1)
     return factors, chosen, statuses
 
 

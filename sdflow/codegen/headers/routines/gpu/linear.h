@@ -122,6 +122,22 @@ extern "C" __global__ void check(const int* statuses, int64_t members, sd::Fault
     SD_EACH(member, members) if (statuses[member]) sd::fail(fault, failure);
 }
 
+// NVIDIA's LU may call a matrix with a NaN singular, where LAPACK spreads the NaN. A block looks at each such member.
+extern "C" __global__ void spread_nans(const T* a, T* factors, int* chosen, int* statuses, int64_t size) {
+    const int64_t member = blockIdx.x, start = member * size * size;
+    if (!statuses[member]) return;
+    bool& has_nan = *sd::shared_at<bool>(0);
+    if (threadIdx.x == 0) has_nan = false;
+    sd::Block<THREADS>().sync();
+    for (int64_t at = threadIdx.x; at < size * size; at += THREADS)
+        if (sd::isnan(a[start + at])) has_nan = true;
+    sd::Block<THREADS>().sync();
+    for (int64_t step = threadIdx.x; has_nan && step < size; step += THREADS) {
+        factors[start + step * size + step] = sd::cast<T>(sd::nan<Real>());
+        chosen[member * size + step] = step + 1, statuses[member] = 0;
+    }
+}
+
 extern "C" __global__ void signed_pivots(const T* factors, const int* chosen, T* out, int64_t count, int64_t size) {
     SD_EACH(at, count) {
         const T pivot = factors[at * size + at % size];
