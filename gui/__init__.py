@@ -33,7 +33,9 @@ def edit(graph: Graph | str | os.PathLike[str] | None = None) -> Graph:
 
 def _require_qt() -> None:
     if not all(map(importlib.util.find_spec, ("PySide6", "pygments"))):
-        raise MissingDependency("The editor needs PySide6 and Pygments.", remedy="pip install 'sdflow[gui]'")
+        raise MissingDependency(
+            "The editor needs PySide6 and Pygments.", remedy="pip install '.[gui]' in sdflow's folder"
+        )
     try:
         importlib.import_module("PySide6.QtWidgets")
     except ImportError as error:

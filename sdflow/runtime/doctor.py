@@ -102,7 +102,7 @@ def _extra(name: str, *distributions: str) -> Callable[[], str]:
         try:
             return ", ".join(f"{distribution} {metadata.version(distribution)}" for distribution in distributions)
         except metadata.PackageNotFoundError as error:
-            raise SdflowError(f"{error.name} is not installed: pip install 'sdflow[{name}]'") from None
+            raise SdflowError(f"{error.name} is not installed: pip install '.[{name}]' in sdflow's folder") from None
 
     return versions
 

@@ -45,7 +45,7 @@ def _nvrtc() -> Any:
 
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError, OSError) as error:
-        raise MissingDependency("NVRTC is not installed: pip install 'sdflow[nvrtc]'.") from error
+        raise MissingDependency("NVRTC is not installed: pip install '.[nvrtc]' in sdflow's folder.") from error
     return nvrtc
 
 

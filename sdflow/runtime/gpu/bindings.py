@@ -17,7 +17,7 @@ try:
     import pycuda.driver as pycuda
     from cuda.bindings import driver
 except ImportError as error:
-    _advice = "install NVIDIA's driver" if "libcuda" in str(error) else "pip install 'sdflow[cuda]'"
+    _advice = "install NVIDIA's driver" if "libcuda" in str(error) else "pip install '.[cuda]' in sdflow's folder"
     raise MissingDependency(f"The cuda target is not available ({error}): {_advice}.") from None
 
 __all__ = ["checked", "driver", "driver_error", "driver_functions", "pycuda"]

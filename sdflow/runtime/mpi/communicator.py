@@ -24,7 +24,7 @@ from sdflow.runtime.mpi.ranks import Parcels, Ranks, word_for
 try:
     from mpi4py import MPI
 except (ImportError, RuntimeError) as error:
-    _advice = "pip install 'sdflow[mpi]', and mpich where the machine has no MPI of its own"
+    _advice = "pip install '.[mpi]' in sdflow's folder, and mpich where the machine has no MPI of its own"
     raise MissingDependency(f"MPI is not available ({str(error).splitlines()[0]}): {_advice}.") from None
 
 LARGEST_MESSAGE = 1 << 30

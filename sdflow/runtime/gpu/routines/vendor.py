@@ -28,7 +28,7 @@ def library_path(name: str) -> str:
 
         return str(load_nvidia_dynamic_lib(name.lower()).abs_path)
     except (ImportError, RuntimeError, OSError) as error:
-        raise MissingDependency(f"{name} is not installed: pip install 'sdflow[cuda]'.") from error
+        raise MissingDependency(f"{name} is not installed: pip install '.[cuda]' in sdflow's folder.") from error
 
 
 @functools.cache
