@@ -65,7 +65,8 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_source_files_that_are_named_exist(page):
     paths = SOURCE_PATH.findall(prose_of(page))
-    paths += [module.replace(".", "/") + ".py" for module in RUN_MODULE.findall(page.read_text(encoding="utf-8"))]
+    modules = [module.replace(".", "/") for module in RUN_MODULE.findall(page.read_text(encoding="utf-8"))]
+    paths += [module + ("/__main__.py" if (ROOT / module).is_dir() else ".py") for module in modules]
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
 

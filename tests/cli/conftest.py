@@ -30,8 +30,8 @@ KERNELS = """
         return x[at]
 
 
-    def writes_a_file(x):
-        open("stray", "w")
+    def makes_a_set(x):
+        return {1, 2}
 """
 
 

@@ -58,7 +58,7 @@ def test_a_closed_pipe_is_quiet():
         ("show k.py:centre -o a.jpg", 2, "no picture format"),
         ("show k.py:centre -o gone/a.svg", 2, "Cannot write gone/a.svg"),
         ("show k.py:centre -t gpu", 2, "no target 'gpu'"),
-        ("show k.py:writes_a_file 'float32[3]'", 1, "k.py:24"),
+        ("show k.py:makes_a_set 'float32[3]'", 1, "k.py:24"),
         ("optimize k.py:centre -o k.py", 2, "no name for a graph file"),
         ("convert k.py:centre", 2, "needs a file"),
         ("run k.py:centre", 2, "needs a value for x, scale"),
@@ -128,7 +128,7 @@ def test_check_lists_problems(cli):
     outcome = cli(f"check {FIXTURES}/mid_edit.sdflow --json")
     assert (outcome.code, outcome.data["valid"]) == (1, False)
     assert all(problem["reason"] and problem["element_ids"] for problem in outcome.data["problems"])
-    outcome = cli("check k.py:writes_a_file 'float32[3]' --json")
+    outcome = cli("check k.py:makes_a_set 'float32[3]' --json")
     assert (outcome.code, outcome.data["problems"][0]["line"]) == (1, 24)
 
 
