@@ -79,6 +79,8 @@ def fault(call, target="interpreter", errors="warn"):
     if isinstance(expected, Exception) or isinstance(actual, Exception):
         return _wrong_error(call, actual, expected)
     actual, expected = flat([_defined(call, actual), ours]), flat([_defined(call, expected), theirs])
+    if "bfloat16" in str(call) and any(getattr(x, "dtype", None) == np.dtype(object) for x in expected):
+        return None  # NumPy knows no common type, and falls back on Python's numbers
     if list(map(type_of, actual)) != list(map(type_of, expected)):
         return f"gives {', '.join(map(type_of, actual))}, not {', '.join(map(type_of, expected))}"
     if "invalid value encountered in cast" in warned:  # C leaves the result open

@@ -121,9 +121,9 @@ def _edges(values: Any, bins: Any, limits: Any, least_type: Any) -> Any:
     first, last = limits if limits is not None else (values.min(), values.max()) if values.size > 0 else (0, 1)
     if not (np.isfinite(first) & np.isfinite(last) & (first <= last)):
         raise ValueError("the range of a histogram must be finite, and must not fall")
-    dtype = np.result_type(np.result_type(first, last, least_type), 0.0)
-    margin = 0.5 if first == last else 0.0
-    return np.linspace(first - margin, last + margin, bins + 1, dtype=dtype)
+    dtype, margin = np.result_type(first, last, least_type), 0.5 if first == last else 0.0
+    low, high = first - margin, last + margin
+    return np.linspace(low, high, bins + 1, dtype=dtype if dtype.kind in "fc" else np.result_type(low, high, dtype))
 
 
 def _even_bin(edges: Any, value: Any) -> Any:
