@@ -28,6 +28,8 @@ FUNCTIONS = frozenset(f"{module}.{name}" for module, names in _NAMES.items() for
 """Nothing else can be named, so a graph from a file runs no other code."""
 
 PORT = "port"
+_FLAGS = ("lower", "eigvals_only", "full_matrices", "compute_uv")
+"""The options that a derivative has to know beforehand."""
 _OPERATIONS_PER_CUBE = 10
 
 
@@ -96,12 +98,13 @@ class Lapack(LibraryNode):
 
     def has_derivative(self, operands: Mapping[str, Operand]) -> bool:
         rule, parameters = RULES.get(self.function.rpartition(".")[2]), inspect.signature(self._callable()).parameters
-        inputs, outputs = ([operands[port] for port in ports] for ports in (self.INPUTS, self.OUTPUTS))
-        given = (name for name, value in self._options().items() if value != parameters[name].default)
+        inputs, outputs = ([operands[port] for port in ports] for ports in (self._matrices(operands), self.OUTPUTS))
+        given = (name for name, value in self._options(operands).items() if value != parameters[name].default)
         unknown = (
             name for name in given if name not in ("a", "x") and not name.startswith(("overwrite", "check_finite"))
         )
         is_regular = len({x.dtype for x in inputs}) == 1 and (len(inputs) == 1 or all(x.ndim <= 2 for x in inputs))
+        is_regular &= not any(isinstance(self._options(operands).get(name), Operand) for name in _FLAGS)
         return rule is not None and is_regular and rule.fits(outputs) and set(unknown) <= set(rule.known)
 
     def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
@@ -111,16 +114,22 @@ class Lapack(LibraryNode):
             build.call(node, x0=operands["x0"], **dict(zip(node.OUTPUTS, results, strict=True)))
             return results
 
-        inputs = [as_matrix(build, operands[port]) for port in self.INPUTS]
-        changes = [as_matrix(build, tangents[port]) if port in tangents else None for port in self.INPUTS]
-        problem = Problem(inputs, changes, [operands[port] for port in self.OUTPUTS], self._options(), factorise)
+        inputs = [as_matrix(build, operands[port]) for port in self._matrices(operands)]
+        changes = [as_matrix(build, tangents[port]) if port in tangents else None for port in self._matrices(operands)]
+        problem = Problem(
+            inputs, changes, [operands[port] for port in self.OUTPUTS], self._options(operands), factorise
+        )
         found = RULES[self.function.rpartition(".")[2]].tangents(problem)
         for port, tangent in zip((port for port in self.OUTPUTS if port in tangents), found, strict=True):
             write(build, tangents[port], tangent)
 
-    def _options(self) -> Mapping[str, Any]:
-        """Every parameter's value, with the arrays as they stand in `call`."""
-        arguments, keywords = json.loads(self.call)
+    def _matrices(self, operands: Mapping[str, Operand]) -> list[str]:
+        """The inputs but for flags. Since SciPy 1.18, `cho_factor` returns its flag as an array."""
+        return [port for port in self.INPUTS if operands[port].ndim or operands[port].dtype.kind != "b"]
+
+    def _options(self, operands: Mapping[str, Operand]) -> Mapping[str, Any]:
+        """Every parameter's value, with an operand for each array."""
+        arguments, keywords = json.loads(self.call, object_hook=lambda x: operands[f"x{x[PORT]}"] if PORT in x else x)
         bound = inspect.signature(self._callable()).bind(*arguments, **keywords)
         bound.apply_defaults()
         return bound.arguments

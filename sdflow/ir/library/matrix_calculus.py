@@ -189,10 +189,12 @@ def _cholesky(p: Problem) -> Matrix:
 
 
 def _cholesky_solve(p: Problem) -> Sequence[Tangent]:
-    lower = bool(p.options["c_and_lower"][1])
+    flag = p.options["c_and_lower"][1]
+    is_lower = flag[()] if isinstance(flag, Operand) else scalar(bool(flag))
 
     def as_lower(x: Matrix) -> Matrix:
-        return (x if lower else x.H).triangle(lower=True, diagonal=1)
+        turned = x.H.x
+        return x.mapped(lambda value, index: where(is_lower, value, turned[index])).triangle(lower=True, diagonal=1)
 
     factor = as_lower(p.inputs[0])
     half = as_lower(p.change) @ factor.H if p.changes[0] else None

@@ -191,10 +191,11 @@ def decompositions(stack, tall, x):
     return spectra, thin, np.linalg.pinv(tall), np.linalg.lstsq(tall, x)[0]
 
 
-@case(M @ M.T + np.eye(4), X[:4])
-def solvers_of_scipy(a, x):
+@case(M @ M.T + np.eye(4), X[:4], np.array(True))
+def solvers_of_scipy(a, x, is_lower):
     factor = scipy.linalg.cho_factor(a)
-    solutions = scipy.linalg.cho_solve(factor, x), scipy.linalg.solve(a, x), scipy.linalg.inv(a)
+    solutions = scipy.linalg.cho_solve(factor, x), scipy.linalg.cho_solve((a, is_lower), x)
+    solutions += scipy.linalg.solve(a, x), scipy.linalg.inv(a)
     return factor[0], solutions, scipy.linalg.cholesky(a, lower=True), scipy.linalg.solve_triangular(a, x)
 
 
