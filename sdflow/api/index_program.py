@@ -57,7 +57,7 @@ class _Lowering:
 
 
 class IndexProgram(Dispatcher):
-    """Call it with its operands, and with `out=` and `stream=` besides."""
+    """Call it with its operands, and with `out=` and `stream=` besides. `prefix` goes before its graph's name."""
 
     def __init__(
         self,
@@ -67,7 +67,9 @@ class IndexProgram(Dispatcher):
         target: str | None = None,
         dtypes: Mapping[str, Any] | None = None,
         sizes: Mapping[str, int] | None = None,
+        prefix: str = "",
     ) -> None:
+        self._prefix = prefix
         self.assignment: Assignment = parse(expression)
         result = self.assignment.result
         orders = {result.tensor: len(result.indices), **self.assignment.operands}
@@ -80,7 +82,7 @@ class IndexProgram(Dispatcher):
             if target == "cpu":
                 raise SdflowError("The schedule has GPU units.", remedy='Use target="cuda" or target="emulator".')
             target = target or "cuda"
-        self._recipe = expression, formats, schedule, target, dtypes, sizes
+        self._recipe = expression, formats, schedule, target, dtypes, sizes, prefix
         self._lowerings: dict[Hashable, _Lowering] = {}
         super().__init__(target)
         if self.schedule and self.formats.keys() >= {name for name, order in orders.items() if order > 1} - {
@@ -163,6 +165,7 @@ class IndexProgram(Dispatcher):
         with compiling():
             if key not in self._lowerings:
                 lowered = lower(self.assignment, types, result, steps)
+                lowered.graph.name = self._prefix + lowered.graph.name
                 annotate(lowered, self.assignment)
                 if self.schedule:
                     from sdflow.api.index_schedule import apply_schedule

@@ -76,9 +76,9 @@ def _dispatch(words: list[str]) -> int | None:
             print(_HELP.format(commands=commands), file=sys.stdout if words else sys.stderr)
             return Exit.OK if words else Exit.BAD_INPUT
         case ["--version", *_]:
-            from importlib.metadata import version
+            from sdflow.cli.output import print_version
 
-            print("sdflow", version("sdflow"))
+            print_version()
             return Exit.OK
     from sdflow.cli.output import suggestion
 

@@ -25,3 +25,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def print_version() -> None:
+    from importlib.metadata import version
+
+    print("sdflow", version("sdflow"))

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sdflow.cli.exits import Exit
-from sdflow.cli.output import counted, remark
-from sdflow.cli.taco_flags import HELP, Flags, read_flags
+from sdflow.cli.output import counted, print_version, remark
+from sdflow.cli.taco_flags import HELP, SCHEDULING_HELP, Flags, read_flags
 from sdflow.errors import SdflowError
 
 if TYPE_CHECKING:
@@ -24,6 +24,12 @@ def taco(words: list[str]) -> int | None:
     if "help" in flags.switches or not words:
         print(HELP)
         return None
+    if "help=scheduling" in flags.switches:
+        print(SCHEDULING_HELP)
+        return None
+    if "version" in flags.switches:
+        print_version()
+        return None
     if not flags.expression:
         raise SdflowError(
             "The expression is missing.", remedy='For example: sdflow taco "y(i) = A(i,j) * x(j)" -f=A:ds'
@@ -33,7 +39,8 @@ def taco(words: list[str]) -> int | None:
 
 
 def _carry_out(flags: Flags) -> int | None:
-    from sdflow import index_program, save, write_tensor
+    from sdflow import save, write_tensor
+    from sdflow.api.index_program import IndexProgram
     from sdflow.cli.taco_data import Data
     from sdflow.files import write_text
     from sdflow.frontend.index import parse
@@ -46,8 +53,11 @@ def _carry_out(flags: Flags) -> int | None:
     _check_names(flags, list(assignment.operands), result)
     data = Data(assignment, flags)
     formats = {name: "d" * order for name, order in assignment.operands.items()} | flags.formats
+    is_complex = any(dtype.startswith("complex") for dtype in flags.dtypes.values())
     dtypes = dict.fromkeys((*assignment.operands, result), "float64") | flags.dtypes
-    program = index_program(flags.expression, formats, flags.schedule, flags.target, dtypes=dtypes, sizes=data.sizes)
+    if is_complex and result not in (*flags.dtypes, *assignment.operands):
+        dtypes[result] = "complex128"
+    program = IndexProgram(flags.expression, formats, flags.schedule, flags.target, dtypes, data.sizes, flags.prefix)
     for note in program.notes:
         remark(f"Note: {note}")
     runs = bool(flags.outputs or flags.runs or "verify" in flags.switches)
@@ -56,7 +66,7 @@ def _carry_out(flags: Flags) -> int | None:
     for name, path in flags.outputs:
         write_tensor(outcome if name == result else operands[name], path)
     for path in flags.sources:
-        write_text(program.source, path)
+        write_text(_source(program, flags.prefix), path)
     for path in flags.graphs:
         save(program.to_graph(), path)
     if "print-graph" in flags.switches:
@@ -64,8 +74,15 @@ def _carry_out(flags: Flags) -> int | None:
     if "print-compute" in flags.switches or not (
         runs or flags.sources or flags.graphs or "print-graph" in flags.switches
     ):
-        print(program.source)
+        print(_source(program, flags.prefix))
     return _verify(program, operands, outcome) if "verify" in flags.switches else None
+
+
+def _source(program: IndexProgram, prefix: str) -> str:
+    """Kernels are named after the graph, but the code that we load always has the same entry point."""
+    from sdflow.codegen.abi import ENTRY
+
+    return program.source.replace(f" {ENTRY}(", f" {prefix}{ENTRY}(")
 
 
 def _check_names(flags: Flags, operands: list[str], result: str) -> None:
@@ -94,6 +111,7 @@ def _run(program: IndexProgram, operands: Mapping[str, Any], flags: Flags, sizes
     import numpy as np
 
     from sdflow import profile
+    from sdflow.files import write_text
     from sdflow.runtime.sparse.levels import refuse_if_huge
 
     target = program.assignment.result
@@ -111,6 +129,9 @@ def _run(program: IndexProgram, operands: Mapping[str, Any], flags: Flags, sizes
         figures = {"mean": statistics.fmean(times), "median": statistics.median(times), "least": min(times)}
         shown = ", ".join(f"{name} {seconds * 1e3:.4f} ms" for name, seconds in figures.items())
         print(f"Compute: {shown}, over {counted(flags.runs, 'run')}")
+        row = compiling, 0, figures["mean"], statistics.pstdev(times), figures["median"]
+        for path in flags.timings:
+            write_text(",".join(f"{seconds * 1e3:g}" for seconds in row) + "\n", path)
     return outcome
 
 

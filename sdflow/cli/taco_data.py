@@ -23,6 +23,7 @@ from sdflow.runtime.sparse.tensor import SparseTensor, fitting_modes, tensor_fro
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _FILLS = {"s": (0.1, 32), "h": (0.01, 1 / 8)}  # the density, and the most entries for each step of the longest mode
+_BANDS, _BLOCK, _SLICES = (-3, -1, 0, 1, 3), 4, 0.01  # TACO's diagonals, side of a block, and share of full slices
 _MOST_DENSE_ELEMENTS, _MOST_DENSE_STEPS = 1 << 25, 1 << 31
 
 
@@ -42,6 +43,8 @@ class Data:
             shape = tuple(self.sizes[index] for index in access.indices)
             format_ = Format.parse(self._flags.formats.get(name, "d" * len(shape)))
             fill = self._flags.fills.get(name, "d" if format_.is_dense else "s")
+            if fill in "fblv" and len(shape) != 2:
+                raise SdflowError(f"-g={name}:{fill} makes a matrix, which {access} is not.", remedy="Use d, s or h.")
             source = self._files[name] if name in self._files else _generated(rng, shape, fill, self._dtype(name))
             try:
                 found[name] = tensor_from(source, str(format_), shape, self._dtype(name))
@@ -106,6 +109,19 @@ def _generated(rng: np.random.Generator, shape: tuple[int, ...], fill: str, dtyp
 
     if fill == "d" or not shape or 0 in shape:
         return values(*shape)
+    if fill in "lv":
+        mode = "lv".index(fill)
+        drawn = values(math.ceil(_SLICES * shape[mode]), shape[1 - mode])
+        which, along = np.indices(drawn.shape).reshape(2, -1)
+        slices = rng.choice(shape[mode], len(drawn), replace=False)[which]
+        return Entries(shape, (along, slices) if mode else (slices, along), drawn.ravel())
+    if fill in "fb":
+        side = _BLOCK if fill == "b" else 1
+        drawn = values(min(shape[0], shape[1] + side * (max(_BANDS) + 1)), len(_BANDS), side)
+        rows, bands, within = np.indices(drawn.shape)
+        columns = (rows // side + np.take(_BANDS, bands)) * side + within
+        inside = (columns >= 0) & (columns < shape[1])
+        return Entries(shape, (rows[inside], columns[inside]), drawn[inside])
     density, most = _FILLS[fill]
     drawn = values(math.ceil(min(density * math.prod(shape), most * max(shape))))
     return Entries(shape, tuple(rng.integers(0, extent, len(drawn)) for extent in shape), drawn)

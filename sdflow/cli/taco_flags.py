@@ -19,17 +19,21 @@ Usage: sdflow taco EXPRESSION [FLAGS]...
   -f=TENSOR:LETTERS[:ORDER]  A format: ds is CSR, ds:1,0 CSC, sss CSF, uq COO. The default is dense.
   -t=TENSOR:TYPE             A type, such as float, int or complex64. The default is double.
   -d=NAME:N[,N]              The size of an index, or the shape of a tensor. The default is 42.
-  -s="COMMAND,..."           A schedule. It may be repeated.
+  -s="COMMAND,..."           A schedule. It may be repeated. -help=scheduling lists the commands.
   -i=TENSOR:FILE             Read an operand from a .mtx or .tns file, which may be gzipped.
-  -g=TENSOR:d|s|h            Generate a dense, sparse or hypersparse operand.
+  -g=TENSOR:FILL             Generate an operand: d (dense), s (sparse) or h (hypersparse). A matrix may also
+                             be f (finite-element bands), b (such bands of blocks), l (rows) or v (columns).
   -o=TENSOR:FILE             Write the result, or an operand.
   -O=FOLDER                  Write all the tensors there, as NAME.tns.
   -verify                    Compare the result with a dense evaluation.
   -time[=N]                  Time N runs.
+  -write-time=FILE           Write compile,assemble,mean,stdev,median in ms. Assembly is timed with the runs.
   -print-compute             Print the code. This is the default.
   -write-source=FILE         Write the code.
+  -prefix=NAME               Put this before the names of the generated functions.
   -cuda                      Use the GPU. A schedule with GPU units implies it.
   -nthreads=N                Use N CPU threads.
+  -version                   Print the version.
 
   TACO does not have these:
   -target=TARGET             cpu, cuda, emulator or interpreter.
@@ -39,9 +43,31 @@ Usage: sdflow taco EXPRESSION [FLAGS]...
 Example:
   sdflow taco "y(i) = A(i,j) * x(j)" -f=A:ds -i=A:matrix.mtx -g=x:d -o=y:y.tns -verify"""
 
+SCHEDULING_HELP = """\
+Usage: sdflow taco EXPRESSION -s="COMMAND,..."
+
+  The commands change the loops, in turn. One that is illegal is refused, with the reason.
+
+  fuse(i, j, f)                   Make one loop of i and the j directly inside it.
+  pos(i, ipos, T)                 Run over the stored positions of T.
+  split(i, outer, inner, N)       Give the inner loop N trips.
+  divide(i, outer, inner, N)      Cut the range into N pieces.
+  reorder(i, j, ...)              Reorder directly nested loops, from the outermost.
+  precompute(EXPRESSION, i, iw)   Fill a workspace in a loop iw, and read it in i.
+  bound(i, ib, N, KIND)           State a bound: MaxExact, MinExact, MaxConstraint or MinConstraint.
+  unroll(i, N)                    Unroll N times.
+  parallelize(i, UNIT, STRATEGY)  UNIT is CPUThread, CPUVector, GPUBlock, GPUWarp, GPUThread or NotParallel.
+                                  STRATEGY is NoRaces, IgnoreRaces, Atomics, Temporary or ParallelReduction.
+
+Example:
+  sdflow taco "y(i) = A(i,j) * x(j)" -f=A:ds -s="split(i,i0,i1,32),parallelize(i0,CPUThread,NoRaces)"\
+"""
+
 _C_TYPES = {
     "double": "float64",
     "float": "float32",
+    "complexfloat": "complex64",
+    "complexdouble": "complex128",
     "half": "float16",
     "char": "int8",
     "short": "int16",
@@ -67,8 +93,10 @@ _FORMS = {
     "target": "TARGET",
     "write-source": "FILE",
     "write-graph": "FILE",
+    "write-time": "FILE",
+    "prefix": "NAME",
 }
-_SWITCHES = ("verify", "time", "cuda", "print-compute", "print-graph", "print-nocolor", "help")
+_SWITCHES = ("verify", "time", "cuda", "print-compute", "print-graph", "print-nocolor", "help", "version")
 # Here one function both assembles and computes.
 _SAME_AS = {
     **dict.fromkeys(("print-assembly", "print-evaluate", "print-kernels"), "print-compute"),
@@ -77,7 +105,7 @@ _SAME_AS = {
     **dict.fromkeys(("c", "nocolor"), "print-nocolor"),
     "h": "help",
 }
-_FILLS = {"d": "d", "r": "d", "u": "d", "s": "s", "h": "h"}  # all dense data here is random and uniform
+_FILLS = dict(zip("drushfblv", "dddshfblv", strict=True))  # all dense data here is random and uniform
 _MOST_THREADS, _MOST_RUNS = 4096, 10**6
 
 
@@ -94,6 +122,8 @@ class Flags:
     folder: str | None = None
     sources: list[str] = field(default_factory=list)
     graphs: list[str] = field(default_factory=list)
+    timings: list[str] = field(default_factory=list)
+    prefix: str = ""
     switches: set[str] = field(default_factory=set)
     runs: int = 0
     threads: int | None = None
@@ -114,6 +144,7 @@ def read_flags(words: Sequence[str]) -> Flags:
             flags.expression = word
     if "cuda" in flags.switches and flags.target == "cpu":
         raise SdflowError("-cuda and -target=cpu disagree.")
+    flags.runs = flags.runs or int(bool(flags.timings))
     flags.target = flags.target or ("cuda" if "cuda" in flags.switches else None)
     return flags
 
@@ -141,13 +172,23 @@ def _read_flag(flags: Flags, word: str) -> None:
         case "g" if detail in _FILLS:
             flags.fills[tensor] = _FILLS[detail]
         case "g":
-            raise SdflowError(f"{word[:60]} names no fill.", remedy="Use d (dense), s (sparse) or h (hypersparse).")
+            raise SdflowError(f"{word[:60]} names no fill.", remedy=f"Use one of {', '.join(_FILLS)}. See -help.")
         case "o":
             flags.outputs.append((tensor, detail))
         case "O":
             flags.folder = value
         case "write-source" | "write-graph":
             (flags.sources if name == "write-source" else flags.graphs).append(value)
+        case "write-time":
+            flags.timings.append(value)
+        case "prefix" if re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", value):
+            flags.prefix = value
+        case "prefix":
+            raise SdflowError(f"{value[:40]!r} cannot begin a name in C.", remedy="Use letters, digits and _.")
+        case "help" if value == "scheduling":
+            flags.switches.add("help=scheduling")
+        case "help" if value:
+            raise SdflowError(f"There is no help on {value[:40]!r}.", remedy="Write -help or -help=scheduling.")
         case "time":
             flags.runs = _number(word, value or "1", 1, _MOST_RUNS)
         case "nthreads":

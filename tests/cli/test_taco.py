@@ -6,6 +6,7 @@ import pytest
 
 import sdflow
 from sdflow.cli import taco_data
+from sdflow.frontend.index import commands
 from tests.support import GPU_TARGETS
 
 SPMV = 'taco "y(i) = A(i,j) * x(j)" -f=A:ds'
@@ -43,6 +44,7 @@ def test_generated_data_can_be_kept(cli):
         '"y(i) = alpha * (A(i, j) * x(j)) + z(i)" -f=A:ss:0,1 -f=x:d:0 -f=z:d:0 -t=A:double',
         '"A(i,l) = B(i,j,k) * C(j,l) * D(k,l)" -f=B:sss -d=j:4 -d=k:3 -d=l:2',
         '"C(i,k) = A(i,j) * B(j,k)" -f=A:ds -f=B:ds:1,0 -f=C:ds -d=j:9 -d=k:8 -t=A:int -t=B:int -t=C:long',
+        '"a(i) = b(i) * c(i)" -f=b:s -t=b:complexfloat -t=c:complexdouble',
         '"s = A(i,j) * A(j,i)" -f=A:uq -g=A:d',
         '"y(i) += A(i,j) * x(j)" -f=A:dd:1,0 -d=j:3',
     ],
@@ -50,6 +52,30 @@ def test_generated_data_can_be_kept(cli):
 def test_expressions_agree_with_numpy(cli, line):
     outcome = cli(f"taco {line} {INTERPRETED}")
     assert outcome.code == 0 and "agrees" in outcome.out, outcome.err
+
+
+def test_fills_of_matrices(cli):
+    def pattern(fill):
+        assert cli(f"{SPMV} -g=A:{fill} -g=x:d -d=A:26,19 -o=A:A.mtx -target=interpreter").code == 0
+        return sdflow.read_tensor("A.mtx").toarray() != 0
+
+    bands = sum(np.eye(26, 19, offset) for offset in (-3, -1, 0, 1, 3))
+    np.testing.assert_array_equal(pattern("f"), bands)
+    np.testing.assert_array_equal(pattern("b"), np.kron(bands, np.ones((4, 4)))[:26, :19])
+    assert sorted(pattern("l").sum(1)) == [0] * 25 + [19] and sorted(pattern("v").sum(0)) == [0] * 18 + [26]
+
+
+def test_times_are_written_as_taco_does(cli):
+    assert cli(f"{SPMV} -write-time=times.csv -target=interpreter -d=A:3,3").code == 0
+    compiling, assembling, mean, deviation, median = np.loadtxt("times.csv", delimiter=",")
+    assert compiling > 0 and assembling == deviation == 0 and mean == median > 0
+
+
+def test_prefix_version_and_help(cli):
+    assert " my_sdflow_entry(" in cli(f"{SPMV} -prefix=my_ -print-compute -write-graph=y.sdflow").out
+    assert sdflow.load("y.sdflow").name == "my_compute_y"
+    assert cli("taco -version").out == cli("--version").out
+    assert all(f"  {name}(" in cli("taco -help=scheduling").out for name in commands._FORMS)
 
 
 def test_a_wrong_result_fails_verification(cli, monkeypatch):
@@ -68,6 +94,9 @@ def test_a_wrong_result_fails_verification(cli, monkeypatch):
         ("-t=A:quad", "no type 'quad'"),
         ("-d=i:5 -d=A:6,6", "The size of i is"),
         ("-d=i:-1", "whole number"),
+        ("-g=x:f -verify", "makes a matrix"),
+        ("-prefix=a;b", "cannot begin a name"),
+        ("-help=formats", "-help=scheduling"),
         ("-g=y:d", "no operand"),
         ("-o=y:y.tns", "A has no data"),
         ("-g=A:s -g=x:d -o=y:y.txt", ".mtx"),
