@@ -15,7 +15,8 @@ import numpy as np
 
 from sdflow.frontend.index.formats import Format
 from sdflow.frontend.index.iteration import Point
-from sdflow.frontend.index.notation import Expression, Sum, as_sum, terms
+from sdflow.frontend.index.notation import Access, Binary, Expression, Negation, Sum, as_sum, terms
+from sdflow.frontend.index.ordering import by_level
 from sdflow.frontend.index.storage import Stored, TensorType
 from sdflow.frontend.index.workspace import Workspace
 from sdflow.ir import Allocate, Builder, IndexFacts, Load, Operand, Raise, Scalar, Tensor, op, scalar
@@ -89,6 +90,22 @@ class _Entries:
         summed = (index for term in terms(self.expression) for index in as_sum(term).indices)
         return any(rank(index) < rank(self.indices[-1]) for index in summed)
 
+    def _most_in_a_row(self, node: Expression) -> Expr | None:
+        """How many coordinates the operands store for the last index. None if it may take others."""
+        match node:
+            case Access(tensor):
+                stored = self.point.operands[tensor]
+                levels = (at for at, index in enumerate(by_level(node, stored.format)) if index == self.indices[-1])
+                return next((stored.coordinates[at].shape[0] for at in levels if at in stored.coordinates), None)
+            case Negation(operand) | Sum(_, operand) | Binary("/", operand, _):
+                return self._most_in_a_row(operand)
+            case Binary(operator, left, right):
+                first, second = self._most_in_a_row(left), self._most_in_a_row(right)
+                if operator == "*":
+                    return second if first is None else first
+                return None if first is None or second is None else first + second
+        return None
+
     @contextmanager
     def each_slice(self, *, needs_values: bool) -> Iterator[tuple[Expr, Callable[[Append], None]]]:
         point, build, first = self.point, self.point.build, self.indices[0]
@@ -105,7 +122,8 @@ class _Entries:
                 number = scopes.enter_context(build.map(worker=minimum(batches, _WORKSPACES)))
                 point.note_visit(first, number)
             if self._scatters:
-                workspace = Workspace(build, point.sizes[self.indices[-1]], point.dtype if needs_values else None)
+                side, most = point.sizes[self.indices[-1]], self._most_in_a_row(self.expression)
+                workspace = Workspace(build, side, most, point.dtype if needs_values else None)
             if self._scatters and self.is_sliced:
                 start = _SLICES_IN_A_ROW * scopes.enter_context(
                     build.loop(batch=Range.of(number, batches, _WORKSPACES))

@@ -1,36 +1,44 @@
-"""A dense row that gathers the entries of a sparse result in any order, and gives them back sorted."""
+"""A row that gathers the entries of a sparse result in any order, and gives them back sorted."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sdflow.ir import Break, Builder, DType, Load, Scalar, ScalarLike, scalar
+from sdflow.ir import Break, Builder, DType, Load, Scalar, ScalarLike, op, scalar, where
 from sdflow.ir.dtypes import BOOL, INT64
-from sdflow.symbolic import Expr, Range
+from sdflow.symbolic import Expr, Range, minimum
+
+_SLOTS_FOR_AN_ENTRY = 4
+_PRIME, _MULTIPLIER = 2**31 - 1, 1327217885  # their ratio is the golden one, and their product fits 64 bits
 
 
 class Workspace:
-    """Without a `dtype` it only finds which coordinates there are, in no order."""
+    """For `most` coordinates below `side`. It is a dense row, or a hash table where that is smaller.
 
-    def __init__(self, build: Builder, size: Expr, dtype: DType | None) -> None:
-        self._build, self._size = build, size
+    Without a `dtype` it only finds which coordinates there are, in no order.
+    """
+
+    def __init__(self, build: Builder, side: Expr, most: Expr | None, dtype: DType | None) -> None:
+        size = side if most is None else minimum(side, _SLOTS_FOR_AN_ENTRY * most + 1)
+        self._build, self._side, self._size = build, side, size
         self._values = None if dtype is None else build.tensor("workspace", dtype, size)
         self._seen, self._list = build.tensor("seen", BOOL, size), build.tensor("listed", INT64, size)
+        self._keys = None if most is None else build.tensor("keys", INT64, size)
         self._length = build.register("length", INT64, 0)
         with build.map(z=size) as z:
             build.assign(self._seen[z], False)
 
     def add(self, coordinate: Expr, value: Callable[[], Scalar]) -> None:
-        build, values = self._build, self._values
-        with build.if_(~self._seen[coordinate]):
-            build.assign(self._seen[coordinate], True)
+        build, values, slot = self._build, self._values, self._slot(coordinate, claims=True)
+        with build.if_(~self._seen[slot]):
+            build.assign(self._seen[slot], True)
             build.assign(self._listed(self._length), coordinate)
             build.assign(self._length, self._length + 1)
             if values:
-                build.assign(values[coordinate], 0)
+                build.assign(values[slot], 0)
         if values:
-            build.assign(values[coordinate], values[coordinate] + value())
+            build.assign(values[slot], values[slot] + value())
 
     @contextmanager
     def drained(self) -> Iterator[tuple[Expr, Scalar]]:
@@ -40,10 +48,29 @@ class Workspace:
         if self._values:
             self._sort(length)
         with build.loop(entry=length) as entry:
-            coordinate = build.bind("coordinate", self._list[entry], limit=self._size)
-            build.assign(self._seen[coordinate], False)
-            yield coordinate, self._values[coordinate] if self._values else scalar(0)
+            coordinate = build.bind("coordinate", self._list[entry], limit=self._side)
+            slot = self._slot(coordinate, claims=False)
+            build.assign(self._seen[slot], False)
+            yield coordinate, self._values[slot] if self._values else scalar(0)
         build.assign(self._length, 0)
+
+    def _slot(self, coordinate: Expr, *, claims: bool) -> Expr:
+        """By linear probing. Keys outlast `seen`, so a coordinate is still found while the others are drained."""
+        build, keys, size = self._build, self._keys, scalar(self._size, INT64)
+        if keys is None:
+            return coordinate
+        slot = build.register("slot", INT64, coordinate)
+        with build.if_(size < self._side):
+            build.assign(slot, slot % _PRIME * _MULTIPLIER % _PRIME % size)
+            with build.loop(attempt=self._size):
+                probe = build.bind("probe", slot, limit=self._size)
+                if claims:
+                    with build.if_(~self._seen[probe]):
+                        build.assign(keys[probe], coordinate)
+                with build.if_(op("equal", keys[probe], coordinate)):
+                    build.add(Break())
+                build.assign(slot, where(slot + 1 < size, slot + 1, 0))
+        return build.bind("at", slot, limit=self._size)
 
     def _listed(self, place: ScalarLike) -> Load:
         return self._list[self._build.bind("place", place, limit=self._size)]
