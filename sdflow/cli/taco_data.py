@@ -113,7 +113,7 @@ def _generated(rng: np.random.Generator, shape: tuple[int, ...], fill: str, dtyp
         mode = "lv".index(fill)
         drawn = values(math.ceil(_SLICES * shape[mode]), shape[1 - mode])
         which, along = np.indices(drawn.shape).reshape(2, -1)
-        slices = rng.choice(shape[mode], len(drawn), replace=False)[which]
+        slices = np.take(rng.choice(shape[mode], len(drawn), replace=False), which)
         return Entries(shape, (along, slices) if mode else (slices, along), drawn.ravel())
     if fill in "fb":
         side = _BLOCK if fill == "b" else 1
