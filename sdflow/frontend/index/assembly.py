@@ -19,7 +19,7 @@ from sdflow.frontend.index.notation import Access, Binary, Expression, Negation,
 from sdflow.frontend.index.ordering import by_level
 from sdflow.frontend.index.storage import Stored, TensorType
 from sdflow.frontend.index.workspace import Workspace
-from sdflow.ir import Allocate, Builder, IndexFacts, Load, Operand, Raise, Scalar, Tensor, op, scalar
+from sdflow.ir import Allocate, Builder, DType, IndexFacts, Load, Operand, Raise, Scalar, Tensor, op, scalar
 from sdflow.ir.combiner import plain
 from sdflow.ir.dtypes import INT64
 from sdflow.ir.library import Scan
@@ -36,7 +36,7 @@ _RISING = IndexFacts(Range.of(_MOST_ENTRIES), sorted=True)
 def assemble(point: Point, expression: Expression, indices: Sequence[str], name: str, kind: TensorType) -> Stored:
     """`indices` are the result's, by level. All but the last come first in the order of the loops."""
     build, format_ = point.build, kind.format
-    entries = _Entries(point, expression, tuple(indices), format_.levels[0] == "d")
+    entries = _Entries(point, expression, tuple(indices), format_.levels[0] == "d", kind.coordinate_dtype)
     counted = [level for level in range(format_.ndim) if format_.levels[level] in "su"]
     counts = {level: build.tensor(f"{name}{level + 1}_counts", INT64, entries.slices + 1) for level in counted}
     for tensor in counts.values():
@@ -78,6 +78,7 @@ class _Entries:
     expression: Expression
     indices: tuple[str, ...]
     is_sliced: bool
+    width: DType
 
     @property
     def slices(self) -> Expr:
@@ -123,7 +124,7 @@ class _Entries:
                 point.note_visit(first, number)
             if self._scatters:
                 side, most = point.sizes[self.indices[-1]], self._most_in_a_row(self.expression)
-                workspace = Workspace(build, side, most, point.dtype if needs_values else None)
+                workspace = Workspace(build, side, most, self.width, point.dtype if needs_values else None)
             if self._scatters and self.is_sliced:
                 start = _SLICES_IN_A_ROW * scopes.enter_context(
                     build.loop(batch=Range.of(number, batches, _WORKSPACES))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 from sdflow.frontend.index.cursors import Cursor, spelling
@@ -150,14 +150,18 @@ class Point:
         ]
         with build.while_(reduce(or_, (position < stop for _, position, stop in heads))):
             self.note_visit(index, None, *cover)
-            least = build.register("least", INT64, size)
-            for cursor, position, stop in heads:
+            fronts = [build.register(f"{cursor.name}_front", INT64, size) for cursor in cover]
+            for (cursor, position, stop), front in zip(heads, fronts, strict=True):
                 with build.if_(position < stop):
-                    build.assign(least, op("minimum", least, cursor.coordinate(build, position)))
+                    build.assign(front, cursor.coordinate(build, position))
+            least = reduce(partial(op, "minimum"), fronts[1:], scalar(fronts[0]))
             coordinate, moved = build.bind(spelling(index), least, limit=size), []
-            for cursor, position, stop in heads:
+            for (cursor, position, stop), front in zip(heads, fronts, strict=True):
                 start = cursor.bind_position(build, position)
-                cursor.skip_equal(build, position, stop, coordinate)
+                if cursor.repeats:
+                    cursor.skip_equal(build, position, stop, coordinate)
+                else:
+                    build.assign(position, position + op("equal", front, coordinate).astype(INT64))
                 moved.append(cursor.at_run(build, start, position))
             yield self.at(index, coordinate, *moved)
 

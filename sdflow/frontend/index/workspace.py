@@ -5,27 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sdflow.ir import Break, Builder, DType, Load, Scalar, ScalarLike, op, scalar, where
-from sdflow.ir.dtypes import BOOL, INT64
+from sdflow.ir import Break, Builder, DType, Load, Scalar, ScalarLike, Tensor, op, scalar, where
+from sdflow.ir.dtypes import BOOL, INT32, INT64
 from sdflow.symbolic import Expr, Range, minimum
 
 _SLOTS_FOR_AN_ENTRY = 4
+_MOST_RANKED = 256
 _PRIME, _MULTIPLIER = 2**31 - 1, 1327217885  # their ratio is the golden one, and their product fits 64 bits
 
 
 class Workspace:
-    """For `most` coordinates below `side`. It is a dense row, or a hash table where that is smaller.
+    """For `most` coordinates below `side`, of the type `width`. A dense row, or if smaller a hash table.
 
     Without a `dtype` it only finds which coordinates there are, in no order.
     """
 
-    def __init__(self, build: Builder, side: Expr, most: Expr | None, dtype: DType | None) -> None:
+    def __init__(self, build: Builder, side: Expr, most: Expr | None, width: DType, dtype: DType | None) -> None:
         size = side if most is None else minimum(side, _SLOTS_FOR_AN_ENTRY * most + 1)
         self._build, self._side, self._size = build, side, size
         self._values = None if dtype is None else build.tensor("workspace", dtype, size)
-        self._seen, self._list = build.tensor("seen", BOOL, size), build.tensor("listed", INT64, size)
+        self._seen, self._list = build.tensor("seen", BOOL, size), build.tensor("listed", width, size)
         self._keys = None if most is None else build.tensor("keys", INT64, size)
         self._length = build.register("length", INT64, 0)
+        self._ranked = None if dtype is None else build.tensor("ranked", width, _MOST_RANKED)
         with build.map(z=size) as z:
             build.assign(self._seen[z], False)
 
@@ -45,8 +47,11 @@ class Workspace:
         """A loop over the coordinates and their values, which leaves the workspace empty."""
         build = self._build
         length = build.bind("entries", self._length, limit=self._size + 1)
-        if self._values:
-            self._sort(length)
+        if self._ranked:
+            with build.if_(scalar(length) <= _MOST_RANKED):
+                self._sort_by_rank(build.bind("few", length, limit=minimum(self._size, _MOST_RANKED) + 1), self._ranked)
+            with build.else_():
+                self._sort(length)
         with build.loop(entry=length) as entry:
             coordinate = build.bind("coordinate", self._list[entry], limit=self._side)
             slot = self._slot(coordinate, claims=False)
@@ -74,6 +79,17 @@ class Workspace:
 
     def _listed(self, place: ScalarLike) -> Load:
         return self._list[self._build.bind("place", place, limit=self._size)]
+
+    def _sort_by_rank(self, length: Expr, ranked: Tensor) -> None:
+        """Comparing all pairs, in vectors, beats the mispredicted branches of a sort on a short row."""
+        build = self._build
+        with build.loop(entry=length) as entry:
+            own, rank = build.register("own", ranked.dtype, self._list[entry]), build.register("below", INT32, 0)
+            with build.map(other=length) as other:
+                build.assign(rank, (self._list[other] < own).astype(INT32), "add")
+            build.assign(ranked[build.bind("place", rank, limit=_MOST_RANKED)], own)
+        with build.map(z=length) as z:
+            build.assign(self._list[z], ranked[z])
 
     def _sort(self, length: Expr) -> None:
         """Shell's method, which needs no more memory."""

@@ -21,3 +21,13 @@ def test_a_product_at_a_huge_side(target, format_, side):
     expected.sum_duplicates()
     np.testing.assert_array_equal(product.entries()[0], places[np.array(expected.coords)])
     np.testing.assert_allclose(product.values, expected.data)
+
+
+def test_short_and_long_rows_are_sorted():
+    rng = np.random.default_rng(0)
+    A = sp.csr_array(np.tri(30, k=-1))
+    B = sp.random_array((30, 700), density=0.04, format="csr", rng=rng)
+    product = index_program("C(i,k) = A(i,j) * B(j,k)", {"C": "ds"})(A, B)
+    expected = (A @ B).sorted_indices()
+    np.testing.assert_array_equal(product.indices, expected.indices)
+    np.testing.assert_allclose(product.data, expected.data)
