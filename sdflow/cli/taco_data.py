@@ -118,10 +118,10 @@ def _generated(rng: np.random.Generator, shape: tuple[int, ...], fill: str, dtyp
     if fill in "fb":
         side = _BLOCK if fill == "b" else 1
         drawn = values(min(shape[0], shape[1] + side * (max(_BANDS) + 1)), len(_BANDS), side)
-        rows, bands, within = np.indices(drawn.shape)
-        columns = (rows // side + np.take(_BANDS, bands)) * side + within
+        rows, bands, within = np.unravel_index(np.arange(drawn.size), drawn.shape)
+        columns = (rows // side + np.array(_BANDS)[bands]) * side + within
         inside = (columns >= 0) & (columns < shape[1])
-        return Entries(shape, (rows[inside], columns[inside]), drawn[inside])
+        return Entries(shape, (rows[inside], columns[inside]), drawn.ravel()[inside])
     density, most = _FILLS[fill]
     drawn = values(math.ceil(min(density * math.prod(shape), most * max(shape))))
     return Entries(shape, tuple(rng.integers(0, extent, len(drawn)) for extent in shape), drawn)
