@@ -178,7 +178,7 @@ assert not {"scipy", "sdflow.files", "sdflow.frontend.index.lowering"} & sys.mod
 def test_a_new_process_reuses_the_cache_unless_a_helper_has_changed(tmp_path):
     def run(factor, seed):
         (tmp_path / "other.py").write_text(f"def inner(x):\n    return x * {factor}\n")
-        environment = {"PYTHONHASHSEED": seed, "PYTHONPATH": f"{tmp_path}:{os.getcwd()}"}
+        environment = {"PYTHONHASHSEED": seed, "PYTHONPATH": os.pathsep.join([str(tmp_path), os.getcwd(), *sys.path])}
         command = [sys.executable, "-B", "-c", SCRIPT]
         return subprocess.check_output(command, env=os.environ | environment, text=True).split()
 
@@ -232,7 +232,7 @@ def test_programs_pickle_for_other_processes(tmp_path, monkeypatch):
 
 
 def test_an_interrupted_compile_can_be_tried_again(monkeypatch):
-    def interrupt(*arguments):
+    def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
     program = sdflow.program(row_sums)

@@ -32,7 +32,7 @@ def centred(x):
 def start(tmp_path, script, **environment):
     path = tmp_path / "script.py"
     path.write_text("import numpy as np, sdflow\n" + textwrap.dedent(script))
-    environment = os.environ | {"PYTHONPATH": os.getcwd()} | environment
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([os.getcwd(), *sys.path])} | environment
     pipe = subprocess.PIPE
     return subprocess.Popen([sys.executable, path], stdout=pipe, stderr=pipe, text=True, env=environment)
 
@@ -127,10 +127,10 @@ def test_ctrl_c_ends_the_process_and_all_its_compilers(tmp_path, target):
 def test_ctrl_c_during_tuning_leaves_the_program_right(monkeypatch):
     program, calls, load = sdflow.program(centred), itertools.count(), toolchain.load
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **options):
         if next(calls) == 2:
             signal.raise_signal(signal.SIGINT)
-        return load(*arguments)
+        return load(*arguments, **options)
 
     monkeypatch.setattr(toolchain, "load", interrupted)
     with pytest.raises(KeyboardInterrupt):
@@ -161,9 +161,9 @@ def test_a_fork_waits_for_another_threads_compile(monkeypatch):
     program, inside, load = sdflow.program(centred), threading.Event(), toolchain.load
     loading = []
 
-    def slow(*arguments):
+    def slow(*arguments, **options):
         loading.append(1), inside.set(), time.sleep(0.2), loading.pop()
-        return load(*arguments)
+        return load(*arguments, **options)
 
     def in_child():
         os._exit(len(loading) or bool(mismatch(program(X), centred(X), X.size)))
@@ -171,7 +171,7 @@ def test_a_fork_waits_for_another_threads_compile(monkeypatch):
     monkeypatch.setattr(toolchain, "load", slow)
     with ThreadPoolExecutor(1) as pool:
         result = pool.submit(program, X)
-        inside.wait()
+        assert inside.wait(60), result.exception()
         child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
         child.start()
         child.join(60)

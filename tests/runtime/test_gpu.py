@@ -135,7 +135,7 @@ def test_programs_follow_their_arguments_to_the_device(library, case):
 
 def test_what_crosses_the_bus_needs_no_call_in_full(library, monkeypatch):
     offsets = np.zeros(4, np.float32)
-    program = sdflow.program(lambda x, n: (float((x + offsets).max()), np.int64(n) + 1))
+    program = sdflow.program(lambda x, n: (float(np.max(np.add(x, offsets))), np.int64(n) + 1))
     for n in REPEATS:
         offsets[:] = n
         if n == 3:
@@ -380,11 +380,14 @@ def test_calls_leak_no_device_memory(accumulate, gpu):
     y, x = on_device(np.zeros(3000)), on_device(np.ones(3000))
     for _ in REPEATS:
         accumulate(y, x)
-    before = free_bytes()
-    for _ in range(100_000):
-        accumulate(y, x)
-    assert before - free_bytes() <= 2 << 20
-    assert y.get()[0] == 100_000 + len(REPEATS)
+    losses = []  # a leak shows in every round, and another process's allocation only in some
+    while len(losses) < 8 and all(loss > 2 << 20 for loss in losses):
+        before = free_bytes()
+        for _ in range(100_000):
+            accumulate(y, x)
+        losses.append(before - free_bytes())
+    assert losses[-1] <= 2 << 20
+    assert y.get()[0] == 100_000 * len(losses) + len(REPEATS)
 
 
 def test_kept_memory_can_be_given_back(gpu):

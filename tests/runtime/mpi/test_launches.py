@@ -31,9 +31,12 @@ def launch(ranks, *words):
     # MPICH's waiting ranks spin unless they are throttled, and it ends a job that is late.
     settings = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIEXEC_TIMEOUT": str(SECONDS)}
     command = [mpiexec(), "-n", str(ranks), sys.executable, *map(str, words)]
-    return subprocess.run(
+    job = subprocess.run(
         command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True, timeout=SECONDS + 10
     )
+    if "attempt to run as root" in job.stderr:
+        pytest.skip("Open MPI does not run as root.")
+    return job
 
 
 def assert_done(ranks, part, folder):
