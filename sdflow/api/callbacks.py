@@ -10,7 +10,6 @@ from sdflow.ir import Graph
 from sdflow.ir.defaults import Default
 from sdflow.ir.graph import require_graph
 from sdflow.ir.library.callback import KEY, Callback, Functions
-from sdflow.transformations.core.editing import call_of
 
 _bound: list[Functions] = []
 """A graph and its copies have only the key, so these last as long as the process."""
@@ -39,4 +38,6 @@ def _bind(graph: Graph, functions: Functions) -> None:
 
 
 def _keys(graph: Graph) -> set[str]:
+    from sdflow.transformations.core.editing import call_of  # a call from the cache loads no transformations
+
     return {call_of(node).memlets[KEY].name for node in graph.all(Callback)}

@@ -13,6 +13,8 @@ from sdflow.errors import Unsupported
 from sdflow.frontend.arrays.arguments import Opened, Unread, members_in, tuple_like
 from sdflow.frontend.python.special_methods import is_users
 from sdflow.frontend.python.tracing import Traced
+from sdflow.runtime.calling.libraries import library_of
+from sdflow.runtime.sparse.kinds import reader
 
 
 class Opener:
@@ -53,6 +55,7 @@ def _is_plain_object(value: Any) -> bool:
         and hasattr(value, "__dict__")
         and not is_special
         and not isinstance(value, Enum | tuple | list | dict)
+        and not (library_of(value) or reader(cls))  # PyCUDA's arrays are written in Python too
     )
 
 

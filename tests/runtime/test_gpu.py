@@ -135,7 +135,7 @@ def test_programs_follow_their_arguments_to_the_device(library, case):
 
 def test_what_crosses_the_bus_needs_no_call_in_full(library, monkeypatch):
     offsets = np.zeros(4, np.float32)
-    program = sdflow.program(lambda x, n: (float(np.max(np.add(x, offsets))), np.int64(n) + 1))
+    program = sdflow.program(lambda x, n: (float((x + offsets).max()), np.int64(n) + 1))
     for n in REPEATS:
         offsets[:] = n
         if n == 3:

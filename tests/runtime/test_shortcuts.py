@@ -119,6 +119,17 @@ def test_new_objects_are_read_as_their_attributes(full_calls):
         assert_same_for(make)
 
 
+class Exported:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_an_array_that_is_written_in_python_is_not_opened():
+    program = sdflow.program(lambda x: np.arange(3.0) + x, target="interpreter")
+    for x in RNG.random((3, 3)):
+        assert_matches(np.asarray(program(Exported(x))), np.arange(3.0) + x)
+
+
 def test_fields_and_columns_do_not_overlap(full_calls):
     def drift(p, dt):
         p["x"] += dt * p["v"]
