@@ -80,7 +80,8 @@ class Adjoints:
         found = inverse(work, space, element.indices, work.known[name].shape)
         if found is None and name not in self._buffered:
             found = chosen_inverse(work, space, element)
-        others = [k for k, a in enumerate(space.params) if a.length != 1 and a.name not in element.symbols]
+        choosing = element.symbols if found is None else found.positions
+        others = [k for k, axis in enumerate(space.params) if axis.length != 1 and axis.name not in choosing]
         is_one_place = len(others) == len(space.params) and name in self._buffered
         if found is None and (not others or is_one_place or space.needs_bindings(element)):
             return self._scatter(space, element, value)

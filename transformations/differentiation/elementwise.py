@@ -9,8 +9,10 @@ from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
-from sdflow.ir import Assign, Axis, Binding, Fuse, Load, Map, Scalar, Statement, Tensor, op, scalar
-from sdflow.symbolic import ZERO, Expr, Func, Range, at_least, equal, maximum, minimum, product, view_axis
+import networkx as nx
+
+from sdflow.ir import Assign, Axis, Binding, Fuse, Load, Map, Scalar, Statement, op, scalar
+from sdflow.symbolic import ZERO, Expr, Func, Range, at_least, equal, maximum, minimum, product, total, view_axis
 from sdflow.symbolic.expr import without_remainders
 from sdflow.transformations.differentiation.workspace import Workspace, view_axes
 
@@ -100,7 +102,7 @@ def inverse(work: Workspace, space: Space, indices: Sequence[Expr], shape: Seque
         axes = [axis for axis in space.params if axis.name in index.symbols]
         found = _along(work, axes[0], index, element, extent) if len(axes) == 1 else None
         if found is None or axes[0].name in positions or any(b.name in index.symbols for b in space.bindings):
-            return _reshaped(work, space, indices, shape)
+            return _reshaped(space, indices, shape)
         positions[axes[0].name] = found[0]
         tests += found[1]
     return Inverse(positions, tuple(tests))
@@ -127,16 +129,31 @@ def _along(work: Workspace, axis: Axis, index: Expr, element: Expr, extent: Expr
     return clamped, [test for test, margin in zip(tests, margins, strict=True) if margin != 0]
 
 
-def _reshaped(work: Workspace, space: Space, indices: Sequence[Expr], shape: Sequence[Expr]) -> Inverse | None:
-    """For an access that goes through all of a tensor in row-major order."""
-    used = [axis for axis in space.params if any(axis.name in index.symbols for index in indices)]
-    lengths, layout = tuple(axis.length for axis in used), Tensor("", scalar(0).dtype, tuple(shape))
-    counter = replace(layout, shape=lengths).offset(tuple(axis.position for axis in used))
-    if not used or without_remainders(layout.offset(tuple(indices))) != counter or product(lengths) != layout.size:
+def _reshaped(space: Space, indices: Sequence[Expr], shape: Sequence[Expr]) -> Inverse | None:
+    """For an access to all of a tensor where a parameter spans several dimensions, or the other way round."""
+    ties = nx.Graph(
+        [(k, axis) for k, index in enumerate(indices) for axis in space.params if axis.name in index.symbols]
+    )
+    if any(k not in ties and extent != 1 for k, extent in enumerate(shape)):
         return None
-    digits = Fuse(tuple(Axis(axis.name, Range.of(axis.length)) for axis in used), "flat").values
-    flat = {"flat": layout.offset(view_axes(len(shape)))}
-    return Inverse({axis.name: digit.substitute(flat) for axis, digit in zip(used, digits, strict=True)})
+    positions: dict[str, Expr] = {}
+    for group in nx.connected_components(ties):
+        dimensions, axes = [k for k in range(len(shape)) if k in group], [a for a in space.params if a in group]
+        extents, lengths = [shape[k] for k in dimensions], [axis.length for axis in axes]
+        offset = without_remainders(_flat([indices[k] for k in dimensions], extents))
+        is_in_order = offset == _flat([axis.position for axis in axes], lengths) and product(lengths) == product(
+            extents
+        )
+        if not is_in_order or min(len(dimensions), len(axes)) > 1:  # the bounds of that inverse could not be proved
+            return None
+        digits = Fuse(tuple(Axis(axis.name, Range.of(axis.length)) for axis in axes), "flat").values
+        flat = {"flat": _flat([view_axis(k) for k in dimensions], extents)}
+        positions |= {axis.name: digit.substitute(flat) for axis, digit in zip(axes, digits, strict=True)}
+    return Inverse(positions)
+
+
+def _flat(position: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    return total(index * product(shape[axis + 1 :]) for axis, index in enumerate(position))
 
 
 def chosen_inverse(work: Workspace, space: Space, load: Load) -> Inverse | None:

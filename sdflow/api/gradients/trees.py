@@ -11,9 +11,10 @@ from sdflow.errors import SdflowError
 from sdflow.frontend.arrays.arguments import members_in
 from sdflow.frontend.arrays.conversion import data_of
 from sdflow.frontend.arrays.values import Array, Data, Listed, Number, Sparse, Value, as_number, is_number, kind_name
+from sdflow.frontend.python.cases import single
 from sdflow.frontend.python.expressions import attribute_of
 from sdflow.frontend.python.heap import Instance
-from sdflow.frontend.python.mixed import Mixed, is_numeric, unified
+from sdflow.frontend.python.mixed import Mixed
 from sdflow.frontend.python.tracer import Tracer
 from sdflow.ir.dtypes import kind_of
 
@@ -31,8 +32,8 @@ class Tree:
 
     @classmethod
     def of(cls, t: Tracer, value: Value, depth: int = 0) -> Tree:
-        if isinstance(value, Mixed) and is_numeric(value):
-            value = unified(t, value)
+        if isinstance(value, Mixed):
+            value = single(t, value)
         if isinstance(value, Array | Listed | Sparse) or is_number(value):
             data = value.values if isinstance(value, Sparse) else as_number(value) if is_number(value) else value
             return cls(t, value, data=data_of(t, data))

@@ -5,6 +5,7 @@ A plain run takes a share. All: python -m tests.transformations.differentiation.
 
 import itertools
 import os
+import re
 import sys
 import warnings
 
@@ -61,7 +62,9 @@ def check_entry(name, count):
         try:
             check_derivatives(call.function, *args)
         except sdflow.Unsupported as error:
-            if "no derivative" in str(error) and ".linalg." in name:  # such as eig, or complex singular vectors
+            if ".linalg." in name and re.search(
+                "no derivative|dtype of this array", str(error)
+            ):  # such as eig, or complex singular vectors
                 continue
             if "depends on data" not in str(error):
                 raise

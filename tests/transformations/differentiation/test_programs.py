@@ -23,6 +23,11 @@ def broadcasts_and_views(x, m):
     return np.sin(m * x[1:5]) / x[0] + m.T[::-1] * np.roll(m, 1, 0), m.reshape(2, 8)[:, ::2] ** 2, np.diag(m) * m[2]
 
 
+@case(M[:3, :2].copy(), M[:2].copy(), M[:1].copy())
+def reshapes(a, b, row):
+    return np.kron(a, b), a.ravel(), b.reshape(4, 2), a.reshape(1, 3, 2, 1), np.repeat(row, 2, 0), np.tile(row, (3, 2))
+
+
 @case(X, Y)
 def overwrites(x, y):
     x[1:] += x[:-1]
