@@ -104,12 +104,12 @@ def with_jax(function, inputs):
 
 
 def relative_error(program, eager, inputs):
-    """On the last rows of the first input, or on its last batch."""
+    """On the last rows of the first input, or on its last batch. Both run the whole problem, as they are timed."""
     is_batched = inputs[0].ndim > 2
     part = [x[-1:, -1:] if is_batched else x[-CHECKED_ROWS:] if not at else x for at, x in enumerate(inputs)]
-    exact, ours = eager(*(x.double() for x in part)), program(*inputs)
-    ours = ours[-1:, -1:] if is_batched else ours[-CHECKED_ROWS:]
-    return float((ours - exact).norm() / (eager(*part) - exact).norm())
+    exact, wholes = eager(*(x.double() for x in part)), (version(*inputs) for version in (program, eager))
+    ours, theirs = (((x[-1:, -1:] if is_batched else x[-CHECKED_ROWS:]) - exact).norm() for x in wholes)
+    return float(ours / theirs)
 
 
 def measure(name, peers, prepared, device_lock):
@@ -137,8 +137,9 @@ def measure(name, peers, prepared, device_lock):
             with device_lock if who == "torch" else nullcontext():
                 call()
                 torch.cuda.empty_cache()
-        error = relative_error(program, eager, inputs)
-        device.free_memory()
+        with device_lock:
+            error = relative_error(program, eager, inputs)
+            device.free_memory()
     finally:
         prepared.wait()
     with device_lock:
