@@ -43,12 +43,13 @@ def call_routine(at: HostCursor, call: Call) -> None:
         views.append(_integers(at, node.integers))
     failure = at.context.failure(*node.FAILURE, node.location) if node.FAILURE else 0
     at.context.externals.append(abi.External(clone(node), tuple(described), failure))
-    arguments = ", ".join(["rt", str(len(at.context.externals) - 1), *views])
+    number, arguments = len(at.context.externals) - 1, ", ".join(views)
+    attempt = f"sdflow::call(rt, {number}, {arguments})"
     if isinstance(node, Draw) and node.distribution in DISTRIBUTIONS:
         at.context.headers.add("routines/cpu/draws.h")
-        at.attempt(f"sd::draw<sd::draws::{node.distribution}>({arguments})")
-    else:
-        at.attempt(f"sdflow::call({arguments})")
+        drawn = f"sd::drawn<sd::draws::{node.distribution}>(rt->routines[{number}].context, {arguments})"
+        attempt = f"__builtin_expect({drawn}, 1) ? SDFLOW_OK : {attempt}"
+    at.attempt(attempt)
 
 
 def _pick(at: HostCursor, node: Pick, sources: Sequence[Operand], out: Operand) -> None:

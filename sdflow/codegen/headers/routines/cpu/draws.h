@@ -87,20 +87,9 @@ __attribute__((always_inline)) inline bool drawn(const void* context, const sdfl
     const int64_t* place = static_cast<const int64_t*>(where.data);
     if (!words || where.rank != 1 || where.shape[0] != 3 || out.rank) return false;
     if ((place[0] ^ place[1] ^ place[2]) != words[0]) return false;
-    const draws::Source source{
-        reinterpret_cast<draws::Bits*>(place[0]), reinterpret_cast<draws::Spare*>(place[1]), words[1], operands + 2};
+    const draws::Source source{reinterpret_cast<draws::Bits*>(place[0]), reinterpret_cast<draws::Spare*>(place[1]),
+                               words[1], operands + 2};
     return distribution(source, const_cast<void*>(out.data));
-}
-
-template <int... ranks>
-__attribute__((noinline, cold)) int draw_in_python(sdflow_runtime* rt, int external, sdflow::View<ranks>... views) {
-    return sdflow::call(rt, external, views...);
-}
-
-template <bool distribution(draws::Source, void*), int... ranks>
-__attribute__((always_inline)) inline int draw(sdflow_runtime* rt, int external, sdflow::View<ranks>... views) {
-    const bool is_drawn = drawn<distribution>(rt->routines[external].context, views...);
-    return __builtin_expect(is_drawn, 1) ? SDFLOW_OK : draw_in_python(rt, external, views...);
 }
 
 }  // namespace sd
