@@ -50,6 +50,19 @@ class Partition(_ByRank):
 
     c_routine = provided_by("sdflow.runtime.cpu.sorting:partition")
 
+    def tangent(self, build: Builder, operands: Mapping[str, Operand], tangents: Mapping[str, Operand]) -> None:
+        """A routine's order need not be the expansion's, so each result finds its source by its rank."""
+        x, length = operands["x"], operands["x"].shape[self.axis]
+
+        def order_of(values: Operand) -> Operand:
+            return build.result_of(ArgSort(self.axis), INT64, x.shape, x=values)
+
+        order, ranks = order_of(x), order_of(order_of(operands["out"]))
+        with build.over(x.shape) as index:
+            line, rank = index[: self.axis] + index[self.axis + 1 :], build.bind("rank", ranks[index], limit=length)
+            source = build.bind("source", order[at_axis(line, self.axis, rank)], limit=length)
+            build.assign(tangents["out"][index], tangents["x"][at_axis(line, self.axis, source)])
+
 
 class ArgPartition(_ByRank):
     """As `np.argpartition`. The order between the ranks is left open; the expansion sorts."""

@@ -60,7 +60,8 @@ def check_entry(name, count):
         except sdflow.Unsupported:
             continue
         try:
-            check_derivatives(call.function, *args)
+            is_open = name == "np.partition"  # its order between the ranks is not NumPy's
+            check_derivatives(sdflow.program(call.function, target="interpreter") if is_open else call.function, *args)
         except sdflow.Unsupported as error:
             if ".linalg." in name and re.search(
                 "no derivative|dtype of this array", str(error)

@@ -160,7 +160,7 @@ def reductions(m):
 
 @case(M)
 def orders(m):
-    return np.sort(m, 0), np.median(m, 1), np.maximum.accumulate(m), m[m.argmax(0)]
+    return np.sort(m, 0), np.partition(m.ravel(), 2), np.median(m, 1), np.maximum.accumulate(m), m[m.argmax(0)]
 
 
 @case(M)
