@@ -109,6 +109,7 @@ PROGRAMS = {
     "a global array": lambda x, total: x * WEIGHTS,
     "a size from data": lambda x, total: x[x > total / 12],
     "a column-major result": lambda x, total: x.T * 2,
+    "a result with permuted axes": lambda x, total: x.reshape(2, 2, 3).swapaxes(1, 2) * 2,
     "a branch on data": lambda x, total: x + 1 if x.max() > 3 else x - 1,
     "routines": lambda x, total: np.sort(x.T @ x, axis=0),
     "numbers of both kinds": lambda x, total: (x.sum(), float(x.min()), x.shape[0]),

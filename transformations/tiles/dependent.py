@@ -31,7 +31,7 @@ class FuseDependentReductions(StreamAxis):
 
     axis   its name; by default the longest that is reduced
     size   of a step
-    parts  as in StreamAxis
+    parts  as in StreamAxis, like `wide`
     rough  take float32 exponentials by the GPU's one instruction, where terms below 2**-126 of the largest vanish
 
     Returns the loop.

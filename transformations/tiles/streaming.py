@@ -22,9 +22,11 @@ from sdflow.ir import (
     StateGraph,
     Statement,
     Tensor,
+    const,
     scalar,
     uses_of,
 )
+from sdflow.ir.dtypes import FLOAT32, FLOAT64
 from sdflow.symbolic import Expr, Range, ceil_div, expr, minimum
 from sdflow.transformations.core.base import Transformation
 from sdflow.transformations.core.editing import Place
@@ -79,6 +81,7 @@ class StreamAxis(Transformation[Map | Loop]):
     axis   its name; by default the longest that is reduced
     size   of a step
     parts  above 1, the loop is shared among this many iterations of the map, and further maps combine their totals
+    wide   a row's float32 sum passes from step to step in float64, so that its error does not grow with the steps
 
     Returns the loop.
     """
@@ -86,6 +89,7 @@ class StreamAxis(Transformation[Map | Loop]):
     axis: str = ""
     size: int = 64
     parts: int = 1
+    wide: bool = field(default=False, kw_only=True)
 
     def sites(self, graph: Graph) -> Iterator[Map | Loop]:
         return tile_scopes(graph)
@@ -103,6 +107,8 @@ class StreamAxis(Transformation[Map | Loop]):
         tiles = self._own_tiles(sweep)
         axis, start = cut(sweep.axis, step.index, self.size), self.size * step.index
         formulas = [shifted(formula, axis, start, tiles.__contains__) for formula in sweep.inside]
+        if self.wide and self.parts == 1:
+            formulas = [new for formula in formulas for new in _widened(sweep, formula, tiles)]
         loop = Loop(step, tensors=tiles, body=StateGraph.of([f.statement() for f in formulas]), location=site.location)
         site.undeclare(*tiles.keys() & site.tensors.keys())
         site.declare(*(tile for name, tile in sweep.tiles.items() if name not in tiles))
@@ -141,6 +147,23 @@ class StreamAxis(Transformation[Map | Loop]):
                 shape = tuple(expr(self.size) if index == sweep.axis.index else side for index, side in sides)
                 tiles[tile.name] = replace(tile, shape=shape)
         return tiles
+
+
+def _widened(sweep: Sweep, formula: Formula, own: dict[str, Tensor]) -> list[Formula]:
+    """What takes the place of a formula in the loop. `own` gets the tile of one step's sum."""
+    is_sum = formula.name in sweep.totals and formula.wcr and formula.wcr.operator == "add"
+    if not is_sum or formula.name in sweep.weights or formula.target.dtype != FLOAT32 or len(formula.kept) != 1:
+        return [formula]
+    part, whole = (sweep.tile("sum", formula.kept, const(0, dtype), formula) for dtype in (FLOAT32, FLOAT64))
+    own[part.name] = sweep.tiles[part.name]
+    finish = replace(whole, target=formula.target, value=formula.target + whole.target.astype(FLOAT32))
+    sweep.before.append(whole.statement())
+    sweep.after.insert(0, finish.statement())
+    return [
+        part,
+        replace(formula, target=part.target),
+        replace(whole, value=whole.target + part.target.astype(FLOAT64)),
+    ]
 
 
 def _sorted(scope: Map | Loop, axis: Axis, namer: Namer) -> Sweep:

@@ -272,7 +272,8 @@ class _CuPy(Library):
         cuda, ndarray, dtype, device = self.cupy.cuda, self.cupy.ndarray, request.dtype, request.gpu.ordinal
 
         def make(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-            return ndarray(shape, dtype, None, None, _order(shape, strides))
+            block = ndarray(shape, dtype, None, None, _order(shape, strides))
+            return ndarray(shape, dtype, block.data, strides) if _is_permuted(block, strides) else block
 
         def make_elsewhere(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
             """CuPy allocates for the device and the stream that are current at each call."""
@@ -335,9 +336,14 @@ class _PyCuda(Library):
     def maker(self, request: Request) -> Maker:
         from sdflow.runtime.gpu.gpuarrays import new_array
 
-        gpu = request.gpu
+        gpu, dtype = request.gpu, request.dtype
         assert gpu is not None
-        return lambda shape, strides: new_array(gpu, shape, request.dtype, _order(shape, strides), request.stream)
+
+        def make(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+            block = new_array(gpu, shape, dtype, _order(shape, strides), request.stream)
+            return self.part(block, self.view(block), 0, shape, strides) if _is_permuted(block, strides) else block
+
+        return make
 
     def address(self, value: Any) -> int:
         return 0 if value.gpudata is None else int(value.gpudata)
@@ -449,6 +455,13 @@ class _StreamHandle:
 def _torch_stream(handle: int, device: int) -> Any:
     cuda = sys.modules["torch"].cuda
     return cuda.ExternalStream(handle, device) if handle else cuda.default_stream(device)
+
+
+def _is_permuted(block: Any, strides: tuple[int, ...]) -> bool:
+    """Whether the strides go through the memory of a new array in a third order, which takes a view."""
+    if len(strides) < 3 or block.strides == strides or not block.size:
+        return False
+    return span(block.shape, strides, block.dtype.itemsize) == (0, block.nbytes)
 
 
 def _order(shape: tuple[int, ...], strides: tuple[int, ...]) -> str:

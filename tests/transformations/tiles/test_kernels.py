@@ -84,6 +84,15 @@ def test_a_skipped_tile_still_spreads_an_infinity(fused, target):
     assert_as_precise_as_numpy(compiled(*arguments), models.causal_attention, arguments)
 
 
+def test_a_long_sum_of_float32_keeps_its_small_terms(fused):
+    def weighted(x, y, b):
+        return np.abs(x @ y) @ b
+
+    x, y, b = np.eye(16, dtype=np.float32), np.ones((16, 4096), np.float32), np.zeros(4096, np.float32)
+    b[::64], b[0] = 1, 2**25
+    assert (fused(weighted, (x, y, b), plan=TilePlan(1, 1, 32))(x, y, b) == np.float32(2**25 + 63)).all()
+
+
 def test_the_emulator_notices_a_missing_wait(fused, monkeypatch):
     function, arguments = PROGRAMS["normalised"][0], inputs("normalised")
     monkeypatch.setattr(tile_waits._Waits, "_conflicts", lambda *_: False)

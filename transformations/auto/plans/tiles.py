@@ -97,7 +97,7 @@ def _stream(graph: Graph, scope: Map | Loop, columns: int, parts: int = 1) -> No
         elif is_short:
             continue
         else:
-            step = StreamAxis(axis.name, size, parts)
+            step = StreamAxis(axis.name, size, parts, wide=itemsize > 2)
         _stream(graph, step.apply(graph, scope), columns)
         parts = 1
 
