@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import sdflow
+from sdflow.runtime.calling.arrays import host_empty
 from sdflow.runtime.gpu import executables, server
 from sdflow.runtime.gpu.commands import DRIVER_FUNCTIONS, Command, Kind
 from sdflow.runtime.gpu.emulated import EmulatedStream
@@ -157,6 +158,7 @@ def test_a_routine_is_planned_once_for_all_addresses(stream, monkeypatch):
     program, rng = sdflow.program(chain, target="emulator"), np.random.default_rng(0)
     for _ in range(3):
         plans.clear()
-        x, weights = rng.random((128, 128)), rng.random((3, 128, 128))
+        numbers = host_empty(np.dtype(float), (4, 128, 128), (1 << 17, 1 << 10, 8), 256)  # a plan goes by alignment
+        x, weights = rng.random(out=numbers)[0], numbers[1:]
         assert_matches(program(x, weights), chain(x, weights), length=1000)
     assert (len(plans), stream.counts["library"]) == (0, 9)
