@@ -145,6 +145,14 @@ def test_what_crosses_the_bus_needs_no_call_in_full(library, monkeypatch):
         assert (top, library.to_host(count)) == (11 + 2 * n, n + 1)
 
 
+def test_an_argument_that_gives_only_its_shape_is_not_fetched(library, monkeypatch):
+    program = sdflow.program(lambda x, like: x * len(like))
+    for n in REPEATS:
+        if n == 3:
+            monkeypatch.delattr(Call, "run")
+        assert_matches(library.to_host(program(library.to_device(X + n), library.to_device(X))), (X + n) * 3)
+
+
 def test_a_number_on_the_device_stays_there(gpu):
     x, number = on_device(X), on_device(np.array(2, np.float32))
     scale = sdflow.program(lambda x, a: x * (a + 1) if a > 0 else x * 0)

@@ -14,14 +14,14 @@ from sdflow.analysis.cost.loops import LoopTimes, trips
 from sdflow.analysis.cost.shape import shape_of
 from sdflow.analysis.cost.sizes import estimate
 from sdflow.errors import Refusal, Refused
-from sdflow.ir import Graph, Loop, Map, Schedule, maps_below
+from sdflow.ir import Graph, Loop, Map, Schedule, Storage, maps_below
 from sdflow.transformations.auto import tidying
 from sdflow.transformations.auto.plans import cpu, gpu
 from sdflow.transformations.cleanup import OpenScope
 from sdflow.transformations.control import LoopToMap, SkewLoops, UnrollSwaps
 from sdflow.transformations.core.checks import together
 from sdflow.transformations.core.statements import attempt, is_confined
-from sdflow.transformations.data import ChangeLayout, CopyInLayout
+from sdflow.transformations.data import ChangeLayout, CopyInLayout, SetStorage
 from sdflow.transformations.maps import InvertScatter, SetSchedule
 from sdflow.transformations.offload import GpuOffload
 from sdflow.transformations.offload.whole_loops import best_place
@@ -54,6 +54,15 @@ def offload_whole_loops(graph: Graph) -> None:
                 for inner in node.all(Map):
                     SetSchedule(None).apply(graph, inner)
                 cpu.apply_plan(graph, node, replace(cpu.choose(node, graph.device), threads="none"))
+
+
+def leave_unread_arguments(graph: Graph) -> None:
+    """An array that is there only for its shape goes where the others are, or else each call would fetch it."""
+    arrays = [graph.tensors[name] for name in graph.arguments if name in graph.tensors and graph.tensors[name].ndim]
+    if any(tensor.storage == Storage.GPU_GLOBAL for tensor in graph.tensors.values()):
+        for tensor in arrays:
+            if tensor.storage == Storage.HOST and tensor.name not in graph.body.uses.tensors:
+                attempt(SetStorage(Storage.GPU_GLOBAL), graph, tensor.name)
 
 
 def reshape_loops(graph: Graph) -> None:

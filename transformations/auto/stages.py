@@ -181,6 +181,7 @@ def offload(job: Job) -> None:
 @_stage("Place work", "Maps move to the GPU, and each loop runs where it is done soonest: there or on the host.")
 def place_work(job: Job) -> None:
     (gpu_loops.offload if job.tiles else gpu_loops.offload_whole_loops)(job.graph)
+    gpu_loops.leave_unread_arguments(job.graph)
 
 
 @_stage("Use tensor cores", "A product that fuses with the work around it never stores its result.")

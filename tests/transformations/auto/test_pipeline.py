@@ -203,3 +203,9 @@ def test_defaults_expand_without_fusing_and_a_wrong_target_is_named():
     assert not graph.all(LibraryNode)
     with pytest.raises(sdflow.SdflowError, match="no target 'tpu'"):
         optimize(graph, "tpu")
+
+
+def test_an_argument_that_gives_only_its_shape_stays_on_the_gpu():
+    x, program = np.arange(5000.0), sdflow.program(lambda x, like: x * len(like), target="emulator")
+    np.testing.assert_array_equal(program(x, np.ones(3)), 3 * x)
+    assert program.variant(x, np.ones(3)).graph.tensors["like"].storage == "gpu_global"
