@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from sdflow.ir.derivatives import converted
 from sdflow.ir.library.linear import Cholesky, Solve
 from sdflow.ir.library.matmul import MatMul, conjugated
@@ -228,6 +230,14 @@ def _is_tall_qr(outputs: Sequence[Operand]) -> bool:
     return is_pair and _have_no_phase(outputs) and outputs[1].shape[-2] == outputs[1].shape[-1]
 
 
+def _cholesky_in_place(p: Problem) -> list[Matrix]:
+    """Before SciPy 1.18, the other triangle keeps the numbers of the argument."""
+    import scipy.linalg
+
+    keeps = scipy.linalg.cho_factor(np.eye(2) + 1)[0][1, 0] != 0
+    return [_cholesky(p) + p.change.triangle(not p.options["lower"], 0) if keeps else _cholesky(p)]
+
+
 RULES: dict[str, Rule] = {
     "eigh": Rule(_eigh, ("UPLO", "lower", "eigvals_only", "driver"), _have_no_phase),
     "eigvalsh": Rule(_eigh, ("UPLO", "lower", "driver")),
@@ -239,6 +249,6 @@ RULES: dict[str, Rule] = {
     "inv": Rule(_inverse),
     "solve": Rule(lambda p: [_solution(p.inputs[0], p.changes[0], p.changes[1], p.matrix(p.outputs[0]))], ("b",)),
     "cholesky": Rule(lambda p: [_cholesky(p)], ("lower",)),
-    "cho_factor": Rule(lambda p: [_cholesky(p) + p.change.triangle(not p.options["lower"], 0)], ("lower",)),
+    "cho_factor": Rule(_cholesky_in_place, ("lower",)),
     "cho_solve": Rule(_cholesky_solve, ("c_and_lower", "b")),
 }

@@ -129,7 +129,18 @@ def _complex(a: Any, lines: Any, norm: str | None, inverse: bool) -> Any:
     return _scaled(np.conj(spectrum) if inverse else spectrum, x, axes, norm, inverse)
 
 
+def _try_no_axes() -> None:
+    """Before 2.6, NumPy raises an error for this."""
+    np.fft.rfftn(np.zeros(1), axes=())
+
+
+composite(_try_no_axes, folds=True)(_try_no_axes)
+
+
 def _from_real(a: Any, lines: Any, norm: str | None) -> Any:
+    if not lines:
+        _try_no_axes()
+        return _complex(a, lines, norm, False)
     if np.iscomplexobj(a):
         raise TypeError("rfft takes real input")
     axes = _axes(np.asarray(a), lines)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sdflow.frontend.numpy.functions.common import floating
-from sdflow.frontend.numpy.table import optional
+from sdflow.frontend.numpy.table import composite, optional
 
 
 @optional("scipy.special", "softmax")
@@ -16,13 +16,24 @@ def softmax(x: Any, axis: Any = None) -> Any:
     return weights / np.sum(weights, axis, keepdims=True)
 
 
+def _type_of_logsumexp(name: str) -> Any:
+    """SciPy's versions disagree about bfloat16."""
+    import scipy.special
+
+    return scipy.special.logsumexp(np.zeros(1, name)).dtype
+
+
+composite(_type_of_logsumexp, folds=True)(_type_of_logsumexp)
+
+
 @optional("scipy.special", "logsumexp")
 def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = np.atleast_1d(floating(a))
+    dtype, a = _type_of_logsumexp(np.asarray(a).dtype.name), np.atleast_1d(floating(a))
     with np.errstate(divide="ignore", invalid="ignore"):
         top = np.max(a.real, axis, keepdims=True, initial=-np.inf)
         shift = np.where(np.isfinite(top), top, 0)
         result = np.log(np.sum(np.exp(a - shift), axis, keepdims=True)) + shift
+    result = result.astype(dtype, copy=False)
     return result if keepdims else np.squeeze(result, tuple(range(result.ndim)) if axis is None else axis)[()]
 
 
