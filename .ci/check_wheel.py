@@ -20,8 +20,9 @@ PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
 def build(scratch: Path) -> Path:
     """From a copy, since setuptools would pack whatever an earlier build has left in build/."""
-    ignore = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "shared")
+    ignore = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "dist", "shared")
     shutil.copytree(ROOT, scratch / "source", symlinks=True, ignore=ignore)
+    shutil.rmtree(scratch / "source" / "build", ignore_errors=True)
     subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", scratch, scratch / "source"], check=True)
     return next(scratch.glob("sdflow-*-py3-none-any.whl"))
 
