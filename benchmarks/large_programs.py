@@ -10,32 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-
-def many_layers(x, layers):
-    for w, b in layers:
-        x = np.tanh(x @ w + b)
-    return x
-
-
-def many_heads(x, weights):
-    for w in weights:
-        parts = []
-        for q in np.split(x @ w, 12, axis=1):
-            s = q @ q.T
-            e = np.exp(s - s.max(axis=1, keepdims=True))
-            parts.append(e / e.sum(axis=1, keepdims=True) @ q)
-        x = x + np.hstack(parts) / 4
-    return x
-
-
-def edit_distance_lists(a, b):
-    previous = list(range(len(b) + 1))
-    for i in range(len(a)):
-        row = [i + 1]
-        for j in range(len(b)):
-            row.append(min(previous[j + 1] + 1, row[j] + 1, previous[j] + (a[i] != b[j])))
-        previous = row
-    return previous[-1]
+from benchmarks.hard_programs import edit_distance_lists, many_heads, many_layers
 
 
 def layer_norm(x, gain, bias):

@@ -159,7 +159,7 @@ def call_python(
     changes = [(results.number(BOOL), results.like(array)[0]) for array in written]
     errors: tuple[Any, ...] = tuple(error for one in t.handlers[::-1] if not one.is_lenient for error in one.errors)
     caught = results.number(INT64) if errors else None
-    count, has_changes = len(inputs), bool(changes)
+    count = len(inputs)
 
     def run(*arrays: Any) -> None:
         positional, named, copies = build(OneCall(data.of(read(iter(arrays))), {}))
@@ -172,7 +172,7 @@ def call_python(
             put(result, outputs)
         if errors:
             outputs[-1].fill(position)
-        for at, array in enumerate(copies) if has_changes else ():
+        for at, array in enumerate(copies):
             flag, content = outputs[first_extra + 2 * at :][:2]
             flag[...], content[...] = array.tobytes() != before[at], array
 

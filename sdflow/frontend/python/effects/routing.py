@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from sdflow.errors import Unsupported
-from sdflow.frontend.arrays.values import Array, Listed, Value, is_static, leaves
+from sdflow.frontend.arrays.values import Array, Listed, Value, leaves
 from sdflow.frontend.numpy.table import name_of, on_host
 from sdflow.frontend.python.cases import by_cases, mixed_in
 from sdflow.frontend.python.effects import draws, progress
@@ -106,7 +106,7 @@ _WARNED: dict[Any, Any] = {}
 
 def _are_plain(values: Value) -> bool:
     """Whether they are constants that always read the same."""
-    return all(isinstance(leaf, str | int | float | complex | None) for leaf in leaves(values)) and is_static(values)
+    return all(isinstance(leaf, str | int | float | complex | None) for leaf in leaves(values))
 
 
 def text(t: Tracer, name: str, function: Callable[..., str], parts: Sequence[Value]) -> Value:
